@@ -1,0 +1,19 @@
+project(
+  'scfe', 'c', 'cython',
+  version: '0.1.0',
+  license: 'BSD-3-Clause',
+  meson_version: '>=1.3',
+  default_options: ['c_std=c11', 'buildtype=release'],
+)
+
+py = import('python').find_installation(pure: false)
+cc = meson.get_compiler('c')
+openmp = dependency('openmp', language: 'c', required: get_option('openmp'))
+libm = cc.find_library('m', required: false)
+
+# Free-threaded Python has no limited API, so only release wheels ask for it.
+limited_api = get_option('abi3') ? '3.11' : ''
+cython_flags = ['-Xautotestdict=False']
+
+subdir('src')
+install_subdir('scfe', install_dir: py.get_install_dir())

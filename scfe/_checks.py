@@ -1,0 +1,62 @@
+"""Checks on scalar options, with errors that name the option."""
+
+from __future__ import annotations
+
+import math
+from importlib import import_module
+from numbers import Integral, Real
+from typing import Any
+
+
+def whole_number(name: str, value: object, *, least: int, most: float = math.inf) -> int:
+    """Return `value` as an int from `least` to `most`, or raise."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    if int(value) > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {value}.")
+    return int(value)
+
+
+def real_number(name: str, value: object) -> float:
+    """Return `value` as a float that is not NaN, or raise."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    if math.isnan(value):
+        raise ValueError(f"{name} must be a number, not NaN.")
+    return float(value)
+
+
+def non_negative(name: str, value: object) -> float:
+    """Return `value` as a finite float of 0 or more, or raise."""
+    number = real_number(name, value)
+    if not 0 <= number < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, not {value}.")
+    return number
+
+
+def positive(name: str, value: object) -> float:
+    """Return `value` as a finite float above 0, or raise."""
+    number = real_number(name, value)
+    if not 0 < number < math.inf:
+        raise ValueError(f"{name} must be finite and above 0, not {value}.")
+    return number
+
+
+def fraction(name: str, value: object) -> float:
+    """Return `value` as a float strictly between 0 and 1, or raise."""
+    number = real_number(name, value)
+    if not 0 < number < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, not {value}.")
+    return number
+
+
+def optional_module(module: str, extra: str) -> Any:
+    """Import an optional library, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This needs {module}. Install it, or install scfe with its '{extra}' extra."
+        ) from error

@@ -1,0 +1,17 @@
+"""The largest inputs that scfe takes. Past them it refuses at once, before memory runs out."""
+
+from __future__ import annotations
+
+MAX_FEATURES = 200_000
+MAX_LEVELS = 10_000  # of one feature
+MAX_COORDINATES = 250_000  # numbers, plus all the levels of all features
+MAX_COUNTERFACTUALS = 100  # for one row
+MAX_WEIGHTS = 100_000_000  # of a compiled network
+MAX_TREE_NODES = 50_000_000  # of a compiled ensemble
+MAX_THREADS = 1024
+
+
+def check_limit(count: int, limit: int, what: str, advice: str) -> None:
+    """Refuse `count` of `what` if that is over `limit`."""
+    if count > limit:
+        raise ValueError(f"{count:,} {what} is over scfe's limit of {limit:,}. {advice}")

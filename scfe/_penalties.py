@@ -1,0 +1,87 @@
+"""The sparsity terms: Σ|δ|^p as a penalty or as a ball, and the protocol for the user's own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from scfe._checks import non_negative, real_number
+from scfe._typing import Floats
+
+POWERS = (0.0, 1 / 2, 2 / 3, 1.0)
+
+
+@runtime_checkable
+class Penalty(Protocol):
+    """A sparsity term of the user's own, in scaled units."""
+
+    def value(self, delta: Floats) -> Floats:
+        """The penalty of each row of `delta`: (n, d) gives (n,)."""
+
+    def prox(self, z: Floats, step: float, lower: Floats, upper: Floats) -> Floats:
+        """For each row, the x in the box that minimises ½‖x − z‖² + step·value(x)."""
+
+
+def known_power(p: object) -> float:
+    """The member of `POWERS` that `p` stands for."""
+    number = real_number("p", p)
+    for power in POWERS:
+        if abs(number - power) < 1e-3:
+            return power
+    raise ValueError(f"p must be 0, 1/2, 2/3 or 1, not {p}.")
+
+
+def power_sum(delta: Floats, p: float) -> Floats:
+    """Σ|δ|^p over the last axis, where 0^0 is 0."""
+    terms = delta != 0 if p == 0 else np.abs(delta) ** p
+    return np.asarray(terms.sum(axis=-1), dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Lp:
+    """The penalty weight·Σ|δ|^p, on changes in scaled units.
+
+    Parameters
+    ----------
+    p : {0, 1/2, 2/3, 1}
+        The power. At 0, each changed feature costs `weight`.
+    weight : float, default 1
+        The paper's β.
+    """
+
+    p: float
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "p", known_power(self.p))
+        object.__setattr__(self, "weight", non_negative("Lp's weight", self.weight))
+
+    def value(self, delta: Floats) -> Floats:
+        """The penalty of each row of `delta`."""
+        return self.weight * power_sum(np.asarray(delta), self.p)
+
+
+@dataclass(frozen=True)
+class LpBall:
+    """The constraint Σ|δ|^p ≤ radius, on changes in scaled units.
+
+    Parameters
+    ----------
+    p : {0, 1/2, 2/3, 1}
+        The power. At 0, this is a cap on the number of changes.
+    radius : float
+        The most that the sum may reach.
+    """
+
+    p: float
+    radius: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "p", known_power(self.p))
+        object.__setattr__(self, "radius", non_negative("LpBall's radius", self.radius))
+
+    def value(self, delta: Floats) -> Floats:
+        """0 for each row of `delta` inside the ball, and infinity outside."""
+        return np.where(power_sum(np.asarray(delta), self.p) <= self.radius, 0.0, np.inf)

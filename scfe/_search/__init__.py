@@ -1,0 +1,1 @@
+"""The searches: by gradient, over tree thresholds, and by calls to a black box."""

@@ -1,0 +1,1 @@
+"""From the user's table to the numbers that a search works on, and back."""

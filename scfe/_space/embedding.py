@@ -1,0 +1,64 @@
+"""Codes as points in scaled units, where distances, densities and gradients live."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import sqrt
+
+import numpy as np
+
+from scfe._space.feature import Feature, Kind, differs
+from scfe._typing import Floats
+
+SLOT = sqrt(0.5)  # the height of a level's slot, which puts two levels 1 apart
+
+
+class Embedding:
+    """The coordinates of a point, in three runs.
+
+    1. One for each number and ordinal: (code − centre) / scale, and 0 if missing.
+    2. One slot for each level of each category. A missing or unseen level fills none.
+    3. One slot for each level of each ordinal, because a model may treat its levels freely.
+
+    A density sees the first two runs: `density_width` of the `width` coordinates.
+    """
+
+    def __init__(self, features: Sequence[Feature]) -> None:
+        self.centre = np.array([feature.centre for feature in features], dtype=np.float64)
+        self.scale = np.array([feature.scale for feature in features], dtype=np.float64)
+        self.n_levels = np.array([len(feature.levels) for feature in features], dtype=np.int64)
+        self.is_category = np.array([f.kind is Kind.CATEGORY for f in features], dtype=bool)
+        self.is_number = np.array([f.kind is Kind.NUMBER for f in features], dtype=bool)
+
+        self.n_ranked = int((~self.is_category).sum())
+        self.coordinate = np.where(self.is_category, -1, np.cumsum(~self.is_category) - 1)
+        self.first_slot = np.full(len(features), -1, dtype=np.int64)
+        ordinals = np.flatnonzero(~self.is_category & ~self.is_number)
+        self._slotted = np.concatenate([np.flatnonzero(self.is_category), ordinals])
+        sizes = self.n_levels[self._slotted]
+        self.first_slot[self._slotted] = self.n_ranked + np.cumsum(sizes) - sizes
+        self.density_width = self.n_ranked + int(self.n_levels[self.is_category].sum())
+        self.width = self.n_ranked + int(sizes.sum())
+
+    def points(self, codes: Floats) -> Floats:
+        """The float64 point of each row of codes: (n, d) gives (n, width)."""
+        scaled = (codes - self.centre) / self.scale
+        scaled[np.isnan(scaled)] = 0
+        if not len(self._slotted):
+            return scaled
+        points = np.zeros((len(codes), self.width))
+        points[:, : self.n_ranked] = scaled[:, ~self.is_category]
+        levels = codes[:, self._slotted]
+        rows, columns = np.nonzero(levels >= 0)
+        slots = self.first_slot[self._slotted[columns]] + levels[rows, columns].astype(np.int64)
+        points[rows, slots] = SLOT
+        return points
+
+    def density_points(self, codes: Floats) -> Floats:
+        """The coordinates that a density sees."""
+        return self.points(codes)[:, : self.density_width]
+
+    def delta(self, old: Floats, new: Floats) -> Floats:
+        """δ for each feature: the scaled move, or 1 for a change of category."""
+        moves = np.where(self.is_category, 1.0, (new - old) / self.scale)
+        return np.where(differs(old, new), moves, 0.0)

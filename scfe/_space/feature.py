@@ -1,0 +1,58 @@
+"""One feature, and the codes that stand for its cells.
+
+A batch is a float64 matrix of *codes*, one column a feature. A number is its own code, in the
+user's units. A level's code is its position in `Feature.levels`. A missing cell is NaN, and a
+category's level that `fit` never saw is `UNSEEN`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scfe._typing import Bools, Floats, Ints
+
+UNSEEN = -1.0
+
+
+class Kind(Enum):
+    NUMBER = "number"
+    ORDINAL = "ordinal"
+    CATEGORY = "category"
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One column, or one declared group of one-hot columns."""
+
+    name: Hashable
+    columns: tuple[int, ...]  # positions in the training table
+    kind: Kind
+    levels: tuple[Any, ...] = ()  # a group's levels are the names of its columns
+    whole: bool = False
+    low: float = 0.0  # the training range, in codes
+    high: float = 0.0
+    centre: float = 0.0
+    scale: float = 1.0  # codes per scaled unit; 1 for a category
+
+
+def differs(old: Floats, new: Floats) -> Bools:
+    """Which cells changed. A missing cell never does."""
+    return np.asarray((old != new) & ~np.isnan(old))
+
+
+class Changes(NamedTuple):
+    """New codes for some cells of a batch, as three arrays of one length."""
+
+    rows: Ints
+    features: Ints
+    codes: Floats
+
+    @classmethod
+    def between(cls, old: Floats, new: Floats) -> Changes:
+        rows, features = np.nonzero(differs(old, new))
+        return cls(rows, features, new[rows, features])
