@@ -1,0 +1,1 @@
+"""Answers, and the ways to read and store them."""

@@ -1,0 +1,215 @@
+"""The answers for a batch of rows."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, SupportsIndex, overload
+
+import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
+from numpy.typing import NDArray
+
+from scfe._results.display import as_html, as_text, headline
+from scfe._results.explanation import Explanation
+from scfe._results.frames import changes_table, flat_table
+from scfe._results.record import STATUSES, Record
+from scfe._results.summary import Summary
+from scfe._typing import Bools, Floats, Ints
+
+
+class Explanations:
+    """One answer for each explained row, in order, as `Explainer.explain` returns them.
+
+    `result[i]` is the `Explanation` at position i. A slice, a mask or a list of positions gives
+    `Explanations`. The arrays are read-only, and NaN where a figure is undefined.
+
+    Attributes
+    ----------
+    counterfactuals, factuals
+        The new and the old rows, in the input's container, columns, dtypes and index. Unchanged
+        cells are bit-identical, and a row without an answer comes back unchanged.
+    status : array of str
+        "found", "already" (nothing to change), "implausible" (valid, but under
+        `min_plausibility`), "not_found", or "infeasible" (proved).
+    valid : array of bool
+        True for the first three statuses, as confirmed by the model on the exact returned row.
+    target : array
+        Each row's target label, or its `Range`.
+    probability, prediction : array of float
+        A classifier's P(target), or a regressor's value, at the returned row.
+    n_changes : array of int
+        How many features change.
+    distance : array of float
+        ‖costs·δ‖₂, in scaled units.
+    plausibility : array of float
+        The quantile of the row's density among the target's training rows.
+    alternatives : list of Explanations
+        The further answers that `n_counterfactuals` asked for.
+    options : dict
+        The settings that gave these answers.
+    """
+
+    def __init__(self, record: Record, alternatives: Iterable[Explanations | Record] = ()) -> None:
+        further = (a._record if isinstance(a, Explanations) else a for a in alternatives)
+        self._record = record
+        self._records = (record, *further)
+
+    @property
+    def counterfactuals(self) -> Any:
+        return self._record.counterfactuals.native
+
+    @property
+    def factuals(self) -> Any:
+        return self._record.factuals.native
+
+    @cached_property
+    def status(self) -> NDArray[np.object_]:
+        # References to five shared strings take a fifth of the memory of fixed-width text.
+        return _read_only(np.array(STATUSES, dtype=object)[self._record.status_codes])
+
+    @cached_property
+    def valid(self) -> Bools:
+        return _read_only(self._record.valid)
+
+    @property
+    def target(self) -> NDArray[Any]:
+        return _read_only(self._record.target)
+
+    @property
+    def probability(self) -> Floats:
+        return _read_only(self._record.probability)
+
+    @property
+    def prediction(self) -> Floats:
+        return _read_only(self._record.prediction)
+
+    @property
+    def n_changes(self) -> Ints:
+        return _read_only(self._record.n_changes)
+
+    @property
+    def distance(self) -> Floats:
+        return _read_only(self._record.distance)
+
+    @property
+    def plausibility(self) -> Floats:
+        return _read_only(self._record.plausibility)
+
+    @property
+    def alternatives(self) -> list[Explanations]:
+        return [Explanations(record) for record in self._records[1:]]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return copy.deepcopy(self._record.options)
+
+    def changes(self) -> Any:
+        """A long table with one line for each changed feature of each row.
+
+        Returns
+        -------
+        frame of the input's library, or dict of arrays
+            `row` (a pandas index label, or else a position), `feature`, `old` and `new`. The
+            values are floats if every feature is a number. Otherwise they are objects, or in
+            Polars text.
+        """
+        return changes_table(self._record)
+
+    def summary(self, by: Any = None) -> Summary:
+        """Counts by status, distances, and how often each feature changes.
+
+        Parameters
+        ----------
+        by : column name or array-like, optional
+            Groups the rows by a column's original values, or by one given label a row.
+
+        Returns
+        -------
+        Summary
+            Print it, or read its tables `groups` and `features`.
+        """
+        return Summary(self._record, by)
+
+    def to_frame(self) -> Any:
+        """One flat table, with a line for each row and each of its alternatives.
+
+        Returns
+        -------
+        frame of the input's library, or dict of arrays
+            The counterfactual's columns (`x0`, `x1`, ... for an array), then `row` (a position;
+            pandas keeps its index instead), `alternative` (0 for the best answer), `status`,
+            `target`, `probability`, `prediction`, `n_changes`, `distance`, `plausibility` and
+            `advice`. One of these names that the input already uses gets the prefix `scfe_`.
+        """
+        return flat_table(self._records)
+
+    def __len__(self) -> int:
+        return len(self._record)
+
+    def __iter__(self) -> Iterator[Explanation]:
+        return (Explanation(self._records, position) for position in range(len(self)))
+
+    @overload
+    def __getitem__(self, key: int | np.integer[Any]) -> Explanation: ...
+    @overload
+    def __getitem__(self, key: slice | Iterable[SupportsIndex]) -> Explanations: ...
+
+    def __getitem__(self, key: Any) -> Explanation | Explanations:
+        if isinstance(key, int | np.integer) and not isinstance(key, bool):
+            position = operator.index(key)
+            if not -len(self) <= position < len(self):
+                raise IndexError(f"There is no position {key} among {len(self):,} rows.")
+            return Explanation(self._records, position % len(self))
+        index = self._positions(key)
+        first, *further = (record.take(index) for record in self._records)
+        return Explanations(first, further)
+
+    def _positions(self, key: Any) -> Ints:
+        size = len(self)
+        if isinstance(key, slice):
+            return np.arange(*key.indices(size))
+        index = np.asarray(key)
+        if index.ndim != 1 or (len(index) and index.dtype.kind not in "biu"):
+            raise TypeError(
+                "Index Explanations with a position, a slice, a mask without missing values "
+                f"or a list of positions, not {key!r:.60}."
+            )
+        if index.dtype == bool:
+            self._check_mask(key)
+            return np.flatnonzero(index)
+        outside = index[(index < -size) | (index >= size)]
+        if len(outside):
+            raise IndexError(f"There is no position {outside[0]} among {size:,} rows.")
+        return index.astype(np.intp) % max(size, 1)
+
+    def _check_mask(self, mask: Any) -> None:
+        if len(mask) != len(self):
+            raise IndexError(f"The mask has {len(mask):,} entries for {len(self):,} rows.")
+        rows = self.factuals
+        if (
+            is_pandas_series(mask)
+            and is_pandas_dataframe(rows)
+            and not mask.index.equals(rows.index)
+        ):
+            raise ValueError(
+                "The mask has another index than the explained rows. Align it, or pass "
+                "mask.to_numpy() to match by position."
+            )
+
+    def __str__(self) -> str:
+        return as_text(self._record)
+
+    def __repr__(self) -> str:
+        return f"<Explanations of {headline(self._record)}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self._record)
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    view = array.view()
+    view.flags.writeable = False
+    return view

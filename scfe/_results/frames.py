@@ -1,0 +1,166 @@
+"""Results as tables in the library of the user's input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import narwhals as nw
+import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
+from numpy.typing import NDArray
+
+from scfe._results.cells import all_numbers, moves_by_feature, objects
+from scfe._results.record import STATUSES, Record
+from scfe._results.sentences import sentences
+from scfe._results.wording import plain
+
+# A list is a column of text, so that an empty one still has a type.
+Column: TypeAlias = NDArray[Any] | list[str]
+
+_EXACT_IN_FLOAT64 = 2**53
+
+
+def like(native: Any, columns: dict[str, Column]) -> Any:
+    """The columns as a frame of `native`'s library, or as a dict of arrays."""
+    if is_pandas_dataframe(native):
+        import pandas as pd
+
+        return pd.DataFrame(
+            {
+                name: pd.Series(
+                    column, dtype="string" if isinstance(column, list) else column.dtype
+                )
+                for name, column in columns.items()
+            }
+        )
+    if is_polars_dataframe(native):
+        return _polars_frame(columns)
+    return {name: as_array(column) for name, column in columns.items()}
+
+
+def _polars_frame(columns: dict[str, Column]) -> Any:
+    import polars as pl
+
+    def series(name: str, column: Column) -> Any:
+        if isinstance(column, list) or column.dtype == object:
+            # Polars can do next to nothing with a column of mixed objects.
+            return pl.Series(name, [None if v is None else plain(v) for v in column], pl.String)
+        return pl.Series(name, column)
+
+    return pl.DataFrame([series(name, column) for name, column in columns.items()])
+
+
+def as_array(column: Column) -> NDArray[Any]:
+    return objects(column) if isinstance(column, list) else column
+
+
+def labels(items: Iterable[Any]) -> Column:
+    """Names or levels as a column of the one type that they share, if any."""
+    values = [item.item() if isinstance(item, np.number | np.bool_) else item for item in items]
+    kinds = {str if isinstance(value, str) else type(value) for value in values}
+    if kinds <= {str}:
+        return [str(value) for value in values]
+    return np.array(values) if kinds in ({int}, {bool}, {float}) else objects(values)
+
+
+def pick(column: Column, index: NDArray[Any]) -> Column:
+    return as_array(column)[index].tolist() if isinstance(column, list) else column[index]
+
+
+def changes_table(record: Record, first_row: int = 0) -> Any:
+    """The long table: one line for each changed cell."""
+    rows, features, _ = record.changes
+    old, new = _old_and_new(record)
+    names = labels(feature.name for feature in record.features)
+    native = record.factuals.native
+    columns = {"row": rows + first_row, "feature": pick(names, features), "old": old, "new": new}
+    table = like(native, columns)
+    if is_pandas_dataframe(native):
+        table["row"] = native.index[rows].to_flat_index()
+    return table
+
+
+def _old_and_new(record: Record) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Floats where every feature is a number that floats hold exactly, and otherwise objects."""
+    moves = list(moves_by_feature(record))
+    floats = all_numbers(record) and all(_fit_floats(m.old) and _fit_floats(m.new) for m in moves)
+    old, new = np.empty((2, len(record.changes.rows)), dtype=np.float64 if floats else object)
+    for move in moves:
+        old[move.entries] = move.old if floats else _scalars(move.old)
+        new[move.entries] = move.new if floats else _scalars(move.new)
+    return old, new
+
+
+def _fit_floats(values: NDArray[Any]) -> bool:
+    if values.dtype.kind == "f":
+        return True
+    return bool(values.min() >= -_EXACT_IN_FLOAT64 and values.max() <= _EXACT_IN_FLOAT64)
+
+
+def _scalars(values: NDArray[Any]) -> NDArray[Any]:
+    # NumPy would turn nanosecond times into bare integers.
+    return objects(values) if values.dtype.kind in "mM" else values.astype(object)
+
+
+def flat_table(records: Sequence[Record]) -> Any:
+    """One line for each row and alternative, with each row's lines together."""
+    first = records[0]
+    native = first.counterfactuals.native
+    order = np.arange(len(records) * len(first)).reshape(len(records), len(first)).T.ravel()
+    parts = [_figures(record, rank) for rank, record in enumerate(records)]
+    ours = {name: pick(_joined([part[name] for part in parts]), order) for name in parts[0]}
+
+    if is_pandas_dataframe(native):
+        del ours["row"]  # the index says it
+        return _beside_pandas([record.counterfactuals.native for record in records], order, ours)
+    if is_polars_dataframe(native):
+        frames = [nw.from_native(record.counterfactuals.native) for record in records]
+        rows = nw.concat(frames).to_native()[order]
+        return rows.hstack(like(native, _clear_of(native.columns, ours)))
+    cells = {
+        f"x{position}": np.concatenate([r.counterfactuals.column(position) for r in records])[order]
+        for position in range(first.counterfactuals.n_columns)
+    }
+    return like(native, {**cells, **ours})
+
+
+def _beside_pandas(frames: list[Any], order: NDArray[Any], ours: dict[str, Column]) -> Any:
+    import pandas as pd
+
+    rows = frames[0] if len(frames) == 1 else pd.concat(frames).iloc[order]
+    figures = like(rows, _clear_of([*rows.columns, *rows.index.names], ours))
+    # Joining on the user's index would go wrong where it repeats a label.
+    return pd.concat([rows.reset_index(drop=True), figures], axis=1).set_axis(rows.index)
+
+
+def _figures(record: Record, rank: int) -> dict[str, Column]:
+    target = record.target
+    return {
+        "row": np.arange(len(record), dtype=np.int64),
+        "alternative": np.full(len(record), rank, dtype=np.int64),
+        "status": pick(list(STATUSES), record.status_codes),
+        "target": target if target.dtype.kind in "biuf" else [plain(label) for label in target],
+        "probability": record.probability.astype(np.float64),
+        "prediction": record.prediction.astype(np.float64),
+        "n_changes": record.n_changes.astype(np.int64),
+        "distance": record.distance.astype(np.float64),
+        "plausibility": record.plausibility.astype(np.float64),
+        "advice": sentences(record),
+    }
+
+
+def _joined(columns: list[Column]) -> Column:
+    if isinstance(columns[0], list):
+        return [text for column in columns for text in column]
+    return np.concatenate(columns)
+
+
+def _clear_of(taken: Iterable[Any], ours: dict[str, Column]) -> dict[str, Column]:
+    """Our columns, with "scfe_" before each name that the user's table already has."""
+    theirs = set(taken)
+
+    def free(name: str) -> str:
+        return free(f"scfe_{name}") if name in theirs else name
+
+    return {free(name): column for name, column in ours.items()}

@@ -1,0 +1,121 @@
+"""Each row's answer in words."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from scfe._goal import Range
+from scfe._results.cells import moves_by_feature
+from scfe._results.record import Reason, Record
+from scfe._results.setbacks import why_no_answer
+from scfe._results.wording import (
+    counted,
+    exact,
+    feature_name,
+    listed,
+    old_number,
+    percent,
+    plain,
+    quoted,
+)
+from scfe._space.feature import Feature, Kind
+
+MOST_SPELLED_OUT = 8  # changes of one row; past it a sentence gives the count and a few examples
+_EXAMPLES = 3
+
+
+def sentences(record: Record) -> list[str]:
+    """One short paragraph for each row."""
+    steps = _steps(record)
+    starts = np.searchsorted(record.changes.rows, np.arange(len(record) + 1)).tolist()
+    setbacks: dict[tuple[int, Any], str] = {}
+    texts = []
+    for row, reason in enumerate(record.reason.tolist()):
+        target = record.target[row]
+        if reason <= Reason.IMPLAUSIBLE:
+            texts.append(_answer(record, row, steps[starts[row] : starts[row + 1]]))
+            continue
+        if (reason, target) not in setbacks:
+            setbacks[reason, target] = why_no_answer(record, Reason(reason), _goal(target))
+        texts.append(setbacks[reason, target])
+    return texts
+
+
+def _steps(record: Record) -> list[str]:
+    """A phrase for each change."""
+    steps = [""] * len(record.changes.rows)
+    for feature, entries, olds, news in moves_by_feature(record):
+        name = feature_name(feature.name)
+        for entry, old, new in zip(entries.tolist(), olds, news, strict=True):
+            steps[entry] = _step(feature, name, old, new)
+    return steps
+
+
+def _step(feature: Feature, name: str, old: Any, new: Any) -> str:
+    if feature.kind is not Kind.NUMBER:
+        return f"change {name} from {quoted(old)} to {quoted(new)}"
+    # Only `new` itself passed the model and the constraints, so it is never rounded.
+    return f"{'raise' if new > old else 'lower'} {name} from {old_number(old, new)} to {exact(new)}"
+
+
+def _goal(target: Any) -> str:
+    if isinstance(target, Range):
+        bounded = math.isfinite(target.low) and math.isfinite(target.high)
+        return f"a prediction {'from' if bounded else 'of'} {plain(target)}"
+    return quoted(target) if isinstance(target, str) else f"class {plain(target)}"
+
+
+def _answer(record: Record, row: int, steps: list[str]) -> str:
+    goal = _goal(record.target[row])
+    if not steps:
+        opening = f"Nothing needs to change: this row already gets {goal}."
+    elif len(steps) <= MOST_SPELLED_OUT:
+        opening = f"To get {goal}, {listed(steps)}."
+    else:
+        opening = (
+            f"To get {goal}, change {counted(len(steps), 'feature')}: "
+            f"{', '.join(steps[:_EXAMPLES])}, and {len(steps) - _EXAMPLES:,} more "
+            "that changes() lists."
+        )
+    parts = [opening, _outcome(record, row, bool(steps)), _typicality(record, row, bool(steps))]
+    if record.reason[row] == Reason.IMPLAUSIBLE:
+        parts.append(_under_floor(record))
+    return " ".join(part for part in parts if part)
+
+
+def _outcome(record: Record, row: int, changed: bool) -> str:
+    verb = "becomes" if changed else "is"
+    probability, prediction = float(record.probability[row]), float(record.prediction[row])
+    if not math.isnan(probability):
+        return f"The probability {verb} {percent(probability)}."
+    if not math.isnan(prediction):
+        return f"The prediction {verb} {_inside(prediction, record.target[row])}."
+    return ""
+
+
+def _inside(prediction: float, target: Range) -> str:
+    """The prediction, shortened only as far as it still reads as inside the target."""
+    for digits in range(5, 17):
+        rounded = float(f"{prediction:.{digits}g}")
+        if target.low <= rounded <= target.high:
+            return exact(rounded)
+    return exact(prediction)
+
+
+def _typicality(record: Record, row: int, changed: bool) -> str:
+    quantile = float(record.plausibility[row])
+    if math.isnan(quantile):
+        return ""
+    subject = "The new row" if changed else "The row"
+    if quantile == 0:
+        return f"{subject} is less typical than any of the target's training rows."
+    return f"{subject} is more typical than {percent(quantile, 0)} of the target's training rows."
+
+
+def _under_floor(record: Record) -> str:
+    floor = record.options.get("min_plausibility")
+    option = "min_plausibility" if floor is None else f"min_plausibility={floor}"
+    return f"That is under {option}: lower it, or allow more change."

@@ -1,0 +1,66 @@
+"""Why a row has no answer, and which of the options in force the user could relax."""
+
+from __future__ import annotations
+
+from scfe._results.record import Reason, Record
+from scfe._results.wording import listed
+
+_LIMITING_RULES = (
+    "immutable",
+    "increase_only",
+    "decrease_only",
+    "bounds",
+    "max_step",
+    "multiple_of",
+    "allowed",
+)
+
+_WORDS = {
+    Reason.NOT_FOUND: "No way to get {goal} was found, though one may exist. {advice}",
+    Reason.OUT_OF_TIME: "Time ran out before a way to get {goal} was found. Raise time_limit.",
+    Reason.NO_MORE: "No further way to get {goal} was found with other features. {advice}",
+    Reason.UNCONFIRMED: (
+        "The search found a way to get {goal}, but the model did not confirm it. "
+        "Check that the model gives a row the same output every time."
+    ),
+    Reason.NO_MOVE: "This row cannot get {goal}: the constraints let nothing change. {advice}",
+    Reason.STUCK: (
+        "This row cannot get {goal}: a value lies outside its bounds and may not move inside. "
+        "Widen those bounds, or let that feature move."
+    ),
+    Reason.TOO_MANY_FORCED: (
+        "This row cannot get {goal}: moving its values inside their bounds takes more change "
+        "than is allowed. Widen the bounds, or allow more change."
+    ),
+    Reason.PROVED: "This row cannot get {goal}: no allowed change is enough. {advice}",
+}
+
+
+def why_no_answer(record: Record, reason: Reason, goal: str) -> str:
+    remedies = _looser_rules(record)
+    if reason is not Reason.NO_MOVE or record.options.get("max_changes") == 0:
+        remedies = _looser_search(record, reason) + remedies
+    return _WORDS[reason].format(goal=goal, advice=f"Try {listed(remedies, 'or')}.")
+
+
+def _looser_search(record: Record, reason: Reason) -> list[str]:
+    options, remedies = record.options, []
+    cap = options.get("max_changes")
+    if isinstance(cap, int) and cap < len(record.features):
+        remedies.append(f"raising max_changes (now {cap})")
+    if "LpBall" in str(options.get("penalty")):
+        remedies.append("widening the LpBall")
+    if options.get("threshold") is not None:
+        remedies.append(f"lowering threshold (now {options['threshold']})")
+    if reason is not Reason.PROVED and str(options.get("search")).startswith("black"):
+        remedies.append("raising max_model_calls")
+    return remedies
+
+
+def _looser_rules(record: Record) -> list[str]:
+    layers = record.options.get("constraints") or []
+    rules = [rule for rule in _LIMITING_RULES if any(layer.get(rule) for layer in layers)]
+    remedies = [f"relaxing the constraints ({', '.join(rules)})"] if rules else []
+    if "bounds" not in rules:
+        remedies.append("setting bounds wider than the training range")
+    return remedies

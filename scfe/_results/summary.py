@@ -1,0 +1,193 @@
+"""Who has no recourse, who must move furthest, and which features change."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
+from numpy.typing import NDArray
+
+from scfe._results.cells import objects, values_of
+from scfe._results.display import headline
+from scfe._results.frames import Column, labels, like, pick
+from scfe._results.layout import Rows, html_table, text_table
+from scfe._results.record import STATUSES, Record
+from scfe._results.wording import counted, feature_name, percent, plain
+from scfe._typing import Floats, Ints
+
+_GROUPS_SHOWN = 30
+_GROUPS_ACROSS = 6  # in the table of features, where each is a column
+_FEATURES_SHOWN = 10
+
+
+class Summary:
+    """Counts and distances for a batch, as `Explanations.summary` returns them.
+
+    Print it, or read its two tables. They are frames of the input's library, or dicts of arrays.
+
+    Attributes
+    ----------
+    groups
+        One line a group: `group`, `rows`, a count for each status, and `mean_changes`,
+        `mean_distance` and `max_distance` over the rows whose answer changes something.
+    features
+        One line for each group and each feature that it changes, commonest first: `group`,
+        `feature`, `count`, and its `share` of the group's answers that change something.
+    """
+
+    def __init__(self, record: Record, by: Any = None) -> None:
+        self._record = record
+        self._names, group = _grouping(record, by)
+        self._moved = np.bincount(group[record.n_changes > 0], minlength=len(self._names))
+        self._figures = _figures(record, group, self._moved)
+        pairs = group[record.changes.rows] * len(record.features) + record.changes.features
+        pairs, counts = np.unique(pairs, return_counts=True)
+        groups, features = np.divmod(pairs, max(len(record.features), 1))
+        order = np.lexsort((-counts, groups))
+        self._tally = groups[order], features[order], counts[order]
+
+    @property
+    def groups(self) -> Any:
+        return like(self._record.factuals.native, {"group": self._names, **self._figures})
+
+    @property
+    def features(self) -> Any:
+        groups, features, counts = self._tally
+        columns = {
+            "group": pick(self._names, groups),
+            "feature": pick(labels(f.name for f in self._record.features), features),
+            "count": counts,
+            "share": counts / self._moved[groups],
+        }
+        return like(self._record.factuals.native, columns)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            f"{caption}\n{text_table(header, rows)}" for header, rows, caption in self._tables()
+        )
+
+    def _repr_html_(self) -> str:
+        return "\n".join(html_table(*table) for table in self._tables())
+
+    def _tables(self) -> list[tuple[list[str], Rows, str]]:
+        tables = [self._group_table()]
+        if self._moved.any():
+            tables.append(self._feature_table())
+        return tables
+
+    def _group_table(self) -> tuple[list[str], Rows, str]:
+        shown = {
+            name: column
+            for name, column in self._figures.items()
+            if name not in STATUSES or column.any()
+        }
+        rows = [
+            [_group_name(name), *(_figure(column[position]) for column in shown.values())]
+            for position, name in enumerate(self._names[:_GROUPS_SHOWN])
+        ]
+        caption = headline(self._record) + _left_out(len(self._names), len(rows), "group")
+        return ["group", *shown], rows, caption
+
+    def _feature_table(self) -> tuple[list[str], Rows, str]:
+        groups, features, counts = self._tally
+        totals = np.bincount(self._record.changes.features)
+        changed = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
+        across = range(len(self._names)) if 1 < len(self._names) <= _GROUPS_ACROSS else range(0)
+        rows = []
+        for feature in changed[:_FEATURES_SHOWN]:
+            shares = [totals[feature] / self._moved.sum()]
+            for group in across:
+                count = counts[(groups == group) & (features == feature)].sum()
+                shares.append(count / self._moved[group] if self._moved[group] else math.nan)
+            cells = ["" if math.isnan(share) else percent(share, 0) for share in shares]
+            rows.append([feature_name(self._record.features[feature].name), *cells])
+        header = ["feature", "all", *(_group_name(self._names[group]) for group in across)]
+        caption = "Share of the answers that change each feature"
+        return header, rows, caption + _left_out(len(changed), len(rows), "feature")
+
+
+def _left_out(total: int, shown: int, noun: str) -> str:
+    return f" (the first {shown} of {counted(total, noun)})" if total > shown else ""
+
+
+def _group_name(name: Any) -> str:
+    return "(missing)" if name is None else plain(name)
+
+
+def _figure(value: Any) -> str:
+    if isinstance(value, np.integer):
+        return f"{value:,}"
+    return "" if math.isnan(value) else f"{value:.3g}"
+
+
+def _figures(record: Record, group: Ints, moved: Ints) -> dict[str, NDArray[Any]]:
+    size, codes, changed = len(moved), record.status_codes, record.n_changes > 0
+
+    def mean(values: Floats | Ints) -> Floats:
+        totals = np.bincount(group[changed], weights=values[changed], minlength=size)
+        return np.where(moved > 0, totals / np.maximum(moved, 1), np.nan)
+
+    furthest = np.full(size, np.nan)
+    np.fmax.at(furthest, group[changed], record.distance[changed])
+    return {
+        "rows": np.bincount(group, minlength=size),
+        **{s: np.bincount(group[codes == i], minlength=size) for i, s in enumerate(STATUSES)},
+        "mean_changes": mean(record.n_changes),
+        "mean_distance": mean(record.distance),
+        "max_distance": furthest,
+    }
+
+
+def _grouping(record: Record, by: Any) -> tuple[Column, Ints]:
+    """The groups' names in order, with missing values last, and each row's group."""
+    if by is None:
+        return ["all"], np.zeros(len(record), dtype=np.intp)
+    values = _column(record, by) if isinstance(by, Hashable) else _given(record, by)
+    keys = [None if _is_missing(value) else value for value in values]
+    distinct = dict.fromkeys(keys)
+    present = [key for key in distinct if key is not None]
+    try:
+        present.sort()
+    except TypeError:
+        present.sort(key=str)
+    names = [*present, None] if None in distinct else present
+    position = {name: index for index, name in enumerate(names)}
+    return labels(names), np.array([position[key] for key in keys], dtype=np.intp)
+
+
+def _is_missing(value: Any) -> bool:
+    # NaN and NaT differ from themselves, and pandas' NA is neither equal nor different.
+    same = value == value
+    return value is None or not isinstance(same, bool | np.bool_) or not same
+
+
+def _column(record: Record, by: Hashable) -> NDArray[Any]:
+    table = record.factuals
+    names = list(range(table.n_columns) if table.names is None else table.names)
+    if by in names:
+        return np.asarray(table.column(names.index(by)))
+    for feature in record.features:
+        if feature.name == by:
+            return values_of(table, feature)
+    close = get_close_matches(str(by), [str(name) for name in names], n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else "Name one, or give one label for each row."
+    raise ValueError(f"by={by!r} is not a column of the explained rows. {hint}")
+
+
+def _given(record: Record, by: Any) -> NDArray[Any]:
+    values, native = objects(by), record.factuals.native
+    if np.ndim(by) != 1 or len(values) != len(record):
+        raise ValueError(
+            f"by must name one column, or hold one label for each of the {len(record):,} rows, "
+            f"but its shape is {np.shape(by)}."
+        )
+    if is_pandas_series(by) and is_pandas_dataframe(native) and not by.index.equals(native.index):
+        raise ValueError(
+            "by has another index than the explained rows. Align it with "
+            "by.loc[result.factuals.index], or pass by.to_numpy() to match by position."
+        )
+    return values

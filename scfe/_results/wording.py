@@ -1,0 +1,80 @@
+"""Single values and names as text."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from scfe._goal import Range
+
+_SHORT_DIGITS = 6  # of an old value that is too long to read
+_LONG_TEXT = 12  # characters, past which a number is too long to read
+
+
+def exact(number: Any) -> str:
+    """The shortest text that reads back as this very number, in its own dtype."""
+    text = str(number)
+    return text.removesuffix(".0")
+
+
+def old_number(old: Any, new: Any) -> str:
+    """`old`, shortened only as far as keeps the size of its move to `new` readable."""
+    text = exact(old)
+    if len(text) <= _LONG_TEXT or not isinstance(old, float | np.floating):
+        return text
+    slack = abs(float(new) - float(old)) / 1000
+    for digits in range(_SHORT_DIGITS, 16):
+        rounded = float(f"{old:.{digits}g}")
+        if abs(rounded - float(old)) <= slack:
+            return exact(rounded)
+    return text
+
+
+def plain(value: Any) -> str:
+    """A label, a level or a Range, without quotes."""
+    if isinstance(value, Range):
+        if math.isinf(value.high):
+            return f"at least {exact(value.low)}"
+        if math.isinf(value.low):
+            return f"at most {exact(value.high)}"
+        return f"{exact(value.low)} to {exact(value.high)}"
+    return exact(value) if isinstance(value, float | np.floating) else str(value)
+
+
+def quoted(value: Any) -> str:
+    """A label or a level, where text is quoted and stays on one line."""
+    return repr(str(value)) if isinstance(value, str) else plain(value)
+
+
+def feature_name(name: Hashable) -> str:
+    """What a sentence calls a feature. An array's features have only positions."""
+    if isinstance(name, int | np.integer):
+        return f"feature {name}"
+    text = str(name)
+    return text if text.strip() and text.isprintable() else repr(text)
+
+
+def percent(share: float, decimals: int = 1) -> str:
+    """A share that reads as 0% or 100% only if it is."""
+    text = f"{100 * share:.{decimals}f}"
+    if float(text) == 100 and share < 1:
+        return f"over {100 - 10**-decimals:.{decimals}f}%"
+    if float(text) == 0 and share > 0:
+        return f"under {10**-decimals:.{decimals}f}%"
+    return f"{text}%"
+
+
+def listed(items: Sequence[str], last: str = "and", most: int = 8) -> str:
+    """'a, b and c', cut short after `most` items."""
+    if len(items) > most:
+        items = [*items[:most], f"{len(items) - most:,} more"]
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} {last} {items[-1]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
