@@ -1,0 +1,146 @@
+"""The oracle for anything with `predict`: an estimator, a Pipeline or the user's own Model."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.utils.validation import check_is_fitted
+
+from scfe._models.feed import Feed
+from scfe._models.judging import Oracle
+from scfe._models.output_oracle import as_columns, read_values
+from scfe._models.unwrap import unwrap
+from scfe._models.verdict import Verdict, log_odds, log_probability
+from scfe._space.table import Table
+from scfe._typing import Floats, Ints
+
+_LIBRARIES = ("sklearn.", "xgboost.", "lightgbm.")
+_ONE_OUTPUT = "scfe explains one label a row: wrap the model in a function that returns one output."
+
+
+class EstimatorOracle(Oracle):
+    """Runs a pipeline's steps once, and puts each question to its final estimator."""
+
+    def __init__(self, model: Any, model_output: str) -> None:
+        _check_fitted(model)
+        self._parts = unwrap(model)
+        estimator, decision = self._parts.estimator, self._parts.decision
+        # A threshold wrapper's own `predict` must decide, so such a model is called whole.
+        self._judge = estimator if decision is None else model
+        self.classes = _classes(estimator, model_output)
+        self._widest = getattr(estimator, "n_features_in_", None) or 1
+        self._use_decision_function = False
+        if self.classes is None:
+            return
+        self.has_probabilities = hasattr(self._judge, "predict_proba")
+        if decision is not None:
+            self._use_decision_function = decision.response_method == "decision_function"
+        elif hasattr(estimator, "decision_function"):
+            # A support vector machine's probabilities come from a later fit than its `predict`.
+            separate = not self.has_probabilities or hasattr(estimator, "support_vectors_")
+            by_pairs = getattr(estimator, "decision_function_shape", None) == "ovo"
+            self._use_decision_function = separate and not (by_pairs and len(self.classes) > 2)
+
+    def _learn(self, sample: Table) -> None:
+        self._feed = Feed.of(self._parts, sample)
+
+    def _call(self, table: Table) -> tuple[Any, Any, Any]:
+        whole = self._parts.decision is not None
+        data = self._feed.table(table) if whole else self._feed.inputs(table)
+        methods = [
+            self._judge.predict,
+            self._judge.predict_proba if self.has_probabilities else None,
+            self._judge.decision_function if self._use_decision_function else None,
+        ]
+        # Unless it is a library's own final estimator, a call may overwrite what it is given.
+        careful = whole or not type(self._judge).__module__.startswith(_LIBRARIES)
+        labels, probabilities, decisions = (
+            method and method(copy.deepcopy(data) if careful else data) for method in methods
+        )
+        return labels, probabilities, decisions
+
+    def _read(self, output: tuple[Any, Any, Any], n_rows: int) -> Verdict:
+        labels, probabilities, decisions = output
+        if self.classes is None:
+            return read_values(as_columns(labels, n_rows))
+        predicted = _positions(labels, self.classes, n_rows)
+        if probabilities is not None:
+            probabilities = as_columns(probabilities, n_rows)
+            if probabilities.shape[1] != len(self.classes):
+                raise ValueError(
+                    f"The model's predict_proba returned shape {probabilities.shape}. "
+                    f"It must return one column for each of its {len(self.classes)} classes."
+                )
+        if decisions is not None:
+            scores = as_columns(decisions, n_rows)
+            scores = np.hstack([-scores, scores]) / 2 if scores.shape[1] == 1 else scores
+        elif probabilities is not None:
+            scores = log_probability(probabilities)
+        else:
+            scores = (predicted[:, None] == np.arange(len(self.classes))).astype(np.float64)
+        predicted[np.isnan(scores).any(axis=1)] = -1
+        return Verdict(predicted, self._shifted(scores), probabilities)
+
+    def _shifted(self, scores: Floats) -> Floats:
+        """Scores that tie at a threshold wrapper's cut."""
+        if self._parts.decision is not None:
+            method, cut, positive = self._parts.decision
+            scores[:, positive] -= log_odds(cut) if method == "predict_proba" else cut
+        return scores
+
+
+def _check_fitted(model: Any) -> None:
+    inner = getattr(model, "estimator", None)
+    if isinstance(model, FixedThresholdClassifier) and not hasattr(model, "estimator_"):
+        model = inner  # it may wrap a fitted model without a fit of its own
+    # The user's own estimator may have nothing to learn, and so no sign of having been fitted.
+    if isinstance(model, BaseEstimator) and type(model).__module__.startswith(_LIBRARIES):
+        try:
+            check_is_fitted(model)
+        except NotFittedError as error:
+            raise NotFittedError(
+                f"The {type(model).__name__} is not fitted. Call its fit first: scfe never does."
+            ) from error
+
+
+def _classes(estimator: Any, model_output: str) -> NDArray[Any] | None:
+    """The estimator's labels, or None for a regressor."""
+    name, classes = type(estimator).__name__, getattr(estimator, "classes_", None)
+    if classes is None:
+        if model_output == "value" or (
+            isinstance(estimator, BaseEstimator) and is_regressor(estimator)
+        ):
+            return None
+        raise ValueError(
+            f"The {name} has no classes_. Fit it if it is a classifier that is not fitted, "
+            "or pass model_output='value' if it is a regressor."
+        )
+    if model_output == "value":
+        raise ValueError(f"model_output='value' is for regressors, but {name} is a classifier.")
+    if any(np.ndim(label) for label in classes):
+        raise ValueError(_ONE_OUTPUT)
+    if len(classes) < 2:
+        raise ValueError(f"The {name} knows only one class, so no row has a counterfactual.")
+    return np.array(classes)
+
+
+def _positions(labels: Any, classes: NDArray[Any], n_rows: int) -> Ints:
+    labels = np.asarray(labels)
+    if labels.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"The model's predict returned shape {labels.shape} for {n_rows} rows. {_ONE_OUTPUT}"
+        )
+    matches = labels.reshape(-1, 1) == classes
+    known = matches.any(axis=1)
+    if not known.all():
+        raise ValueError(
+            f"The model predicted {labels.ravel()[~known].tolist()[0]!r}, which is not in its "
+            "classes_. Its predict must return labels, not positions or probabilities."
+        )
+    return np.asarray(matches.argmax(axis=1))

@@ -1,0 +1,153 @@
+"""A goal as inequalities on a model's last scores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logsumexp, softmax
+
+from scfe._goal import ClassGoal, Goal, Range
+from scfe._models.errors import NotFoldable
+from scfe._models.forms import Layer
+from scfe._models.unwrap import Decision
+from scfe._models.verdict import log_odds
+from scfe._typing import Floats
+
+_FAR = 1e15  # its square still fits a float32
+
+# The score at which each link reaches a probability or a value.
+_INVERSES: dict[str, Callable[[float], float]] = {
+    "identity": lambda value: value,
+    "exp": lambda value: math.log(value) if value > 0 else -math.inf,
+    "logistic": lambda value: float(log_odds(value)),
+    "ramp": lambda value: 2 * value - 1,
+}
+_ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
+    "identity": np.asarray,
+    "tanh": np.tanh,
+    "logistic": expit,
+}
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a model does with its last scores.
+
+    The highest score wins, and a classifier's single score stands for class 1 against class 0.
+    `link` turns scores into probabilities or a value: "softmax" over them all, or "identity",
+    "exp", "logistic" or "ramp" on each. It is None where scfe knows no formula.
+    """
+
+    n_scores: int
+    link: str | None
+    decision: Decision | None = None
+    spread: float = 1.0  # of a regressor's scores: the unit of its shortfalls
+
+    def shortfalls(self, goal: Goal) -> tuple[Layer, bool]:
+        """The layer from scores to shortfalls, and whether they combine by logsumexp."""
+        if isinstance(goal, Range):
+            return self._inside(goal), False
+        if self.n_scores == 1:
+            sign = 1.0 if goal.index == 1 else -1.0
+            return Layer(np.array([[-sign]]), np.array([self._binary_cut(goal)])), False
+        weights = np.zeros((self.n_scores, 1))
+        weights[goal.index] = -1
+        if goal.threshold is not None and self.link != "softmax":
+            return Layer(weights, np.array([self._score_at(goal.threshold)])), False
+        weights = weights + np.delete(np.eye(self.n_scores), goal.index, axis=1)
+        cut = 0.0 if goal.threshold is None else log_odds(goal.threshold)
+        soft = goal.threshold is not None and self.n_scores > 2
+        return Layer(weights, np.full(self.n_scores - 1, cut)), soft
+
+    def outputs(self, scores: Floats) -> Floats:
+        """Each class's probability, or a regressor's value in the last column."""
+        if self.link == "softmax":
+            return softmax(scores, axis=1)
+        if self.n_scores == 1:
+            scores = np.hstack([-scores, scores])
+        if self.link == "ramp":
+            return (scores.clip(-1, 1) + 1) / 2
+        with np.errstate(over="ignore"):
+            return np.exp(scores) if self.link == "exp" else _ACTIVATIONS[str(self.link)](scores)
+
+    def _score_at(self, value: float) -> float:
+        if self.link is None:
+            raise NotFoldable(
+                "a threshold on its probabilities has no exact form in its scores "
+                "(they are calibrated, or one-vs-rest and then normalised)"
+            )
+        return _INVERSES[self.link](value)
+
+    def _binary_cut(self, goal: ClassGoal) -> float:
+        if goal.threshold is not None:
+            return self._score_at(goal.threshold)
+        if self.decision is None:
+            return 0.0
+        method, cut, positive = self.decision
+        if method == "predict_proba":
+            if not 0 < cut < 1:
+                raise NotFoldable(f"its wrapper cuts probabilities at {cut}")
+            cut = self._score_at(cut)
+        return cut if goal.index == positive else -cut
+
+    def _inside(self, goal: Range) -> Layer:
+        low, high = self._score_at(goal.low), self._score_at(goal.high)
+        ends = [(sign, -sign * end) for sign, end in ((-1, low), (1, high)) if math.isfinite(end)]
+        if not ends:  # a positive prediction is always, or never, in this range
+            return Layer(np.zeros((1, 1)), np.array([-1.0 if high > low else 1.0]))
+        weights, biases = np.array(ends).T / self.spread
+        return Layer(weights[None, :], biases)
+
+
+@dataclass(frozen=True)
+class Perceptron:
+    """Layers that lead from a fold's inputs to scores, and the head that reads those."""
+
+    layers: tuple[Layer, ...]
+    head: Head
+
+    def shortfalls(self, goal: Goal) -> tuple[list[Layer], bool]:
+        last, soft = self.head.shortfalls(goal)
+        return merged([*self.layers, last]), soft
+
+
+def merged(layers: Sequence[Layer]) -> list[Layer]:
+    """The same function in fewer layers, so that a linear model is a single one."""
+    result = [layers[-1]]
+    for layer in reversed(layers[:-1]):
+        after = result[0]
+        size = len(layer.weights) * len(after.biases)
+        cheaper = size <= layer.weights.size + after.weights.size
+        if layer.activation == "identity" and (cheaper or len(result) == 1):
+            weights, biases = layer.weights @ after.weights, layer.biases @ after.weights
+            result[0] = after._replace(weights=weights, biases=biases + after.biases)
+        else:
+            result.insert(0, layer)
+    return result
+
+
+def forward(layers: Sequence[Layer], values: Floats) -> Floats:
+    """Run layers in NumPy."""
+    for layer in layers:
+        values = values @ layer.weights + layer.biases
+        if layer.activation == "relu":
+            values = np.where(values > 0, values, layer.leak * values)
+        else:
+            values = _ACTIVATIONS[layer.activation](values)
+    return values
+
+
+def margin_of(shortfalls: Floats, soft: bool) -> Floats:
+    """The margin that `Network` defines."""
+    return np.asarray(-(logsumexp(shortfalls, axis=1) if soft else shortfalls.max(axis=1)))
+
+
+def finite(margins: Floats, gradients: Floats) -> tuple[Floats, Floats]:
+    """Make a row with no margin a plain miss, and an undefined slope flat."""
+    if not (np.isfinite(margins).all() and np.isfinite(gradients).all()):
+        margins = np.nan_to_num(margins, nan=-_FAR, posinf=_FAR, neginf=-_FAR)
+        gradients = np.nan_to_num(gradients, nan=0, posinf=0, neginf=0)
+    return margins, gradients

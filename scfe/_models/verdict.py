@@ -1,0 +1,92 @@
+"""What the user's own model says of some rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scfe._goal import ClassGoal, Goal, Range
+from scfe._typing import Bools, Floats, Ints
+
+_TINY = float(np.finfo(np.float32).tiny)
+_HUGE = 1e300
+
+
+def log_probability(probabilities: Floats | float) -> Floats:
+    """The logarithm, finite at 0."""
+    return np.asarray(np.log(np.maximum(probabilities, _TINY)))
+
+
+def log_odds(probabilities: Floats | float) -> Floats:
+    """The logit, finite at 0 and 1."""
+    return log_probability(probabilities) - log_probability(1 - probabilities)
+
+
+class Verdict(NamedTuple):
+    """Predictions, and how strongly the model holds them.
+
+    A row for which the model gave no usable output meets no goal. Its prediction is NaN for a
+    regressor and −1 for a classifier.
+    """
+
+    predicted: NDArray[Any]  # class positions, or a regressor's values
+    scores: Floats | None = None  # (n, classes): log probabilities, logits or decision values
+    probabilities: Floats | None = None  # (n, classes)
+
+    @classmethod
+    def join(cls, parts: Sequence[Verdict]) -> Verdict:
+        """The verdicts on consecutive batches, as one."""
+        if len(parts) == 1:
+            return parts[0]
+        fields: Any = zip(*parts, strict=True)
+        joined: Any = (None if field[0] is None else np.concatenate(field) for field in fields)
+        return cls(*joined)
+
+    def take(self, index: Ints | Bools | slice) -> Verdict:
+        """The verdict on some of the rows."""
+        fields: Any = (None if field is None else field[index] for field in self)
+        return Verdict(*fields)
+
+    def meets(self, goal: Goal) -> Bools:
+        """Which rows the model puts in the goal."""
+        if isinstance(goal, Range):
+            return (goal.low <= self.predicted) & (self.predicted <= goal.high)
+        if goal.threshold is None:
+            return np.asarray(self.predicted == goal.index)
+        return self.probability(goal) >= goal.threshold
+
+    def margin(self, goal: Goal) -> Floats:
+        """How far each row is inside the goal: finite, and positive just where it is met."""
+        if isinstance(goal, Range):
+            raw = np.minimum(self.predicted - goal.low, goal.high - self.predicted)
+        elif goal.threshold is None:
+            raw = self._lead(goal)
+        else:
+            raw = log_odds(self.probability(goal)) - log_odds(goal.threshold)
+        raw = np.nan_to_num(raw, nan=-_HUGE, posinf=_HUGE, neginf=-_HUGE)
+        # At a tie, or where `predict` departs from the scores, `predict` has the last word.
+        return np.where(self.meets(goal), np.maximum(raw, _TINY), np.minimum(raw, -_TINY))
+
+    def probability(self, goal: Goal) -> Floats:
+        """P(target) for each row, or NaN where the model has none."""
+        if isinstance(goal, Range) or self.probabilities is None:
+            return np.full(len(self.predicted), np.nan)
+        return self.probabilities[np.arange(len(self.predicted)), goal.index]
+
+    def likeliest_other(self) -> Ints:
+        """For each row, the position of the best class but the predicted one."""
+        return np.asarray(self._without(self.predicted).argmax(axis=1))
+
+    def _lead(self, goal: ClassGoal) -> Floats:
+        assert self.scores is not None
+        own = self.scores[np.arange(len(self.scores)), goal.index]
+        return np.asarray(own - self._without(goal.index).max(axis=1))
+
+    def _without(self, index: int | Ints) -> Floats:
+        assert self.scores is not None
+        others = self.scores.copy()
+        others[np.arange(len(others)), index] = -np.inf
+        return others
