@@ -9,6 +9,7 @@ MAX_COUNTERFACTUALS = 100  # for one row
 MAX_WEIGHTS = 100_000_000  # of a compiled network
 MAX_TREE_NODES = 50_000_000  # of a compiled ensemble
 MAX_THREADS = 1024
+MAX_CONSTRAINTS_BYTES = 50_000_000  # of a constraints file
 
 
 def check_limit(count: int, limit: int, what: str, advice: str) -> None:

@@ -1,0 +1,143 @@
+"""Cells to codes, and changed codes back to cells."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from scfe._space.columns import plain
+from scfe._space.feature import UNSEEN, Changes, Feature, Kind
+from scfe._space.storage import NUMBER_TYPES, all_instances, missing_cells, objects
+from scfe._space.table import Edit, Table, groups_of
+from scfe._typing import Floats, Ints
+
+
+class Codec:
+    """`positions` says where each training column is in the table at hand."""
+
+    def __init__(self, features: Sequence[Feature], groups: frozenset[int]) -> None:
+        self._features = features
+        self.groups = groups  # the features that are one-hot groups
+        self.column = np.array([feature.columns[0] for feature in features], dtype=np.intp)
+        self._is_number = np.array([feature.kind is Kind.NUMBER for feature in features])
+        self.numbers = np.flatnonzero(self._is_number)
+        self.code_of = {
+            at: {level: float(code) for code, level in enumerate(feature.levels)}
+            for at, feature in enumerate(features)
+            if feature.levels
+        }
+
+    def encode(self, table: Table, positions: Ints | None, first_row: int) -> Floats:
+        columns = self.column if positions is None else positions[self.column]
+        matrix = table.matrix
+        if matrix is None:
+            codes = np.empty((len(table), len(columns)))
+            for at in self.numbers.tolist():
+                codes[:, at] = _numbers(table, columns[at], self._features[at].name, first_row)
+        else:
+            in_place = positions is None and len(columns) == table.n_columns and not self.groups
+            codes = np.array(matrix if in_place else matrix[:, columns], np.float64, order="C")
+        for at in self.code_of:
+            if at in self.groups:
+                codes[:, at] = self._group_codes(table, at, positions, first_row)
+            else:
+                codes[:, at] = self._level_codes(table, at, int(columns[at]))
+        if np.isinf(codes).any():
+            row, at = np.argwhere(np.isinf(codes))[0].tolist()
+            raise ValueError(
+                f"Row {first_row + row} has an infinite value for feature "
+                f"{self._features[at].name!r}. Replace it with a number, or with NaN."
+            )
+        return codes
+
+    def _level_codes(self, table: Table, at: int, column: int) -> Floats:
+        feature, code_of = self._features[at], self.code_of[at]
+        # An unknown level has no rank, so an ordinal's stays as it is, like a missing one.
+        unknown = UNSEEN if feature.kind is Kind.CATEGORY else np.nan
+        try:
+            places, values = table.distinct(column)
+        except TypeError as error:
+            raise TypeError(f"The cells of {feature.name!r} cannot be levels: {error}.") from error
+        return np.array([*(code_of.get(value, unknown) for value in values), np.nan])[places]
+
+    def _group_codes(self, table: Table, at: int, positions: Ints | None, first_row: int) -> Floats:
+        feature = self._features[at]
+        cells = one_hot_cells(table, feature.name, placed(feature, positions), first_row)
+        all_zero = len(feature.columns) if len(feature.levels) > len(feature.columns) else UNSEEN
+        total = cells.sum(axis=1)
+        return np.select([total == 1, total == 0], [cells.argmax(axis=1), all_zero], np.nan)
+
+    def decode(self, table: Table, positions: Ints | None, changes: Changes) -> Table:
+        rows, features, codes = changes
+        columns = self.column if positions is None else positions[self.column]
+        if table.matrix is not None and (not self.code_of or self._is_number[features].all()):
+            return table.with_numbers(rows, columns[features], codes)
+        edits: dict[int, Edit] = {}
+        for at, cells in groups_of(features):
+            feature, column = self._features[at], int(columns[at])
+            if feature.kind is Kind.NUMBER:
+                values = codes[cells]
+                if feature.whole and not table.storages[column].is_numeric:
+                    values = objects([int(value) for value in values.tolist()])
+                edits[column] = Edit(rows[cells], values, np.arange(len(cells)))
+                continue
+            levels = _checked_levels(feature, codes[cells])
+            if at in self.groups:
+                for level, member in enumerate(placed(feature, positions)):
+                    is_hot = (levels == level).astype(np.intp)
+                    edits[member] = Edit(rows[cells], np.array([0, 1]), is_hot)
+            else:  # only the levels in use, since the column may not hold the others
+                in_use = np.bincount(levels) > 0
+                values = objects([feature.levels[level] for level in np.flatnonzero(in_use)])
+                edits[column] = Edit(rows[cells], values, (np.cumsum(in_use) - 1)[levels])
+        return table.edited(edits)
+
+
+def placed(feature: Feature, positions: Ints | None) -> tuple[int, ...]:
+    """A feature's columns in the table at hand."""
+    if positions is None:
+        return feature.columns
+    return tuple(int(positions[column]) for column in feature.columns)
+
+
+def _checked_levels(feature: Feature, codes: Floats) -> Ints:
+    known = (codes >= 0) & (codes < len(feature.levels)) & (codes == np.rint(codes))
+    if not known.all():
+        raise ValueError(f"Feature {feature.name!r} has no level with code {codes[~known][0]}.")
+    return codes.astype(np.intp)
+
+
+def _numbers(table: Table, column: int, name: Hashable, first_row: int) -> Floats:
+    cells = table.column(column)
+    if cells.dtype.kind in "fiub":
+        return cells
+    if cells.dtype.kind in "mM":  # whose objects may be bare integers
+        cells = cells.astype(str)
+    cells = np.where(missing_cells(cells), np.nan, cells.astype(object))
+    if not all_instances(cells, NUMBER_TYPES):
+        row = next(row for row, cell in enumerate(cells) if not isinstance(cell, NUMBER_TYPES))
+        raise ValueError(
+            f"Row {first_row + row} has {plain(cells[row])!r} for feature {name!r}, which needs "
+            "a number. Convert the column to numbers, with NaN for blanks."
+        )
+    try:
+        return cells.astype(np.float64)
+    except OverflowError as error:
+        raise ValueError(f"Feature {name!r} has a number too large for a float.") from error
+
+
+def one_hot_cells(table: Table, name: Hashable, columns: Sequence[int], first_row: int) -> Floats:
+    """A group's cells. Each row has at most one 1 among zeros, or is all missing."""
+    cells = np.empty((len(table), len(columns)))
+    for at, column in enumerate(columns):
+        cells[:, at] = _numbers(table, column, name, first_row)
+    n_ones = (cells == 1).sum(axis=1)
+    sound = (n_ones <= 1) & (n_ones + (cells == 0).sum(axis=1) == len(columns))
+    if (broken := ~sound & ~np.isnan(cells).all(axis=1)).any():
+        row = int(broken.argmax())
+        raise ValueError(
+            f"Row {first_row + row} has {cells[row].tolist()} in the one-hot group {name!r}. "
+            "A group holds zeros and at most one 1."
+        )
+    return cells

@@ -1,0 +1,88 @@
+"""Rounding to the numbers that a cell may take: multiples of a step, that its dtype can hold."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from scfe._typing import Floats, Ints
+
+_NARROW = {32: np.float32, 16: np.float16}
+
+
+def common_step(steps: Iterable[float]) -> tuple[float, float]:
+    """The finest grid within all of `steps`, as a numerator and a denominator.
+
+    Dividing last gives the nearest float to the decimal: 51 / 100, where 51 × 0.01 may miss it.
+    """
+    ratios = [_ratio(step) for step in steps]
+    numerator = math.lcm(*(ratio.numerator for ratio in ratios))
+    denominator = math.gcd(*(ratio.denominator for ratio in ratios))
+    if max(numerator, denominator) < 2**53:
+        return numerator, denominator
+    return float(min(Fraction(numerator, denominator), Fraction(sys.float_info.max))), 1.0
+
+
+def _ratio(step: float) -> Fraction:
+    simple = Fraction(step).limit_denominator(10_000)  # finds 1/3 and 1/12
+    return simple if float(simple) == step else Fraction(repr(step))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One entry a feature. A numerator of 0 is no grid, and `bits` is the width of its floats."""
+
+    numerator: Floats
+    denominator: Floats
+    bits: Ints
+
+    @property
+    def step(self) -> Floats:
+        return self.numerator / self.denominator
+
+    def stored(self, values: Floats, features: Any, direction: Any = 0) -> Floats:
+        """The nearest values that the dtype holds. A direction of +1 is up, and −1 down."""
+        for bits, dtype in _NARROW.items():
+            if not (self.bits == bits).any():
+                continue
+            with np.errstate(over="ignore"):
+                near = values.astype(dtype)
+                onward = np.nextafter(near, np.where(direction > 0, np.inf, -np.inf).astype(dtype))
+            near = np.where(_falls_short(near, values, direction), onward, near)
+            values = np.where(self.bits[features] == bits, near, values)
+        return values
+
+    def round(self, values: Floats, features: Any, direction: Any = 0) -> Floats:
+        """As `stored`, and on the grid. `features` indexes the last axis of `values`."""
+        held = self.stored(values, features, direction)
+        numerator, denominator = self.numerator[features], self.denominator[features]
+        if not numerator.any():
+            return held
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+            count = np.rint(values * denominator / numerator)
+            near = self.stored(count * numerator / denominator, features)
+            count += direction * _falls_short(near, values, direction)
+            near = self.stored(count * numerator / denominator, features) + 0.0  # never −0.0
+        # Far from zero the floats are coarser than the grid, and any of them will do.
+        usable = np.isfinite(near) & ~_falls_short(near, values, direction)
+        return np.where(usable, near, held)
+
+
+def _falls_short(near: Floats, values: Floats, direction: Any) -> Any:
+    return ((direction > 0) & (near < values)) | ((direction < 0) & (near > values))
+
+
+def nearest_listed(choices: Floats, values: Floats, direction: Any = 0) -> Floats:
+    """The nearest of the sorted `choices`. It is infinite if none lies in that direction."""
+    padded = np.concatenate([[-np.inf], choices, [np.inf]])
+    above = padded[np.searchsorted(choices, values, side="left") + 1]
+    below = padded[np.searchsorted(choices, values, side="right")]
+    with np.errstate(invalid="ignore"):
+        nearer_above = (above - values < values - below) | np.isinf(below)
+    return np.where((direction > 0) | ((direction == 0) & nearer_above), above, below)

@@ -1,0 +1,285 @@
+"""pandas frames. They are taken apart once, because each call into pandas costs microseconds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scfe._space.array_table import ArrayTable, as_numbers
+from scfe._space.storage import (
+    Cells,
+    Storage,
+    missing_cells,
+    narrowed,
+    numpy_storage,
+    objects,
+    recast,
+)
+from scfe._space.table import Edit, Table
+from scfe._typing import Ints
+
+
+def pandas_table(X: Any) -> Table:
+    if isinstance(X, pd.Series):
+        cells = X.to_numpy(dtype=object)
+        arrays = [narrowed(cells[at : at + 1]) for at in range(len(cells))]
+        row = PandasTable(arrays, X.index, pd.Index([0 if X.name is None else X.name]))
+        row.untyped = True
+        return row
+    dtypes = X.dtypes.tolist()
+    table: PandasMatrix | PandasTable
+    if len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype) and dtypes[0].kind in "fiub":
+        table = PandasMatrix(X.to_numpy(), X.columns, X.index)
+    else:
+        arrays = [
+            column.to_numpy() if isinstance(dtype, np.dtype) else column.array
+            for (_, column), dtype in zip(X.items(), dtypes, strict=True)
+        ]
+        table = PandasTable(arrays, X.columns, X.index)
+    table.frame = X
+    return table
+
+
+class PandasMatrix(ArrayTable):
+    """A frame of one numeric dtype, which is as quick to work on as an array."""
+
+    def __init__(self, values: Cells, labels: Any, index: Any) -> None:
+        super().__init__(values, tuple(labels.tolist()))
+        self.labels = labels
+        self._index = index
+
+    def _like(self, values: Cells) -> ArrayTable:
+        return PandasMatrix(values, self.labels, self._index)
+
+    @cached_property
+    def frame(self) -> Any:
+        return pd.DataFrame(self.values, self._index, self.labels, copy=False)
+
+    @property
+    def native(self) -> Any:
+        return self.frame
+
+    @property
+    def index(self) -> Any:
+        return self._index
+
+    def take(self, index: Ints) -> Table:
+        return PandasMatrix(self.values[index], self.labels, self._index.take(index))
+
+    def slice(self, start: int, stop: int) -> Table:
+        return PandasMatrix(self.values[start:stop], self.labels, self._index[start:stop])
+
+    def select(self, positions: Ints) -> Table:
+        return PandasMatrix(self.values[:, positions], self.labels[positions], self._index)
+
+    def imitate(self, table: Table) -> Table:
+        matrix = table.matrix
+        if matrix is None:
+            return _converted(table, [self.values.dtype] * self.n_columns, self.labels)
+        values = self._cast(matrix)
+        if values is matrix and type(table) is PandasMatrix and table.names == self.names:
+            return table
+        if values.dtype != self.values.dtype:  # some columns may still fit
+            return _converted(table, [self.values.dtype] * self.n_columns, self.labels)
+        return PandasMatrix(values, self.labels, _index_of(table))
+
+    def adopt(self, table: Table) -> Table:
+        return _adopted(table, dict.fromkeys(self.labels, self.values.dtype))
+
+
+class PandasTable(Table):
+    """A frame as one NumPy or extension array a column. It is put together on demand."""
+
+    def __init__(self, arrays: list[Any], labels: Any, index: Any) -> None:
+        self.arrays = arrays
+        self.labels = labels
+        self._index = index
+        self.names = tuple(labels.tolist())
+        self.n_columns = len(arrays)
+
+    @cached_property
+    def frame(self) -> Any:
+        rows = pd.RangeIndex(len(self))
+        columns = {
+            # A bare object array would have its dtype inferred again.
+            at: pd.Series(array, rows, object, copy=False) if array.dtype == object else array
+            for at, array in enumerate(self.arrays)
+        }
+        frame = pd.DataFrame(columns, index=rows, copy=False)
+        frame.index, frame.columns = self._index, self.labels
+        return frame
+
+    @property
+    def native(self) -> Any:
+        return self.frame
+
+    @cached_property
+    def storages(self) -> Sequence[Storage]:
+        return [_storage(array.dtype) for array in self.arrays]
+
+    @property
+    def index(self) -> Any:
+        return self._index
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def take(self, index: Ints) -> Table:
+        arrays = [array.take(index) for array in self.arrays]
+        return PandasTable(arrays, self.labels, self._index.take(index))
+
+    def slice(self, start: int, stop: int) -> Table:
+        arrays = [array[start:stop] for array in self.arrays]
+        return PandasTable(arrays, self.labels, self._index[start:stop])
+
+    def select(self, positions: Ints) -> Table:
+        arrays = [self.arrays[at] for at in positions]
+        return PandasTable(arrays, self.labels[positions], self._index)
+
+    def column(self, position: int) -> Cells:
+        array, storage = self.arrays[position], self.storages[position]
+        if isinstance(array, np.ndarray):
+            return array
+        if storage.kind == "float":
+            return np.asarray(array.to_numpy(dtype=storage.dtype, na_value=np.nan))
+        missing = np.asarray(array.isna())
+        if storage.is_numeric and not missing.any():
+            return np.asarray(array.to_numpy(dtype=storage.dtype))
+        cells = np.array(array.astype(object), dtype=object)
+        cells[missing] = None
+        return cells
+
+    def distinct(self, position: int) -> tuple[Ints, list[Any]]:
+        array = self.arrays[position]
+        places, values = pd.factorize(array) if isinstance(array, np.ndarray) else array.factorize()
+        return places, list(values.tolist())
+
+    def edited(self, edits: Mapping[int, Edit]) -> Table:
+        arrays = [
+            _edited(array, edits[at]) if at in edits else array.copy()
+            for at, array in enumerate(self.arrays)
+        ]
+        return PandasTable(arrays, self.labels, self._index)
+
+    def imitate(self, table: Table) -> Table:
+        dtypes = [array.dtype for array in self.arrays]
+        if isinstance(table, PandasTable) and table.names == self.names:
+            theirs = (array.dtype for array in table.arrays)
+            if all(map(_same_dtype, dtypes, theirs)):
+                return table
+        return _converted(table, dtypes, self.labels)
+
+    def adopt(self, table: Table) -> Table:
+        dtypes = (array.dtype for array in self.arrays)
+        return _adopted(table, dict(zip(self.labels, dtypes, strict=True)))
+
+
+def _storage(dtype: Any) -> Storage:
+    if isinstance(dtype, np.dtype):
+        return numpy_storage(dtype)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return Storage("category", None, tuple(dtype.categories.tolist()), bool(dtype.ordered))
+    if isinstance(dtype, pd.SparseDtype):
+        return numpy_storage(dtype.subtype)
+    if dtype.kind in "fiub" and hasattr(dtype, "numpy_dtype"):
+        return numpy_storage(dtype.numpy_dtype)
+    return Storage("text" if dtype.type is str else "other")
+
+
+def _same_dtype(ours: Any, theirs: Any) -> bool:
+    if ours is theirs:
+        return True
+    if type(ours) is not type(theirs) or ours != theirs:
+        return False
+    # pandas calls categories equal in any order, but a booster reads their codes.
+    return not isinstance(ours, pd.CategoricalDtype) or ours.categories.equals(theirs.categories)
+
+
+def _edited(array: Any, edit: Edit) -> Any:
+    rows, values, picks = edit
+    if isinstance(array, np.ndarray):
+        array = array.copy()
+        array[rows] = values.astype(array.dtype)[picks]
+        return array
+    if (dtype := _storage(array.dtype).dtype) is not None:
+        values = values.astype(dtype)
+    # Appending and gathering suits every extension array, even those that refuse assignment.
+    source = np.arange(len(array))
+    source[rows] = len(array) + picks
+    return array._concat_same_type([array, pd.array(values, dtype=array.dtype)]).take(source)
+
+
+def _index_of(table: Table) -> Any:
+    is_frame = isinstance(table, PandasTable | PandasMatrix)
+    return table.index if is_frame else pd.RangeIndex(len(table))
+
+
+def _adopted(table: Table, dtypes: Mapping[Any, Any]) -> Table:
+    if table.names is None:
+        return as_numbers(table)
+    labels = table.labels if isinstance(table, PandasTable) else pd.Index(table.names)
+    return _converted(table, [dtypes.get(name) for name in table.names], labels)
+
+
+def _converted(table: Table, dtypes: list[Any], labels: Any) -> Table:
+    arrays = []
+    for position, dtype in enumerate(dtypes):
+        own = table.arrays[position] if isinstance(table, PandasTable) else None
+        if own is not None and _same_dtype(own.dtype, dtype):
+            arrays.append(own)
+        elif dtype is not None and (cast := _cast(table, position, dtype)) is not None:
+            arrays.append(cast)
+        else:
+            arrays.append(narrowed(table.column(position)) if own is None else own)
+    return PandasTable(arrays, labels, _index_of(table))
+
+
+def _cast(table: Table, position: int, dtype: Any) -> Any:
+    """A column as `dtype`, or None if that would alter a cell."""
+    storage = _storage(dtype)
+    if storage.kind in ("text", "category"):
+        return _cast_levels(*table.distinct(position), dtype, storage)
+    cells = table.column(position)
+    if storage.kind == "other":
+        return _cast_other(cells, dtype)
+    missing = missing_cells(cells)
+    if storage.kind == "object":
+        is_frame = isinstance(table, PandasTable)  # whose missing text is NaN to an imputer
+        return np.where(missing & is_frame, np.nan, cells.astype(object))
+    if isinstance(dtype, np.dtype):
+        return recast(cells, dtype)
+    assert storage.dtype is not None
+    if (present := recast(cells[~missing], storage.dtype)) is None:
+        return None
+    places = np.where(missing, -1, np.cumsum(~missing) - 1)
+    return pd.array(present, dtype=dtype).take(places, allow_fill=True)
+
+
+def _cast_levels(places: Ints, values: list[Any], dtype: Any, storage: Storage) -> Any:
+    held = storage.holds(tuple(values))
+    if unseen := [value for value, fits in zip(values, held, strict=True) if not fits]:
+        if storage.levels is None:
+            return None
+        dtype = pd.CategoricalDtype([*storage.levels, *unseen], storage.ordered)
+    elif storage.levels is not None:
+        own = {level: level for level in storage.levels}  # so that 1.0 becomes 1
+        values = [own[value] for value in values]
+    return pd.array(objects(values), dtype=dtype).take(places, allow_fill=True)
+
+
+def _cast_other(cells: Cells, dtype: Any) -> Any:
+    """Dates and the like, as a dict or an object array holds them."""
+    try:
+        cast = pd.Series(cells).astype(dtype)
+        same = (
+            cast.to_numpy(dtype=object) == pd.Series(cells).to_numpy(dtype=object)
+        ) | cast.isna()
+    except (TypeError, ValueError):
+        return None
+    if not same.all():
+        return None
+    return cast.to_numpy() if isinstance(dtype, np.dtype) else cast.array

@@ -1,0 +1,82 @@
+"""Each feature's training range, centre and unit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from scfe._space.feature import Feature, Kind
+from scfe._typing import Floats
+
+SCALES = ("std", "range", "mad")
+_BLOCK_CELLS = 1 << 16  # temporaries of this size stay in the cache
+
+
+class Summary(NamedTuple):
+    """Of each column's cells that are not missing. All are 0 for a column with none."""
+
+    low: Floats
+    high: Floats
+    mean: Floats
+    std: Floats
+
+
+def summarise(codes: Floats) -> Summary:
+    low = np.nan_to_num(np.fmin.reduce(codes, axis=0))
+    high = np.nan_to_num(np.fmax.reduce(codes, axis=0))
+    # Measured from the lowest value, in a power of two near the range, sums neither overflow
+    # nor lose a small spread to a large offset.
+    unit = np.ldexp(0.5, np.frexp(high / 2 - low / 2)[1])
+    unit[low == high] = np.maximum(np.abs(low), 1)[low == high]
+    origin = low / unit
+    count, total, squares = np.zeros((3, codes.shape[1]))
+    for block in _blocks(codes):
+        count += len(block) - np.isnan(block).sum(axis=0)
+        total += np.nansum(block / unit - origin, axis=0)
+    count = np.maximum(count, 1)
+    shift = total / count
+    for block in _blocks(codes):
+        squares += np.nansum((block / unit - origin - shift) ** 2, axis=0)
+    mean = np.clip((origin + shift) * unit, low, high)
+    return Summary(low, high, mean, np.sqrt(squares / count) * unit)
+
+
+def _blocks(codes: Floats) -> Iterator[Floats]:
+    size = max(1, _BLOCK_CELLS // codes.shape[1])
+    return (codes[start : start + size] for start in range(0, len(codes), size))
+
+
+def named_spread(scale: str, codes: Floats, summary: Summary) -> Floats:
+    if scale not in SCALES:
+        raise ValueError(
+            f"scale must be 'std', 'range', 'mad', None or one number a feature, not {scale!r}."
+        )
+    if scale == "mad":
+        return np.array([_mad(column) for column in codes.T])
+    with np.errstate(over="ignore"):
+        return summary.std if scale == "std" else summary.high - summary.low
+
+
+def _mad(column: Floats) -> float:
+    """The median absolute deviation from the median."""
+    present = column[~np.isnan(column)]
+    return float(np.median(np.abs(present - np.median(present)))) if len(present) else 0.0
+
+
+def units(spread: Floats, summary: Summary, features: Sequence[Feature], given: bool) -> Floats:
+    """`spread`, or where that is zero the standard deviation, the constant's size, or 1."""
+    is_category = np.array([feature.kind is Kind.CATEGORY for feature in features])
+    is_number = np.array([feature.kind is Kind.NUMBER for feature in features])
+    may_be_zero = (summary.std == 0) | (not given)
+    usable = np.isfinite(spread) & ((spread > 0) | ((spread == 0) & may_be_zero))
+    if (bad := ~usable & ~is_category).any():
+        at = int(bad.argmax())
+        raise ValueError(
+            f"The scale of feature {features[at].name!r} must be finite and above 0, "
+            f"not {spread[at]}."
+        )
+    for fallback in (summary.std, np.abs(summary.low) * is_number, 1.0):
+        spread = np.where(spread == 0, fallback, spread)
+    return np.where(is_category, 1.0, spread)

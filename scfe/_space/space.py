@@ -1,0 +1,172 @@
+"""The features that `fit` learnt, and the way between any table and their codes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from scfe._checks import real_number
+from scfe._limits import MAX_FEATURES, check_limit
+from scfe._space.codec import Codec, placed
+from scfe._space.columns import Directory, match_columns
+from scfe._space.embedding import Embedding
+from scfe._space.feature import Changes, Feature, Kind
+from scfe._space.inference import Declared, infer_features
+from scfe._space.scales import Summary, named_spread, summarise, units
+from scfe._space.table import Table
+from scfe._typing import Bools, Floats, Ints
+
+
+class FeatureSpace:
+    """Made by `fit`. It keeps the training table's form, and none of its rows."""
+
+    features: tuple[Feature, ...]
+    embedding: Embedding
+    low: Floats  # these three gather the features' own fields
+    high: Floats
+    whole: Bools
+    seen: dict[int, Floats]  # the codes that training rows hold, for each feature with levels
+
+    def __init__(self, table: Table, features: Sequence[Feature], groups: Iterable[Hashable]):
+        self._training = table.take(np.empty(0, dtype=np.intp))
+        self.names = table.names
+        self.features = tuple(features)
+        group_names = set(groups)
+        grouped = [at for at, feature in enumerate(features) if feature.name in group_names]
+        self._codec = Codec(self.features, frozenset(grouped))
+        self._labels = (*(table.names or range(table.n_columns)), *groups)
+        self._directory = Directory(self._labels)
+        self._owner = {column: at for at, f in enumerate(features) for column in f.columns}
+        for at in grouped:
+            self._owner[self._directory.places(features[at].name)[0]] = at
+
+    @classmethod
+    def fit(
+        cls,
+        table: Table,
+        *,
+        scale: Any = "std",
+        categorical: Any = None,
+        integer: Any = None,
+        ordinal: Any = None,
+        one_hot_groups: Any = None,
+        ignored: Iterable[int] = (),
+        also_categorical: Iterable[int] = (),
+    ) -> FeatureSpace:
+        """Learn the features. `ignored` and `also_categorical` are the model's, by position."""
+        if not len(table) or not table.n_columns:
+            raise ValueError("The training table is empty. Pass the model's training rows.")
+        check_limit(table.n_columns, MAX_FEATURES, "columns", "Explain a model of fewer inputs.")
+        columns = Directory(table.names or range(table.n_columns))
+        declared = Declared.read(columns, categorical, integer, ordinal, one_hot_groups)
+        features = infer_features(table, declared, set(ignored), set(also_categorical))
+        space = cls(table, features, list(declared.groups))
+        space._measure(space.encode(table), scale)
+        return space
+
+    def _measure(self, codes: Floats, scale: Any) -> None:
+        summary = summarise(codes)
+        given = not isinstance(scale, str)
+        spread = (
+            self._given_spread(scale, summary) if given else named_spread(scale, codes, summary)
+        )
+        unit = units(spread, summary, self.features, given)
+        self.low, self.high = summary.low, summary.high
+        self.whole = np.array([feature.whole for feature in self.features])
+        figures = np.column_stack([self.low, self.high, summary.mean, unit]).tolist()
+        self.features = tuple(
+            replace(f, low=low, high=high, centre=mean * (f.kind is not Kind.CATEGORY), scale=size)
+            for f, (low, high, mean, size) in zip(self.features, figures, strict=True)
+        )
+        self.embedding = Embedding(self.features)
+        self.seen = {at: _codes_held(codes[:, at]) for at in self._codec.code_of}
+
+    def _given_spread(self, scale: Any, summary: Summary) -> Floats:
+        if scale is None:
+            return np.ones(len(self.features))
+        if not hasattr(scale, "items"):
+            return self.per_feature("scale", scale)
+        spread = summary.std.copy()
+        for name, value in scale.items():
+            if (at := self.find(name, "scale")) is not None:
+                spread[at] = real_number(f"scale[{name!r}]", value)
+        return spread
+
+    def per_feature(self, option: str, values: Any) -> Floats:
+        """One number a feature, from one a column, one a feature or an array in a row's shape."""
+        try:
+            array = np.array(values, dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{option} must hold numbers, not {values!r}.") from error
+        shape, n_columns = self._training.row_shape, self._training.n_columns
+        if array.shape == (n_columns,):
+            return array[self._codec.column]
+        if array.shape == (len(self.features),):
+            return array
+        try:
+            if array.size == 1 or array.ndim > 1:  # such as one number a channel
+                return np.broadcast_to(array, (1, *shape)).ravel()[self._codec.column]
+        except ValueError:
+            pass
+        raise ValueError(
+            f"{option} has shape {array.shape}, but a row has shape {shape}. "
+            "Give one number a column."
+        )
+
+    def find(self, name: Hashable, option: str = "A constraint") -> int | None:
+        """The position of a feature, or None for a column that only passes through."""
+        place = self._directory.find(name, option)
+        at = self._owner.get(place)
+        if at in self._codec.groups and place < self._training.n_columns:
+            raise ValueError(
+                f"{option} names {name!r}, a column of the one-hot group "
+                f"{self.features[at].name!r}. Name the group instead."
+            )
+        return at
+
+    def is_group(self, feature: int) -> bool:
+        return feature in self._codec.groups
+
+    def code_of(self, feature: int, level: Hashable) -> float | None:
+        """A level's code, or None if the feature has no such level."""
+        return self._codec.code_of[feature].get(level)
+
+    def columns_in(self, table: Table) -> Ints:
+        """Where each feature's first column is in `table`."""
+        positions = match_columns(self._training, table)
+        return self._codec.column if positions is None else positions[self._codec.column]
+
+    def conform(self, table: Table) -> Table:
+        """The caller's rows as a batch, checked against the training table's columns."""
+        if table.untyped:
+            table = self._training.adopt(table)
+        table = table.shaped(self._training.row_shape)
+        match_columns(self._training, table)
+        return table
+
+    def encode(self, table: Table, first_row: int = 0) -> Floats:
+        """A new (n, d) array of codes. Errors count rows from `first_row`."""
+        return self._codec.encode(table, match_columns(self._training, table), first_row)
+
+    def decode(self, table: Table, changes: Changes) -> Table:
+        """A copy of `table` with the changed cells set, and all others bit-identical."""
+        return self._codec.decode(table, match_columns(self._training, table), changes)
+
+    def for_model(self, table: Table) -> Table:
+        """The rows as the model was trained to take them, as far as that loses nothing."""
+        positions = match_columns(self._training, table)
+        return self._training.imitate(table if positions is None else table.select(positions))
+
+    def describe(self, table: Table) -> tuple[Feature, ...]:
+        """The features, with `columns` as positions in `table`."""
+        positions = match_columns(self._training, table)
+        if positions is None:
+            return self.features
+        return tuple(replace(f, columns=placed(f, positions)) for f in self.features)
+
+
+def _codes_held(codes: Floats) -> Floats:
+    return np.flatnonzero(np.bincount(codes[codes >= 0].astype(np.intp))).astype(np.float64)

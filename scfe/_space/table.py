@@ -1,0 +1,163 @@
+"""The user's rows, in whichever container they came."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scfe._space.storage import Cells, Storage, is_missing
+from scfe._typing import Floats, Ints
+
+
+class Edit(NamedTuple):
+    """New cells for one column: row `rows[i]` gets `values[picks[i]]`."""
+
+    rows: Ints
+    values: Cells
+    picks: Ints
+
+
+class Table(ABC):
+    """A read-only view of rows. Columns go by position."""
+
+    names: tuple[Hashable, ...] | None  # None for an array
+    n_columns: int
+    untyped = False  # a list, a dict or a Series, whose dtypes the user never chose
+
+    @staticmethod
+    def of(X: Any) -> Table:
+        """Wrap a frame, an array, a tensor or a list. One row is a batch of one."""
+        # The subclasses import this module, and the frames' ones import their library.
+        if isinstance(X, Table):
+            return X
+        if _is_instance(X, "pandas", "DataFrame", "Series"):
+            from scfe._space.pandas_table import pandas_table
+
+            return pandas_table(X)
+        if _is_instance(X, "polars", "DataFrame"):
+            from scfe._space.polars_table import PolarsTable
+
+            return PolarsTable(X)
+        if _is_instance(X, "scipy.sparse", "spmatrix", "sparray"):
+            raise TypeError("X is a sparse matrix, and scfe needs dense rows. Pass X.toarray().")
+        if _is_instance(X, "polars", "LazyFrame"):
+            raise TypeError("X is a LazyFrame. Pass X.collect().")
+        from scfe._space.array_table import array_table, tensor_table
+
+        return tensor_table(X) if _is_instance(X, "torch", "Tensor") else array_table(X)
+
+    @property
+    @abstractmethod
+    def native(self) -> Any:
+        """The rows in the user's container."""
+
+    @property
+    @abstractmethod
+    def storages(self) -> Sequence[Storage]:
+        """What each column can hold."""
+
+    @property
+    def matrix(self) -> Cells | None:
+        """All cells as (n, n_columns), if they are numbers of one dtype. Do not write to it."""
+        return None
+
+    @property
+    def index(self) -> Any:
+        """Row labels: a pandas index, or else positions."""
+        return np.arange(len(self))
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return (self.n_columns,)
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, index: Ints) -> Table:
+        """A copy of the rows at `index`, which may repeat."""
+
+    @abstractmethod
+    def slice(self, start: int, stop: int) -> Table:
+        """A run of rows, which may share memory with this table."""
+
+    @abstractmethod
+    def select(self, positions: Ints) -> Table:
+        """Some columns, which may share memory with this table."""
+
+    @abstractmethod
+    def column(self, position: int) -> Cells:
+        """One column as a 1-D array. Missing cells are NaN or None."""
+
+    @abstractmethod
+    def edited(self, edits: Mapping[int, Edit]) -> Table:
+        """A copy with new cells in some columns, in the same dtypes."""
+
+    @abstractmethod
+    def imitate(self, table: Table) -> Table:
+        """`table` in this one's container, names and shape, and dtypes where nothing is lost."""
+
+    @abstractmethod
+    def adopt(self, table: Table) -> Table:
+        """An untyped table with this one's dtypes, where nothing is lost."""
+
+    def copy(self) -> Table:
+        return self.edited({})
+
+    def with_numbers(self, rows: Ints, columns: Ints, values: Floats) -> Table:
+        """A copy with numbers written to some cells."""
+        return self.edited(number_edits(rows, columns, values))
+
+    def shaped(self, row_shape: tuple[int, ...]) -> Table:
+        """As a batch of one, if the whole table is a single row of that shape."""
+        return self
+
+    def distinct(self, position: int) -> tuple[Ints, list[Any]]:
+        """A column's distinct values, and each cell's place among them: −1 if it is missing."""
+        cells = self.column(position)
+        if cells.dtype.kind in "fiub":
+            found, places = np.unique(cells, return_inverse=True)
+            values = found.tolist()
+        else:
+            listed = cells.tolist()
+            seen = {value: place for place, value in enumerate(dict.fromkeys(listed))}
+            places = np.fromiter(map(seen.__getitem__, listed), np.intp, len(listed))
+            values = list(seen)
+        present = np.array([not is_missing(value) for value in values], dtype=bool)
+        renumbered = np.where(present, np.cumsum(present) - 1, -1)
+        return renumbered[places], [values[place] for place in np.flatnonzero(present)]
+
+    def to_floats(self) -> Floats:
+        """A new (n, n_columns) float64 array of an all-numeric table."""
+        if (matrix := self.matrix) is not None:
+            return np.array(matrix, dtype=np.float64, order="C")
+        floats = np.empty((len(self), self.n_columns))
+        for position in range(self.n_columns):
+            floats[:, position] = self.column(position)
+        return floats
+
+
+def groups_of(keys: Ints) -> list[tuple[int, Ints]]:
+    """Each distinct key, with the positions that hold it."""
+    if not len(keys):
+        return []
+    order = np.argsort(keys, kind="stable")
+    starts = [0, *(np.flatnonzero(np.diff(keys[order])) + 1).tolist(), len(keys)]
+    return [(int(keys[order[a]]), order[a:b]) for a, b in pairwise(starts)]
+
+
+def number_edits(rows: Ints, columns: Ints, values: Floats) -> dict[int, Edit]:
+    return {
+        column: Edit(rows[at], values[at], np.arange(len(at))) for column, at in groups_of(columns)
+    }
+
+
+def _is_instance(X: object, module: str, *classes: str) -> bool:
+    """`isinstance` that imports nothing: an object's own library is already loaded."""
+    library = sys.modules.get(module)
+    return isinstance(X, tuple(getattr(library, name, ()) for name in classes))
