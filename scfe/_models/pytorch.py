@@ -128,7 +128,12 @@ class Autograd:
         if oracle.output == "value":
             return cls(module, oracle.shape, Head(1, "identity", spread=spread))
         link = final_link(module) if oracle.output == "probabilities" else None
-        if link and is_plain_sequence(module) and len(module) > 1 and not list(module[-1].children()):
+        if (
+            link
+            and is_plain_sequence(module)
+            and len(module) > 1
+            and not list(module[-1].children())
+        ):
             # Behind the last layer, gradients live on where probabilities round to 0 or 1.
             return cls(module[:-1], oracle.shape, Head(width, link))
         if oracle.output == "logits":

@@ -1,0 +1,105 @@
+"""Which of a table's columns a model ignores, and which it treats as categories."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.ensemble import (
+    StackingClassifier,
+    StackingRegressor,
+    VotingClassifier,
+    VotingRegressor,
+)
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import FeatureUnion
+
+from scfe._models.feed import Feed
+from scfe._models.native_categories import categorical_inputs
+from scfe._models.steps import ENCODERS, is_selector, keeps_columns
+from scfe._models.unwrap import flatten, unwrap
+from scfe._space.table import Table
+
+# For each column inside a pipeline, the table's column that it still stands for, if any.
+Sources = list[int | None]
+
+
+def inspect_columns(model: Any, table: Table) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The positions of the columns that a fitted model drops, and of those that it encodes."""
+    trace = _Trace()
+    trace.model(model, [None if c < 0 else c for c in Feed.of(unwrap(model), table).columns])
+    ignored = tuple(c for c in range(table.n_columns) if c not in trace.used)
+    return ignored, tuple(sorted(c for c in trace.encoded if c is not None))
+
+
+class _Trace:
+    """Follows the table's columns until something uses them."""
+
+    def __init__(self) -> None:
+        self.used: set[int | None] = set()
+        self.encoded: set[int | None] = set()
+
+    def model(self, model: Any, sources: Sources) -> None:
+        steps, estimator, _ = unwrap(model)
+        sources = self._steps(steps, sources)
+        members = _members(estimator)
+        for member in members:
+            self.model(member, sources)
+        if not members:
+            self.used.update(sources)
+            self.encoded.update(_pick(sources, categorical_inputs(estimator)))
+
+    def _steps(self, steps: Iterable[Any], sources: Sources) -> Sources:
+        for step in steps:
+            sources = self._step(step, sources)
+        return sources
+
+    def _step(self, step: Any, sources: Sources) -> Sources:
+        """The sources of a step's outputs. Those past the end of the list have none."""
+        if isinstance(step, ColumnTransformer):
+            return self._branches(step, sources)
+        if keeps_columns(step):
+            return sources
+        if type(step) is FeatureUnion:
+            for _, branch in step.transformer_list:
+                if not _drops(branch):
+                    self.used.update(self._steps(flatten(branch), sources))
+            return []
+        self.used.update(sources)
+        if isinstance(step, ENCODERS):
+            self.encoded.update(sources)
+        if type(step) is SimpleImputer:  # it drops the columns that had no values
+            return _pick(sources, [i for i, fill in enumerate(step.statistics_) if fill == fill])
+        return _pick(sources, step.get_support(indices=True)) if is_selector(step) else []
+
+    def _branches(self, step: Any, sources: Sources) -> Sources:
+        outputs: Sources = [None] * max(span.stop for span in step.output_indices_.values())
+        for name, branch, _ in step.transformers_:
+            inputs = step._transformer_to_input_indices[name]
+            if len(inputs) and not _drops(branch):
+                start = step.output_indices_[name].start
+                found = self._steps(flatten(branch), _pick(sources, inputs))
+                outputs[start : start + len(found)] = found
+        return outputs
+
+
+def _drops(branch: Any) -> bool:
+    return isinstance(branch, str) and branch == "drop"
+
+
+def _pick(sources: Sources, positions: Any) -> Sources:
+    return [sources[i] if i < len(sources) else None for i in np.asarray(positions, dtype=int)]
+
+
+def _members(estimator: Any) -> list[Any]:
+    """The models through which alone an ensemble sees its input."""
+    kind = type(estimator)
+    if kind is CalibratedClassifierCV:
+        return [member.estimator for member in estimator.calibrated_classifiers_]
+    if kind is TransformedTargetRegressor:
+        return [estimator.regressor_]
+    stacked = kind in (StackingClassifier, StackingRegressor) and not estimator.passthrough
+    return estimator.estimators_ if stacked or kind in (VotingClassifier, VotingRegressor) else []
