@@ -68,18 +68,21 @@ class _Compiler:
         self.sample, self.verdict = train.take(picked[usable]), verdict.take(usable)
 
     def estimator(self, parts: Parts) -> tuple[Network | Differentiable | TreeModel, str]:
-        from scfe._models.trees import compile_trees, is_tree_model
-
         estimator, name = parts.estimator, type(parts.estimator).__name__
         behind = ", and the steps before it fold" if parts.steps else ""
         if hasattr(estimator, "margin_and_grad"):
             return self._own_model(parts), f"{name} supplies its own gradients{behind}"
-        if is_tree_model(estimator):
+        try:
+            perceptron = read_estimator(estimator)
+        except NotFoldable:
+            from scfe._models.trees import compile_trees, is_tree_model
+
+            if not is_tree_model(estimator):
+                raise
             fold = self._fold(parts)
             trees = compile_trees(estimator, fold, self.space, self.train, parts.decision)
             confirm(lambda goal: trees.margin(self.sample, goal), self.verdict, self.threshold)
             return trees, f"{name} is made of trees{behind}"
-        perceptron = read_estimator(estimator)
         perceptron = replace(perceptron, head=replace(perceptron.head, decision=parts.decision))
         kind = "linear" if len(perceptron.layers) == 1 else "a perceptron"
         return self._network(perceptron, self._fold(parts)), f"{name} is {kind}{behind}"

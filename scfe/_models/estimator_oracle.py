@@ -30,6 +30,7 @@ class EstimatorOracle(Oracle):
     def __init__(self, model: Any, model_output: str) -> None:
         _check_fitted(model)
         self._parts = unwrap(model)
+        _check_fitted(self._parts.estimator)
         estimator, decision = self._parts.estimator, self._parts.decision
         # A threshold wrapper's own `predict` must decide, so such a model is called whole.
         self._judge = estimator if decision is None else model
@@ -113,9 +114,9 @@ def _classes(estimator: Any, model_output: str) -> NDArray[Any] | None:
     """The estimator's labels, or None for a regressor."""
     name, classes = type(estimator).__name__, getattr(estimator, "classes_", None)
     if classes is None:
-        if model_output == "value" or (
-            isinstance(estimator, BaseEstimator) and is_regressor(estimator)
-        ):
+        if model_output in ("logits", "probabilities") and _is_regressor(estimator):
+            raise ValueError(f"model_output={model_output!r} is for classifiers, but {name} is a regressor.")
+        if model_output == "value" or _is_regressor(estimator):
             return None
         raise ValueError(
             f"The {name} has no classes_. Fit it if it is a classifier that is not fitted, "
@@ -128,6 +129,10 @@ def _classes(estimator: Any, model_output: str) -> NDArray[Any] | None:
     if len(classes) < 2:
         raise ValueError(f"The {name} knows only one class, so no row has a counterfactual.")
     return np.array(classes)
+
+
+def _is_regressor(estimator: Any) -> bool:
+    return isinstance(estimator, BaseEstimator) and bool(is_regressor(estimator))
 
 
 def _positions(labels: Any, classes: NDArray[Any], n_rows: int) -> Ints:

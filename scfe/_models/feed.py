@@ -60,8 +60,7 @@ class Feed:
             select = columns != everything and not isinstance(first, ColumnTransformer)
             return cls(parts, columns, select=select)
         width = len(known) if known is not None else _fitted_width(first)
-        flat = table.names is not None or np.ndim(table.native) == 2
-        if flat and width not in (None, table.n_columns):
+        if len(table.row_shape) == 1 and width not in (None, table.n_columns):
             raise ValueError(
                 f"The model was fitted on {width} features, but X has {table.n_columns}. "
                 "Pass the columns that the model takes, without the label."
@@ -72,9 +71,7 @@ class Feed:
 
     def table(self, table: Table) -> Any:
         """What the whole model takes: a copy, since a step may work in place."""
-        data = table.copy().native
-        if self.select:
-            data = data.iloc[:, list(self.columns)] if is_pandas(data) else data[:, self.columns]
+        data = (table.select(np.array(self.columns)) if self.select else table).copy().native
         if self.strip:
             data = data.to_numpy(copy=True) if is_pandas(data) else data.to_numpy(writable=True)
         return _named(data, self.parts.first)

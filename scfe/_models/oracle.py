@@ -31,6 +31,8 @@ def make_oracle(model: Any, model_output: str = "auto") -> Oracle:
     is_estimator = hasattr(model, "fit") or hasattr(model, "classes_")
     if hasattr(model, "predict") and (is_estimator or not callable(model)):
         return EstimatorOracle(model, model_output)
+    if getattr(model, "refit", None) is False:
+        raise ValueError(f"The {type(model).__name__} kept no model. Fit it with refit=True.")
     if callable(model):
         return FunctionOracle(model, "probabilities" if model_output == "auto" else model_output)
     raise TypeError(

@@ -7,6 +7,7 @@ the change that it makes to any row. No encoder's attributes need be read.
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,10 @@ from scfe._models.fold import Fold, odd_cells, run_steps
 from scfe._models.steps import MIXERS, check_foldable, leaves, takes_unseen_levels
 from scfe._models.unseen import with_unseen_levels
 from scfe._space.embedding import SLOT
-from scfe._space.feature import Changes, Feature, Kind
+from scfe._space.feature import Changes, Kind
 from scfe._space.space import FeatureSpace
 from scfe._space.table import Table
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
 _CELLS = 2_000_000  # in one batch of probes
 _TOLERANCE = 1e-4  # of an input's size; steps may work in float32
@@ -46,8 +47,9 @@ class _Prober:
     def __init__(self, feed: Feed, space: FeatureSpace, sample: Table) -> None:
         self.feed, self.space, self.embedding = feed, space, space.embedding
         features = np.arange(len(space.features))
-        low, self.far = np.array([_ends(feature) for feature in space.features]).T
-        changes = Changes(np.zeros_like(features), features, low)
+        low, self.far = np.array([_ends(space, feature) for feature in features]).T
+        features = features[~np.isnan(low)]  # a category with no levels stays missing
+        changes = Changes(np.zeros_like(features), features, low[features])
         self.base = space.decode(sample.slice(0, 1), changes)
         self.base_codes = space.encode(self.base)[0]
         self.base_inputs = self._run(self.base)[0]
@@ -69,7 +71,8 @@ class _Prober:
         far = self._changed(1, Changes(np.zeros_like(features), features, self.far[features]))
         moves = (self.space.encode(far)[0] - self.base_codes) / self.embedding.scale
         if any(type(step) in MIXERS for step in leaves(self.feed.parts.steps)):
-            effects = self._one_at_a_time(features, self.far[features]).tocoo()
+            optional = np.zeros(len(features), dtype=bool)
+            effects = self._one_at_a_time(features, self.far[features], optional).tocoo()
             owners, outputs, values = features[effects.row], effects.col, effects.data
         else:
             effect = self._run(far)[0] - self.base_inputs
@@ -92,45 +95,56 @@ class _Prober:
         sizes = self.embedding.n_levels[features]
         if not sizes.sum():
             return sparse.csr_matrix((0, len(self.base_inputs)))
-        levels = np.concatenate([np.arange(size, dtype=np.float64) for size in sizes])
         owners = np.repeat(features, sizes)
-        return (self._one_at_a_time(owners, levels) - self._unseen(features)[owners]) / SLOT
+        levels = [np.arange(size, dtype=np.float64) for size in sizes]
+        # A level may be declared and yet be in no row. The steps are free to refuse that one.
+        held = [np.isin(codes, self.space.seen[f]) for f, codes in zip(features, levels, strict=True)]
+        effects = self._one_at_a_time(owners, np.concatenate(levels), ~np.concatenate(held))
+        return (effects - self._unseen(features)[owners]) / SLOT
 
     def _unseen(self, features: Ints) -> Any:
         """For each feature, what an unseen level adds to the base row, if the steps take one."""
-        effects = sparse.lil_matrix((len(self.base_codes), len(self.base_inputs)))
+        features = features[[not self.space.is_group(feature) for feature in features]]
         if not takes_unseen_levels(self.feed.parts.steps):
-            return effects.tocsr()
-        single = [int(f) for f in features if len(self.space.features[f].columns) == 1]
-        groups = [
-            single[start : start + self._batch] for start in range(0, len(single), self._batch)
-        ]
+            features = features[:0]
+
+        def run(group: Ints) -> Floats:
+            rows = self.space.for_model(self.base.take(np.zeros_like(group)))
+            rows = with_unseen_levels(rows, [self.space.features[f] for f in group])
+            return run_steps(self.feed, rows)
+
+        return self._effects(run, features, len(self.base_codes), optional=True)
+
+    def _one_at_a_time(self, features: Ints, codes: Floats, optional: Bools) -> Any:
+        """What each of these cells adds to the base row's inputs."""
+
+        def run(group: Ints) -> Floats:
+            changes = Changes(np.arange(len(group)), features[group], codes[group])
+            return self._run(self._changed(len(group), changes))
+
+        needed = self._effects(run, np.flatnonzero(~optional), len(codes), optional=False)
+        return needed + self._effects(run, np.flatnonzero(optional), len(codes), optional=True)
+
+    def _effects(
+        self, run: Callable[[Ints], Floats], probes: Ints, n_rows: int, *, optional: bool
+    ) -> Any:
+        """A sparse matrix with each probe's effect in its row: none if it is optional and fails."""
+        size = max(1, _CELLS // max(len(self.base_inputs), self.base.n_columns))
+        groups = [probes[start : start + size] for start in range(0, len(probes), size)]
+        entries = [(np.empty(0), probes[:0], probes[:0])]
         while groups:
             group = groups.pop()
-            rows = self.space.for_model(self.base.take(np.zeros(len(group), dtype=np.intp)))
             try:
-                rows = with_unseen_levels(rows, [self.space.features[f] for f in group])
-                effect = run_steps(self.feed, rows) - self.base_inputs
-            except (ValueError, TypeError):  # some encoder refuses: find out for which features
-                if len(group) > 1:
-                    groups += [group[::2], group[1::2]]
+                effects = run(group) - self.base_inputs
+            except (ValueError, TypeError):
+                if not optional:
+                    raise
+                groups += np.array_split(group, 2) if len(group) > 1 else []
                 continue
-            effects[group] = np.where(np.isfinite(effect), effect, 0)
-        return effects.tocsr()
-
-    def _one_at_a_time(self, features: Ints, codes: Floats) -> Any:
-        """What each of these cells adds to the base row's inputs."""
-        parts = []
-        for start in range(0, len(features), self._batch):
-            part = slice(start, start + self._batch)
-            size = len(features[part])
-            rows = self._changed(size, Changes(np.arange(size), features[part], codes[part]))
-            parts.append(sparse.csr_matrix(self._run(rows) - self.base_inputs))
-        return sparse.vstack(parts, format="csr")
-
-    @property
-    def _batch(self) -> int:
-        return max(1, _CELLS // max(len(self.base_inputs), self.base.n_columns))
+            rows, columns = np.nonzero(np.nan_to_num(effects) if optional else effects)
+            entries.append((effects[rows, columns], group[rows], columns))
+        values, *places = map(np.concatenate, zip(*entries, strict=True))
+        return sparse.csr_matrix((values, tuple(places)), shape=(n_rows, len(self.base_inputs)))
 
     def _changed(self, n_rows: int, changes: Changes) -> Table:
         return self.space.decode(self.base.take(np.zeros(n_rows, dtype=np.intp)), changes)
@@ -139,10 +153,11 @@ class _Prober:
         return run_steps(self.feed, self.space.for_model(rows))
 
 
-def _ends(feature: Feature) -> tuple[float, float]:
-    """A feature's code in the base row, and another that its dtype can hold."""
+def _ends(space: FeatureSpace, position: int) -> tuple[float, float]:
+    """A feature's code in the base row and, for a number, another that its dtype can hold."""
+    feature = space.features[position]
     if feature.kind is not Kind.NUMBER:
-        return (0.0, 0.0) if feature.levels else (np.nan, np.nan)
+        return next(iter(space.seen[position]), np.nan), np.nan
     if feature.high > feature.low:
         return feature.low, feature.high
     return feature.low, 0.0 if feature.low else 1.0
@@ -152,7 +167,8 @@ def _confirm(fold: Fold, sample: Table, base_codes: Floats) -> None:
     """Compare on real rows, with their gaps filled so that no offset hides a fault."""
     n_rows = max(2, _CELLS // max(fold.n_inputs, fold.space.embedding.width))
     sample = sample.slice(0, min(len(sample), n_rows))
-    rows, features = np.nonzero(odd_cells(fold.space, fold.space.encode(sample)))
+    gaps = odd_cells(fold.space, fold.space.encode(sample)) & ~np.isnan(base_codes)
+    rows, features = np.nonzero(gaps)
     sample = fold.space.decode(sample, Changes(rows, features, base_codes[features]))
     theirs, ours = fold.transform(sample), fold.linear(fold.space.encode(sample))
     size = np.abs(theirs).max(axis=0) + np.abs(fold.intercept)

@@ -69,7 +69,7 @@ class ModuleOracle(OutputOracle):
         self.takes_indices = False
 
     def _learn(self, sample: Table) -> None:
-        self.shape = tuple(np.shape(sample.native)[1:])
+        self.shape = sample.row_shape
         try:
             inputs = sample.to_floats()
         except (TypeError, ValueError) as error:

@@ -1,0 +1,198 @@
+import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from scipy.special import logit
+from support.compiling import applicants, blobs, compiled, prepared
+
+from scfe._goal import ClassGoal, Range
+from scfe._models.forms import Differentiable, Network
+from scfe._space.table import Table
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+X = blobs(n=60)[0]
+IMAGES = np.random.default_rng(0).normal(size=(40, 1, 6, 6))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        yield
+
+
+class Opaque(nn.Module):
+    def __init__(self, *layers):
+        super().__init__()
+        self.inner = nn.Sequential(*layers)
+
+    def forward(self, x):
+        return self.inner(x).squeeze()
+
+
+def batch_norm(width):
+    layer = nn.BatchNorm1d(width)
+    for tensor in (layer.weight, layer.bias, layer.running_mean, layer.running_var):
+        nn.init.uniform_(tensor, 0.5, 2)
+    return layer
+
+
+def convolution(n_outputs):
+    first = nn.LeakyReLU(0.5, inplace=True), nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.Tanh()
+    return nn.Sequential(*first, nn.Dropout(), nn.Flatten(), nn.Linear(32, n_outputs))
+
+
+def goals(output, n_outputs):
+    if output == "value":
+        return [Range(low=0.1), Range(-0.2, 0.3)]
+    return [ClassGoal(index, threshold) for index in {0, max(1, n_outputs - 1)} for threshold in (None, 0.4)]
+
+
+ENDINGS = [
+    ("logits", 1, []),
+    ("logits", 3, []),
+    ("logits", 3, [nn.LogSoftmax(1)]),
+    ("probabilities", 3, [nn.Softmax(1)]),
+    ("probabilities", 1, [nn.Sigmoid()]),
+    ("probabilities", 3, [nn.Sigmoid()]),
+    ("value", 1, []),
+    ("value", 1, [nn.Tanh()]),
+]
+
+
+@pytest.mark.parametrize(("output", "n_outputs", "ending"), ENDINGS)
+def test_a_plain_stack_is_compiled(output, n_outputs, ending):
+    module = nn.Sequential(
+        nn.Flatten(),
+        batch_norm(4),
+        nn.Sequential(nn.Linear(4, 8), batch_norm(8), nn.Dropout(), nn.LeakyReLU(0.2)),
+        nn.Linear(8, 8, bias=False),
+        nn.Tanh(),
+        batch_norm(8),
+        nn.Identity(),
+        nn.Linear(8, n_outputs),
+        *ending,
+    )
+    result = compiled(module, X.reshape(-1, 2, 2), model_output=output)
+    assert isinstance(result.form, Network), result.why
+    rows = 3 * blobs(seed=1)[0].reshape(-1, 2, 2)
+    verdict = result.oracle.judge(Table.of(rows))
+    for goal in goals(output, n_outputs):
+        assert ((result.margin(rows, goal) > 0) == verdict.meets(goal)).all()
+
+
+@pytest.mark.parametrize("wrap", [nn.Sequential, Opaque])
+@pytest.mark.parametrize(("output", "n_outputs", "ending"), ENDINGS)
+def test_autograd_agrees_with_finite_differences(output, n_outputs, ending, wrap):
+    result = compiled(wrap(convolution(n_outputs), *ending).double(), IMAGES, model_output=output)
+    assert isinstance(result.form, Differentiable), result.why
+    rows, verdict = IMAGES.reshape(40, 36), result.oracle.judge(Table.of(IMAGES))
+    step = 1e-7 * np.random.default_rng(1).normal(size=rows.shape)
+    for goal in goals(output, n_outputs):
+        margins, gradients = result.form.margin_and_grad(rows, goal)
+        assert ((margins > 0) == verdict.meets(goal)).all()
+        change = result.form.margin_and_grad(rows + step, goal)[0] - margins
+        np.testing.assert_allclose((gradients * step).sum(axis=1), change, atol=1e-12, rtol=1e-4)
+
+
+def test_a_softmax_threshold_is_in_log_odds():
+    result = compiled(convolution(3), IMAGES, threshold=0.6)
+    margins, _ = result.form.margin_and_grad(IMAGES.reshape(40, 36), ClassGoal(2, 0.6))
+    p = result.oracle.judge(Table.of(IMAGES)).probabilities[:, 2]
+    np.testing.assert_allclose(margins, logit(p) - logit(0.6), atol=1e-5)
+
+
+def test_a_hook_or_a_forward_of_its_own_is_honoured():
+    hooked = nn.Sequential(nn.Linear(4, 2))
+    hooked[0].register_forward_hook(lambda module, inputs, output: output**3)
+    for module in (hooked, Opaque(nn.Linear(4, 2)), nn.Sequential(nn.Linear(4, 2), nn.GELU())):
+        result = compiled(module, X)
+        assert isinstance(result.form, Differentiable) and "autograd" in result.why
+
+
+@pytest.mark.parametrize("context", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_the_module_is_left_as_it_was(context):
+    module = convolution(3)
+    module[1].eval()
+    module[1].bias.requires_grad_(False)
+    module[-1].bias.grad = torch.ones(3)
+    modes, state = [part.training for part in module.modules()], copy.deepcopy(module.state_dict())
+    with context():
+        result = compiled(module, IMAGES)
+        assert result.form.margin_and_grad(IMAGES.reshape(40, 36), ClassGoal(0))[1].any()
+    assert [part.training for part in module.modules()] == modes
+    assert all(torch.equal(tensor, state[name]) for name, tensor in module.state_dict().items())
+    assert [p.grad.tolist() for p in module.parameters() if p.grad is not None] == [[1, 1, 1]]
+    expected = module.eval()(torch.tensor(IMAGES).float()).softmax(1).detach()
+    np.testing.assert_allclose(result.oracle.judge(Table.of(IMAGES)).probabilities, expected, atol=1e-6)
+
+
+def test_a_thread_that_finishes_first_does_not_end_anothers_eval_mode():
+    module = nn.Sequential(nn.Linear(4, 2), nn.Dropout())
+    oracle = prepared(module, X)
+    expected, entered, released = oracle.judge(Table.of(X)).scores, threading.Event(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        later = []
+
+        def overlap(*_):
+            if later:
+                entered.set()
+                assert released.wait(20)
+            else:
+                later.append(None)
+                later.append(pool.submit(oracle.judge, Table.of(X)))
+                assert entered.wait(20)
+
+        module[0].register_forward_pre_hook(overlap)
+        oracle.judge(Table.of(X))
+        released.set()
+        assert (later[1].result().scores == expected).all()
+    assert all(part.training for part in module.modules())
+
+
+def test_batches_are_bounded():
+    module, sizes = nn.Sequential(nn.Linear(784, 2)), []
+    module.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    rows = np.random.default_rng(0).normal(size=(257, 784))
+    result = compiled(module, rows)
+    _, gradients = result.form.margin_and_grad(rows, ClassGoal(1))
+    weights = module[0].weight.detach().numpy()
+    np.testing.assert_allclose(gradients, np.tile(weights[1] - weights[0], (257, 1)), atol=1e-7)
+    assert len(result.oracle.judge(Table.of(rows)).predicted) == 257 and max(sizes) == 128
+
+
+def test_probabilities_are_not_taken_for_logits_in_silence():
+    layers = nn.Linear(4, 1), nn.Sigmoid()
+    assert prepared(nn.Sequential(*layers), X).output == "probabilities"
+    with pytest.warns(UserWarning, match="look like probabilities"):
+        prepared(Opaque(*layers), X)
+
+
+class Detached(Opaque):
+    def forward(self, x):
+        return super().forward(x).detach()
+
+
+def test_a_module_without_gradients_is_a_black_box():
+    result = compiled(Detached(nn.Linear(4, 2)), X)
+    assert result.form is None and "no gradient" in result.why
+    tokens = np.random.default_rng(0).integers(0, 5, (30, 4))
+    result = compiled(nn.Sequential(nn.Embedding(5, 2), nn.Flatten(), nn.Linear(8, 2)), tokens)
+    assert result.form is None and "indices" in result.why
+
+
+def test_rows_that_a_module_cannot_take_are_refused():
+    with pytest.raises(ValueError, match=r"rows of shape \(4,\)"):
+        prepared(nn.Linear(5, 2), X)
+    with pytest.raises(TypeError, match="only numbers"):
+        prepared(nn.Linear(5, 2), applicants()[0])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("convert", [torch.jit.script, nn.Module.bfloat16, nn.Module.half])
+def test_scripted_and_low_precision_modules_give_gradients(convert):
+    result = compiled(convert(convolution(3)), torch.tensor(IMAGES).float())
+    assert isinstance(result.form, Differentiable), result.why
