@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from scfe._typing import Bools, Floats
 _NEAR = 1e-4  # of a typical margin: float32 rounding may put such a row on either side
 
 
-def _goals(verdict: Verdict, threshold: float | None) -> list[Goal]:
+def _goals(verdict: Verdict, threshold: float | None) -> Sequence[Goal]:
     """Goals that divide the sample in several ways."""
     if verdict.scores is None:
         cuts = np.quantile(verdict.predicted, [0.1, 0.3, 0.5, 0.7, 0.9])

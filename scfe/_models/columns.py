@@ -20,7 +20,7 @@ from sklearn.pipeline import FeatureUnion
 from scfe._models.feed import Feed
 from scfe._models.native_categories import categorical_inputs
 from scfe._models.steps import ENCODERS, is_selector, keeps_columns
-from scfe._models.unwrap import flatten, unwrap
+from scfe._models.unwrap import branches, union_branches, unwrap
 from scfe._space.table import Table
 
 # For each column inside a pipeline, the table's column that it still stands for, if any.
@@ -64,9 +64,8 @@ class _Trace:
         if keeps_columns(step):
             return sources
         if type(step) is FeatureUnion:
-            for _, branch in step.transformer_list:
-                if not _drops(branch):
-                    self.used.update(self._steps(flatten(branch), sources))
+            for branch in union_branches(step):
+                self.used.update(self._steps(branch, sources))
             return []
         self.used.update(sources)
         if isinstance(step, ENCODERS):
@@ -77,17 +76,11 @@ class _Trace:
 
     def _branches(self, step: Any, sources: Sources) -> Sources:
         outputs: Sources = [None] * max(span.stop for span in step.output_indices_.values())
-        for name, branch, _ in step.transformers_:
-            inputs = step._transformer_to_input_indices[name]
-            if len(inputs) and not _drops(branch):
-                start = step.output_indices_[name].start
-                found = self._steps(flatten(branch), _pick(sources, inputs))
-                outputs[start : start + len(found)] = found
+        for name, branch, inputs in branches(step):
+            start = step.output_indices_[name].start
+            found = self._steps(branch, _pick(sources, inputs))
+            outputs[start : start + len(found)] = found
         return outputs
-
-
-def _drops(branch: Any) -> bool:
-    return isinstance(branch, str) and branch == "drop"
 
 
 def _pick(sources: Sources, positions: Any) -> Sources:

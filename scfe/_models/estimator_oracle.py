@@ -8,19 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, is_regressor
-from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import FixedThresholdClassifier
-from sklearn.utils.validation import check_is_fitted
 
 from scfe._models.feed import Feed
 from scfe._models.judging import Oracle
-from scfe._models.output_oracle import as_columns, read_values
-from scfe._models.unwrap import unwrap
+from scfe._models.output_oracle import as_columns, as_probabilities, read_values
+from scfe._models.unwrap import is_from_library, unwrap
 from scfe._models.verdict import Verdict, log_odds, log_probability
 from scfe._space.table import Table
 from scfe._typing import Floats, Ints
 
-_LIBRARIES = ("sklearn.", "xgboost.", "lightgbm.")
 _ONE_OUTPUT = "scfe explains one label a row: wrap the model in a function that returns one output."
 
 
@@ -28,9 +24,7 @@ class EstimatorOracle(Oracle):
     """Runs a pipeline's steps once, and puts each question to its final estimator."""
 
     def __init__(self, model: Any, model_output: str) -> None:
-        _check_fitted(model)
         self._parts = unwrap(model)
-        _check_fitted(self._parts.estimator)
         estimator, decision = self._parts.estimator, self._parts.decision
         # A threshold wrapper's own `predict` must decide, so such a model is called whole.
         self._judge = estimator if decision is None else model
@@ -60,7 +54,7 @@ class EstimatorOracle(Oracle):
             self._judge.decision_function if self._use_decision_function else None,
         ]
         # Unless it is a library's own final estimator, a call may overwrite what it is given.
-        careful = whole or not type(self._judge).__module__.startswith(_LIBRARIES)
+        careful = whole or not is_from_library(self._judge)
         labels, probabilities, decisions = (
             method and method(copy.deepcopy(data) if careful else data) for method in methods
         )
@@ -72,12 +66,7 @@ class EstimatorOracle(Oracle):
             return read_values(as_columns(labels, n_rows))
         predicted = _positions(labels, self.classes, n_rows)
         if probabilities is not None:
-            probabilities = as_columns(probabilities, n_rows)
-            if probabilities.shape[1] != len(self.classes):
-                raise ValueError(
-                    f"The model's predict_proba returned shape {probabilities.shape}. "
-                    f"It must return one column for each of its {len(self.classes)} classes."
-                )
+            probabilities = _checked(as_columns(probabilities, n_rows), len(self.classes))
         if decisions is not None:
             scores = as_columns(decisions, n_rows)
             scores = np.hstack([-scores, scores]) / 2 if scores.shape[1] == 1 else scores
@@ -96,31 +85,19 @@ class EstimatorOracle(Oracle):
         return scores
 
 
-def _check_fitted(model: Any) -> None:
-    inner = getattr(model, "estimator", None)
-    if isinstance(model, FixedThresholdClassifier) and not hasattr(model, "estimator_"):
-        model = inner  # it may wrap a fitted model without a fit of its own
-    # The user's own estimator may have nothing to learn, and so no sign of having been fitted.
-    if isinstance(model, BaseEstimator) and type(model).__module__.startswith(_LIBRARIES):
-        try:
-            check_is_fitted(model)
-        except NotFittedError as error:
-            raise NotFittedError(
-                f"The {type(model).__name__} is not fitted. Call its fit first: scfe never does."
-            ) from error
-
-
 def _classes(estimator: Any, model_output: str) -> NDArray[Any] | None:
     """The estimator's labels, or None for a regressor."""
     name, classes = type(estimator).__name__, getattr(estimator, "classes_", None)
     if classes is None:
         if model_output in ("logits", "probabilities") and _is_regressor(estimator):
-            raise ValueError(f"model_output={model_output!r} is for classifiers, but {name} is a regressor.")
+            raise ValueError(
+                f"model_output={model_output!r} is for classifiers, but {name} is a regressor."
+            )
         if model_output == "value" or _is_regressor(estimator):
             return None
         raise ValueError(
-            f"The {name} has no classes_. Fit it if it is a classifier that is not fitted, "
-            "or pass model_output='value' if it is a regressor."
+            f"The {name} has no classes_. If it is a classifier that is not fitted, fit it. If it "
+            "is a regressor, pass model_output='value'. Otherwise wrap it in a function."
         )
     if model_output == "value":
         raise ValueError(f"model_output='value' is for regressors, but {name} is a classifier.")
@@ -133,6 +110,15 @@ def _classes(estimator: Any, model_output: str) -> NDArray[Any] | None:
 
 def _is_regressor(estimator: Any) -> bool:
     return isinstance(estimator, BaseEstimator) and bool(is_regressor(estimator))
+
+
+def _checked(probabilities: Floats, n_classes: int) -> Floats:
+    if probabilities.shape[1] != n_classes:
+        raise ValueError(
+            f"The model's predict_proba returned shape {probabilities.shape}. "
+            f"It must return one column for each of its {n_classes} classes."
+        )
+    return as_probabilities(probabilities, "Its predict_proba must stay from 0 to 1.")
 
 
 def _positions(labels: Any, classes: NDArray[Any], n_rows: int) -> Ints:

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.compose import ColumnTransformer
 
 from scfe._checks import optional_module
-from scfe._models.unwrap import Parts
+from scfe._models.unwrap import Parts, branches
 from scfe._space.table import Table
 
 
@@ -107,8 +107,11 @@ def _positions(known: list[str], names: Sequence[Hashable], first: Any) -> tuple
     if comes_from(first, "lightgbm"):
         labels = [label.replace(" ", "_") for label in labels]
     position = {label: index for index, label in enumerate(labels)}
-    absent = [name for name in known if name not in position]
-    if absent and not isinstance(first, ColumnTransformer):
+    needed = known
+    if isinstance(first, ColumnTransformer):
+        needed = [known[i] for _, _, inputs in branches(first) for i in inputs]
+    absent = [name for name in dict.fromkeys(needed) if name not in position]
+    if absent:
         raise ValueError(
             f"X lacks {len(absent)} of the columns that the model was fitted on, such as "
             f"{absent[0]!r}. Pass the columns that the model takes."

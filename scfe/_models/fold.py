@@ -27,6 +27,7 @@ class Fold:
     feed: Feed
     matrix: Any  # scipy.sparse CSR, (embedding.width, n_inputs)
     intercept: Floats
+    is_sparse: bool = False  # whether the steps hand the estimator a sparse matrix
 
     @property
     def n_inputs(self) -> int:

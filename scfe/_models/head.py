@@ -69,7 +69,7 @@ class Head:
         if self.n_scores == 1:
             scores = np.hstack([-scores, scores])
         if self.link == "ramp":
-            return (scores.clip(-1, 1) + 1) / 2
+            return np.asarray((scores.clip(-1, 1) + 1) / 2)
         with np.errstate(over="ignore"):
             return np.exp(scores) if self.link == "exp" else _ACTIVATIONS[str(self.link)](scores)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -14,6 +15,7 @@ from scfe._space.table import Table
 _BATCH_CELLS = 4_000_000
 _BATCH_ROWS = 16_384
 _SAMPLE_ROWS = 64
+_ABOUT_GAPS = re.compile(r"\b(nans?|na|natype|nonetype|none|null|missing|finite)\b", re.IGNORECASE)
 
 
 class Oracle(ABC):
@@ -80,9 +82,9 @@ class Oracle(ABC):
             if refusal is None:
                 raise
             said = str(refusal).partition("\n")[0]
+            cause = _missing_cells(alone) if _ABOUT_GAPS.search(said) else ""
             raise ValueError(
-                f"The model cannot take row {first_row + row}{_missing_cells(alone) or '.'} "
-                f"It said: {said}"
+                f"The model cannot take row {first_row + row}{cause or '.'} It said: {said}"
             ) from error
 
     def _first_refused(self, table: Table) -> int:

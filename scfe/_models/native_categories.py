@@ -28,7 +28,7 @@ def categorical_inputs(estimator: Any) -> list[int]:
 def as_numbers(data: Any, estimator: Any) -> Floats:
     """An estimator's input as a dense float64 matrix, in the order that it was given."""
     if sparse.issparse(data):
-        return np.asarray(data.toarray(), dtype=np.float64)
+        return np.asarray(sparse.csr_matrix(data).toarray(), dtype=np.float64)
     if getattr(estimator, "is_categorical_", None) is not None:
         # Histogram boosting encodes its categories itself, and moves them to the front.
         order = np.argsort(~estimator.is_categorical_, kind="stable")

@@ -38,6 +38,16 @@ def as_columns(output: Any, n_rows: int) -> Floats:
     return array.reshape(n_rows, -1)
 
 
+def as_probabilities(columns: Floats, advice: str) -> Floats:
+    """`columns` from 0 to 1, or an error that names one outside."""
+    outside = (columns < -_ROUNDING) | (columns > 1 + _ROUNDING)
+    if outside.any():
+        raise ValueError(
+            f"The model returned {columns[outside][0]:.6g}, which is not a probability. {advice}"
+        )
+    return columns.clip(0, 1)
+
+
 def read_values(columns: Floats) -> Verdict:
     """A regressor's verdict."""
     if columns.shape[1] != 1:
@@ -94,13 +104,8 @@ def _read_logits(columns: Floats) -> tuple[Floats, Floats]:
 
 
 def _read_probabilities(columns: Floats) -> tuple[Floats, Floats]:
-    outside = (columns < -_ROUNDING) | (columns > 1 + _ROUNDING)
-    if outside.any():
-        raise ValueError(
-            f"The model returned {columns[outside][0]:.6g}, which is not a probability. Pass "
-            "model_output='logits' for scores, or model_output='value' for a regressor."
-        )
-    columns = columns.clip(0, 1)
+    advice = "Pass model_output='logits' for scores, or model_output='value' for a regressor."
+    columns = as_probabilities(columns, advice)
     if columns.shape[1] == 1:
         columns = np.hstack([1 - columns, columns])
     return log_probability(columns), columns

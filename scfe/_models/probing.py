@@ -47,7 +47,7 @@ class _Prober:
     def __init__(self, feed: Feed, space: FeatureSpace, sample: Table) -> None:
         self.feed, self.space, self.embedding = feed, space, space.embedding
         features = np.arange(len(space.features))
-        low, self.far = np.array([_ends(space, feature) for feature in features]).T
+        low, self.far = np.array([_ends(space, int(feature)) for feature in features]).T
         features = features[~np.isnan(low)]  # a category with no levels stays missing
         changes = Changes(np.zeros_like(features), features, low[features])
         self.base = space.decode(sample.slice(0, 1), changes)
@@ -60,7 +60,9 @@ class _Prober:
         if not (np.isfinite(matrix.data).all() and np.isfinite(self.base_inputs).all()):
             raise NotFoldable("it reads one of the training table's values as missing")
         at_base = self.embedding.points(self.base_codes[None]) @ matrix
-        return Fold(self.space, self.feed, matrix, self.base_inputs - np.asarray(at_base)[0])
+        intercept = self.base_inputs - np.asarray(at_base)[0]
+        is_sparse = sparse.issparse(self.feed.inputs(self.space.for_model(self.base)))
+        return Fold(self.space, self.feed, matrix, intercept, is_sparse)
 
     def _numbers(self) -> Any:
         """The matrix's rows for the ranked coordinates."""
@@ -98,7 +100,10 @@ class _Prober:
         owners = np.repeat(features, sizes)
         levels = [np.arange(size, dtype=np.float64) for size in sizes]
         # A level may be declared and yet be in no row. The steps are free to refuse that one.
-        held = [np.isin(codes, self.space.seen[f]) for f, codes in zip(features, levels, strict=True)]
+        held = [
+            np.isin(codes, self.space.seen[int(f)])
+            for f, codes in zip(features, levels, strict=True)
+        ]
         effects = self._one_at_a_time(owners, np.concatenate(levels), ~np.concatenate(held))
         return (effects - self._unseen(features)[owners]) / SLOT
 
@@ -143,8 +148,8 @@ class _Prober:
                 continue
             rows, columns = np.nonzero(np.nan_to_num(effects) if optional else effects)
             entries.append((effects[rows, columns], group[rows], columns))
-        values, *places = map(np.concatenate, zip(*entries, strict=True))
-        return sparse.csr_matrix((values, tuple(places)), shape=(n_rows, len(self.base_inputs)))
+        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+        return sparse.csr_matrix((values, (rows, columns)), shape=(n_rows, len(self.base_inputs)))
 
     def _changed(self, n_rows: int, changes: Changes) -> Table:
         return self.space.decode(self.base.take(np.zeros(n_rows, dtype=np.intp)), changes)
@@ -172,5 +177,9 @@ def _confirm(fold: Fold, sample: Table, base_codes: Floats) -> None:
     sample = fold.space.decode(sample, Changes(rows, features, base_codes[features]))
     theirs, ours = fold.transform(sample), fold.linear(fold.space.encode(sample))
     size = np.abs(theirs).max(axis=0) + np.abs(fold.intercept)
-    if not (np.abs(ours - theirs) <= _TOLERANCE * size + 1e-6 * size.max()).all():
+    # A step that works in float32 loses more on a column that lies far from 0.
+    embedding = fold.space.embedding
+    reach = (np.abs(embedding.centre) / embedding.scale)[~embedding.is_category]
+    rounding = 1e-6 * (size.max() + reach @ abs(fold.matrix[: embedding.n_ranked]))
+    if not (np.abs(ours - theirs) <= _TOLERANCE * size + rounding).all():
         raise NotFoldable("its folded steps disagree with the original on training rows")

@@ -61,6 +61,10 @@ class ModuleOracle(OutputOracle):
     """A module, which returns logits unless the user or its last layer says otherwise."""
 
     def __init__(self, model: Any, output: str) -> None:
+        if any(map(optional_module("torch", "torch").nn.parameter.is_lazy, model.parameters())):
+            raise ValueError(
+                "The module is not fitted: a lazy layer has no weights. Train it first."
+            )
         self._guessed = output == "auto"
         if self._guessed:
             output = "probabilities" if final_link(model) else "logits"

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn import linear_model as linear
 from sklearn.linear_model._base import LinearClassifierMixin, LinearModel
 from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -50,7 +49,7 @@ def _read_mlp(mlp: Any) -> Perceptron:
 
 
 def _read_linear(estimator: Any) -> Perceptron:
-    coef = estimator.coef_.toarray() if sparse.issparse(estimator.coef_) else estimator.coef_
+    coef = estimator.coef_.toarray() if hasattr(estimator.coef_, "toarray") else estimator.coef_
     weights = np.array(np.atleast_2d(coef).T, dtype=np.float64, order="C")
     n_scores = weights.shape[1]
     biases = np.zeros(n_scores) + np.ravel(estimator.intercept_)

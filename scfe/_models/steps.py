@@ -14,7 +14,7 @@ from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import FeatureUnion
 
 from scfe._models.errors import NotFoldable
-from scfe._models.unwrap import flatten
+from scfe._models.unwrap import branches, union_branches
 
 ENCODERS = (prep.OneHotEncoder, prep.OrdinalEncoder, prep.TargetEncoder)
 MIXERS = (PCA, IncrementalPCA, TruncatedSVD)  # an output depends on more than one column
@@ -34,16 +34,13 @@ def leaves(steps: Iterable[Any]) -> Iterator[Any]:
     """Every transformer that does work, however deeply it is nested."""
     for step in steps:
         if type(step) is ColumnTransformer:
-            inputs = step._transformer_to_input_indices
-            branches = [branch for name, branch, _ in step.transformers_ if len(inputs[name])]
+            for _, branch, _ in branches(step):
+                yield from leaves(branch)
         elif type(step) is FeatureUnion:
-            branches = [branch for _, branch in step.transformer_list]
+            for branch in union_branches(step):
+                yield from leaves(branch)
         else:
             yield step
-            continue
-        for branch in branches:
-            if not isinstance(branch, str):
-                yield from leaves(flatten(branch))
 
 
 def check_foldable(steps: Iterable[Any]) -> None:

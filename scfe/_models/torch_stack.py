@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from scfe._checks import optional_module
+from scfe._limits import MAX_WEIGHTS
 from scfe._models.errors import NotFoldable
 from scfe._models.forms import Layer
 from scfe._models.head import Head, Perceptron
@@ -32,6 +33,8 @@ def final_link(module: Any) -> str | None:
 
 def read_stack(module: Any, shape: tuple[int, ...], output: str) -> Perceptron:
     """The layers and head of a module that takes rows of `shape`, or `NotFoldable`."""
+    if sum(tensor.numel() for tensor in module.parameters()) > MAX_WEIGHTS:
+        raise NotFoldable("it is too large to copy")
     leaves = _leaves(module)
     link = final_link(module) if output == "probabilities" else None
     if output == "probabilities" and link is None:

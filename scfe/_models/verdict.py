@@ -68,13 +68,14 @@ class Verdict(NamedTuple):
             raw = log_odds(self.probability(goal)) - log_odds(goal.threshold)
         raw = np.nan_to_num(raw, nan=-_HUGE, posinf=_HUGE, neginf=-_HUGE)
         # At a tie, or where `predict` departs from the scores, `predict` has the last word.
-        return np.where(self.meets(goal), np.maximum(raw, _TINY), np.minimum(raw, -_TINY))
+        met = self.meets(goal)
+        return np.asarray(np.where(met, np.maximum(raw, _TINY), np.minimum(raw, -_TINY)))
 
     def probability(self, goal: Goal) -> Floats:
         """P(target) for each row, or NaN where the model has none."""
         if isinstance(goal, Range) or self.probabilities is None:
             return np.full(len(self.predicted), np.nan)
-        return self.probabilities[np.arange(len(self.predicted)), goal.index]
+        return np.asarray(self.probabilities[np.arange(len(self.predicted)), goal.index])
 
     def likeliest_other(self) -> Ints:
         """For each row, the position of the best class but the predicted one."""

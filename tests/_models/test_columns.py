@@ -6,7 +6,12 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import (
+    KBinsDiscretizer,
+    OneHotEncoder,
+    PolynomialFeatures,
+    StandardScaler,
+)
 from support.compiling import NUMBERS, TEXT, applicants
 
 from scfe._models.columns import inspect_columns
@@ -33,14 +38,18 @@ def named(model, X):
 def test_an_id_is_found_whether_or_not_the_pipeline_folds(wrap):
     X, y = applicants()
     X.insert(0, "id", [f"row {i}" for i in range(len(X))])
-    model = wrap(pipeline((PolynomialFeatures(), ["ratio"]), (OneHotEncoder(), TEXT), ("drop", ["age"])))
+    model = wrap(
+        pipeline((PolynomialFeatures(), ["ratio"]), (OneHotEncoder(), TEXT), ("drop", ["age"]))
+    )
     assert named(model.fit(X, y), X) == [["id", "income", "age"], TEXT]
     assert named(model, X[X.columns[::-1]]) == [["age", "income", "id"], TEXT[::-1]]
 
 
 def test_an_encoded_number_is_followed_through_earlier_steps():
     X, y = applicants()
-    first = make_column_transformer((SimpleImputer(), ["ratio", "age"]), (StandardScaler(), ["income"]))
+    first = make_column_transformer(
+        (SimpleImputer(), ["ratio", "age"]), (StandardScaler(), ["income"])
+    )
     second = pipeline((OneHotEncoder(), [1]), ("passthrough", [0]))
     assert named(make_pipeline(first, second).fit(X, y), X) == [["income", *TEXT], ["age"]]
 

@@ -7,7 +7,11 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import f1_score, make_scorer
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, TunedThresholdClassifierCV
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    TunedThresholdClassifierCV,
+)
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -25,7 +29,10 @@ ACTIVATIONS = "identity", "relu", "tanh", "logistic"
 SOFTMAX = [
     linear.LogisticRegression(),
     LinearDiscriminantAnalysis(),
-    *(MLPClassifier((6, 5), name, solver="lbfgs", max_iter=8, random_state=0) for name in ACTIVATIONS),
+    *(
+        MLPClassifier((6, 5), name, solver="lbfgs", max_iter=25, random_state=0)
+        for name in ACTIVATIONS
+    ),
 ]
 OTHERS = [linear.RidgeClassifier(), linear.Perceptron(), LinearSVC(fit_intercept=False)]
 
@@ -91,7 +98,9 @@ def wrappers():
     yield FixedThresholdClassifier(FrozenEstimator(base.fit(*blobs())), threshold=0.9)
     for method in ("predict_proba", "decision_function"):
         for label in (0, 1):
-            yield FixedThresholdClassifier(base, threshold=0.8, pos_label=label, response_method=method)
+            yield FixedThresholdClassifier(
+                base, threshold=0.8, pos_label=label, response_method=method
+            )
 
 
 @pytest.mark.parametrize("model", list(wrappers()))
@@ -125,7 +134,14 @@ def test_a_regressors_margin_is_positive_inside_the_range(model):
     result = compiled(model.fit(X, np.exp(X[:, 0] / 2)), X)
     assert isinstance(result.form, Network), result.why
     values = model.predict(ROWS)
-    for goal in (Range(low=1.2), Range(high=0.9), Range(0.9, 1.2), Range(-1, 1), Range(low=-1), Range(high=0)):
+    for goal in (
+        Range(low=1.2),
+        Range(high=0.9),
+        Range(0.9, 1.2),
+        Range(-1, 1),
+        Range(low=-1),
+        Range(high=0),
+    ):
         inside = (goal.low <= values) & (values <= goal.high)
         assert ((result.margin(ROWS, goal) > 0) == inside).all()
 
@@ -144,7 +160,11 @@ class Contrary(linear.LogisticRegression):
 
 @pytest.mark.parametrize(
     ("model", "words"),
-    [(SVC(), "SVC"), (CalibratedClassifierCV(cv=2), "Calibrated"), (Contrary(), "predict of its own")],
+    [
+        (SVC(), "SVC"),
+        (CalibratedClassifierCV(cv=2), "Calibrated"),
+        (Contrary(), "predict of its own"),
+    ],
 )
 def test_other_estimators_are_black_boxes(model, words):
     X, y = blobs()
@@ -177,7 +197,9 @@ def polars_frame(X):
     return pytest.importorskip("polars").DataFrame(X)
 
 
-@pytest.mark.parametrize("dress", [np.array, pd.DataFrame, polars_frame, lambda X: X.reshape(-1, 2, 2)])
+@pytest.mark.parametrize(
+    "dress", [np.array, pd.DataFrame, polars_frame, lambda X: X.reshape(-1, 2, 2)]
+)
 def test_the_users_model_gets_rows_in_its_own_form(dress):
     assert isinstance(Ring(), Model)
     form = compiled(Ring(), dress(blobs()[0])).form

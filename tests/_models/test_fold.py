@@ -66,7 +66,9 @@ STEPS = {
         )
     ],
     "encoded number": [
-        make_column_transformer((OneHotEncoder(), ["age", *TEXT]), (StandardScaler(), ["age", "ratio"]))
+        make_column_transformer(
+            (OneHotEncoder(), ["age", *TEXT]), (StandardScaler(), ["age", "ratio"])
+        )
     ],
 }
 
@@ -102,7 +104,9 @@ def test_the_fold_gives_the_pipelines_own_inputs_on_new_rows(name):
     assert result.form.fold.offsets(Table.of(X), result.space.encode(Table.of(X))) is None
 
 
-@pytest.mark.parametrize("container", ["pandas", "category", "polars", "enum", "objects", "integers"])
+@pytest.mark.parametrize(
+    "container", ["pandas", "category", "polars", "enum", "objects", "integers"]
+)
 @pytest.mark.parametrize(
     "encoder",
     [
@@ -180,7 +184,9 @@ def test_a_wide_table_takes_few_probes(monkeypatch):
     X, y = blobs(n=20, d=5000)
     model = fitted([StandardScaler()], X, y)
     seen, transform = [], StandardScaler.transform
-    monkeypatch.setattr(StandardScaler, "transform", lambda s, X: seen.append(len(X)) or transform(s, X))
+    monkeypatch.setattr(
+        StandardScaler, "transform", lambda s, X: seen.append(len(X)) or transform(s, X)
+    )
     assert assert_folds(model, X, X).form.fold.matrix.nnz == 5000
     assert sum(seen) < 200
 

@@ -46,7 +46,9 @@ def test_a_verdict_follows_predict_even_at_ties(model, n_classes):
     goal = ClassGoal(y[::-1])
     expected = model.predict(X + 0.3) == model.classes_[goal.index]
     assert (verdict.meets(goal) == expected).all()
-    assert ((verdict.margin(goal) > 0) == expected).all() and np.isfinite(verdict.margin(goal)).all()
+    assert ((verdict.margin(goal) > 0) == expected).all() and np.isfinite(
+        verdict.margin(goal)
+    ).all()
     assert (verdict.likeliest_other() != verdict.predicted).all()
     assert np.isnan(verdict.probability(goal)).all() != hasattr(model, "predict_proba")
 
@@ -54,7 +56,9 @@ def test_a_verdict_follows_predict_even_at_ties(model, n_classes):
 def test_margins_are_log_odds_and_the_runner_up_is_the_other_class():
     model = LogisticRegression().fit(X, Y)
     verdict, scores, p = judged(model, X), model.decision_function(X), model.predict_proba(X)
-    np.testing.assert_allclose(verdict.margin(ClassGoal(0)), scores[:, 0] - scores[:, 1:].max(axis=1))
+    np.testing.assert_allclose(
+        verdict.margin(ClassGoal(0)), scores[:, 0] - scores[:, 1:].max(axis=1)
+    )
     np.testing.assert_allclose(verdict.margin(ClassGoal(2, 0.3)), logit(p[:, 2]) - logit(0.3))
     assert (verdict.likeliest_other() == p.argsort(axis=1)[:, 1]).all()
     assert (verdict.take(np.array([5, 5])).probability(ClassGoal(1)) == p[5, 1]).all()
@@ -87,7 +91,11 @@ def test_a_functions_output_is_read_in_any_shape(function, output, expected):
 def test_a_nan_output_is_named_and_meets_no_goal():
     rows = np.ones((100, 1))
     rows[80] = 7
-    for output, goal in (("auto", ClassGoal(0)), ("logits", ClassGoal(0, 0.1)), ("value", Range(high=9))):
+    for output, goal in (
+        ("auto", ClassGoal(0)),
+        ("logits", ClassGoal(0, 0.1)),
+        ("value", Range(high=9)),
+    ):
         oracle = prepared(lambda X: np.where(X == 7, np.nan, 0.2), rows, output)
         with pytest.raises(ValueError, match="NaN or infinity for row 1080"):
             oracle.judge(Table.of(rows), 1000)
@@ -141,7 +149,9 @@ def test_a_model_that_cannot_be_explained_says_why(build, output, message):
 @pytest.mark.parametrize("piped", [False, True])
 def test_names_are_matched_without_warnings(piped):
     def build():
-        return make_pipeline(StandardScaler(), LogisticRegression()) if piped else LogisticRegression()
+        return (
+            make_pipeline(StandardScaler(), LogisticRegression()) if piped else LogisticRegression()
+        )
 
     expected = build().fit(X, Y).predict(X)
     shuffled = FRAME.assign(extra="text")[["d", "extra", "c", "b b", "a"]]
@@ -189,7 +199,9 @@ def test_a_booster_from_its_file_judges_like_its_estimator(library, kind, tmp_pa
         model.set_params(enable_categorical=True)
     model.fit(frame, Y > 0 if kind == "binary" else Y)
     (model.get_booster() if name == "XGB" else model.booster_).save_model(path)
-    oracle = pickle.loads(pickle.dumps(prepared(module.Booster(model_file=path), frame.iloc[:, ::-1])))
+    oracle = pickle.loads(
+        pickle.dumps(prepared(module.Booster(model_file=path), frame.iloc[:, ::-1]))
+    )
     for verdict in (oracle.judge(Table.of(frame.iloc[:, ::-1])), judged(model, frame)):
         np.testing.assert_allclose(verdict.predicted, model.predict(frame))
         if kind != "regression":

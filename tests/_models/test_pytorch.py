@@ -48,7 +48,11 @@ def convolution(n_outputs):
 def goals(output, n_outputs):
     if output == "value":
         return [Range(low=0.1), Range(-0.2, 0.3)]
-    return [ClassGoal(index, threshold) for index in {0, max(1, n_outputs - 1)} for threshold in (None, 0.4)]
+    return [
+        ClassGoal(index, threshold)
+        for index in {0, max(1, n_outputs - 1)}
+        for threshold in (None, 0.4)
+    ]
 
 
 ENDINGS = [
@@ -127,13 +131,19 @@ def test_the_module_is_left_as_it_was(context):
     assert all(torch.equal(tensor, state[name]) for name, tensor in module.state_dict().items())
     assert [p.grad.tolist() for p in module.parameters() if p.grad is not None] == [[1, 1, 1]]
     expected = module.eval()(torch.tensor(IMAGES).float()).softmax(1).detach()
-    np.testing.assert_allclose(result.oracle.judge(Table.of(IMAGES)).probabilities, expected, atol=1e-6)
+    np.testing.assert_allclose(
+        result.oracle.judge(Table.of(IMAGES)).probabilities, expected, atol=1e-6
+    )
 
 
 def test_a_thread_that_finishes_first_does_not_end_anothers_eval_mode():
     module = nn.Sequential(nn.Linear(4, 2), nn.Dropout())
     oracle = prepared(module, X)
-    expected, entered, released = oracle.judge(Table.of(X)).scores, threading.Event(), threading.Event()
+    expected, entered, released = (
+        oracle.judge(Table.of(X)).scores,
+        threading.Event(),
+        threading.Event(),
+    )
     with ThreadPoolExecutor(1) as pool:
         later = []
 

@@ -64,7 +64,9 @@ class Compiled(NamedTuple):
         for weights, biases, activation, leak in layers:
             z = values @ weights + biases
             relu = np.where(z > 0, z, leak * z)
-            values = {"identity": z, "relu": relu, "tanh": np.tanh(z), "logistic": expit(z)}[activation]
+            values = {"identity": z, "relu": relu, "tanh": np.tanh(z), "logistic": expit(z)}[
+                activation
+            ]
         return -(logsumexp(values, axis=1) if soft else values.max(axis=1))
 
 
