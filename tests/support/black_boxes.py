@@ -1,0 +1,79 @@
+"""Builds black-box tasks without an Explainer, and checks every answer against the rules."""
+
+import numpy as np
+
+from scfe._goal import ClassGoal, Range
+from scfe._models.oracle import make_oracle
+from scfe._search.blackbox import BlackBoxSearch
+from scfe._search.task import Objective, Task
+from scfe._space.feature import Changes, differs
+from scfe._space.rules import Rules
+from scfe._space.space import FeatureSpace
+from scfe._space.table import Table
+
+SECOND_CLASS = ClassGoal(1)
+
+
+class Counted:
+    """A function that keeps count of its calls and rows."""
+
+    def __init__(self, function):
+        self.function, self.calls, self.rows = function, 0, 0
+
+    def __call__(self, X):
+        self.calls += 1
+        self.rows += len(X)
+        return np.asarray(self.function(X), dtype=float)
+
+
+class Problem:
+    def __init__(
+        self,
+        function,
+        train,
+        rows,
+        *,
+        goal=SECOND_CLASS,
+        budget="auto",
+        constraints=None,
+        anchors=True,
+        scale="std",
+        max_changes=None,
+        **terms,
+    ):
+        self.model = Counted(function)
+        train = Table.of(train)
+        self.oracle = make_oracle(self.model, "value" if isinstance(goal, Range) else "auto")
+        self.oracle.prepare(train)
+        self.space = FeatureSpace.fit(train, scale=scale)
+        train_codes = self.space.encode(train)
+        targets = train_codes[self.oracle.judge(train).meets(goal)]
+        rows = self.space.conform(Table.of(rows))
+        codes = self.space.encode(rows)
+        self.rules = Rules.resolve(self.space, rows, constraints)
+        cap = codes.shape[1] if max_changes is None else max_changes
+        objective = Objective(self.space.embedding, self.rules.costs, cap, **terms)
+        box = self.rules.box(codes)
+        self.task = Task(rows, codes, box, goal, objective, targets[: 200 * anchors])
+        self.search = BlackBoxSearch(self.oracle, self.space, train_codes, budget)
+
+    def solve(self, task=None):
+        """The search's answers, after checking all that it promises of them."""
+        task = self.task if task is None else task
+        self.model.calls = self.model.rows = 0
+        found = self.search(task)
+        self.calls, self.spent = self.model.calls, self.model.rows
+        assert self.spent <= self.search.budget * len(task)
+        assert not found.impossible.any()
+        changed = differs(task.codes, found.codes)
+        assert not changed[~found.solved].any()
+        assert (changed.sum(axis=1) <= task.objective.max_changes).all()
+        assert (np.isnan(found.codes) == np.isnan(task.codes)).all()
+        assert not self.rules.broken(task.codes, found.codes)[found.solved].any()
+        table = self.space.decode(task.rows, Changes.between(task.codes, found.codes))
+        assert self.oracle.judge(self.space.for_model(table)).meets(task.goal)[found.solved].all()
+        self.answers = table.native
+        self.values, self.under = task.objective.measure(task.codes, found.codes)
+        assert np.isfinite(self.values[found.solved]).all()
+        self.values[~found.solved] = np.inf
+        return found
