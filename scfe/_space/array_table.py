@@ -39,8 +39,12 @@ class ArrayTable(Table):
         return (numpy_storage(self.values.dtype),) * self.n_columns
 
     @property
+    def dtype(self) -> np.dtype[Any] | None:
+        return self.values.dtype if self.values.dtype.kind in "fiub" else None
+
+    @property
     def matrix(self) -> Cells | None:
-        return self._flat if self.values.dtype.kind in "fiub" else None
+        return None if self.dtype is None else self._flat
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -60,7 +64,8 @@ class ArrayTable(Table):
         return ArrayTable(self._flat[:, positions], names)
 
     def column(self, position: int) -> Cells:
-        return self.values[(..., *np.unravel_index(position, self.row_shape))]
+        place: Any = (..., *np.unravel_index(position, self.row_shape))
+        return np.asarray(self.values[place])
 
     def edited(self, edits: Mapping[int, Edit]) -> Table:
         flat = self.values.copy().reshape(len(self), self.n_columns)

@@ -35,9 +35,8 @@ class Box:
         return self.grid.step
 
     def take(self, index: Ints) -> Box:
-        cells = (self.lower, self.upper, self.movable, self.forced, self.own)
-        lower, upper, movable, forced, own = (array[index] for array in cells)
-        return Box(lower, upper, movable, forced, own, self.grid, self.choices)  # type: ignore[arg-type]
+        arrays = ("lower", "upper", "movable", "forced", "own")
+        return replace(self, **{name: getattr(self, name)[index] for name in arrays})
 
     def without(self, mask: Bools) -> Box:
         """The same box, with the cells in `mask` immovable."""
@@ -54,8 +53,11 @@ class Box:
         values = np.clip(np.asarray(values, dtype=np.float64), lower, upper)
         direction = np.broadcast_to(np.sign(direction), values.shape)
         snapped = self.grid.round(values, features, direction)
-        for feature, at in groups_of(features) if self.choices else ():
-            if len(choices := self.choices.get(feature, values[:0])):
-                inside = np.clip(values[at], choices[0], choices[-1])
-                snapped[at] = nearest_listed(choices, inside, direction[at])
+        is_listed = np.zeros(self.lower.shape[1], dtype=bool)
+        is_listed[[at for at, choices in self.choices.items() if len(choices)]] = True
+        listed = np.flatnonzero(is_listed[features])
+        for feature, part in groups_of(features[listed]):
+            at, choices = listed[part], self.choices[feature]
+            inside = np.clip(values[at], choices[0], choices[-1])
+            snapped[at] = nearest_listed(choices, inside, direction[at])
         return np.clip(snapped, lower, upper)

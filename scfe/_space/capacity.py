@@ -28,19 +28,20 @@ class Capacity(NamedTuple):
 
 def capacity_of(space: FeatureSpace, table: Table) -> Capacity:
     columns, is_number = space.columns_in(table), space.embedding.is_number
-    if (matrix := table.matrix) is not None:
-        own = np.array(_limits(matrix.dtype))
-        storages = [numpy_storage(matrix.dtype)] * len(columns)
+    if table.dtype is not None:
+        own = np.array(_limits(table.dtype))
+        storages = [numpy_storage(table.dtype)] * len(columns)
     else:
         every = table.storages
         storages = [every[column] for column in columns.tolist()]
         own = np.array([_limits(s.dtype if s.is_numeric else _FLOAT64) for s in storages])
-    least, most, whole, bits = np.where(is_number[:, None], own, _limits(_FLOAT64)).T
+    free = np.array(_limits(_FLOAT64))[:, None]
+    least, most, whole, bits = np.where(is_number, own.reshape(-1, 4).T, free)
     listed = {
         at: _levels_held(space.features[at].levels, storages[at], space.is_group(at))
         for at in space.seen
     }
-    for at in np.flatnonzero(is_number).tolist() if matrix is None else ():
+    for at in np.flatnonzero(is_number).tolist() if table.dtype is None else ():
         if (levels := storages[at].levels) is not None:  # numbers in a category column
             listed[at] = np.unique([float(v) for v in levels if isinstance(v, NUMBER_TYPES)])
     return Capacity(least, most, whole > 0, bits.astype(np.intp), listed)

@@ -71,7 +71,7 @@ class Codec:
     def decode(self, table: Table, positions: Ints | None, changes: Changes) -> Table:
         rows, features, codes = changes
         columns = self.column if positions is None else positions[self.column]
-        if table.matrix is not None and (not self.code_of or self._is_number[features].all()):
+        if table.dtype is not None and (not self.code_of or self._is_number[features].all()):
             return table.with_numbers(rows, columns[features], codes)
         edits: dict[int, Edit] = {}
         for at, cells in groups_of(features):

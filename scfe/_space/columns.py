@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -62,6 +62,8 @@ def name_list(option: str, names: Any) -> tuple[Any, ...]:
     """The user's list of features, without repeats. One bare name is a list of one."""
     if names is None:
         return ()
+    if isinstance(names, Mapping):
+        raise TypeError(f"{option} must be a list of features, not {names!r}.")
     if isinstance(names, str | bytes) or not isinstance(names, Iterable):
         names = [names]
     listed = [plain(name) for name in names]

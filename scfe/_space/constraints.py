@@ -188,12 +188,13 @@ def _bounds(given: Any) -> Any:
 
 def _by_name(lower: Any, upper: Any) -> dict[Any, tuple[Any, Any]]:
     """Ends such as (X.min(), X.max()), whose labels count and whose order does not."""
-    ends = [dict(end.items()) if hasattr(end, "items") else end for end in (lower, upper)]
-    names = dict.fromkeys(name for end in ends if isinstance(end, dict) for name in end)
-    return {
-        name: (*(end.get(name) if isinstance(end, dict) else end for end in ends),)  # type: ignore[misc]
-        for name in names
-    }
+    labelled = [end for end in (lower, upper) if hasattr(end, "items")]
+    names = dict.fromkeys(name for end in labelled for name, _ in end.items())
+
+    def value(end: Any, name: Hashable) -> Any:
+        return end.get(name) if hasattr(end, "items") else end
+
+    return {name: (value(lower, name), value(upper, name)) for name in names}
 
 
 def _pair(name: str, given: Any, form: str) -> tuple[Any, Any]:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from scfe._typing import Floats, Ints
-
-_NARROW = {32: np.float32, 16: np.float16}
+from scfe._typing import Bools, Floats, Ints
 
 
 def common_step(steps: Iterable[float]) -> tuple[float, float]:
@@ -46,15 +45,19 @@ class Grid:
     def step(self) -> Floats:
         return self.numerator / self.denominator
 
+    @cached_property
+    def _narrow(self) -> list[int]:
+        return [bits for bits in (32, 16) if (self.bits == bits).any()]
+
     def stored(self, values: Floats, features: Any, direction: Any = 0) -> Floats:
         """The nearest values that the dtype holds. A direction of +1 is up, and −1 down."""
-        for bits, dtype in _NARROW.items():
-            if not (self.bits == bits).any():
-                continue
+        for bits in self._narrow:
+            dtype = np.dtype(f"float{bits}")
             with np.errstate(over="ignore"):
                 near = values.astype(dtype)
-                onward = np.nextafter(near, np.where(direction > 0, np.inf, -np.inf).astype(dtype))
-            near = np.where(_falls_short(near, values, direction), onward, near)
+                if np.any(short := _falls_short(near, values, direction)):
+                    onward = np.where(direction > 0, np.inf, -np.inf).astype(dtype)
+                    np.nextafter(near, onward, out=near, where=short)
             values = np.where(self.bits[features] == bits, near, values)
         return values
 
@@ -64,6 +67,8 @@ class Grid:
         numerator, denominator = self.numerator[features], self.denominator[features]
         if not numerator.any():
             return held
+        if (numerator == 1).all() and (denominator == 1).all():
+            return _whole(held, direction)
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             count = np.rint(values * denominator / numerator)
             near = self.stored(count * numerator / denominator, features)
@@ -74,8 +79,33 @@ class Grid:
         return np.where(usable, near, held)
 
 
+def _whole(values: Floats, direction: Any) -> Floats:
+    if isinstance(direction, int):
+        return np.asarray((np.rint, np.ceil, np.floor)[direction](values) + 0.0)
+    near = np.rint(values)
+    return np.asarray(near + direction * _falls_short(near, values, direction) + 0.0)
+
+
 def _falls_short(near: Floats, values: Floats, direction: Any) -> Any:
+    if isinstance(direction, int):
+        return direction != 0 and (near < values if direction > 0 else near > values)
     return ((direction > 0) & (near < values)) | ((direction < 0) & (near > values))
+
+
+class Menu:
+    """The legal levels of all features in one array, so that no cell needs a loop."""
+
+    def __init__(self, n_levels: Ints, choices: Mapping[int, Floats]) -> None:
+        self._n_levels = n_levels
+        self._start = np.cumsum(n_levels) - n_levels
+        self._legal = np.zeros(int(n_levels.sum()) + 1, dtype=bool)  # the last is for strays
+        for at, codes in choices.items():
+            if n_levels[at]:
+                self._legal[self._start[at] + codes.astype(np.intp)] = True
+
+    def has(self, features: Ints, codes: Floats) -> Bools:
+        is_level = (codes >= 0) & (codes < self._n_levels[features]) & (codes == np.rint(codes))
+        return self._legal[np.where(is_level, self._start[features] + codes, -1).astype(np.intp)]
 
 
 def nearest_listed(choices: Floats, values: Floats, direction: Any = 0) -> Floats:
@@ -83,6 +113,8 @@ def nearest_listed(choices: Floats, values: Floats, direction: Any = 0) -> Float
     padded = np.concatenate([[-np.inf], choices, [np.inf]])
     above = padded[np.searchsorted(choices, values, side="left") + 1]
     below = padded[np.searchsorted(choices, values, side="right")]
+    if isinstance(direction, int) and direction:
+        return np.asarray(above if direction > 0 else below)
     with np.errstate(invalid="ignore"):
         nearer_above = (above - values < values - below) | np.isinf(below)
     return np.where((direction > 0) | ((direction == 0) & nearer_above), above, below)

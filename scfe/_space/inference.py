@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from numbers import Integral
 from typing import Any
 
@@ -171,7 +172,7 @@ class _Column:
             ("bool", (bool, np.bool_)),
             ("int", (Integral,)),
             ("float", NUMBER_TYPES),
-            ("text", (str, bytes, *NUMBER_TYPES)),
+            ("text", (str, bytes, Enum, *NUMBER_TYPES)),
         ):
             if all_instances(cells, types):
                 return kind

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -91,7 +91,7 @@ class Merged:
             raise ValueError(f"The bounds of {name!r} hold no finite value. Check their signs.")
         self.low, self.high = np.fmax(self.low, low), np.fmin(self.high, high)
 
-    def _end(self, at: int, end: Any, side: Any) -> float:
+    def _end(self, at: int, end: Any, side: Literal["left", "right"]) -> float:
         """One end of a bound, as a code. An ordinal of rising numbers takes any number."""
         feature = self._space.features[at]
         if end is None:

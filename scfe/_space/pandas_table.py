@@ -19,8 +19,10 @@ from scfe._space.storage import (
     objects,
     recast,
 )
-from scfe._space.table import Edit, Table
+from scfe._space.table import FEW_ROWS, Edit, Table, distinct_in
 from scfe._typing import Ints
+
+_MOST_COPIED = 1 << 22  # cells
 
 
 def pandas_table(X: Any) -> Table:
@@ -32,7 +34,7 @@ def pandas_table(X: Any) -> Table:
         return row
     dtypes = X.dtypes.tolist()
     table: PandasMatrix | PandasTable
-    if len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype) and dtypes[0].kind in "fiub":
+    if _is_matrix(X, dtypes):
         table = PandasMatrix(X.to_numpy(), X.columns, X.index)
     else:
         arrays = [
@@ -42,6 +44,16 @@ def pandas_table(X: Any) -> Table:
         table = PandasTable(arrays, X.columns, X.index)
     table.frame = X
     return table
+
+
+def _is_matrix(frame: Any, dtypes: list[Any]) -> bool:
+    """Whether it has one numeric dtype, and is either small or one block that needs no copy."""
+    if len(set(dtypes)) != 1 or not isinstance(dtypes[0], np.dtype) or dtypes[0].kind not in "fiub":
+        return False
+    if frame.size <= _MOST_COPIED:
+        return True
+    head = frame.iloc[:1]
+    return bool(np.may_share_memory(head.to_numpy(), head.iloc[:, 0].to_numpy()))
 
 
 class PandasMatrix(ArrayTable):
@@ -146,6 +158,8 @@ class PandasTable(Table):
             return array
         if storage.kind == "float":
             return np.asarray(array.to_numpy(dtype=storage.dtype, na_value=np.nan))
+        if _is_short_arrow_text(array):
+            return objects(array.__arrow_array__().to_pylist())
         missing = np.asarray(array.isna())
         if storage.is_numeric and not missing.any():
             return np.asarray(array.to_numpy(dtype=storage.dtype))
@@ -155,6 +169,10 @@ class PandasTable(Table):
 
     def distinct(self, position: int) -> tuple[Ints, list[Any]]:
         array = self.arrays[position]
+        if _is_short_arrow_text(array):
+            return distinct_in(array.__arrow_array__().to_pylist())
+        if array.dtype.kind in "mM":  # NumPy would list them as bare integers
+            array = pd.array(array)
         places, values = pd.factorize(array) if isinstance(array, np.ndarray) else array.factorize()
         return places, list(values.tolist())
 
@@ -190,6 +208,10 @@ def _storage(dtype: Any) -> Storage:
     return Storage("text" if dtype.type is str else "other")
 
 
+def _is_short_arrow_text(array: Any) -> bool:
+    return isinstance(array, pd.arrays.ArrowStringArray) and len(array) <= FEW_ROWS
+
+
 def _same_dtype(ours: Any, theirs: Any) -> bool:
     if ours is theirs:
         return True
@@ -205,6 +227,10 @@ def _edited(array: Any, edit: Edit) -> Any:
         array = array.copy()
         array[rows] = values.astype(array.dtype)[picks]
         return array
+    if _is_short_arrow_text(array):
+        cells = objects(array.__arrow_array__().to_pylist())
+        cells[rows] = values[picks]
+        return array._from_sequence(cells, dtype=array.dtype)
     if (dtype := _storage(array.dtype).dtype) is not None:
         values = values.astype(dtype)
     # Appending and gathering suits every extension array, even those that refuse assignment.

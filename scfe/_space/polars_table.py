@@ -12,7 +12,7 @@ import polars as pl
 
 from scfe._space.array_table import as_numbers
 from scfe._space.storage import Cells, Storage, missing_cells, numpy_storage, objects, recast
-from scfe._space.table import Edit, Table
+from scfe._space.table import FEW_ROWS, Edit, Table, distinct_in
 from scfe._typing import Ints
 
 
@@ -33,14 +33,20 @@ class PolarsTable(Table):
         schema = nw.from_native(self.frame, eager_only=True).schema
         return [_storage(dtype) for dtype in schema.values()]
 
+    def _like(self, frame: Any) -> PolarsTable:
+        """Other rows of the same columns, whose dtypes need no second reading."""
+        table = PolarsTable(frame)
+        table.storages = self.storages
+        return table
+
     def __len__(self) -> int:
         return int(self.frame.height)
 
     def take(self, index: Ints) -> Table:
-        return PolarsTable(self.frame[np.asarray(index, dtype=np.int64)])
+        return self._like(self.frame[np.asarray(index, dtype=np.int64)])
 
     def slice(self, start: int, stop: int) -> Table:
-        return PolarsTable(self.frame[start:stop])
+        return self._like(self.frame[start:stop])
 
     def select(self, positions: Ints) -> Table:
         return PolarsTable(pl.DataFrame([self.frame.to_series(at) for at in positions.tolist()]))
@@ -53,6 +59,8 @@ class PolarsTable(Table):
 
     def distinct(self, position: int) -> tuple[Ints, list[Any]]:
         series = self.frame.to_series(position)
+        if len(series) <= FEW_ROWS:
+            return distinct_in(series.to_list())
         if self.storages[position].kind not in ("text", "category"):
             return super().distinct(position)
         text = series.cast(pl.String)
@@ -61,14 +69,14 @@ class PolarsTable(Table):
         return places.to_numpy(), values.to_list()
 
     def edited(self, edits: Mapping[int, Edit]) -> Table:
-        columns = self.frame.get_columns()
+        columns = self.frame.get_columns()  # Polars copies on write, so these may be shared
         for position, edit in edits.items():
             columns[position] = _edited(columns[position], self.storages[position], edit)
-        # Polars copies shared memory before it writes, unless that memory is a NumPy array's.
-        return PolarsTable(pl.DataFrame(columns))
+        return self._like(pl.DataFrame(columns))
 
     def imitate(self, table: Table) -> Table:
-        if isinstance(table, PolarsTable) and table.frame.schema == self.frame.schema:
+        is_polars = isinstance(table, PolarsTable)
+        if is_polars and table.names == self.names and table.native.dtypes == self.frame.dtypes:
             return table
         return self._converted(table, self.frame.columns)
 
@@ -107,12 +115,16 @@ def _storage(dtype: Any) -> Storage:
 
 def _edited(series: Any, storage: Storage, edit: Edit) -> Any:
     rows, values, picks = edit
-    source = np.arange(len(series))
-    source[rows] = len(series) + picks
+    order = np.argsort(rows)  # Polars scatters text only to sorted rows
+    rows, cells = rows[order], values[picks[order]]
     if storage.dtype is not None:
-        return pl.concat([series, pl.Series(values.astype(storage.dtype))]).gather(source)
-    text = pl.concat([series.cast(pl.String), pl.Series(values.tolist(), dtype=pl.String)])
-    return text.gather(source).cast(series.dtype)
+        return series.clone().scatter(rows, pl.Series(cells.astype(storage.dtype)))
+    if storage.kind == "other":
+        every = objects(series.to_list())
+        every[rows] = cells
+        return pl.Series(series.name, every.tolist(), dtype=series.dtype)
+    text = series.cast(pl.String).clone().scatter(rows, pl.Series(cells.tolist(), dtype=pl.String))
+    return text.cast(series.dtype)
 
 
 def _series(table: Table, position: int) -> Any:

@@ -7,15 +7,13 @@ import numpy as np
 from scfe._space.box import Box
 from scfe._space.capacity import capacity_of
 from scfe._space.constraints import Constraints
+from scfe._space.ends import place_ends
 from scfe._space.feature import differs
-from scfe._space.grid import Grid, common_step, nearest_listed
+from scfe._space.grid import Grid, Menu, common_step, nearest_listed
 from scfe._space.merging import Merged
 from scfe._space.space import FeatureSpace
 from scfe._space.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
-
-FAR = 1e6  # an open end lies this many training ranges away, since a search needs finite ends
-_ALL = slice(None)
 
 
 class Rules:
@@ -34,10 +32,20 @@ class Rules:
         self._choices: dict[int, Floats] = {}
         self._grid = self._make_grid()
         self._list_choices()
+        is_number, is_category = space.embedding.is_number, space.embedding.is_category
+        self._menu = Menu(space.embedding.n_levels, self._choices)
+        self._listed_numbers = [at for at in self._choices if is_number[at]]
+        self._ranked_lists = [at for at in self._choices if not is_category[at]]
+        self._categories = np.flatnonzero(is_category)
+        # A category has no order, so its first and last choices serve for all rows.
+        spans = [self._choices[at] for at in self._categories.tolist()]
+        self._spans = np.array([(c[0], c[-1]) if len(c) else (1, 0) for c in spans]).T
         # These take decimals such as 0.1, which floats only approach.
         self._decimal = self._grid.denominator > 1
-        self._decimal[[at for at in self._choices if space.embedding.is_number[at]]] = True
-        self._place_ends()
+        self._decimal[self._listed_numbers] = True
+        self._ends = place_ends(
+            space, asked, self._capacity, self._grid, self._choices, self._decimal
+        )
 
     def _make_grid(self) -> Grid:
         numerator, denominator = self._whole.astype(np.float64), np.ones(len(self.costs))
@@ -51,7 +59,7 @@ class Rules:
         for at in sorted({*allowed, *held}):
             codes = allowed.get(at, self._space.seen.get(at))
             if at in held:
-                codes = held[at] if codes is None else codes[np.isin(codes, held[at])]
+                codes = held[at] if codes is None else _common(codes, held[at])
             assert codes is not None
             if self._space.embedding.is_number[at]:
                 codes = np.unique(grid.stored(codes, at))
@@ -60,44 +68,13 @@ class Rules:
                 grid.numerator[at], grid.denominator[at] = 0, 1
             self._choices[at] = codes
 
-    def _place_ends(self) -> None:
-        space, grid = self._space, self._grid
-        given = np.stack([self._asked.low, self._asked.high])
-        inward = np.array([[1], [-1]])
-        # A float32 cell that reads 0.6 is within a bound of 0.6, on whichever side it fell.
-        near = grid.stored(given, _ALL)
-        self._stay = np.stack([np.minimum(given[0], near[0]), np.maximum(given[1], near[1])])
-        exact = grid.stored(given, _ALL, inward)
-        hard = np.where(self._decimal | (exact[0] > exact[1]), near, exact)
-        hard = np.where(np.isfinite(given), hard, -inward * np.inf)
-        self._hard = np.stack(
-            [np.maximum(hard[0], self._capacity.least), np.minimum(hard[1], self._capacity.most)]
-        )
-
-        # The default range also holds the values that the user asked for.
-        first = np.where(np.isfinite(given), grid.round(hard, _ALL, inward), np.nan)
-        for at in np.flatnonzero(np.isfinite(given).any(axis=0)) if self._choices else ():
-            if at in self._choices:
-                first[:, at] = nearest_listed(self._choices[at], first[:, at], inward[:, 0])
-        first[np.isinf(first) | ~np.isfinite(given)] = np.nan
-        default = np.stack([np.fmin(space.low, first[1]), np.fmax(space.high, first[0])])
-        for at, codes in self._asked.allowed.items():
-            if len(codes := self._choices[at]):
-                default[:, at] = min(default[0, at], codes[0]), max(default[1, at], codes[-1])
-        self._default = np.where(np.isnan(given), default, -inward * np.inf)
-
-        with np.errstate(over="ignore"):
-            far = FAR * np.maximum(space.high - space.low, space.embedding.scale)
-            self._soft = np.where(np.isinf(given), default - inward * far, self._default)
-        self._soft = grid.stored(np.clip(self._soft, self._hard[0], self._hard[1]), _ALL, inward)
-
     def _reach(self, codes: Floats, features: Ints) -> Floats:
         """`max_step`, with room for rounding between decimals: 0.8 − 0.7 is above 0.1."""
         step = self._asked.max_step[features]
         if not self._decimal.any():
             return step
         slack = np.minimum(self._noise(np.abs(codes) + step, features), 1e-3 * step)
-        return step + np.where(self._decimal[features], slack, 0)
+        return np.where(self._decimal[features], step + slack, step)
 
     def _noise(self, size: Floats, features: Ints) -> Floats:
         """A few rounding errors at this size, in each feature's dtype."""
@@ -108,9 +85,9 @@ class Rules:
         """Where each cell may go."""
         asked = self._asked
         # A missing cell's ends are NaN from here on, so that every comparison leaves it unmoved.
-        lower, upper = np.minimum(codes, self._soft[0]), np.maximum(codes, self._soft[1])
-        np.maximum(lower, self._hard[0], out=lower)
-        np.minimum(upper, self._hard[1], out=upper)
+        lower, upper = np.minimum(codes, self._ends.soft[0]), np.maximum(codes, self._ends.soft[1])
+        np.maximum(lower, self._ends.hard[0], out=lower)
+        np.minimum(upper, self._ends.hard[1], out=upper)
         if asked.increase_only.any():
             np.maximum(lower, codes, out=lower, where=asked.increase_only)
         if asked.decrease_only.any():
@@ -119,19 +96,19 @@ class Rules:
         self._snap_inward(lower, upper)
 
         movable = (lower < upper) | ((lower == upper) & (lower != codes))
-        movable &= ~asked.immutable & ~np.isnan(codes)
-        is_category = self._space.embedding.is_category
-        if is_category.any():
-            lower[:, is_category] = 0
-            upper[:, is_category] = self._space.embedding.n_levels[is_category] - 1
-        own = np.where(np.isnan(codes), 0.0, codes)
-        fixed = ~movable
-        np.copyto(lower, own, where=fixed)
-        np.copyto(upper, own, where=fixed)
+        missing = np.isnan(codes)
+        movable &= ~(missing | asked.immutable)
+        if len(categories := self._categories):
+            lower[:, categories] = 0
+            upper[:, categories] = self._space.embedding.n_levels[categories] - 1
+        own = codes.copy()
+        own[missing] = 0
+        if not movable.all():
+            lower, upper = np.where(movable, lower, own), np.where(movable, upper, own)
         return Box(lower, upper, movable, self._outside(codes), own, self._grid, self._choices)
 
     def _outside(self, codes: Floats) -> Bools:
-        return np.asarray((codes < self._stay[0]) | (codes > self._stay[1]))
+        return np.asarray((codes < self._ends.stay[0]) | (codes > self._ends.stay[1]))
 
     def _limit_steps(self, codes: Floats, lower: Floats, upper: Floats) -> None:
         limited = np.flatnonzero(np.isfinite(self._asked.max_step))
@@ -146,15 +123,17 @@ class Rules:
             ends[:, limited] = tighter(ends[:, limited], self._grid.stored(end, limited, -sign))
 
     def _snap_inward(self, lower: Floats, upper: Floats) -> None:
-        if len(gridded := np.flatnonzero(self._grid.numerator)):
+        if self._grid.numerator.any():
+            # Picking out columns costs more than rounding them.
+            on_grid = self._grid.numerator > 0
+            gridded = slice(None) if on_grid.all() else np.flatnonzero(on_grid)
             lower[:, gridded] = self._grid.round(lower[:, gridded], gridded, 1)
             upper[:, gridded] = self._grid.round(upper[:, gridded], gridded, -1)
-        for at, choices in self._choices.items():
-            if self._space.embedding.is_category[at] and len(choices):
-                lower[:, at], upper[:, at] = choices[0], choices[-1]
-            else:
-                lower[:, at] = nearest_listed(choices, lower[:, at], 1)
-                upper[:, at] = nearest_listed(choices, upper[:, at], -1)
+        for at in self._ranked_lists:
+            lower[:, at] = nearest_listed(self._choices[at], lower[:, at], 1)
+            upper[:, at] = nearest_listed(self._choices[at], upper[:, at], -1)
+        if len(self._categories):
+            lower[:, self._categories], upper[:, self._categories] = self._spans
 
     def broken(self, old: Floats, new: Floats) -> Bools:
         """Which cells of `new` break a rule. It reads the rules themselves, never a `Box`."""
@@ -171,15 +150,22 @@ class Rules:
         legal: Bools = np.isfinite(new) & ~asked.immutable[features]
         legal &= ~np.where(new > old, asked.decrease_only[features], asked.increase_only[features])
         legal &= np.abs(new - old) <= self._reach(old, features)
-        legal &= (new >= self._hard[0, features]) & (new <= self._hard[1, features])
-        legal &= new >= np.minimum(old, self._default[0, features])
-        legal &= new <= np.maximum(old, self._default[1, features])
+        legal &= (new >= self._ends.hard[0, features]) & (new <= self._ends.hard[1, features])
+        legal &= new >= np.minimum(old, self._ends.default[0, features])
+        legal &= new <= np.maximum(old, self._ends.default[1, features])
         legal &= self._grid.stored(new, features) == new
         legal &= ~self._whole[features] | (new == np.rint(new))
-        for feature, at in groups_of(features) if asked.steps or self._choices else ():
-            if feature in self._choices:
+        if self._choices:
+            legal &= self._space.embedding.is_number[features] | self._menu.has(features, new)
+        for feature, at in groups_of(features) if asked.steps or self._listed_numbers else ():
+            if feature in self._listed_numbers:
                 legal[at] &= nearest_listed(self._choices[feature], new[at], 1) == new[at]
             for step in asked.steps.get(feature, ()):
                 miss = np.abs(new[at] - np.rint(new[at] / step) * step)
                 legal[at] &= miss <= self._noise(np.abs(new[at]), features[at])
         return legal
+
+
+def _common(codes: Floats, others: Floats) -> Floats:
+    """The `codes` that are among `others`. On short lists a set is far quicker than NumPy."""
+    return np.array(sorted(set(codes.tolist()).intersection(others.tolist())), dtype=np.float64)

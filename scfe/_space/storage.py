@@ -37,6 +37,8 @@ class Storage:
             listed = set(self.levels)
             return [value in listed for value in values]
         if self.dtype is not None:
+            if recast(objects(values), self.dtype) is not None:
+                return [True] * len(values)
             return [recast(objects([value]), self.dtype) is not None for value in values]
         if self.kind in ("text", "category"):
             return [isinstance(value, str) for value in values]

@@ -13,6 +13,8 @@ import numpy as np
 from scfe._space.storage import Cells, Storage, is_missing
 from scfe._typing import Floats, Ints
 
+FEW_ROWS = 256  # up to here, a Python list beats the fixed cost of a call into a frame library
+
 
 class Edit(NamedTuple):
     """New cells for one column: row `rows[i]` gets `values[picks[i]]`."""
@@ -60,6 +62,11 @@ class Table(ABC):
     @abstractmethod
     def storages(self) -> Sequence[Storage]:
         """What each column can hold."""
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        """The dtype of `matrix`, if there is one."""
+        return None
 
     @property
     def matrix(self) -> Cells | None:
@@ -120,17 +127,11 @@ class Table(ABC):
     def distinct(self, position: int) -> tuple[Ints, list[Any]]:
         """A column's distinct values, and each cell's place among them: −1 if it is missing."""
         cells = self.column(position)
-        if cells.dtype.kind in "fiub":
-            found, places = np.unique(cells, return_inverse=True)
-            values = found.tolist()
-        else:
-            listed = cells.tolist()
-            seen = {value: place for place, value in enumerate(dict.fromkeys(listed))}
-            places = np.fromiter(map(seen.__getitem__, listed), np.intp, len(listed))
-            values = list(seen)
-        present = np.array([not is_missing(value) for value in values], dtype=bool)
-        renumbered = np.where(present, np.cumsum(present) - 1, -1)
-        return renumbered[places], [values[place] for place in np.flatnonzero(present)]
+        if cells.dtype.kind not in "fiub" or len(cells) <= FEW_ROWS:
+            return distinct_in(cells.tolist())
+        values, places = np.unique(cells, return_inverse=True)
+        missing = np.isnan(values)  # which sorts last
+        return np.where(missing[places], -1, places), values[~missing].tolist()
 
     def to_floats(self) -> Floats:
         """A new (n, n_columns) float64 array of an all-numeric table."""
@@ -140,6 +141,14 @@ class Table(ABC):
         for position in range(self.n_columns):
             floats[:, position] = self.column(position)
         return floats
+
+
+def distinct_in(cells: list[Any]) -> tuple[Ints, list[Any]]:
+    """`Table.distinct` for a list."""
+    place_of = dict.fromkeys(cells, -1)
+    values = [value for value in place_of if type(value) is str or not is_missing(value)]
+    place_of.update(zip(values, range(len(values)), strict=True))
+    return np.fromiter(map(place_of.__getitem__, cells), np.intp, len(cells)), values
 
 
 def groups_of(keys: Ints) -> list[tuple[int, Ints]]:

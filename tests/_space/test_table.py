@@ -1,0 +1,127 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+
+from scfe._space.storage import objects, recast
+from scfe._space.table import FEW_ROWS, Table
+
+VALUES = np.arange(12.0).reshape(4, 3)
+CONTAINERS = {
+    "array": lambda: VALUES.copy(),
+    "fortran": lambda: np.asfortranarray(VALUES),
+    "strided": lambda: np.repeat(VALUES, 2, axis=1)[:, ::2],
+    "image": lambda: VALUES.reshape(4, 1, 3, 1),
+    "objects": lambda: VALUES.astype(object),
+    "list": VALUES.tolist,
+    "pandas": lambda: pd.DataFrame(VALUES),
+    "mixed pandas": lambda: pd.DataFrame(VALUES).astype({0: "Int8", 1: "float32"}),
+    "polars": lambda: pl.DataFrame(VALUES),
+    "tensor": lambda: pytest.importorskip("torch").tensor(VALUES, requires_grad=True),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_every_container_reads_alike(container):
+    table = Table.of(CONTAINERS[container]())
+    assert (len(table), table.n_columns) == (4, 3)
+    assert table.column(1).tolist() == [1, 4, 7, 10]
+    assert list(table.index) == [0, 1, 2, 3]
+    assert (table.copy().to_floats() == VALUES).all()
+    assert (table.take(np.array([3, 0, 3])).to_floats() == VALUES[[3, 0, 3]]).all()
+    assert (table.slice(1, 9).to_floats() == VALUES[1:]).all()
+    assert table.take(np.array([], dtype=int)).to_floats().shape == (0, 3)
+    assert type(table.take(np.array([1])).native) is type(table.native)
+
+
+@pytest.mark.parametrize("container", ["array", "strided", "pandas", "mixed pandas", "polars"])
+def test_wrapping_keeps_the_object_itself(container):
+    X = CONTAINERS[container]()
+    assert Table.of(X).native is X
+
+
+@pytest.mark.parametrize("container", ["array", "pandas", "mixed pandas"])
+def test_a_copy_shares_nothing(container):
+    X = CONTAINERS[container]()
+    table = Table.of(X)
+    for position in range(3):
+        assert not np.shares_memory(table.copy().column(position), table.column(position))
+    assert not np.shares_memory(table.to_floats(), table.column(2))
+
+
+def test_a_large_frame_is_never_copied():
+    column = np.zeros(2**21 + 1, dtype=np.int8)
+    scattered = pd.DataFrame({"a": column, "b": column.copy()}, copy=False)
+    for X in (scattered, pd.DataFrame(scattered.to_numpy())):
+        assert np.shares_memory(Table.of(X).column(0), X.iloc[:, 0].to_numpy())
+
+
+@pytest.mark.parametrize("repeats", [1, FEW_ROWS])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda cells: objects(cells)[:, None],
+        lambda cells: pd.DataFrame({"a": cells}),
+        lambda cells: pd.DataFrame({"a": cells}, dtype="category"),
+        lambda cells: pd.DataFrame({"a": cells}).convert_dtypes(),
+        lambda cells: pl.DataFrame({"a": cells}),
+    ],
+)
+@pytest.mark.parametrize("cells", [["b", None, "a", "b"], [2, None, 1, 2], [None, True, False]])
+def test_distinct_values_rebuild_the_column(cells, make, repeats):
+    places, values = Table.of(make(cells * repeats)).distinct(0)
+    assert len(values) == 2
+    assert [[*values, None][place] for place in places] == cells * repeats
+
+
+@pytest.mark.parametrize(
+    ("X", "words"),
+    [
+        (scipy.sparse.csr_matrix(VALUES), "toarray"),
+        (scipy.sparse.csr_array(VALUES), "toarray"),
+        (pl.DataFrame(VALUES).lazy(), "collect"),
+        (np.ma.masked_equal(VALUES, 1), "filled"),
+        (np.zeros(2, dtype=[("a", float)]), "structured"),
+        (None, "not NoneType"),
+        ("rows.csv", "not str"),
+        ({"a": [1, 2]}, "'a' holds several"),
+        ([{"a": 1}], "list of dicts"),
+        ([[1, 2], [3]], "differ in length"),
+    ],
+)
+def test_what_is_no_table_is_refused(X, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        Table.of(X)
+
+
+def test_a_tensor_that_numpy_cannot_read_is_refused():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(TypeError, match="bfloat16"):
+        Table.of(torch.zeros(2, 2, dtype=torch.bfloat16))
+
+
+def test_a_list_keeps_its_numbers_exact():
+    assert Table.of([[1.5, "a"]]).native.tolist() == [[1.5, "a"]]
+    assert Table.of([[1.5, 2**53 + 1]]).native.tolist() == [[1.5, 2**53 + 1]]
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([0.1], "float32"),
+        ([0.5], "int64"),
+        ([np.nan], "int64"),
+        ([300], "int8"),
+        ([-1], "uint64"),
+        ([2**53 + 1], "float64"),
+        ([2.0**63], "int64"),
+        ([2], "bool"),
+        (["1"], "float64"),
+        (["long"], "U2"),
+        ([1], "U2"),
+    ],
+)
+def test_a_cast_that_alters_a_cell_is_declined(values, dtype):
+    assert recast(np.array(values), np.dtype(dtype)) is None
+    assert recast(objects(values), np.dtype(dtype)) is None
