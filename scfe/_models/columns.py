@@ -20,7 +20,7 @@ from sklearn.pipeline import FeatureUnion
 from scfe._models.feed import Feed
 from scfe._models.native_categories import categorical_inputs
 from scfe._models.steps import ENCODERS, is_selector, keeps_columns
-from scfe._models.unwrap import branches, union_branches, unwrap
+from scfe._models.unwrap import Parts, branches, union_branches, unwrap
 from scfe._space.table import Table
 
 # For each column inside a pipeline, the table's column that it still stands for, if any.
@@ -29,25 +29,30 @@ Sources = list[int | None]
 
 def inspect_columns(model: Any, table: Table) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The positions of the columns that a fitted model drops, and of those that it encodes."""
-    trace = _Trace()
-    trace.model(model, [None if c < 0 else c for c in Feed.of(unwrap(model), table).columns])
+    trace = _Trace(Feed.of(unwrap(model), table))
     ignored = tuple(c for c in range(table.n_columns) if c not in trace.used)
     return ignored, tuple(sorted(c for c in trace.encoded if c is not None))
+
+
+def used_columns(feed: Feed) -> set[int]:
+    """The positions of the columns that reach the model."""
+    return {column for column in _Trace(feed).used if column is not None}
 
 
 class _Trace:
     """Follows the table's columns until something uses them."""
 
-    def __init__(self) -> None:
+    def __init__(self, feed: Feed) -> None:
         self.used: set[int | None] = set()
         self.encoded: set[int | None] = set()
+        self._model(feed.parts, [None if column < 0 else column for column in feed.columns])
 
-    def model(self, model: Any, sources: Sources) -> None:
-        steps, estimator, _ = unwrap(model)
+    def _model(self, parts: Parts, sources: Sources) -> None:
+        steps, estimator, _ = parts
         sources = self._steps(steps, sources)
         members = _members(estimator)
         for member in members:
-            self.model(member, sources)
+            self._model(unwrap(member), sources)
         if not members:
             self.used.update(sources)
             self.encoded.update(_pick(sources, categorical_inputs(estimator)))

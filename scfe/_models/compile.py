@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _SAMPLE_ROWS = 400
 _SAMPLE_CELLS = 100_000  # fewer rows of a wide table, whose model is likely to be slow
+_SAMPLE_INPUTS = 8_000_000
 _LEAST_ROWS = 32
 
 
@@ -61,7 +62,8 @@ class _Compiler:
         self, oracle: Oracle, space: FeatureSpace, train: Table, threshold: float | None
     ) -> None:
         self.oracle, self.space, self.train, self.threshold = oracle, space, train, threshold
-        size = min(len(train), _SAMPLE_ROWS, max(_LEAST_ROWS, _SAMPLE_CELLS // train.n_columns))
+        room = min(_SAMPLE_CELLS // train.n_columns, _SAMPLE_INPUTS // oracle.widest)
+        size = min(len(train), _SAMPLE_ROWS, max(_LEAST_ROWS, room))
         picked = np.linspace(0, len(train) - 1, size).astype(np.intp)
         verdict = oracle.judge(space.for_model(train.take(picked)), trial=True)
         usable = ~np.isnan(verdict.predicted) if oracle.classes is None else verdict.predicted >= 0

@@ -29,7 +29,7 @@ class EstimatorOracle(Oracle):
         # A threshold wrapper's own `predict` must decide, so such a model is called whole.
         self._judge = estimator if decision is None else model
         self.classes = _classes(estimator, model_output)
-        self._widest = getattr(estimator, "n_features_in_", None) or 1
+        self.widest = getattr(estimator, "n_features_in_", None) or 1
         self._use_decision_function = False
         if self.classes is None:
             return

@@ -27,7 +27,8 @@ class Fold:
     feed: Feed
     matrix: Any  # scipy.sparse CSR, (embedding.width, n_inputs)
     intercept: Floats
-    is_sparse: bool = False  # whether the steps hand the estimator a sparse matrix
+    is_sparse: bool  # whether the steps hand the estimator a sparse matrix
+    has_fixed_columns: bool  # whether it takes a column that is no feature, such as an encoded ID
 
     @property
     def n_inputs(self) -> int:
@@ -40,12 +41,12 @@ class Fold:
         return run_steps(self.feed, self.space.for_model(rows))
 
     def linear(self, codes: Floats) -> Floats:
-        """The inputs of rows that have no missing or unseen cell."""
+        """The inputs of rows, short of their offsets."""
         return np.asarray(self.space.embedding.points(codes) @ self.matrix + self.intercept)
 
     def offsets(self, rows: Table, codes: Floats) -> Floats | None:
-        """What missing and unseen cells add to each row's inputs, or None if there are none."""
-        odd = np.flatnonzero(odd_cells(self.space, codes).any(axis=1))
+        """What missing, unseen and fixed cells add to the inputs, or None if there are none."""
+        odd = np.flatnonzero(odd_cells(self.space, codes).any(axis=1) | self.has_fixed_columns)
         if not len(odd):
             return None
         offsets = np.zeros((len(codes), self.n_inputs))

@@ -23,7 +23,7 @@ class Oracle(ABC):
 
     classes: NDArray[Any] | None = None  # None for a regressor
     has_probabilities: bool = False
-    _widest = 1  # the most columns that a row takes up on its way through the model
+    widest = 1  # the most columns that a row takes up on its way through the model
 
     def prepare(self, train: Table) -> None:
         """Learn how to call the model on tables like `train`, and check that it takes them."""
@@ -41,7 +41,7 @@ class Oracle(ABC):
         """
         if not len(table):
             return self._empty()
-        size = max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(self._widest, table.n_columns)))
+        size = max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(self.widest, table.n_columns)))
         parts = []
         for start in range(0, len(table), size):
             batch = table.slice(start, min(start + size, len(table)))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from scfe._models.columns import used_columns
 from scfe._models.errors import NotFoldable
 from scfe._models.feed import Feed
 from scfe._models.fold import Fold, odd_cells, run_steps
@@ -36,7 +37,7 @@ def build_fold(feed: Feed, space: FeatureSpace, sample: Table) -> Fold:
         try:
             prober = _Prober(feed, space, sample)
             fold = prober.fold()
-            _confirm(fold, sample, prober.base_codes)
+            _confirm(fold, prober.plain_rows(sample))
         except (ValueError, TypeError) as error:
             said = str(error).partition("\n")[0]
             raise NotFoldable(f"its inputs are not numbers for every level ({said})") from error
@@ -62,7 +63,15 @@ class _Prober:
         at_base = self.embedding.points(self.base_codes[None]) @ matrix
         intercept = self.base_inputs - np.asarray(at_base)[0]
         is_sparse = sparse.issparse(self.feed.inputs(self.space.for_model(self.base)))
-        return Fold(self.space, self.feed, matrix, intercept, is_sparse)
+        fixed = used_columns(self.feed).difference(*(f.columns for f in self.space.features))
+        return Fold(self.space, self.feed, matrix, intercept, is_sparse, bool(fixed))
+
+    def plain_rows(self, sample: Table) -> Table:
+        """Real rows, with the base row's cells wherever an offset would hide a fault."""
+        n_rows = max(2, _CELLS // max(len(self.base_inputs), self.embedding.width))
+        codes = self.space.encode(sample.slice(0, n_rows))
+        rows, features = np.nonzero(~odd_cells(self.space, codes))
+        return self._changed(len(codes), Changes(rows, features, codes[rows, features]))
 
     def _numbers(self) -> Any:
         """The matrix's rows for the ranked coordinates."""
@@ -100,10 +109,8 @@ class _Prober:
         owners = np.repeat(features, sizes)
         levels = [np.arange(size, dtype=np.float64) for size in sizes]
         # A level may be declared and yet be in no row. The steps are free to refuse that one.
-        held = [
-            np.isin(codes, self.space.seen[int(f)])
-            for f, codes in zip(features, levels, strict=True)
-        ]
+        seen = (self.space.seen[feature] for feature in features.tolist())
+        held = list(map(np.isin, levels, seen))
         effects = self._one_at_a_time(owners, np.concatenate(levels), ~np.concatenate(held))
         return (effects - self._unseen(features)[owners]) / SLOT
 
@@ -168,13 +175,7 @@ def _ends(space: FeatureSpace, position: int) -> tuple[float, float]:
     return feature.low, 0.0 if feature.low else 1.0
 
 
-def _confirm(fold: Fold, sample: Table, base_codes: Floats) -> None:
-    """Compare on real rows, with their gaps filled so that no offset hides a fault."""
-    n_rows = max(2, _CELLS // max(fold.n_inputs, fold.space.embedding.width))
-    sample = sample.slice(0, min(len(sample), n_rows))
-    gaps = odd_cells(fold.space, fold.space.encode(sample)) & ~np.isnan(base_codes)
-    rows, features = np.nonzero(gaps)
-    sample = fold.space.decode(sample, Changes(rows, features, base_codes[features]))
+def _confirm(fold: Fold, sample: Table) -> None:
     theirs, ours = fold.transform(sample), fold.linear(fold.space.encode(sample))
     size = np.abs(theirs).max(axis=0) + np.abs(fold.intercept)
     # A step that works in float32 loses more on a column that lies far from 0.

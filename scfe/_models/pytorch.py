@@ -62,9 +62,7 @@ class ModuleOracle(OutputOracle):
 
     def __init__(self, model: Any, output: str) -> None:
         if any(map(optional_module("torch", "torch").nn.parameter.is_lazy, model.parameters())):
-            raise ValueError(
-                "The module is not fitted: a lazy layer has no weights. Train it first."
-            )
+            raise ValueError("The module is not fitted: a lazy layer is empty. Train it first.")
         self._guessed = output == "auto"
         if self._guessed:
             output = "probabilities" if final_link(model) else "logits"

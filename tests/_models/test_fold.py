@@ -247,3 +247,20 @@ def test_native_categories_arrive_as_the_estimators_own_codes(library):
     fold = build_fold(Feed.of(unwrap(model), table), space, table)
     np.testing.assert_allclose(fold.transform(table), expected.to_numpy(float))
     np.testing.assert_allclose(fold.linear(space.encode(table))[1:], expected[1:], atol=1e-6)
+
+
+def test_an_encoded_id_is_no_feature_and_goes_into_the_offsets():
+    X, y = applicants(n=1500)
+    X["id"] = [f"row {i}" for i in range(len(X))]
+    encoder = OneHotEncoder(handle_unknown="ignore")
+    step = make_column_transformer((encoder, ["id", *TEXT]), remainder=StandardScaler())
+    result = assert_folds(fitted([step], X[5:], y[5:]), X[5:], X[:20])
+    assert result.space.find("id") is None
+    assert result.form.fold.has_fixed_columns and result.form.fold.is_sparse
+
+
+def test_float32_rounding_in_the_steps_does_not_stop_the_fold():
+    X, y = blobs()
+    X = (X + 1e4).astype("float32")
+    model = fitted([PCA(3, svd_solver="full")], X, y)
+    np.testing.assert_allclose(compiled(model, X).inputs(X), own_inputs(model, X), atol=0.02)

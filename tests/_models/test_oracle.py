@@ -113,6 +113,18 @@ def test_a_row_that_the_model_refuses_is_named_with_its_missing_feature():
     frame.loc[33, "job"] = "pilot"
     with pytest.raises(ValueError, match=r"row 33\..*pilot"):
         oracle.judge(Table.of(frame))
+    with pytest.raises(ValueError, match=r"lacks 1 .* 'job'"):
+        oracle.prepare(Table.of(frame.drop(columns="job")))
+
+
+def test_an_estimators_outputs_are_checked():
+    model = LogisticRegression().fit(X, Y + 1)
+    model.predict_proba = model.decision_function
+    with pytest.raises(ValueError, match="not a probability"):
+        prepared(model, X)
+    model.predict = lambda rows: np.zeros(len(rows), int)
+    with pytest.raises(ValueError, match="predicted 0, which is not in its classes_"):
+        prepared(model, X)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

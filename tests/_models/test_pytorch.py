@@ -197,6 +197,8 @@ def test_a_module_without_gradients_is_a_black_box():
 def test_rows_that_a_module_cannot_take_are_refused():
     with pytest.raises(ValueError, match=r"rows of shape \(4,\)"):
         prepared(nn.Linear(5, 2), X)
+    with pytest.raises(ValueError, match="not fitted"):
+        prepared(nn.LazyLinear(2), X)
     with pytest.raises(TypeError, match="only numbers"):
         prepared(nn.Linear(5, 2), applicants()[0])
 
