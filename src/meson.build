@@ -1,1 +1,2 @@
 # The extension modules.
+subdir('trees')

@@ -1,0 +1,198 @@
+"""One form for the trees of every library, on the inputs that the estimator itself receives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from scfe._limits import MAX_TREE_NODES, check_limit
+from scfe._models.errors import NotFoldable
+from scfe._typing import Bools, Floats, Ints
+
+MAX_DEPTH = 1000  # the search recurses down a tree
+
+
+class Members(NamedTuple):
+    """A split on categories: these codes go one way, and all others the other."""
+
+    codes: tuple[int, ...]
+    go_left: bool
+
+
+class Tree(NamedTuple):
+    """Arrays over all of a tree's nodes. Node 0 is the root, and a leaf's `left` is negative.
+
+    An input goes left when it is at most `threshold`, unless the node is in `members`.
+    """
+
+    left: Ints
+    right: Ints
+    input: Ints
+    threshold: Floats
+    missing_left: Bools
+    values: Floats  # (nodes, width), read at the leaves
+    members: dict[int, Members]
+    output: int = 0  # the first of the scores that it adds to
+    takes_blanks: Bools | bool = False  # where the ensemble's `blanks` count as missing
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A library's trees, whose leaves add to `base` to give the scores that `link` reads."""
+
+    trees: list[Tree]
+    base: Floats
+    link: str | None  # as in `Head`
+    single: bool  # whether inputs are rounded to float32 before they are compared
+    blanks: tuple[float, ...] = ()
+    noise: float = 0.0  # the relative error of its own sums, where they are not float64
+    tie_winner: int = 0  # the class that a lone score of 0 gives
+    decision_unit: float = 1.0  # scores for each unit of its `decision_function`
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The distinct tests of an ensemble."""
+
+    input: Ints
+    threshold: Floats
+    missing_left: Bools
+    takes_blanks: Bools
+    subset: Ints  # a position in `subsets`, or −1
+    subsets: tuple[Members, ...]
+    single: bool
+    blanks: tuple[float, ...]
+
+    def __len__(self) -> int:
+        return len(self.input)
+
+    def as_compared(self, values: Floats) -> Floats:
+        """Values in the precision in which the library compares them."""
+        with np.errstate(over="ignore"):
+            return values.astype(np.float32).astype(np.float64) if self.single else values
+
+    def go_right(self, inputs: Floats, which: Ints) -> Bools:
+        """For each row of the estimator's inputs, the side that it takes at some splits."""
+        return self.sides(inputs[:, self.input[which]], which)
+
+    def sides(self, values: Floats, which: Ints) -> Bools:
+        """Whether each value goes right at the split of its column."""
+        values = self.as_compared(values)
+        left = values <= self.threshold[which]
+        for column in np.flatnonzero(self.subset[which] >= 0):
+            codes, go_left = self.subsets[self.subset[which[column]]]
+            left[:, column] = np.isin(np.trunc(values[:, column]), codes) == go_left
+        missing = np.isnan(values)
+        for blank in self.blanks:
+            missing |= (values == blank) & self.takes_blanks[which]
+        return ~np.where(missing, self.missing_left[which], left)
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """All the trees in shared arrays. A negative child or root is the complement of a leaf."""
+
+    splits: Splits
+    nodes: Ints  # (nodes, 3): split, left child, right child
+    roots: Ints
+    outputs: Ints  # of each tree
+    leaves: Floats  # (leaves, width)
+    leaf_outputs: Ints
+    path_length: float  # the mean number of nodes that a row visits, over all the trees
+
+    @classmethod
+    def of(cls, reading: Reading) -> Ensemble:
+        trees = reading.trees
+        if not trees:
+            raise NotFoldable("it has no trees")
+        sizes = np.array([len(tree.left) for tree in trees])
+        check_limit(int(sizes.sum()), MAX_TREE_NODES, "tree nodes", "Explain a smaller ensemble.")
+        starts = np.cumsum(sizes) - sizes
+        children = np.concatenate([np.column_stack([tree.left, tree.right]) for tree in trees])
+        is_leaf = children[:, 0] < 0
+        children = children + np.repeat(starts, sizes)[:, None]
+        reached, path_length = _reach(children, is_leaf, starts)
+        inner, outer = np.flatnonzero(reached & ~is_leaf), np.flatnonzero(reached & is_leaf)
+        number = np.zeros(len(is_leaf), dtype=np.int64)
+        number[inner], number[outer] = np.arange(len(inner)), ~np.arange(len(outer))
+
+        splits, split_of = _distinct_splits(reading, starts, inner)
+        outputs = np.array([tree.output for tree in trees], dtype=np.int64)
+        leaves = np.concatenate([tree.values for tree in trees], dtype=np.float64)[outer]
+        if not (np.isfinite(leaves).all() and np.isfinite(reading.base).all()):
+            raise NotFoldable("some of its leaves are not finite")
+        nodes = np.ascontiguousarray(np.column_stack([split_of, number[children[inner]]]))
+        leaf_outputs = np.repeat(outputs, sizes)[outer]
+        return cls(splits, nodes, number[starts], outputs, leaves, leaf_outputs, path_length)
+
+    def leaves_reached(self, go_right: Bools) -> Ints:
+        """Each row's leaf in each tree, given the side that it takes at every split."""
+        at = np.tile(self.roots, (len(go_right), 1))
+        rows, trees = np.nonzero(at >= 0)
+        while len(rows):
+            nodes = at[rows, trees]
+            at[rows, trees] = nodes = self.nodes[nodes, 1 + go_right[rows, self.nodes[nodes, 0]]]
+            rows, trees = rows[nodes >= 0], trees[nodes >= 0]
+        return ~at
+
+
+def _reach(children: Ints, is_leaf: Bools, roots: Ints) -> tuple[Bools, float]:
+    """The nodes that pruning has left in use, and the summed mean depth of the trees."""
+    reached, level, depths = np.zeros(len(is_leaf), dtype=bool), roots, 0
+    for depth in range(MAX_DEPTH + 1):
+        reached[level] = True
+        depths += depth * int(is_leaf[level].sum())
+        level = children[level[~is_leaf[level]]].ravel()
+        if not len(level):
+            return reached, len(roots) * depths / int((reached & is_leaf).sum())
+        if level.min() < 0 or level.max() >= len(reached) or np.bincount(level).max() > 1:
+            raise NotFoldable("its nodes do not form trees")
+    raise NotFoldable(f"one of its trees is over {MAX_DEPTH:,} levels deep")
+
+
+def _distinct_splits(reading: Reading, starts: Ints, inner: Ints) -> tuple[Splits, Ints]:
+    trees = reading.trees
+
+    def gather(arrays: Iterable[Ints | Floats | Bools]) -> Floats:
+        return np.concatenate(list(arrays), dtype=np.float64)[inner]
+
+    subsets: dict[Members, int] = {}
+    subset = np.full(starts[-1] + len(trees[-1].left), -1)
+    for start, tree in zip(starts, trees, strict=True):
+        for node, members in tree.members.items():
+            subset[start + node] = subsets.setdefault(members, len(subsets))
+    keys = np.array(
+        [
+            gather(tree.input for tree in trees),
+            np.where(subset[inner] < 0, gather(tree.threshold for tree in trees), 0),
+            gather(tree.missing_left for tree in trees),
+            gather(np.broadcast_to(tree.takes_blanks, len(tree.left)) for tree in trees),
+            subset[inner],
+        ]
+    )
+    order = np.lexsort(keys[::-1])
+    is_new = np.ones(len(order), dtype=bool)
+    is_new[1:] = (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0)
+    split_of = np.empty(len(order), dtype=np.int64)
+    split_of[order] = np.cumsum(is_new) - 1
+    inputs, threshold, missing_left, takes_blanks, position = keys[:, order[is_new]]
+    splits = Splits(
+        inputs.astype(np.int64),
+        threshold.copy(),
+        missing_left > 0,
+        takes_blanks > 0,
+        position.astype(np.int64),
+        tuple(subsets),
+        reading.single,
+        reading.blanks,
+    )
+    return splits, split_of
+
+
+def set_bits(words: Ints) -> tuple[int, ...]:
+    """The members of a bit set that is stored in 32-bit words, lowest bit first."""
+    bits = np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little")
+    return tuple(np.flatnonzero(bits).tolist())

@@ -1,0 +1,198 @@
+"""An ensemble's splits restated on cells: the runs of a feature's values that no tree parts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from scfe._models.errors import NotFoldable
+from scfe._models.trees.edges import Crossings, find_edges
+from scfe._models.trees.ensemble import Ensemble, Splits
+from scfe._models.trees.probe import Probe
+from scfe._space.table import groups_of
+from scfe._typing import Bools, Floats, Ints
+
+_MAX_MASK_BYTES = 1 << 28
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The arrays that src/trees/forest.h describes. Each level of a feature is one cell.
+
+    After the features comes one more, of one cell, for the inputs that no change reaches.
+    """
+
+    cell_start: Ints
+    cell_low: Floats
+    cell_high: Floats
+    splits: Ints  # (splits, 6): feature, mask, each side's first cell, each side's last cell
+    masks: Ints
+    nodes: Ints
+
+    def cells_of(self, feature: int, codes: Floats) -> Ints:
+        """The cell of each code, or −1 for a missing cell or an unseen level."""
+        start, end = self.cell_start[feature : feature + 2]
+        cells = start + np.searchsorted(self.cell_high[start : end - 1], codes)
+        return np.where(codes >= self.cell_low[start], cells, -1)
+
+    def go_right(self, cells: Ints) -> Bools:
+        """The side that rows of cells take at every split."""
+        feature, mask, first, _, last, _ = self.splits.T
+        at = cells[:, feature]
+        sides = (at < first) | (at > last)
+        mixed = mask >= 0
+        places = mask[mixed] + np.maximum(at[:, mixed] - self.cell_start[feature[mixed]], 0)
+        sides[:, mixed] = self.masks[places] > 0
+        return np.asarray(sides)
+
+
+class _Part(NamedTuple):
+    """One feature's cells, and the sides that they take at its splits, counted from 0."""
+
+    low: Floats
+    high: Floats
+    spans: Ints  # (splits, 4), as in `Layout.splits`
+    tables: dict[int, Bools]  # for the splits whose sides are not two runs
+
+
+def lay_out(ensemble: Ensemble, probe: Probe) -> Layout:
+    splits, space = ensemble.splits, probe.space
+    d = len(space.features)
+    owner, slope, offset = _sources(splits, probe)
+    members = dict(groups_of(owner[splits.input]))
+    edges = _number_edges(splits, probe, owner, slope, offset)
+    level_inputs = _level_inputs(splits, probe, owner)
+
+    table = np.full((len(splits), 6), -1, dtype=np.int64)
+    lows, highs, masks = [], [], [np.zeros(0, dtype=bool)]
+    cell_start, n_mask_bytes = np.zeros(d + 2, dtype=np.int64), 0
+    for feature in range(d + 1):
+        which = members.get(feature, np.zeros(0, dtype=np.intp))
+        if feature == d:
+            part = _from_sides(splits.go_right(probe.plain_inputs, which))
+        elif space.embedding.is_number[feature]:
+            part = _number_part(splits, which, edges[:, which], slope[splits.input[which]] > 0)
+        else:
+            n_levels = space.embedding.n_levels[feature]
+            part = _from_sides(_level_sides(splits, which, level_inputs, n_levels))
+        table[which, 0], table[which, 2:] = feature, part.spans + cell_start[feature]
+        for position, sides in part.tables.items():
+            table[which[position], 1] = n_mask_bytes
+            masks.append(sides)
+            n_mask_bytes += len(sides)
+        lows.append(part.low)
+        highs.append(part.high)
+        cell_start[feature + 1] = cell_start[feature] + len(part.low)
+    all_masks = np.concatenate(masks).view(np.uint8)
+    return Layout(
+        cell_start, np.concatenate(lows), np.concatenate(highs), table, all_masks, ensemble.nodes
+    )
+
+
+def _sources(splits: Splits, probe: Probe) -> tuple[Ints, Floats, Floats]:
+    """Each input's feature and, if that is a number, the slope and offset from code to input."""
+    embedding, fold = probe.space.embedding, probe.fold
+    d, n_inputs = len(embedding.scale), fold.matrix.shape[1]
+    if len(splits) and not 0 <= splits.input.min() <= splits.input.max() < n_inputs:
+        raise NotFoldable("its trees split on inputs that it does not have")
+    feature_at = np.empty(embedding.width, dtype=np.int64)
+    feature_at[: embedding.n_ranked] = np.flatnonzero(~embedding.is_category)
+    for feature in np.flatnonzero(~embedding.is_number):
+        feature_at[embedding.first_slot[feature] :][: embedding.n_levels[feature]] = feature
+
+    entries = fold.matrix.tocoo()
+    used = (entries.data != 0) & np.isin(entries.col, splits.input)
+    features, inputs = feature_at[entries.row[used]], entries.col[used]
+    owner, slope, offset = np.full(n_inputs, d), np.zeros(n_inputs), np.zeros(n_inputs)
+    owner[inputs] = features
+    if (owner[inputs] != features).any():
+        raise NotFoldable("its trees split on mixtures of features, such as principal components")
+    slope[inputs] = entries.data[used] / embedding.scale[features]
+    offset[inputs] = fold.intercept[inputs] - slope[inputs] * embedding.centre[features]
+    return owner, slope, offset
+
+
+def _number_edges(
+    splits: Splits, probe: Probe, owner: Ints, slope: Floats, offset: Floats
+) -> Floats:
+    """For each split on a number: the edge of its threshold, and the two around each blank."""
+    is_number = np.append(probe.space.embedding.is_number, False)
+    which = np.flatnonzero(is_number[owner[splits.input]])
+    for split in which[splits.subset[which] >= 0][:1]:
+        name = probe.space.features[owner[splits.input[split]]].name
+        raise NotFoldable(f"it takes {name!r} as a category, which `categorical` should then list")
+    precision = np.float32 if splits.single else np.float64
+    ends = [(np.nextafter(precision(b), precision(-np.inf)), b) for b in splits.blanks]
+    used, position = np.unique(splits.input[which], return_inverse=True)
+    inputs = np.concatenate([splits.input[which], np.tile(used, 2 * len(ends))])
+    thresholds = np.concatenate([splits.threshold[which], np.repeat(np.ravel(ends), len(used))])
+    crossings = Crossings(owner[inputs], inputs, thresholds, slope[inputs], offset[inputs])
+    found = find_edges(crossings, splits, probe)
+    edges = np.zeros((1 + 2 * len(ends), len(splits)))
+    edges[0, which] = found[: len(which)]
+    edges[1:, which] = found[len(which) :].reshape(2 * len(ends), len(used))[:, position]
+    return edges
+
+
+def _number_part(splits: Splits, which: Ints, edges: Floats, rising: Bools) -> _Part:
+    bounds = np.unique(edges[np.isfinite(edges)])
+    low = np.append(-np.inf, np.nextafter(bounds, np.inf))
+    n_under = np.where(edges == np.inf, len(low), np.searchsorted(bounds, edges, side="right"))
+    first, last = np.zeros_like(n_under[0]), np.full_like(n_under[0], len(low) - 1)
+    spans = np.column_stack([first, n_under[0], n_under[0] - 1, last])
+    spans[~rising] = spans[~rising][:, [1, 0, 3, 2]]
+
+    # A blank's cell takes the side of a missing value, which may be against the run.
+    holes = np.sort(n_under[1:].reshape(len(splits.blanks), 2, len(which)), axis=1)
+    hole_left = (holes[:, 0] < n_under[0]) == rising
+    against = (holes[:, 0] < holes[:, 1]) & (hole_left != splits.missing_left[which])
+    odd = np.flatnonzero(against.any(axis=0) & splits.takes_blanks[which])
+    _check_size(len(odd) * len(low))
+    cells = np.arange(len(low))[:, None]
+    sides = (cells < n_under[0, odd]) != rising[odd]
+    for start, end in holes[:, :, odd]:
+        sides = np.where((cells >= start) & (cells < end), ~splits.missing_left[which[odd]], sides)
+    patched = _from_sides(sides)
+    spans[odd] = patched.spans
+    tables = {int(odd[position]): table for position, table in patched.tables.items()}
+    return _Part(low, np.append(bounds, np.inf), spans, tables)
+
+
+def _level_inputs(splits: Splits, probe: Probe, owner: Ints) -> dict[int, Floats]:
+    """For each input that comes from levels, its value at each of them."""
+    n_levels = np.append(probe.space.embedding.n_levels, 0)
+    used = np.unique(splits.input)
+    used = used[n_levels[owner[used]] > 0]
+    counts = n_levels[owner[used]]
+    _check_size(64 * int(counts.sum()))
+    if not len(used):
+        return {}
+    inputs, codes = np.repeat(used, counts), np.concatenate([np.arange(n) for n in counts])
+    values = probe.inputs(owner[inputs], codes.astype(np.float64), inputs)
+    return dict(zip(used.tolist(), np.split(values, np.cumsum(counts)[:-1]), strict=True))
+
+
+def _level_sides(splits: Splits, which: Ints, values: dict[int, Floats], n_levels: int) -> Bools:
+    _check_size(n_levels * len(which))
+    sides = np.zeros((max(n_levels, 1), len(which)), dtype=bool)
+    for source, at in groups_of(splits.input[which]):
+        sides[:, at] = splits.sides(values[source][:, None].repeat(len(at), axis=1), which[at])
+    return sides
+
+
+def _from_sides(sides: Bools) -> _Part:
+    """The part in which cell i holds the code i alone, and takes the sides in row i."""
+    cells = np.arange(len(sides))[:, None]
+    firsts = [np.where(side, cells, len(sides)).min(axis=0) for side in (~sides, sides)]
+    lasts = [np.where(side, cells, -1).max(axis=0) for side in (~sides, sides)]
+    mixed = np.flatnonzero((firsts[0] < lasts[1]) & (firsts[1] < lasts[0]))
+    codes = np.arange(len(sides), dtype=np.float64)
+    tables = {position: sides[:, position] for position in mixed.tolist()}
+    return _Part(codes, codes, np.column_stack([*firsts, *lasts]), tables)
+
+
+def _check_size(n_bytes: int) -> None:
+    if n_bytes > _MAX_MASK_BYTES:
+        raise NotFoldable("one of its features has too many levels for so many splits")

@@ -1,0 +1,105 @@
+"""The order of the searches for a task."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from scfe._models.fold import odd_cells
+from scfe._models.trees import TreeModel
+from scfe._models.trees.scores import Scores
+from scfe._search.task import Found, Task
+from scfe._search.trees.kernel import Keep, run_kernel
+from scfe._search.trees.moves import Moves
+from scfe._search.trees.prices import Prices, dense_prices, is_separable, plain_prices
+from scfe._search.trees.ranking import Best, rank, refine
+from scfe._space.space import FeatureSpace
+from scfe._typing import Bools, Floats, Ints
+
+_CELLS_AT_ONCE = 250_000
+_BEST_ONLY = Keep(count=2, slack=0.0)  # a spare, in case rounding puts the best outside a ball
+_NEAR_BEST = Keep(count=6, slack=0.1)
+_FLOOR_ROUNDS = 8
+
+
+class TreeSearch:
+    """Finds the best answer among the cells that an ensemble's thresholds make."""
+
+    def __init__(self, tree_model: TreeModel, space: FeatureSpace) -> None:
+        self._model, self._space = tree_model, space
+
+    def __call__(self, task: Task) -> Found:
+        found, scores = Found.nothing(task), self._model.scores(task.goal, task.attempt)
+        size = max(1, _CELLS_AT_ONCE // self._space.embedding.width)
+        if odd_cells(self._space, task.codes).any():
+            size = min(size, self._model.rows_at_once)
+        rows = np.flatnonzero(~(task.box.forced & ~task.box.movable).any(axis=1))
+        for start in range(0, len(rows), size):
+            if task.overdue:
+                break
+            index = rows[start : start + size]
+            part = task if len(index) == len(task) else task.take(index)
+            found.put(index, _Block(self._model, scores, part, Moves.of(self._model, part)).solve())
+        return found
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Rows that are searched together."""
+
+    model: TreeModel
+    scores: Scores
+    task: Task
+    moves: Moves
+
+    def solve(self) -> Found:
+        task, objective = self.task, self.task.objective
+        if objective.density is None or objective.weight == 0:
+            best, impossible = self._search(plain_prices(objective, self.moves))
+        else:
+            best, impossible = self._search_dense(task.codes, np.full(len(task), objective.weight))
+        if objective.floor is not None:
+            self._raise_to_floor(best)
+        # A later attempt asks for more than the goal does, so its failure proves nothing.
+        return Found(best.codes, best.solved, impossible & (task.attempt == 0))
+
+    def _take(self, index: Ints) -> _Block:
+        return _Block(self.model, self.scores, self.task.take(index), self.moves.take(index))
+
+    def _search(self, prices: Prices) -> tuple[Best, Bools]:
+        exact = is_separable(self.task.objective)
+        keep = _BEST_ONLY if exact else _NEAR_BEST
+        answers = run_kernel(self.model, self.scores, self.task, self.moves, prices, keep)
+        best = rank(self.task, self.model.layout, answers)
+        if not exact:
+            refine(self.task, self.model.layout, best)
+        return best, answers.none_exists
+
+    def _search_dense(self, centres: Floats, weights: Floats) -> tuple[Best, Bools]:
+        prices = dense_prices(self.task, self.moves, centres, weights)
+        best, impossible = self._search(prices)
+        rows = np.flatnonzero(~best.solved)
+        if prices.radius < math.inf and len(rows):
+            # The density draws values deep into their cells, and perhaps out of the ball.
+            rest = self._take(rows)
+            nearest, impossible[rows] = rest._search(plain_prices(self.task.objective, rest.moves))
+            best.offer(rows, nearest)
+        return best, impossible
+
+    def _raise_to_floor(self, best: Best) -> None:
+        """For rows under the floor, look for the least weight on the density that lifts them."""
+        rows = np.flatnonzero(best.solved & (best.under > 0))
+        too_low = np.full(len(rows), max(self.task.objective.weight, 0.1))
+        enough = np.full(len(rows), np.inf)
+        for _ in range(_FLOOR_ROUNDS):
+            if not len(rows) or self.task.overdue:
+                return
+            weights = np.where(enough < np.inf, np.sqrt(too_low * enough), 4 * too_low)
+            tried, _ = self._take(rows)._search_dense(best.codes[rows], weights)
+            best.offer(rows, tried)
+            lifted = tried.under == 0
+            too_low, enough = np.where(lifted, too_low, weights), np.where(lifted, weights, enough)
+            open_ = enough > 1.3 * too_low
+            rows, too_low, enough = rows[open_], too_low[open_], enough[open_]
