@@ -37,13 +37,11 @@ class Explanation:
 
     @property
     def counterfactuals(self) -> Any:
-        table = self._record.counterfactuals
-        return table.native[0] if table.names is None else table.native
+        return _single(self._record.counterfactuals.native)
 
     @property
     def factuals(self) -> Any:
-        table = self._record.factuals
-        return table.native[0] if table.names is None else table.native
+        return _single(self._record.factuals.native)
 
     @property
     def status(self) -> str:
@@ -94,3 +92,7 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return as_html(self._record, first_row=self._position)
+
+
+def _single(batch_of_one: Any) -> Any:
+    return batch_of_one if hasattr(batch_of_one, "columns") else batch_of_one[0]

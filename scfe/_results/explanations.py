@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import operator
+import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
@@ -16,6 +18,9 @@ from scfe._results.display import as_html, as_text, headline
 from scfe._results.explanation import Explanation
 from scfe._results.frames import changes_table, flat_table
 from scfe._results.record import STATUSES, Record
+from scfe._results.storage.files import replacing
+from scfe._results.storage.read import from_text
+from scfe._results.storage.write import to_text
 from scfe._results.summary import Summary
 from scfe._typing import Bools, Floats, Ints
 
@@ -54,7 +59,7 @@ class Explanations:
 
     def __init__(self, record: Record, alternatives: Iterable[Explanations | Record] = ()) -> None:
         further = (a._record if isinstance(a, Explanations) else a for a in alternatives)
-        self._record = record
+        self._record: Record = record
         self._records = (record, *further)
 
     @property
@@ -146,6 +151,59 @@ class Explanations:
         """
         return flat_table(self._records)
 
+    @overload
+    def to_json(self, path: None = None) -> str: ...
+    @overload
+    def to_json(self, path: str | os.PathLike[str]) -> None: ...
+
+    def to_json(self, path: str | os.PathLike[str] | None = None) -> str | None:
+        """Store everything as strict JSON, which every later release of scfe can open.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            The file to write. It is replaced whole or not at all.
+
+        Returns
+        -------
+        str or None
+            The text, if there is no `path`.
+        """
+        if path is None:
+            return to_text(self._records)
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"path must be the name of a file, not {path!r:.60}.")
+        content = to_text(self._records).encode()
+        with replacing(path) as file:
+            file.write(content)
+        return None
+
+    @classmethod
+    def from_json(cls, source: str | bytes | os.PathLike[str]) -> Explanations:
+        """Open what `to_json` stored. No code from the file is run.
+
+        Parameters
+        ----------
+        source : str, bytes or path
+            The name of a file, or the JSON itself. A str that opens with "{" is JSON.
+
+        Raises
+        ------
+        ValueError
+            If it is damaged, or in a newer format. The message names the fault.
+        """
+        if isinstance(source, str):
+            source = source.removeprefix("\ufeff")
+            if source.lstrip()[:1] not in ("", "{") and "\n" not in source:
+                source = Path(source)
+        if isinstance(source, os.PathLike):
+            first, *further = from_text(Path(source).read_bytes(), os.fspath(source))
+        elif isinstance(source, str | bytes):
+            first, *further = from_text(source, "The text")
+        else:
+            raise TypeError(f"source must be JSON or the name of a file, not {source!r:.60}.")
+        return cls(first, further)
+
     def __len__(self) -> int:
         return len(self._record)
 
@@ -172,7 +230,8 @@ class Explanations:
         if isinstance(key, slice):
             return np.arange(*key.indices(size))
         index = np.asarray(key)
-        if index.ndim != 1 or (len(index) and index.dtype.kind not in "biu"):
+        is_list = index.ndim == 1 and not isinstance(key, tuple)
+        if not is_list or (len(index) and index.dtype.kind not in "biu"):
             raise TypeError(
                 "Index Explanations with a position, a slice, a mask without missing values "
                 f"or a list of positions, not {key!r:.60}."

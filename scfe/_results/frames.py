@@ -10,10 +10,11 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
 from numpy.typing import NDArray
 
-from scfe._results.cells import all_numbers, moves_by_feature, objects
+from scfe._results.cells import all_numbers, moves_by_feature
 from scfe._results.record import STATUSES, Record
 from scfe._results.sentences import sentences
 from scfe._results.wording import plain
+from scfe._space.storage import objects
 
 # A list is a column of text, so that an empty one still has a type.
 Column: TypeAlias = NDArray[Any] | list[str]
@@ -65,7 +66,8 @@ def labels(items: Iterable[Any]) -> Column:
 
 
 def pick(column: Column, index: NDArray[Any]) -> Column:
-    return as_array(column)[index].tolist() if isinstance(column, list) else column[index]
+    picked = as_array(column).take(index)
+    return list(picked) if isinstance(column, list) else picked
 
 
 def changes_table(record: Record, first_row: int = 0) -> Any:

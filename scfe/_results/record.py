@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from scfe import __version__
 from scfe._space.feature import Changes, Feature
+from scfe._space.table import Table
 from scfe._typing import Bools, Floats, Ints
-
-if TYPE_CHECKING:
-    from scfe._space.table import Table
 
 STATUSES = ("found", "already", "implausible", "not_found", "infeasible")
 
@@ -66,6 +65,7 @@ class Record:
     distance: Floats
     plausibility: Floats
     options: dict[str, Any]  # the explainer's settings, ready for JSON
+    version: str = __version__  # of the scfe that found these answers
 
     def __len__(self) -> int:
         return len(self.reason)

@@ -10,7 +10,7 @@ import numpy as np
 from scfe._goal import Range
 from scfe._results.cells import moves_by_feature
 from scfe._results.record import Reason, Record
-from scfe._results.setbacks import why_no_answer
+from scfe._results.setbacks import outside_bounds, why_no_answer
 from scfe._results.wording import (
     counted,
     exact,
@@ -32,6 +32,7 @@ def sentences(record: Record) -> list[str]:
     steps = _steps(record)
     starts = np.searchsorted(record.changes.rows, np.arange(len(record) + 1)).tolist()
     setbacks: dict[tuple[int, Any], str] = {}
+    outside = outside_bounds(record)
     texts = []
     for row, reason in enumerate(record.reason.tolist()):
         target = record.target[row]
@@ -40,7 +41,7 @@ def sentences(record: Record) -> list[str]:
             continue
         if (reason, target) not in setbacks:
             setbacks[reason, target] = why_no_answer(record, Reason(reason), _goal(target))
-        texts.append(setbacks[reason, target])
+        texts.append(setbacks[reason, target] + outside.get(row, ""))
     return texts
 
 

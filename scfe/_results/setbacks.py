@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+import numpy as np
+
 from scfe._results.record import Reason, Record
-from scfe._results.wording import listed
+from scfe._results.wording import feature_name, listed
+from scfe._space.feature import Feature, Kind
+from scfe._space.storage import missing_cells
 
 _LIMITING_RULES = (
     "immutable",
@@ -64,3 +70,25 @@ def _looser_rules(record: Record) -> list[str]:
     if "bounds" not in rules:
         remedies.append("setting bounds wider than the training range")
     return remedies
+
+
+def outside_bounds(record: Record) -> dict[int, str]:
+    """For each row that its bounds defeat, a sentence naming the features that start outside."""
+    rows = np.flatnonzero(np.isin(record.reason, (Reason.STUCK, Reason.TOO_MANY_FORCED)))
+    names: dict[int, dict[str, None]] = {}
+    for feature, low, high in _named_bounds(record) if len(rows) else ():
+        cells = record.factuals.column(feature.columns[0])[rows]
+        values = np.where(missing_cells(cells), np.nan, cells).astype(np.float64)
+        for row in rows[(values < low) | (values > high)].tolist():
+            names.setdefault(row, {})[feature_name(feature.name)] = None
+    return {row: f" Outside their bounds: {listed(list(found))}." for row, found in names.items()}
+
+
+def _named_bounds(record: Record) -> Iterator[tuple[Feature, float, float]]:
+    numbers = {str(f.name): f for f in record.features if f.kind is Kind.NUMBER}
+    for layer in record.options.get("constraints") or []:
+        bounds = layer.get("bounds")
+        for name, (low, high) in bounds.items() if isinstance(bounds, dict) else ():
+            if name in numbers:
+                ends = (np.nan if end is None else float(end) for end in (low, high))
+                yield numbers[name], next(ends), next(ends)

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from numpy.typing import NDArray
 
-from scfe._results.cells import objects, values_of
+from scfe._results.cells import values_of
 from scfe._results.display import headline
 from scfe._results.frames import Column, labels, like, pick
 from scfe._results.layout import Rows, html_table, text_table
 from scfe._results.record import STATUSES, Record
 from scfe._results.wording import counted, feature_name, percent, plain
+from scfe._space.columns import suggestion
+from scfe._space.storage import is_missing, objects
 from scfe._typing import Floats, Ints
 
 _GROUPS_SHOWN = 30
@@ -146,8 +147,8 @@ def _grouping(record: Record, by: Any) -> tuple[Column, Ints]:
     """The groups' names in order, with missing values last, and each row's group."""
     if by is None:
         return ["all"], np.zeros(len(record), dtype=np.intp)
-    values = _column(record, by) if isinstance(by, Hashable) else _given(record, by)
-    keys = [None if _is_missing(value) else value for value in values]
+    values = _column(record, by) if isinstance(by, tuple) or not np.ndim(by) else _given(record, by)
+    keys = [None if is_missing(value) or value != value else value for value in values]
     distinct = dict.fromkeys(keys)
     present = [key for key in distinct if key is not None]
     try:
@@ -159,12 +160,6 @@ def _grouping(record: Record, by: Any) -> tuple[Column, Ints]:
     return labels(names), np.array([position[key] for key in keys], dtype=np.intp)
 
 
-def _is_missing(value: Any) -> bool:
-    # NaN and NaT differ from themselves, and pandas' NA is neither equal nor different.
-    same = value == value
-    return value is None or not isinstance(same, bool | np.bool_) or not same
-
-
 def _column(record: Record, by: Hashable) -> NDArray[Any]:
     table = record.factuals
     names = list(range(table.n_columns) if table.names is None else table.names)
@@ -173,14 +168,12 @@ def _column(record: Record, by: Hashable) -> NDArray[Any]:
     for feature in record.features:
         if feature.name == by:
             return values_of(table, feature)
-    close = get_close_matches(str(by), [str(name) for name in names], n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else "Name one, or give one label for each row."
-    raise ValueError(f"by={by!r} is not a column of the explained rows. {hint}")
+    raise ValueError(f"by={by!r} is not a column of the explained rows. {suggestion(by, names)}")
 
 
 def _given(record: Record, by: Any) -> NDArray[Any]:
-    values, native = objects(by), record.factuals.native
-    if np.ndim(by) != 1 or len(values) != len(record):
+    native = record.factuals.native
+    if np.shape(by) != (len(record),):
         raise ValueError(
             f"by must name one column, or hold one label for each of the {len(record):,} rows, "
             f"but its shape is {np.shape(by)}."
@@ -190,4 +183,4 @@ def _given(record: Record, by: Any) -> NDArray[Any]:
             "by has another index than the explained rows. Align it with "
             "by.loc[result.factuals.index], or pass by.to_numpy() to match by position."
         )
-    return values
+    return objects(by)

@@ -1,0 +1,100 @@
+"""Results built by hand, so that their tests need no model and no search."""
+
+import numpy as np
+import pytest
+
+from scfe import Explanations, Range
+from scfe._results.record import Reason, Record
+from scfe._space.feature import Changes
+from scfe._space.space import FeatureSpace
+from scfe._space.table import Table
+
+
+def record(old, edits, *, target="yes", reasons=None, options=None, fit=None, **figures):
+    """`edits` holds {feature: new value} for each row. `fit` goes to FeatureSpace.fit."""
+    table = Table.of(old)
+    space = FeatureSpace.fit(table, **(fit or {}))
+    codes = space.encode(table)
+    new = codes.copy()
+    for row, edit in enumerate(edits):
+        for name, value in edit.items():
+            at = space.find(name)
+            new[row, at] = space.code_of(at, value) if space.features[at].levels else value
+    changes = Changes.between(codes, new)
+    counts = np.bincount(changes.rows, minlength=len(table))
+    if reasons is None:
+        reasons = np.where(counts > 0, Reason.FOUND, Reason.ALREADY)
+    unknown = np.full(len(table), np.nan)
+    names = ("probability", "prediction", "distance", "plausibility")
+    labels = np.array(target, dtype=object if isinstance(target, Range) else None)
+    return Record(
+        factuals=table,
+        counterfactuals=space.decode(table, changes),
+        features=space.describe(table),
+        changes=changes,
+        reason=np.array(reasons, dtype=np.int8),
+        target=np.broadcast_to(labels, len(table)),
+        n_changes=counts,
+        options=options or {},
+        **{name: np.array(figures.get(name, unknown), dtype=float) for name in names},
+    )
+
+
+def answered(old, edits=(), **details):
+    return Explanations(record(old, edits, **details))
+
+
+def loans(library="pandas"):
+    """Four applicants: two answered, one approved already, one hopeless. One has a second way."""
+    columns = {
+        "income": [3200.0, 1800.5, 5100.0, 900.0],
+        "age": [31, 45, 52, 19],
+        "job": ["clerk", "none", "nurse", "none"],
+        "sex": ["f", "m", "f", "m"],
+    }
+    old = pytest.importorskip(library).DataFrame(columns)
+    if library == "pandas":
+        old.index = ["ann", "bob", "cat", "dan"]
+    shared = {
+        "target": "approved",
+        "options": {"max_changes": 2, "constraints": [{"immutable": ["sex"]}]},
+    }
+    best = record(
+        old,
+        [{"income": 4100.25}, {"income": 1500.0, "job": "nurse"}],
+        reasons=[Reason.FOUND, Reason.FOUND, Reason.ALREADY, Reason.PROVED],
+        probability=[0.503, 0.62, 0.9, 0.01],
+        distance=[0.5, 1.5, 0.0, np.nan],
+        plausibility=[0.34, 0.2, 0.7, np.nan],
+        **shared,
+    )
+    second = record(old, [{"age": 40}], reasons=[Reason.FOUND] + [Reason.NO_MORE] * 3, **shared)
+    return Explanations(best, [second])
+
+
+def assert_same_table(ours, theirs):
+    assert type(ours) is type(theirs)
+    if isinstance(ours, np.ndarray):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+    elif hasattr(ours, "iloc"):
+        from pandas.testing import assert_frame_equal
+
+        assert_frame_equal(
+            ours, theirs, check_exact=True, check_index_type=True, check_column_type=True
+        )
+    else:
+        from polars.testing import assert_frame_equal
+
+        assert_frame_equal(ours, theirs, check_exact=True)
+
+
+def assert_same(ours, theirs):
+    assert ours.options == theirs.options
+    for a, b in zip([ours, *ours.alternatives], [theirs, *theirs.alternatives], strict=True):
+        assert_same_table(a.factuals, b.factuals)
+        assert_same_table(a.counterfactuals, b.counterfactuals)
+        for name in ("status", "valid", "target", "n_changes"):
+            np.testing.assert_array_equal(getattr(a, name), getattr(b, name), strict=True)
+        for name in ("probability", "prediction", "distance", "plausibility"):
+            np.testing.assert_array_equal(getattr(a, name), getattr(b, name))
+        assert [str(row) for row in a] == [str(row) for row in b]
