@@ -80,7 +80,7 @@ def _corners(
     shares = np.clip(0.5 + 0.5 * sharpness * draws, 0, 1)
     shares = np.where(terrain.ranked, shares, rng.uniform(0, 1, (count, d)))
     corners = lower[:, None] + shares * (upper - lower)[:, None]
-    for feature in np.flatnonzero(~terrain.ranked):
+    for feature in np.flatnonzero(~terrain.ranked).tolist():
         if len(levels := terrain.box.choices[feature]):
             corners[:, :, feature] = levels[(shares[:, feature] * len(levels)).astype(np.int64)]
     # Some cells stay, since the row may already meet some of the conditions.

@@ -33,7 +33,7 @@ def make_menu(
     ranked = np.flatnonzero(terrain.ranked)
     knots, tiers = _knots(terrain, training, rows, reach, depth, cycle)
     categories = np.flatnonzero(~terrain.ranked)
-    lists = [terrain.box.choices[feature] for feature in categories]
+    lists = [terrain.box.choices[feature] for feature in categories.tolist()]
     owners = np.repeat(categories, [len(levels) for levels in lists])
     levels = np.broadcast_to(np.concatenate([np.empty(0), *lists]), (len(rows), len(owners)))
     near = terrain.stiffness[owners] <= reach[:, None]

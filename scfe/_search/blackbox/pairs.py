@@ -26,10 +26,9 @@ def make_pairs(ledger: Ledger, survey: Survey, kept: Floats, most: int) -> tuple
     # A move that gains no more than a shorter one on the same feature is a long shot.
     dull = (gain <= survey.inner_effects()[GAIN]) & (survey.effects[COST] > 0)
     columns = np.lexsort((-gain, dull, ~usable), axis=1)[:, :_SHORTLIST]
-    gain, usable, dull, values, cost, load = (
-        np.take_along_axis(part, columns, axis=1)
-        for part in (gain, usable, dull, menu.values, survey.effects[COST], survey.effects[LOAD])
-    )
+    listed = (np.arange(len(rows))[:, None], columns)
+    gain, usable, dull, values = gain[listed], usable[listed], dull[listed], menu.values[listed]
+    cost, load = survey.effects[COST][listed], survey.effects[LOAD][listed]
     features = menu.features[columns]
 
     scores, best = ledger.score(rows, kept).scores, ledger.best.scores[rows]

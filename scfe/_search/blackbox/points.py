@@ -37,7 +37,7 @@ class Points(NamedTuple):
 
     def put(self, index: Ints, part: Points) -> None:
         for ours, theirs in zip(self, part, strict=True):
-            ours[index] = theirs  # type: ignore[index]
+            ours[index] = theirs
 
     def improve(self, slots: Ints, rivals: Points, allowed: Bools) -> Bools:
         """Put in each slot its best allowed rival, if that is better. Say which slots changed."""

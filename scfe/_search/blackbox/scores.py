@@ -77,7 +77,7 @@ def precedes(first: Floats, second: Floats) -> Bools:
 def leaders(groups: Ints, *keys: Floats) -> Ints:
     """The position of each group's least member, by `keys` in order of precedence."""
     order = np.lexsort((*keys[::-1], groups))
-    return order[np.diff(groups[order], prepend=-1) != 0]
+    return np.asarray(order[np.diff(groups[order], prepend=-1) != 0])
 
 
 def places(groups: Ints) -> Ints:

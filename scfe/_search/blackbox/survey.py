@@ -57,7 +57,8 @@ def take_survey(
     useful = differs(start, menu.values)
     # The way that the training rows point comes first; the other way can wait a tier.
     order = np.lexsort((-promise, menu.tiers + (promise < 0), ~useful), axis=1)
-    values, wanted = (np.take_along_axis(a, order, axis=1) for a in (menu.values, useful))
+    values = np.take_along_axis(menu.values, order, axis=1)
+    wanted = np.take_along_axis(useful, order, axis=1)
     found = _try(ledger, centre, menu.features[order], values, wanted, allowance, width)
     effects = np.empty_like(found)
     np.put_along_axis(effects, order[None], found, axis=2)
