@@ -10,16 +10,20 @@ import numpy as np
 import pandas as pd
 
 from scfe._space.array_table import ArrayTable, as_numbers
+from scfe._space.pandas_columns import (
+    cast_column,
+    edited_array,
+    is_short_arrow_text,
+    same_dtype,
+    storage_of,
+)
 from scfe._space.storage import (
     Cells,
     Storage,
-    missing_cells,
     narrowed,
-    numpy_storage,
     objects,
-    recast,
 )
-from scfe._space.table import FEW_ROWS, Edit, Table, distinct_in
+from scfe._space.table import Edit, Table, distinct_in
 from scfe._typing import Ints
 
 _MOST_COPIED = 1 << 22  # cells
@@ -131,7 +135,7 @@ class PandasTable(Table):
 
     @cached_property
     def storages(self) -> Sequence[Storage]:
-        return [_storage(array.dtype) for array in self.arrays]
+        return [storage_of(array.dtype) for array in self.arrays]
 
     @property
     def index(self) -> Any:
@@ -158,7 +162,7 @@ class PandasTable(Table):
             return array
         if storage.kind == "float":
             return np.asarray(array.to_numpy(dtype=storage.dtype, na_value=np.nan))
-        if _is_short_arrow_text(array):
+        if is_short_arrow_text(array):
             return objects(array.__arrow_array__().to_pylist())
         missing = np.asarray(array.isna())
         if storage.is_numeric and not missing.any():
@@ -169,7 +173,7 @@ class PandasTable(Table):
 
     def distinct(self, position: int) -> tuple[Ints, list[Any]]:
         array = self.arrays[position]
-        if _is_short_arrow_text(array):
+        if is_short_arrow_text(array):
             return distinct_in(array.__arrow_array__().to_pylist())
         if array.dtype.kind in "mM":  # NumPy would list them as bare integers
             array = pd.array(array)
@@ -178,7 +182,7 @@ class PandasTable(Table):
 
     def edited(self, edits: Mapping[int, Edit]) -> Table:
         arrays = [
-            _edited(array, edits[at]) if at in edits else array.copy()
+            edited_array(array, edits[at]) if at in edits else array.copy()
             for at, array in enumerate(self.arrays)
         ]
         return PandasTable(arrays, self.labels, self._index)
@@ -187,56 +191,13 @@ class PandasTable(Table):
         dtypes = [array.dtype for array in self.arrays]
         if isinstance(table, PandasTable) and table.names == self.names:
             theirs = (array.dtype for array in table.arrays)
-            if all(map(_same_dtype, dtypes, theirs)):
+            if all(map(same_dtype, dtypes, theirs)):
                 return table
         return _converted(table, dtypes, self.labels)
 
     def adopt(self, table: Table) -> Table:
         dtypes = (array.dtype for array in self.arrays)
         return _adopted(table, dict(zip(self.labels, dtypes, strict=True)))
-
-
-def _storage(dtype: Any) -> Storage:
-    if isinstance(dtype, np.dtype):
-        return numpy_storage(dtype)
-    if isinstance(dtype, pd.CategoricalDtype):
-        return Storage("category", None, tuple(dtype.categories.tolist()), bool(dtype.ordered))
-    if isinstance(dtype, pd.SparseDtype):
-        return numpy_storage(dtype.subtype)
-    if dtype.kind in "fiub" and hasattr(dtype, "numpy_dtype"):
-        return numpy_storage(dtype.numpy_dtype)
-    return Storage("text" if dtype.type is str else "other")
-
-
-def _is_short_arrow_text(array: Any) -> bool:
-    return isinstance(array, pd.arrays.ArrowStringArray) and len(array) <= FEW_ROWS
-
-
-def _same_dtype(ours: Any, theirs: Any) -> bool:
-    if ours is theirs:
-        return True
-    if type(ours) is not type(theirs) or ours != theirs:
-        return False
-    # pandas calls categories equal in any order, but a booster reads their codes.
-    return not isinstance(ours, pd.CategoricalDtype) or ours.categories.equals(theirs.categories)
-
-
-def _edited(array: Any, edit: Edit) -> Any:
-    rows, values, picks = edit
-    if isinstance(array, np.ndarray):
-        array = array.copy()
-        array[rows] = values.astype(array.dtype)[picks]
-        return array
-    if _is_short_arrow_text(array):
-        cells = objects(array.__arrow_array__().to_pylist())
-        cells[rows] = values[picks]
-        return array._from_sequence(cells, dtype=array.dtype)
-    if (dtype := _storage(array.dtype).dtype) is not None:
-        values = values.astype(dtype)
-    # Appending and gathering suits every extension array, even those that refuse assignment.
-    source = np.arange(len(array))
-    source[rows] = len(array) + picks
-    return array._concat_same_type([array, pd.array(values, dtype=array.dtype)]).take(source)
 
 
 def _index_of(table: Table) -> Any:
@@ -255,57 +216,10 @@ def _converted(table: Table, dtypes: list[Any], labels: Any) -> Table:
     arrays = []
     for position, dtype in enumerate(dtypes):
         own = table.arrays[position] if isinstance(table, PandasTable) else None
-        if own is not None and _same_dtype(own.dtype, dtype):
+        if own is not None and same_dtype(own.dtype, dtype):
             arrays.append(own)
-        elif dtype is not None and (cast := _cast(table, position, dtype)) is not None:
+        elif dtype is not None and (cast := cast_column(table, position, dtype)) is not None:
             arrays.append(cast)
         else:
             arrays.append(narrowed(table.column(position)) if own is None else own)
     return PandasTable(arrays, labels, _index_of(table))
-
-
-def _cast(table: Table, position: int, dtype: Any) -> Any:
-    """A column as `dtype`, or None if that would alter a cell."""
-    storage = _storage(dtype)
-    if storage.kind in ("text", "category"):
-        return _cast_levels(*table.distinct(position), dtype, storage)
-    cells = table.column(position)
-    if storage.kind == "other":
-        return _cast_other(cells, dtype)
-    missing = missing_cells(cells)
-    if storage.kind == "object":
-        is_frame = isinstance(table, PandasTable)  # whose missing text is NaN to an imputer
-        return np.where(missing & is_frame, np.nan, cells.astype(object))
-    if isinstance(dtype, np.dtype):
-        return recast(cells, dtype)
-    assert storage.dtype is not None
-    if (present := recast(cells[~missing], storage.dtype)) is None:
-        return None
-    places = np.where(missing, -1, np.cumsum(~missing) - 1)
-    return pd.array(present, dtype=dtype).take(places, allow_fill=True)
-
-
-def _cast_levels(places: Ints, values: list[Any], dtype: Any, storage: Storage) -> Any:
-    held = storage.holds(tuple(values))
-    if unseen := [value for value, fits in zip(values, held, strict=True) if not fits]:
-        if storage.levels is None:
-            return None
-        dtype = pd.CategoricalDtype([*storage.levels, *unseen], storage.ordered)
-    elif storage.levels is not None:
-        own = {level: level for level in storage.levels}  # so that 1.0 becomes 1
-        values = [own[value] for value in values]
-    return pd.array(objects(values), dtype=dtype).take(places, allow_fill=True)
-
-
-def _cast_other(cells: Cells, dtype: Any) -> Any:
-    """Dates and the like, as a dict or an object array holds them."""
-    try:
-        cast = pd.Series(cells).astype(dtype)
-        same = (
-            cast.to_numpy(dtype=object) == pd.Series(cells).to_numpy(dtype=object)
-        ) | cast.isna()
-    except (TypeError, ValueError):
-        return None
-    if not same.all():
-        return None
-    return cast.to_numpy() if isinstance(dtype, np.dtype) else cast.array

@@ -292,3 +292,29 @@ def test_whatever_the_box_offers_is_legal_and_survives_storage(data, dtype, unit
     assert (space.encode(space.decode(table, Changes.between(old, new))) == new).all()
     clipped = np.clip(wanted, box.lower[:, 0], box.upper[:, 0])
     assert (direction * (new[:, 0] - clipped) >= 0).all()
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(constraints_on(QUARTERS, st.sampled_from([0.1, 2])), min_size=4, max_size=4))
+def test_a_feature_is_unaffected_by_its_neighbours(each):
+    values = np.array([[-2.3], [0.1], [3.7]]).repeat(4, axis=1)
+    X = pd.DataFrame(values).astype({1: "float32", 2: "int8", 3: "float16"}).assign(job=list("aba"))
+    together, codes = resolve(X, X, *(moved_to(at, given) for at, given in enumerate(each)))
+    box = together.box(codes)
+    for at, constraints in enumerate(each):
+        column = X[[at]].set_axis([0], axis=1)
+        rules, own = resolve(column, column, constraints)
+        alone = rules.box(own)
+        assert ends(box, at) == ends(alone) and snap(box, 0.77, 1, at) == snap(alone, 0.77, 1)
+        assert (box.movable[:, [at]] == alone.movable).all()
+        assert (together.broken(codes, codes + 1)[:, [at]] == rules.broken(own, own + 1)).all()
+
+
+def moved_to(feature, constraints):
+    fields = {name: value for name, value in vars(constraints).items() if value}
+    return Constraints(
+        **{
+            name: {feature: v[0]} if isinstance(v, dict) else [feature]
+            for name, v in fields.items()
+        }
+    )

@@ -420,3 +420,8 @@ def test_any_value_can_be_a_level(X):
     codes = codes_of(space, X)
     got = decoded(space, X, (0, 0, codes[1, 0]))
     assert got["x"].to_list() == [X["x"][1]] * 2 and got["x"].dtype == X["x"].dtype
+
+
+def test_null_text_reaches_an_object_column_as_nan():
+    got = for_model(fit(pandas_column(WORDS, object)), polars_column(WORDS, pl.String))
+    assert np.isnan(got["x"][2])
