@@ -1,0 +1,51 @@
+"""The `scfe` command."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from scfe._checks import optional_module
+from scfe._cli.arguments import make_parser
+
+_MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # the locale may be plain ASCII
+    try:
+        arguments = make_parser().parse_args(argv)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            if arguments.command == "explain":
+                optional_module("pandas", "cli")
+            # Imported late: `--help` needs no library, and `demo` no optional one.
+            import_module(f"{__name__}.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        return _PIPE_CLOSED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except OSError as error:
+        _say("error", f"{error.filename}: {error.strerror}." if error.filename else error)
+        return _MISTAKE
+    except (ValueError, TypeError, ImportError) as error:
+        _say("error", error)
+        return _MISTAKE
+    return 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    _say("warning", message)
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"scfe: {kind}: {' '.join(str(message).split())}", file=sys.stderr)

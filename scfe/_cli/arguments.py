@@ -1,0 +1,94 @@
+"""The commands and their flags."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import NoReturn
+
+from scfe import __version__
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}. See '{self.prog} --help'.")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    # Abbreviations are off, or every prefix of a flag would be a promise too.
+    parser = _Parser(
+        prog="scfe", description="Sparse, plausible counterfactuals.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"scfe {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser(
+        "demo",
+        help="train a small network on the Wine data, and explain it",
+        description="Train a small network on scikit-learn's Wine data, and explain test rows.",
+    )
+    explain = commands.add_parser(
+        "explain",
+        help="explain the rows of a table with a saved model",
+        description="For each row, find a small change that gets another answer from the model.",
+        usage="scfe explain MODEL TRAINING ROWS [options]",
+        allow_abbrev=False,
+    )
+    for add in (_add_files, _add_goal, _add_features, _add_search, _add_reading):
+        add(explain)
+    return parser
+
+
+def _add_files(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a skops, XGBoost or LightGBM file")
+    add("training", type=Path, metavar="TRAINING", help="the training table, CSV or Parquet")
+    add("rows", type=Path, metavar="ROWS", help="the rows to explain, CSV or Parquet")
+    add("-o", "--output", type=Path, metavar="FILE", help="a .csv, .parquet or .json file to write")
+    add("--config", type=Path, metavar="FILE", help="a TOML file of constraints and options")
+
+
+def _add_goal(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what the model should say").add_argument
+    add("--target", metavar="LABEL", help="a class (default: each row's likeliest other class)")
+    add("--threshold", type=float, metavar="P", help="the least probability of that class")
+    add("--at-least", type=float, metavar="VALUE", help="a regressor's lowest prediction")
+    add("--at-most", type=float, metavar="VALUE", help="a regressor's highest prediction")
+
+
+def _add_features(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what may change").add_argument
+    add("--max-changes", type=_max_changes, metavar="N", help="most features changed, or 'fewest'")
+    for flag, meaning in {
+        "--immutable": "never change",
+        "--increase-only": "may only rise",
+        "--decrease-only": "may only fall",
+        "--categorical": "hold codes, not quantities",
+    }.items():
+        add(flag, nargs="+", action="extend", metavar="COLUMN", help=f"columns that {meaning}")
+
+
+def _add_search(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the search").add_argument
+    add("--density", choices=("kde", "gmm", "knn", "none"), help="what is typical (default: kde)")
+    add("--min-plausibility", type=float, metavar="Q", help="a floor on density, as a quantile")
+    add("--n-counterfactuals", type=int, metavar="N", help="answers for each row (default: 1)")
+    add("--time-limit", type=float, metavar="SECONDS", help="for the whole search")
+    add("--n-threads", type=int, metavar="N", help="default: all cores")
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading the files").add_argument
+    add("--label", metavar="COLUMN", help="the training table's column of true classes")
+    add("--decimal", choices=("point", "comma"), help="the decimal mark, where 1,234 is ambiguous")
+    add("--encoding", metavar="NAME", help="of tables that are not Unicode, such as cp1252")
+    add("--trust", nargs="+", action="extend", metavar="TYPE", help="more types for skops to load")
+    add("--allow-pickle", action="store_true", help="load a pickle or joblib file, which runs code")
+
+
+def _max_changes(text: str) -> int | str:
+    if text == "fewest":
+        return text
+    try:
+        return int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give a whole number or 'fewest', not {text!r}") from None

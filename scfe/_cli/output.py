@@ -1,0 +1,67 @@
+"""Write the answers, whole or not at all."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from scfe._cli.numbers import is_number
+from scfe._results.explanations import Explanations
+from scfe._results.storage.files import replacing
+
+_FORMATS = ".csv", ".parquet", ".json"
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their full-width forms
+
+
+def check_output(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse a bad output path before the work, not after."""
+    if path.exists() and any(path.samefile(given) for given in inputs):
+        raise ValueError(f"--output {path} is also an input. Choose another name.")
+    if path.suffix.lower() not in _FORMATS:
+        raise ValueError(f"--output {path} must end in .csv, .parquet or .json.")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"--output {path} is not an ordinary file. Choose another name.")
+    if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
+        raise ValueError(f"--output {path} is in a folder that is missing or read-only.")
+
+
+def write_output(result: Explanations, path: Path) -> None:
+    if path.suffix.lower() == ".json":
+        result.to_json(path)
+        return
+    table = _flat_table(result)
+    with replacing(path) as file:
+        if path.suffix.lower() == ".csv":
+            _inert_table(table).to_csv(file, index=False, lineterminator="\r\n")
+        else:
+            table.to_parquet(file, index=False)
+
+
+def _flat_table(result: Explanations) -> Any:
+    table, name = result.to_frame(), "row"
+    while name in table:
+        name = f"scfe_{name}"
+    return table.reset_index(names=name)
+
+
+def _inert_table(table: Any) -> Any:
+    columns = {}
+    for position, (_, cells) in enumerate(table.items()):
+        columns[position] = cells if cells.dtype.kind in "biufmM" else _inert_column(cells)
+    return pd.DataFrame(columns).set_axis(list(map(_inert, table)), axis=1)
+
+
+def _inert_column(cells: Any) -> Any:
+    return cells.astype(object).map(_inert, na_action="ignore")
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet shows text after an apostrophe, where it would run it as a formula."""
+    if not isinstance(cell, str):
+        return cell
+    risky = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{cell}" if risky and not is_number(cell) else cell

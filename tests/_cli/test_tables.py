@@ -1,0 +1,204 @@
+"""Files as people save them give the clean table, or a message that names the cause."""
+
+import csv
+import unicodedata
+
+import numpy as np
+import pytest
+
+pd = pytest.importorskip("pandas")
+pytest.importorskip("charset_normalizer")
+
+from sklearn.linear_model import LogisticRegression  # noqa: E402
+from support.applicants import NUMBERS, applicants, pipeline  # noqa: E402
+
+from scfe._cli.numbers import to_number  # noqa: E402
+from scfe._cli.schema import Schema, schema_of  # noqa: E402
+from scfe._cli.sheets import read_sheet  # noqa: E402
+from scfe._cli.tables import make_tables  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+X, Y = applicants(30)
+SCHEMA = schema_of(pipeline().fit(X, Y))
+CLEAN = X.to_csv(index=False, lineterminator="\n")
+HEADER, *LINES = CLEAN.splitlines()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(rows, training=None, schema=SCHEMA, encoding=None, **options):
+        sheets = []
+        for name, content in (("training.csv", training or rows), ("rows.csv", rows)):
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+            sheets.append(read_sheet(tmp_path / name, schema, encoding))
+        return make_tables(*sheets, schema, **options)
+
+    return read
+
+
+def saved(frame=X, **options):
+    return frame.to_csv(index=False, **options)
+
+
+def with_cell(column, text):
+    """The clean file, with another cell on line 4."""
+    frame = X.astype(object)
+    frame.loc[2, column] = text
+    return saved(frame)
+
+
+def incomes(thousands, mark):
+    texts = [f"{v:,}".translate({44: thousands, 46: mark}) for v in X["annual_income"]]
+    return X.assign(annual_income=texts)
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons": saved(sep=";"),
+    "tabs": saved(sep="\t"),
+    "bars": saved(sep="|"),
+    "spaces": saved(sep=" "),
+    "quoted": saved(quoting=csv.QUOTE_ALL),
+    "padded": CLEAN.replace(",", ", "),
+    "decimal commas": saved(sep=";", decimal=","),
+    "quoted decimal commas": saved(decimal=","),
+    "thousands commas": saved(incomes(",", ".")),
+    "thousands points": saved(incomes(".", ","), sep=";", decimal=","),
+    "thousands spaces": saved(incomes("\u202f", ","), sep=";", decimal=","),
+    "whole floats": saved(X.astype({"age": float})),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": saved(sep="\t").encode("utf-16"),
+    "unmarked utf-16": CLEAN.encode("utf-16-le"),
+    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "old mac": CLEAN.replace("\n", "\r").encode("mac_roman"),
+    "separate accents": unicodedata.normalize("NFD", CLEAN),
+    "blank rows": "\n".join([HEADER, "", "  ", *LINES, ",,,,,,", ""]),
+    "title": f"Applicants; by age, 2024\n\n{CLEAN}",
+    "sep line": "sep=;\n" + saved(sep=";"),
+    "joined files": "\n".join([HEADER, *LINES[:5], HEADER, *LINES[5:]]),
+    "header words": saved(X.rename(columns=lambda name: name.replace("_", " ").title() + " ")),
+    "upper case": CLEAN.upper().replace("NONE", "None"),
+    "column order": saved(X.iloc[:, ::-1]),
+    "extra columns": saved(X.assign(note="see, above", decision=Y)),
+    "pandas index": X.to_csv(),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "parquet": X.to_parquet(),
+    "parquet with an index": X.set_index("id").to_parquet(),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_other_spellings_give_the_clean_table(read, name):
+    for tables in (read(CLEAN, training=SAME[name]), read(SAME[name], training=CLEAN)):
+        for frame in (tables.training, tables.rows):
+            assert frame[list(X)].to_dict("list") == X.to_dict("list")
+            assert [frame[column].dtype.kind for column in [*NUMBERS, "owner"]] == list("fifb")
+
+
+REFUSED = {
+    "line 4, column 'age': 'about 40' is not a finite": with_cell("age", "about 40"),
+    "line 4, column 'ratio': 'inf' is not a finite": with_cell("ratio", "inf"),
+    "line 4, column 'ratio': '1e999' is not a finite": with_cell("ratio", "1e999"),
+    "line 4, column 'annual_income': '1,5' has another": with_cell("annual_income", "1,5"),
+    "line 4, column 'owner': 'maybe' is not true": with_cell("owner", "maybe"),
+    "line 2, column 'annual_income': 'EUR'": "\n".join([HEADER, ",EUR,years,,,,", *LINES]),
+    "line 32 looks like a row of totals": CLEAN + "Total,900000,1200,60,,,\n",
+    "line 32 looks like a row of totals.": CLEAN
+    + f"Summe,{X['annual_income'].sum():.2f},{X['age'].sum()},,None,007,True\n",
+    "line 32 looks like a note": CLEAN + "Exported today,,,,,,\n",
+    "line 32 has 1 cell,": CLEAN + "Exported today\n",
+    "line 32 has 8 cells": CLEAN + "1,30000,5,40,1.5,None,007,True\n",
+    "line 32 has a stray or unclosed quote": CLEAN + '1,30000,40,1.5,"None,007,True\n',
+    "lacks the model's column 'age'. It also has 'years'": CLEAN.replace(",age,", ",years,"),
+    "2 columns called 'age'": CLEAN.replace("id,", "age,", 1),
+    "no header that names": "\n".join(LINES),
+    "is empty": "\n",
+    "is a spreadsheet": b"PK\x03\x04 and so on",
+    "cannot be read as Parquet": X.to_parquet()[:200],
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_faults_are_named(read, message):
+    with pytest.raises(ValueError, match=f"training.csv.*{message}"):
+        read(CLEAN, training=REFUSED[message])
+    with pytest.raises(ValueError, match=f"rows.csv.*{message}"):
+        read(REFUSED[message], training=CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "point", "comma"),
+    [
+        ("1,234", 1234, 1.234),
+        ("0,123", None, 0.123),
+        ("1234.567", 1234.567, None),
+        ("−1.234,5", None, -1234.5),
+        ("1'234.5", 1234.5, None),
+        ("1,5E+3", None, 1500),
+        ("\uff11\uff12", 12, 12),
+        ("1,234 567", None, None),
+        ("1_000", None, None),
+        ("10²", None, None),
+        ("12%", None, None),
+    ],
+)
+def test_each_decimal_mark(text, point, comma):
+    assert (to_number(text, "point"), to_number(text, "comma")) == (point, comma)
+
+
+def test_an_ambiguous_number_is_never_guessed(read):
+    text, schema = "a;b\n1.234;5\n", Schema(["a", "b"], 2)
+    with pytest.raises(ValueError, match=r"line 2, column 'a'.*1\.234 or 1234.*--decimal"):
+        read(text, schema=schema)
+    assert read(text, schema=schema, decimal="comma").rows["a"][0] == 1234
+    assert read(text, schema=schema, decimal="point").rows["a"][0] == 1.234
+    assert read("a;b\n1.234;0,5\n", schema=schema).rows["a"][0] == 1234
+    assert read("a,b\n1.234,5\n", schema=schema).rows["a"][0] == 1.234
+
+
+def test_an_encoding_that_the_model_cannot_confirm_is_announced(read):
+    text = "a,name\n1,Müller und Söhne in Köln\n2,Société Générale à Paris\n"
+    with pytest.warns(UserWarning, match="read as cp1252"):
+        rows = read(text.encode("cp1252"), schema=Schema(["a"], 1)).rows
+    assert rows["name"][0] == "Müller und Söhne in Köln"
+    cyrillic = "a,name\n1,Иван\n".encode("cp1251")
+    assert read(cyrillic, schema=Schema(["a"], 1), encoding="cp1251").rows["name"][0] == "Иван"
+    with pytest.raises(ValueError, match="not known"):
+        read(cyrillic, schema=Schema(["a"], 1), encoding="klingon")
+
+
+def test_an_unknown_level_is_kept_with_a_warning(read):
+    with pytest.warns(UserWarning, match="line 4, column 'city': 'Zurich' is not among"):
+        assert read(with_cell("city", "Zurich"), CLEAN).rows["city"][2] == "Zurich"
+
+
+def test_missing_cells_leave_a_column_whole(read):
+    tables = read(with_cell("age", "n/a"))
+    assert np.isnan(tables.rows["age"][2])
+    assert tables.whole == ["age"]
+
+
+def test_a_fraction_among_whole_numbers_is_not_cut(read):
+    assert read(with_cell("age", 40.5), CLEAN).rows["age"][2] == 40.5
+
+
+def test_mostly_numbers_are_levels_only_when_declared(read):
+    text, schema = "children\n0\n1\n2\n3+\n", Schema(["children"], 1)
+    with pytest.raises(ValueError, match="line 5"):
+        read(text, schema=schema)
+    rows = read(text, schema=schema, categorical=["children"]).rows
+    assert rows["children"].tolist() == ["0", "1", "2", "3+"]
+
+
+def test_a_model_without_names_takes_the_training_order(read):
+    schema = schema_of(LogisticRegression().fit([[0, 1], [1, 0]], [0, 1]))
+    training = "b,y,a\n1,0,2\n"
+    tables = read("a,b\n3,4\n", training, schema, label="Y")
+    assert list(tables.training) == ["b", "a"]
+    assert tables.rows.to_dict("list") == {"a": [3], "b": [4]}
+    with pytest.raises(ValueError, match=r"takes 2 columns.*gives 3.*--label"):
+        read(training, schema=schema)
+    assert read("a;b\n1,5;2,5\n", schema=schema).rows.to_dict("list") == {"a": [1.5], "b": [2.5]}
+    with pytest.raises(ValueError, match="Add a header"):
+        read("1.5,2\n3,4\n", schema=schema)
