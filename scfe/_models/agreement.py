@@ -17,7 +17,9 @@ _NEAR = 1e-4  # of a typical margin: float32 rounding may put such a row on eith
 def _goals(verdict: Verdict, threshold: float | None) -> Sequence[Goal]:
     """Goals that divide the sample in several ways."""
     if verdict.scores is None:
-        cuts = np.quantile(verdict.predicted, [0.1, 0.3, 0.5, 0.7, 0.9])
+        values = np.unique(verdict.predicted)
+        between = (values[:-1] + values[1:]) / 2 if len(values) > 1 else values + np.array([-1, 1])
+        cuts = np.quantile(between, [0.1, 0.3, 0.5, 0.7, 0.9], method="nearest")
         return [Range(low=cut) for cut in cuts[::2]] + [Range(high=cut) for cut in cuts[1::2]]
     counts = np.bincount(verdict.predicted, minlength=verdict.scores.shape[1])
     commonest = np.argsort(-counts, kind="stable")
@@ -32,8 +34,8 @@ def confirm(
 ) -> None:
     """Raise `NotFoldable` if a margin's sign departs from the verdict, away from the boundary."""
     for goal in _goals(verdict, threshold)[:most_goals]:
-        ours, theirs = margin(goal), verdict.margin(goal)
-        wrong = ((ours > 0) != (theirs > 0)) & ~_is_near(ours) & ~_is_tied(verdict, theirs, goal)
+        ours = margin(goal)
+        wrong = ((ours > 0) != verdict.meets(goal)) & ~_is_near(ours) & ~_is_tied(verdict, goal)
         if wrong.any():
             raise NotFoldable(
                 f"its margin disagrees with its own predictions on {wrong.sum()} of "
@@ -56,7 +58,7 @@ def _is_near(margins: Floats) -> Bools:
     return np.asarray(np.abs(margins) < _NEAR * (np.median(sizes) if len(sizes) else 0))
 
 
-def _is_tied(verdict: Verdict, margins: Floats, goal: Goal) -> Bools:
+def _is_tied(verdict: Verdict, goal: Goal) -> Bools:
     """Rows that the original itself puts on the boundary, as trees often do."""
     size = np.abs(verdict.predicted) if isinstance(goal, Range) else 1
-    return np.asarray(np.abs(margins) <= 1e-5 * size + 1e-30)
+    return np.asarray(np.abs(verdict.raw_margin(goal)) <= 1e-5 * size)

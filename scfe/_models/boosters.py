@@ -6,7 +6,7 @@ import json
 import sys
 from typing import Any
 
-from scfe._models.feed import Feed, comes_from, is_frame, is_pandas
+from scfe._models.feed import Feed, comes_from
 from scfe._models.output_oracle import OutputOracle
 from scfe._models.unwrap import Parts
 from scfe._space.table import Table
@@ -51,9 +51,7 @@ class BoosterOracle(OutputOracle):
     def _call(self, table: Table) -> Any:
         data = self._feed.table(table)
         if comes_from(self.model, "lightgbm"):
-            return self.model.predict(
-                data.to_numpy() if is_frame(data) and not is_pandas(data) else data
-            )
+            return self.model.predict(data)
         # The feed has matched the names already, and an array has none to check.
         return self.model.predict(
             sys.modules["xgboost"].DMatrix(data, enable_categorical=True),

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from scfe._goal import Goal
 from scfe._limits import MAX_WEIGHTS, check_limit
 from scfe._models.agreement import confirm, outputs_agree
 from scfe._models.errors import NotFoldable
@@ -21,12 +22,11 @@ from scfe._models.probing import build_fold
 from scfe._models.pytorch import Autograd, ModuleOracle
 from scfe._models.sklearn_networks import read_estimator
 from scfe._models.torch_stack import read_stack
+from scfe._models.trees import TreeModel, compile_trees, is_tree_model
 from scfe._models.unwrap import Parts, unwrap
 from scfe._space.space import FeatureSpace
 from scfe._space.table import Table
-
-if TYPE_CHECKING:
-    from scfe._models.trees import TreeModel
+from scfe._typing import Floats
 
 _SAMPLE_ROWS = 400
 _SAMPLE_CELLS = 100_000  # fewer rows of a wide table, whose model is likely to be slow
@@ -74,17 +74,12 @@ class _Compiler:
         behind = ", and the steps before it fold" if parts.steps else ""
         if hasattr(estimator, "margin_and_grad"):
             return self._own_model(parts), f"{name} supplies its own gradients{behind}"
-        try:
-            perceptron = read_estimator(estimator)
-        except NotFoldable:
-            from scfe._models.trees import compile_trees, is_tree_model
-
-            if not is_tree_model(estimator):
-                raise
+        if is_tree_model(estimator):
             fold = self._fold(parts)
             trees = compile_trees(estimator, fold, self.space, self.train, parts.decision)
             confirm(lambda goal: trees.margin(self.sample, goal), self.verdict, self.threshold)
             return trees, f"{name} is made of trees{behind}"
+        perceptron = read_estimator(estimator)
         perceptron = replace(perceptron, head=replace(perceptron.head, decision=parts.decision))
         kind = "linear" if len(perceptron.layers) == 1 else "a perceptron"
         return self._network(perceptron, self._fold(parts)), f"{name} is {kind}{behind}"
@@ -121,7 +116,7 @@ class _Compiler:
         elif head.link is not None and not outputs_agree(head.outputs(scores), self.verdict):
             head = replace(head, link=None)
 
-        def margin(goal: Any) -> Any:
+        def margin(goal: Goal) -> Floats:
             layer, soft = head.shortfalls(goal)
             return margin_of(forward([layer], scores), soft)
 
@@ -140,7 +135,7 @@ class _Compiler:
     def _differentiable(self, form: Differentiable) -> Differentiable:
         inputs, slopes = form.fold.transform(self.sample), []
 
-        def margin(goal: Any) -> Any:
+        def margin(goal: Goal) -> Floats:
             margins, gradients = form.margin_and_grad(inputs, goal)
             slopes.append(gradients.any())
             return margins
@@ -152,5 +147,5 @@ class _Compiler:
         return form
 
 
-def _spread(values: Any) -> float:
+def _spread(values: Floats) -> float:
     return float(np.std(values)) or 1.0

@@ -74,14 +74,14 @@ class Feed:
         data = (table.select(np.array(self.columns)) if self.select else table).copy().native
         if self.strip:
             data = data.to_numpy(copy=True) if is_pandas(data) else data.to_numpy(writable=True)
-        return _named(data, self.parts.first)
+        return _adapted(data, self.parts.first)
 
     def inputs(self, table: Table) -> Any:
         """What the final estimator takes."""
         data = self.table(table)
         for step in self.parts.steps:
             data = step.transform(data)
-        return _named(data, self.parts.estimator)
+        return _adapted(data, self.parts.estimator)
 
 
 def _fitted_names(estimator: Any) -> list[str] | None:
@@ -119,8 +119,14 @@ def _positions(known: list[str], names: Sequence[Hashable], first: Any) -> tuple
     return tuple(position.get(name, -1) for name in known)
 
 
-def _named(data: Any, estimator: Any) -> Any:
-    """Give an array the column names that `estimator` would otherwise warn about."""
+def _adapted(data: Any, estimator: Any) -> Any:
+    """Put `data` in a container that `estimator` takes without a warning or a crash."""
+    if comes_from(estimator, "lightgbm") and is_frame(data) and not is_pandas(data):
+        # LightGBM can abort the process on an Arrow column of categories.
+        frame = nw.from_native(data, eager_only=True)
+        if not all(kind.is_numeric() or kind == nw.Boolean for kind in frame.schema.dtypes()):
+            return frame.to_pandas()
+        data = frame.to_numpy()
     if not isinstance(data, np.ndarray) or data.ndim != 2:
         return data
     names = getattr(estimator, "feature_names_in_", None)

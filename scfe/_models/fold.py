@@ -27,7 +27,6 @@ class Fold:
     feed: Feed
     matrix: Any  # scipy.sparse CSR, (embedding.width, n_inputs)
     intercept: Floats
-    is_sparse: bool  # whether the steps hand the estimator a sparse matrix
     has_fixed_columns: bool  # whether it takes a column that is no feature, such as an encoded ID
 
     @property

@@ -6,7 +6,6 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from scipy import sparse
 
 from scfe._models.feed import booster_of, comes_from, is_frame, is_pandas
 from scfe._typing import Floats
@@ -27,8 +26,8 @@ def categorical_inputs(estimator: Any) -> list[int]:
 
 def as_numbers(data: Any, estimator: Any) -> Floats:
     """An estimator's input as a dense float64 matrix, in the order that it was given."""
-    if sparse.issparse(data):
-        return np.asarray(sparse.csr_matrix(data).toarray(), dtype=np.float64)
+    if comes_from(data, "scipy"):
+        return np.asarray(data.toarray(), dtype=np.float64)
     if getattr(estimator, "is_categorical_", None) is not None:
         # Histogram boosting encodes its categories itself, and moves them to the front.
         order = np.argsort(~estimator.is_categorical_, kind="stable")

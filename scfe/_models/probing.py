@@ -62,9 +62,8 @@ class _Prober:
             raise NotFoldable("it reads one of the training table's values as missing")
         at_base = self.embedding.points(self.base_codes[None]) @ matrix
         intercept = self.base_inputs - np.asarray(at_base)[0]
-        is_sparse = sparse.issparse(self.feed.inputs(self.space.for_model(self.base)))
         fixed = used_columns(self.feed).difference(*(f.columns for f in self.space.features))
-        return Fold(self.space, self.feed, matrix, intercept, is_sparse, bool(fixed))
+        return Fold(self.space, self.feed, matrix, intercept, bool(fixed))
 
     def plain_rows(self, sample: Table) -> Table:
         """Real rows, with the base row's cells wherever an offset would hide a fault."""

@@ -60,16 +60,19 @@ class Verdict(NamedTuple):
 
     def margin(self, goal: Goal) -> Floats:
         """How far each row is inside the goal: finite, and positive just where it is met."""
+        raw, met = self.raw_margin(goal), self.meets(goal)
+        # At a tie, or where `predict` departs from the scores, `predict` has the last word.
+        return np.asarray(np.where(met, np.maximum(raw, _TINY), np.minimum(raw, -_TINY)))
+
+    def raw_margin(self, goal: Goal) -> Floats:
+        """The margin by the scores alone, which is 0 at a tie."""
         if isinstance(goal, Range):
             raw = np.minimum(self.predicted - goal.low, goal.high - self.predicted)
         elif goal.threshold is None:
             raw = self._lead(goal)
         else:
             raw = log_odds(self.probability(goal)) - log_odds(goal.threshold)
-        raw = np.nan_to_num(raw, nan=-_HUGE, posinf=_HUGE, neginf=-_HUGE)
-        # At a tie, or where `predict` departs from the scores, `predict` has the last word.
-        met = self.meets(goal)
-        return np.asarray(np.where(met, np.maximum(raw, _TINY), np.minimum(raw, -_TINY)))
+        return np.asarray(np.nan_to_num(raw, nan=-_HUGE, posinf=_HUGE, neginf=-_HUGE))
 
     def probability(self, goal: Goal) -> Floats:
         """P(target) for each row, or NaN where the model has none."""

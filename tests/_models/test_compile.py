@@ -5,6 +5,7 @@ from scipy.special import expit, logit
 from sklearn import linear_model as linear
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import f1_score, make_scorer
 from sklearn.model_selection import (
@@ -16,10 +17,12 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
+from sklearn.tree import DecisionTreeRegressor
 from support.compiling import applicants, blobs, compiled
 
 from scfe._goal import ClassGoal, Range
 from scfe._models.forms import Differentiable, Network
+from scfe._models.trees import TreeModel
 from scfe._space.table import Table
 from scfe.models import Model
 
@@ -93,8 +96,12 @@ def wrappers():
     base = make_pipeline(StandardScaler(), linear.LogisticRegression())
     yield GridSearchCV(base, {"logisticregression__C": [0.01, 1]}, cv=2)
     yield FixedThresholdClassifier(base)
-    yield TunedThresholdClassifierCV(base, cv=2, scoring=make_scorer(f1_score, pos_label=0))
-    yield make_pipeline(StandardScaler(), TunedThresholdClassifierCV(LinearSVC(), cv=2))
+    yield TunedThresholdClassifierCV(
+        base, cv=2, thresholds=9, scoring=make_scorer(f1_score, pos_label=0)
+    )
+    yield make_pipeline(
+        StandardScaler(), TunedThresholdClassifierCV(LinearSVC(), cv=2, thresholds=9)
+    )
     yield FixedThresholdClassifier(FrozenEstimator(base.fit(*blobs())), threshold=0.9)
     for method in ("predict_proba", "decision_function"):
         for label in (0, 1):
@@ -176,6 +183,15 @@ def test_weights_that_disagree_with_predict_are_refused(monkeypatch):
     X, y = blobs()
     model = LinearSVC().fit(X, y)
     monkeypatch.setattr(LinearSVC, "decision_function", lambda self, X: X[:, 0])
+    result = compiled(model, X)
+    assert result.form is None and "disagrees" in result.why
+
+
+@pytest.mark.parametrize("model", [DecisionTreeRegressor(), RandomForestClassifier(2)])
+def test_trees_are_compiled_only_if_they_agree_with_predict(model, monkeypatch):
+    X, y = blobs()
+    assert isinstance(compiled(model.fit(X, y), X).form, TreeModel)
+    monkeypatch.setattr(type(model), "predict", lambda self, X: (X[:, 0] > 0).astype(int))
     result = compiled(model, X)
     assert result.form is None and "disagrees" in result.why
 

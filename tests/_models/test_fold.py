@@ -256,7 +256,7 @@ def test_an_encoded_id_is_no_feature_and_goes_into_the_offsets():
     step = make_column_transformer((encoder, ["id", *TEXT]), remainder=StandardScaler())
     result = assert_folds(fitted([step], X[5:], y[5:]), X[5:], X[:20])
     assert result.space.find("id") is None
-    assert result.form.fold.has_fixed_columns and result.form.fold.is_sparse
+    assert result.form.fold.has_fixed_columns
 
 
 def test_float32_rounding_in_the_steps_does_not_stop_the_fold():

@@ -232,3 +232,12 @@ def test_xgboosts_other_objectives(objective):
     assert (judged(booster, X).predicted == (own if many else own > 0)).all()
     with pytest.raises(ValueError, match="not fitted"):
         make_oracle(xgboost.Booster())
+
+
+def test_lightgbm_takes_a_polars_frame_with_categories():
+    pl, lightgbm = pytest.importorskip("polars"), pytest.importorskip("lightgbm")
+    pytest.importorskip("pyarrow")
+    frame = FRAME.assign(e=pd.Categorical(Y.astype(str)))
+    model = lightgbm.LGBMClassifier(n_estimators=3, verbose=-1).fit(frame, Y)
+    for judge in (model, model.booster_):
+        assert (judged(judge, pl.from_pandas(frame)).predicted == model.predict(frame)).all()
