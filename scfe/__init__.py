@@ -3,9 +3,44 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import Any
+from pkgutil import extend_path
+from typing import TYPE_CHECKING, Any
+
+from scfe._binary import check_binary
+
+if TYPE_CHECKING:
+    from scfe import baselines as baselines
+    from scfe import metrics as metrics
+    from scfe import models as models
+    from scfe import plot as plot
+    from scfe import prox as prox
+    from scfe._densities.gmm import GMM
+    from scfe._densities.gravity import Gravity
+    from scfe._densities.kde import KDE
+    from scfe._explainer import Explainer
+    from scfe._goal import Range
+    from scfe._penalties import Lp, LpBall
+    from scfe._results.explanation import Explanation
+    from scfe._results.explanations import Explanations
+    from scfe._space.constraints import Constraints
 
 __version__ = "0.1.0"
+__all__ = [
+    "GMM",
+    "KDE",
+    "Constraints",
+    "Explainer",
+    "Explanation",
+    "Explanations",
+    "Gravity",
+    "Lp",
+    "LpBall",
+    "Range",
+]
+
+# In a clone's root the checkout shadows the installed package, which has the compiled modules.
+__path__ = extend_path(__path__, __name__)
+check_binary()
 
 # Names load on first use, so that `import scfe.prox` needs NumPy alone.
 _HOMES = {
@@ -29,3 +64,7 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_SUBMODULES, "__version__"])

@@ -1,0 +1,110 @@
+from typing import Self
+
+from typing_extensions import disjoint_base
+
+from scfe._typing import Floats, Ints
+
+SOURCE_DIGEST: str
+INSTRUCTION_SETS: tuple[str, ...]
+
+def max_threads() -> int: ...
+@disjoint_base
+class Table:
+    def __new__(cls, instruction_set: str, itemsize: int) -> Self: ...
+    @property
+    def lanes(self) -> int: ...
+    def prox(
+        self,
+        name: str,
+        z: Floats,
+        lower: Floats,
+        upper: Floats,
+        out: Floats,
+        power: int,
+        weight: float,
+        radius: float,
+        max_changes: int,
+        threads: int,
+    ) -> None: ...
+    def nearest(
+        self, queries: Floats, transposed: Floats, biases: Floats, out: Ints, threads: int
+    ) -> None: ...
+    def fma_peak(self, repeats: int) -> int: ...
+
+@disjoint_base
+class Stage: ...
+
+@disjoint_base
+class NetworkStage(Stage):
+    def __init__(
+        self,
+        table: Table,
+        layers: tuple[tuple[Floats, Floats, Floats, int, float], ...],
+        soft: bool,
+        has_offsets: bool,
+    ) -> None: ...
+
+@disjoint_base
+class MixtureStage(Stage):
+    def __init__(
+        self,
+        table: Table,
+        form: str,
+        centres: Floats,
+        biases: Floats,
+        precisions: Floats | float,
+        transposed: Floats | None,
+        first_self: int,
+    ) -> None: ...
+
+class GravityStage(Stage):
+    def __init__(self, table: Table, width: int) -> None: ...
+
+@disjoint_base
+class Problem:
+    def __init__(
+        self,
+        table: Table,
+        *,
+        features: Ints,
+        squared_costs: Floats,
+        grids: Floats,
+        tags: Floats,
+        positions: Floats,
+        allowed: Floats,
+        curvature: Floats,
+        width: int,
+        max_changes: int,
+        power: int,
+        penalty: float,
+        radius: float | None,
+        density_weight: float,
+        floor: float | None,
+        floor_clearance: float,
+        clearance: float,
+        unit: float,
+    ) -> None: ...
+
+@disjoint_base
+class ProblemStage(Stage):
+    def __init__(
+        self,
+        problem: Problem,
+        name: str,
+        rule: int = 0,
+        length: float = 1,
+        overshoot: float = 0,
+        momentum: float = 0,
+        memory: float = 0,
+        growth: float = 1,
+        tolerance: float = 0,
+    ) -> None: ...
+
+@disjoint_base
+class Tiles:
+    def __new__(
+        cls, table: Table, layout: dict[str, int], memory: Floats, n_starts: int
+    ) -> Self: ...
+    def scatter(self, offset: int, rows: Floats, index: Ints | None = None) -> None: ...
+    def gather(self, offset: int, out: Floats) -> None: ...
+    def run(self, stages: tuple[Stage, ...], only_active: bool, threads: int) -> None: ...

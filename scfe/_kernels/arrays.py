@@ -1,0 +1,44 @@
+"""Arrays from users, checked and put in the form that kernels take."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from scfe._typing import Bools, Floats
+
+
+def real_array(name: str, values: ArrayLike) -> Floats:
+    """A C-ordered, aligned array: float32 if it came so, and float64 otherwise."""
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked cells. Fill them first.")
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers.") from error
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must hold real numbers, not values of dtype {array.dtype}.")
+    single = array.dtype.kind == "f" and array.dtype.itemsize == 4
+    return np.require(array, np.float32 if single else np.float64, ["C", "A", "E"])
+
+
+def finite_array(name: str, values: ArrayLike) -> Floats:
+    array = real_array(name, values)
+    # NaN and infinities reach the extremes, which need no array of flags.
+    if array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):
+        raise ValueError(f"{name} must be finite, but is not{where(~np.isfinite(array))}.")
+    return array
+
+
+def finite_matrix(name: str, values: ArrayLike, width: int | None = None) -> Floats:
+    array = finite_array(name, values)
+    if array.ndim != 2 or array.shape[1] == 0:
+        raise ValueError(f"{name} must have the shape (rows, features), not {array.shape}.")
+    if width is not None and array.shape[1] != width:
+        raise ValueError(f"{name} has {array.shape[1]} features, but fit saw {width}.")
+    return array
+
+
+def where(faults: Bools) -> str:
+    """The first fault's place, for a message."""
+    return f" at index {np.argwhere(faults)[0].tolist()}" if faults.ndim else ""

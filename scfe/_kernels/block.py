@@ -1,0 +1,131 @@
+"""The state of many starts, in tiles that put one start in each lane of a vector."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from scfe import _core
+from scfe._kernels.dispatch import kernels
+from scfe._kernels.threads import threads_for
+from scfe._typing import Floats, Ints
+
+_ALIGNMENT = 64
+_MOST_BYTES = 32 << 20
+_MOST_WORK = 200_000_000  # vector operations between two chances for Ctrl-C
+
+
+class Shape(NamedTuple):
+    n_features: int
+    width: int
+    density_width: int
+    n_centre: int = 0
+    n_offsets: int = 0
+
+
+class Stage(NamedTuple):
+    """A compiled piece of work on each tile, and about how many vector operations it takes."""
+
+    compiled: _core.Stage
+    work: int
+
+
+@lru_cache(maxsize=64)
+def _fields(shape: Shape) -> dict[str, slice]:
+    d = shape.n_features
+    sizes = {
+        # From the start's row. These come first, so that one copy fills them all.
+        "origin": shape.width,  # the factual's point
+        "lower": d,  # the box on δ
+        "upper": d,
+        "forced": d,  # 1 where the feature may not stay
+        "anchor": d,  # the factual's level, or the δ of the grid point nearest to it
+        "centre": shape.n_centre,  # gravity's G
+        "offsets": shape.n_offsets,  # what missing cells add to a network's first layer
+        # The iterate.
+        "delta": d,
+        "point": shape.width,
+        "margin_grad": shape.width,
+        "height_grad": shape.density_width,
+        "previous": d,  # the last prox, before momentum
+        "best": d,  # the best valid iterate
+        "kept": d,  # what a fixed-γ rule remembers
+        "hold": d,  # 1 where the launch pins a feature
+        "margin": 1,
+        "height": 1,  # q̂
+        "surcharge": 1,  # terms of the objective that Python adds
+        "legal": 1,  # 0 for a starting point that breaks a constraint
+        "active": 1,
+        "best_value": 1,
+        "best_under": 1,  # how far `best` is under the floor; infinite until there is one
+        "merit": 1,  # ranks starts, valid or not
+        "signature": 1,
+        "kept_value": 1,
+        "gamma": 1,
+        "floor_weight": 1,
+        "ball_weight": 1,
+        "stiffness": 1,  # the loss's share of the inverse step size
+        "streak": 1,  # steps since momentum restarted
+    }
+    ends = np.cumsum(list(sizes.values())).tolist()
+    return {name: slice(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
+
+
+@lru_cache(maxsize=64)
+def _layout(shape: Shape) -> dict[str, int]:
+    fields = _fields(shape)
+    starts = {name: field.start for name, field in fields.items()}
+    return shape._asdict() | starts | {"size": max(field.stop for field in fields.values())}
+
+
+class Block:
+    """`n_starts` starts, whose fields are read and written as ordinary row-major arrays."""
+
+    def __init__(self, shape: Shape, dtype: DTypeLike, n_starts: int, threads: int | None) -> None:
+        self.dtype, self.n_starts, self._threads = np.dtype(dtype), n_starts, threads
+        self._fields, layout, table = _fields(shape), _layout(shape), kernels(dtype)
+        self._n_tiles = -(-n_starts // table.lanes)
+        n_bytes = self._n_tiles * layout["size"] * table.lanes * self.dtype.itemsize
+        raw = np.empty(n_bytes + _ALIGNMENT, np.uint8)
+        first = -raw.__array_interface__["data"][0] % _ALIGNMENT
+        memory = raw[first : first + n_bytes].view(self.dtype)
+        self._memory = memory.reshape(self._n_tiles, layout["size"], table.lanes)
+        self._tiles = _core.Tiles(table, layout, self._memory, n_starts)
+
+    def write(self, field: str, rows: ArrayLike, index: Ints | None = None) -> None:
+        """Fill `field`, and the fields after it if `rows` is wider."""
+        rows = np.ascontiguousarray(rows, dtype=self.dtype)
+        self._tiles.scatter(self._fields[field].start, rows.reshape(len(rows), -1), index)
+
+    def read(self, field: str, out: Floats | None = None) -> Floats:
+        """A copy of `field`, one row a start."""
+        place = self._fields[field]
+        if out is None:
+            out = np.empty((self.n_starts, place.stop - place.start), self.dtype)
+        self._tiles.gather(place.start, out)
+        return out
+
+    def scalars(self, field: str) -> Floats:
+        """A copy of a field that holds one number a start."""
+        return self._memory[:, self._fields[field].start].flatten()[: self.n_starts]
+
+    def any_active(self) -> bool:
+        return bool(self._memory[:, self._fields["active"].start].any())
+
+    def run(self, stages: Sequence[Stage], *, only_active: bool = False) -> None:
+        """Run the stages in turn on each tile, in one call and without the GIL."""
+        threads = threads_for(self._n_tiles * sum([stage.work for stage in stages]), self._threads)
+        self._tiles.run(tuple([stage.compiled for stage in stages]), only_active, threads)
+
+
+def batches(n: int, shape: Shape, dtype: DTypeLike, work: int, most: int) -> Iterator[slice]:
+    """Split `n` starts into blocks of bounded memory, and bounded time for `work` on each tile."""
+    lanes = kernels(dtype).lanes
+    tile_bytes = _layout(shape)["size"] * lanes * np.dtype(dtype).itemsize
+    n_tiles = min(_MOST_BYTES // tile_bytes, _MOST_WORK // max(work, 1), most // lanes)
+    size = lanes * max(n_tiles, 1)
+    return (slice(first, min(first + size, n)) for first in range(0, n, size))

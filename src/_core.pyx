@@ -1,0 +1,338 @@
+# cython: language_level=3, auto_pickle=False
+"""Hands buffers to the C kernels. Each buffer's type and length is checked here, and only here."""
+
+from cpython.buffer cimport (
+    PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
+)
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport int64_t, uintptr_t
+
+cimport kernels as c
+
+SOURCE_DIGEST = c.SCFE_DIGEST.decode()
+INSTRUCTION_SETS = tuple(
+    [name for name in ("base", "avx2", "avx512") if c.scfe_kernels(name.encode(), 0) != NULL]
+)
+
+cdef enum:
+    MAX_STAGES = 8
+
+
+def max_threads():
+    return c.scfe_max_threads()
+
+
+cdef void *address(array, str codes, int itemsize, int64_t count, bint write) except? NULL:
+    """The start of a C-ordered array of `count` items. The caller keeps the array alive."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | write * PyBUF_WRITABLE)
+    try:
+        if view.itemsize != itemsize or view.format.decode() not in codes:
+            raise TypeError(f"A kernel was given an array of format {view.format.decode()}.")
+        if view.len != count * itemsize or (count and <uintptr_t>view.buf % itemsize):
+            raise ValueError(f"A kernel needs an aligned array of {count} items.")
+        return view.buf
+    finally:
+        PyBuffer_Release(&view)
+
+
+cdef int64_t *integers(array, int64_t count, bint write=False) except? NULL:
+    return <int64_t *>address(array, "lq", 8, count, write)
+
+
+cdef class Table:
+    """The kernels of one instruction set and precision."""
+
+    cdef const c.Kernels *kernels
+    cdef readonly int64_t lanes
+    cdef int itemsize
+
+    def __cinit__(self, str instruction_set, int itemsize):
+        self.kernels = c.scfe_kernels(instruction_set.encode(), itemsize == 8)
+        if self.kernels == NULL or itemsize not in (4, 8):
+            raise ValueError(f"There are no {instruction_set} kernels for {itemsize}-byte floats.")
+        self.lanes = self.kernels.lanes
+        self.itemsize = itemsize
+
+    cdef void *reals(self, array, int64_t count, bint write=False) except? NULL:
+        return address(array, "fd", self.itemsize, count, write)
+
+    cdef int64_t tiles_for(self, int64_t n_rows) noexcept:
+        return (n_rows + self.lanes - 1) // self.lanes
+
+    cdef int run(
+        self, c.Kernel kernel, const void *job, int64_t n_tiles, int64_t scratch, int threads
+    ) except -1:
+        cdef int status
+        with nogil:
+            status = c.scfe_run(kernel, job, n_tiles, scratch * self.kernels.vector_bytes, threads)
+        if status:
+            raise MemoryError(f"No room for {scratch * self.kernels.vector_bytes:,} bytes.")
+        return 0
+
+    def prox(self, str name, z, lower, upper, out, int power, double weight, double radius,
+             int64_t max_changes, int threads):
+        """`z` and `out` are (n, d), and a bound is (n, d) or (1, d). "threshold" needs d = 1."""
+        cdef c.ProxJob job
+        cdef int64_t n = z.shape[0], d = z.shape[1]
+        if not 0 <= power <= 3 or not 0 <= max_changes <= d or (name == "threshold" and d != 1):
+            raise ValueError("The kernel's arguments are out of range.")
+        job.n_rows, job.n_columns, job.max_changes = n, d, max_changes
+        job.power, job.weight, job.radius = power, weight, radius
+        job.z, job.out = self.reals(z, n * d), self.reals(out, n * d, True)
+        job.lower_stride = 0 if len(lower) == 1 else d
+        job.upper_stride = 0 if len(upper) == 1 else d
+        job.lower = self.reals(lower, n * d if job.lower_stride else d)
+        job.upper = self.reals(upper, n * d if job.upper_stride else d)
+        if name == "threshold":
+            n_chunks = (n + c.THRESHOLD_CHUNK - 1) // c.THRESHOLD_CHUNK
+            self.run(self.kernels.threshold, &job, n_chunks, 0, threads)
+        elif name == "l0":
+            self.run(self.kernels.project_l0, &job, self.tiles_for(n), c.PROX_SCRATCH(d), threads)
+        else:
+            self.run(self.kernels.project_ball, &job, self.tiles_for(n), c.PROX_SCRATCH(d), threads)
+
+    def nearest(self, queries, transposed, biases, out, int threads):
+        cdef c.NearestJob job
+        job.n_queries, job.width = queries.shape
+        job.n_centres, job.k = len(biases), out.shape[1]
+        if not 1 <= job.k <= job.n_centres:
+            raise ValueError("There must be at least as many centres as neighbours.")
+        job.queries = self.reals(queries, job.n_queries * job.width)
+        job.transposed = self.reals(transposed, job.n_centres * job.width)
+        job.biases = self.reals(biases, job.n_centres)
+        job.out = integers(out, job.n_queries * job.k, True)
+        scratch = c.NEAREST_SCRATCH(job.width, job.k)
+        self.run(self.kernels.nearest, &job, self.tiles_for(job.n_queries), scratch, threads)
+
+    def fma_peak(self, int64_t repeats):
+        """Run multiply-adds alone, and return how many scalar ones that was."""
+        self.run(self.kernels.fma_peak, NULL, repeats, 12, 1)
+        return repeats * c.FMA_PEAK_OPERATIONS * self.lanes
+
+
+cdef class Stage:
+    """One piece of work on each tile. It keeps alive the arrays that its C struct points to."""
+
+    cdef c.StageCall call
+    cdef Table table
+    cdef object arrays
+    cdef int64_t scratch
+    # What the tiles must have, or -1 for anything.
+    cdef int64_t n_features, width, density_width, n_offsets, n_centre
+
+    def __cinit__(self):
+        self.n_features = self.width = self.density_width = self.n_offsets = self.n_centre = -1
+
+
+cdef class NetworkStage(Stage):
+    cdef c.NetworkSpec spec
+
+    def __init__(self, Table table not None, tuple layers not None, bint soft, bint has_offsets):
+        """A layer is (weights, their transpose, biases, activation, leak)."""
+        cdef c.Layer *layer = <c.Layer *>PyMem_Malloc(len(layers) * sizeof(c.Layer))
+        if layer == NULL:
+            raise MemoryError
+        self.spec.layers, self.spec.n_layers = layer, len(layers)
+        self.spec.soft, self.spec.has_offsets = soft, has_offsets
+        n_in = self.width = len(layers[0][0])
+        for weights, transposed, biases, activation, leak in layers:
+            layer.n_in, layer.n_out = n_in, len(biases)
+            if layer.n_out == 0:
+                raise ValueError("A layer needs an output.")
+            layer.weights = table.reals(weights, layer.n_in * layer.n_out)
+            layer.transposed = table.reals(transposed, layer.n_in * layer.n_out)
+            layer.biases = table.reals(biases, layer.n_out)
+            layer.activation, layer.leak = activation, leak
+            self.scratch += 2 * layer.n_out
+            n_in = layer.n_out
+            layer += 1
+        self.n_offsets = self.spec.layers.n_out if has_offsets else -1
+        self.call = c.StageCall(table.kernels.network, &self.spec)
+        self.table, self.arrays = table, layers
+
+    def __dealloc__(self):
+        PyMem_Free(<void *>self.spec.layers)
+
+
+cdef class MixtureStage(Stage):
+    cdef c.MixtureSpec spec
+
+    def __init__(self, Table table not None, str form, centres, biases, precisions, transposed,
+                 int64_t first_self):
+        """`form` is "kde", "diagonal" or "full". src/density/ gives the arrays of each."""
+        cdef int64_t n = centres.shape[0], width = centres.shape[1]
+        self.spec.n_centres, self.spec.first_self = n, first_self
+        self.spec.centres = table.reals(centres, n * width)
+        self.spec.biases = table.reals(biases, n)
+        if form == "kde":
+            self.spec.precision = precisions
+            self.spec.transposed = table.reals(transposed, n * width)
+            self.call = c.StageCall(table.kernels.kde, &self.spec)
+        elif form == "diagonal":
+            self.spec.precision_stride = 0 if len(precisions) == 1 else width
+            count = n * width if self.spec.precision_stride else width
+            self.spec.precisions = table.reals(precisions, count)
+            self.call = c.StageCall(table.kernels.diagonal_gmm, &self.spec)
+        else:
+            self.spec.precisions = table.reals(precisions, n * width * width)
+            self.spec.transposed = table.reals(transposed, n * width * width)
+            self.call = c.StageCall(table.kernels.full_gmm, &self.spec)
+        self.density_width, self.scratch = width, c.MIXTURE_SCRATCH(width)
+        self.table, self.arrays = table, (centres, biases, precisions, transposed)
+
+
+cdef class GravityStage(Stage):
+    def __init__(self, Table table not None, int64_t width):
+        self.density_width = self.n_centre = width
+        self.call = c.StageCall(table.kernels.gravity, NULL)
+        self.table = table
+
+
+cdef class Problem:
+    """What all the starts of a search share. See scfe/_search/gradient/problem.py."""
+
+    cdef c.ProblemSpec spec
+    cdef Table table
+    cdef object arrays
+    cdef int64_t n_features, width, density_width
+
+    def __init__(self, Table table not None, *, features, squared_costs, grids, tags, positions,
+                 allowed, curvature, int64_t width, int64_t max_changes, int power, double penalty,
+                 radius, double density_weight, floor, double floor_clearance, double clearance,
+                 double unit):
+        cdef int64_t d = len(features), n_levels = len(positions), j
+        cdef int64_t *feature = integers(features, 4 * d)
+        self.spec.features = <c.FeatureSpec *>feature
+        for j in range(d):
+            if not is_sound(feature + 4 * j, width, len(curvature), n_levels):
+                raise ValueError(f"Feature {j} points outside the problem's arrays.")
+        if d < 1 or not 0 <= power <= 3:
+            raise ValueError("The kernel's arguments are out of range.")
+        self.spec.squared_costs = table.reals(squared_costs, d)
+        self.spec.grids, self.spec.tags = table.reals(grids, d), table.reals(tags, d)
+        self.spec.positions = table.reals(positions, n_levels)
+        self.spec.allowed = table.reals(allowed, n_levels)
+        self.spec.curvature = table.reals(curvature, len(curvature))
+        self.spec.n_levels, self.spec.max_changes = n_levels, max_changes
+        self.spec.has_grids, self.spec.power, self.spec.penalty = grids.any(), power, penalty
+        self.spec.has_ball, self.spec.radius = radius is not None, radius or 0
+        self.spec.has_floor, self.spec.floor = floor is not None, floor or 0
+        self.spec.density_weight, self.spec.floor_clearance = density_weight, floor_clearance
+        self.spec.clearance, self.spec.unit = clearance, unit
+        self.n_features, self.width, self.density_width = d, width, len(curvature)
+        self.table = table
+        self.arrays = features, squared_costs, grids, tags, positions, allowed, curvature
+
+
+cdef bint is_sound(
+    const int64_t *feature, int64_t width, int64_t density_width, int64_t all_levels
+) noexcept:
+    cdef int64_t coordinate = feature[0], slot = feature[1], first = feature[2], n = feature[3]
+    if coordinate >= density_width or n < 0 or first < 0 or first + n > all_levels:
+        return False
+    if coordinate < 0:
+        return n > 0 and 0 <= slot <= density_width - n
+    return slot < 0 or slot + n <= width
+
+
+cdef class ProblemStage(Stage):
+    cdef c.StepSpec spec
+
+    def __init__(self, Problem problem not None, str name, int rule=0, double length=1,
+                 double overshoot=0, double momentum=0, double memory=0, double growth=1,
+                 double tolerance=0):
+        """`name` is "launch", "expand", "harvest" or "step". Only the last takes the rest."""
+        cdef const c.Kernels *kernels = problem.table.kernels
+        self.spec.problem, self.spec.rule, self.spec.length = &problem.spec, rule, length
+        self.spec.overshoot, self.spec.momentum, self.spec.memory = overshoot, momentum, memory
+        self.spec.growth, self.spec.tolerance = growth, tolerance
+        if name == "launch":
+            self.call = c.StageCall(kernels.launch, &problem.spec)
+        elif name == "expand":
+            self.call = c.StageCall(kernels.expand, &problem.spec)
+        elif name == "harvest":
+            self.call = c.StageCall(kernels.harvest, &problem.spec)
+        else:
+            self.call = c.StageCall(kernels.step, &self.spec)
+            self.scratch = c.STEP_SCRATCH(problem.n_features, problem.spec.n_levels)
+        self.n_features, self.width = problem.n_features, problem.width
+        self.density_width = problem.density_width
+        self.table, self.arrays = problem.table, problem
+
+
+cdef inline bint fits(int64_t needed, int64_t present) noexcept:
+    return needed < 0 or needed == present
+
+
+cdef class Tiles:
+    """The memory of a block. See scfe/_kernels/block.py."""
+
+    cdef Table table
+    cdef c.Layout layout
+    cdef object memory
+    cdef void *tiles
+    cdef int64_t n_starts, n_tiles
+
+    def __cinit__(self, Table table not None, dict layout, memory, int64_t n_starts):
+        self.table, self.layout, self.memory, self.n_starts = table, layout, memory, n_starts
+        self.n_tiles = table.tiles_for(n_starts)
+        self.tiles = table.reals(memory, self.n_tiles * self.layout.size * table.lanes, True)
+        if self.n_tiles and <uintptr_t>self.tiles % table.kernels.vector_bytes:
+            raise ValueError("Tiles must be aligned to a vector.")
+
+    cdef c.TransferJob transfer(self, int64_t offset, rows, bint write) except *:
+        cdef int64_t count = rows.shape[1]
+        if offset < 0 or offset + count > self.layout.size:
+            raise ValueError("The field lies outside the tile.")
+        cdef void *start = self.table.reals(rows, len(rows) * count, write)
+        return c.TransferJob(
+            self.tiles, start, NULL, self.n_starts, self.layout.size, offset, count
+        )
+
+    def scatter(self, int64_t offset, rows, index=None):
+        """Give each start its own row of `rows`, or the row that `index` names."""
+        cdef c.TransferJob job = self.transfer(offset, rows, False)
+        cdef int64_t i, n_rows = len(rows)
+        if index is not None:
+            job.index = integers(index, self.n_starts)
+            for i in range(self.n_starts):
+                if not 0 <= job.index[i] < n_rows:
+                    raise IndexError("A start names a row that is not there.")
+        elif n_rows != self.n_starts:
+            raise ValueError("There must be one row for each start.")
+        self.table.run(self.table.kernels.scatter, &job, self.n_tiles, 0, 1)
+
+    def gather(self, int64_t offset, out):
+        cdef c.TransferJob job = self.transfer(offset, out, True)
+        if len(out) != self.n_starts:
+            raise ValueError("There must be one row for each start.")
+        self.table.run(self.table.kernels.gather, &job, self.n_tiles, 0, 1)
+
+    def run(self, tuple stages not None, bint only_active, int threads):
+        """Run the stages in turn on each tile."""
+        cdef c.StageCall calls[MAX_STAGES]
+        cdef int64_t scratch = 0, i
+        cdef Stage stage
+        if len(stages) > MAX_STAGES:
+            raise ValueError("Too many stages.")
+        for i, stage in enumerate(stages):
+            if stage is None or not self.suits(stage):
+                raise ValueError("The stage was made for other tiles.")
+            calls[i] = stage.call
+            scratch = max(scratch, stage.scratch)
+        cdef c.StageJob job
+        job.layout, job.tiles, job.only_active = &self.layout, self.tiles, only_active
+        job.stages, job.n_stages = calls, len(stages)
+        self.table.run(self.table.kernels.run_stages, &job, self.n_tiles, scratch, threads)
+
+    cdef bint suits(self, Stage stage) noexcept:
+        return (
+            stage.table is not None
+            and stage.table.kernels == self.table.kernels
+            and fits(stage.n_features, self.layout.n_features)
+            and fits(stage.width, self.layout.width)
+            and fits(stage.density_width, self.layout.density_width)
+            and fits(stage.n_centre, self.layout.offsets - self.layout.centre)
+            and fits(stage.n_offsets, self.layout.delta - self.layout.offsets)
+        )

@@ -1,0 +1,167 @@
+/* The weights that a step chooses for itself, with no new gradient: the least γ that meets the
+ * linear margin and, around that search, the least weights that meet the ball and the floor. */
+#ifndef SCFE_MULTIPLIERS_H
+#define SCFE_MULTIPLIERS_H
+
+#include "support.h"
+
+#define GAMMA_BISECTIONS 6
+#define WEIGHT_BISECTIONS 4
+#define WEIGHT_SECANTS 3
+
+typedef struct {
+    vec low, high;
+} Bracket;
+
+/* From the γ that would do if every feature were free, to one that drives each feature that
+ * matters to the end of its range. */
+static Bracket bracket_gamma(const Subproblem *s, vec deficit) {
+    const Tile *t = s->t;
+    vec *reach = s->spare, *price = s->spare + s->d, rate = ZERO, furthest = ZERO;
+    for (int64_t j = 0; j < s->d; j++) {
+        const FeatureSpec *f = s->p->features + j;
+        reach[j] = price[j] = ZERO;
+        for (int64_t l = f->first_level; l < f->first_level + f->n_levels; l++) {
+            mask further = s->level_effect[l] > reach[j];
+            price[j] = pick(further, vabs(s->level_cost[l]), price[j]);
+            reach[j] = pick(further, s->level_effect[l], reach[j]);
+        }
+        if (f->n_levels) {
+            rate += only(price[j] > 0, reach[j] * reach[j] / price[j]);
+        } else {
+            vec end = pick(s->slope[j] > 0, t->upper[j], t->lower[j]);
+            reach[j] = s->slope[j] * end;
+            price[j] = s->stiff[j] * vabs(end) * (vabs(end) + vabs(s->rest[j])) +
+                       s->penalty * (s->p->power == POWER_ZERO ? splat(1) : 1 + vabs(end));
+            rate += s->slope[j] * s->drift[j];
+        }
+        furthest = vmax(reach[j], furthest);
+    }
+    vec high = ZERO, least = vmin(furthest, deficit) * R(1.0 / 32);
+    for (int64_t j = 0; j < s->d; j++)
+        high = vmax(price[j] / vmax(reach[j], least), high);
+    high = clip(2 * high, splat(SMALLEST), splat(R(1e-6) * LARGEST));
+    return (Bracket){clip(R(0.5) * deficit / rate, high * R(1e-9), high * R(0.25)), high};
+}
+
+/* Bisection finds the supports on either side of the margin, and each is then solved exactly.
+ * The proposal's moves go in `out`. */
+static Proposal meet_margin(Subproblem *s, vec *out) {
+    vec deficit = s->need - prox(s, ZERO);
+    Bracket search = bracket_gamma(s, deficit);
+    vec low = ZERO;
+    for (int i = 0; i < GAMMA_BISECTIONS; i++) {
+        vec middle = vsqrt(search.low) * vsqrt(search.high);
+        mask enough = prox(s, middle) >= s->need;
+        search = (Bracket){pick(enough, search.low, middle), pick(enough, middle, search.high)};
+        low = pick(enough, low, middle);
+    }
+    Proposal best = {out, splat(INF), splat(INF), ZERO};
+    vec ends[] = {only(deficit > 0, search.high), only(deficit > 0, low)};
+    for (int end = 0; end < 2; end++) {
+        prox(s, ends[end]);
+        if (!end) /* something legal, even if the gradient holds no numbers */
+            memcpy(out, s->move, (size_t)s->d * sizeof(vec));
+        settle(s, ends[end], &best);
+    }
+    return best;
+}
+
+/* Solve with a constraint's multiplier at `weight`. Returns its slack: met where that is >= 0. */
+typedef vec (*Trial)(Subproblem *, vec weight, vec tau, Proposal *);
+
+/* The least weight at which the trial's constraint holds, or else the greatest that was tried.
+ * `weight` comes in as the last step's, which centres a narrower search. */
+static Proposal least_weight(Subproblem *s, Trial trial, vec tau, real typical, vec *weight,
+                             vec *out, vec *spare) {
+    Proposal best = {out, ZERO, ZERO, ZERO}, next = {spare, ZERO, ZERO, ZERO};
+    vec low = ZERO, low_slack = trial(s, ZERO, tau, &best), high_slack = splat(-1);
+    mask open = low_slack < 0, warm = *weight > 0;
+    vec middle = pick(warm, clip(*weight, splat(typical * R(1e-3)), splat(typical * R(1e3))),
+                      splat(typical));
+    vec factor = pick(warm, splat(4), splat(16)), high = ZERO;
+    *weight = ZERO;
+    for (int i = 0; i < WEIGHT_BISECTIONS + WEIGHT_SECANTS && any(open); i++) {
+        vec slack = trial(s, middle, tau, &next);
+        mask met = slack >= 0, take = open & (met | (high_slack < 0));
+        copy_where(take, best.move, next.move, s->d);
+        best.missing = pick(take, next.missing, best.missing);
+        best.gamma = pick(take, next.gamma, best.gamma);
+        *weight = pick(take, middle, *weight);
+        high = pick(met, middle, high), high_slack = pick(met, slack, high_slack);
+        low = pick(met, low, middle), low_slack = pick(met, low_slack, slack);
+
+        vec halved = pick(met, middle / factor, middle * factor);
+        factor = vsqrt(factor);
+        /* The slack is concave in the weight, so a secant lands on the side where it holds. */
+        vec secant = low + (high - low) * (low_slack / (low_slack - high_slack));
+        middle = i + 1 < WEIGHT_BISECTIONS ? halved : pick(high_slack >= 0, secant, 2 * middle);
+    }
+    return best;
+}
+
+/* Feature j's move in scaled units, if `delta` were its δ. */
+static vec move_of(const Subproblem *s, int64_t j, vec delta) {
+    const FeatureSpec *f = s->p->features + j;
+    if (!f->n_levels)
+        return delta;
+    if (f->coordinate < 0)
+        return as_number(delta != 0);
+    vec position = ZERO;
+    for (int64_t l = 0; l < f->n_levels; l++)
+        position = pick(delta == R(l) - s->t->anchor[j],
+                        splat(at(s->p->positions, f->first_level + l)), position);
+    return only(delta != 0, position - s->t->origin[f->coordinate]);
+}
+
+static vec try_ball(Subproblem *s, vec weight, vec tau, Proposal *out) {
+    pose(s, tau, weight);
+    *out = meet_margin(s, out->move);
+    vec slack = splat(R(s->p->radius * (1 - 1e-4)));
+    for (int64_t j = 0; j < s->d; j++)
+        slack -= raised(move_of(s, j, out->move[j]), s->p->power);
+    return slack;
+}
+
+static Proposal meet_ball(Subproblem *s, vec tau, vec *out) {
+    if (!s->p->has_ball) {
+        pose(s, tau, splat(R(s->p->penalty)));
+        return meet_margin(s, out);
+    }
+    real typical = R(4 * pow(s->p->unit, 2 - (double)exponent_of(s->p->power)));
+    return least_weight(s, try_ball, tau, typical, s->t->ball_weight, out, s->spare + 3 * s->d);
+}
+
+/* The density's lower bound rises by this much when coordinate k goes to `to`. */
+INLINE vec rise(const Subproblem *s, int64_t k, vec to) {
+    vec step = to - s->t->point[k];
+    return step * (s->t->height_grad[k] - R(0.5) * at(s->p->curvature, k) * step);
+}
+
+static vec try_floor(Subproblem *s, vec weight, vec tau, Proposal *out) {
+    const Tile *t = s->t;
+    *out = meet_ball(s, tau + weight, out->move);
+    vec slack = *t->height - R(s->p->floor + s->p->floor_clearance);
+    for (int64_t j = 0; j < s->d; j++) {
+        const FeatureSpec *f = s->p->features + j;
+        vec delta = out->move[j];
+        if (f->coordinate >= 0)
+            slack += rise(s, f->coordinate, t->origin[f->coordinate] + move_of(s, j, delta));
+        for (int64_t l = 0, k = f->first_slot; f->coordinate < 0 && l < f->n_levels; l++, k++) {
+            vec slot = only(delta == R(l) - t->anchor[j], splat(SLOT));
+            slack += rise(s, k, pick(delta != 0, slot, t->origin[k]));
+        }
+    }
+    return slack;
+}
+
+/* The step that meets every constraint of the subproblem. Uses 5·d spare vectors. */
+static Proposal meet_constraints(Subproblem *s, vec *out) {
+    vec tau = splat(R(s->p->density_weight));
+    if (!s->p->has_floor)
+        return meet_ball(s, tau, out);
+    real typical = R(4 * s->p->unit * s->p->unit);
+    return least_weight(s, try_floor, tau, typical, s->t->floor_weight, out, s->spare + 4 * s->d);
+}
+
+#endif

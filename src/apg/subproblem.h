@@ -1,0 +1,182 @@
+/* The problem that one step solves: the distance and the penalty as they are, a quadratic bound on
+ * the density, and the margin as a linear function with weight γ.
+ *
+ * It splits by feature. Each has a best move and a gain over staying, and the prox keeps the m
+ * largest gains. That holds alike for intervals, grids and lists of levels. */
+#ifndef SCFE_SUBPROBLEM_H
+#define SCFE_SUBPROBLEM_H
+
+#include "../prox/top_m.h"
+#include "iterate.h"
+
+typedef struct {
+    const Problem *p;
+    const Tile *t;
+    int64_t d, density_width;
+    natural index_bits;
+    real damping; /* extra curvature, as a multiple of the bound's own: a shorter step */
+    vec need;     /* the change in the linear margin, from δ = 0, that meets the aim */
+    vec penalty;  /* the weight on |δ|^p */
+    /* A number costs ½·stiff·δ² − stiff·rest·δ, and γ moves its minimiser by `drift` = slope/stiff.
+     */
+    vec *stiff, *rest, *slope, *drift;
+    vec *level_cost, *level_effect; /* a listed feature has a cost and an effect for each level */
+    vec *move, *effect, *key;       /* the last prox */
+    vec *spare;
+} Subproblem;
+
+static Subproblem new_subproblem(const Problem *p, const Layout *layout, const Tile *t,
+                                 vec *scratch) {
+    int64_t d = layout->n_features;
+    Subproblem s = {.p = p, .t = t, .d = d, .density_width = layout->density_width};
+    while (s.index_bits < (natural)d - 1)
+        s.index_bits = 2 * s.index_bits + 1;
+    vec **arrays[] = {&s.stiff, &s.rest, &s.slope, &s.drift, &s.move, &s.effect, &s.key};
+    for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++, scratch += d)
+        *arrays[i] = scratch;
+    s.level_cost = scratch;
+    s.level_effect = scratch + p->n_levels;
+    s.spare = scratch + 2 * p->n_levels;
+    return s;
+}
+
+/* The smooth terms along one coordinate, as ½·curve·x² − pull·x in the move x from the origin. */
+typedef struct {
+    vec curve, pull;
+} Parabola;
+
+INLINE Parabola parabola(const Subproblem *s, int64_t k, real squared_cost, vec tau) {
+    const Tile *t = s->t;
+    real bend = k < s->density_width ? at(s->p->curvature, k) : 0;
+    real extra = s->damping * (2 * squared_cost + R(s->p->density_weight) * bend);
+    vec curve = tau * bend + extra + *t->stiffness;
+    vec pull = curve * (t->point[k] - t->origin[k]);
+    return (Parabola){curve, k < s->density_width ? pull + tau * t->height_grad[k] : pull};
+}
+
+static void price_levels(Subproblem *s, int64_t j, vec tau) {
+    const Problem *p = s->p;
+    const Tile *t = s->t;
+    const FeatureSpec *f = p->features + j;
+    real squared_cost = at(p->squared_costs, j);
+    int is_category = f->coordinate < 0;
+    vec *cost = s->level_cost + f->first_level, *effect = s->level_effect + f->first_level;
+
+    vec leaving_cost = is_category ? squared_cost + s->penalty : ZERO, leaving_effect = ZERO;
+    fill(cost, ZERO, f->n_levels);
+    fill(effect, ZERO, f->n_levels);
+    for (int64_t l = 0, k = f->first_slot; k >= 0 && l < f->n_levels; l++, k++) {
+        leaving_effect -= t->margin_grad[k] * t->origin[k];
+        effect[l] = t->margin_grad[k] * SLOT;
+        if (is_category) {
+            Parabola slot = parabola(s, k, squared_cost, tau);
+            leaving_cost += (R(0.5) * slot.curve * t->origin[k] + slot.pull) * t->origin[k];
+            cost[l] = (R(0.5) * slot.curve * SLOT - slot.pull) * SLOT;
+        }
+    }
+    for (int64_t l = 0; l < f->n_levels; l++) {
+        if (!is_category) {
+            Parabola rank = parabola(s, f->coordinate, squared_cost, tau);
+            vec move = at(p->positions, f->first_level + l) - t->origin[f->coordinate];
+            cost[l] = ((squared_cost + R(0.5) * rank.curve) * move - rank.pull) * move +
+                      s->penalty * raised(move, p->power);
+            effect[l] += t->margin_grad[f->coordinate] * move;
+        }
+        vec delta = R(l) - t->anchor[j];
+        mask open = (delta != 0) & (delta >= t->lower[j]) & (delta <= t->upper[j]) &
+                    (splat(at(p->allowed, f->first_level + l)) != 0);
+        cost[l] = pick(open, cost[l] + leaving_cost, splat(INF));
+        effect[l] = only(open, effect[l] + leaving_effect);
+    }
+}
+
+/* Set the subproblem up for a density weight and a penalty weight. */
+static void pose(Subproblem *s, vec tau, vec penalty) {
+    s->penalty = penalty;
+    for (int64_t j = 0; j < s->d; j++) {
+        const FeatureSpec *f = s->p->features + j;
+        if (f->n_levels) {
+            price_levels(s, j, tau);
+            continue;
+        }
+        real squared_cost = at(s->p->squared_costs, j);
+        Parabola smooth = parabola(s, f->coordinate, squared_cost, tau);
+        s->stiff[j] = smooth.curve + 2 * squared_cost;
+        vec give = 1 / s->stiff[j];
+        s->rest[j] = smooth.pull * give;
+        s->slope[j] =
+            only((s->t->lower[j] != 0) | (s->t->upper[j] != 0), s->t->margin_grad[f->coordinate]);
+        s->drift[j] = s->slope[j] * give;
+    }
+}
+
+/* A grid's points lie `anchor` + whole steps from the origin. */
+INLINE vec grid_point(const Subproblem *s, int64_t j, vec steps) {
+    return clip(steps * at(s->p->grids, j) + s->t->anchor[j], s->t->lower[j], s->t->upper[j]);
+}
+
+INLINE vec grid_steps(const Subproblem *s, int64_t j, vec move) {
+    return (move - s->t->anchor[j]) * (1 / at(s->p->grids, j));
+}
+
+INLINE vec best_number(Subproblem *s, int64_t j, vec gamma, const int plain) {
+    const Tile *t = s->t;
+    vec z = s->rest[j] + gamma * s->drift[j], move;
+    if (plain || s->p->power == POWER_ZERO)
+        move = clip(z, t->lower[j], t->upper[j]);
+    else
+        move = threshold(z, s->penalty / s->stiff[j], t->lower[j], t->upper[j], s->p->power);
+    if (!plain && at(s->p->grids, j) > 0)
+        move = grid_point(s, j, vround(grid_steps(s, j, move)));
+    s->move[j] = move;
+    s->effect[j] = s->slope[j] * move;
+    vec gain = s->stiff[j] * move * (z - R(0.5) * move);
+    return gain - (plain ? s->penalty : s->penalty * raised(move, s->p->power));
+}
+
+INLINE vec best_level(Subproblem *s, int64_t j, vec gamma) {
+    const FeatureSpec *f = s->p->features + j;
+    const vec *cost = s->level_cost + f->first_level, *effect = s->level_effect + f->first_level;
+    vec best = splat(-INF), level = s->t->anchor[j], best_effect = ZERO;
+    for (int64_t l = 0; l < f->n_levels; l++) {
+        vec gain = gamma * effect[l] - cost[l];
+        mask better = gain > best;
+        level = pick(better, splat(R(l)), level);
+        best_effect = pick(better, effect[l], best_effect);
+        best = vmax(gain, best);
+    }
+    s->move[j] = level - s->t->anchor[j];
+    s->effect[j] = best_effect;
+    return best;
+}
+
+INLINE vec prox_as(Subproblem *restrict s, vec gamma, const int plain) {
+    const int64_t d = s->d;
+    for (int64_t j = 0; j < d; j++) {
+        int listed = !plain && s->p->features[j].n_levels;
+        vec gain = listed ? best_level(s, j, gamma) : best_number(s, j, gamma, plain);
+        gain = vmin(vmax(gain, splat(-1)), splat(LARGEST / 4));
+        gain =
+            pick(s->t->forced[j] != 0, splat(LARGEST / 2), pick(gain > SMALLEST, gain, splat(-1)));
+        /* The feature's index in the low bits rules out ties. */
+        s->key[j] = from_bits((to_bits(gain) | s->index_bits) - (natural)j);
+    }
+    vec cut = s->p->max_changes < d ? mth_largest(s->key, d, s->p->max_changes) : ZERO;
+    vec reach = ZERO;
+    for (int64_t j = 0; j < d; j++) {
+        mask chosen = s->key[j] >= cut;
+        s->move[j] = only(chosen, s->move[j]);
+        reach += only(chosen, s->effect[j]);
+    }
+    return reach;
+}
+
+/* The prox at `gamma`, into `move`. Returns the change in the linear margin. */
+static vec prox(Subproblem *s, vec gamma) {
+    const Problem *p = s->p;
+    if (!p->n_levels && !p->has_grids && p->power == POWER_ZERO)
+        return prox_as(s, gamma, 1);
+    return prox_as(s, gamma, 0);
+}
+
+#endif

@@ -1,0 +1,162 @@
+/* The cheapest moves on a fixed set of features that meet the linear margin exactly. */
+#ifndef SCFE_SUPPORT_H
+#define SCFE_SUPPORT_H
+
+#include "subproblem.h"
+
+typedef struct {
+    vec *move;
+    vec cost, missing, gamma; /* `missing` is the margin that it fails to reach */
+} Proposal;
+
+/* The numbers in the support may move from `low` to `high`; the rest have both at 0. */
+typedef struct {
+    vec *low, *high, *rest, *move;
+    vec need, listed_cost;
+} Support;
+
+#define FOR_NUMBERS(s, j)                                                                          \
+    for (int64_t j = 0; j < (s)->d; j++)                                                           \
+        if (!(s)->p->features[j].n_levels)
+
+/* The margin is concave and piecewise linear in γ, so Newton's method climbs to the root from 0,
+ * passing at least one saturated feature a step. */
+static vec solve_gamma(const Subproblem *s, const Support *u) {
+    vec gamma = ZERO;
+    for (int i = 0; i < 24; i++) {
+        vec reach = ZERO, rate = ZERO;
+        FOR_NUMBERS(s, j) {
+            vec z = u->rest[j] + gamma * s->drift[j];
+            vec most = vmax(s->slope[j] * u->low[j], s->slope[j] * u->high[j]);
+            vec linear = s->slope[j] * z;
+            mask free = (linear < most) & (u->low[j] < u->high[j]);
+            reach += pick(free, linear, most);
+            rate += only(free, s->slope[j] * s->drift[j]);
+        }
+        vec deficit = u->need - reach;
+        mask short_yet =
+            (deficit > R(s->p->clearance / 16) + 8 * EPSILON * vabs(u->need)) & (rate > 0);
+        if (!any(short_yet))
+            break;
+        gamma = pick(short_yet, vmin(gamma + deficit / rate, splat(LARGEST / 4)), gamma);
+    }
+    FOR_NUMBERS(s, j) u->move[j] = clip(u->rest[j] + gamma * s->drift[j], u->low[j], u->high[j]);
+    return gamma;
+}
+
+INLINE vec number_cost(const Subproblem *s, int64_t j, vec move) {
+    vec cost = s->stiff[j] * move * (R(0.5) * move - s->rest[j]);
+    return s->p->penalty > 0 || s->p->has_ball ? cost + s->penalty * raised(move, s->p->power)
+                                               : cost;
+}
+
+/* Keep the support's moves where they beat `best`: by meeting the margin, then by cost. */
+static void offer(const Subproblem *s, const Support *u, vec gamma, Proposal *best) {
+    vec cost = u->listed_cost, missing = u->need;
+    FOR_NUMBERS(s, j) {
+        cost += number_cost(s, j, u->move[j]);
+        missing -= s->slope[j] * u->move[j];
+    }
+    missing = only(missing > R(s->p->clearance / 4) + 32 * EPSILON * vabs(u->need), missing);
+    mask better = (missing < best->missing) | ((missing == best->missing) & (cost < best->cost));
+    copy_where(better, best->move, u->move, s->d);
+    best->cost = pick(better, cost, best->cost);
+    best->missing = pick(better, missing, best->missing);
+    best->gamma = pick(better, gamma, best->gamma);
+}
+
+/* Round each move on a grid towards the margin, then step back wherever there is slack. */
+static void round_to_grids(const Subproblem *s, const Support *u) {
+    vec slack = -u->need;
+    FOR_NUMBERS(s, j) {
+        if (at(s->p->grids, j) > 0) {
+            vec way = with_sign(splat(1), s->slope[j]);
+            vec steps = -way * vfloor(R(1e-3) - way * grid_steps(s, j, u->move[j]));
+            u->move[j] = pick(u->low[j] < u->high[j], grid_point(s, j, steps), u->move[j]);
+        }
+        slack += s->slope[j] * u->move[j];
+    }
+    FOR_NUMBERS(s, j) if (at(s->p->grids, j) > 0) {
+        vec steps = vround(grid_steps(s, j, u->move[j])) - with_sign(splat(1), s->slope[j]);
+        vec back = grid_point(s, j, steps), loss = s->slope[j] * (u->move[j] - back);
+        mask better = (u->low[j] < u->high[j]) & (loss <= slack) &
+                      (number_cost(s, j, back) < number_cost(s, j, u->move[j]));
+        u->move[j] = pick(better, back, u->move[j]);
+        slack -= only(better, loss);
+    }
+}
+
+/* Try the grid points around the coarsest feature's move, and let the others make up for each. */
+static void branch_on_grid(const Subproblem *s, const Support *u, vec gamma, Proposal *best) {
+    vec coarsest = splat(-1), size = ZERO, below = ZERO;
+    FOR_NUMBERS(s, j) if (at(s->p->grids, j) > 0) {
+        vec own = s->stiff[j] * at(s->p->grids, j) * at(s->p->grids, j);
+        mask coarser = (u->low[j] < u->high[j]) & (own > size);
+        coarsest = pick(coarser, splat(R(j)), coarsest);
+        size = pick(coarser, own, size);
+        below = pick(coarser, vfloor(grid_steps(s, j, u->move[j])), below);
+    }
+    int n_branches = any(coarsest >= 0) ? 4 : 1;
+    for (int branch = 0; branch < n_branches; branch++) {
+        FOR_NUMBERS(s, j) if (at(s->p->grids, j) > 0) {
+            vec pinned = grid_point(s, j, below + R(branch - 1));
+            u->low[j] = pick(coarsest == R(j), pinned, u->low[j]);
+            u->high[j] = pick(coarsest == R(j), pinned, u->high[j]);
+        }
+        solve_gamma(s, u);
+        round_to_grids(s, u);
+        offer(s, u, gamma, best);
+    }
+}
+
+/* Replace a penalty with p > 0 by its tangent at the present moves, on their side of 0. */
+static void linearise_penalty(const Subproblem *s, const Support *u) {
+    Power power = s->p->power;
+    FOR_NUMBERS(s, j) {
+        vec move = u->move[j];
+        vec tangent = exponent_of(power) * s->penalty * raised(move, power) / move;
+        u->rest[j] = pick(move != 0, s->rest[j] - tangent / s->stiff[j], u->rest[j]);
+        u->low[j] = pick(move > 0, vmax(u->low[j], ZERO), u->low[j]);
+        u->high[j] = pick(move < 0, vmin(u->high[j], ZERO), u->high[j]);
+    }
+}
+
+static vec cost_of_level(const Subproblem *s, int64_t j) {
+    const FeatureSpec *f = s->p->features + j;
+    vec cost = ZERO;
+    for (int64_t l = 0; l < f->n_levels; l++)
+        cost = pick(s->move[j] == R(l) - s->t->anchor[j], s->level_cost[f->first_level + l], cost);
+    return only(s->move[j] != 0, cost);
+}
+
+/* Solve on the support of the last prox, with its levels fixed. Uses 3·d spare vectors. */
+static void settle(const Subproblem *s, vec gamma_of_prox, Proposal *best) {
+    const Tile *t = s->t;
+    Support u = {s->spare, s->spare + s->d, s->spare + 2 * s->d, s->move, s->need, ZERO};
+    for (int64_t j = 0; j < s->d; j++) {
+        mask chosen = s->move[j] != 0;
+        if (s->p->features[j].n_levels) {
+            u.need -= only(chosen, s->effect[j]);
+            u.listed_cost += cost_of_level(s, j);
+        } else {
+            u.low[j] = only(chosen, t->lower[j]);
+            u.high[j] = only(chosen, t->upper[j]);
+            u.rest[j] = s->rest[j];
+        }
+    }
+    Power power = s->p->power;
+    vec gamma = ZERO;
+    for (int pass = 0; pass < (power == POWER_ZERO || power == POWER_ONE ? 1 : 3); pass++) {
+        if (power != POWER_ZERO)
+            linearise_penalty(s, &u);
+        gamma = solve_gamma(s, &u);
+    }
+    if (s->p->n_levels) /* levels alone leave γ undecided */
+        gamma = pick(gamma > 0, gamma, gamma_of_prox);
+    if (s->p->has_grids)
+        branch_on_grid(s, &u, gamma, best);
+    else
+        offer(s, &u, gamma, best);
+}
+
+#endif

@@ -1,0 +1,60 @@
+/* A tile holds the whole state of LANES starts, field after field. scfe/_kernels/block.py says
+ * what each field means. */
+#ifndef SCFE_TILE_H
+#define SCFE_TILE_H
+
+#include "../kernels.h"
+#include "../simd/vector.h"
+
+#define TILE_FIELDS(X)                                                                             \
+    X(origin), X(anchor), X(lower), X(upper), X(forced), X(centre), X(offsets), X(delta), X(hold), \
+        X(previous), X(kept), X(best), X(point), X(margin_grad), X(height_grad), X(margin),        \
+        X(height), X(surcharge), X(legal), X(active), X(best_value), X(best_under), X(merit),      \
+        X(kept_value), X(gamma), X(floor_weight), X(ball_weight), X(stiffness), X(streak),         \
+        X(signature)
+#define AS_POINTER(field) *field
+#define AS_ADDRESS(field) (vec *)base + layout->field
+
+typedef struct {
+    vec TILE_FIELDS(AS_POINTER);
+} Tile;
+
+INLINE Tile view(const Layout *layout, void *base) { return (Tile){TILE_FIELDS(AS_ADDRESS)}; }
+
+/* All the stages of one step, while the tile is in the nearest cache. */
+static void run_stages_kernel(const void *spec, int64_t index, void *scratch) {
+    const StageJob *job = spec;
+    vec *base = (vec *)job->tiles + index * job->layout->size;
+    if (job->only_active && !any(base[job->layout->active] != 0))
+        return;
+    for (int64_t i = 0; i < job->n_stages; i++)
+        job->stages[i].function(job->stages[i].spec, job->layout, base, index, scratch);
+}
+
+/* Lanes past the last start repeat it, so they hold ordinary numbers and stop when it does. */
+static void scatter_kernel(const void *spec, int64_t tile, void *scratch) {
+    (void)scratch;
+    const TransferJob *job = spec;
+    vec *out = (vec *)job->tiles + tile * job->tile_size + job->offset;
+    const real *rows[LANES];
+    for (int lane = 0; lane < LANES; lane++) {
+        int64_t start =
+            tile * LANES + lane < job->n_starts ? tile * LANES + lane : job->n_starts - 1;
+        rows[lane] =
+            (const real *)job->rows + (job->index ? job->index[start] : start) * job->count;
+    }
+    for (int64_t j = 0, count = job->count; j < count; j++) {
+        vec column = ZERO;
+        UNROLL for (int lane = 0; lane < LANES; lane++) LANE(column, lane) = rows[lane][j];
+        out[j] = column;
+    }
+}
+
+static void gather_kernel(const void *spec, int64_t tile, void *scratch) {
+    (void)scratch;
+    const TransferJob *job = spec;
+    const vec *in = (const vec *)job->tiles + tile * job->tile_size + job->offset;
+    store_rows(job->rows, in, job->count, tile, job->n_starts);
+}
+
+#endif

@@ -1,0 +1,35 @@
+/* One table of kernels. The build compiles this once for each instruction set and precision. */
+#include "kernels.h"
+
+#include "apg/step.h"
+#include "apg/tile.h"
+#include "density/gmm.h"
+#include "density/gravity.h"
+#include "density/kde.h"
+#include "model/network.h"
+#include "prox/ball.h"
+#include "prox/threshold.h"
+#include "prox/top_m.h"
+#include "simd/matrix.h"
+
+const Kernels SCFE_TABLE = {
+    .lanes = LANES,
+    .vector_bytes = sizeof(vec),
+    .threshold = threshold_kernel,
+    .project_l0 = project_l0_kernel,
+    .project_ball = project_ball_kernel,
+    .nearest = nearest_kernel,
+    .scatter = scatter_kernel,
+    .gather = gather_kernel,
+    .run_stages = run_stages_kernel,
+    .fma_peak = fma_peak_kernel,
+    .network = network_stage,
+    .kde = kde_stage,
+    .diagonal_gmm = diagonal_gmm_stage,
+    .full_gmm = full_gmm_stage,
+    .gravity = gravity_stage,
+    .launch = launch_stage,
+    .expand = expand_stage,
+    .step = step_stage,
+    .harvest = harvest_stage,
+};

@@ -1,0 +1,137 @@
+/* The kernels as Cython sees them: plain structs, and one table of functions for each instruction
+ * set and precision. Every `void *` array holds the table's own floating type. */
+#ifndef SCFE_KERNELS_H
+#define SCFE_KERNELS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* A kernel does one tile of a job: `lanes` rows, one in each lane of a vector. */
+typedef void (*Kernel)(const void *job, int64_t tile, void *scratch);
+
+typedef enum { POWER_ZERO, POWER_HALF, POWER_TWO_THIRDS, POWER_ONE } Power;
+
+/* Proximal operators on row-major arrays. A bound's stride is 0 where all rows share it. */
+typedef struct {
+    const void *z, *lower, *upper;
+    void *out;
+    int64_t n_rows, n_columns, lower_stride, upper_stride, max_changes;
+    Power power;
+    double weight, radius;
+} ProxJob;
+
+#define THRESHOLD_CHUNK 4096 /* elements in one tile of an elementwise job */
+
+/* Where each field starts inside a tile of the search, in vectors. See scfe/_kernels/block.py. */
+typedef struct {
+    int64_t n_features, width, density_width, size;
+    int64_t origin, anchor, lower, upper, forced, centre, offsets;
+    int64_t delta, hold, previous, kept, best, point, margin_grad, height_grad;
+    int64_t margin, height, surcharge, legal, active, best_value, best_under, merit, kept_value;
+    int64_t gamma, floor_weight, ball_weight, stiffness, streak, signature;
+} Layout;
+
+/* A stage reads and writes the fields of one tile. `index` counts tiles in the block. */
+typedef void (*StageFunction)(const void *spec, const Layout *, void *tile, int64_t index,
+                              void *scratch);
+
+typedef struct {
+    StageFunction function;
+    const void *spec;
+} Stage;
+
+typedef struct {
+    const Layout *layout;
+    void *tiles;
+    const Stage *stages;
+    int64_t n_stages;
+    int only_active;
+} StageJob;
+
+/* A copy between a row-major array and `count` vectors of each tile. `index` may be NULL. */
+typedef struct {
+    void *tiles, *rows;
+    const int64_t *index;
+    int64_t n_starts, tile_size, offset, count;
+} TransferJob;
+
+typedef enum { ACT_IDENTITY, ACT_RELU, ACT_TANH, ACT_LOGISTIC } Activation;
+
+typedef struct {
+    const void *weights, *transposed, *biases;
+    int64_t n_in, n_out;
+    Activation activation;
+    double leak;
+} Layer;
+
+typedef struct {
+    const Layer *layers;
+    int64_t n_layers;
+    int soft, has_offsets;
+} NetworkSpec;
+
+#define CENTRE_CHUNK 252 /* centres scored at a time: a multiple of the matrix panel */
+
+/* A Gaussian mixture, in base-2 logarithms. See the files in density/ for each form's arrays. */
+typedef struct {
+    const void *centres, *transposed, *precisions, *biases;
+    int64_t n_centres, precision_stride;
+    double precision;
+    int64_t first_self; /* the centre that the block's first row leaves out, or -1 */
+} MixtureSpec;
+
+typedef struct {
+    const void *queries, *transposed, *biases;
+    int64_t *out;
+    int64_t n_queries, n_centres, width, k;
+} NearestJob;
+
+/* One feature of the search. A number has no levels, or levels that list its allowed values. */
+typedef struct {
+    int64_t coordinate, first_slot; /* -1 where it has none */
+    int64_t first_level, n_levels;
+} FeatureSpec;
+
+typedef struct {
+    const FeatureSpec *features;
+    const void *squared_costs, *grids, *tags; /* one a feature */
+    const void *positions, *allowed;          /* one a level */
+    const void *curvature;                    /* one a density coordinate */
+    int64_t n_levels, max_changes;
+    Power power;
+    int has_grids, has_floor, has_ball;
+    double penalty, radius, density_weight, floor, floor_clearance, clearance, unit;
+} Problem;
+
+typedef enum { RULE_NONE, RULE_SOLVE, RULE_LOGISTIC, RULE_HINGE, RULE_NUDGE } Rule;
+
+/* One step of a schedule. See scfe/_search/gradient/apg.py. */
+typedef struct {
+    const Problem *problem;
+    Rule rule;
+    double length, overshoot, momentum, memory, growth, tolerance;
+} StepSpec;
+
+typedef struct {
+    int64_t lanes, vector_bytes;
+    Kernel threshold, project_l0, project_ball, nearest, scatter, gather, run_stages, fma_peak;
+    StageFunction network, kde, diagonal_gmm, full_gmm, gravity, launch, expand, step, harvest;
+} Kernels;
+
+/* Scratch space, in vectors. */
+#define PROX_SCRATCH(d) (6 * (d))
+#define MIXTURE_SCRATCH(width) (CENTRE_CHUNK + 3 * (width))
+#define NEAREST_SCRATCH(width, k) (CENTRE_CHUNK + (width) + 2 * (k))
+#define STEP_SCRATCH(d, levels) (16 * (d) + 2 * (levels))
+#define FMA_PEAK_OPERATIONS (12 * 100000) /* vector multiply-adds in one tile of `fma_peak` */
+
+/* The table for an instruction set, or NULL if this build or this processor lacks it. */
+const Kernels *scfe_kernels(const char *instruction_set, int is_double);
+
+/* Run `kernel` on every tile. Returns -1 if scratch space could not be had. */
+int scfe_run(Kernel kernel, const void *job, int64_t n_tiles, size_t scratch_bytes, int threads);
+
+/* OpenMP's limit for the calling thread, or 0 in a build without OpenMP. */
+int scfe_max_threads(void);
+
+#endif

@@ -1,0 +1,111 @@
+from libc.stdint cimport int64_t
+
+
+cdef extern from "digest.h":
+    const char *SCFE_DIGEST
+
+
+cdef extern from "kernels.h" nogil:
+    ctypedef void (*Kernel)(const void *, int64_t, void *) noexcept
+    ctypedef int Power
+    ctypedef int Activation
+    ctypedef int Rule
+
+    ctypedef struct ProxJob:
+        const void *z
+        const void *lower
+        const void *upper
+        void *out
+        int64_t n_rows, n_columns, lower_stride, upper_stride, max_changes
+        Power power
+        double weight, radius
+
+    ctypedef struct Layout:
+        int64_t n_features, width, density_width, size
+        int64_t origin, anchor, lower, upper, forced, centre, offsets
+        int64_t delta, hold, previous, kept, best, point, margin_grad, height_grad
+        int64_t margin, height, surcharge, legal, active, best_value, best_under, merit, kept_value
+        int64_t gamma, floor_weight, ball_weight, stiffness, streak, signature
+
+    ctypedef void (*StageFunction)(const void *, const Layout *, void *, int64_t, void *) noexcept
+
+    ctypedef struct StageCall "Stage":
+        StageFunction function
+        const void *spec
+
+    ctypedef struct StageJob:
+        const Layout *layout
+        void *tiles
+        const StageCall *stages
+        int64_t n_stages
+        int only_active
+
+    ctypedef struct TransferJob:
+        void *tiles
+        void *rows
+        const int64_t *index
+        int64_t n_starts, tile_size, offset, count
+
+    ctypedef struct Layer:
+        const void *weights
+        const void *transposed
+        const void *biases
+        int64_t n_in, n_out
+        Activation activation
+        double leak
+
+    ctypedef struct NetworkSpec:
+        const Layer *layers
+        int64_t n_layers
+        int soft, has_offsets
+
+    ctypedef struct MixtureSpec:
+        const void *centres
+        const void *transposed
+        const void *precisions
+        const void *biases
+        int64_t n_centres, precision_stride, first_self
+        double precision
+
+    ctypedef struct NearestJob:
+        const void *queries
+        const void *transposed
+        const void *biases
+        int64_t *out
+        int64_t n_queries, n_centres, width, k
+
+    ctypedef struct FeatureSpec:
+        pass
+
+    ctypedef struct ProblemSpec "Problem":
+        const FeatureSpec *features
+        const void *squared_costs
+        const void *grids
+        const void *tags
+        const void *positions
+        const void *allowed
+        const void *curvature
+        int64_t n_levels, max_changes
+        Power power
+        int has_grids, has_floor, has_ball
+        double penalty, radius, density_weight, floor, floor_clearance, clearance, unit
+
+    ctypedef struct StepSpec:
+        const ProblemSpec *problem
+        Rule rule
+        double length, overshoot, momentum, memory, growth, tolerance
+
+    ctypedef struct Kernels:
+        int64_t lanes, vector_bytes
+        Kernel threshold, project_l0, project_ball, nearest, scatter, gather, run_stages, fma_peak
+        StageFunction network, kde, diagonal_gmm, full_gmm, gravity, launch, expand, step, harvest
+
+    int64_t THRESHOLD_CHUNK, FMA_PEAK_OPERATIONS
+    int64_t PROX_SCRATCH(int64_t)
+    int64_t MIXTURE_SCRATCH(int64_t)
+    int64_t NEAREST_SCRATCH(int64_t, int64_t)
+    int64_t STEP_SCRATCH(int64_t, int64_t)
+
+    const Kernels *scfe_kernels(const char *, int)
+    int scfe_run(Kernel, const void *, int64_t, size_t, int)
+    int scfe_max_threads()

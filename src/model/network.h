@@ -1,0 +1,92 @@
+/* The margin of a linear model or a perceptron, and its gradient by back-propagation.
+ * The last layer's outputs are shortfalls, so the margin is −max or −logsumexp of them.
+ * Scratch space holds each layer's outputs, and as much again for their gradients. */
+#ifndef SCFE_NETWORK_H
+#define SCFE_NETWORK_H
+
+#include "../apg/tile.h"
+#include "../simd/functions.h"
+#include "../simd/matrix.h"
+
+static void activate(const Layer *layer, vec *x) {
+    int64_t n = layer->n_out;
+    real leak = R(layer->leak);
+    if (layer->activation == ACT_RELU && leak == 0)
+        for (int64_t i = 0; i < n; i++)
+            x[i] = vmax(ZERO, x[i]);
+    else if (layer->activation == ACT_RELU)
+        for (int64_t i = 0; i < n; i++)
+            x[i] = pick(x[i] > 0, x[i], x[i] * leak);
+    else if (layer->activation == ACT_TANH)
+        for (int64_t i = 0; i < n; i++)
+            x[i] = 2 * logistic(2 * x[i]) - 1;
+    else if (layer->activation == ACT_LOGISTIC)
+        for (int64_t i = 0; i < n; i++)
+            x[i] = logistic(x[i]);
+}
+
+/* Multiply `grad` by the activation's slope, which each one gives from its output `y`. */
+static void differentiate(const Layer *layer, const vec *y, vec *grad) {
+    int64_t n = layer->n_out;
+    real leak = R(layer->leak);
+    if (layer->activation == ACT_RELU)
+        for (int64_t i = 0; i < n; i++)
+            grad[i] = pick(y[i] > 0, grad[i], grad[i] * leak);
+    else if (layer->activation == ACT_TANH)
+        for (int64_t i = 0; i < n; i++)
+            grad[i] *= 1 - y[i] * y[i];
+    else if (layer->activation == ACT_LOGISTIC)
+        for (int64_t i = 0; i < n; i++)
+            grad[i] *= y[i] * (1 - y[i]);
+}
+
+static vec margin_of(const vec *shortfalls, vec *grad, int64_t n, int soft) {
+    vec top = shortfalls[0], total = ZERO;
+    for (int64_t i = 1; i < n; i++)
+        top = vmax(shortfalls[i], top);
+    if (!soft || n == 1) {
+        for (int64_t i = 0; i < n; i++)
+            total += grad[i] = -as_number((shortfalls[i] == top) & (total == 0));
+        return -top;
+    }
+    for (int64_t i = 0; i < n; i++)
+        total += grad[i] = decay2((shortfalls[i] - top) * R(LOG2E));
+    for (int64_t i = 0; i < n; i++)
+        grad[i] /= -total;
+    return -(top + vlog2(total) * R(LN2));
+}
+
+static void network_stage(const void *spec, const Layout *layout, void *base, int64_t index,
+                          void *scratch) {
+    (void)index;
+    const NetworkSpec *network = spec;
+    const Layer *first = network->layers, *last = first + network->n_layers - 1;
+    Tile t = view(layout, base);
+
+    const vec *in = t.point;
+    vec *out = scratch;
+    for (const Layer *layer = first;; layer++) {
+        multiply(out, layer->n_out, in, layer->n_in, layer->weights, layer->n_out, layer->biases);
+        if (layer == first && network->has_offsets)
+            for (int64_t i = 0; i < layer->n_out; i++)
+                out[i] += t.offsets[i];
+        activate(layer, out);
+        if (layer == last)
+            break;
+        in = out;
+        out += 2 * layer->n_out;
+    }
+
+    *t.margin = margin_of(out, out + last->n_out, last->n_out, network->soft);
+    for (const Layer *layer = last;; layer--) {
+        vec *grad = out + layer->n_out;
+        differentiate(layer, out, grad);
+        vec *below = layer == first ? t.margin_grad : out - layer->n_in;
+        multiply(below, layer->n_in, grad, layer->n_out, layer->transposed, layer->n_in, NULL);
+        if (layer == first)
+            break;
+        out -= 2 * layer->n_in;
+    }
+}
+
+#endif

@@ -1,0 +1,92 @@
+/* A point of {Σ|x|^p ≤ radius} ∩ box near z. For p = 1 it is the nearest. For p < 1 thresholding
+ * jumps across the ball's surface, so take the better of the points on either side, after pulling
+ * the outer one in. */
+#ifndef SCFE_BALL_H
+#define SCFE_BALL_H
+
+#include "threshold.h"
+
+typedef struct {
+    ProxRows rows;
+    Power power;
+    vec unit; /* the row's largest size: working in it keeps the weights within range */
+} Ball;
+
+/* Compensated, so that a long row's rounding stays below the slack that the radius is given. */
+static vec power_sum(const vec *x, int64_t d, Power power) {
+    vec sum = ZERO, lost = ZERO;
+    for (int64_t j = 0; j < d; j++) {
+        vec term = raised(x[j], power) - lost, next = sum + term;
+        lost = (next - sum) - term;
+        sum = next;
+    }
+    return sum;
+}
+
+static void threshold_row(const Ball *ball, vec weight, vec *out) {
+    const ProxRows *r = &ball->rows;
+    vec unit = ball->unit;
+    for (int64_t j = 0; j < r->d; j++) {
+        vec x =
+            threshold(r->z[j] / unit, weight, r->lower[j] / unit, r->upper[j] / unit, ball->power);
+        out[j] = clip(x * unit, r->lower[j], r->upper[j]);
+    }
+}
+
+/* The share 2^-shrink of the way from the box's point nearest 0 to `outer`. */
+static void pull_in(const Ball *ball, const vec *outer, vec shrink, vec *out) {
+    const ProxRows *r = &ball->rows;
+    vec share = only(shrink < EXPONENT_BIAS - 2, vexp2(-shrink));
+    for (int64_t j = 0; j < r->d; j++) {
+        vec inner = clip(ZERO, r->lower[j], r->upper[j]);
+        out[j] = clip(inner + share * (outer[j] - inner), r->lower[j], r->upper[j]);
+    }
+}
+
+/* Positive where `a` is nearer to z than `b` is. */
+static vec advantage(const Ball *ball, const vec *a, const vec *b) {
+    vec sum = ZERO, unit = ball->unit;
+    for (int64_t j = 0; j < ball->rows.d; j++)
+        sum += (a[j] - b[j]) / unit * (2 * (ball->rows.z[j] / unit) - a[j] / unit - b[j] / unit);
+    return sum;
+}
+
+static void project_ball_kernel(const void *spec, int64_t tile, void *scratch) {
+    const ProxJob *job = spec;
+    Ball ball = {load_prox_rows(job, tile, scratch), job->power, splat(SMALLEST)};
+    const ProxRows *r = &ball.rows;
+    vec *outer = r->spare, *pulled = r->spare + r->d;
+    for (int64_t j = 0; j < r->d; j++)
+        ball.unit =
+            vmax(ball.unit, vmax(vabs(r->z[j]), vabs(clip(ZERO, r->lower[j], r->upper[j]))));
+    real radius = R(job->radius) * (1 - 4 * EPSILON);
+
+    vec low = ZERO, high = splat(4); /* at this weight every feature is as near 0 as it can be */
+    for (int i = 0; i < MANTISSA_BITS + 12; i++) {
+        vec middle = R(0.5) * (low + high);
+        threshold_row(&ball, middle, r->x);
+        mask inside = power_sum(r->x, r->d, job->power) <= radius;
+        high = pick(inside, middle, high);
+        low = pick(inside, low, middle);
+    }
+    threshold_row(&ball, high, r->x);
+    threshold_row(&ball, low, outer);
+
+    low = ZERO, high = splat(EXPONENT_BIAS);
+    for (int i = 0; i < MANTISSA_BITS + 12; i++) {
+        vec middle = R(0.5) * (low + high);
+        pull_in(&ball, outer, middle, pulled);
+        mask inside = power_sum(pulled, r->d, job->power) <= radius;
+        high = pick(inside, middle, high);
+        low = pick(inside, low, middle);
+    }
+    pull_in(&ball, outer, high, pulled);
+    copy_where(advantage(&ball, pulled, r->x) > 0, r->x, pulled, r->d);
+
+    for (int64_t j = 0; j < r->d; j++)
+        outer[j] = clip(r->z[j], r->lower[j], r->upper[j]);
+    copy_where(power_sum(outer, r->d, job->power) <= R(job->radius), r->x, outer, r->d);
+    store_rows(job->out, r->x, r->d, tile, job->n_rows);
+}
+
+#endif

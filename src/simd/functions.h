@@ -1,0 +1,79 @@
+/* Elementary functions on vectors. libm's are scalar, and slowest just where far points land. */
+#ifndef SCFE_FUNCTIONS_H
+#define SCFE_FUNCTIONS_H
+
+#include "vector.h"
+
+#define LN2 0.693147180559945309417
+#define LOG2E 1.442695040888963407360
+
+/* Adding this rounds to a whole number, which the sum's low bits then hold. */
+#define ROUNDER (R(1.5) * R((natural)1 << MANTISSA_BITS))
+
+#ifdef SCFE_DOUBLE
+#define EXP_TERMS 13
+#define LOG_TERMS 11
+#else
+#define EXP_TERMS 7
+#define LOG_TERMS 5
+#endif
+
+INLINE vec vround(vec x) {
+    vec big = splat(R((natural)1 << MANTISSA_BITS));
+    return pick(vabs(x) < big, with_sign((vabs(x) + big) - big, x), x);
+}
+
+INLINE vec vfloor(vec x) {
+    vec nearest = vround(x);
+    return nearest - as_number(nearest > x);
+}
+
+/* 2^x for x within the exponent's range, by Taylor's series on [-1/2, 1/2]. */
+INLINE vec exp2_in_range(vec x) {
+    vec shifted = x + ROUNDER;
+    vec fraction = x - (shifted - ROUNDER);
+    double terms[EXP_TERMS] = {1};
+    UNROLL for (int k = 1; k < EXP_TERMS; k++) terms[k] = terms[k - 1] * LN2 / k;
+    vec sum = splat(R(terms[EXP_TERMS - 1]));
+    UNROLL for (int k = EXP_TERMS - 2; k >= 0; k--) sum = sum * fraction + R(terms[k]);
+    return from_bits(to_bits(sum) + (to_bits(shifted) << MANTISSA_BITS));
+}
+
+/* 2^x for x <= 0. It levels off far below any sum's precision, but well above the subnormals,
+ * which would slow every later product a hundredfold. */
+INLINE vec decay2(vec x) { return exp2_in_range(vmax(x, splat(R(-EXPONENT_BIAS / 2)))); }
+
+INLINE vec vexp2(vec x) {
+    return exp2_in_range(clip(x, splat(R(2 - EXPONENT_BIAS)), splat(R(EXPONENT_BIAS - 1))));
+}
+
+/* For finite x > 0: the exponent, plus the atanh series of a mantissa in [2^-1/2, 2^1/2). */
+INLINE vec vlog2(vec x) {
+    mask subnormal = x < SMALLEST;
+    x = pick(subnormal, x * R((natural)1 << MANTISSA_BITS), x);
+    bits one = to_bits(splat(1));
+    bits biased = (to_bits(x) + (one - to_bits(splat(R(0.70710678118654752440))))) >> MANTISSA_BITS;
+    vec mantissa = from_bits(to_bits(x) - (biased << MANTISSA_BITS) + one);
+    vec exponent = from_bits(to_bits(splat(ROUNDER)) + biased) - (ROUNDER + EXPONENT_BIAS);
+    vec s = (mantissa - 1) / (mantissa + 1), sum = ZERO;
+    UNROLL for (int k = LOG_TERMS - 1; k >= 0; k--) sum =
+        sum * (s * s) + R(2 * LOG2E / (2 * k + 1));
+    return exponent - only(subnormal, splat(MANTISSA_BITS)) + s * sum;
+}
+
+/* For x >= 0. One Newton step mends the rounding of the logarithm. */
+INLINE vec vcbrt(vec x) {
+    vec root = vexp2(vlog2(x) * R(1.0 / 3));
+    return only(x > 0, root + (x / (root * root) - root) * R(1.0 / 3));
+}
+
+INLINE vec logistic(vec x) {
+    vec small = decay2(-vabs(x) * R(LOG2E));
+    return pick(x > 0, splat(1), small) / (1 + small);
+}
+
+INLINE vec softplus(vec x) {
+    return vmax(x, ZERO) + vlog2(1 + decay2(-vabs(x) * R(LOG2E))) * R(LN2);
+}
+
+#endif

@@ -1,0 +1,64 @@
+/* out = bias + in · W, for each lane. Layers, kernel sums and neighbour scores all come down to it.
+ */
+#ifndef SCFE_MATRIX_H
+#define SCFE_MATRIX_H
+
+#include "../kernels.h"
+#include "vector.h"
+
+/* Sums held in registers at once. Eight hide a multiply-add's latency; AVX2 has room for 14. */
+#define MAX_PANEL 14
+
+INLINE void panel(const int n, vec *out, const vec *in, int64_t n_in, const real *weights,
+                  int64_t stride, const real *biases) {
+    vec sums[MAX_PANEL];
+    UNROLL for (int i = 0; i < n; i++) sums[i] = biases ? splat(biases[i]) : ZERO;
+    for (int64_t j = 0; j < n_in; j++, weights += stride) {
+        vec x = in[j];
+        UNROLL for (int i = 0; i < n; i++) sums[i] += x * weights[i];
+    }
+    UNROLL for (int i = 0; i < n; i++) out[i] = sums[i];
+}
+
+#define PANEL_CASE(n)                                                                              \
+    case n:                                                                                        \
+        panel(n, out + first, in, n_in, weights + first, stride, biases ? biases + first : NULL);  \
+        break
+
+/* `weights` is row-major with `stride` between inputs. `biases` may be NULL. */
+static void multiply(vec *out, int64_t n_out, const vec *in, int64_t n_in, const real *weights,
+                     int64_t stride, const real *biases) {
+    for (int64_t first = 0, size; first < n_out; first += size) {
+        int64_t left = n_out - first; /* the last two panels share evenly, so neither is thin */
+        size = left <= MAX_PANEL ? left : left < 2 * MAX_PANEL ? (left + 1) / 2 : MAX_PANEL;
+        switch (size) {
+            PANEL_CASE(1);
+            PANEL_CASE(2);
+            PANEL_CASE(3);
+            PANEL_CASE(4);
+            PANEL_CASE(5);
+            PANEL_CASE(6);
+            PANEL_CASE(7);
+            PANEL_CASE(8);
+            PANEL_CASE(9);
+            PANEL_CASE(10);
+            PANEL_CASE(11);
+            PANEL_CASE(12);
+            PANEL_CASE(13);
+            PANEL_CASE(14);
+        }
+    }
+}
+
+/* Nothing but independent multiply-adds: the ceiling that bench/ holds the kernels against. */
+static void fma_peak_kernel(const void *job, int64_t tile, void *scratch) {
+    (void)job;
+    vec sums[12], factor = splat(1 / R(tile + 2));
+    UNROLL for (int i = 0; i < 12; i++) sums[i] = splat(R(i));
+    for (int repeat = 0; repeat < FMA_PEAK_OPERATIONS / 12; repeat++) {
+        UNROLL for (int i = 0; i < 12; i++) sums[i] = sums[i] * factor + factor;
+    }
+    UNROLL for (int i = 0; i < 12; i++)((vec *)scratch)[i] = sums[i];
+}
+
+#endif
