@@ -1,0 +1,73 @@
+"""A density of the user's own."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from scfe._densities.fitted import SAMPLE_SIZE, ClassDensity, Setting, Term
+from scfe._kernels.block import Block, Stage
+from scfe._typing import Floats
+
+_PROBES = 256
+
+
+@runtime_checkable
+class Density(Protocol):
+    """A measure of how typical a row is, in scaled units. It is copied for each class."""
+
+    def fit(self, rows: Floats) -> Any:
+        """Learn from one class's rows, of shape (n, d)."""
+
+    def value_and_grad(self, X: Floats) -> tuple[Floats, Floats]:
+        """The value (n,) and the gradient (n, d) at each row. Higher is more typical."""
+
+
+class CustomDensity(ClassDensity):
+    """Calls the user's density on scaled but uncentred rows, and estimates its curvature."""
+
+    def __init__(self, density: Density, points: Floats, setting: Setting) -> None:
+        embedding = setting.embedding
+        self._shift = np.zeros(embedding.density_width)
+        self._shift[: embedding.n_ranked] = (embedding.centre / embedding.scale)[
+            ~embedding.is_category
+        ]
+        self._density = deepcopy(density)
+        self._density.fit(points + self._shift)
+        self.reference = np.sort(self._evaluate(points[:SAMPLE_SIZE])[0])
+        bend = self._greatest_bend(points[:_PROBES], setting)
+        self.curvature, self.natural_weight = np.full(points.shape[1], bend), 3 / bend
+
+    def _greatest_bend(self, points: Floats, setting: Setting) -> float:
+        steps = np.random.default_rng(setting.seed).normal(0, 0.3 * setting.unit, points.shape)
+        turn = self._evaluate(points + steps)[1] - self._evaluate(points)[1]
+        bend = float((np.linalg.norm(turn, axis=1) / np.linalg.norm(steps, axis=1)).max())
+        return bend or 1 / setting.unit**2
+
+    def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:
+        value, gradient = self._density.value_and_grad(points + self._shift)
+        value, gradient = np.asarray(value, np.float64), np.asarray(gradient, np.float64)
+        name = f"{type(self._density).__name__}.value_and_grad"
+        if value.shape != points.shape[:1] or gradient.shape != points.shape:
+            raise ValueError(
+                f"{name} must return shapes {points.shape[:1]} and {points.shape}, "
+                f"not {value.shape} and {gradient.shape}."
+            )
+        if not (np.isfinite(value).all() and np.isfinite(gradient).all()):
+            raise ValueError(f"{name} returned NaN or infinity. Work with logarithms throughout.")
+        return value, gradient
+
+    def height(self, points: Floats, factual_codes: Floats) -> Floats:
+        return self._evaluate(points)[0] if len(points) else np.empty(0)
+
+    def term(self, dtype: DTypeLike, *, exact: bool) -> Term:
+        return self._fill
+
+    def _fill(self, block: Block) -> list[Stage]:
+        value, gradient = self._evaluate(block.read("point")[:, : len(self._shift)])
+        block.write("height", value)
+        block.write("height_grad", gradient)
+        return []

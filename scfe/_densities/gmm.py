@@ -1,0 +1,76 @@
+"""The log density of a Gaussian mixture that scikit-learn fits."""
+
+from __future__ import annotations
+
+import warnings
+from math import log, pi
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
+from threadpoolctl import threadpool_limits
+
+from scfe._checks import whole_number
+from scfe._densities.base import MixtureEstimator, centred_rows, spread
+from scfe._densities.fitted import ClassDensity, MixtureDensity, Setting
+from scfe._densities.mixture import Mixture
+from scfe._limits import MAX_WEIGHTS, check_limit
+from scfe._typing import Floats
+
+# Added to each variance, as a share of the mean feature variance. In a search, a component that
+# collapses on a constant or discrete feature would forbid every move of it.
+_RIDGE, _SEARCH_RIDGE = 1e-6, 0.1
+
+
+class GMM(MixtureEstimator):
+    """A Gaussian mixture.
+
+    Inside an `Explainer`, a tenth of the mean feature variance is added to every variance, so that
+    no component collapses on a discrete feature.
+
+    Parameters
+    ----------
+    n_components : int, default 5
+        Fewer are used if there are fewer distinct rows.
+    covariance_type : {"diag", "full"}, default "diag"
+    """
+
+    def __init__(self, n_components: int = 5, covariance_type: str = "diag") -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+
+    def fit(self, rows: ArrayLike) -> Self:
+        """Fit the mixture to `rows`, an array of shape (n, d)."""
+        points, origin = centred_rows(rows)
+        self._mixture, self._origin = self._fitted(points, spread(points), _RIDGE, seed=0), origin
+        return self
+
+    def _fitted(self, points: Floats, unit: float, ridge: float, seed: int) -> Mixture:
+        if self.covariance_type not in ("diag", "full"):
+            raise ValueError(
+                f"covariance_type must be 'diag' or 'full', not {self.covariance_type!r}."
+            )
+        k, width = whole_number("n_components", self.n_components, least=1), points.shape[1]
+        k = min(k, len(np.unique(points, axis=0)))
+        if self.covariance_type == "full":
+            check_limit(k * width**2, MAX_WEIGHTS, "covariances", "Use covariance_type='diag'.")
+        model = GaussianMixture(
+            k, covariance_type=self.covariance_type, reg_covar=ridge, random_state=seed
+        )
+        with threadpool_limits(1, "openmp"), warnings.catch_warnings():  # one thread is repeatable
+            warnings.simplefilter("ignore", ConvergenceWarning)  # a rough fit guides as well
+            model.fit(np.repeat(points, 1 + (len(points) == 1), axis=0) / unit)
+        factors = model.precisions_cholesky_ / unit
+        diagonals = factors if factors.ndim == 2 else np.diagonal(factors, axis1=1, axis2=2)
+        log_weights = np.log(model.weights_) + np.log(diagonals).sum(1) - width / 2 * log(2 * pi)
+        return Mixture(
+            model.means_ * unit, log_weights, factors**2 if factors.ndim == 2 else factors
+        )
+
+    def _for_class(self, points: Floats, setting: Setting) -> ClassDensity:
+        mixture = self._fitted(points, setting.unit, _SEARCH_RIDGE, setting.seed)
+        # The narrowest components then pull as hard as the default KDE's kernels.
+        weight = 3 * _SEARCH_RIDGE * setting.unit**2
+        return MixtureDensity(mixture, mixture, mixture.evaluate(points)[0], weight)

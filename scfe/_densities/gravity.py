@@ -1,0 +1,113 @@
+"""Density gravity: the pull towards a weighted mean of the factual's nearest target rows."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from scfe import _core
+from scfe._checks import whole_number
+from scfe._densities.base import BuiltInDensity, centred_rows, spread
+from scfe._densities.fitted import ClassDensity, Setting, Term
+from scfe._kernels.arrays import finite_matrix
+from scfe._kernels.block import Stage
+from scfe._kernels.dispatch import kernels
+from scfe._kernels.nearest import nearest
+from scfe._space.embedding import Embedding
+from scfe._typing import Floats
+
+_WEIGHT = 0.5
+_LEAST_DISTANCE = 1e-3  # in units of spread: duplicate rows would have an infinite local density
+
+
+class Gravity(BuiltInDensity):
+    """The paper's k-NN term, −‖x − G‖².
+
+    G is the mean of the factual's nearest target rows, each weighted by its local density. It is no
+    probability density, so it gives no `plausibility` and allows no `min_plausibility`.
+
+    Parameters
+    ----------
+    n_neighbors : int, default 3
+    """
+
+    def __init__(self, n_neighbors: int = 3) -> None:
+        self.n_neighbors = n_neighbors
+
+    def fit(self, rows: ArrayLike) -> Self:
+        """Learn the local density of each of `rows`, an array of shape (n, d)."""
+        points, origin = centred_rows(rows)
+        self._attractors, self._origin = self._fitted(points, spread(points)), origin
+        return self
+
+    def value_and_grad(
+        self, X: ArrayLike, factuals: ArrayLike | None = None
+    ) -> tuple[Floats, Floats]:
+        """−‖x − G‖² and its gradient, with G held fixed.
+
+        Parameters
+        ----------
+        X : array of shape (n, d)
+        factuals : array of shape (n, d), optional
+            The rows whose neighbours place each G. By default, `X` itself.
+
+        Returns
+        -------
+        value : ndarray of shape (n,)
+        gradient : ndarray of shape (n, d)
+        """
+        self._check_fitted()
+        rows = finite_matrix("X", X, len(self._origin))
+        starts = rows if factuals is None else finite_matrix("factuals", factuals, rows.shape[1])
+        if len(starts) != len(rows):
+            raise ValueError(f"factuals has {len(starts)} rows, but X has {len(rows)}.")
+        gap = self._attractors.centres(starts - self._origin) - (rows - self._origin)
+        return -(gap**2).sum(axis=1).astype(rows.dtype), (2 * gap).astype(rows.dtype)
+
+    def _fitted(self, points: Floats, unit: float) -> _Attractors:
+        return _Attractors(points, whole_number("n_neighbors", self.n_neighbors, least=1), unit)
+
+    def _for_class(self, points: Floats, setting: Setting) -> ClassDensity:
+        return _ClassGravity(self._fitted(points, setting.unit), setting.embedding)
+
+
+class _Attractors:
+    def __init__(self, points: Floats, k: int, unit: float) -> None:
+        self._points, self._k = points, min(k, len(points))
+        others = nearest(points, points, min(k + 1, len(points)))  # the row itself adds 0
+        summed = sum(np.linalg.norm(points[column] - points, axis=1) for column in others.T)
+        self._weights = k / np.maximum(summed, k * _LEAST_DISTANCE * unit)
+
+    def centres(self, points: Floats) -> Floats:
+        neighbours = nearest(points, self._points, self._k, threads=1)
+        weights = self._weights[neighbours]
+        weights /= weights.sum(axis=1, keepdims=True)
+        centres = np.zeros(points.shape)
+        for column, weight in zip(neighbours.T, weights.T, strict=True):
+            centres += weight[:, None] * self._points[column]
+        return centres
+
+
+class _ClassGravity(ClassDensity):
+    natural_weight, ceiling = _WEIGHT, 0.0
+
+    def __init__(self, attractors: _Attractors, embedding: Embedding) -> None:
+        self._attractors, self._embedding = attractors, embedding
+        self.curvature = np.full(embedding.density_width, 2.0)
+
+    def centres(self, factual_codes: Floats) -> Floats:
+        # Searches measure many trials of one row in a run, and need its neighbours only once.
+        points = self._embedding.density_points(factual_codes)
+        first = np.ones(len(points), bool)
+        first[1:] = (points[1:] != points[:-1]).any(axis=1)
+        return self._attractors.centres(points[first])[np.cumsum(first) - 1]
+
+    def height(self, points: Floats, factual_codes: Floats) -> Floats:
+        return np.asarray(-((points - self.centres(factual_codes)) ** 2).sum(axis=1))
+
+    def term(self, dtype: DTypeLike, *, exact: bool) -> Term:
+        width = len(self.curvature)
+        stages = [Stage(_core.GravityStage(kernels(dtype), width), 3 * width)]
+        return lambda _: stages

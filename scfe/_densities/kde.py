@@ -1,0 +1,93 @@
+"""The log of a Gaussian kernel density estimate."""
+
+from __future__ import annotations
+
+import warnings
+from math import log, pi
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.cluster import KMeans
+from threadpoolctl import threadpool_limits
+
+from scfe._checks import positive
+from scfe._densities.base import MixtureEstimator, centred_rows, spread
+from scfe._densities.fitted import SAMPLE_SIZE, ClassDensity, MixtureDensity, Setting
+from scfe._densities.mixture import Mixture
+from scfe._typing import Floats
+
+# Scott's rule and maximum likelihood give bandwidths too narrow to guide a search from afar.
+_BANDWIDTH = 1.1
+_WEIGHT = 3.0
+_MOST_GUIDE_ROWS = 1024
+_SUMMARY_SIZE = 252
+
+
+class KDE(MixtureEstimator):
+    """A Gaussian kernel density estimate.
+
+    Parameters
+    ----------
+    bandwidth : float or "auto", default "auto"
+        The kernel's standard deviation. "auto" is 1.1 times the root of the mean feature variance.
+    exact : bool, default False
+        Whether an `Explainer` must sum over every row of a large class. Otherwise 252 cluster
+        centres steer the search in a class of over 1,024 rows, and a sample of 8,192 rows gives
+        the plausibility in a larger one. `value_and_grad` is always exact.
+
+    Attributes
+    ----------
+    bandwidth_ : float
+        The bandwidth in use.
+
+    Examples
+    --------
+    >>> value, gradient = KDE(bandwidth=1.0).fit([[0.0], [2.0]]).value_and_grad([[1.0]])
+    >>> value.round(4), gradient.round(4) + 0
+    (array([-1.4189]), array([[0.]]))
+    """
+
+    def __init__(self, bandwidth: float | str = "auto", exact: bool = False) -> None:
+        self.bandwidth = bandwidth
+        self.exact = exact
+
+    def fit(self, rows: ArrayLike) -> Self:
+        """Put one kernel on each of `rows`, an array of shape (n, d)."""
+        centres, self._origin = centred_rows(rows)
+        self.bandwidth_ = self._bandwidth(spread(centres))
+        self._mixture = _kernels(centres, np.ones(len(centres)), self.bandwidth_**2)
+        return self
+
+    def _bandwidth(self, unit: float) -> float:
+        auto = isinstance(self.bandwidth, str) and self.bandwidth == "auto"
+        bandwidth = _BANDWIDTH * unit if auto else positive("bandwidth", self.bandwidth)
+        if not 1e-150 < bandwidth < 1e150:
+            raise ValueError(f"A bandwidth of {bandwidth:g} cannot be squared. Rescale the data.")
+        return bandwidth
+
+    def _for_class(self, points: Floats, setting: Setting) -> ClassDensity:
+        variance = self._bandwidth(setting.unit) ** 2
+        mixture = guide = _kernels(points, np.ones(len(points)), variance)
+        if not self.exact and len(points) > _MOST_GUIDE_ROWS:
+            guide = _summary(points, variance, setting.seed)
+        n = len(points)
+        reference = mixture.evaluate(points[:SAMPLE_SIZE], leave_out=n > 1)[0]
+        reference += log(n / max(n - 1, 1))
+        return MixtureDensity(mixture, guide, reference, _WEIGHT * variance)
+
+
+def _kernels(centres: Floats, counts: Floats, variance: float) -> Mixture:
+    constant = centres.shape[1] / 2 * log(2 * pi * variance)
+    return Mixture(centres, np.log(counts / counts.sum()) - constant, 1 / variance)
+
+
+def _summary(points: Floats, variance: float, seed: int) -> Mixture:
+    """Kernels on cluster centres, widened by the variance that the clusters swallow."""
+    clusters = KMeans(_SUMMARY_SIZE, n_init=1, max_iter=10, random_state=seed)
+    with threadpool_limits(1, "openmp"), warnings.catch_warnings():  # one thread is repeatable
+        warnings.simplefilter("ignore")  # few distinct rows only leave clusters empty
+        clusters.fit(points)
+    counts = np.bincount(clusters.labels_, minlength=_SUMMARY_SIZE).astype(np.float64)
+    swallowed = float(clusters.inertia_) / points.size
+    return _kernels(clusters.cluster_centers_[counts > 0], counts[counts > 0], variance + swallowed)

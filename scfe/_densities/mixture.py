@@ -1,0 +1,102 @@
+"""A Gaussian mixture on the compiled kernels. A KDE is one too."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from math import e, log2
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from scipy.special import logsumexp
+
+from scfe import _core
+from scfe._kernels.arrays import finite_matrix
+from scfe._kernels.block import Block, Shape, Stage, batches
+from scfe._kernels.dispatch import kernels
+from scfe._typing import Floats
+
+_LOG2E = log2(e)
+# The quick form expands ‖x − c‖² into products, and loses about eps·‖c‖²/h² to cancellation.
+_MOST_CANCELLATION = {4: 1e-3, 8: 1e-10}
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """logsumexp(log_weights − ½·quadratic form) over the centres."""
+
+    centres: Floats
+    log_weights: Floats  # with every normalising constant
+    precisions: float | Floats  # one for all, (k, width) diagonals, or (k, width, width) factors
+    _packed: dict[Any, tuple[Any, ...]] = field(default_factory=dict, repr=False, init=False)
+
+    @property
+    def ceiling(self) -> float:
+        return float(logsumexp(self.log_weights))
+
+    @property
+    def work(self) -> int:
+        """About how many vector operations one tile takes."""
+        return 16 * len(self.centres) + 2 * max(self.centres.size, np.size(self.precisions))
+
+    def curvature(self) -> Floats:
+        """For each coordinate, a bound on how fast the log density can bend down."""
+        width = self.centres.shape[1]
+        if isinstance(self.precisions, float):
+            return np.full(width, self.precisions)
+        if self.precisions.ndim == 2:
+            return np.asarray(self.precisions.max(axis=0))
+        return np.full(width, np.linalg.norm(self.precisions, 2, axis=(1, 2)).max() ** 2)
+
+    def stage(self, dtype: DTypeLike, first_self: int = -1) -> Stage:
+        """With `first_self`, start i leaves out centre `first_self + i`."""
+        dtype = np.dtype(dtype)
+        if dtype not in self._packed:
+            self._packed[dtype] = self._pack(dtype)
+        form, centres, biases, precisions, transposed = self._packed[dtype]
+        compiled = _core.MixtureStage(
+            kernels(dtype), form, centres, biases, precisions, transposed, first_self
+        )
+        return Stage(compiled, self.work)
+
+    def _pack(self, dtype: np.dtype[Any]) -> tuple[Any, ...]:
+        def cast(array: Floats) -> Floats:
+            return np.ascontiguousarray(array, dtype=dtype)
+
+        centres, biases, precisions = cast(self.centres), self.log_weights * _LOG2E, self.precisions
+        if isinstance(precisions, float):
+            norms = precisions * np.einsum("ij,ij->i", self.centres, self.centres)
+            if norms.max() * np.finfo(dtype).eps < _MOST_CANCELLATION[dtype.itemsize]:
+                transposed = cast(self.centres.T * (precisions * _LOG2E))
+                return "kde", centres, cast(biases - norms * _LOG2E / 2), precisions, transposed
+            precisions = np.full((1, centres.shape[1]), precisions)
+        if precisions.ndim == 2:
+            return "diagonal", centres, cast(biases), cast(precisions), None
+        return "full", centres, cast(biases), cast(precisions), cast(precisions.swapaxes(1, 2))
+
+    def evaluate(
+        self, points: Floats, *, leave_out: bool = False, threads: int | None = None
+    ) -> tuple[Floats, Floats]:
+        """Values and gradients. With `leave_out`, point i is centre i and does not count itself."""
+        shape, dtype = Shape(0, points.shape[1], points.shape[1]), points.dtype
+        values, gradients = np.empty(len(points), dtype), np.empty(points.shape, dtype)
+        for part in batches(len(points), shape, dtype, self.work, most=1 << 16):
+            block = Block(shape, dtype, part.stop - part.start, threads)
+            block.write("point", points[part])
+            block.run([self.stage(dtype, part.start if leave_out else -1)])
+            values[part], gradients[part] = block.scalars("height"), block.read("height_grad")
+        return values, gradients
+
+    def value_and_grad(self, X: ArrayLike, origin: Floats) -> tuple[Floats, Floats]:
+        """The same for a user's rows, where the centres are relative to `origin`."""
+        rows = finite_matrix("X", X, len(origin))
+        with np.errstate(over="ignore", invalid="ignore"):
+            points = rows - origin
+            sizes = np.abs(np.asarray(self.precisions)).max(), np.abs(points).max(initial=1)
+            suits_single = all(1e-10 < size < 1e10 for size in sizes)
+            dtype = rows.dtype if suits_single else np.float64
+            values, gradients = self.evaluate(points.astype(dtype, copy=False))
+            if not (np.isfinite(values).all() and np.isfinite(gradients).all()):
+                row = (~np.isfinite(values) | ~np.isfinite(gradients).all(axis=1)).argmax()
+                raise ValueError(f"Row {row} is so far from the data that its density overflows.")
+            return values.astype(rows.dtype, copy=False), gradients.astype(rows.dtype, copy=False)
