@@ -1,0 +1,112 @@
+"""The gradient search: sets APG up for a task, in the precision that each row needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from scfe._goal import Goal, Range
+from scfe._kernels.block import Block, Shape
+from scfe._models.forms import Differentiable, Network
+from scfe._penalties import Lp, LpBall
+from scfe._search.gradient.margins import Margin, NetworkMargin, margin_of
+from scfe._search.gradient.proof import out_of_reach
+from scfe._search.gradient.restarts import restart_search
+from scfe._search.gradient.solver import Solver
+from scfe._search.task import Found, Objective, Task
+from scfe._space.box import Box
+from scfe._typing import Floats
+
+_CLEARANCE = 1e-4  # of the margin's spread over training rows: well above float32's rounding
+_RETRY_FACTOR = 16
+_SINGLE_RANGE = 1e3  # units from the data's centre, beyond which a row is searched in float64
+_MOST_GOALS = 64
+
+
+class GradientSearch:
+    """`sample` holds the points of a few training rows. `strategy` decides on starts and steps."""
+
+    def __init__(
+        self,
+        model: Network | Differentiable,
+        sample: Floats,
+        unit: float,
+        strategy: Callable[[Solver], None] = restart_search,
+    ) -> None:
+        self._model, self._sample, self._unit, self._strategy = model, sample, unit, strategy
+        self._goals: dict[Goal, tuple[Margin, float]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_goals": {}}
+
+    @staticmethod
+    def obstacle(objective: Objective, box: Box, has_floor: bool) -> str | None:
+        """Why this search cannot minimise the objective, if it cannot."""
+        if isinstance(objective.penalty, Lp | LpBall | None):
+            return None
+        if box.choices or box.step.any():
+            return "a penalty's own prox knows nothing of levels and grids"
+        if has_floor:
+            return "a penalty's own prox knows nothing of min_plausibility"
+        return None
+
+    def __call__(self, task: Task) -> Found:
+        single = self._suits_single(task)
+        if single.all() or not single.any():
+            return self._solve(task, np.float32 if single.all() else np.float64)
+        found = Found.nothing(task)
+        for rows in (np.flatnonzero(single), np.flatnonzero(~single)):
+            found.put(rows, self(task.take(rows)))
+        return found
+
+    def _suits_single(self, task: Task) -> Any:
+        embedding, costs = task.objective.embedding, task.objective.costs
+        sizes = self._unit, costs.min(), costs.max(), self._prepared(task.goal)[1] / _CLEARANCE
+        if task.attempt or not all(1e-4 < size < 1e6 for size in sizes):
+            return np.zeros(len(task), bool)
+        reach = np.where(embedding.is_number, _SINGLE_RANGE * self._unit * embedding.scale, np.inf)
+        return (np.abs(task.box.own - embedding.centre) < reach).all(axis=1)
+
+    def solver(self, task: Task, dtype: DTypeLike) -> Solver:
+        margin, clearance = self._prepared(task.goal)
+        clearance *= _RETRY_FACTOR**task.attempt
+        if isinstance(task.goal, Range):
+            clearance = min(clearance, self._deepest(margin) / 2)
+        offsets = self._model.fold.offsets(task.rows, task.codes)
+        return Solver(task, margin, offsets, dtype, clearance, self._unit)
+
+    def _solve(self, task: Task, dtype: DTypeLike) -> Found:
+        solver = self.solver(task, dtype)
+        self._strategy(solver)
+        found, margin = solver.found(), solver.margin
+        if isinstance(margin, NetworkMargin) and margin.is_linear and not found.solved.all():
+            rows = np.flatnonzero(~found.solved)
+            proved = out_of_reach(task.take(rows), margin.layers[0], solver.offsets[rows])
+            found.impossible[rows] = proved
+        return found
+
+    def _prepared(self, goal: Goal) -> tuple[Margin, float]:
+        """The margin for a goal, and how far past 0 an answer must take it."""
+        prepared = self._goals.get(goal)
+        if prepared is None:
+            margin, (n, width) = margin_of(self._model, goal), self._sample.shape
+            block = Block(Shape(0, width, 0), np.float64, n, threads=1)
+            block.write("point", self._sample)
+            block.write("active", np.ones(n))
+            block.run(margin.term(np.float64, False)(block))
+            prepared = margin, _CLEARANCE * (float(block.scalars("margin").std()) or 1.0)
+            known = self._goals if len(self._goals) < _MOST_GOALS else {}
+            self._goals = known | {goal: prepared}
+        return prepared
+
+    @staticmethod
+    def _deepest(margin: Margin) -> float:
+        """The margin in the middle of a closed Range, whose two shortfalls sum to a constant."""
+        if isinstance(margin, NetworkMargin):
+            biases = margin.layers[-1].biases
+            return -float(biases.mean()) if len(biases) == 2 else np.inf
+        assert isinstance(margin.goal, Range)
+        return (margin.goal.high - margin.goal.low) / 2
