@@ -1,0 +1,1 @@
+"""What `Explainer` does with any search: group rows, confirm answers, and assemble the result."""

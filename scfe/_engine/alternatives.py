@@ -1,0 +1,86 @@
+"""Further answers, each of which leaves out a feature of every earlier one.
+
+Lawler's method: each answer splits its problem by banning one of its features at a time. The
+sub-problems' answers join a pool, and the best with a new set of features is the next answer.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from scfe._engine.answers import Answers, Solve
+from scfe._results.record import Reason
+from scfe._search.task import Task
+from scfe._space.feature import differs
+from scfe._typing import Bools, Floats
+
+BRANCHES = 4  # of an answer's features, the largest moves are banned in turn
+
+
+class _Candidates(NamedTuple):
+    """One candidate for each row."""
+
+    answers: Answers
+    banned: Bools
+    changed: Bools
+    rank: Floats  # (n, 3): under the floor, changes if they come first, objective; inf if spent
+
+
+def solve_alternatives(
+    solve: Solve, task: Task, first: Answers, count: int, fewest: bool
+) -> list[Answers]:
+    """`count` more answers for each row, after `first`."""
+    latest = _ranked(task, first, np.zeros(task.codes.shape, bool), fewest)
+    pool: list[_Candidates] = []
+    given, alternatives = [latest.changed], []
+    for _ in range(count):
+        pool += _branches(solve, task, latest, fewest)
+        for candidates in pool:
+            for changed in given:
+                candidates.rank[(candidates.changed == changed).all(axis=1)] = np.inf
+        pool = [candidates for candidates in pool if np.isfinite(candidates.rank).any()]
+        latest = _draw(task, pool, first)
+        given.append(latest.changed)
+        alternatives.append(latest.answers)
+    return alternatives
+
+
+def _ranked(task: Task, answers: Answers, banned: Bools, fewest: bool) -> _Candidates:
+    changed, rows = differs(task.codes, answers.codes), np.flatnonzero(answers.valid)
+    rank = np.full((len(task), 3), np.inf)
+    if len(rows):
+        value, under = task.objective.measure(task.codes[rows], answers.codes[rows])
+        rank[rows] = np.column_stack([under, fewest * changed[rows].sum(axis=1), value])
+    return _Candidates(answers, banned, changed, rank)
+
+
+def _branches(solve: Solve, task: Task, parent: _Candidates, fewest: bool) -> list[_Candidates]:
+    sizes = np.abs(task.objective.embedding.delta(task.codes, parent.answers.codes))
+    sizes[task.box.forced] = 0
+    everyone, branches = np.arange(len(task)), []
+    for feature in np.argsort(-sizes, axis=1, kind="stable")[:, :BRANCHES].T:
+        if not len(rows := np.flatnonzero(sizes[everyone, feature] > 0)):
+            break
+        banned, answers, part = parent.banned.copy(), Answers.none(task.codes), task.take(rows)
+        banned[rows, feature[rows]] = True
+        answers.put(rows, solve(replace(part, box=part.box.without(banned[rows]))))
+        branches.append(_ranked(task, answers, banned, fewest))
+    return branches
+
+
+def _draw(task: Task, pool: list[_Candidates], first: Answers) -> _Candidates:
+    """Each row's best candidate."""
+    answers = Answers.none(task.codes, Reason.OUT_OF_TIME if task.overdue else Reason.NO_MORE)
+    answers.reason[~first.valid] = Reason.NO_MORE
+    banned = np.zeros(task.codes.shape, bool)
+    if pool:
+        ranks = np.stack([candidates.rank for candidates in pool], axis=1)
+        winner = np.lexsort(ranks.transpose(2, 0, 1)[::-1])[:, 0]
+        for at, candidates in enumerate(pool):
+            rows = np.flatnonzero((winner == at) & np.isfinite(candidates.rank[:, 0]))
+            answers.put(rows, candidates.answers.take(rows))
+            banned[rows] = candidates.banned[rows]
+    return _Candidates(answers, banned, differs(task.codes, answers.codes), np.empty(0))

@@ -1,0 +1,94 @@
+"""The last check: no answer counts until the user's own model and rules pass its exact cells."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from scfe._engine.answers import Answers
+from scfe._goal import Range
+from scfe._models.oracle import Oracle
+from scfe._penalties import LpBall, power_sum
+from scfe._results.record import Reason
+from scfe._search.task import Search, Task
+from scfe._space.feature import Changes, differs
+from scfe._space.rules import Rules
+from scfe._space.space import FeatureSpace
+from scfe._typing import Bools, Floats
+
+
+@dataclass(frozen=True)
+class ConfirmedSearch:
+    """Tries each of `searches` in turn on the rows whose last answer failed the check."""
+
+    searches: tuple[Search, ...]
+    oracle: Oracle
+    space: FeatureSpace
+    rules: Rules
+
+    def __call__(self, task: Task) -> Answers:
+        answers = Answers.none(task.codes)
+        answers.reason[:] = _obstacles(task)
+        rows = np.flatnonzero(answers.reason == Reason.NOT_FOUND)
+        for attempt, search in enumerate(self.searches):
+            if not len(rows):
+                break
+            part = task if len(rows) == len(task) else task.take(rows)
+            if task.overdue:
+                answers.reason[rows] = Reason.OUT_OF_TIME
+                break
+            tried = self._attempt(search, replace(part, attempt=attempt))
+            if attempt:  # a search that keeps clear of the boundary proves nothing
+                tried.reason[~tried.valid] = Reason.UNCONFIRMED
+            answers.put(rows, tried)
+            rows = rows[tried.reason == Reason.UNCONFIRMED]
+        return answers
+
+    def _attempt(self, search: Search, task: Task) -> Answers:
+        found = search(task)
+        answers = Answers.none(task.codes, Reason.OUT_OF_TIME if task.overdue else Reason.NOT_FOUND)
+        answers.reason[found.impossible] = Reason.PROVED
+        rows = np.flatnonzero(found.solved)
+        if len(rows):
+            part = task if len(rows) == len(task) else task.take(rows)
+            answers.put(rows, self._check(part, found.codes[rows]))
+        return answers
+
+    def _check(self, task: Task, proposed: Floats) -> Answers:
+        table = self.space.decode(task.rows, Changes.between(task.codes, proposed))
+        stored = self.space.encode(table)  # what the user's dtypes made of the proposal
+        verdict = self.oracle.judge(self.space.for_model(table), trial=True)
+        passed = verdict.meets(task.goal) & self._keeps_rules(task, stored)
+
+        answers = Answers.none(stored, Reason.FOUND)
+        answers.probability[:] = verdict.probability(task.goal)
+        if isinstance(task.goal, Range):
+            answers.prediction[:] = verdict.predicted
+        objective = task.objective
+        if objective.density is not None and objective.floor is not None:
+            points = objective.embedding.density_points(stored)
+            answers.height[:] = objective.density.height(points, task.codes)
+            answers.reason[answers.height < objective.floor] = Reason.IMPLAUSIBLE
+        failed = np.flatnonzero(~passed)
+        answers.put(failed, Answers.none(task.codes[failed], Reason.UNCONFIRMED))
+        return answers
+
+    def _keeps_rules(self, task: Task, new: Floats) -> Bools:
+        old, objective = task.codes, task.objective
+        kept = ~self.rules.broken(old, new).any(axis=1)
+        kept &= differs(old, new).sum(axis=1) <= objective.max_changes
+        if isinstance(ball := objective.penalty, LpBall):
+            kept &= power_sum(objective.embedding.delta(old, new), ball.p) <= ball.radius
+        return np.asarray(kept)
+
+
+def _obstacles(task: Task) -> np.typing.NDArray[np.int8]:
+    """What proves, without the model, that a row has no answer. NOT_FOUND where nothing does."""
+    box, m = task.box, task.objective.max_changes
+    reasons = np.full(len(task), Reason.NOT_FOUND, np.int8)
+    reasons[~box.movable.any(axis=1) | (m == 0)] = Reason.NO_MOVE
+    if box.forced.any():
+        reasons[box.forced.sum(axis=1) > m] = Reason.TOO_MANY_FORCED
+        reasons[(box.forced & ~box.movable).any(axis=1)] = Reason.STUCK
+    return reasons

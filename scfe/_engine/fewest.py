@@ -1,0 +1,47 @@
+"""max_changes="fewest": for each row, the lowest cap at which the search succeeds."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from scfe._engine.answers import Answers, Solve
+from scfe._results.record import Reason
+from scfe._search.task import Task
+from scfe._space.feature import differs
+from scfe._typing import Ints
+
+_COUNT_UP_TO = 4  # most rows need no more; the rest are bisected
+
+
+def most_searches(n_features: int) -> int:
+    """How many searches one row may take."""
+    return min(n_features, _COUNT_UP_TO + 1 + n_features.bit_length())
+
+
+def solve_fewest(solve: Solve, task: Task) -> Answers:
+    most = task.objective.max_changes
+    best = Answers.none(task.codes)
+    failed = np.zeros(len(task), np.int64)  # the highest cap that did not work
+    works = np.full(len(task), most + 1)  # the fewest changes that did
+    if most == 0:
+        return solve(task)
+    while len(rows := np.flatnonzero(works - failed > 1)):
+        caps = np.where(works > most, most, (failed + works) // 2)
+        caps = np.where(failed < _COUNT_UP_TO, failed + 1, caps)
+        for cap in np.unique(caps[rows]).tolist():
+            group = rows[caps[rows] == cap]
+            part = replace(task.take(group), objective=replace(task.objective, max_changes=cap))
+            answers = solve(part)
+            found = answers.reason == Reason.FOUND
+            works[group[found]] = differs(part.codes, answers.codes).sum(axis=1)[found]
+            failed[group[~found]] = cap
+            _keep_better(best, group, answers)
+    return best
+
+
+def _keep_better(best: Answers, rows: Ints, new: Answers) -> None:
+    """A later find has fewer changes. Under the floor, the earliest has the fewest."""
+    better = (new.reason == Reason.FOUND) | ~best.valid[rows]
+    best.put(rows[better], new.take(better))

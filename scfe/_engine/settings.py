@@ -1,0 +1,117 @@
+"""The explainer's options, checked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sklearn.base import clone
+
+from scfe._checks import fraction, non_negative, whole_number
+from scfe._densities.base import BuiltInDensity
+from scfe._densities.custom import Density
+from scfe._densities.gmm import GMM
+from scfe._densities.gravity import Gravity
+from scfe._densities.kde import KDE
+from scfe._limits import MAX_THREADS
+from scfe._penalties import Lp, LpBall, Penalty
+from scfe._space.constraints import Constraints
+
+_DENSITIES = {"kde": KDE, "gmm": GMM, "knn": Gravity}
+LEAST_MODEL_CALLS = 8
+
+
+@dataclass(frozen=True)
+class Settings:
+    max_changes: int | None
+    fewest: bool
+    penalty: Lp | LpBall | Penalty | Literal["auto"] | None
+    density: BuiltInDensity | Density | None
+    density_weight: float | None  # None for the density's own
+    min_plausibility: float | None
+    threshold: float | None
+    constraints: Constraints | None
+    max_model_calls: int | Literal["auto"]
+    n_threads: int | None
+    seed: int
+
+    @classmethod
+    def read(cls, given: dict[str, Any]) -> Settings:
+        fewest = _is(given["max_changes"], "fewest")
+        max_changes = None if fewest else _max_changes(given["max_changes"])
+        penalty = _penalty(given["penalty"], capped=fewest or max_changes is not None)
+        if isinstance(penalty, LpBall) and penalty.p == 0:
+            cap, penalty = int(penalty.radius), None
+            max_changes = cap if max_changes is None else min(cap, max_changes)
+        density, weight = _density(given["density"]), given["density_weight"]
+        threshold, calls, threads = given["threshold"], given["max_model_calls"], given["n_threads"]
+        if not _is(calls, "auto"):
+            calls = whole_number("max_model_calls", calls, least=LEAST_MODEL_CALLS)
+        if threads is not None:
+            threads = whole_number("n_threads", threads, least=1, most=MAX_THREADS)
+        seed = 0 if given["random_state"] is None else given["random_state"]
+        return cls(
+            max_changes,
+            fewest,
+            penalty,
+            density,
+            None if _is(weight, "auto") else non_negative("density_weight", weight),
+            _floor(given["min_plausibility"], density),
+            None if threshold is None else fraction("threshold", threshold),
+            checked_constraints(given["constraints"]),
+            calls,
+            threads,
+            whole_number("random_state", seed, least=0, most=2**32 - 1),
+        )
+
+
+def checked_constraints(constraints: object) -> Constraints | None:
+    if not isinstance(constraints, Constraints | None):
+        raise TypeError(f"constraints must be a scfe.Constraints or None, not {constraints!r}.")
+    return constraints
+
+
+def _is(value: object, word: str) -> bool:
+    return isinstance(value, str) and value == word
+
+
+def _max_changes(value: object) -> int | None:
+    if isinstance(value, str):
+        raise ValueError(f"max_changes must be a whole number, 'fewest' or None, not {value!r}.")
+    return None if value is None else whole_number("max_changes", value, least=0)
+
+
+def _penalty(value: Any, capped: bool) -> Any:
+    if _is(value, "auto"):
+        return None if capped else value
+    if isinstance(value, Lp | LpBall | Penalty | None) and not isinstance(value, type):
+        return value
+    raise (ValueError if isinstance(value, str) else TypeError)(
+        "penalty must be 'auto', None, an Lp, an LpBall, or an object with the methods value and "
+        f"prox, not {value!r}."
+    )
+
+
+def _density(value: Any) -> Any:
+    if isinstance(value, str) and value in _DENSITIES:
+        return _DENSITIES[value]()
+    if isinstance(value, BuiltInDensity):
+        return clone(value)
+    if isinstance(value, Density | None) and not isinstance(value, type):
+        return value
+    raise (ValueError if isinstance(value, str) else TypeError)(
+        "density must be 'kde', 'gmm', 'knn', None, a KDE, a GMM, a Gravity, or an object with the "
+        f"methods fit and value_and_grad, not {value!r}."
+    )
+
+
+def _floor(value: object, density: object) -> float | None:
+    if value is None:
+        return None
+    if density is None or isinstance(density, Gravity):
+        fault = "density is None" if density is None else "gravity ('knn') is no density"
+        raise ValueError(f"min_plausibility needs a density, and {fault}. Use 'kde' or 'gmm'.")
+    quantile = non_negative("min_plausibility", value)
+    if quantile > 1:
+        raise ValueError(f"min_plausibility is a quantile, from 0 to 1, not {value}.")
+    return quantile

@@ -1,0 +1,82 @@
+"""From the user's labels to goals."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scfe._goal import ClassGoal, Goal, Range
+from scfe._models.verdict import Verdict
+from scfe._typing import Ints
+
+
+def positions(name: str, labels: Any, classes: NDArray[Any], n_rows: int) -> Ints:
+    """Each label's position in `classes`, for one label a row."""
+    array = np.asarray(labels, dtype=object if isinstance(labels, list | tuple) else None)
+    if array.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"{name} has shape {array.shape}, but X has {n_rows} rows.")
+    array = array.ravel()
+    place = {label: at for at, label in enumerate(classes.tolist())}
+    if array.dtype == object:
+        found = np.array([_place(place, label) for label in array], dtype=np.intp)
+    else:
+        distinct, inverse = np.unique(array, return_inverse=True)
+        found = np.array([place.get(label, -1) for label in distinct.tolist()], np.intp)[inverse]
+    if (found < 0).any():
+        row = int((found < 0).argmax())
+        label, known = array[row : row + 1].tolist()[0], ", ".join(map(repr, list(place)[:20]))
+        where = f" (row {row})" if n_rows > 1 else ""
+        raise ValueError(f"{name} holds {label!r}{where}, but the model's labels are {known}.")
+    return found
+
+
+def _place(place: dict[Any, int], label: Any) -> int:
+    try:
+        return place.get(label, -1)
+    except TypeError:
+        return -1
+
+
+class Targets(NamedTuple):
+    """The goals of a call, and which of them each row has."""
+
+    goals: list[Goal]
+    labels: NDArray[Any]  # each goal as the user would name it
+    choice: Ints | None  # None for each row's likeliest other class
+
+    @classmethod
+    def read(
+        cls, target: Any, classes: NDArray[Any] | None, threshold: float | None, n_rows: int
+    ) -> Targets:
+        single = np.ndim(target) == 0 if not isinstance(target, list | tuple) else False
+        if classes is None:
+            return cls._ranges([target] if single else list(target), n_rows, single)
+        if isinstance(target, Range):
+            raise ValueError(
+                "A Range is a regressor's target, and this model is a classifier. Give one of its "
+                "labels, or set model_output='value' for a function or module that regresses."
+            )
+        goals: list[Goal] = [ClassGoal(at, threshold) for at in range(len(classes))]
+        if target is None:
+            return cls(goals, classes, None)
+        if single:
+            choice = positions("target", [np.asarray(target).item()], classes, 1)
+            return cls(goals, classes, np.broadcast_to(choice, n_rows))
+        return cls(goals, classes, positions("target", target, classes, n_rows))
+
+    @classmethod
+    def _ranges(cls, ranges: list[Any], n_rows: int, single: bool) -> Targets:
+        for given in ranges:
+            if not isinstance(given, Range):
+                raise ValueError(f"A regressor needs target=scfe.Range(low, high), not {given!r}.")
+        if not single and len(ranges) != n_rows:
+            raise ValueError(f"target has {len(ranges)} ranges, but X has {n_rows} rows.")
+        place = {goal: at for at, goal in enumerate(dict.fromkeys(ranges))}
+        choice = np.array([place[goal] for goal in ranges], dtype=np.intp)
+        labels = np.fromiter(place, object, len(place))
+        return cls(list(place), labels, np.broadcast_to(choice, n_rows))
+
+    def of_rows(self, rows: slice, verdict: Verdict) -> Ints:
+        return verdict.likeliest_other() if self.choice is None else self.choice[rows]

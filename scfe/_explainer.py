@@ -1,0 +1,245 @@
+"""The public explainer."""
+
+from __future__ import annotations
+
+import math
+import time
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+
+from scfe._checks import positive, whole_number
+from scfe._densities.custom import Density
+from scfe._densities.gravity import Gravity
+from scfe._engine.assemble import assemble
+from scfe._engine.blocks import run_blocks
+from scfe._engine.call import Call
+from scfe._engine.fitted import Fitted
+from scfe._engine.settings import checked_constraints
+from scfe._engine.targets import Targets
+from scfe._kernels.threads import available_threads
+from scfe._limits import MAX_COUNTERFACTUALS
+from scfe._penalties import Lp, LpBall, Penalty
+from scfe._results.explanations import Explanations
+from scfe._space.constraints import Constraints
+from scfe._space.rules import Rules
+from scfe._space.table import Table
+
+
+class Explainer(BaseEstimator):  # type: ignore[misc]
+    """Finds the smallest realistic change, in a few features, that gets a row the target.
+
+    It minimises ‖costs·δ‖² − τ·q̂ + penalty, in scaled units, over the rows that the model gives
+    the target and that keep to the constraints. It never refits or alters the model.
+
+    Parameters
+    ----------
+    model : object
+        A fitted scikit-learn estimator or Pipeline, an XGBoost or LightGBM model, a PyTorch
+        module, a `scfe.models.Model`, or a function. A module or function returns (n,), (n, 1)
+        or (n, classes), and its labels are 0, 1, ...
+    max_changes : int, "fewest" or None, default None
+        The most features that may change. "fewest" finds, for each row, the least number that
+        works (and meets the floor, if any can), and then minimises the objective.
+    penalty : "auto", Lp, LpBall, None or object, default "auto"
+        "auto" is none under `max_changes`, and otherwise an ℓ0 penalty that makes each change earn
+        its place. An object needs `value(delta)` and `prox(z, step, lower, upper)`.
+    density : {"kde", "gmm", "knn"}, KDE, GMM, Gravity, None or object, default "kde"
+        q̂, fitted on each target's training rows. An object needs `fit(rows)` and
+        `value_and_grad(X)`.
+    density_weight : float or "auto", default "auto"
+        τ. For a KDE, "auto" is 3·bandwidth².
+    min_plausibility : float, optional
+        A floor on q̂, as a quantile of the target's training rows.
+    threshold : float, optional
+        Valid means P(target) ≥ threshold. By default the model's own `predict` decides.
+    scale : {"std", "range", "mad"}, None or array, default "std"
+        The units of δ and of the density.
+    constraints : Constraints, optional
+    categorical, integer : list of columns, optional
+        Columns to add to those that the dtypes mark so.
+    ordinal : dict, optional
+        ``{column: ordered levels}``.
+    one_hot_groups : dict, optional
+        ``{name: columns}``, for ready-made one-hot columns that are one feature.
+    model_output : {"auto", "logits", "probabilities", "value"}, default "auto"
+        What a module or function returns. "auto" is logits for a module, and probabilities for
+        a function. "value" is regression.
+    max_model_calls : int or "auto", default "auto"
+        The rows sent to a black box, for each explained row.
+    n_threads : int, optional
+        By default, OpenMP's and threadpoolctl's limit.
+    random_state : int, default 0
+        Seeds the samples and clusters of `fit`. On one machine, a row's answer is the same in any
+        batch, order and thread count, unless the model goes through BLAS or PyTorch.
+
+    Attributes
+    ----------
+    search_ : str
+        The path taken ("gradient", "trees" or "black box"), and why.
+    classes_ : ndarray or None
+        The model's labels, or None for a regressor.
+    n_features_in_ : int
+    feature_names_in_ : ndarray
+        Only after a fit on a frame.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LogisticRegression(max_iter=500).fit(X, y)
+    >>> result = Explainer(model, max_changes=1).fit(X, y).explain(X[:2], target=1)
+    >>> model.predict(result.counterfactuals)
+    array([1, 1])
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        max_changes: int | str | None = None,
+        penalty: Lp | LpBall | Penalty | str | None = "auto",
+        density: str | Density | Gravity | None = "kde",
+        density_weight: float | str = "auto",
+        min_plausibility: float | None = None,
+        threshold: float | None = None,
+        scale: Any = "std",
+        constraints: Constraints | None = None,
+        categorical: Any = None,
+        integer: Any = None,
+        ordinal: Any = None,
+        one_hot_groups: Any = None,
+        model_output: str = "auto",
+        max_model_calls: int | str = "auto",
+        n_threads: int | None = None,
+        random_state: int = 0,
+    ) -> None:
+        self.model = model
+        self.max_changes = max_changes
+        self.penalty = penalty
+        self.density = density
+        self.density_weight = density_weight
+        self.min_plausibility = min_plausibility
+        self.threshold = threshold
+        self.scale = scale
+        self.constraints = constraints
+        self.categorical = categorical
+        self.integer = integer
+        self.ordinal = ordinal
+        self.one_hot_groups = one_hot_groups
+        self.model_output = model_output
+        self.max_model_calls = max_model_calls
+        self.n_threads = n_threads
+        self.random_state = random_state
+
+    def __sklearn_clone__(self) -> Self:
+        """An unfitted copy that shares the model, which so stays fitted."""
+        options = self.get_params(deep=False)
+        model = options.pop("model")
+        return type(self)(model, **{name: clone(v, safe=False) for name, v in options.items()})
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the features' scales, ranges and densities.
+
+        Parameters
+        ----------
+        X : array, or pandas or Polars frame
+            The model's training rows, or a sample of them, as the model takes them.
+        y : array of shape (n,), optional
+            Their labels. By default, and for a regressor, the model's predictions group the rows.
+
+        Returns
+        -------
+        self
+        """
+        train, options = Table.of(X), self._options()
+        fitted = self._learn(options, train, y)
+        _, self.search_ = fitted.path(Rules.resolve(fitted.space, train, options["constraints"]))
+        self._fitted, self._described = fitted, _described(self.get_params(deep=False))
+        self.classes_, self.n_features_in_ = copy(fitted.oracle.classes), train.n_columns
+        self.__dict__.pop("feature_names_in_", None)
+        if train.names is not None:
+            self.feature_names_in_ = np.fromiter(train.names, object, train.n_columns)
+        return self
+
+    def _options(self) -> dict[str, Any]:
+        return dict(self.get_params(deep=False))
+
+    def _learn(self, options: dict[str, Any], train: Table, y: Any) -> Fitted:
+        return Fitted.learn(self.model, options, train, y)
+
+    def explain(
+        self,
+        X: Any,
+        target: Any = None,
+        *,
+        constraints: Constraints | None = None,
+        n_counterfactuals: int = 1,
+        time_limit: float | None = None,
+        progress: bool = False,
+    ) -> Explanations:
+        """Find a counterfactual for each row.
+
+        Parameters
+        ----------
+        X : array, or pandas or Polars frame
+            One row or many. Columns are matched by name.
+        target : label, array of labels, Range or None
+            One of the model's own labels, or one a row. None is each row's likeliest other class.
+            A regressor needs a `Range`.
+        constraints : Constraints, optional
+            These apply on top of the explainer's. The stricter wins, and costs override.
+        n_counterfactuals : int, default 1
+            Answers after the first go in `Explanations.alternatives`.
+        time_limit : float, optional
+            Seconds for the whole call, after which the best so far is returned. Answers then
+            depend on the machine's speed.
+        progress : bool, default False
+            Whether to show a bar.
+
+        Returns
+        -------
+        Explanations
+        """
+        if not hasattr(self, "_fitted"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit(X) first.")
+        limit = math.inf if time_limit is None else positive("time_limit", time_limit)
+        deadline, fitted = time.monotonic() + limit, self._fitted
+        settings, space = fitted.settings, fitted.space
+        count = whole_number(
+            "n_counterfactuals", n_counterfactuals, least=1, most=MAX_COUNTERFACTUALS
+        )
+        table = space.conform(Table.of(X))
+        targets = Targets.read(target, fitted.oracle.classes, settings.threshold, len(table))
+        layers = [c for c in (settings.constraints, checked_constraints(constraints)) if c]
+        rules = Rules.resolve(space, table, *layers)
+        search, path = fitted.path(rules)
+
+        call = Call(fitted, table, targets, rules, search, count, deadline)
+        threads = available_threads(settings.n_threads)
+        blocks = run_blocks(call.explain, len(table), space.embedding.width, threads, progress)
+        options = self._described | {"search": path, "constraints": [c._as_dict() for c in layers]}
+        return assemble(call, blocks, options | {"n_counterfactuals": count})
+
+
+def _described(options: dict[str, Any]) -> dict[str, Any]:
+    """The options as JSON can hold them, for the record."""
+    plain = {name: _plain(value) for name, value in options.items() if name != "model"}
+    return plain | {"model": type(options["model"]).__name__}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    is_plain = isinstance(value, str | int | None) or (
+        isinstance(value, float) and math.isfinite(value)
+    )
+    return value if is_plain else repr(value)
