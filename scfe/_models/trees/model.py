@@ -47,8 +47,8 @@ class TreeModel:
         """How many rows can have a side at every split in bounded memory."""
         return max(1, _SIDES_AT_ONCE // (len(self.ensemble.splits) + len(self.ensemble.roots)))
 
-    def scores(self, goal: Goal, attempt: int = 0) -> Scores:
-        return self.scorer.scores(self.ensemble, goal, attempt)
+    def scores(self, goal: Goal, caution: int = 0) -> Scores:
+        return self.scorer.scores(self.ensemble, goal, caution)
 
     def cells(self, codes: Floats) -> Ints:
         """The cell of each code, or −1."""

@@ -44,20 +44,20 @@ class Scorer:
     noise: float
     tie_winner: int
 
-    def scores(self, ensemble: Ensemble, goal: Goal, attempt: int = 0) -> Scores:
+    def scores(self, ensemble: Ensemble, goal: Goal, caution: int = 0) -> Scores:
         """Scores whose margin is not negative just where the goal is met.
 
-        At attempt 0, whatever rounding could let pass is valid, so that finding nothing is a
-        proof. Later attempts ask for more and more room.
+        At a caution of 0, a row within rounding of the boundary is taken for a tie. Below 0 all
+        such rows are valid, and above 0 a valid row needs more and more room.
         """
         layer, soft = self.head.shortfalls(goal)
         weights = -layer.weights
         base = self.base @ weights - layer.biases
-        if attempt:
-            base -= self.magnitude * max(self.noise, _ROUNDING) * 8.0 ** min(attempt, 4)
+        rounding = self.magnitude * max(self.noise, _ROUNDING)
+        if caution:
+            base -= np.sign(caution) * rounding * 8.0 ** min(abs(caution), 4)
         else:
-            ties = np.where(self._wins_ties(goal, len(base)), _ROUNDING, -_ROUNDING)
-            base += self.magnitude * (self.noise + ties)
+            base += np.where(self._wins_ties(goal, len(base)), rounding, -rounding)
 
         several = len(base) > 1
         if ensemble.leaves.shape[1] == len(weights):

@@ -31,7 +31,17 @@ class TreeSearch:
         self._model, self._space = tree_model, space
 
     def __call__(self, task: Task) -> Found:
-        found, scores = Found.nothing(task), self._model.scores(task.goal, task.attempt)
+        found = self._solve(task, caution=task.attempt)
+        if task.attempt:  # it asks for more than the goal does, so its failure proves nothing
+            found.impossible[:] = False
+        elif self._model.scorer.noise and found.impossible.any():
+            # A proof must also cover the rows that the library's float32 sums might let pass.
+            rows = np.flatnonzero(found.impossible)
+            found.put(rows, self._solve(task.take(rows), caution=-1))
+        return found
+
+    def _solve(self, task: Task, caution: int) -> Found:
+        found, scores = Found.nothing(task), self._model.scores(task.goal, caution)
         size = max(1, _CELLS_AT_ONCE // self._space.embedding.width)
         if odd_cells(self._space, task.codes).any():
             size = min(size, self._model.rows_at_once)
@@ -62,8 +72,7 @@ class _Block:
             best, impossible = self._search_dense(task.codes, np.full(len(task), objective.weight))
         if objective.floor is not None:
             self._raise_to_floor(best)
-        # A later attempt asks for more than the goal does, so its failure proves nothing.
-        return Found(best.codes, best.solved, impossible & (task.attempt == 0))
+        return Found(best.codes, best.solved, impossible)
 
     def _take(self, index: Ints) -> _Block:
         return _Block(self.model, self.scores, self.task.take(index), self.moves.take(index))

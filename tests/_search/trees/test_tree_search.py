@@ -1,0 +1,244 @@
+"""The tree search against brute force, and at its edges."""
+
+import time
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn import ensemble
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from support.trees import Compiled
+
+from scfe._goal import ClassGoal, Range
+from scfe._penalties import Lp, LpBall
+from scfe._search.trees import kernel
+from scfe._space.constraints import Constraints
+
+pd = pytest.importorskip("pandas")
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame(
+    {
+        "a": RNG.integers(-3, 4, 400),
+        "b": RNG.integers(0, 7, 400) / 10,
+        "c": RNG.integers(0, 4, 400),
+        "kind": pd.Categorical(RNG.choice(list("vwxyz"), 400)),
+        "grade": pd.Categorical(RNG.choice(list("ABCD"), 400), ordered=True),
+    }
+)
+VALUE = (
+    TABLE["a"].abs() / 2
+    + 3 * TABLE["b"]
+    - TABLE["c"] / 2 * TABLE["kind"].isin(["w", "y"])
+    + TABLE["grade"].cat.codes % 2
+    + RNG.normal(0, 0.5, 400)
+).to_numpy()
+TABLE.loc[::9, "b"] = np.nan
+SQUARE = RNG.uniform(0, 1, (400, 2))
+TENTHS = {"b": 0.1}
+
+
+def estimator(family, regression):
+    suffix = "Regressor" if regression else "Classifier"
+    if family == "forest":
+        return getattr(ensemble, "RandomForest" + suffix)(8, max_depth=7, random_state=0)
+    if family == "histogram":
+        return getattr(ensemble, "HistGradientBoosting" + suffix)(max_iter=8, learning_rate=0.4)
+    if family == "lightgbm":
+        options = {"n_jobs": 1, "verbose": -1, "min_data_per_group": 5, "learning_rate": 0.4}
+        return getattr(pytest.importorskip(family), "LGBM" + suffix)(n_estimators=8, **options)
+    return getattr(pytest.importorskip("xgboost"), "XGB" + suffix)(n_estimators=8, n_jobs=1)
+
+
+@cache
+def compiled_for(family, n_classes):
+    model = estimator(family, regression=not n_classes)
+    if family in ("forest", "sparse xgboost"):
+        steps = make_column_transformer(
+            (OneHotEncoder(handle_unknown="ignore"), ["kind", "grade"]),
+            (StandardScaler(), ["b", "c"]),
+            remainder="passthrough",
+            sparse_threshold=family != "forest",
+        )
+        model = make_pipeline(steps, model)
+    cuts = np.quantile(VALUE, np.linspace(0, 1, n_classes + 1)[1:-1])
+    return Compiled.of(model.fit(TABLE, np.digitize(VALUE, cuts) if n_classes else VALUE), TABLE)
+
+
+def assert_optimal(compiled, task, tolerance=1e-6):
+    found, least = compiled.search(task), compiled.brute_force(task)
+    np.testing.assert_array_equal(found.solved, least < np.inf)
+    assert compiled.accepts(task, found.codes)[found.solved].all()
+    value, under = task.objective.measure(task.codes, found.codes)
+    np.testing.assert_allclose(value[found.solved], least[found.solved], atol=tolerance)
+    assert not under[found.solved].any()
+    return found
+
+
+GOALS = [
+    (2, ClassGoal(0)),
+    (2, ClassGoal(1)),
+    (2, ClassGoal(1, 0.8)),
+    (4, ClassGoal(0)),
+    (4, ClassGoal(2)),
+    (4, ClassGoal(3, 0.6)),
+    (0, Range(low=2.5)),
+    (0, Range(0.9, 1.0)),
+]
+PENALTIES = [None, Lp(0, 0.5), Lp(1 / 2, 1), Lp(2 / 3, 2), Lp(1, 1), LpBall(1, 2.2), LpBall(0, 2)]
+RULES = [
+    {},
+    {"immutable": ["kind"], "increase_only": ["a", "grade"]},
+    {"bounds": {"a": (1, 2)}, "costs": {"b": 3, "kind": 0.2}},
+    {"allowed": {"kind": ["w", "z"], "a": [-3, 0, 2]}, "max_step": {"c": 1}},
+]
+
+
+@pytest.mark.parametrize("family", ["forest", "histogram", "sparse xgboost", "lightgbm"])
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@given(
+    st.sampled_from(GOALS),
+    st.sampled_from(PENALTIES),
+    st.sampled_from(RULES),
+    st.integers(1, 5),
+    st.integers(0, 390),
+)
+def test_the_answer_is_the_best_or_none_exists(family, goal, penalty, rules, max_changes, start):
+    compiled, rules = compiled_for(family, goal[0]), Constraints(multiple_of=TENTHS, **rules)
+    task = compiled.task(TABLE[start : start + 4], goal[1], max_changes, rules, penalty=penalty)
+    found = assert_optimal(compiled, task)
+    np.testing.assert_array_equal(found.impossible, ~found.solved)
+
+
+def test_an_unseen_level_may_stay_or_be_left():
+    compiled, rules = compiled_for("forest", 2), Constraints(multiple_of=TENTHS)
+    task = compiled.task(TABLE[:30].assign(kind="new"), ClassGoal(0), 2, rules)
+    assert set(assert_optimal(compiled, task).codes[:, 3] < 0) == {True, False}
+
+
+@dataclass
+class Bowl:
+    """A density that is a sum over features, so the search's model of it is exact."""
+
+    centre: np.ndarray
+
+    def height(self, points, factual_codes):
+        return -((points - self.centre) ** 2).sum(axis=1) / 2
+
+
+@pytest.mark.parametrize("max_changes", [1, 2, 5])
+@pytest.mark.parametrize("penalty", [None, Lp(0, 0.5), Lp(1, 0.5)])
+def test_a_density_is_part_of_the_objective(penalty, max_changes):
+    compiled, rules = compiled_for("histogram", 2), Constraints(multiple_of=TENTHS)
+    bowl = Bowl(np.random.default_rng(1).normal(size=compiled.space.embedding.density_width))
+    objective = {"penalty": penalty, "density": bowl, "weight": 2.0}
+    assert_optimal(compiled, compiled.task(TABLE[:12], ClassGoal(1), max_changes, rules, **objective))
+
+
+def stump(cut=0.5):
+    return Compiled.of(DecisionTreeClassifier(max_depth=1).fit(SQUARE, SQUARE[:, 0] > cut), SQUARE)
+
+
+def test_a_density_draws_a_number_past_the_edge_of_its_cell():
+    compiled = stump()
+    bowl = Bowl(compiled.space.embedding.points(np.array([[0.9, 0.5]]))[0])
+    task = compiled.task([[0.3, 0.5]], ClassGoal(1), 1, density=bowl, weight=6.0)
+    assert compiled.search(task).codes[0] == pytest.approx([(0.3 + 3 * 0.9) / 4, 0.5])
+
+
+@pytest.mark.parametrize(("floor", "expected"), [(-0.125, 0.5), (1.0, 0.0)])
+def test_the_floor_is_met_at_least_cost_or_else_neared(floor, expected):
+    compiled = stump()
+    bowl = Bowl(compiled.space.embedding.points(np.array([[0.9, 0.5]]))[0])
+    task = compiled.task([[0.3, 0.5]], ClassGoal(1), 1, density=bowl, floor=floor)
+    gap = (0.9 - compiled.search(task).codes[0, 0]) / compiled.space.embedding.scale[0]
+    assert expected - 0.02 <= gap <= (expected or 0.02)
+
+
+class Tolls:
+    def value(self, delta):
+        return (delta != 0) @ np.array([3.0, 0.0, 1.0, 0.0, 0.2]) + np.abs(delta).sum(axis=1)
+
+
+def test_the_users_own_penalty_steers():
+    compiled, rules = compiled_for("forest", 2), Constraints(multiple_of=TENTHS)
+    assert_optimal(compiled, compiled.task(TABLE[:20], ClassGoal(1), 2, rules, penalty=Tolls()))
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e12])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_free_number_stops_just_past_the_threshold(unit, dtype):
+    X = ((SQUARE + 3) * unit).astype(dtype)
+    model = make_pipeline(StandardScaler(), DecisionTreeClassifier(max_depth=1))
+    compiled = Compiled.of(model.fit(X, SQUARE[:, 0] > 0.5), X)
+    task = compiled.task(X[SQUARE[:, 0] < 0.4][:3].astype(np.float32), ClassGoal(1), 1)
+    codes = compiled.search(task).codes
+    assert compiled.accepts(task, codes).all()
+    assert (codes == codes.astype(np.float32)).all()
+    codes[:, 0] -= 1e-5 * unit
+    assert not compiled.accepts(task, codes).any()
+
+
+def test_a_range_includes_its_ends():
+    model = DecisionTreeRegressor().fit(SQUARE, 0.3 * (SQUARE[:, 0] > 0.5))
+    compiled, top = Compiled.of(model, SQUARE), model.predict([[1, 1]])[0]
+    assert compiled.search(compiled.task([[0.1, 0.1]], Range(low=top), 2)).solved[0]
+    assert compiled.search(compiled.task([[0.1, 0.1]], Range(low=top + 1e-9), 2)).impossible[0]
+
+
+def test_a_model_without_a_split():
+    compiled = Compiled.of(DecisionTreeRegressor().fit(SQUARE, np.ones(400)), SQUARE)
+    assert compiled.search(compiled.task(SQUARE[:2], Range(low=2), 2)).impossible.all()
+
+
+@cache
+def all_needed(d):
+    """A tree that says yes only when every feature is 1, so that no single change shows a gain."""
+    X = np.vstack([np.ones((1, d)), 1 - np.eye(d), np.zeros((1, d))])
+    return Compiled.of(DecisionTreeClassifier().fit(X, X.all(axis=1)), X)
+
+
+@pytest.mark.parametrize("anchors", [True, False])
+def test_an_answer_that_needs_every_feature(anchors):
+    compiled = all_needed(30)
+    task = compiled.task(np.zeros((1, 30)), ClassGoal(1), 30, anchors=anchors)
+    assert compiled.search(task).codes[0] == pytest.approx(0.5, abs=1e-5)
+    fewer = replace(task, objective=replace(task.objective, max_changes=29))
+    assert compiled.search(fewer).impossible[0]
+
+
+def test_an_answer_that_needs_many_small_gains():
+    X = np.random.default_rng(2).integers(0, 2, (1500, 24))
+    model = ensemble.HistGradientBoostingRegressor(max_iter=150, max_depth=2, learning_rate=0.5)
+    compiled = Compiled.of(model.fit(X, X.sum(axis=1)), X)
+    task = compiled.task(0 * X[:1], Range(low=17.5), 24, anchors=False, penalty=Lp(0, 0.5))
+    assert compiled.search(task).codes.sum() == 18
+
+
+def test_a_search_that_was_cut_short_proves_nothing(monkeypatch):
+    compiled = compiled_for("forest", 0)
+    task = compiled.task(TABLE[:40], Range(0.9, 0.900001), 3)
+    assert compiled.search(task).impossible.all()
+    assert not compiled.search(replace(task, attempt=1)).impossible.any()
+    late = compiled.search(replace(task, deadline=time.monotonic() - 1))
+    assert not (late.impossible | late.solved).any()
+    monkeypatch.setattr(kernel, "_EXACT_RANGE", (50, 50))
+    assert not compiled.search(task).impossible.any()
+
+
+def test_an_answer_depends_on_no_other_row_nor_on_threads(monkeypatch):
+    compiled = compiled_for("forest", 4)
+    task = compiled.task(TABLE[:60], ClassGoal(1), 5)
+    monkeypatch.setattr(kernel, "_IMPROVE_RANGE", (300, 300))  # so that budgets run out
+    together = compiled.search(task).codes
+    monkeypatch.setattr(kernel, "_SLICE", 1000)
+    order = np.random.default_rng(0).permutation(60)
+    shuffled = compiled.search(replace(task.take(order), threads=3)).codes
+    np.testing.assert_array_equal(shuffled, together[order])
+    np.testing.assert_array_equal(compiled.search(task.take(order[:1])).codes, shuffled[:1])
