@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._goal import Range
+from scfe._search.blackbox.facets import infer_survey
 from scfe._search.blackbox.guesses import make_jitters, make_scouts
 from scfe._search.blackbox.hints import Pull, Training
 from scfe._search.blackbox.ledger import Ledger
@@ -21,6 +22,8 @@ from scfe._search.blackbox.survey import GAIN, Survey, take_survey
 from scfe._search.blackbox.tighten import Tightener
 from scfe._space.feature import differs
 from scfe._typing import Bools, Floats, Ints
+
+_FEW_CALLS = 30
 
 
 class Pace(NamedTuple):
@@ -41,7 +44,7 @@ class Pace(NamedTuple):
             depth=min(max(budget // (12 * n_features), 2), 16),
             n_scouts=min(1 + budget // 600, 6),
             n_cycles=min(8 + budget // 2000, 40),
-            patience=min(2 + budget // 5000, 12),
+            patience=min(3 + budget // 5000, 12),
         )
 
     def rounds(self, parts: int) -> int:
@@ -55,6 +58,7 @@ class Hunt:
     def __init__(self, ledger: Ledger, training: Training, pull: Pull, pace: Pace) -> None:
         self._ledger, self._terrain = ledger, ledger.terrain
         self._training, self._pull, self._pace = training, pull, pace
+        self._sloped = np.zeros(len(ledger.left), dtype=bool)
 
     def run(self) -> None:
         ledger = self._ledger
@@ -76,21 +80,41 @@ class Hunt:
 
     def _cycle(self, rows: Ints, cycle: int) -> None:
         ledger, pace = self._ledger, self._pace
+        lanes = [self._follow_boundary(rows[~self._sloped[rows]])] if cycle % 2 else []
         centre = self._centre(rows, cycle)
         menu = make_menu(self._terrain, self._training, rows, self._reach(rows), pace.depth, cycle)
         survey = take_survey(ledger, centre, menu, self._pull, ledger.share(0.35), pace.width)
-        sloped = np.zeros(len(ledger.left), dtype=bool)
-        sloped[rows] = self._is_sloped(survey)
+        self._sloped[rows] |= _is_sloped(survey)
+        sloped = self._sloped[rows]
 
         # Without a slope, the scouts are the better bet, and plans and pairs get what is left.
-        lanes = [self._scout(rows[~sloped[rows]], cycle)]
-        lanes.append(race(ledger, *make_plans(ledger, survey), ledger.share(0.2)))
+        lanes.append(self._scout(rows[~sloped & self._may_roam()[rows]], cycle))
+        lanes.append(self._plan(survey))
         if ledger.scorer.cap > 1 and survey.tried.any():
             pairs = make_pairs(ledger, survey, self._kept(centre, cycle), pace.width)
-            lanes.append(race(ledger, *pairs, ledger.share(0.15)))
-        lanes.append(self._scout(rows[sloped[rows] & ~self._settled()[rows]], cycle))
-        lanes.append(self._jitter(rows, cycle, 0.05))
+            lanes.append(race(ledger, *pairs, ledger.share(0.15) * self._may_roam()))
+        lanes.append(self._scout(rows[sloped & ~self._settled()[rows]], cycle))
+        lanes.append(self._jitter(rows[self._may_roam()[rows]], cycle, 0.05))
         self._tighten(rows, lanes, parts=64, share=0.6)
+
+    def _may_roam(self) -> Bools:
+        """Rows with an answer and few calls left do better to spend those on tightening it."""
+        return ~self._ledger.solved | (self._ledger.left > _FEW_CALLS)
+
+    def _follow_boundary(self, rows: Ints) -> Points:
+        ledger = self._ledger
+        rows = rows[ledger.solved[rows] & self._may_roam()[rows]]
+        if not len(rows) or ledger.scorer.cap < 2:
+            return ledger.start.take(rows[:0])
+        survey = infer_survey(ledger, rows, self._reach(rows), ledger.share(0.6), self._pace.width)
+        return self._plan(survey)
+
+    def _plan(self, survey: Survey) -> Points:
+        """Plans aim at the boundary, so try them as they are before the race scales them."""
+        ledger = self._ledger
+        rows, codes = make_plans(ledger, survey)
+        ledger.ask(ledger.score(rows, codes), ledger.share(0.2), ledger.best.scores[rows])
+        return race(ledger, rows, codes, ledger.share(0.1) * self._may_roam())
 
     def _finish(self) -> None:
         rows = np.arange(len(self._ledger.left))
@@ -143,12 +167,6 @@ class Hunt:
         np.put_along_axis(kept, undone, np.take_along_axis(base, undone, axis=1), axis=1)
         return kept
 
-    def _is_sloped(self, survey: Survey) -> Bools:
-        """Whether the margin takes more than the two values of a pure step function."""
-        sizes = np.abs(survey.effects[GAIN])
-        largest = sizes.max(axis=1, keepdims=True, initial=0)
-        return np.asarray(((sizes > 0) & (sizes < 0.999 * largest)).any(axis=1))
-
     def _scout(self, rows: Ints, cycle: int) -> Points:
         ledger, pace = self._ledger, self._pace
         if not len(rows):
@@ -170,9 +188,20 @@ class Hunt:
         lanes = lanes.take((lanes.margins > 0) & (ledger.left[lanes.rows] > 0))
         if pace.fan == 2:  # too few calls to follow more than one
             lanes = lanes.take(places(lanes.rows) == 0)
-        tightener = Tightener(ledger, lanes, ledger.share(share), pace.fan)
-        tightener.prune(most_groups=pace.width // 6)
+        allowance = np.maximum(ledger.share(share), _FEW_CALLS // 2)
+        tightener = Tightener(ledger, lanes, allowance, pace.fan)
+        # On a slope, or with few calls, a legal lane gains most from a cut along its direction.
+        aimed = (self._sloped | ~self._may_roam())[lanes.rows] & (lanes.scores[:, EXCESS] == 0)
+        tightener.prune(~aimed, most_groups=pace.width // 6)
         # A narrow range can be hit only by a fine cut.
         narrow = isinstance(ledger.task.goal, Range) and pace.fan > 2
         tightener.shrink_together(pace.rounds(1 << 18 if narrow else parts))
+        tightener.prune(aimed, most_groups=pace.width // 6)
         tightener.shrink_each(pace.rounds(parts), most=max(pace.width // (6 * pace.fan), 2))
+
+
+def _is_sloped(survey: Survey) -> Bools:
+    """Whether the margin takes more than the two values of a pure step function."""
+    sizes = np.abs(survey.effects[GAIN])
+    largest = sizes.max(axis=1, keepdims=True, initial=0)
+    return np.asarray(((sizes > 0) & (sizes < 0.999 * largest)).any(axis=1))

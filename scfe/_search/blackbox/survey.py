@@ -48,7 +48,7 @@ def take_survey(
     at_centre = _readings(centre)
     # A move is measured against the centre with that feature put back.
     every = np.broadcast_to(np.arange(base.shape[1]), base.shape)
-    undone = _try(ledger, centre, every, base, differs(base, centre.codes), allowance, width)
+    undone = try_cells(ledger, centre, every, base, differs(base, centre.codes), allowance, width)
     undone = np.where(differs(base, centre.codes), undone, at_centre[..., None])
     origin = at_centre - np.nansum(at_centre[..., None] - undone, axis=2)
 
@@ -59,7 +59,7 @@ def take_survey(
     order = np.lexsort((-promise, menu.tiers + (promise < 0), ~useful), axis=1)
     values = np.take_along_axis(menu.values, order, axis=1)
     wanted = np.take_along_axis(useful, order, axis=1)
-    found = _try(ledger, centre, menu.features[order], values, wanted, allowance, width)
+    found = try_cells(ledger, centre, menu.features[order], values, wanted, allowance, width)
     effects = np.empty_like(found)
     np.put_along_axis(effects, order[None], found, axis=2)
     effects -= undone[:, :, menu.features]
@@ -71,7 +71,7 @@ def _readings(points: Points) -> Floats:
     return np.stack([points.margins, points.scores[:, VALUE], points.scores[:, STRAIN]])
 
 
-def _try(
+def try_cells(
     ledger: Ledger,
     centre: Points,
     features: Ints,

@@ -23,11 +23,11 @@ class Tightener:
         self._ledger, self._terrain = ledger, ledger.terrain
         self._lanes, self._allowance, self._fan = lanes, allowance, fan
 
-    def prune(self, most_groups: int) -> None:
+    def prune(self, wanted: Bools, most_groups: int) -> None:
         """Undo the changes that are not needed: in groups, which get finer as they stop working."""
         lanes = self._lanes
         n_groups = np.full(len(lanes.rows), min(2 * self._fan, most_groups))
-        live = np.arange(len(lanes.rows))
+        live = np.flatnonzero(wanted)
         while len(live) and not self._ledger.task.overdue:
             rows = lanes.rows[live]
             moved = self._terrain.moved(rows, lanes.codes[live])
