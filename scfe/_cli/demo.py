@@ -34,7 +34,9 @@ def run(_: Namespace) -> None:
 
     as_measured = Constraints(multiple_of=dict.fromkeys(range(X_train.shape[1]), 0.01))
     whole = np.flatnonzero((X_train % 1 == 0).all(axis=0)).tolist()
-    explainer = Explainer(model, max_changes=2, constraints=as_measured, integer=whole)
+    explainer = Explainer(
+        model, max_changes=2, threshold=0.6, constraints=as_measured, integer=whole
+    )
     explainer.fit(X_train, y_train)
     start = time.perf_counter()
     result = explainer.explain(X_test)

@@ -102,9 +102,15 @@ def _xgboost_schema(booster: Any) -> Schema:
     if schema.categories and hasattr(booster, "get_categories"):  # XGBoost 3.1 and up
         stored = booster.get_categories(export_to_arrow=True)
         for column, (_, levels) in enumerate(() if stored.empty() else stored.to_arrow()):
-            if levels is not None:
+            if levels is not None and not _garbled(levels):
                 schema.levels[column] = levels.to_pylist()
     return schema
+
+
+def _garbled(levels: Any) -> bool:
+    """XGBoost 3.2 cuts text that is not ASCII in the wrong places."""
+    is_text = "string" in str(levels.type)
+    return is_text and not levels.buffers()[-1].to_pybytes().isascii()
 
 
 def _lightgbm_schema(booster: Any) -> Schema:

@@ -10,13 +10,11 @@ import numpy as np
 import pandas as pd
 
 from scfe._cli.columns import ColumnType, Holds, column_type, is_text, is_whole, typed_columns
+from scfe._cli.footers import refuse_notes, refuse_sums
 from scfe._cli.numbers import is_number
 from scfe._cli.schema import Schema
 from scfe._cli.sheets import Sheet
 from scfe._cli.spelling import Spellings, listing, name_key
-
-_TOTALS = {"total", "totals", "grandtotal", "sum", "total:", "totals:"}
-_FEWEST_TO_SUM = 4  # rows; fewer can add up to the next by chance
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Tables:
     training: Any  # the model's columns alone
     rows: Any  # in the file's order, with its other columns too
     label_at: int | None  # the label column's position in the training sheet
-    whole: list[str]  # columns of whole numbers that missing cells keep in floats
+    whole: list[str]  # columns of whole numbers, even where missing cells keep them in floats
 
 
 def make_tables(
@@ -43,33 +41,29 @@ def make_tables(
         raise ValueError(f"--label {label} is one of the model's inputs, not its label.")
     if not len(training.columns[0]):
         raise ValueError(f"{training.path} has a header, but no rows.")
+    shared = [column for column in in_training if column in in_rows]
     declared = set(map(name_key, categorical))
-    types = {
-        column: column_type(
-            schema, column, training.columns[at], name_key(names[column]) in declared
-        )
-        for column, at in in_training.items()
-    }
-    known = _model_columns(training, in_training, types, len(names), decimal)
-    asked = _model_columns(rows, in_rows, types, len(names), decimal)
+    types = {}
+    for column in shared:
+        cells = training.columns[in_training[column]]
+        types[column] = column_type(schema, column, cells, name_key(names[column]) in declared)
+    known = _model_columns(training, in_training, types, decimal)
+    asked = _model_columns(rows, in_rows, types, decimal)
 
     whole = []
-    for column, at in in_training.items():
-        if column in schema.categories or known[column].dtype == "category":
-            if known[column].dtype != "category":
-                levels = types[column].levels or sorted(known[column].dropna().unique())
-                known[column] = _categories(known[column], pd.CategoricalDtype(levels))
-            asked[column] = _categories(asked[column], known[column].dtype)
+    for column in shared:
+        old, new = known[column], asked[column]
+        if column in schema.categories or old.dtype == "category":
+            old, new = _as_categories(old, new, types[column].levels)
         elif types[column].holds is Holds.NUMBERS:
-            from_text = is_text(training.columns[at])
-            if from_text and is_whole(known[column]):
+            from_text = is_text(training.columns[in_training[column]])
+            if old.dtype.kind in "iu" or (from_text and is_whole(old)):
                 whole.append(names[column])
-                known[column] = _integers(known[column])
-            if names[column] in whole or known[column].dtype.kind in "iu":
-                asked[column] = _integers(asked[column])
+                old, new = _integers(old), _integers(new)
+        known[column], asked[column] = old, new
     return Tables(
-        training=pd.DataFrame(dict(zip(names, known, strict=True))),
-        rows=_with_other_columns(rows, in_rows, names, asked),
+        training=pd.DataFrame({names[column]: known[column] for column in shared}),
+        rows=_with_other_columns(rows, {in_rows[c]: (names[c], asked[c]) for c in shared}),
         label_at=label_at,
         whole=whole,
     )
@@ -111,7 +105,7 @@ def _locate(sheet: Sheet, names: Sequence[str], schema: Schema) -> dict[int, int
             raise ValueError(f"{sheet.path} has {len(places)} columns called {name!r}. Keep one.")
         if places:
             found[column] = places[0]
-        elif column not in schema.unused:
+        elif schema.names is None or column not in schema.unused:
             absent.append(name)
     if absent:
         others = listing(sheet.header[at] for at in claims.get(None, ()))
@@ -123,50 +117,13 @@ def _locate(sheet: Sheet, names: Sequence[str], schema: Schema) -> dict[int, int
 
 
 def _model_columns(
-    sheet: Sheet,
-    places: dict[int, int],
-    types: dict[int, ColumnType],
-    width: int,
-    decimal: str | None,
-) -> list[Any]:
-    wanted = {at: types.get(column, ColumnType(Holds.AS_IS)) for column, at in places.items()}
-    _refuse_notes(sheet, wanted)
+    sheet: Sheet, places: dict[int, int], types: dict[int, ColumnType], decimal: str | None
+) -> dict[int, Any]:
+    wanted = {places[column]: kind for column, kind in types.items()}
+    refuse_notes(sheet, wanted)
     typed = typed_columns(sheet, wanted, decimal)
-    _refuse_sums(sheet, [typed[at] for at in wanted if wanted[at].holds is Holds.NUMBERS])
-    blank = pd.Series([""] * len(sheet.columns[0]), dtype=object)
-    return [typed[places[column]] if column in places else blank for column in range(width)]
-
-
-def _refuse_notes(sheet: Sheet, types: dict[int, ColumnType]) -> None:
-    """A spreadsheet pads a total or a footnote to full width, where it could pass for a row."""
-    last = len(sheet.columns[0]) - 1
-    if sheet.separator is None or last < 0:
-        return
-    cells = [column.iloc[last].strip() for column in sheet.columns]
-    filled = [at for at, text in enumerate(cells) if text]
-    if not filled:
-        return
-    first = filled[0]
-    if first in types and cells[first] in types[first].levels:
-        return
-    if name_key(cells[first]) in _TOTALS:
-        raise ValueError(f"{sheet.place(last)} looks like a row of totals. Remove it.")
-    if len(filled) == 1 and len(cells) > 2 and not is_number(cells[first]):
-        raise ValueError(f"{sheet.place(last)} looks like a note, not a row. Remove it.")
-
-
-def _refuse_sums(sheet: Sheet, numbers: Sequence[Any]) -> None:
-    """Totals under another name, or none: a last row that sums every column that it fills."""
-    last = len(sheet.columns[0]) - 1
-    if sheet.separator is None or last < _FEWEST_TO_SUM:
-        return
-    filled = [column for column in numbers if column.notna()[last] and column[last] != 0]
-    if len(filled) > 1 and all(
-        np.count_nonzero(column[:last]) >= _FEWEST_TO_SUM
-        and np.isclose(column[:last].sum(), column[last], rtol=1e-6)
-        for column in filled
-    ):
-        raise ValueError(f"{sheet.place(last)} looks like a row of totals. Remove it.")
+    refuse_sums(sheet, [typed[at] for at in wanted if wanted[at].holds is Holds.NUMBERS])
+    return {column: typed[places[column]] for column in types}
 
 
 def _integers(numbers: Any) -> Any:
@@ -174,25 +131,25 @@ def _integers(numbers: Any) -> Any:
     return numbers.astype(np.int64) if exact else numbers
 
 
-def _categories(cells: Any, like: Any) -> Any:
-    """`cells` in the category dtype `like`, widened so that no cell is lost."""
-    levels = dict.fromkeys([*like.categories, *sorted(cells.dropna().unique(), key=str)])
+def _as_categories(known: Any, asked: Any, levels: Sequence[Any]) -> tuple[Any, Any]:
+    """Without the model's levels, they are sorted, as pandas would have them."""
+    if known.dtype != "category":
+        known = _widened(known, pd.CategoricalDtype(levels or sorted(known.dropna().unique())))
+    return known, _widened(asked, known.dtype)
+
+
+def _widened(cells: Any, like: Any) -> Any:
+    """`cells` in the category dtype `like`, with more levels so that no cell is lost."""
+    levels = dict.fromkeys([*like.categories, *cells.dropna().unique()])
     return cells.astype(object).astype(pd.CategoricalDtype(list(levels), ordered=like.ordered))
 
 
-def _with_other_columns(
-    sheet: Sheet, places: dict[int, int], names: Sequence[str], typed: Sequence[Any]
-) -> Any:
+def _with_other_columns(sheet: Sheet, typed: dict[int, tuple[str, Any]]) -> Any:
     """The sheet's other columns, such as an ID, stay as they were written."""
-    model_column = {at: column for column, at in places.items()}
-    columns = {}
+    taken, columns = {name for name, _ in typed.values()}, {}
     for at, heading in enumerate(sheet.header):
-        if at in model_column:
-            columns[names[model_column[at]]] = typed[model_column[at]]
-            continue
-        name = heading.strip()
-        while name in columns or name in names:
+        name, cells = typed.get(at, (heading.strip(), sheet.columns[at]))
+        while at not in typed and (name in columns or name in taken):
             name += "_"
-        columns[name] = sheet.columns[at]
-    absent = {name: typed[column] for column, name in enumerate(names) if column not in places}
-    return pd.DataFrame(columns | absent)
+        columns[name] = cells
+    return pd.DataFrame(columns)

@@ -143,8 +143,13 @@ def test_a_model_that_starts_with_the_user_s_own_step(monkeypatch, capsys):
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
 def test_a_booster_s_own_file_with_categories(library):
     module = pytest.importorskip(library)
-    cities = pd.CategoricalDtype(["Zürich", "None", "São Paulo"])  # not in sorted order
-    train = X[[*NUMBERS, "city"]].astype({"city": cities})
+    X.replace("None", "Oslo").to_csv("training.csv", index=False)
+    REFUSED.replace("None", "Oslo").to_csv("rows.csv", index=False)
+    dtypes = {
+        "city": pd.CategoricalDtype(["Oslo", "São Paulo", "Zürich"]),
+        "branch": pd.CategoricalDtype(["012", "007"]),  # not in sorted order
+    }
+    train = X[[*NUMBERS, *dtypes]].replace("None", "Oslo").astype(dtypes)
     if library == "xgboost":
         model = module.XGBClassifier(n_estimators=10, enable_categorical=True, n_jobs=1)
         model.fit(train, Y == "approved").save_model("model.json")
@@ -153,7 +158,7 @@ def test_a_booster_s_own_file_with_categories(library):
         model = module.LGBMClassifier(n_estimators=20, min_child_samples=5, n_jobs=1, verbose=-1)
         model.fit(train, Y == "approved").booster_.save_model("model")
     new = advice("--target 1")
-    probability = model.predict_proba(new[list(train)].astype({"city": cities}))[:, 1]
+    probability = model.predict_proba(new[list(train)].astype(dtypes))[:, 1]
     assert (probability > 0.5).all()
     np.testing.assert_allclose(new["probability"], probability, atol=1e-6)
 
