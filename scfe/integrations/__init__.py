@@ -1,0 +1,1 @@
+"""Ways in from other libraries. Each module imports its own library."""

@@ -1,0 +1,219 @@
+"""scfe behind DiCE's interface. It needs dice-ml, which the `dice` extra brings."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from scfe._checks import optional_module
+
+optional_module("dice_ml", "dice")
+
+import pandas as pd  # noqa: E402
+from dice_ml.counterfactual_explanations import CounterfactualExplanations  # noqa: E402
+from dice_ml.diverse_counterfactuals import CounterfactualExamples  # noqa: E402
+from dice_ml.explainer_interfaces.explainer_base import ExplainerBase  # noqa: E402
+
+from scfe._explainer import Explainer  # noqa: E402
+from scfe._goal import Range  # noqa: E402
+from scfe.integrations import _dice_data  # noqa: E402
+
+if TYPE_CHECKING:
+    from scfe._results.explanations import Explanations
+
+__all__ = ["Dice"]
+
+# Options that tune DiCE's own searches. Programs pass them, and they mean nothing here.
+_TUNING = frozenset(
+    """algorithm categorical_penalty diversity_loss_type diversity_weight feature_weights
+    init_near_query_instance initialization learning_rate limit_steps_ls loss_converge_maxiter
+    loss_diff_thres max_iter maxiterations min_iter optimizer project_iter proximity_weight
+    random_seed sample_size sparsity_weight thresh tie_random yloss_type""".split()  # noqa: SIM905
+)
+_SET_BY_DICE = {
+    "threshold": "stopping_threshold",
+    "categorical": "dice_ml.Data's continuous_features",
+    "model_output": "dice_ml.Model's model_type",
+}
+
+
+class Dice(ExplainerBase):  # type: ignore[misc]
+    """A stand-in for `dice_ml.Dice` that searches with scfe.
+
+    Parameters
+    ----------
+    data_interface : dice_ml.Data
+        Built from a DataFrame, since scfe learns scales and densities from the rows.
+    model_interface : dice_ml.Model
+    method : str, optional
+        Ignored, so that the line that builds the explainer can stay as it is.
+    **options
+        Passed to `scfe.Explainer`, such as `max_changes` or `constraints`.
+    """
+
+    def __init__(
+        self, data_interface: Any, model_interface: Any, method: str | None = None, **options: Any
+    ) -> None:
+        if not hasattr(data_interface, "data_df"):
+            raise TypeError(
+                "scfe needs the training rows. Pass dice_ml.Data(dataframe=...), "
+                "not a description of the features."
+            )
+        for name in options.keys() & _SET_BY_DICE.keys():
+            raise TypeError(f"Dice takes no {name}. Use {_SET_BY_DICE[name]}.")
+        super().__init__(data_interface, model_interface)
+        Explainer(None, **options)  # so that a misspelt option fails here
+        self._options = options
+        self._fitted: dict[tuple[Any, ...], Explainer] = {}
+
+    def generate_counterfactuals(
+        self,
+        query_instances: Any,
+        total_CFs: int,
+        desired_class: Any = "opposite",
+        desired_range: Any = None,
+        permitted_range: Any = None,
+        features_to_vary: Any = "all",
+        stopping_threshold: float = 0.5,
+        posthoc_sparsity_param: float | None = 0.1,
+        posthoc_sparsity_algorithm: str = "linear",
+        verbose: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Explain all the rows at once. The arguments are DiCE's.
+
+        Returns
+        -------
+        dice_ml CounterfactualExplanations
+            Up to `total_CFs` answers a row, each changing another set of features.
+        """
+        for name in kwargs.keys() - _TUNING:
+            raise TypeError(f"generate_counterfactuals has no option {name!r}.")
+        data = self.data_interface
+        rows = _dice_data.query_rows(data, query_instances)
+        if not isinstance(features_to_vary, str):
+            features_to_vary = list(features_to_vary)
+        elif features_to_vary != "all":
+            raise ValueError(f"features_to_vary must be 'all' or a list, not {features_to_vary!r}.")
+        self._validate_counterfactual_configuration(
+            rows,
+            total_CFs,
+            desired_range=desired_range,
+            features_to_vary=features_to_vary,
+            stopping_threshold=stopping_threshold,
+            posthoc_sparsity_param=posthoc_sparsity_param,
+            posthoc_sparsity_algorithm=posthoc_sparsity_algorithm,
+        )
+        levels = _dice_data.level_lookup(data, rows)
+        rows = _dice_data.with_all_levels(rows, levels)
+        constraints = _dice_data.constraints_for(data, levels, permitted_range, features_to_vary)
+
+        target: Any
+        if desired_range is None:
+            outcomes, wanted, threshold = self._classes(rows, desired_class, stopping_threshold)
+            target = wanted if self._is_estimator else self._positions(wanted)
+        else:
+            outcomes = np.ravel(self.model.get_output(rows))
+            target, wanted, threshold = Range(*desired_range), None, None
+        result = self._explainer(rows, levels, threshold).explain(
+            rows, target, constraints=constraints, n_counterfactuals=total_CFs, progress=verbose
+        )
+        examples = self._examples(result, outcomes, wanted, desired_range, posthoc_sparsity_param)
+        self._check_any_counterfactuals_computed(examples)
+        return CounterfactualExplanations(cf_examples_list=examples)
+
+    def _generate_counterfactuals(self, query_instance: Any, total_CFs: int, **options: Any) -> Any:
+        """The one-row form, which DiCE's base class demands."""
+        return self.generate_counterfactuals(query_instance, total_CFs, **options).cf_examples_list[
+            0
+        ]
+
+    @property
+    def _is_estimator(self) -> bool:
+        """Whether scfe can take the model itself, and so compile it, or only DiCE's calls to it."""
+        model = self.model
+        needed = "classes_" if model.model_type == "classifier" else "fit"
+        bare = model.backend == "sklearn" and model.transformer.func is None
+        return bool(bare and hasattr(model.model, needed))
+
+    def _positions(self, labels: Any) -> Any:
+        classes = getattr(self.model.model, "classes_", None)
+        return labels if classes is None else pd.Index(classes).get_indexer(labels)
+
+    def _classes(self, rows: Any, desired: Any, stop: float) -> tuple[Any, Any, float | None]:
+        """Each row's label now, the label that it should get, and the least probability of that."""
+        scores = np.asarray(self.predict_fn(rows))
+        if scores.shape[1] == 1:
+            scores = np.column_stack([1 - scores, scores])
+        n_classes = scores.shape[1]
+        labels = np.asarray(getattr(self.model.model, "classes_", np.arange(n_classes)))
+        now = scores.argmax(axis=1)
+        if self._is_estimator:
+            now = self._positions(self.model.model.predict(rows))
+        if desired == "opposite" and n_classes == 2:
+            wanted = 1 - now
+        elif isinstance(desired, str) and desired in labels.tolist():
+            wanted = np.full(len(rows), labels.tolist().index(desired))
+        else:
+            desired = int(desired) if isinstance(desired, int | np.integer) else desired
+            wanted = np.full(len(rows), self.infer_target_cfs_class(desired, None, n_classes))
+        # With two classes, DiCE programs ask for a sure class 0 with a low threshold on class 1.
+        least = max(stop, 1 - stop) if n_classes == 2 else stop
+        return labels[now], labels[wanted], min(least, 1 - 1e-9) if least > 0.5 else None
+
+    def _explainer(self, rows: Any, levels: dict[str, Any], threshold: float | None) -> Explainer:
+        """A fitted explainer. It waits for a query, which alone shows the model's dtypes."""
+        # pandas calls categories equal in any order, but a booster reads their codes.
+        orders = [tuple(getattr(dtype, "categories", ())) for dtype in rows.dtypes]
+        key = (threshold, repr(levels), *rows.dtypes.astype(str), *orders)
+        if key not in self._fitted:
+            model, output = self.model.model, "auto"
+            if not self._is_estimator:
+                model = self.model.get_output
+                output = "probabilities" if self.model.model_type == "classifier" else "value"
+            explainer = Explainer(
+                model,
+                threshold=threshold,
+                categorical=[n for n in levels if n not in (self._options.get("ordinal") or ())],
+                model_output=output,
+                **self._options,
+            )
+            table = _dice_data.training_table(self.data_interface, rows, levels)
+            self._fitted[key] = explainer.fit(table)
+        return self._fitted[key]
+
+    def _examples(
+        self, result: Explanations, outcomes: Any, wanted: Any, span: Any, sparsity: float | None
+    ) -> list[Any]:
+        """DiCE's object for each row."""
+        outcome = self.data_interface.outcome_name
+        batches = [result, *result.alternatives]
+        answers = pd.concat(
+            b.counterfactuals.assign(**{outcome: b.prediction if wanted is None else wanted})
+            for b in batches
+        )
+        valid = np.array([batch.valid for batch in batches])
+        queries = result.factuals.assign(**{outcome: outcomes})
+        examples = []
+        for row in range(len(result)):
+            found = np.flatnonzero(valid[:, row]) * len(result) + row
+            frame = answers.iloc[found].reset_index(drop=True) if len(found) else None
+            examples.append(
+                CounterfactualExamples(
+                    data_interface=self.data_interface,
+                    test_instance_df=queries.iloc[[row]].reset_index(drop=True),
+                    final_cfs_df=frame,
+                    final_cfs_df_sparse=None if frame is None else frame.copy(),
+                    posthoc_sparsity_param=sparsity,
+                    desired_class="opposite" if wanted is None else _storable(wanted[row]),
+                    desired_range=None if span is None else list(span),
+                    model_type=self.model.model_type,
+                )
+            )
+        return examples
+
+
+def _storable(label: Any) -> int | str:
+    """A label as DiCE's JSON schema takes it: text or a whole number."""
+    return int(label) if not isinstance(label, str) and label == int(label) else str(label)

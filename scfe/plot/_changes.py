@@ -1,0 +1,217 @@
+"""One row's changes, against the target's training rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from scfe._goal import Range
+from scfe._results.cells import Moves, moves_by_feature, values_of
+from scfe._results.explanation import Explanation
+from scfe._results.record import Record
+from scfe._results.wording import exact, plain, quoted
+from scfe._space.feature import Feature, Kind
+from scfe._space.storage import Cells, missing_cells
+from scfe._space.table import Table
+from scfe._typing import Floats
+from scfe.plot._canvas import (
+    BACKDROP,
+    INK,
+    NEW,
+    OLD,
+    arrow,
+    axes_or_new,
+    label_of,
+    legend_below,
+    literal,
+    record_of,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_LANES = 8
+_MOST_LEVELS = 6
+_BINS = 30
+_BAR_HEIGHT = 0.62  # of a lane; the labels take the rest
+
+
+def changes(result: Explanation, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Draw one row's changes over the distribution of the target's rows.
+
+    Each changed feature gets a lane in its own units, with an arrow from the old value to the
+    new. Of more than 8 changes, the largest 8 are drawn.
+
+    Parameters
+    ----------
+    result : Explanation
+        One row, such as `result[0]`.
+    X : frame or array
+        Rows to compare with, usually the training rows.
+    y : array-like, optional
+        Their labels or values, which pick out the target's rows. Without it, all of X is drawn.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    record = record_of(result)
+    if len(record) != 1:
+        raise ValueError(f"changes draws one row, not {len(record):,}. Pass result[0].")
+    reference = _target_rows(Table.of(X), y, record.target[0])
+    moves = sorted(moves_by_feature(record), key=_size, reverse=True)[:_MOST_LANES]
+    columns = [values_of(reference, _placed(m.feature, record, reference)) for m in moves]
+
+    ax = axes_or_new(ax, 6.4, 1.0 + 0.95 * max(len(moves), 1))
+    for lane, (move, cells) in enumerate(zip(moves, columns, strict=True)):
+        draw = _number_lane if move.feature.kind is Kind.NUMBER else _level_lane
+        _mark(ax, -lane, *draw(ax, -lane, move, cells[~missing_cells(cells)]))
+    _frame(ax, record, moves, "given rows" if y is None else "rows with the target")
+    return ax
+
+
+def _target_rows(table: Table, y: Any, target: Any) -> Table:
+    if y is not None:
+        labels = np.asarray(y)
+        if labels.shape not in ((len(table),), (len(table), 1)):
+            raise ValueError(f"y has shape {labels.shape}, but X has {len(table):,} rows.")
+        if isinstance(target, Range):
+            chosen = (target.low <= labels) & (labels <= target.high)
+        else:
+            chosen = labels == target
+        table = table.take(np.flatnonzero(chosen))
+    if not len(table):
+        raise ValueError(f"X has no row with the target, {quoted(target)}. Check X and y.")
+    return table
+
+
+def _placed(feature: Feature, record: Record, reference: Table) -> Feature:
+    """The feature with its columns' positions in `reference`."""
+    ours, theirs = record.factuals.names, reference.names
+    if ours is None or theirs is None:
+        if reference.n_columns != record.factuals.n_columns:
+            raise ValueError(
+                f"X has {reference.n_columns:,} columns, but the explained row has "
+                f"{record.factuals.n_columns:,}."
+            )
+        return feature
+    names = [ours[column] for column in feature.columns]
+    for name in names:
+        if name not in theirs:
+            raise ValueError(f"X lacks the column {name!r}, which this row changes.")
+    return replace(feature, columns=tuple(theirs.index(name) for name in names))
+
+
+def _size(move: Moves) -> float:
+    if move.feature.kind is not Kind.NUMBER:
+        return 1.0
+    return abs(float(move.new[0]) - float(move.old[0])) / move.feature.scale
+
+
+def _number_lane(ax: Axes, base: float, move: Moves, cells: Cells) -> tuple[float, float]:
+    """Draw a histogram across [0, 1], and return where the old and new values lie on it."""
+    values = cells.astype(np.float64)
+    old, new = float(move.old[0]), float(move.new[0])
+    # A long tail would squeeze everything else into one bar.
+    bulk = np.quantile(values, [0.01, 0.99], method="nearest") if len(values) else ()
+    low, high = min(old, new, *bulk), max(old, new, *bulk)
+    if (values == np.rint(values)).all() and high - low > 0.5:
+        # Bins that hold unequal counts of whole numbers would draw a comb.
+        width = np.ceil((high - low + 1) / _BINS)
+        edges = np.arange(np.floor(low) - 0.5, np.ceil(high) + width, width)
+    else:
+        edges = np.linspace(low, high, _BINS + 1)
+
+    def place(value: Any) -> Any:
+        return (value - edges[0]) / (edges[-1] - edges[0])
+
+    _bars(ax, base, place(edges[:-1]), 1 / (len(edges) - 1), np.histogram(values, edges)[0])
+    ends = place(old), place(new)
+    texts = _distinct_texts(old, new)
+    for end, other, text, colour in zip(ends, ends[::-1], texts, (OLD, NEW), strict=True):
+        crowded = abs(end - other) < 0.16
+        side = "center" if not crowded else "right" if end < other else "left"
+        _caption(ax, end, base, text, color=colour, ha=side, fontweight="bold")
+    for value in (low, high):
+        if all(abs(place(value) - end) > 0.16 for end in ends):
+            _caption(ax, place(value), base, _short(value, 3), color="gray", ha="center")
+    return ends
+
+
+def _short(value: float, digits: int) -> str:
+    whole_digits = len(str(int(abs(value))))
+    return exact(float(f"{value:.{max(digits, min(whole_digits, 9))}g}"))
+
+
+def _distinct_texts(old: float, new: float) -> tuple[str, str]:
+    """Both values, short enough for a picture. A rounded one says so."""
+    digits = next((n for n in range(4, 17) if _short(old, n) != _short(new, n)), 17)
+
+    def text(value: float) -> str:
+        short = _short(value, digits)
+        return short if value in (float(short), float(np.float32(short))) else f"≈{short}"
+
+    return text(old), text(new)
+
+
+def _level_lane(ax: Axes, base: float, move: Moves, cells: Cells) -> tuple[float, float]:
+    """Draw a bar for each common level, and return where the old and new ones lie."""
+    old, new = move.old[0], move.new[0]
+    counts = Counter(cells.tolist())
+    common = [level for level, _ in counts.most_common()]
+    kept = list(dict.fromkeys([old, new, *common]))[:_MOST_LEVELS]
+    rank = {level: position for position, level in enumerate(move.feature.levels)}
+    levels = sorted(kept, key=lambda level: rank.get(level, len(rank)))
+    width = 1 / len(levels)
+    centres = (np.arange(len(levels)) + 0.5) * width
+    heights = np.array([counts[level] for level in levels])
+    _bars(ax, base, centres - 0.4 * width, 0.8 * width, heights)
+    room = 66 // len(levels)
+    for level, centre in zip(levels, centres, strict=True):
+        colour = OLD if level == old else NEW if level == new else "gray"
+        name = plain(level)
+        name = name if len(name) <= room else name[: room - 1] + "…"
+        weight = "normal" if colour == "gray" else "bold"
+        _caption(ax, centre, base, literal(name), color=colour, ha="center", fontweight=weight)
+    return centres[levels.index(old)], centres[levels.index(new)]
+
+
+def _bars(ax: Axes, base: float, lefts: Floats, width: float, counts: Any) -> None:
+    heights = _BAR_HEIGHT * counts / max(counts.max(), 1)
+    ax.bar(lefts, heights, width, bottom=base, align="edge", color=BACKDROP)
+    ax.plot([0, 1], [base, base], color="gray", linewidth=0.6)
+
+
+def _caption(ax: Axes, x: float, base: float, text: str, **style: Any) -> None:
+    ax.annotate(
+        text, (x, base), (0, -3), textcoords="offset points", va="top", fontsize="small", **style
+    )
+
+
+def _mark(ax: Axes, base: float, old: float, new: float) -> None:
+    height = base + 0.14
+    arrow(ax, (old, height), (new, height), linewidth=1.4)
+    for x, colour, label in ((old, OLD, "now"), (new, NEW, "counterfactual")):
+        ax.plot([x], [height], "o", color=colour, label=label if base == 0 else None, zorder=4)
+
+
+def _frame(ax: Axes, record: Record, moves: list[Moves], reference: str) -> None:
+    lanes = max(len(moves), 1)
+    ax.set(xlim=(-0.07, 1.07), ylim=(0.68 - lanes, _BAR_HEIGHT + 0.08), xticks=[])
+    ax.set_yticks(0.2 - np.arange(len(moves)), [label_of(move.feature.name) for move in moves])
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    title = f"Changes to get {literal(quoted(record.target[0]))}"
+    if record.n_changes[0] > len(moves):
+        title += f" (the largest {len(moves)} of {record.n_changes[0]:,})"
+    ax.set_title(title)
+    if moves:
+        ax.containers[-1].set_label(reference)
+        legend_below(ax, columns=3)
+    else:
+        note = "Nothing needs to change" if record.valid[0] else "This row has no answer"
+        ax.text(0.5, 0.5, note, color=INK, ha="center", va="center", transform=ax.transAxes)
