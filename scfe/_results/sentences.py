@@ -23,8 +23,8 @@ from scfe._results.wording import (
 )
 from scfe._space.feature import Feature, Kind
 
-MOST_SPELLED_OUT = 8  # changes of one row; past it a sentence gives the count and a few examples
-_EXAMPLES = 3
+MOST_SPELLED_OUT = 8  # changes of one row; past it a sentence gives the count and a few names
+_NAMES_SHOWN = 3
 
 
 def sentences(record: Record) -> list[str]:
@@ -37,7 +37,8 @@ def sentences(record: Record) -> list[str]:
     for row, reason in enumerate(record.reason.tolist()):
         target = record.target[row]
         if reason <= Reason.IMPLAUSIBLE:
-            texts.append(_answer(record, row, steps[starts[row] : starts[row + 1]]))
+            span = slice(starts[row], starts[row + 1])
+            texts.append(_answer(record, row, _opening(record, _goal(target), steps, span)))
             continue
         if (reason, target) not in setbacks:
             setbacks[reason, target] = why_no_answer(record, Reason(reason), _goal(target))
@@ -50,6 +51,8 @@ def _steps(record: Record) -> list[str]:
     steps = [""] * len(record.changes.rows)
     for feature, entries, olds, news in moves_by_feature(record):
         name = feature_name(feature.name)
+        if olds.dtype in (np.float64, np.int64):  # Python's own numbers print alike, and sooner
+            olds, news = olds.astype(object), news.astype(object)
         for entry, old, new in zip(entries.tolist(), olds, news, strict=True):
             steps[entry] = _step(feature, name, old, new)
     return steps
@@ -69,19 +72,22 @@ def _goal(target: Any) -> str:
     return quoted(target) if isinstance(target, str) else f"class {plain(target)}"
 
 
-def _answer(record: Record, row: int, steps: list[str]) -> str:
-    goal = _goal(record.target[row])
-    if not steps:
-        opening = f"Nothing needs to change: this row already gets {goal}."
-    elif len(steps) <= MOST_SPELLED_OUT:
-        opening = f"To get {goal}, {listed(steps)}."
-    else:
-        opening = (
-            f"To get {goal}, change {counted(len(steps), 'feature')}: "
-            f"{', '.join(steps[:_EXAMPLES])}, and {len(steps) - _EXAMPLES:,} more "
-            "that changes() lists."
-        )
-    parts = [opening, _outcome(record, row, bool(steps)), _typicality(record, row, bool(steps))]
+def _opening(record: Record, goal: str, steps: list[str], span: slice) -> str:
+    count = span.stop - span.start
+    if not count:
+        return f"Nothing needs to change: this row already gets {goal}."
+    if count <= MOST_SPELLED_OUT:
+        return f"To get {goal}, {listed(steps[span])}."
+    names = [feature_name(record.features[at].name) for at in record.changes.features[span]]
+    return (
+        f"To get {goal}, change {counted(count, 'feature')}: "
+        f"{listed(names, most=_NAMES_SHOWN)}, all listed by changes()."
+    )
+
+
+def _answer(record: Record, row: int, opening: str) -> str:
+    changed = bool(record.n_changes[row])
+    parts = [opening, _outcome(record, row, changed), _typicality(record, row, changed)]
     if record.reason[row] == Reason.IMPLAUSIBLE:
         parts.append(_under_floor(record))
     return " ".join(part for part in parts if part)

@@ -123,6 +123,29 @@ class Dice(ExplainerBase):  # type: ignore[misc]
         self._check_any_counterfactuals_computed(examples)
         return CounterfactualExplanations(cf_examples_list=examples)
 
+    def local_feature_importance(
+        self, query_instances: Any, cf_examples_list: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        """DiCE's method, which here also takes rows with fewer than ten given answers."""
+        if cf_examples_list is None:
+            return super().local_feature_importance(query_instances, None, *args, **kwargs)
+        return self.feature_importance(query_instances, cf_examples_list, global_importance=False)
+
+    def global_feature_importance(
+        self,
+        query_instances: Any,
+        cf_examples_list: Any = None,
+        total_CFs: int = 10,
+        local_importance: bool = True,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """DiCE's method, which here also takes rows with fewer than ten given answers."""
+        arguments = (query_instances, cf_examples_list, total_CFs, local_importance)
+        if cf_examples_list is None:
+            return super().global_feature_importance(*arguments, *args, **kwargs)
+        return self.feature_importance(*arguments)
+
     def _generate_counterfactuals(self, query_instance: Any, total_CFs: int, **options: Any) -> Any:
         """The one-row form, which DiCE's base class demands."""
         return self.generate_counterfactuals(query_instance, total_CFs, **options).cf_examples_list[

@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_LANES = 8
-_MOST_LEVELS = 6
-_BINS = 30
+_MOST_LEVELS = 5
+_POINTS_A_LETTER = 5.5  # in the small font
 _BAR_HEIGHT = 0.62  # of a lane; the labels take the rest
 
 
@@ -119,12 +119,13 @@ def _number_lane(ax: Axes, base: float, move: Moves, cells: Cells) -> tuple[floa
     # A long tail would squeeze everything else into one bar.
     bulk = np.quantile(values, [0.01, 0.99], method="nearest") if len(values) else ()
     low, high = min(old, new, *bulk), max(old, new, *bulk)
+    bins = int(np.clip(2 * np.sqrt(len(values)), 8, 30))
     if (values == np.rint(values)).all() and high - low > 0.5:
         # Bins that hold unequal counts of whole numbers would draw a comb.
-        width = np.ceil((high - low + 1) / _BINS)
+        width = np.ceil((high - low + 1) / bins)
         edges = np.arange(np.floor(low) - 0.5, np.ceil(high) + width, width)
     else:
-        edges = np.linspace(low, high, _BINS + 1)
+        edges = np.linspace(low, high, bins + 1)
 
     def place(value: Any) -> Any:
         return (value - edges[0]) / (edges[-1] - edges[0])
@@ -170,14 +171,23 @@ def _level_lane(ax: Axes, base: float, move: Moves, cells: Cells) -> tuple[float
     centres = (np.arange(len(levels)) + 0.5) * width
     heights = np.array([counts[level] for level in levels])
     _bars(ax, base, centres - 0.4 * width, 0.8 * width, heights)
-    room = 66 // len(levels)
+    points = 72 * ax.bbox.width / ax.figure.dpi
+    room = max(int(0.9 * points * width / _POINTS_A_LETTER), 4)
     for level, centre in zip(levels, centres, strict=True):
         colour = OLD if level == old else NEW if level == new else "gray"
         name = plain(level)
-        name = name if len(name) <= room else name[: room - 1] + "…"
+        # The two levels that matter wrap, where the others are cut.
+        lines = 1 if colour == "gray" else 2
+        name = "\n".join(literal(line) for line in _wrapped(name, room, lines))
         weight = "normal" if colour == "gray" else "bold"
-        _caption(ax, centre, base, literal(name), color=colour, ha="center", fontweight=weight)
+        _caption(ax, centre, base, name, color=colour, ha="center", fontweight=weight)
     return centres[levels.index(old)], centres[levels.index(new)]
+
+
+def _wrapped(text: str, room: int, lines: int) -> list[str]:
+    if len(text) > room * lines:
+        text = text[: room * lines - 1] + "…"
+    return [text[start : start + room] for start in range(0, len(text), room)]
 
 
 def _bars(ax: Axes, base: float, lefts: Floats, width: float, counts: Any) -> None:

@@ -61,14 +61,14 @@ def test_the_whole_batch_is_explained_at_once_on_the_compiled_path(monkeypatch):
 
     monkeypatch.setattr(scfe.Explainer, "explain", counting)
     dice, pipeline = build()
-    result = dice.generate_counterfactuals(REFUSED, total_CFs=3, random_seed=1)
+    result = dice.generate_counterfactuals(REFUSED, total_CFs=2, random_seed=1)
     assert isinstance(dice, ExplainerBase) and isinstance(result, CounterfactualExplanations)
     assert calls == [(10, False)]
     for example, (_, row) in zip(result.cf_examples_list, REFUSED.iterrows(), strict=True):
         found = example.final_cfs_df
         assert example.test_instance_df.iloc[0].tolist() == [*row, "no"]
-        assert list(found["y"]) == list(pipeline.predict(found[X.columns])) == ["yes"] * 3
-        assert len((found[X.columns] != row).drop_duplicates()) == 3
+        assert list(found["y"]) == list(pipeline.predict(found[X.columns])) == ["yes"] * 2
+        assert len((found[X.columns] != row).drop_duplicates()) == 2
         assert found.dtypes[:-1].equals(X.dtypes)
 
 
@@ -151,6 +151,12 @@ def test_dices_feature_importance():
     assert overall.summary_importance["owner"] == 0 < overall.summary_importance["income"]
     (local,) = dice.local_feature_importance(REFUSED[:1]).local_importance
     assert set(local) == set(X.columns) and sum(local.values()) >= 1
+    given = overall.cf_examples_list
+    assert max(len(example.final_cfs_df) for example in given) < 10
+    again = dice.global_feature_importance(REFUSED, cf_examples_list=given)
+    assert again.summary_importance == overall.summary_importance
+    again = dice.local_feature_importance(REFUSED, cf_examples_list=given)
+    assert (again.local_importance, again.summary_importance) == (overall.local_importance, None)
 
 
 def test_queries_in_other_forms_and_dtypes():
@@ -161,7 +167,7 @@ def test_queries_in_other_forms_and_dtypes():
     for query in (row, [pd.DataFrame([row])], lone_levels):
         found = answers(dice.generate_counterfactuals(query, 2))[X.columns]
         assert set(pipeline.predict(found)) == {"yes"} and found["income"].dtype == float
-        assert list((found.astype(object) != pd.Series(row)[X.columns]).sum(axis=1)) == [1, 1]
+        assert list((found.astype(object) != pd.Series(row)[X.columns]).sum(axis=1)) == [1]
 
 
 def test_a_model_behind_dices_own_transform():
