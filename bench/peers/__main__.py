@@ -6,7 +6,6 @@ import argparse
 import json
 import platform
 import sys
-from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -32,7 +31,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="default: all")
     add("--tables", type=Path, metavar="FOLDER", help="holding german.data or adult.data, from UCI")
     add("--frozen", type=Path, metavar="FOLDER", help="of .npz files, each a network and its rows")
-    add("--rows", type=int, metavar="N", help="explain only each case's first N rows")
+    add("--rows", type=int, metavar="N", help="most rows a case (default: 50, or all if frozen)")
     add("--limit", type=float, default=3.0, metavar="SECONDS", help="for one method on one case")
     add("--envs", type=Path, default=OUT / "envs", metavar="FOLDER", help="the peers' environments")
     add("--json", type=Path, default=OUT / "peers.json", metavar="FILE", help="where results go")
@@ -89,9 +88,7 @@ def main() -> int:
     with threadpool_limits(1):
         for done, (name, make) in enumerate(makers.items()):
             print(f"[{done + 1}/{len(makers)}] {name}", file=sys.stderr)
-            case, model = make()
-            first = slice(arguments.rows)
-            case = replace(case, rows=case.rows[first], targets=case.targets[first])
+            case, model = make(arguments.rows)
             for part, records in compare(case, model, pythons, arguments.limit).items():
                 results[part] += [{"case": name} | record for record in records]
             arguments.json.write_text(json.dumps(results, indent=1))

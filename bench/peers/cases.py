@@ -23,9 +23,9 @@ from bench.peers.case import Case
 from bench.peers.frames import to_codes
 
 KINDS = "linear", "mlp", "forest", "boosting"
-REJECTED_ROWS = 50
+_REJECTED_ROWS = 50
 
-Maker = Callable[[], tuple[Case, Any]]
+Maker = Callable[[int | None], tuple[Case, Any]]  # takes the most rows to explain
 
 
 class Source(NamedTuple):
@@ -123,7 +123,9 @@ def _fit_briefly(model: Any, X: Any, y: Any) -> Any:
         return model.fit(X, y)
 
 
-def _train(table: str, read: Callable[[], Source], kind: str) -> tuple[Case, Pipeline]:
+def _train(
+    table: str, read: Callable[[], Source], kind: str, n_rows: int | None
+) -> tuple[Case, Pipeline]:
     """Fit on 70% of the rows, and explain rejected ones, those unseen first."""
     source = read()
     X, names = source.X, list(source.X)
@@ -136,7 +138,9 @@ def _train(table: str, read: Callable[[], Source], kind: str) -> tuple[Case, Pip
     model = Pipeline([("prepare", prepare), ("classify", _classifier(kind, source))])
     _fit_briefly(model, train, labels)
     candidates = X.iloc[np.roll(shuffled, -cut)]
-    rows = candidates[model.predict(candidates) == 0].head(REJECTED_ROWS)
+    seen = candidates[texts].isin({name: train[name].unique() for name in texts}).all(axis=1)
+    candidates = candidates[seen]  # DiCE refuses a level that it never saw
+    rows = candidates[model.predict(candidates) == 0].head(n_rows or _REJECTED_ROWS)
 
     levels = {names.index(name): sorted(train[name].unique()) for name in texts}
     scaler = prepare.named_transformers_["numbers"]
@@ -161,7 +165,7 @@ def _train(table: str, read: Callable[[], Source], kind: str) -> tuple[Case, Pip
     return case, model
 
 
-def _frozen(path: Path) -> tuple[Case, MLPClassifier]:
+def _frozen(path: Path, n_rows: int | None) -> tuple[Case, MLPClassifier]:
     """A ReLU network (W0, b0, W1, ...) on rows that are already standardised."""
     saved = dict(np.load(path))
     layers = range(sum(key.startswith("W") for key in saved))
@@ -177,8 +181,8 @@ def _frozen(path: Path) -> tuple[Case, MLPClassifier]:
         names=[f"x{at}" for at in range(width)],
         train=saved["X_train"].astype(float),
         labels=saved["y_train"],
-        rows=saved["X_test"].astype(float),
-        targets=saved["target"],
+        rows=saved["X_test"][:n_rows].astype(float),
+        targets=saved["target"][:n_rows],
         numbers=list(range(width)),
         mean=np.zeros(width),
         scale=np.ones(width),

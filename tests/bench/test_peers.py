@@ -28,7 +28,7 @@ class Rich:
 
 @pytest.fixture(scope="module")
 def loans():
-    return catalogue(None, None)["loans-linear"]()[0]
+    return catalogue(None, None)["loans-linear"](50)[0]
 
 
 def scored(loans, edits, seconds=1.0):
