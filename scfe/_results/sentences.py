@@ -15,10 +15,10 @@ from scfe._results.wording import (
     counted,
     exact,
     feature_name,
+    goal_name,
     listed,
     old_number,
     percent,
-    plain,
     quoted,
 )
 from scfe._space.feature import Feature, Kind
@@ -38,10 +38,10 @@ def sentences(record: Record) -> list[str]:
         target = record.target[row]
         if reason <= Reason.IMPLAUSIBLE:
             span = slice(starts[row], starts[row + 1])
-            texts.append(_answer(record, row, _opening(record, _goal(target), steps, span)))
+            texts.append(_answer(record, row, _opening(record, goal_name(target), steps, span)))
             continue
         if (reason, target) not in setbacks:
-            setbacks[reason, target] = why_no_answer(record, Reason(reason), _goal(target))
+            setbacks[reason, target] = why_no_answer(record, Reason(reason), goal_name(target))
         texts.append(setbacks[reason, target] + outside.get(row, ""))
     return texts
 
@@ -63,13 +63,6 @@ def _step(feature: Feature, name: str, old: Any, new: Any) -> str:
         return f"change {name} from {quoted(old)} to {quoted(new)}"
     # Only `new` itself passed the model and the constraints, so it is never rounded.
     return f"{'raise' if new > old else 'lower'} {name} from {old_number(old, new)} to {exact(new)}"
-
-
-def _goal(target: Any) -> str:
-    if isinstance(target, Range):
-        bounded = math.isfinite(target.low) and math.isfinite(target.high)
-        return f"a prediction {'from' if bounded else 'of'} {plain(target)}"
-    return quoted(target) if isinstance(target, str) else f"class {plain(target)}"
 
 
 def _opening(record: Record, goal: str, steps: list[str], span: slice) -> str:

@@ -49,6 +49,14 @@ def quoted(value: Any) -> str:
     return repr(str(value)) if isinstance(value, str) else plain(value)
 
 
+def goal_name(target: Any) -> str:
+    """What follows "to get"."""
+    if isinstance(target, Range):
+        bounded = math.isfinite(target.low) and math.isfinite(target.high)
+        return f"a prediction {'from' if bounded else 'of'} {plain(target)}"
+    return quoted(target) if isinstance(target, str) else f"class {plain(target)}"
+
+
 def feature_name(name: Hashable) -> str:
     """What a sentence calls a feature. An array's features have only positions."""
     if isinstance(name, int | np.integer):

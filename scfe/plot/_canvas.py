@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 OLD, NEW, OTHER, BACKDROP = "#D55E00", "#0072B2", "#009E73", "#C9D6DF"
 INK = "#333333"
 
-_LONGEST_LABEL = 28
-
 
 def record_of(result: Explanations | Explanation) -> Record:
     if not isinstance(result, Explanations | Explanation):
@@ -38,10 +36,10 @@ def axes_or_new(ax: Axes | None, width: float, height: float) -> Axes:
     return ax
 
 
-def literal(text: str) -> str:
+def literal(text: str, most: int = 28) -> str:
     """The user's text, kept short, and with its dollar signs not read as maths."""
-    if len(text) > _LONGEST_LABEL:
-        text = text[: _LONGEST_LABEL - 1] + "…"
+    if len(text) > most:
+        text = text[: most - 1] + "…"
     return text.replace("$", r"\$")
 
 

@@ -12,7 +12,7 @@ from scfe._goal import Range
 from scfe._results.cells import Moves, moves_by_feature, values_of
 from scfe._results.explanation import Explanation
 from scfe._results.record import Record
-from scfe._results.wording import exact, plain, quoted
+from scfe._results.wording import exact, goal_name, plain, quoted
 from scfe._space.feature import Feature, Kind
 from scfe._space.storage import Cells, missing_cells
 from scfe._space.table import Table
@@ -215,7 +215,7 @@ def _frame(ax: Axes, record: Record, moves: list[Moves], reference: str) -> None
     ax.set_yticks(0.2 - np.arange(len(moves)), [label_of(move.feature.name) for move in moves])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    title = f"Changes to get {literal(quoted(record.target[0]))}"
+    title = f"Changes to get {literal(goal_name(record.target[0]), most=48)}"
     if record.n_changes[0] > len(moves):
         title += f" (the largest {len(moves)} of {record.n_changes[0]:,})"
     ax.set_title(title)

@@ -85,7 +85,8 @@ def assert_same_table(ours, theirs):
     else:
         from polars.testing import assert_frame_equal
 
-        assert_frame_equal(ours, theirs, check_exact=True)
+        assert ours.schema == theirs.schema
+        assert_frame_equal(ours, theirs, check_exact=True, categorical_as_str=True)
 
 
 def assert_same(ours, theirs):

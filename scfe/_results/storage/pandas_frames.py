@@ -10,10 +10,10 @@ from scfe._checks import optional_module
 from scfe._results.storage.arrays import read_column, write_column
 from scfe._results.storage.faults import Damage, expect, field, inside, one_of, storing
 from scfe._results.storage.values import (
+    in_zone,
     pandas,
     read_value,
     read_values,
-    read_zone,
     write_value,
     write_values,
     write_zone,
@@ -176,8 +176,7 @@ def _read_nullable(node: Any) -> Any:
 
 
 def _read_zoned(node: Any) -> Any:
-    zone = read_zone(field(node, "zone"))
-    return pandas().DatetimeIndex(read_column(node)).tz_localize("UTC").tz_convert(zone).array
+    return in_zone(pandas().DatetimeIndex(read_column(node)), field(node, "zone")).array
 
 
 def _read_periods(node: Any) -> Any:

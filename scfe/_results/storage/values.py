@@ -105,6 +105,12 @@ def read_zone(zone: Any) -> dt.tzinfo:
     return ZoneInfo(zone) if isinstance(zone, str) else dt.timezone(dt.timedelta(seconds=zone))
 
 
+def in_zone(utc: Any, zone: Any) -> Any:
+    """pandas times in a stored zone. Given its name, pandas picks the class that it would."""
+    checked = read_zone(zone)
+    return utc.tz_localize("UTC").tz_convert(zone if isinstance(zone, str) else checked)
+
+
 def read_value(node: Any) -> Any:
     if isinstance(node, list):
         return read_values(node)
@@ -137,7 +143,7 @@ def _datetime(text: str, zone: Any) -> dt.datetime:
 
 def _timestamp(utc: Any, zone: Any) -> Any:
     stamp = pandas().Timestamp(utc)
-    return stamp if zone is None else stamp.tz_localize("UTC").tz_convert(read_zone(zone))
+    return stamp if zone is None else in_zone(stamp, zone)
 
 
 _READERS: dict[str, tuple[type, Callable[[Any], Any]]] = {
