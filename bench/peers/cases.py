@@ -138,8 +138,8 @@ def _train(
     model = Pipeline([("prepare", prepare), ("classify", _classifier(kind, source))])
     _fit_briefly(model, train, labels)
     candidates = X.iloc[np.roll(shuffled, -cut)]
-    seen = candidates[texts].isin({name: train[name].unique() for name in texts}).all(axis=1)
-    candidates = candidates[seen]  # DiCE refuses a level that it never saw
+    for name in texts:  # DiCE refuses a level that it never saw
+        candidates = candidates[candidates[name].isin(train[name].unique())]
     rows = candidates[model.predict(candidates) == 0].head(n_rows or _REJECTED_ROWS)
 
     levels = {names.index(name): sorted(train[name].unique()) for name in texts}

@@ -13,6 +13,7 @@ sys.path.append(str(Path(__file__).parents[2]))
 from bench.peers import timing
 from bench.peers.case import load, save
 from bench.peers.cases import catalogue
+from bench.peers.frames import to_frame
 from bench.peers.scores import Scorer, against_fastest
 
 
@@ -72,6 +73,12 @@ def test_the_ratio_is_against_the_fastest_that_answers_over_shared_rows(loans):
     ratio = against_fastest(ours, peers)
     assert (ratio["speed_ratio"], ratio["rows_both_solved"]) == (20, 1)
     assert ratio["peer_distance"] == pytest.approx(2 * ratio["distance"])
+
+
+@pytest.mark.parametrize("name", ["wine-mlp", "loans-linear"])
+def test_a_case_holds_rows_that_its_model_rejects(name):
+    case, model = catalogue(None, None)[name](7)
+    assert model.predict(to_frame(case, case.rows)).tolist() == [0] * 7
 
 
 def test_a_method_stops_at_its_limit(loans):
