@@ -2,12 +2,12 @@
 
 They take NumPy arrays in any memory layout, and never write to them. float32 gives float32, and
 anything else float64. `lower` and `upper` broadcast to `z`, and None or an infinity leaves a side
-open. This module needs NumPy alone.
+open. A radius is kept to within the rounding of the sum. This module needs NumPy alone.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -179,6 +179,7 @@ class _Rows(NamedTuple):
         low, high = _bound("lower", lower, z, -np.inf), _bound("upper", upper, z, np.inf)
         if (low > high).any():
             raise ValueError(f"lower is above upper{where(np.asarray(low > high))}.")
+        low, high = _narrowed(low, high, z.dtype)
         d = 1 if elementwise else z.shape[-1]
         n = z.size // d if d else 0
 
@@ -200,15 +201,17 @@ class _Rows(NamedTuple):
         self, name: str, p: float, weight: float = 0, radius: float = 0, m: int = 0
     ) -> Floats:
         limits = np.finfo(self.z.dtype)
-        if any(0 < x < float(limits.tiny) or x > float(limits.max) for x in (weight, radius)):
-            if self.z.dtype == np.float32:  # which cannot hold the parameter
-                wide = _Rows(*(a.astype(np.float64) for a in self[:3]), self.shape)  # type: ignore[call-arg, arg-type]
-                return wide.solve(name, p, weight, radius, m).astype(np.float32)
+        size = max(weight, radius)
+        if limits.bits == 32 and (0 < size < float(limits.tiny) or size > float(limits.max)):
+            z, lower, upper = (a.astype(np.float64) for a in self[:3])  # to hold the parameter
+            wide = _Rows(z, lower, upper, self.shape).solve(name, p, weight, radius, m)
+            narrow = wide.astype(np.float32)  # towards 0, which stays in the box and the ball
+            return np.where(abs(narrow) > abs(wide), np.nextafter(narrow, np.float32(0)), narrow)
         table, out = kernels(self.z.dtype), np.empty_like(self.z)
         row_work = max(self.z.shape[1], 1) * _WORK[name] / table.lanes
-        size = max(int(_ELEMENTS / row_work), table.lanes)
-        for first in range(0, len(self.z), size):
-            part = slice(first, first + size)
+        n_rows = max(int(_ELEMENTS / row_work), table.lanes)
+        for first in range(0, len(self.z), n_rows):
+            part = slice(first, first + n_rows)
             z, lower, upper = (a if len(a) == 1 else a[part] for a in self[:3])
             threads = threads_for(len(z) * row_work)
             table.prox(
@@ -223,9 +226,26 @@ def _bound(name: str, bound: _Bound, z: Floats, open_end: float) -> Floats:
         np.broadcast_to(given, z.shape)
     except ValueError:
         raise ValueError(f"{name} of shape {given.shape} does not fit z's {z.shape}.") from None
-    with np.errstate(over="ignore"):
-        ends = given.astype(z.dtype, copy=False)
-    faults = np.asarray(np.isnan(ends) | (ends == -open_end))
+    faults = np.asarray(np.isnan(given) | (given == -open_end))
     if faults.any():
         raise ValueError(f"{name} is NaN or {-open_end}{where(faults)}. Use None for no bound.")
-    return ends
+    with np.errstate(over="ignore"):
+        ends = given.astype(z.dtype, copy=False)
+    if ends is not given and (faults := np.asarray(ends == -open_end)).any():
+        raise ValueError(
+            f"{name} is beyond the range of float32{where(faults)}. Pass z in float64."
+        )
+    return given if given.ndim else ends  # as in NumPy, a plain number takes the array's dtype
+
+
+def _narrowed(lower: Floats, upper: Floats, dtype: np.dtype[Any]) -> tuple[Floats, Floats]:
+    """The box in `dtype`, rounded inward wherever that leaves a point in it."""
+    if lower.dtype == upper.dtype == dtype:
+        return lower, upper
+    with np.errstate(over="ignore"):
+        low, high, far = lower.astype(dtype), upper.astype(dtype), dtype.type(np.inf)
+        inner_low = np.where(low < lower, np.nextafter(low, far), low)
+        inner_high = np.where(high > upper, np.nextafter(high, -far), high)
+    if (crossed := inner_low > inner_high).any():
+        return np.where(crossed, low, inner_low), np.where(crossed, low, inner_high)
+    return inner_low, inner_high

@@ -48,9 +48,11 @@ class CustomDensity(ClassDensity):
         return bend or 1 / setting.unit**2
 
     def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:
-        value, gradient = self._density.value_and_grad(points + self._shift)
-        value, gradient = np.asarray(value, np.float64), np.asarray(gradient, np.float64)
+        result = self._density.value_and_grad(points + self._shift)
         name = f"{type(self._density).__name__}.value_and_grad"
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(f"{name} must return a pair: (value, gradient).")
+        value, gradient = (np.array(part, np.float64) for part in result)  # it may reuse its arrays
         if value.shape != points.shape[:1] or gradient.shape != points.shape:
             raise ValueError(
                 f"{name} must return shapes {points.shape[:1]} and {points.shape}, "

@@ -11,7 +11,7 @@ from scfe import _core
 from scfe._checks import whole_number
 from scfe._densities.base import BuiltInDensity, centred_rows, spread
 from scfe._densities.fitted import ClassDensity, Setting, Term
-from scfe._kernels.arrays import finite_matrix
+from scfe._kernels.arrays import finite_matrix, held_in
 from scfe._kernels.block import Stage
 from scfe._kernels.dispatch import kernels
 from scfe._kernels.nearest import nearest
@@ -63,8 +63,9 @@ class Gravity(BuiltInDensity):
         starts = rows if factuals is None else finite_matrix("factuals", factuals, rows.shape[1])
         if len(starts) != len(rows):
             raise ValueError(f"factuals has {len(starts)} rows, but X has {len(rows)}.")
-        gap = self._attractors.centres(starts - self._origin) - (rows - self._origin)
-        return -(gap**2).sum(axis=1).astype(rows.dtype), (2 * gap).astype(rows.dtype)
+        with np.errstate(over="ignore"):
+            gap = self._attractors.centres(starts - self._origin) - (rows - self._origin)
+            return held_in(rows.dtype, -(gap**2).sum(axis=1), 2 * gap)
 
     def _fitted(self, points: Floats, unit: float) -> _Attractors:
         return _Attractors(points, whole_number("n_neighbors", self.n_neighbors, least=1), unit)

@@ -54,19 +54,27 @@ class KDE(MixtureEstimator):
 
     def fit(self, rows: ArrayLike) -> Self:
         """Put one kernel on each of `rows`, an array of shape (n, d)."""
-        centres, self._origin = centred_rows(rows)
-        self.bandwidth_ = self._bandwidth(spread(centres))
+        self._check_options()
+        centres, origin = centred_rows(rows)
+        self.bandwidth_, self._origin = self._bandwidth(spread(centres)), origin
         self._mixture = _kernels(centres, np.ones(len(centres)), self.bandwidth_**2)
         return self
 
+    def _check_options(self) -> None:
+        if isinstance(self.bandwidth, str) and self.bandwidth != "auto":
+            raise ValueError(f"bandwidth must be a number or 'auto', not {self.bandwidth!r}.")
+        if not isinstance(self.exact, bool):
+            raise TypeError(f"exact must be True or False, not {self.exact!r}.")
+
     def _bandwidth(self, unit: float) -> float:
-        auto = isinstance(self.bandwidth, str) and self.bandwidth == "auto"
+        auto = isinstance(self.bandwidth, str)
         bandwidth = _BANDWIDTH * unit if auto else positive("bandwidth", self.bandwidth)
         if not 1e-150 < bandwidth < 1e150:
             raise ValueError(f"A bandwidth of {bandwidth:g} cannot be squared. Rescale the data.")
         return bandwidth
 
     def _for_class(self, points: Floats, setting: Setting) -> ClassDensity:
+        self._check_options()
         variance = self._bandwidth(setting.unit) ** 2
         mixture = guide = _kernels(points, np.ones(len(points)), variance)
         if not self.exact and len(points) > _MOST_GUIDE_ROWS:

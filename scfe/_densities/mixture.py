@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import e, log2
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from scipy.special import logsumexp
 
 from scfe import _core
-from scfe._kernels.arrays import finite_matrix
+from scfe._kernels.arrays import finite_matrix, held_in
 from scfe._kernels.block import Block, Shape, Stage, batches
 from scfe._kernels.dispatch import kernels
 from scfe._typing import Floats
@@ -19,6 +20,7 @@ from scfe._typing import Floats
 _LOG2E = log2(e)
 # The quick form expands ‖x − c‖² into products, and loses about eps·‖c‖²/h² to cancellation.
 _MOST_CANCELLATION = {4: 1e-3, 8: 1e-10}
+_SINGLE_RANGE = 1e8
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,11 +94,19 @@ class Mixture:
         rows = finite_matrix("X", X, len(origin))
         with np.errstate(over="ignore", invalid="ignore"):
             points = rows - origin
-            sizes = np.abs(np.asarray(self.precisions)).max(), np.abs(points).max(initial=1)
-            suits_single = all(1e-10 < size < 1e10 for size in sizes)
-            dtype = rows.dtype if suits_single else np.float64
-            values, gradients = self.evaluate(points.astype(dtype, copy=False))
-            if not (np.isfinite(values).all() and np.isfinite(gradients).all()):
-                row = (~np.isfinite(values) | ~np.isfinite(gradients).all(axis=1)).argmax()
-                raise ValueError(f"Row {row} is so far from the data that its density overflows.")
-            return values.astype(rows.dtype, copy=False), gradients.astype(rows.dtype, copy=False)
+            if rows.dtype == np.float64 or not self._suits_single:
+                return held_in(rows.dtype, *self.evaluate(points))
+            values, gradients = self.evaluate(points.astype(np.float32))
+            if (
+                np.abs(points).max(initial=0) > _SINGLE_RANGE
+            ):  # by row, so that none affects another
+                far = np.abs(points).max(axis=1) > _SINGLE_RANGE
+                values[far], gradients[far] = self.evaluate(points[far])
+        return held_in(rows.dtype, values, gradients)
+
+    @cached_property
+    def _suits_single(self) -> bool:
+        """Whether the squares of near points' gaps stay well inside the range of float32."""
+        sharpest = np.abs(np.asarray(self.precisions)).max()
+        size = max(sharpest, 1 / sharpest, np.abs(self.centres).max())
+        return bool(size < _SINGLE_RANGE)

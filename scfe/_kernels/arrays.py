@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from scfe._typing import Bools, Floats
 
@@ -37,6 +37,18 @@ def finite_matrix(name: str, values: ArrayLike, width: int | None = None) -> Flo
     if width is not None and array.shape[1] != width:
         raise ValueError(f"{name} has {array.shape[1]} features, but fit saw {width}.")
     return array
+
+
+def held_in(dtype: DTypeLike, values: Floats, gradients: Floats) -> tuple[Floats, Floats]:
+    """A density's results in the dtype of the user's rows, unless they overflow it."""
+    with np.errstate(over="ignore"):
+        values, gradients = values.astype(dtype, copy=False), gradients.astype(dtype, copy=False)
+    if not (np.isfinite(values).all() and np.isfinite(gradients).all()):
+        row = (np.isfinite(values) & np.isfinite(gradients).all(axis=1)).argmin()
+        raise ValueError(
+            f"Row {row} is so far from the data that its density overflows {values.dtype}."
+        )
+    return values, gradients
 
 
 def where(faults: Bools) -> str:
