@@ -17,8 +17,8 @@ from scfe._typing import Bools, Floats, Ints
 _PENDING, _EXHAUSTED = 0, 2
 
 # Work is counted in nodes visited. A row's budget grows with the cost of one prediction.
-_EXACT_PREDICTIONS, _EXACT_RANGE = 4000, (3_000_000, 12_000_000)
-_IMPROVE_PREDICTIONS, _IMPROVE_RANGE = 100, (60_000, 3_000_000)
+_EXACT_PREDICTIONS, _EXACT_RANGE = 4000, (3_000_000, 8_000_000)
+_IMPROVE_PREDICTIONS, _IMPROVE_RANGE = 100, (60_000, 1_500_000)
 _SLICE = 3_000_000
 
 
@@ -36,6 +36,13 @@ class Effort(NamedTuple):
         exact = np.clip(_EXACT_PREDICTIONS * length, *_EXACT_RANGE)
         improve = np.clip(_IMPROVE_PREDICTIONS * length, *_IMPROVE_RANGE)
         return cls(int(exact), int(improve), _SLICE, threads)
+
+
+class Keep(NamedTuple):
+    """How many answers a row keeps, and how far above the cheapest the search looks for them."""
+
+    count: int
+    slack: float
 
 
 class Answers(NamedTuple):
@@ -68,10 +75,3 @@ def run_kernel(
         effort = Effort.of(model, max(1, min(task.threads, pending)))
         _forest.search(model.layout, scores, moves, prices, effort, answers)
     return answers
-
-
-class Keep(NamedTuple):
-    """How many answers a row keeps, and how far above the cheapest the search looks for them."""
-
-    count: int
-    slack: float

@@ -16,12 +16,15 @@ from scfe._search.trees.moves import Moves
 from scfe._search.trees.prices import Prices, dense_prices, is_separable, plain_prices
 from scfe._search.trees.ranking import Best, rank, refine
 from scfe._space.space import FeatureSpace
-from scfe._typing import Bools, Floats, Ints
+from scfe._typing import Bools, Ints
 
 _CELLS_AT_ONCE = 250_000
 _BEST_ONLY = Keep(count=2, slack=0.0)  # a spare, in case rounding puts the best outside a ball
 _NEAR_BEST = Keep(count=6, slack=0.1)
-_FLOOR_ROUNDS = 8
+# No weight on the density need favour the cheapest row above the floor, so many are ranked.
+_MANY = Keep(count=16, slack=0.3)
+_FLOOR_ROUNDS, _PATIENCE = 16, 3
+_LEAST_WEIGHT, _USUAL_WEIGHT, _GROWTH = 0.25, 4.0, 1.8
 
 
 class TreeSearch:
@@ -69,7 +72,9 @@ class _Block:
         if objective.density is None or objective.weight == 0:
             best, impossible = self._search(plain_prices(objective, self.moves))
         else:
-            best, impossible = self._search_dense(task.codes, np.full(len(task), objective.weight))
+            weights = np.full(len(task), objective.weight)
+            prices = dense_prices(task, self.moves, task.codes, weights)
+            best, impossible = self._search_dense(prices, _NEAR_BEST)
         if objective.floor is not None:
             self._raise_to_floor(best)
         return Found(best.codes, best.solved, impossible)
@@ -77,18 +82,17 @@ class _Block:
     def _take(self, index: Ints) -> _Block:
         return _Block(self.model, self.scores, self.task.take(index), self.moves.take(index))
 
-    def _search(self, prices: Prices) -> tuple[Best, Bools]:
+    def _search(self, prices: Prices, keep: Keep = _NEAR_BEST) -> tuple[Best, Bools]:
         exact = is_separable(self.task.objective)
-        keep = _BEST_ONLY if exact else _NEAR_BEST
+        keep = _BEST_ONLY if exact else keep
         answers = run_kernel(self.model, self.scores, self.task, self.moves, prices, keep)
         best = rank(self.task, self.model.layout, answers)
         if not exact:
             refine(self.task, self.model.layout, best)
         return best, answers.none_exists
 
-    def _search_dense(self, centres: Floats, weights: Floats) -> tuple[Best, Bools]:
-        prices = dense_prices(self.task, self.moves, centres, weights)
-        best, impossible = self._search(prices)
+    def _search_dense(self, prices: Prices, keep: Keep) -> tuple[Best, Bools]:
+        best, impossible = self._search(prices, keep)
         rows = np.flatnonzero(~best.solved)
         if prices.radius < math.inf and len(rows):
             # The density draws values deep into their cells, and perhaps out of the ball.
@@ -98,17 +102,21 @@ class _Block:
         return best, impossible
 
     def _raise_to_floor(self, best: Best) -> None:
-        """For rows under the floor, look for the least weight on the density that lifts them."""
+        """Try the rows that are under the floor at ever greater weights on the density.
+
+        Each set of features reaches the floor at a weight of its own, so the first weight that
+        lifts a row need not give its best answer.
+        """
         rows = np.flatnonzero(best.solved & (best.under > 0))
-        too_low = np.full(len(rows), max(self.task.objective.weight, 0.1))
-        enough = np.full(len(rows), np.inf)
+        weight = max(self.task.objective.weight, _LEAST_WEIGHT)
+        idle = np.zeros(len(rows), dtype=int)  # rounds since a row was last bettered
         for _ in range(_FLOOR_ROUNDS):
             if not len(rows) or self.task.overdue:
                 return
-            weights = np.where(enough < np.inf, np.sqrt(too_low * enough), 4 * too_low)
-            tried, _ = self._take(rows)._search_dense(best.codes[rows], weights)
-            best.offer(rows, tried)
-            lifted = tried.under == 0
-            too_low, enough = np.where(lifted, too_low, weights), np.where(lifted, weights, enough)
-            open_ = enough > 1.3 * too_low
-            rows, too_low, enough = rows[open_], too_low[open_], enough[open_]
+            weight *= _GROWTH
+            part, weights = self._take(rows), np.full(len(rows), weight)
+            prices = dense_prices(part.task, part.moves, best.codes[rows], weights)
+            tried, _ = part._search_dense(prices.divided(1 + weights), _MANY)
+            idle += weight > _USUAL_WEIGHT
+            idle[best.offer(rows, tried)] = 0
+            rows, idle = rows[idle < _PATIENCE], idle[idle < _PATIENCE]

@@ -85,13 +85,18 @@ def assert_agrees(model, train, *others):
     for rows in (compiled.train, around_edges(compiled), *map(Table.of, others)):
         verdict = compiled.judge(rows)
         if compiled.oracle.classes is None:
-            margin, link = compiled.trees.margin(rows, Range(low=1)), compiled.trees.scorer.head.link
+            margin, link = (
+                compiled.trees.margin(rows, Range(low=1)),
+                compiled.trees.scorer.head.link,
+            )
             value = np.exp(margin) if link == "exp" else margin + 1
             np.testing.assert_allclose(value, verdict.predicted, rtol=1e-5, atol=1e-5)
             continue
         for index in range(len(compiled.oracle.classes)):
             goal = ClassGoal(index)
-            np.testing.assert_array_equal(compiled.trees.margin(rows, goal) > 0, verdict.meets(goal))
+            np.testing.assert_array_equal(
+                compiled.trees.margin(rows, goal) > 0, verdict.meets(goal)
+            )
             if compiled.oracle.has_probabilities:
                 margin = compiled.trees.margin(rows, ClassGoal(index, 0.5))
                 share, link = verdict.probability(goal), compiled.trees.scorer.head.link
@@ -211,7 +216,9 @@ def test_early_stopping_and_bare_boosters(family, kind):
 )
 def test_a_threshold_wrapper_decides(family, options, method, cut, positive):
     inner = make(family, **options)
-    model = FixedThresholdClassifier(inner, threshold=cut, response_method=method, pos_label=positive)
+    model = FixedThresholdClassifier(
+        inner, threshold=cut, response_method=method, pos_label=positive
+    )
     assert_agrees(model.fit(X, TARGETS["binary"]), X)
 
 

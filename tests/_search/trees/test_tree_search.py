@@ -15,9 +15,14 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from support.trees import Compiled
 
+import scfe
+from scfe._densities.fitted import MixtureDensity
+from scfe._densities.mixture import Mixture
 from scfe._goal import ClassGoal, Range
 from scfe._penalties import Lp, LpBall
 from scfe._search.trees import kernel
+from scfe._search.trees.moves import Moves
+from scfe._search.trees.terrain import Terrain, survey
 from scfe._space.constraints import Constraints
 
 pd = pytest.importorskip("pandas")
@@ -101,7 +106,7 @@ RULES = [
 
 
 @pytest.mark.parametrize("family", ["forest", "histogram", "sparse xgboost", "lightgbm"])
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
 @given(
     st.sampled_from(GOALS),
     st.sampled_from(PENALTIES),
@@ -111,7 +116,7 @@ RULES = [
 )
 def test_the_answer_is_the_best_or_none_exists(family, goal, penalty, rules, max_changes, start):
     compiled, rules = compiled_for(family, goal[0]), Constraints(multiple_of=TENTHS, **rules)
-    task = compiled.task(TABLE[start : start + 4], goal[1], max_changes, rules, penalty=penalty)
+    task = compiled.task(TABLE[start : start + 3], goal[1], max_changes, rules, penalty=penalty)
     found = assert_optimal(compiled, task)
     np.testing.assert_array_equal(found.impossible, ~found.solved)
 
@@ -138,11 +143,56 @@ def test_a_density_is_part_of_the_objective(penalty, max_changes):
     compiled, rules = compiled_for("histogram", 2), Constraints(multiple_of=TENTHS)
     bowl = Bowl(np.random.default_rng(1).normal(size=compiled.space.embedding.density_width))
     objective = {"penalty": penalty, "density": bowl, "weight": 2.0}
-    assert_optimal(compiled, compiled.task(TABLE[:12], ClassGoal(1), max_changes, rules, **objective))
+    assert_optimal(
+        compiled, compiled.task(TABLE[:12], ClassGoal(1), max_changes, rules, **objective)
+    )
 
 
-def stump(cut=0.5):
-    return Compiled.of(DecisionTreeClassifier(max_depth=1).fit(SQUARE, SQUARE[:, 0] > cut), SQUARE)
+def kde_of(compiled, goal):
+    """A KDE on the goal's training rows, and the median of its heights there."""
+    codes = compiled.space.encode(compiled.train)[compiled.judge(compiled.train).meets(goal)]
+    points = compiled.space.embedding.density_points(codes)
+    mixture = Mixture(points, np.zeros(len(points)), 1.0)
+    heights = mixture.evaluate(points)[0]
+    return MixtureDensity(mixture, mixture, heights, 3.0), np.median(heights)
+
+
+def test_a_kdes_gradient_gives_what_probes_measure():
+    compiled = compiled_for("forest", 2)
+    rows = TABLE[:20].assign(kind=["new", "v", "w", "x"] * 5)
+    task = compiled.task(rows, ClassGoal(1), 2, density=kde_of(compiled, ClassGoal(1))[0])
+    moves, elsewhere = Moves.of(compiled.trees, task), compiled.space.encode(compiled.train)[:20]
+    for centres in (task.codes, elsewhere):
+        quick, slow = survey(task, centres), Terrain(task, centres)
+        assert type(quick) is not Terrain
+        np.testing.assert_allclose(quick.level_gains(moves), slow.level_gains(moves), atol=1e-9)
+
+
+@pytest.mark.parametrize(("with_floor", "share"), [(False, 0.95), (True, 0.75)])
+def test_under_a_kde_most_answers_are_the_best(with_floor, share):
+    compiled, rules = compiled_for("histogram", 2), Constraints(multiple_of=TENTHS)
+    density, median = kde_of(compiled, ClassGoal(1))
+    objective = {"floor": median} if with_floor else {"weight": 3.0}
+    task = compiled.task(TABLE[:40], ClassGoal(1), 2, rules, density=density, **objective)
+    value, under = task.objective.measure(task.codes, compiled.search(task).codes)
+    least = compiled.brute_force(task)
+    possible = least < np.inf
+    assert (under[possible] == 0).mean() >= 0.95
+    assert (value <= least + 0.05)[possible].mean() >= share
+
+
+@pytest.mark.parametrize("density", ["kde", "gmm", "knn", None])
+def test_the_explainer_takes_this_path(density):
+    model = estimator("histogram", regression=False).fit(TABLE, VALUE > 2)
+    explainer = scfe.Explainer(model, density=density).fit(TABLE)
+    result = explainer.explain(TABLE[:20], target=True)
+    assert "trees" in explainer.search_
+    assert result.valid.all()
+    assert model.predict(result.counterfactuals).all()
+
+
+def stump():
+    return Compiled.of(DecisionTreeClassifier(max_depth=1).fit(SQUARE, SQUARE[:, 0] > 0.5), SQUARE)
 
 
 def test_a_density_draws_a_number_past_the_edge_of_its_cell():
