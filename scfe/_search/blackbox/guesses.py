@@ -11,7 +11,7 @@ from scfe._search.blackbox.hints import Pull, thinned
 from scfe._search.blackbox.ledger import Ledger
 from scfe._search.blackbox.menu import ends
 from scfe._search.blackbox.points import Points, Terrain
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
 
 def make_scouts(
@@ -42,14 +42,54 @@ def make_jitters(terrain: Terrain, centre: Points, count: int, seed: int) -> tup
     rng = np.random.default_rng([seed, 1])
     rows, codes = centre.rows, centre.codes
     free = terrain.moved(rows, codes) | terrain.box.forced[rows]
-    free &= terrain.ranked & (terrain.stiffness > 0)
+    free &= terrain.ranked
     typical = (terrain.row_squares(rows, codes) * free).sum(axis=1) / np.maximum(free.sum(1), 1)
-    units = free * np.sqrt(typical)[:, None] / np.where(terrain.stiffness > 0, terrain.stiffness, 1)
+    units = free * np.sqrt(typical)[:, None] / terrain.stiffness
     noise = rng.standard_normal((count, codes.shape[1]))
     noise *= rng.permutation(np.geomspace(0.01, 0.7, count))[:, None]
     steps = codes[:, None] + noise * units[:, None]
     owners = np.repeat(rows, count)
     return owners, terrain.legal(owners, steps.reshape(len(owners), codes.shape[1]))
+
+
+def make_swaps(ledger: Ledger, centre: Points, count: int, seed: int) -> tuple[Ints, Floats]:
+    """Rows and codes of the centres with a few changes traded for others, all at random.
+
+    They reach the answers that no survey points to, where three or more features interact.
+    """
+    terrain, rng = ledger.terrain, np.random.default_rng([seed, 4])
+    rows, d = centre.rows, centre.codes.shape[1]
+    base, moved = terrain.base[rows, None], terrain.moved(rows, centre.codes)[:, None]
+    n_moved = moved.sum(axis=2, keepdims=True)
+    typical = terrain.row_squares(rows, centre.codes).sum(axis=1)[:, None, None] / n_moved.clip(1)
+    noise = rng.standard_normal((count, d)) * np.sqrt(typical) / terrain.stiffness
+    codes = centre.codes[:, None] + noise * np.where(moved, 0.5, 1)
+    levels = _random_levels(terrain, rng.uniform(size=(count, d)))
+    codes = np.where(terrain.ranked, codes, np.where(moved, centre.codes[:, None], levels))
+
+    luck = rng.uniform(1, 2, (count, d))
+    added = _highest(luck * (terrain.box.movable[rows, None] & ~moved), rng.integers(3, size=count))
+    sizes = (n_moved[..., 0] + added.sum(axis=2) - rng.integers(3, size=count)).clip(1)
+    claims = luck * (moved + 2 * added + 4 * terrain.box.forced[rows, None])
+    codes = np.where(_highest(claims, np.minimum(sizes, ledger.scorer.cap)), codes, base)
+    owners = np.repeat(rows, count)
+    return owners, terrain.legal(owners, codes.reshape(len(owners), d))
+
+
+def _highest(claims: Floats, counts: Ints) -> Bools:
+    """Along the last axis, the `counts` highest of the claims above 0."""
+    ordered = np.sort(np.concatenate([claims, np.zeros_like(claims[..., :1])], axis=-1))[..., ::-1]
+    at = np.broadcast_to(np.minimum(counts, claims.shape[-1]), claims.shape[:-1])
+    return np.asarray(claims > np.take_along_axis(ordered, at[..., None], axis=-1))
+
+
+def _random_levels(terrain: Terrain, draws: Floats) -> Floats:
+    """A legal level for each draw from [0, 1) in a category's column, and NaN elsewhere."""
+    codes = np.full(draws.shape, np.nan)
+    for feature in np.flatnonzero(~terrain.ranked).tolist():
+        if len(levels := terrain.box.choices[feature]):
+            codes[:, feature] = levels[(draws[:, feature] * len(levels)).astype(np.int64)]
+    return codes
 
 
 def _nearest(terrain: Terrain, rows: Ints, pool: Floats, count: int, cycle: int) -> Floats:
@@ -78,11 +118,10 @@ def _corners(
     draws = rng.uniform(-1, 1, (count, d)) + leaning * 4 * 0.8 ** np.arange(count)[:, None]
     sharpness = np.where(np.arange(count) % 4 == 3, 1, 20)[:, None]
     shares = np.clip(0.5 + 0.5 * sharpness * draws, 0, 1)
-    shares = np.where(terrain.ranked, shares, rng.uniform(0, 1, (count, d)))
     corners = lower[:, None] + shares * (upper - lower)[:, None]
-    for feature in np.flatnonzero(~terrain.ranked).tolist():
-        if len(levels := terrain.box.choices[feature]):
-            corners[:, :, feature] = levels[(shares[:, feature] * len(levels)).astype(np.int64)]
+    corners = np.where(
+        terrain.ranked, corners, _random_levels(terrain, rng.uniform(size=(count, d)))
+    )
     # Some cells stay, since the row may already meet some of the conditions.
     stays = rng.uniform(0, 1, (count, d)) < np.resize([0, 0, 0.3, 0.3, 0.6], count)[:, None]
     return np.where(stays, base[:, None], corners)

@@ -9,7 +9,7 @@ import numpy as np
 
 from scfe._goal import Range
 from scfe._search.blackbox.facets import infer_survey
-from scfe._search.blackbox.guesses import make_jitters, make_scouts
+from scfe._search.blackbox.guesses import make_jitters, make_scouts, make_swaps
 from scfe._search.blackbox.hints import Pull, Training
 from scfe._search.blackbox.ledger import Ledger
 from scfe._search.blackbox.menu import make_menu
@@ -24,6 +24,7 @@ from scfe._space.feature import differs
 from scfe._typing import Bools, Floats, Ints
 
 _FEW_CALLS = 30
+_FEW_CHANGES = 5  # among more, a random swap hardly ever helps
 
 
 class Pace(NamedTuple):
@@ -64,16 +65,18 @@ class Hunt:
         ledger = self._ledger
         reserve = (ledger.left > 3).astype(np.int64)  # for the step clear of the boundary
         ledger.left -= reserve
-        idle = np.zeros(len(ledger.left), dtype=np.int64)
+        nearly_all = 0.93 * ledger.left
+        idle, live = np.zeros(len(ledger.left), dtype=np.int64), ledger.left > 0
         for cycle in range(self._pace.n_cycles):
-            rows = np.flatnonzero((ledger.left > 0) & (idle < self._pace.patience))
-            if not len(rows) or ledger.task.overdue:
+            if not live.any() or ledger.task.overdue:
                 break
             before = ledger.best.scores.copy()
-            self._cycle(rows, cycle)
+            self._cycle(np.flatnonzero(live), cycle)
             before[:, VALUE] -= 0.01 * self._squared_distances()
-            stalled = self._settled() & ~precedes(ledger.best.scores, before)
-            idle = np.where(stalled | (idle >= self._pace.patience), idle + 1, 0)
+            idle = np.where(self._settled() & ~precedes(ledger.best.scores, before), idle + 1, 0)
+            # On a coarse grid few candidates are new, so a cycle costs little: wait longer.
+            patience = self._pace.patience * np.where(ledger.left > nearly_all, 2, 1)
+            live &= (ledger.left > 0) & (idle < patience)
         self._finish()
         ledger.left += reserve
         step_clear(ledger)
@@ -95,6 +98,8 @@ class Hunt:
             lanes.append(race(ledger, *pairs, ledger.share(0.15) * self._may_roam()))
         lanes.append(self._scout(rows[sloped & ~self._settled()[rows]], cycle))
         lanes.append(self._jitter(rows[self._may_roam()[rows]], cycle, 0.05))
+        if cycle:
+            lanes.append(self._swap(rows[self._may_roam()[rows]], cycle))
         self._tighten(rows, lanes, parts=64, share=0.6)
 
     def _may_roam(self) -> Bools:
@@ -145,7 +150,7 @@ class Hunt:
         if (ball := ledger.scorer.ball) is not None:
             with np.errstate(over="ignore"):
                 longest = np.float64(ball.radius) ** (1 / ball.p)
-            reach = np.fmin(reach, longest * max(ledger.task.objective.costs.max(), 1e-300))
+            reach = np.fmin(reach, longest * ledger.task.objective.costs.max())
         return reach
 
     def _centre(self, rows: Ints, cycle: int) -> Points:
@@ -181,6 +186,15 @@ class Hunt:
         centre = ledger.best.take(rows[ledger.solved[rows] & (ledger.left[rows] > 0)])
         jitters = make_jitters(self._terrain, centre, self._pace.width // 8, seed)
         return race(ledger, *jitters, ledger.share(share))
+
+    def _swap(self, rows: Ints, cycle: int) -> Points:
+        ledger = self._ledger
+        centre = ledger.best.take(rows[ledger.solved[rows]])
+        n_changes = self._terrain.moved(centre.rows, centre.codes).sum(axis=1)
+        centre = centre.take(n_changes <= _FEW_CHANGES)
+        return race(
+            ledger, *make_swaps(ledger, centre, self._pace.width, cycle), ledger.share(0.08)
+        )
 
     def _tighten(self, rows: Ints, others: list[Points], parts: int, share: float) -> None:
         ledger, pace = self._ledger, self._pace

@@ -53,8 +53,7 @@ def make_menu(
 def ends(terrain: Terrain, rows: Ints, reach: Floats) -> tuple[Floats, Floats]:
     """The box of each row, cut down to the values within `reach`. It always holds the base."""
     box, base = terrain.box, np.nan_to_num(terrain.base[rows])
-    radius = np.full(base.shape, np.inf)
-    np.divide(reach[:, None], terrain.stiffness, out=radius, where=terrain.stiffness > 0)
+    radius = reach[:, None] / terrain.stiffness
     lower = np.maximum(box.lower[rows], box.own[rows] - radius)
     upper = np.minimum(box.upper[rows], box.own[rows] + radius)
     return np.minimum(lower, base), np.maximum(upper, base)

@@ -65,14 +65,14 @@ def _best_pairs(merit: Floats, most: int) -> tuple[Ints, Ints, Ints]:
     """Row, first move and second move of the best pairs, each row's in order of merit."""
     n, size = merit.shape[:2]
     partners = np.empty((n, size, _PARTNERS), dtype=np.int64)
-    merits = np.empty(partners.shape)
+    merits = np.empty((n, size, _PARTNERS))
     at, first = np.ogrid[:n, :size]
     for turn in range(_PARTNERS):
         second = partners[..., turn] = merit.argmax(axis=2)
         merits[..., turn] = merit[at, first, second]
         merit[at, first, second] = merit[at, second, first] = -np.inf
-    partners, merits = partners.reshape(n, -1), merits.reshape(n, -1)  # type: ignore[assignment]
-    order = np.argsort(-merits, axis=1, kind="stable")[:, :most]
-    rows, ranks = np.nonzero(np.take_along_axis(merits, order, axis=1) > -np.inf)
-    chosen = order[rows, ranks]
-    return rows, chosen // _PARTNERS, partners[rows, chosen]
+    flat = merits.reshape(n, -1)
+    order = np.argsort(-flat, axis=1, kind="stable")[:, :most]
+    rows, ranks = np.nonzero(np.take_along_axis(flat, order, axis=1) > -np.inf)
+    moves, turns = np.divmod(order[rows, ranks], _PARTNERS)
+    return rows, moves, partners[rows, moves, turns]
