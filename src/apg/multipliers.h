@@ -3,7 +3,7 @@
 #ifndef SCFE_MULTIPLIERS_H
 #define SCFE_MULTIPLIERS_H
 
-#include "support.h"
+#include "single.h"
 
 #define GAMMA_BISECTIONS 6
 #define WEIGHT_BISECTIONS 4
@@ -64,6 +64,8 @@ static Proposal meet_margin(Subproblem *s, vec *out) {
             memcpy(out, s->move, (size_t)s->d * sizeof(vec));
         settle(s, ends[end], &best);
     }
+    if (s->p->n_levels || s->p->has_grids || s->p->penalty > 0 || s->p->has_ball)
+        offer_single(s, &best);
     return best;
 }
 

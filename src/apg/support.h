@@ -50,6 +50,11 @@ INLINE vec number_cost(const Subproblem *s, int64_t j, vec move) {
                                                : cost;
 }
 
+/* The shortfall that rounding may leave. */
+INLINE vec forgiven(const Subproblem *s, vec need) {
+    return R(s->p->clearance / 4) + 8 * EPSILON * vabs(need);
+}
+
 /* Keep the support's moves where they beat `best`: by meeting the margin, then by cost. */
 static void offer(const Subproblem *s, const Support *u, vec gamma, Proposal *best) {
     vec cost = u->listed_cost, missing = u->need;
@@ -57,7 +62,7 @@ static void offer(const Subproblem *s, const Support *u, vec gamma, Proposal *be
         cost += number_cost(s, j, u->move[j]);
         missing -= s->slope[j] * u->move[j];
     }
-    missing = only(missing > R(s->p->clearance / 4) + 32 * EPSILON * vabs(u->need), missing);
+    missing = only(missing > forgiven(s, u->need), missing);
     mask better = (missing < best->missing) | ((missing == best->missing) & (cost < best->cost));
     copy_where(better, best->move, u->move, s->d);
     best->cost = pick(better, cost, best->cost);
@@ -65,15 +70,18 @@ static void offer(const Subproblem *s, const Support *u, vec gamma, Proposal *be
     best->gamma = pick(better, gamma, best->gamma);
 }
 
+INLINE vec round_towards_margin(const Subproblem *s, int64_t j, vec move) {
+    vec way = with_sign(splat(1), s->slope[j]);
+    return grid_point(s, j, -way * vfloor(R(1e-5) - way * grid_steps(s, j, move)));
+}
+
 /* Round each move on a grid towards the margin, then step back wherever there is slack. */
 static void round_to_grids(const Subproblem *s, const Support *u) {
     vec slack = -u->need;
     FOR_NUMBERS(s, j) {
-        if (at(s->p->grids, j) > 0) {
-            vec way = with_sign(splat(1), s->slope[j]);
-            vec steps = -way * vfloor(R(1e-3) - way * grid_steps(s, j, u->move[j]));
-            u->move[j] = pick(u->low[j] < u->high[j], grid_point(s, j, steps), u->move[j]);
-        }
+        if (at(s->p->grids, j) > 0)
+            u->move[j] =
+                pick(u->low[j] < u->high[j], round_towards_margin(s, j, u->move[j]), u->move[j]);
         slack += s->slope[j] * u->move[j];
     }
     FOR_NUMBERS(s, j) if (at(s->p->grids, j) > 0) {
