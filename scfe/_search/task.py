@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass, replace
+from threading import Event
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -64,13 +65,14 @@ class Task:
     attempt: int = 0  # above 0, an answer failed the last check: keep further from the boundary
     deadline: float = math.inf  # on time.monotonic's clock
     threads: int = 1
+    cancelled: Event | None = None  # set when the caller has stopped waiting
 
     def __len__(self) -> int:
         return len(self.codes)
 
     @property
     def overdue(self) -> bool:
-        return time.monotonic() > self.deadline
+        return time.monotonic() > self.deadline or bool(self.cancelled and self.cancelled.is_set())
 
     def take(self, index: Ints) -> Task:
         """The same task for some of the rows, which may repeat."""
@@ -92,7 +94,7 @@ class Found(NamedTuple):
     def put(self, index: Ints, part: Found) -> None:
         """Overwrite the rows at `index` with `part`."""
         for ours, theirs in zip(self, part, strict=True):
-            ours[index] = theirs  # type: ignore[index]
+            ours[index] = theirs
 
 
 class Search(Protocol):

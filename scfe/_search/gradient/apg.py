@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -37,14 +36,12 @@ class Step(NamedTuple):
 Prox = Callable[[Block, list[Stage], Step], None]
 
 
-def descend(
-    block: Block, terms: Sequence[Term], prox: Prox, schedule: Iterable[Step], deadline: float
-) -> None:
-    """Run a schedule on a launched block, until no start is active or time is up.
+def descend(block: Block, terms: Sequence[Term], prox: Prox, schedule: Iterable[Step]) -> None:
+    """Run a schedule on a launched block, or until no start is active.
 
     Compiled terms only return their stages, which then run with the prox in one call.
     """
     for step in schedule:
         prox(block, [stage for term in terms for stage in term(block)], step)
-        if (step.tolerance and not block.any_active()) or time.monotonic() > deadline:
+        if step.tolerance and not block.any_active():
             break

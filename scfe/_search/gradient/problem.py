@@ -120,7 +120,7 @@ def _tags(n_features: int) -> Floats:
 
 
 def _describe_levels(task: Task, moves: Moves) -> tuple[Floats, Floats, Floats]:
-    """The kernels' FeatureSpec of each feature, and each level's position and whether it is open."""
+    """Each feature's FeatureSpec, and each level's position and whether it is open."""
     embedding, listed = task.objective.embedding, sorted(moves.levels)
     n_levels = np.zeros(len(embedding.scale), np.int64)
     positions, allowed = [np.empty(0)], [np.empty(0)]

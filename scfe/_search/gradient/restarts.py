@@ -10,35 +10,44 @@ from scfe._search.gradient.apg import Step
 from scfe._search.gradient.solver import Leads, Solver, Starts
 from scfe._typing import Ints
 
-
-def _schedule(full: int, shrinking: int = 0) -> list[Step]:
-    """Full steps, and then ever shorter ones that settle on a kink of the boundary."""
-    lengths = np.geomspace(0.5, 0.03, shrinking).tolist()
-    return [Step(momentum=1.0, tolerance=1e-3)] * full + [
-        Step(length=length, overshoot=0.5, tolerance=1e-3 * length) for length in lengths
-    ]
-
-
-_PROBE, _RACE, _FINISH = _schedule(4), _schedule(4), _schedule(4, 5)
+_STILL = 1e-3
+_FULL = Step(momentum=1.0, tolerance=_STILL)
+_PROBE, _RACE = [_FULL] * 2, [_FULL] * 3
+# An optimum often lies on a kink of the boundary, which full steps only leap across.
+_FINISH = [_FULL] * 2 + [
+    Step(length=length, overshoot=0.5, tolerance=_STILL * length)
+    for length in np.geomspace(0.5, 0.05, 5).tolist()
+]
 _NEIGHBOURS, _RESCUE_NEIGHBOURS = 6, 16
-_FINALISTS = (3, 2)  # of each round
-_RESCUE_FINALISTS = 6
+_FINALISTS, _LATE_FINALISTS, _RESCUE_FINALISTS = 3, 2, 6
 
 
 def restart_search(solver: Solver) -> None:
     rows = np.arange(len(solver.task))
-    leads = solver.run(make.unchanged(solver, rows), _PROBE)
-    for round_number, finalists in enumerate(_FINALISTS):
-        starts = [make.bans(solver, rows, leads.best(1)[0])]
-        if round_number == 0:
-            starts.append(make.neighbours(solver, rows, 0, _NEIGHBOURS))
-        raced = solver.run(Starts.join(starts), _RACE)
-        finished = _finish(solver, rows, raced if round_number else leads.plus(raced), finalists)
-        leads = leads.plus(finished) if round_number else finished
-    if len(rows := solver.unsolved):
-        far = make.neighbours(solver, rows, _NEIGHBOURS, _RESCUE_NEIGHBOURS)
-        raced = solver.run(Starts.join([make.ends(solver, rows), far]), _RACE)
-        _finish(solver, rows, raced, _RESCUE_FINALISTS)
+    first = [make.unchanged(solver, rows), make.numbers_only(solver, rows)]
+    probed = solver.run(Starts.join(first), _PROBE)
+
+    # Without a density, a linear model looks the same from everywhere.
+    flat = solver.margin.is_linear and solver.task.objective.density is None
+    field = [
+        make.bans(solver, rows, probed.best(1)[0]),
+        make.coarse_steps(solver, rows),
+        make.neighbours(solver, rows, 0, 0 if flat else _NEIGHBOURS),
+    ]
+    finished = _finish(solver, rows, probed.plus(solver.run(Starts.join(field), _RACE)), _FINALISTS)
+    challengers = solver.run(make.bans(solver, rows, finished.best(1)[0]), _RACE)
+    _finish(solver, rows, challengers, _LATE_FINALISTS)
+
+    if len(unsolved := solver.unsolved):
+        _rescue(solver, unsolved)
+    if solver.task.box.step.any():
+        solver.run(make.grid_neighbours(solver, rows), _RACE)
+
+
+def _rescue(solver: Solver, rows: Ints) -> None:
+    far = make.neighbours(solver, rows, _NEIGHBOURS, _RESCUE_NEIGHBOURS)
+    raced = solver.run(Starts.join([make.ends(solver, rows), far]), _RACE)
+    _finish(solver, rows, raced, _RESCUE_FINALISTS)
 
 
 def _finish(solver: Solver, rows: Ints, leads: Leads, count: int) -> Leads:

@@ -20,7 +20,7 @@ from scfe._search.task import Found, Objective, Task
 from scfe._space.box import Box
 from scfe._typing import Floats
 
-_CLEARANCE = 1e-4  # of the margin's spread over training rows: well above float32's rounding
+_CLEARANCE = 2e-5  # of the margin's spread over training rows: well above float32's rounding
 _RETRY_FACTOR = 16
 _SINGLE_RANGE = 1e3  # units from the data's centre, beyond which a row is searched in float64
 _MOST_GOALS = 64

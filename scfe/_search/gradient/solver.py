@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,7 +62,7 @@ class Leads(NamedTuple):
         for _ in range(min(count, len(merit))):
             picks.append(pick := merit.argmin(axis=0))
             merit[self.signature == self.signature[pick, rows]] = np.inf
-        return self.delta[np.array(picks), rows]
+        return np.asarray(self.delta[np.array(picks), rows])
 
 
 class Solver:
@@ -98,7 +99,8 @@ class Solver:
         self.prox: Prox = self.problem
         if not isinstance(objective.penalty, Lp | LpBall | None):
             self.prox = CustomProx(objective.penalty, objective, self.problem, unit)
-        self.best, self.score = np.zeros(task.codes.shape, dtype), np.full(n, np.inf)
+        self.best: Floats = np.zeros(task.codes.shape, dtype)
+        self.score: Floats = np.full(n, np.inf)
 
     @property
     def unsolved(self) -> Ints:
@@ -115,6 +117,13 @@ class Solver:
         block.write("gamma", gamma)
         block.run([self.problem.stage("launch")])
         return block
+
+    def slopes(self, rows: Ints) -> Floats:
+        """The margin's slope along each number of the unchanged rows, and 0 for other features."""
+        embedding, zeros = self.task.objective.embedding, np.zeros((len(rows), self.best.shape[1]))
+        block = self.launch(rows.astype(np.int64), zeros, zeros != 0, zeros[:, 0] == 0, zeros[:, 0])
+        block.run(self.terms[0](block))
+        return np.where(embedding.is_number, block.read("margin_grad")[:, embedding.coordinate], 0)
 
     def run(self, starts: Starts, schedule: Sequence[Step]) -> Leads:
         """Descend from every start."""
@@ -133,7 +142,8 @@ class Solver:
         harvest = [self.problem.stage("harvest")]
         for part in batches(n_starts, self._shape, self.dtype, self._work, _STARTS_A_BLOCK):
             block = self.launch(rows[part], delta[part], hold[part], legal[part], gamma[part])
-            descend(block, self.terms, self.prox, schedule, self.task.deadline)
+            in_time = takewhile(lambda _: not self.task.overdue, schedule)
+            descend(block, self.terms, self.prox, in_time)
             block.run(harvest)
             block.read("delta", ends[part])
             block.read("best", best[part])

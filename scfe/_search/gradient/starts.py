@@ -6,24 +6,28 @@ import numpy as np
 
 from scfe._kernels.nearest import nearest
 from scfe._search.gradient.solver import Solver, Starts
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
-_MOST_BANS = 3
-_MOST_ENDS = 32
+_MOST_BANS, _MOST_COARSE_STEPS, _MOST_ENDS = 3, 6, 48
+_COARSE = 0.3  # units of spread from one grid point to the next
 
 
-def unchanged(solver: Solver, rows: Ints) -> Starts:
-    return Starts(rows, np.zeros((1, len(rows), solver.best.shape[1]), solver.dtype))
+def unchanged(solver: Solver, rows: Ints, count: int = 1) -> Starts:
+    return Starts(rows, np.zeros((count, len(rows), solver.best.shape[1]), solver.dtype))
+
+
+def numbers_only(solver: Solver, rows: Ints) -> Starts:
+    """A change of level that overshoots can hide cheaper moves of numbers from the prox."""
+    listed = ~solver.task.objective.embedding.is_number
+    return unchanged(solver, rows, int(listed.any()))._replace(hold=listed)
 
 
 def bans(solver: Solver, rows: Ints, leader: Floats) -> Starts:
     """The leading δ without each of its largest moves, and without all of its moves."""
-    count = min(solver.task.objective.max_changes, _MOST_BANS)
-    largest = np.argsort(-np.abs(leader), axis=1, kind="stable")[:, :count].T
-    hold = largest[:, :, None] == np.arange(leader.shape[1])
-    if count > 1:
-        hold = np.concatenate([hold, [leader != 0]])
-    return Starts(rows, np.where(hold, 0, leader), hold)
+    hold = _largest(np.abs(leader), min(solver.task.objective.max_changes, _MOST_BANS))
+    if len(hold) > 1:
+        hold = np.concatenate([hold, (leader != 0)[None]])
+    return Starts(rows, leader * ~hold, hold)
 
 
 def neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Starts:
@@ -31,18 +35,66 @@ def neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Starts:
     task, moves = solver.task, solver.moves
     count = min(skip + count, len(task.anchors))
     if count <= skip:
-        return Starts(rows, unchanged(solver, rows).delta[:0])
+        return unchanged(solver, rows, 0)
     points = task.objective.embedding.density_points(task.anchors)
     queries = solver.points[rows, : points.shape[1]].astype(solver.dtype)
     picks = nearest(queries, points, count, task.threads)[:, skip:].T
-    delta = np.nan_to_num(moves.towards(task.anchors[picks], rows), copy=False)
-    delta = np.clip(delta, moves.lower[rows], moves.upper[rows])
+    delta = moves.towards(task.anchors.take(picks, axis=0), rows)
+    delta[np.isnan(delta)] = 0
+    np.maximum(delta, moves.lower[rows], out=delta)
+    np.minimum(delta, moves.upper[rows], out=delta)
     return Starts(rows, delta.astype(solver.dtype), legal=False)
 
 
 def ends(solver: Solver, rows: Ints) -> Starts:
     """One feature pinned at an end of its box."""
-    d = solver.best.shape[1]
-    one = (np.arange(min(d, _MOST_ENDS))[:, None] == np.arange(d))[:, None, :]
-    delta = np.concatenate([one * solver.moves.lower[rows], one * solver.moves.upper[rows]])
-    return Starts(rows, delta.astype(solver.dtype), np.concatenate([one, one]), legal=False)
+    return _pinned(solver, rows, solver.moves.lower[rows], solver.moves.upper[rows], _MOST_ENDS)
+
+
+def coarse_steps(solver: Solver, rows: Ints) -> Starts:
+    """One feature pinned a step along a coarse grid, whose jumps no γ may select."""
+    steps = _grids(solver)
+    steps = np.where(steps > _COARSE * solver.unit, steps, 0)
+    if not steps.any():
+        return unchanged(solver, rows, 0)
+    anchor, coarse = solver.moves.anchor[rows], steps > 0
+    down, up = (_clipped(solver, rows, anchor + way * steps) * coarse for way in (-1, 1))
+    return _pinned(solver, rows, down, up, min(_MOST_COARSE_STEPS, 2 * int(coarse.sum())))
+
+
+def grid_neighbours(solver: Solver, rows: Ints) -> Starts:
+    """The best δ with one of its moves a tenth longer or shorter, for the rest to make up.
+
+    Rounding trusts the linearised margin, and these put the nearby grid points to the model.
+    """
+    best, steps = solver.best[rows], _grids(solver)
+    moved = _largest(np.abs(best) * (steps > 0), 2) & (best != 0) & (steps > 0)
+    shift = moved * steps * np.maximum(np.rint(0.1 * np.abs(best) / np.where(steps, steps, 1)), 1)
+    delta = np.concatenate([best - shift, best + shift])
+    delta = np.where(np.concatenate([moved, moved]), _clipped(solver, rows, delta), delta)
+    delta[np.abs(delta) < 1e-6 * steps] = 0
+    hold = moved | (best == 0) | ~solver.task.objective.embedding.is_number
+    return Starts(rows, delta.astype(solver.dtype), np.concatenate([hold, hold]))
+
+
+def _pinned(solver: Solver, rows: Ints, down: Floats, up: Floats, count: int) -> Starts:
+    """Of the single moves in `down` and `up`, those that the margin's slope favours most."""
+    slopes, d = solver.slopes(rows), down.shape[1]
+    moves = np.concatenate([down, up], axis=1)
+    picked = _largest(np.where(moves != 0, moves * np.tile(slopes, 2), -np.inf), count)
+    delta = (picked * moves).reshape(len(picked), len(rows), 2, d).sum(axis=2)
+    return Starts(rows, delta.astype(solver.dtype), delta != 0, legal=False)
+
+
+def _largest(sizes: Floats, count: int) -> Bools:
+    """For each rank up to `count`, a mask of each row's entry of that rank."""
+    order = np.argsort(-sizes, axis=1, kind="stable")[:, :count].T
+    return np.asarray(order[:, :, None] == np.arange(sizes.shape[1]))
+
+
+def _grids(solver: Solver) -> Floats:
+    return solver.task.box.step / solver.task.objective.embedding.scale
+
+
+def _clipped(solver: Solver, rows: Ints, delta: Floats) -> Floats:
+    return np.asarray(np.clip(delta, solver.moves.lower[rows], solver.moves.upper[rows]))
