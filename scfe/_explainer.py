@@ -15,12 +15,10 @@ from scfe._checks import positive, whole_number
 from scfe._densities.custom import Density
 from scfe._densities.gravity import Gravity
 from scfe._engine.assemble import assemble
-from scfe._engine.blocks import run_blocks
 from scfe._engine.call import Call
 from scfe._engine.fitted import Fitted
 from scfe._engine.settings import checked_constraints
 from scfe._engine.targets import Targets
-from scfe._kernels.threads import available_threads
 from scfe._limits import MAX_COUNTERFACTUALS
 from scfe._penalties import Lp, LpBall, Penalty
 from scfe._results.explanations import Explanations
@@ -220,10 +218,8 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         search, path = fitted.path(rules)
 
         call = Call(fitted, table, targets, rules, search, count, deadline)
-        threads = available_threads(settings.n_threads)
-        blocks = run_blocks(call.explain, len(table), space.embedding.width, threads, progress)
         options = self._described | {"search": path, "constraints": [c._as_dict() for c in layers]}
-        return assemble(call, blocks, options | {"n_counterfactuals": count})
+        return assemble(call, call.run(progress), options | {"n_counterfactuals": count})
 
 
 def _described(options: dict[str, Any]) -> dict[str, Any]:

@@ -17,13 +17,13 @@ class Answers(NamedTuple):
     reason: Ints
     probability: Floats
     prediction: Floats
-    height: Floats  # q̂, where the objective has a floor
+    plausibility: Floats
 
     @classmethod
     def none(cls, codes: Floats, reason: Reason = Reason.NOT_FOUND) -> Answers:
-        probability, prediction, height = np.full((3, len(codes)), np.nan)
+        probability, prediction, plausibility = np.full((3, len(codes)), np.nan)
         reasons = np.full(len(codes), reason, np.int8)
-        return cls(codes.copy(), reasons, probability, prediction, height)
+        return cls(codes.copy(), reasons, probability, prediction, plausibility)
 
     @property
     def valid(self) -> Bools:

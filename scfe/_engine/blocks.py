@@ -1,22 +1,75 @@
-"""Splits a batch into blocks of bounded memory, and shares them among threads."""
+"""Splits a batch into blocks of bounded memory, and shares them among threads.
+
+Given enough rows, each thread takes whole blocks and runs their kernels serially. That also
+overlaps the model's check and the Python between steps, and no thread waits for another on busy
+cores. A smaller batch is one block, whose kernels use OpenMP where the work repays it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, nullcontext
+from threading import Event
+from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
+from scfe._engine.pools import serial_blas, serial_openmp
+
 T = TypeVar("T")
 
-_MOST_ROWS = 2048
+_MOST_ROWS, _LEAST_ROWS = 4096, 32
 _MOST_CELLS = 1 << 17
+_LEAST_SHARE = 256  # rows that repay a thread
+
+
+def split(n_rows: int, width: int, workers: int) -> list[slice]:
+    """Blocks of equal size, and if it is worth it as many for each worker."""
+    count = -(-n_rows // max(_LEAST_ROWS, min(_MOST_ROWS, _MOST_CELLS // width)))
+    if n_rows >= workers * _LEAST_SHARE:
+        count += -count % workers
+    count = max(count, 1)
+    return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
 
 
 def run_blocks(
-    work: Callable[[slice, int], T], n_rows: int, width: int, threads: int, progress: bool
+    work: Callable[[slice, int], T],
+    blocks: list[slice],
+    threads: int,
+    side_by_side: bool,
+    cancelled: Event,
+    progress: bool,
 ) -> list[T]:
-    size = max(16, min(_MOST_ROWS, _MOST_CELLS // width))
-    blocks = [slice(first, min(first + size, n_rows)) for first in range(0, max(n_rows, 1), size)]
-    return [work(block, threads) for block in blocks]
+    """`work(block, threads)` for each block, in order."""
+    if side_by_side and threads > 1 and len(blocks) > 1:
+        results = _in_threads(work, blocks, threads, cancelled)
+    else:
+        results = (work(block, threads) for block in blocks)
+    done = []
+    bar: Any = tqdm(total=blocks[-1].stop, unit="row") if progress else nullcontext()
+    with bar, closing(results):
+        for block, result in zip(blocks, results, strict=True):
+            done.append(result)
+            if progress:
+                bar.update(block.stop - block.start)
+    return done
+
+
+def _in_threads(
+    work: Callable[[slice, int], T], blocks: list[slice], threads: int, cancelled: Event
+) -> Generator[T, None, None]:
+    def alone(block: slice) -> T:
+        with serial_openmp():
+            return work(block, 1)
+
+    with serial_blas(), ThreadPoolExecutor(threads, "scfe") as pool:
+        try:
+            for future in [pool.submit(alone, block) for block in blocks]:
+                while not wait([future], timeout=0.1).done:  # Windows takes no Ctrl-C in a wait
+                    pass
+                yield future.result()
+        except BaseException:
+            cancelled.set()
+            pool.shutdown(cancel_futures=True)
+            raise

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
+from scfe._densities.fitted import ClassDensity
 from scfe._engine.alternatives import BRANCHES, solve_alternatives
 from scfe._engine.answers import Answers, Solve
+from scfe._engine.blocks import run_blocks, split
 from scfe._engine.confirm import ConfirmedSearch
 from scfe._engine.fewest import most_searches, solve_fewest
 from scfe._engine.fitted import Fitted
 from scfe._engine.targets import Targets
-from scfe._goal import Goal, Range
+from scfe._goal import Range
+from scfe._kernels.threads import available_threads
 from scfe._models.verdict import Verdict
 from scfe._results.record import Reason
 from scfe._search.task import Objective, Search, Task
@@ -48,39 +52,40 @@ class Call:
     search: Search | None
     n_counterfactuals: int
     deadline: float
+    cancelled: Event = field(default_factory=Event)
 
-    def explain(self, rows: slice, threads: int) -> list[Outcome]:
+    def run(self, progress: bool) -> list[list[Outcome]]:
+        """The outcomes of every block."""
+        fitted, settings = self.fitted, self.fitted.settings
+        threads = available_threads(settings.n_threads)
+        # The user's own objects may not be safe to call from several threads.
+        side_by_side = self.search is not None and fitted.compiled and settings.all_built_in
+        blocks = split(
+            len(self.table), fitted.space.embedding.width, threads if side_by_side else 1
+        )
+        return run_blocks(self._explain, blocks, threads, side_by_side, self.cancelled, progress)
+
+    def _explain(self, rows: slice, threads: int) -> list[Outcome]:
         """The best answers for a block of rows, and then each alternative."""
         space, table = self.fitted.space, self.table.slice(rows.start, rows.stop)
         codes = space.encode(table, rows.start)
         verdict = self.fitted.oracle.judge(space.for_model(table), rows.start)
         goals, box = self.targets.of_rows(rows, verdict), self.rules.box(codes)
         ranks = [Answers.none(codes) for _ in range(self.n_counterfactuals)]
-        plausibility = np.full((len(ranks), len(codes)), np.nan)
-        for at in np.unique(goals).tolist():
+        for at in np.flatnonzero(np.bincount(goals)).tolist():
             goal, group = self.targets.goals[at], np.flatnonzero(goals == at)
             anchors, density = self.fitted.populations.of(goal)
-            task = Task(
-                table, codes, box, goal, self._objective(goal), anchors, 0, self.deadline, threads
-            )
+            limits = self.deadline, threads, self.cancelled
+            task = Task(table, codes, box, goal, self._objective(density), anchors, 0, *limits)
             task = task if len(group) == len(codes) else task.take(group)
-            for rank, answers in enumerate(self._answer(task, verdict.take(group))):
-                ranks[rank].put(group, answers)
-                if density is not None and density.reference is not None:
-                    valid = np.flatnonzero(answers.valid)
-                    heights = answers.height[valid]
-                    if len(unknown := valid[np.isnan(heights)]):
-                        points = space.embedding.density_points(answers.codes[unknown])
-                        heights[np.isnan(heights)] = density.height(points, task.codes[unknown])
-                    plausibility[rank, group[valid]] = density.plausibility(heights)
-        return [
-            self._outcome(rows.start, codes, goals, answers, quantiles)
-            for answers, quantiles in zip(ranks, plausibility, strict=True)
-        ]
+            for whole, part in zip(ranks, self._answer(task, verdict.take(group)), strict=True):
+                _measure_plausibility(task, part, density)
+                whole.put(group, part)
+        return [self._outcome(rows.start, codes, goals, answers) for answers in ranks]
 
-    def _objective(self, goal: Goal) -> Objective:
+    def _objective(self, density: ClassDensity | None) -> Objective:
         settings, objective = self.fitted.settings, self.fitted.objective(self.rules.costs)
-        density, quantile = self.fitted.populations.of(goal).density, settings.min_plausibility
+        quantile = settings.min_plausibility
         if density is None or (settings.density_weight == 0 and quantile is None):
             return objective
         weight = settings.density_weight
@@ -117,21 +122,19 @@ class Call:
             n_searches *= most_searches(len(self.rules.costs))
         if fitted.settings.max_model_calls == "auto":
             black_box = fitted.black_box
-        else:  # one row went on the factual, and each search's answer takes another
-            share = (fitted.settings.max_model_calls - 1) // n_searches - 1
+        else:  # one row went on the factual, and each search's answer takes up to two
+            share = (fitted.settings.max_model_calls - 1) // n_searches - 2
             if share < 1 and self.search is None:
                 raise ValueError(
                     f"These options take up to {n_searches} searches a row, so max_model_calls "
-                    f"must be at least {2 * n_searches + 1}."
+                    f"must be at least {3 * n_searches + 1}."
                 )
             black_box = fitted.black_box.with_budget(max(share, 1))
         compiled = () if self.search is None else (self.search,) * _ATTEMPTS
         solve = ConfirmedSearch((*compiled, black_box), fitted.oracle, fitted.space, self.rules)
         return partial(solve_fewest, solve) if fitted.settings.fewest else solve
 
-    def _outcome(
-        self, first_row: int, codes: Floats, goals: Ints, answers: Answers, plausibility: Floats
-    ) -> Outcome:
+    def _outcome(self, first_row: int, codes: Floats, goals: Ints, answers: Answers) -> Outcome:
         rows, features, new = Changes.between(codes, answers.codes)
         embedding = self.fitted.space.embedding
         moves = (new - codes[rows, features]) / embedding.scale[features]
@@ -145,5 +148,13 @@ class Call:
             answers.prediction,
             np.bincount(rows, minlength=len(codes)),
             np.where(answers.valid, distance, np.nan),
-            plausibility,
+            answers.plausibility,
         )
+
+
+def _measure_plausibility(task: Task, answers: Answers, density: ClassDensity | None) -> None:
+    """Fill it in for the valid rows that no floor's check has measured."""
+    if density is not None and density.reference is not None:
+        rows = np.flatnonzero(answers.valid & np.isnan(answers.plausibility))
+        points = task.objective.embedding.density_points(answers.codes[rows])
+        answers.plausibility[rows] = density.plausibility(density.height(points, task.codes[rows]))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scfe._engine.answers import Answers
+from scfe._engine.shorten import shortened
 from scfe._goal import Range
 from scfe._models.oracle import Oracle
 from scfe._penalties import LpBall, power_sum
@@ -52,11 +53,24 @@ class ConfirmedSearch:
         rows = np.flatnonzero(found.solved)
         if len(rows):
             part = task if len(rows) == len(task) else task.take(rows)
-            answers.put(rows, self._check(part, found.codes[rows]))
+            answers.put(rows, self._confirm(part, found.codes[rows]))
         return answers
 
-    def _check(self, task: Task, proposed: Floats) -> Answers:
-        table = self.space.decode(task.rows, Changes.between(task.codes, proposed))
+    def _confirm(self, task: Task, proposed: Floats) -> Answers:
+        """Check the answers with short decimals, and any that this spoilt as they came."""
+        exact = Changes.between(task.codes, proposed)
+        short = shortened(task, exact)
+        answers = self._check(task, short)
+        altered = np.bincount(exact.rows, short.codes != exact.codes, len(task)) > 0
+        if len(rows := np.flatnonzero(altered & (answers.reason != Reason.FOUND))):
+            part = task.take(rows)
+            again = self._check(part, Changes.between(part.codes, proposed[rows]))
+            better = again.reason < answers.reason[rows]
+            answers.put(rows[better], again.take(better))
+        return answers
+
+    def _check(self, task: Task, changes: Changes) -> Answers:
+        table = self.space.decode(task.rows, changes)
         stored = self.space.encode(table)  # what the user's dtypes made of the proposal
         verdict = self.oracle.judge(self.space.for_model(table), trial=True)
         passed = verdict.meets(task.goal) & self._keeps_rules(task, stored)
@@ -68,8 +82,9 @@ class ConfirmedSearch:
         objective = task.objective
         if objective.density is not None and objective.floor is not None:
             points = objective.embedding.density_points(stored)
-            answers.height[:] = objective.density.height(points, task.codes)
-            answers.reason[answers.height < objective.floor] = Reason.IMPLAUSIBLE
+            height = objective.density.height(points, task.codes)
+            answers.plausibility[:] = objective.density.plausibility(height)
+            answers.reason[height < objective.floor] = Reason.IMPLAUSIBLE
         failed = np.flatnonzero(~passed)
         answers.put(failed, Answers.none(task.codes[failed], Reason.UNCONFIRMED))
         return answers

@@ -35,6 +35,13 @@ class Settings:
     n_threads: int | None
     seed: int
 
+    @property
+    def all_built_in(self) -> bool:
+        """Whether neither the density nor the penalty is the user's own."""
+        return isinstance(self.density, BuiltInDensity | None) and isinstance(
+            self.penalty, Lp | LpBall | str | None
+        )
+
     @classmethod
     def read(cls, given: dict[str, Any]) -> Settings:
         fewest = _is(given["max_changes"], "fewest")

@@ -27,7 +27,7 @@ _first_pid = None if _born_of_fork() else os.getpid()
 
 
 def available_threads(requested: int | None = None) -> int:
-    """`requested`, or else OpenMP's limit, which threadpoolctl and PyTorch can change at any time."""
+    """`requested`, or else OpenMP's limit, which other libraries can change at any time."""
     if os.getpid() != _first_pid:
         return 1
     return requested or _core.max_threads() or 1
