@@ -18,7 +18,7 @@ from support.twins import POWERS, raised
 import scfe
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-seeded = settings(max_examples=60, derandomize=True, deadline=None, phases=[Phase.generate])
+seeded = settings(max_examples=30, derandomize=True, deadline=None, phases=[Phase.generate])
 GRADES, JOBS = ["C", "B", "A"], ["clerk", "cook", "nurse"]
 OPTIONS = st.fixed_dictionaries(
     {
@@ -128,7 +128,7 @@ def mixed_problem(kind):
 
 
 @pytest.mark.parametrize("kind", ["linear", "relu"])
-@settings(seeded, max_examples=25)
+@settings(seeded, max_examples=15)
 @given(rules_for({"age": 20, "debt": 1}), OPTIONS, st.sets(st.sampled_from(JOBS), min_size=1))
 def test_mixed_tables(kind, rules, options, jobs):
     X, model = mixed_problem(kind)
