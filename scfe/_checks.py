@@ -23,9 +23,13 @@ def real_number(name: str, value: object) -> float:
     """Return `value` as a float that is not NaN, or raise."""
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, not {value!r}.")
-    if math.isnan(value):
+    try:
+        number = float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float.") from None
+    if math.isnan(number):
         raise ValueError(f"{name} must be a number, not NaN.")
-    return float(value)
+    return number
 
 
 def non_negative(name: str, value: object) -> float:

@@ -3,7 +3,7 @@
 #ifndef SCFE_MULTIPLIERS_H
 #define SCFE_MULTIPLIERS_H
 
-#include "single.h"
+#include "exchange.h"
 
 #define GAMMA_BISECTIONS 6
 #define WEIGHT_BISECTIONS 4
@@ -44,6 +44,14 @@ static Bracket bracket_gamma(const Subproblem *s, vec deficit) {
     return (Bracket){clip(R(0.5) * deficit / rate, high * R(1e-9), high * R(0.25)), high};
 }
 
+/* Unlike a category's, an ordinal's levels differ in cost, and `settle` does not revise them. */
+static int has_ranked_levels(const Subproblem *s) {
+    for (int64_t j = 0; j < s->d && s->p->n_levels; j++)
+        if (s->p->features[j].n_levels && s->p->features[j].coordinate >= 0)
+            return 1;
+    return 0;
+}
+
 /* Bisection finds the supports on either side of the margin, and each is then solved exactly.
  * The proposal's moves go in `out`. */
 static Proposal meet_margin(Subproblem *s, vec *out) {
@@ -65,7 +73,9 @@ static Proposal meet_margin(Subproblem *s, vec *out) {
         settle(s, ends[end], &best);
     }
     if (s->p->n_levels || s->p->has_grids || s->p->penalty > 0 || s->p->has_ball)
-        offer_single(s, &best);
+        exchange_all(s, &best);
+    if (has_ranked_levels(s))
+        exchange_ends(s, &best);
     return best;
 }
 

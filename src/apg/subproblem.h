@@ -110,6 +110,15 @@ static void pose(Subproblem *s, vec tau, vec penalty) {
     }
 }
 
+/* The entry of `level_cost` or `level_effect` that a listed feature's δ stands for. */
+static vec at_level(const Subproblem *s, int64_t j, vec delta, const vec *table) {
+    const FeatureSpec *f = s->p->features + j;
+    vec entry = ZERO;
+    for (int64_t l = 0; l < f->n_levels; l++)
+        entry = pick(delta == R(l) - s->t->anchor[j], table[f->first_level + l], entry);
+    return only(delta != 0, entry);
+}
+
 /* A grid's points lie `anchor` + whole steps from the origin. */
 INLINE vec grid_point(const Subproblem *s, int64_t j, vec steps) {
     return clip(steps * at(s->p->grids, j) + s->t->anchor[j], s->t->lower[j], s->t->upper[j]);

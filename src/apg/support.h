@@ -129,14 +129,6 @@ static void linearise_penalty(const Subproblem *s, const Support *u) {
     }
 }
 
-static vec cost_of_level(const Subproblem *s, int64_t j) {
-    const FeatureSpec *f = s->p->features + j;
-    vec cost = ZERO;
-    for (int64_t l = 0; l < f->n_levels; l++)
-        cost = pick(s->move[j] == R(l) - s->t->anchor[j], s->level_cost[f->first_level + l], cost);
-    return only(s->move[j] != 0, cost);
-}
-
 /* Solve on the support of the last prox, with its levels fixed. Uses 3·d spare vectors. */
 static void settle(const Subproblem *s, vec gamma_of_prox, Proposal *best) {
     const Tile *t = s->t;
@@ -145,7 +137,7 @@ static void settle(const Subproblem *s, vec gamma_of_prox, Proposal *best) {
         mask chosen = s->move[j] != 0;
         if (s->p->features[j].n_levels) {
             u.need -= only(chosen, s->effect[j]);
-            u.listed_cost += cost_of_level(s, j);
+            u.listed_cost += at_level(s, j, s->move[j], s->level_cost);
         } else {
             u.low[j] = only(chosen, t->lower[j]);
             u.high[j] = only(chosen, t->upper[j]);

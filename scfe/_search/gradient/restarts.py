@@ -40,8 +40,8 @@ def restart_search(solver: Solver) -> None:
 
     if len(unsolved := solver.unsolved):
         _rescue(solver, unsolved)
-    if solver.task.box.step.any():
-        solver.run(make.grid_neighbours(solver, rows), _RACE)
+    if len((nearby := make.grid_neighbours(solver, rows)).delta):
+        solver.run(nearby, _RACE)
 
 
 def _rescue(solver: Solver, rows: Ints) -> None:

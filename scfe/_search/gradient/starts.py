@@ -53,7 +53,7 @@ def ends(solver: Solver, rows: Ints) -> Starts:
 
 def coarse_steps(solver: Solver, rows: Ints) -> Starts:
     """One feature pinned a step along a coarse grid, whose jumps no γ may select."""
-    steps = _grids(solver)
+    steps = solver.task.box.step / solver.task.objective.embedding.scale
     steps = np.where(steps > _COARSE * solver.unit, steps, 0)
     if not steps.any():
         return unchanged(solver, rows, 0)
@@ -68,13 +68,17 @@ def grid_neighbours(solver: Solver, rows: Ints) -> Starts:
     Rounding trusts the linearised margin, and these put the nearby grid points to the model.
     """
     best, steps = solver.best[rows], _grids(solver)
+    if not steps.any():
+        return unchanged(solver, rows, 0)
     moved = _largest(np.abs(best) * (steps > 0), 2) & (best != 0) & (steps > 0)
     shift = moved * steps * np.maximum(np.rint(0.1 * np.abs(best) / np.where(steps, steps, 1)), 1)
     delta = np.concatenate([best - shift, best + shift])
     delta = np.where(np.concatenate([moved, moved]), _clipped(solver, rows, delta), delta)
     delta[np.abs(delta) < 1e-6 * steps] = 0
-    hold = moved | (best == 0) | ~solver.task.objective.embedding.is_number
-    return Starts(rows, delta.astype(solver.dtype), np.concatenate([hold, hold]))
+    hold = moved | solver.task.objective.embedding.is_category
+    # A neighbouring level may be one that the constraints leave out.
+    legal = solver.task.objective.embedding.is_category[list(solver.moves.levels)].all()
+    return Starts(rows, delta.astype(solver.dtype), np.concatenate([hold, hold]), bool(legal))
 
 
 def _pinned(solver: Solver, rows: Ints, down: Floats, up: Floats, count: int) -> Starts:
@@ -93,7 +97,11 @@ def _largest(sizes: Floats, count: int) -> Bools:
 
 
 def _grids(solver: Solver) -> Floats:
-    return solver.task.box.step / solver.task.objective.embedding.scale
+    """The δ between neighbouring values: 1 for ordered levels, and 0 where there are none."""
+    embedding = solver.task.objective.embedding
+    steps: Floats = solver.task.box.step / embedding.scale
+    steps[list(solver.moves.levels)] = 1
+    return steps * ~embedding.is_category
 
 
 def _clipped(solver: Solver, rows: Ints, delta: Floats) -> Floats:
