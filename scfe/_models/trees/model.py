@@ -65,7 +65,7 @@ class TreeModel:
         splits = self.ensemble.splits
         odd_sides = np.zeros((int(is_odd.sum()), len(splits)), dtype=np.uint8)
         if len(odd_sides):
-            which = np.flatnonzero((own < 0).any(axis=0)[self.layout.splits[:, 0]])
+            which = np.flatnonzero(own.min(axis=0)[self.layout.splits[:, 0]] < 0)
             inputs = self.fold.transform(rows.take(np.flatnonzero(is_odd)))
             odd_sides[:, which] = splits.go_right(inputs, which)
         odd_line = np.where(is_odd, np.cumsum(is_odd, dtype=np.int64) - 1, 0)

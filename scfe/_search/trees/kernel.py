@@ -41,7 +41,7 @@ class Effort(NamedTuple):
 class Keep(NamedTuple):
     """How many answers a row keeps, and how far above the cheapest the search looks for them."""
 
-    count: int
+    places: int
     slack: float
 
 
@@ -66,9 +66,9 @@ def run_kernel(
     n, d = moves.codes.shape
     answers = Answers(
         keep.slack,
-        np.full((n, keep.count), np.inf),
-        np.empty((n, keep.count, d), dtype=np.int64),
-        np.empty((n, keep.count, d)),
+        np.full((n, keep.places), np.inf),
+        np.empty((n, keep.places, d), dtype=np.int64),
+        np.empty((n, keep.places, d)),
         np.full(n, _PENDING, dtype=np.uint8),
     )
     while (pending := int((answers.progress == _PENDING).sum())) and not task.overdue:

@@ -41,7 +41,7 @@ class Best(NamedTuple):
         level = (others.under[first] == under) & (others.value[first] < value)
         winners = first[(others.under[first] < under) | level]
         for ours, theirs in zip(self, others, strict=True):
-            ours[rows[winners]] = theirs[winners]  # type: ignore[index]
+            ours[rows[winners]] = theirs[winners]
         return np.asarray(winners)
 
 
@@ -113,7 +113,7 @@ class _Spans(NamedTuple):
         return cls(rows, features, *ends)
 
     def take(self, index: Ints) -> _Spans:
-        return _Spans._make(field[index] for field in self)  # type: ignore[index]
+        return _Spans._make(field[index] for field in self)
 
     def settle(self, task: Task, values: Floats) -> Floats:
         """The nearest legal values that are clear of the thresholds."""

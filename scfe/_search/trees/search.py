@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scfe._models.fold import odd_cells
 from scfe._models.trees import TreeModel
 from scfe._models.trees.scores import Scores
 from scfe._search.task import Found, Task
@@ -19,10 +18,10 @@ from scfe._space.space import FeatureSpace
 from scfe._typing import Bools, Ints
 
 _CELLS_AT_ONCE = 250_000
-_BEST_ONLY = Keep(count=2, slack=0.0)  # a spare, in case rounding puts the best outside a ball
-_NEAR_BEST = Keep(count=6, slack=0.1)
+_BEST_ONLY = Keep(places=2, slack=0.0)  # a spare, in case rounding puts the best outside a ball
+_NEAR_BEST = Keep(places=6, slack=0.1)
 # No weight on the density need favour the cheapest row above the floor, so many are ranked.
-_MANY = Keep(count=16, slack=0.3)
+_MANY = Keep(places=16, slack=0.3)
 _FLOOR_ROUNDS, _PATIENCE = 16, 3
 _LEAST_WEIGHT, _USUAL_WEIGHT, _GROWTH = 0.25, 4.0, 1.8
 
@@ -45,9 +44,8 @@ class TreeSearch:
 
     def _solve(self, task: Task, caution: int) -> Found:
         found, scores = Found.nothing(task), self._model.scores(task.goal, caution)
-        size = max(1, _CELLS_AT_ONCE // self._space.embedding.width)
-        if odd_cells(self._space, task.codes).any():
-            size = min(size, self._model.rows_at_once)
+        size = min(_CELLS_AT_ONCE // self._space.embedding.width, self._model.rows_at_once)
+        size = max(size, 4 * task.threads)
         rows = np.flatnonzero(~(task.box.forced & ~task.box.movable).any(axis=1))
         for start in range(0, len(rows), size):
             if task.overdue:

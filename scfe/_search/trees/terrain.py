@@ -122,10 +122,8 @@ class _KernelTerrain(Terrain):
         shares, held = np.nan_to_num(mean / SLOT).clip(0, 1), self._centres[:, features]
 
         def share(levels: Floats) -> Floats:
-            slots = embedding.first_slot[features] + np.where(levels >= 0, levels, 0).astype(
-                np.intp
-            )
-            return np.take_along_axis(shares, slots, axis=1) * (levels >= 0)
+            slots = embedding.first_slot[features] + np.fmax(levels, 0).astype(np.intp)
+            return np.where(levels >= 0, np.take_along_axis(shares, slots, axis=1), 0.0)
 
         def rise(levels: Floats) -> Floats:
             """Kernels of the new level come 1 nearer in squared distance, and the old recede."""
@@ -133,7 +131,8 @@ class _KernelTerrain(Terrain):
                 -precision / 2
             )
             filled = (levels >= 0).astype(float) - (held >= 0)
-            return np.where(levels == held, 0, np.log1p(factor) - precision / 4 * filled)
+            rises = np.log1p(factor) - precision / 4 * filled
+            return np.asarray(np.where(levels == held, 0, rises))
 
         levels = np.broadcast_to(moves.choice_code[choices], held.shape)
         gains[:, choices] = rise(levels) - rise(moves.codes[:, features])
