@@ -99,5 +99,7 @@ class Fitted:
             has_floor = self.settings.min_plausibility is not None
             if obstacle := self.search.obstacle(self.objective(rules.costs), box, has_floor):
                 return None, f"black box: {obstacle}"
-            return self.search, f"gradient: {self.why}"
-        return self.search, f"{'black box' if self.search is None else 'trees'}: {self.why}"
+        if self.search is None:
+            return None, f"black box: {self.why}"
+        kind = "trees" if isinstance(self.search, TreeSearch) else "gradient"
+        return self.search, f"{kind}: {self.why}"

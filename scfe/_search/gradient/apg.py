@@ -25,9 +25,9 @@ class Step(NamedTuple):
 
     rule: Rule = Rule.SOLVE
     length: float = 1.0  # as a share of 1/L
-    overshoot: float = 0.0  # aim past the boundary by this share of the present shortfall
+    overshoot: float = 0.0  # aim past the boundary by this share of the shortfall (NUDGE: the cap)
     momentum: float = 0.0  # as a share of Nesterov's
-    memory: float = 0.0  # NUDGE: the weight of the past in its running mean
+    memory: float = 0.0  # NUDGE: the weight of the past in its mean of the gradients
     growth: float = 1.0  # NUDGE: the factor on γ
     tolerance: float = 0.0  # a valid start stops once it moves by less than this share of δ
 

@@ -12,9 +12,9 @@ from scfe._goal import Goal, Range
 from scfe._kernels.block import Block, Shape
 from scfe._models.forms import Differentiable, Network
 from scfe._penalties import Lp, LpBall
+from scfe._search.gradient.long_run import search_by_width
 from scfe._search.gradient.margins import Margin, NetworkMargin, margin_of
 from scfe._search.gradient.proof import out_of_reach
-from scfe._search.gradient.restarts import restart_search
 from scfe._search.gradient.solver import Solver
 from scfe._search.task import Found, Objective, Task
 from scfe._space.box import Box
@@ -34,13 +34,16 @@ class GradientSearch:
         model: Network | Differentiable,
         sample: Floats,
         unit: float,
-        strategy: Callable[[Solver], None] = restart_search,
+        strategy: Callable[[Solver], None] = search_by_width,
     ) -> None:
         self._model, self._sample, self._unit, self._strategy = model, sample, unit, strategy
         self._goals: dict[Goal, tuple[Margin, float]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_goals": {}}
+
+    def with_strategy(self, strategy: Callable[[Solver], None]) -> GradientSearch:
+        return GradientSearch(self._model, self._sample, self._unit, strategy)
 
     @staticmethod
     def obstacle(objective: Objective, box: Box, has_floor: bool) -> str | None:

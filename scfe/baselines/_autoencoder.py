@@ -1,0 +1,81 @@
+"""CEM's autoencoder term, −‖x − AE(x)‖² in scaled units, in the place of a density."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from scfe._densities.fitted import ClassDensity, Term
+from scfe._kernels.block import Block, Stage
+from scfe._models.pytorch import _batches, _evaluating
+from scfe._space.space import FeatureSpace
+from scfe._space.table import Table
+from scfe._typing import Floats
+
+
+class Reconstruction(ClassDensity):
+    def __init__(self, autoencoder: Any, space: FeatureSpace, train: Table) -> None:
+        embedding = space.embedding
+        if not callable(autoencoder):
+            raise TypeError(
+                f"autoencoder must be a PyTorch module, a function or None, not {autoencoder!r}."
+            )
+        if not embedding.is_number.all() or embedding.width != train.n_columns:
+            raise ValueError(
+                "An autoencoder needs every column to be a number that the model uses. "
+                "Encode the table first, or leave the autoencoder out."
+            )
+        self._autoencoder, self._shape = autoencoder, train.row_shape
+        self._centre, self._scale = embedding.centre, embedding.scale
+        self.curvature = np.full(embedding.width, 2.0)
+        self._evaluate(np.zeros((2, embedding.width)))  # so that a mistake shows at once
+
+    def height(self, points: Floats, factual_codes: Floats) -> Floats:
+        return self._evaluate(points)[0] if len(points) else np.empty(0)
+
+    def term(self, dtype: DTypeLike, *, exact: bool) -> Term:
+        return self._fill
+
+    def _fill(self, block: Block) -> list[Stage]:
+        value, gradient = self._evaluate(block.read("point"))
+        block.write("height", value)
+        block.write("height_grad", gradient)
+        return []
+
+    def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:
+        rows, torch = points * self._scale + self._centre, sys.modules.get("torch")
+        if torch is not None and isinstance(self._autoencoder, torch.nn.Module):
+            gaps, pulled_back = self._by_autograd(rows, torch)
+        else:
+            output = self._autoencoder(rows.reshape(-1, *self._shape).copy())
+            gaps, pulled_back = self._gaps(rows, output), np.zeros(rows.shape)
+        if not (np.isfinite(gaps).all() and np.isfinite(pulled_back).all()):
+            raise ValueError("The autoencoder gave NaN or infinity. Check it on the training rows.")
+        return -(gaps**2).sum(axis=1), 2 * (pulled_back * self._scale - gaps)
+
+    def _by_autograd(self, rows: Floats, torch: Any) -> tuple[Floats, Floats]:
+        """The scaled gaps, and the gradient of their product with the scaled output."""
+        gaps, pulled_back, done = np.empty(rows.shape), np.empty(rows.shape), 0
+        with _evaluating(self._autoencoder), torch.inference_mode(False), torch.enable_grad():
+            for batch in _batches(self._autoencoder, rows, self._shape):
+                output = self._autoencoder(batch.requires_grad_().clone())
+                if not isinstance(output, torch.Tensor):
+                    raise TypeError("The autoencoder must return one tensor: the rebuilt rows.")
+                part, done = slice(done, done + len(batch)), done + len(batch)
+                gaps[part] = self._gaps(rows[part], output.detach().cpu().double())
+                weights = torch.from_numpy(gaps[part] / self._scale).to(output)
+                (gradient,) = torch.autograd.grad(output, batch, weights.reshape(output.shape))
+                pulled_back[part] = gradient.cpu().double().reshape(len(batch), -1).numpy()
+        return gaps, pulled_back
+
+    def _gaps(self, rows: Floats, output: Any) -> Floats:
+        rebuilt = np.asarray(output).astype(np.float64)
+        if rebuilt.shape[:1] != rows.shape[:1] or rebuilt.size != rows.size:
+            raise ValueError(
+                f"The autoencoder must return its input's shape, {(len(rows), *self._shape)}, "
+                f"not {rebuilt.shape}."
+            )
+        return np.asarray((rows - rebuilt.reshape(rows.shape)) / self._scale)

@@ -1,0 +1,46 @@
+"""What the baselines share: an `Explainer` whose search is the hinge's."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from inspect import signature
+from typing import Any
+
+from scfe._checks import non_negative
+from scfe._engine.fitted import Fitted
+from scfe._explainer import Explainer
+from scfe._penalties import Lp
+from scfe._search.gradient import GradientSearch
+from scfe._search.task import Search
+from scfe._space.table import Table
+from scfe.baselines._hinge import HingeSearch
+
+
+class Baseline(Explainer):
+    """A subclass lists its own parameters. The rest of `Explainer`'s keep their defaults."""
+
+    l1_weight: float
+    initial_weight: float
+    n_rounds: int
+    n_steps: int
+
+    def _options(self) -> dict[str, Any]:
+        defaults = {name: p.default for name, p in signature(Explainer).parameters.items()}
+        penalty = Lp(1, non_negative("l1_weight", self.l1_weight))
+        return defaults | super()._options() | {"penalty": penalty, "density": None}
+
+    def _learn(self, options: dict[str, Any], train: Table, y: Any) -> Fitted:
+        strategy = HingeSearch(self.initial_weight, self.n_rounds, self.n_steps)
+        fitted, name = super()._learn(options, train, y), type(self).__name__
+        if not isinstance(fitted.search, GradientSearch):
+            raise TypeError(
+                f"{name} needs gradients, and this model has none ({fitted.why}). Pass a linear "
+                "model, a perceptron, a PyTorch module or a scfe.models.Model, or use "
+                "scfe.Explainer, which takes any model."
+            )
+        # Also the last resort for a row that keeps failing the check: no other method answers.
+        search: Any = self._adapted(fitted.search.with_strategy(strategy), fitted, train)
+        return replace(fitted, search=search, black_box=search, why=f"{name} on {fitted.why}")
+
+    def _adapted(self, search: GradientSearch, fitted: Fitted, train: Table) -> Search:
+        return search
