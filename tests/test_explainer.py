@@ -20,7 +20,6 @@ from support.problems import (
     OwnPenalty,
     classifier,
     fit_quietly,
-    refused,
     scaled,
     table,
 )
@@ -125,6 +124,19 @@ def test_the_default_penalty_is_sparse_and_is_off_under_a_cap():
     free = fitted(penalty=None).explain(ROWS, 1)
     assert (free.n_changes == 4).all()
     assert_same(fitted(max_changes=99).explain(ROWS, 1), free)
+
+
+def test_the_users_own_prox_is_not_trusted_with_grids():
+    explainer = fitted(penalty=OwnPenalty(), constraints=Constraints(multiple_of={0: 1}))
+    assert explainer.search_.startswith("black box")
+    assert explainer.explain(ROWS[:3], 1).valid.all()
+
+
+@pytest.mark.parametrize("weight", [1e3, 1e6])
+def test_a_steep_price_on_changes_still_leaves_the_distance_to_decide(weight):
+    result = fitted(LINEAR, density=None, penalty=Lp(0, weight)).explain(ROWS, 1)
+    single = fitted(LINEAR, density=None, max_changes=1).explain(ROWS, 1)
+    assert_allclose(result.distance[single.valid], single.distance[single.valid], rtol=0.01)
 
 
 def test_an_l0_ball_is_a_cap():

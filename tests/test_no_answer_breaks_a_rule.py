@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
@@ -12,13 +12,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from support.awkward import LAYOUTS, seeded
 from support.problems import SPREADS, classifier, fit_quietly, scaled, table
 from support.twins import POWERS, raised
 
 import scfe
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-seeded = settings(max_examples=30, derandomize=True, deadline=None, phases=[Phase.generate])
 GRADES, JOBS = ["C", "B", "A"], ["clerk", "cook", "nurse"]
 OPTIONS = st.fixed_dictionaries(
     {
@@ -104,6 +104,28 @@ def test_arrays(kind, rules, options, dtype):
         assert raised(scaled(new.astype(float) - old), ball.p).sum(axis=1).max() <= ball.radius
 
 
+@seeded
+@given(
+    st.sampled_from(LAYOUTS),
+    st.sampled_from([np.float32, np.float64]),
+    st.lists(st.sampled_from([1, 0, 1e-40, -1e6, 1e30, np.nan, np.inf]), max_size=3),
+    st.sampled_from([0, 2, 99]),
+)
+def test_awkward_rows(layout, dtype, factors, m):
+    model, X = classifier(), table()[0]
+    old = (X[: len(factors)] * np.array(factors)[:, None]).astype(dtype)
+    explainer = scfe.Explainer(model, max_changes=m).fit(layout(X.astype(dtype)))
+    if not np.isfinite(old).all():
+        with pytest.raises(ValueError, match=r"[Rr]ow"):
+            explainer.explain(layout(old))
+        return
+    result = explainer.explain(layout(old))
+    assert (result.counterfactuals != old).sum(axis=1).max(initial=0) <= m
+    assert m < 99 or result.valid.all()
+    for row, target, valid in zip(result.counterfactuals, result.target, result.valid, strict=True):
+        assert (model.predict(row[None]) == target) == valid
+
+
 @cache
 def mixed_problem(kind):
     pd, rng = pytest.importorskip("pandas"), np.random.default_rng(0)
@@ -128,7 +150,7 @@ def mixed_problem(kind):
 
 
 @pytest.mark.parametrize("kind", ["linear", "relu"])
-@settings(seeded, max_examples=15)
+@seeded
 @given(rules_for({"age": 20, "debt": 1}), OPTIONS, st.sets(st.sampled_from(JOBS), min_size=1))
 def test_mixed_tables(kind, rules, options, jobs):
     X, model = mixed_problem(kind)

@@ -47,6 +47,17 @@ def test_a_linear_model_gets_the_closed_form(m):
     assert_allclose(scaled(result.counterfactuals - rows), expected, atol=2e-3)
 
 
+@pytest.mark.parametrize("m", [5, 20])
+def test_a_wide_table_changes_its_steepest_features(m):
+    rows = np.random.default_rng(0).normal(size=(200, 70))
+    model = LogisticRegression().fit(rows, rows[:, :30].sum(axis=1) > 0)
+    options = {"max_changes": m, "density": None, "scale": None, "constraints": WIDE}
+    result = scfe.Explainer(model, **options).fit(rows).explain(rows[:9])
+    steepness = np.linalg.norm(np.sort(np.abs(model.coef_[0]))[-m:])
+    expected = np.abs(model.decision_function(rows[:9])) / steepness
+    assert_allclose(result.distance, expected, atol=2e-3)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("penalty", "floor"),

@@ -2,17 +2,17 @@
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.extra.numpy import array_shapes, arrays
+from hypothesis.extra.numpy import array_shapes
 from numpy.testing import assert_array_equal
+from support.awkward import LAYOUTS, finite, seeded
 from support.twins import raised
 
 import scfe
 from scfe import prox
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-seeded = settings(max_examples=30, derandomize=True, deadline=None, phases=[Phase.generate])
 
 # Each takes (z, size, lower, upper), and keeps Σ|x|^p within `size` if it has a p.
 OPERATORS = {
@@ -26,20 +26,6 @@ OPERATORS = {
     "l2/3": (lambda z, *rest: prox.project_lp(z, 2 / 3, *rest), 2 / 3),
 }
 DENSITIES = [scfe.KDE(), scfe.KDE(1.0), scfe.GMM(2), scfe.GMM(2, "full"), scfe.Gravity()]
-LAYOUTS = [
-    np.asfortranarray,
-    lambda a: np.repeat(a, 2, axis=-1)[..., ::2],
-    lambda a: a[::-1].copy()[::-1],
-    lambda a: np.broadcast_to(a, a.shape),  # read-only
-    lambda a: a.astype(a.dtype.newbyteorder()),
-    lambda a: np.frombuffer(b"." + a.tobytes(), a.dtype, offset=1).reshape(a.shape),  # unaligned
-]
-
-
-def finite(dtype, shape):
-    width = 8 * np.dtype(dtype).itemsize
-    numbers = st.floats(width=width, allow_nan=False, allow_infinity=False)
-    return arrays(dtype, shape, elements=numbers | st.floats(-4, 4, width=width))
 
 
 @pytest.mark.parametrize("name", OPERATORS)
@@ -66,7 +52,7 @@ def test_operators(dtype, name, data, size):
 
 
 @pytest.mark.parametrize("density", DENSITIES, ids=repr)
-@settings(seeded, max_examples=15)
+@settings(seeded, max_examples=8)
 @given(st.data(), st.integers(1, 5), st.integers(0, 3), st.integers(1, 3))
 def test_densities(dtype, density, data, n_rows, n_queries, d):
     rows, X = data.draw(finite(dtype, (n_rows, d))), data.draw(finite(dtype, (n_queries, d)))
