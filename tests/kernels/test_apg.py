@@ -126,7 +126,7 @@ def test_with_fixed_gamma_the_objective_falls_to_a_fixed_point(dtype, p, weight,
         n, zeros = len(rows), np.zeros(rows.shape)
         block = solver.launch(np.arange(n), zeros, zeros, np.ones(n), np.full(n, gamma))
         for _ in range(150):
-            descend(block, solver.terms, solver.prox, [Step(Rule.LOGISTIC, momentum=1)], np.inf)
+            descend(block, solver.terms, solver.prox, [Step(Rule.LOGISTIC, momentum=1)])
             path.append(block.read("kept").astype(float))
         state.update(stiffness=block.read("stiffness"), moves=solver.moves)
 
