@@ -1,8 +1,9 @@
 """The strategy for wide problems with many changes, such as images.
 
 There are too many supports to race, and a linearised margin holds only for a short way. So one
-long run follows a running mean of the gradients. It begins with several times the changes allowed
-and sheds them slowly, which finds features that help only together, as a stroke's pixels do.
+long run follows a running mean of the gradients. Where that fails, further runs begin with several
+times the changes allowed and shed them slowly. That finds features which help only together, as a
+stroke's pixels do.
 """
 
 from __future__ import annotations
@@ -22,16 +23,15 @@ _MANY = 5  # changes
 
 def _narrowing(widest: float, n_steps: int, memory: float) -> list[Step]:
     """The cap falls from `widest` times its size, and stays there for the last sixth of the run."""
-    widths = np.maximum(widest ** np.linspace(1, -0.2, n_steps), 1)
-    growths = 1 + np.geomspace(0.25, 0.03, n_steps)
-    return [
-        Step(Rule.NUDGE, overshoot=width - 1, memory=memory, growth=growth)
-        for width, growth in zip(widths.tolist(), growths.tolist(), strict=True)
-    ]
+    widths = np.maximum(widest ** np.linspace(1, -0.2, n_steps), 1).tolist()
+    return [Step(Rule.NUDGE, overshoot=width - 1, memory=memory, growth=1.005) for width in widths]
 
 
-_FOR_ALL = _narrowing(1, 40, 0.9), _narrowing(3, 100, 0.95)
-_FOR_UNSOLVED = _narrowing(6, 300, 0.96), _narrowing(12, 400, 0.97)
+_SETTLING = [
+    Step(Rule.NUDGE, memory=0.93, growth=1 + rate) for rate in np.geomspace(0.25, 0.03, 90).tolist()
+]
+_RESCUES = _narrowing(2, 60, 0.95), _narrowing(6, 300, 0.95), _narrowing(10, 400, 0.96)
+_FULL_FORCE = 1e12  # a first γ that the kernel cuts down to the greatest that is of any use
 _POLISH = [
     Step(length=length, overshoot=0.5, tolerance=1e-3 * length)
     for length in np.geomspace(0.2, 0.01, 25).tolist()
@@ -65,16 +65,17 @@ def _suits_long_runs(solver: Solver) -> bool:
 
 
 def long_search(solver: Solver, rows: Ints) -> None:
-    for schedule in _FOR_ALL:
-        _run(solver, rows, schedule)
-    for schedule in _FOR_UNSOLVED:
-        _run(solver, rows[np.isinf(solver.score[rows])], schedule)
+    """One run that seeks the least γ, then ever longer ones that seek only a valid answer."""
+    _run(solver, unchanged(solver, rows), _SETTLING)
+    for schedule in _RESCUES:
+        rows = rows[np.isinf(solver.score[rows])]
+        _run(solver, unchanged(solver, rows)._replace(gamma=_FULL_FORCE), schedule)
 
 
-def _run(solver: Solver, rows: Ints, schedule: list[Step]) -> None:
+def _run(solver: Solver, starts: Starts, schedule: list[Step]) -> None:
     """A long run, and then short solved steps that settle on the boundary and heed the floor."""
-    if not len(rows):
+    if not len(starts.rows):
         return
-    leads = solver.run(unchanged(solver, rows), schedule)
+    leads = solver.run(starts, schedule)
     if not solver.task.overdue:  # a run that was cut short may still be over the cap
-        solver.run(Starts(rows, leads.delta), _POLISH)
+        solver.run(Starts(starts.rows, leads.delta), _POLISH)

@@ -1,0 +1,1 @@
+"""Repeats the S-CFE paper's experiments: python -m bench.paper --help."""

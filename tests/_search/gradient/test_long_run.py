@@ -1,0 +1,123 @@
+"""The search for wide problems with many changes."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+from sklearn.neural_network import MLPClassifier
+
+import scfe
+from scfe._search.gradient.long_run import _narrowing, long_search
+from scfe._search.gradient.restarts import restart_search
+from scfe._search.gradient.starts import unchanged
+
+X, y = load_digits(return_X_y=True)
+X, y = X[y < 4] / 16, y[y < 4]
+ROWS = X[y == 0][:6]
+UNIT_BOX = {"scale": None, "constraints": scfe.Constraints(bounds=(0, 1))}
+
+
+@pytest.fixture(scope="module")
+def perceptron():
+    return MLPClassifier((32, 16), solver="lbfgs", tol=1e-2, random_state=0).fit(X, y)
+
+
+class Bowl:
+    """Its margin, 3 − Σ w·(x − 1)², has a known best answer. It counts the rows that it sees."""
+
+    classes_, weights = np.array([0, 1]), np.r_[np.ones(8), np.full(56, 1e-3)]
+
+    def __init__(self):
+        self.passes = 0
+
+    def predict(self, X):
+        return (3 - (np.asarray(X) - 1) ** 2 @ self.weights > 0).astype(int)
+
+    def margin_and_grad(self, X, target_index):
+        self.passes += len(X)
+        sign = 2 * target_index - 1
+        return sign * (3 - (X - 1) ** 2 @ self.weights), sign * -2 * (X - 1) * self.weights
+
+
+def explain_with(strategy, model, **options):
+    explainer = scfe.Explainer(model, **UNIT_BOX, **options).fit(X, y)
+    object.__setattr__(
+        explainer._fitted, "search", explainer._fitted.search.with_strategy(strategy)
+    )
+    return explainer.explain(ROWS, target=1)
+
+
+def test_a_long_run_finds_a_known_optimum_and_only_hard_rows_pay_for_more():
+    model = Bowl()
+    train = np.random.default_rng(0).random((200, 64))
+    explainer = scfe.Explainer(model, max_changes=8, density=None, **UNIT_BOX).fit(train)
+    model.passes = 0
+    answer = explainer.explain(np.zeros((1, 64)), target=1).counterfactuals[0]
+    np.testing.assert_allclose(
+        answer, np.r_[np.full(8, 1 - np.sqrt(2.944 / 8)), [0] * 56], atol=0.01
+    )
+    easy, model.passes = model.passes, 0
+    hopeless = scfe.Constraints(bounds=(0, 0.1))
+    assert not explainer.explain(np.zeros((1, 64)), target=1, constraints=hopeless).valid.any()
+    assert easy < 300 < model.passes
+
+
+def test_iterates_over_the_cap_never_count(perceptron):
+    counts = []
+
+    def only_wide_steps(solver):
+        starts = unchanged(solver, np.arange(len(ROWS)))._replace(gamma=1e6)
+        leads = solver.run(starts, _narrowing(6, 60, 0.9)[:20])
+        counts.append(
+            (np.count_nonzero(leads.delta, axis=2), np.count_nonzero(solver.best, axis=1))
+        )
+
+    explain_with(only_wide_steps, perceptron, max_changes=5)
+    assert counts[0][0].max() > 5
+    assert counts[0][1].max() <= 5
+
+
+@pytest.mark.parametrize("options", [{"max_changes": 12}, {}, {"penalty": scfe.Lp(1, 0.2)}])
+def test_long_runs_alone_are_about_as_close_as_restarts(perceptron, options):
+    def alone(solver):
+        long_search(solver, np.arange(len(solver.task)))
+
+    long, short = (
+        explain_with(strategy, perceptron, density=None, **options)
+        for strategy in (alone, restart_search)
+    )
+    assert (long.status == "found").all()
+    assert long.distance.mean() < 1.05 * short.distance.mean()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_changes": 12, "density": "gmm"},
+        {"max_changes": 40, "min_plausibility": 0.01},
+        {"penalty": scfe.LpBall(1, 12)},
+    ],
+)
+def test_a_rows_answer_is_the_same_alone(perceptron, options):
+    explainer = scfe.Explainer(perceptron, **UNIT_BOX, **options).fit(X, y)
+    together = explainer.explain(ROWS[:3], target=1)
+    assert (together.status == "found").all()
+    alone = explainer.explain(ROWS[2:3], target=1)
+    np.testing.assert_array_equal(alone.counterfactuals, together.counterfactuals[2:])
+
+
+@pytest.mark.parametrize("density", ["kde", "gmm", "knn"])
+@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 50)])
+def test_images_and_time_series_come_back_in_their_shape(shape, density):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    convolution = (torch.nn.Conv2d if len(shape) == 3 else torch.nn.Conv1d)(shape[0], 2, 5, 3)
+    rows = torch.rand(60, *shape)
+    body = torch.nn.Sequential(convolution, torch.nn.Tanh(), torch.nn.Flatten())
+    module = torch.nn.Sequential(body, torch.nn.Linear(body(rows).shape[1], 1))
+    module[1].bias.data -= module(rows).mean().item()
+    explainer = scfe.Explainer(module, max_changes=20, density=density).fit(rows.numpy())
+    result = explainer.explain(rows[:2].numpy())
+    assert result.counterfactuals.shape == (2, *shape)
+    assert ((module(torch.tensor(result.counterfactuals)) > 0) != (module(rows[:2]) > 0)).all()
+    assert (result.n_changes <= 20).all()
+    assert density == "knn" or np.isfinite(result.plausibility).all()
