@@ -35,8 +35,8 @@ class Effort:
     shifted_digits: int = 20
     training_digits: int = 4000
     epochs: int = 8
-    hinge_rounds: int = 10
-    hinge_steps: int = 200
+    hinge: tuple[int, int] = (10, 200)  # the baselines' rounds, and steps in each
+    digit_hinge: tuple[int, int] = (6, 100)
     shifts: tuple[float, ...] = (0.1, 0.25, 0.5, 1.0)
     l1_weights: tuple[float, ...] = (0.1, 1.0, 3.0, 10.0, 30.0)  # the baselines' grid
     digit_l1_weights: tuple[float, ...] = (1.0, 3.0, 10.0)
@@ -53,8 +53,8 @@ QUICK = Effort(
     shifted_digits=1,
     training_digits=600,
     epochs=1,
-    hinge_rounds=3,
-    hinge_steps=20,
+    hinge=(3, 20),
+    digit_hinge=(3, 20),
     shifts=(0.5,),
     l1_weights=(0.1, 3.0),
     digit_l1_weights=(3.0,),
@@ -70,6 +70,10 @@ class Rows:
 
     def take(self, index: Any) -> Rows:
         return Rows(self.X[index], self.target[index])
+
+    def commonest(self, count: int) -> Rows:
+        """Rows of the commonest targets, which share a network's batches and so take less time."""
+        return self.take(np.lexsort((self.target, -np.bincount(self.target)[self.target]))[:count])
 
 
 @dataclass(frozen=True)
@@ -144,8 +148,9 @@ def digits(effort: Effort) -> Case:
     model = network.trained(X, y, effort.epochs)
     test, tuning = (
         Rows(rows, (network.predict(model, rows) + 1) % 10)
-        for rows in (held_out[: effort.digits], X[: effort.tuning_digits])
+        for rows in (held_out[: effort.digits], X[: 4 * effort.tuning_digits])
     )
+    tuning = tuning.commonest(effort.tuning_digits)
     accuracy = float(np.mean(network.predict(model, held_out) == truth))
     case = Case("MNIST", model, X, y, test, tuning, accuracy, (-1.0, 1.0))
     return replace(case, max_changes=25, n_components=10, lof_neighbors=50)

@@ -84,10 +84,8 @@ def shifts(methods: Methods, out: Path) -> str:
 def digit_shifts(methods: Methods, out: Path) -> str:
     """Figure 2, on digits of few targets, which share the network's batches."""
     case, effort = cases.digits(methods.effort), methods.effort
-    targets = case.test.target
-    commonest = np.lexsort((targets, -np.bincount(targets)[targets]))[: effort.shifted_digits]
     sizes = tuple(_PIXEL_SHIFT * size for size in effort.shifts[::-2][::-1])
-    trials = [(case, case.test.take(commonest))]
+    trials = [(case, case.test.commonest(effort.shifted_digits))]
     return _shifted(methods, trials, _SHIFTED_DIGITS, sizes, out, "digit-shifts")
 
 

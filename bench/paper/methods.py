@@ -44,7 +44,8 @@ class Methods:
 
     def baseline(self, case: Case, method: str, **weights: float) -> scfe.Explainer:
         options: dict[str, Any] = {"one_way": True} if method == "CEM, one way" else {}
-        options |= {"n_rounds": self.effort.hinge_rounds, "n_steps": self.effort.hinge_steps}
+        rounds, steps = self.effort.digit_hinge if case.name == "MNIST" else self.effort.hinge
+        options |= {"n_rounds": rounds, "n_steps": steps}
         kind = DCFE if method == "DCFE" else CEM
         return kind(case.model, **case.options, **options, **weights).fit(case.X, case.y)
 

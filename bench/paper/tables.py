@@ -33,7 +33,13 @@ PUBLISHED = {
 _FIGURES = ("l2", "l2_std", "l0", "l0_std", "lof", "lof_std")
 _HEADINGS = ("Data", "Method", "Source", "Valid %", "ℓ2", "ℓ0", "LOF", "ms a row")
 # Each column's place in a line of figures, its sign where more is worse, and its decimals.
-_COMPARED = {"validity": (0, -1, 1), "ℓ2": (1, 1, 2), "LOF": (5, 1, 2), "time": (7, 1, 1)}
+_COMPARED = {
+    "validity": (0, -1, 1),
+    "ℓ2": (1, 1, 2),
+    "ℓ0": (3, 1, 2),
+    "LOF": (5, 1, 2),
+    "time": (7, 1, 1),
+}
 
 Line = Sequence[float]
 

@@ -95,7 +95,8 @@ class CEM(Baseline):
         weight = non_negative("autoencoder_weight", self.autoencoder_weight)
         medians = term = None
         if self.one_way:
-            medians = np.ma.median(np.ma.masked_invalid(fitted.space.encode(train)), 0).filled(0)
+            codes = fitted.space.encode(train)
+            medians = np.nanmedian(np.where(np.isnan(codes).all(axis=0), 0, codes), axis=0)
         if self.autoencoder is not None:
             term = Reconstruction(self.autoencoder, fitted.space, train)
         if medians is None and term is None:

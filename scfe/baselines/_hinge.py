@@ -12,6 +12,7 @@ from scfe._search.gradient.solver import Solver
 from scfe._search.gradient.starts import unchanged
 
 _MOST_ROUNDS, _MOST_STEPS = 30, 100_000
+_MOST_WEIGHT = 1e24  # leaves float32 room for its product with a gradient
 _FIRST_LENGTH, _LAST_LENGTH = 0.2, 0.002  # a hinge's subgradient settles only if steps shrink
 
 
@@ -35,7 +36,7 @@ class HingeSearch:
         starts = unchanged(solver, np.arange(n))
         weight, fails, works = np.full(n, float(self.initial_weight)), np.zeros(n), np.zeros(n)
         for _ in range(self.n_rounds):
-            gamma = np.minimum(weight, 1e-12 * float(np.finfo(solver.dtype).max))[:, None]
+            gamma = np.minimum(weight, _MOST_WEIGHT)[:, None]
             valid = np.isfinite(solver.run(starts._replace(gamma=gamma), schedule).score[0])
             if solver.task.overdue:
                 break
