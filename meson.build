@@ -3,7 +3,8 @@ project(
   version: '0.1.0',
   license: 'BSD-3-Clause',
   meson_version: '>=1.3',
-  default_options: ['c_std=c11', 'buildtype=release'],
+  # Free-threaded Python has no limited API, so only release wheels turn it on.
+  default_options: ['c_std=c11', 'buildtype=release', 'python.allow_limited_api=false'],
 )
 
 py = import('python').find_installation(pure: false)
@@ -11,8 +12,7 @@ cc = meson.get_compiler('c')
 openmp = dependency('openmp', language: 'c', required: get_option('openmp'))
 libm = cc.find_library('m', required: false)
 
-# Free-threaded Python has no limited API, so only release wheels ask for it.
-limited_api = get_option('abi3') ? '3.11' : ''
+limited_api = '3.11'
 cython_flags = ['-Xautotestdict=False']
 
 subdir('src')
