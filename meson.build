@@ -16,4 +16,13 @@ limited_api = '3.11'
 cython_flags = ['-Xautotestdict=False']
 
 subdir('src')
-install_subdir('scfe', install_dir: py.get_install_dir())
+
+# Bytecode must stay out of wheels. Meson's exclusions are exact paths, and meson-python's
+# patterns do not look inside an installed folder.
+list_caches = '''
+import os
+for folder, _, _ in os.walk("scfe"):
+    print(os.path.relpath(os.path.join(folder, "__pycache__"), "scfe"))
+'''
+caches = run_command(py, '-c', list_caches, check: true).stdout().split()
+install_subdir('scfe', install_dir: py.get_install_dir(), exclude_directories: caches)
