@@ -61,14 +61,14 @@ static void exchange(const Subproblem *s, const vec *kept, Proposal *best) {
     best->missing = only(which < 0, best->missing);
 }
 
-/* Try one feature with nothing but the pinned ones. Uses d spare vectors. */
+/* Try one feature with nothing but the pinned ones. */
 static void exchange_all(const Subproblem *s, Proposal *best) {
     for (int64_t j = 0; j < s->d; j++)
         s->spare[j] = only(s->t->lower[j] == s->t->upper[j], best->move[j]);
     exchange(s, s->spare, best);
 }
 
-/* Try to replace the proposal's first move, and then its last. Uses d spare vectors. */
+/* Try to replace the proposal's first move, and then its last. */
 static void exchange_ends(const Subproblem *s, Proposal *best) {
     for (int backwards = 0; backwards < 2; backwards++) {
         mask dropped = ZERO != 0;

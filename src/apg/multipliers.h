@@ -55,12 +55,13 @@ static int has_ranked_levels(const Subproblem *s) {
 /* Bisection finds the supports on either side of the margin, and each is then solved exactly.
  * The proposal's moves go in `out`. */
 static Proposal meet_margin(Subproblem *s, vec *out) {
-    vec deficit = s->need - prox(s, ZERO);
+    vec deficit = s->need - reach_at(s, ZERO);
     Bracket search = bracket_gamma(s, deficit);
     vec low = ZERO;
     for (int i = 0; i < GAMMA_BISECTIONS; i++) {
-        vec middle = vsqrt(search.low) * vsqrt(search.high);
-        mask enough = prox(s, middle) >= s->need;
+        /* The mean of two floats' bits is close to their geometric mean. */
+        vec middle = from_bits((to_bits(search.low) + to_bits(search.high)) >> 1);
+        mask enough = reach_at(s, middle) >= s->need;
         search = (Bracket){pick(enough, search.low, middle), pick(enough, middle, search.high)};
         low = pick(enough, low, middle);
     }
@@ -167,7 +168,7 @@ static vec try_floor(Subproblem *s, vec weight, vec tau, Proposal *out) {
     return slack;
 }
 
-/* The step that meets every constraint of the subproblem. Uses 5·d spare vectors. */
+/* The step that meets every constraint of the subproblem. */
 static Proposal meet_constraints(Subproblem *s, vec *out) {
     vec tau = splat(R(s->p->density_weight));
     if (!s->p->has_floor)

@@ -22,7 +22,8 @@ typedef struct {
     vec *stiff, *rest, *slope, *drift;
     vec *level_cost, *level_effect; /* a listed feature has a cost and an effect for each level */
     vec *move, *effect, *key;       /* the last prox */
-    vec *spare;
+    vec *spare; /* 8·d: three for a support, one each for a ball and a floor, three for solve_gamma
+                 */
 } Subproblem;
 
 static Subproblem new_subproblem(const Problem *p, const Layout *layout, const Tile *t,
@@ -128,19 +129,18 @@ INLINE vec grid_steps(const Subproblem *s, int64_t j, vec move) {
     return (move - s->t->anchor[j]) * (1 / at(s->p->grids, j));
 }
 
-INLINE vec best_number(Subproblem *s, int64_t j, vec gamma, const int plain) {
+INLINE vec best_number(Subproblem *s, int64_t j, vec gamma) {
     const Tile *t = s->t;
     vec z = s->rest[j] + gamma * s->drift[j], move;
-    if (plain || s->p->power == POWER_ZERO)
+    if (s->p->power == POWER_ZERO)
         move = clip(z, t->lower[j], t->upper[j]);
     else
         move = threshold(z, s->penalty / s->stiff[j], t->lower[j], t->upper[j], s->p->power);
-    if (!plain && at(s->p->grids, j) > 0)
+    if (at(s->p->grids, j) > 0)
         move = grid_point(s, j, vround(grid_steps(s, j, move)));
     s->move[j] = move;
     s->effect[j] = s->slope[j] * move;
-    vec gain = s->stiff[j] * move * (z - R(0.5) * move);
-    return gain - (plain ? s->penalty : s->penalty * raised(move, s->p->power));
+    return s->stiff[j] * move * (z - R(0.5) * move) - s->penalty * raised(move, s->p->power);
 }
 
 INLINE vec best_level(Subproblem *s, int64_t j, vec gamma) {
@@ -159,33 +159,74 @@ INLINE vec best_level(Subproblem *s, int64_t j, vec gamma) {
     return best;
 }
 
-INLINE vec prox_as(Subproblem *restrict s, vec gamma, const int plain) {
-    const int64_t d = s->d;
-    for (int64_t j = 0; j < d; j++) {
-        int listed = !plain && s->p->features[j].n_levels;
-        vec gain = listed ? best_level(s, j, gamma) : best_number(s, j, gamma, plain);
-        gain = vmin(vmax(gain, splat(-1)), splat(LARGEST / 4));
-        gain =
-            pick(s->t->forced[j] != 0, splat(LARGEST / 2), pick(gain > SMALLEST, gain, splat(-1)));
-        /* The feature's index in the low bits rules out ties. */
-        s->key[j] = from_bits((to_bits(gain) | s->index_bits) - (natural)j);
-    }
-    vec cut = s->p->max_changes < d ? mth_largest(s->key, d, s->p->max_changes) : ZERO;
-    vec reach = ZERO;
-    for (int64_t j = 0; j < d; j++) {
-        mask chosen = s->key[j] >= cut;
-        s->move[j] = only(chosen, s->move[j]);
-        reach += only(chosen, s->effect[j]);
-    }
-    return reach;
+/* Whether every feature is a free number, and a change has at most a fixed price. */
+INLINE int is_plain(const Problem *p) {
+    return !p->n_levels && !p->has_grids && p->power == POWER_ZERO;
+}
+
+/* A gain that ranks forced features first, with the feature's index in its low bits against ties.
+ */
+INLINE vec as_key(vec gain, vec forced, natural index_bits, int64_t j) {
+    gain = vmin(vmax(gain, splat(-1)), splat(LARGEST / 4)) + forced * (LARGEST / 2);
+    return from_bits((to_bits(gain) | index_bits) - (natural)j);
 }
 
 /* The prox at `gamma`, into `move`. Returns the change in the linear margin. */
 static vec prox(Subproblem *s, vec gamma) {
-    const Problem *p = s->p;
-    if (!p->n_levels && !p->has_grids && p->power == POWER_ZERO)
-        return prox_as(s, gamma, 1);
-    return prox_as(s, gamma, 0);
+    const Subproblem c = *s; /* a copy, which no store can alias, stays in registers */
+    const vec *lower = c.t->lower, *upper = c.t->upper, *forced = c.t->forced;
+    if (is_plain(c.p))
+        for (int64_t j = 0; j < c.d; j++) {
+            vec z = c.rest[j] + gamma * c.drift[j], move = clip(z, lower[j], upper[j]);
+            vec gain = c.stiff[j] * move * (z - R(0.5) * move) - c.penalty;
+            c.key[j] = as_key(gain, forced[j], c.index_bits, j);
+            c.effect[j] = c.slope[j] * move;
+            c.move[j] = move;
+        }
+    else
+        for (int64_t j = 0; j < c.d; j++) {
+            vec gain =
+                c.p->features[j].n_levels ? best_level(s, j, gamma) : best_number(s, j, gamma);
+            c.key[j] = as_key(gain, forced[j], c.index_bits, j);
+        }
+    vec cut = c.p->max_changes < c.d ? mth_largest(c.key, c.d, c.p->max_changes) : ZERO;
+    vec reach = ZERO;
+    cut = vmax(cut, splat(SMALLEST));
+    for (int64_t j = 0; j < c.d; j++) {
+        mask chosen = c.key[j] >= cut;
+        c.move[j] = only(chosen, c.move[j]);
+        reach += only(chosen, c.effect[j]);
+    }
+    return reach;
+}
+
+INLINE vec reach_of_few(const Subproblem *s, vec gamma, const int m) {
+    const vec *lower = s->t->lower, *upper = s->t->upper, *forced = s->t->forced;
+    vec gains[3] = {s->penalty, s->penalty, s->penalty}, effects[3] = {ZERO, ZERO, ZERO};
+    for (int64_t j = 0; j < s->d; j++) {
+        vec z = s->rest[j] + gamma * s->drift[j], move = clip(z, lower[j], upper[j]);
+        vec gain = s->stiff[j] * move * (z - R(0.5) * move) + forced[j] * (LARGEST / 2);
+        vec effect = s->slope[j] * move;
+        UNROLL for (int i = 0; i < m; i++) {
+            mask beats = gain > gains[i];
+            vec beaten_gain = vmin(gain, gains[i]), beaten_effect = pick(beats, effects[i], effect);
+            gains[i] = vmax(gain, gains[i]);
+            effects[i] = pick(beats, effect, effects[i]);
+            gain = beaten_gain, effect = beaten_effect;
+        }
+    }
+    return effects[0] + effects[1] + effects[2];
+}
+
+/* What `prox` returns, where the moves themselves are not needed. A few changes of plain numbers,
+ * the commonest case, take one pass and no store. */
+static vec reach_at(Subproblem *s, vec gamma) {
+    int64_t m = is_plain(s->p) ? s->p->max_changes : 0;
+    if (m == 1)
+        return reach_of_few(s, gamma, 1);
+    if (m == 2)
+        return reach_of_few(s, gamma, 2);
+    return m == 3 ? reach_of_few(s, gamma, 3) : prox(s, gamma);
 }
 
 #endif

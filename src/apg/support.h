@@ -22,23 +22,29 @@ typedef struct {
 /* The margin is concave and piecewise linear in γ, so Newton's method climbs to the root from 0,
  * passing at least one saturated feature a step. */
 static vec solve_gamma(const Subproblem *s, const Support *u) {
-    vec gamma = ZERO;
+    const int64_t d = s->d;
+    /* Each number adds min(base + γ·rate, most) to the margin. */
+    vec *base = s->spare + 5 * d, *rate = base + d, *most = rate + d, gamma = ZERO;
+    int64_t n = 0;
+    FOR_NUMBERS(s, j) {
+        vec slope = s->slope[j], low = u->low[j], high = u->high[j];
+        vec rest = u->rest[j], drift = s->drift[j], limit = vmax(slope * low, slope * high);
+        base[n] = pick(low < high, slope * rest, limit);
+        rate[n] = slope * drift;
+        most[n++] = limit;
+    }
+    vec near_enough = R(s->p->clearance / 16) + 8 * EPSILON * vabs(u->need);
     for (int i = 0; i < 24; i++) {
-        vec reach = ZERO, rate = ZERO;
-        FOR_NUMBERS(s, j) {
-            vec z = u->rest[j] + gamma * s->drift[j];
-            vec most = vmax(s->slope[j] * u->low[j], s->slope[j] * u->high[j]);
-            vec linear = s->slope[j] * z;
-            mask free = (linear < most) & (u->low[j] < u->high[j]);
-            reach += pick(free, linear, most);
-            rate += only(free, s->slope[j] * s->drift[j]);
+        vec deficit = u->need, free_rate = ZERO;
+        for (int64_t k = 0; k < n; k++) {
+            vec linear = base[k] + gamma * rate[k];
+            deficit -= vmin(linear, most[k]);
+            free_rate += only(linear < most[k], rate[k]);
         }
-        vec deficit = u->need - reach;
-        mask short_yet =
-            (deficit > R(s->p->clearance / 16) + 8 * EPSILON * vabs(u->need)) & (rate > 0);
+        mask short_yet = (deficit > near_enough) & (free_rate > 0);
         if (!any(short_yet))
             break;
-        gamma = pick(short_yet, vmin(gamma + deficit / rate, splat(LARGEST / 4)), gamma);
+        gamma = pick(short_yet, vmin(gamma + deficit / free_rate, splat(LARGEST / 4)), gamma);
     }
     FOR_NUMBERS(s, j) u->move[j] = clip(u->rest[j] + gamma * s->drift[j], u->low[j], u->high[j]);
     return gamma;
@@ -129,7 +135,7 @@ static void linearise_penalty(const Subproblem *s, const Support *u) {
     }
 }
 
-/* Solve on the support of the last prox, with its levels fixed. Uses 3·d spare vectors. */
+/* Solve on the support of the last prox, with its levels fixed. */
 static void settle(const Subproblem *s, vec gamma_of_prox, Proposal *best) {
     const Tile *t = s->t;
     Support u = {s->spare, s->spare + s->d, s->spare + 2 * s->d, s->move, s->need, ZERO};

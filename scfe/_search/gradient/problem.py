@@ -107,10 +107,13 @@ class Problem:
         """The stage "launch", "expand" or "harvest": see src/apg/iterate.h."""
         return Stage(_core.ProblemStage(self._compiled, name), 0)
 
-    def __call__(self, block: Block, pending: list[Stage], step: Step) -> None:
+    def step_stage(self, step: Step) -> Stage:
         if step not in self._steps:
             self._steps[step] = Stage(_core.ProblemStage(self._compiled, "step", *step), self.work)
-        block.run([*pending, self._steps[step]], only_active=True)
+        return self._steps[step]
+
+    def __call__(self, block: Block, pending: list[Stage], step: Step) -> None:
+        block.run([*pending, self.step_stage(step)], only_active=True)
 
 
 @lru_cache(maxsize=16)

@@ -1,0 +1,1 @@
+"""Kernel, end-to-end and scaling throughput: `python -m bench.throughput`."""

@@ -1,0 +1,24 @@
+"""The end-to-end speeds as bars."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from bench.throughput.end_to_end import Speed
+
+
+def draw(speeds: list[Speed], path: Path) -> None:
+    names = list(dict.fromkeys(speed.data for speed in speeds))
+    figure = Figure(figsize=(8, 2.4), layout="constrained")
+    axes = figure.subplots(1, len(names), sharex=True, sharey=True)
+    for ax, name in zip(axes, names, strict=True):
+        ratios = {s.setting: s.yardstick / s.seconds for s in speeds if s.data == name}
+        ax.bar_label(ax.barh(list(ratios), list(ratios.values())), fmt=" %.0f×")
+        ax.set(title=name, xlabel="Times as fast as the yardstick on one thread")
+        ax.margins(x=0.15)
+        ax.spines[["top", "right"]].set_visible(False)
+    axes[0].invert_yaxis()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=100)

@@ -1,0 +1,116 @@
+"""Each kernel alone, in float32, on Housing's network and density."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from copy import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import scfe
+from bench.paper.cases import Case
+from bench.throughput import plain
+from bench.throughput.clock import best_seconds, markdown
+from bench.throughput.end_to_end import explainer, jittered
+from scfe._kernels.block import Block, Stage
+from scfe._kernels.dispatch import kernels
+from scfe._search.gradient.apg import Step
+from scfe._search.gradient.restarts import restart_search
+from scfe._search.gradient.solver import Solver
+
+_STARTS, _REPEATS = 1024, 20  # a block that stays in the cache, as the search's do
+_LARGE = 1 << 18  # rows that repay OpenMP
+
+
+class Kernel(NamedTuple):
+    name: str
+    run: Callable[[int], Callable[[], object]]  # makes a job on that many rows
+    numpy: Callable[[np.ndarray], object] | None
+    multiply_adds: int = 0  # that the formula needs for one row
+
+
+def _solver(case: Case) -> Solver:
+    """The one that an explainer sets up for rows whose target is class 1."""
+    fitted, caught = explainer(case, None), []
+
+    def catch(solver: Solver) -> None:
+        caught.append(solver)
+        restart_search(solver)
+
+    fitted._fitted.search._strategy = catch
+    fitted.explain(case.test.X[case.test.target == 1], 1)
+    return caught[0]
+
+
+def _kernels(case: Case) -> Iterator[Kernel]:
+    solver, width = _solver(case), case.X.shape[1]
+    centres = case.X[case.y == 1].astype(np.float32)
+
+    def staged(stages: Callable[[Block], list[Stage]]) -> Callable[[int], Callable[[], None]]:
+        def make(n: int) -> Callable[[], None]:
+            zeros = np.zeros((n, width))
+            rows = np.arange(n) % len(solver.task)
+            block = solver.launch(rows, zeros, zeros != 0, np.ones(n, bool), zeros[:, 0])
+            block.run([stage for term in solver.terms for stage in term(block)])
+            block._threads = None
+            return lambda: block.run(stages(block))
+
+        return make
+
+    def public(function: Any, *arguments: Any) -> Callable[[int], Callable[[], object]]:
+        def make(n: int) -> Callable[[], object]:
+            z = jittered(case, n).astype(np.float32)
+            return lambda: function(z, *arguments)
+
+        return make
+
+    network = copy(case.model)
+    network.coefs_ = [weights.astype(np.float32) for weights in case.model.coefs_]
+    network.intercepts_ = [biases.astype(np.float32) for biases in case.model.intercepts_]
+    n_weights = sum(weights.size for weights in network.coefs_)
+    model, density = (staged(term) for term in solver.terms)
+    yield Kernel("network", model, lambda X: plain.network_gradient(network, X), 2 * n_weights)
+    yield Kernel("KDE", density, lambda X: plain.kde_gradient(centres, X), 2 * centres.size)
+    yield Kernel("γ search and prox", staged(lambda _: [solver.problem.step_stage(Step())]), None)
+    for name, twin, first in [
+        ("project_l0", plain.top_m, 2),
+        ("hard", plain.hard, 0.5),
+        ("half", plain.half, 0.5),
+    ]:
+        ours = public(getattr(scfe.prox, name), first, -1, 2)
+        yield Kernel(f"`prox.{name}`", ours, lambda z, f=twin, a=first: f(z, a, -1, 2))
+
+
+def _repeated(job: Callable[[], object]) -> Callable[[], object]:
+    return lambda: [job() for _ in range(_REPEATS)]
+
+
+def report(case: Case) -> str:
+    table, rows, cores = kernels(np.float32), [], os.cpu_count() or 1
+    X, operations = jittered(case, _STARTS).astype(np.float32), table.fma_peak(20)
+    for kernel in _kernels(case):
+        twin = (lambda k=kernel: k.numpy(X)) if kernel.numpy else (lambda: None)
+        large = kernel.run(_LARGE)
+        with threadpool_limits(1):
+            jobs = _repeated(kernel.run(_STARTS)), _repeated(twin), lambda: table.fma_peak(20)
+            ours, theirs, peak = best_seconds(*jobs, rounds=7)
+            (serial,) = best_seconds(large, rounds=5)
+        with threadpool_limits(cores):
+            (parallel,) = best_seconds(large, rounds=5)
+        seconds = ours / (_STARTS * _REPEATS)
+        share = kernel.multiply_adds / seconds / (operations / peak)
+        rows.append(
+            [
+                kernel.name,
+                f"{1e9 * seconds:.0f}",
+                f"{theirs / ours:.1f}×" if kernel.numpy else "",
+                f"{share:.0%}" if share else "",
+                f"{serial / parallel:.1f}×",
+            ]
+        )
+    headings = "Kernel", "ns a row", "Against NumPy", "Of the FMA peak", f"OpenMP on {cores} cores"
+    measured = f"The measured peak is {operations / peak / 1e9:.0f} billion multiply-adds a second."
+    return f"{markdown(headings, rows)}\n\n{measured}"
