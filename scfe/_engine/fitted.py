@@ -30,7 +30,8 @@ from scfe._typing import Floats
 
 _MARGIN_SAMPLE = 32
 # The default price of a change, in mean feature variances. A density pays for moves of its own.
-_CHANGE_PRICE, _CHANGE_PRICE_WITH_DENSITY = 0.5, 2.0
+_CHANGE_PRICE, _CHANGE_PRICE_WITH_DENSITY = 2.0, 5.0
+_EXTREME = 1e50  # products of a few such sizes still fit in float64
 _SPACE_OPTIONS = ("scale", "categorical", "integer", "ordinal", "one_hot_groups")
 
 
@@ -56,6 +57,7 @@ class Fitted:
             train, **declared, ignored=ignored, also_categorical=also_categorical
         )
         Rules.resolve(space, train, settings.constraints)  # so that a mistake shows at once
+        _check_units(space)
         oracle.prepare(train)
         form, why = compile_model(model, oracle, space, train, settings.threshold)
 
@@ -83,6 +85,8 @@ class Fitted:
     def objective(self, costs: Floats) -> Objective:
         """The objective without its density, which depends on the target."""
         settings, d = self.settings, len(costs)
+        if not 1 / _EXTREME < costs.min() <= costs.max() < _EXTREME:
+            raise ValueError(f"costs must lie between {1 / _EXTREME:g} and {_EXTREME:g}.")
         penalty = settings.penalty
         if isinstance(penalty, str):
             pulled = settings.density is not None and settings.density_weight != 0
@@ -103,3 +107,14 @@ class Fitted:
             return None, f"black box: {self.why}"
         kind = "trees" if isinstance(self.search, TreeSearch) else "gradient"
         return self.search, f"{kind}: {self.why}"
+
+
+def _check_units(space: FeatureSpace) -> None:
+    with np.errstate(over="ignore"):
+        spans = (space.high - space.low) / space.embedding.scale
+    widest = int(spans.argmax())
+    if spans[widest] and not 1 / _EXTREME < spans[widest] < _EXTREME:
+        raise ValueError(
+            f"Feature {space.features[widest].name!r} spans {spans[widest]:.3g} scaled units, "
+            "which is too extreme to square. Use scale='std', or a scale near its spread."
+        )

@@ -14,6 +14,7 @@ from scfe._models.forms import Differentiable, Network
 from scfe._penalties import Lp, LpBall
 from scfe._search.gradient.long_run import search_by_width
 from scfe._search.gradient.margins import Margin, NetworkMargin, margin_of
+from scfe._search.gradient.precision import suits_single
 from scfe._search.gradient.proof import out_of_reach
 from scfe._search.gradient.solver import Solver
 from scfe._search.task import Found, Objective, Task
@@ -22,7 +23,6 @@ from scfe._typing import Floats
 
 _CLEARANCE = 2e-5  # of the margin's spread over training rows: well above float32's rounding
 _RETRY_FACTOR = 16
-_SINGLE_RANGE = 1e3  # units from the data's centre, beyond which a row is searched in float64
 _MOST_GOALS = 64
 
 
@@ -57,21 +57,13 @@ class GradientSearch:
         return None
 
     def __call__(self, task: Task) -> Found:
-        single = self._suits_single(task)
+        single = suits_single(task, self._unit, self._prepared(task.goal)[1] / _CLEARANCE)
         if single.all() or not single.any():
             return self._solve(task, np.float32 if single.all() else np.float64)
         found = Found.nothing(task)
         for rows in (np.flatnonzero(single), np.flatnonzero(~single)):
             found.put(rows, self(task.take(rows)))
         return found
-
-    def _suits_single(self, task: Task) -> Any:
-        embedding, costs = task.objective.embedding, task.objective.costs
-        sizes = self._unit, costs.min(), costs.max(), self._prepared(task.goal)[1] / _CLEARANCE
-        if task.attempt or not all(1e-4 < size < 1e6 for size in sizes):
-            return np.zeros(len(task), bool)
-        reach = np.where(embedding.is_number, _SINGLE_RANGE * self._unit * embedding.scale, np.inf)
-        return (np.abs(task.box.own - embedding.centre) < reach).all(axis=1)
 
     def solver(self, task: Task, dtype: DTypeLike) -> Solver:
         margin, clearance = self._prepared(task.goal)
