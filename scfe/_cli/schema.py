@@ -18,6 +18,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 
 from scfe._models.columns import inspect_columns
+from scfe._models.native_categories import xgboost_levels
 from scfe._models.feed import booster_of, comes_from
 from scfe._models.steps import ENCODERS
 from scfe._models.unwrap import flatten, unwrap
@@ -99,18 +100,8 @@ def _xgboost_schema(booster: Any) -> Schema:
     schema = Schema(booster.feature_names, booster.num_features())
     schema.categories = {at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"}
     schema.numbers = set(range(schema.width)) - schema.categories
-    if schema.categories and hasattr(booster, "get_categories"):  # XGBoost 3.1 and up
-        stored = booster.get_categories(export_to_arrow=True)
-        for column, (_, levels) in enumerate(() if stored.empty() else stored.to_arrow()):
-            if levels is not None and not _garbled(levels):
-                schema.levels[column] = levels.to_pylist()
+    schema.levels.update(xgboost_levels(booster))
     return schema
-
-
-def _garbled(levels: Any) -> bool:
-    """XGBoost 3.2 cuts text that is not ASCII in the wrong places."""
-    is_text = "string" in str(levels.type)
-    return is_text and not levels.buffers()[-1].to_pybytes().isascii()
 
 
 def _lightgbm_schema(booster: Any) -> Schema:

@@ -61,9 +61,24 @@ def _fitted_levels(booster: Any, positions: list[int]) -> list[Any]:
     """The levels of each category column in order of code, or None where none were stored."""
     if comes_from(booster, "lightgbm"):
         return booster.pandas_categorical or [None] * len(positions)
+    stored = xgboost_levels(booster)
+    return [stored.get(position) for position in positions]
+
+
+def xgboost_levels(booster: Any) -> dict[int, list[Any]]:
+    """The levels that an XGBoost Booster remembers, by column."""
     try:
-        stored = booster.get_categories(export_to_arrow=True).to_arrow()
+        stored = booster.get_categories(export_to_arrow=True)
+        columns = [] if stored.empty() else stored.to_arrow()
     except (AttributeError, ImportError):  # XGBoost before 3.1, or no pyarrow
-        stored = []
-    found = [stored[position][1] if stored else None for position in positions]
-    return [None if levels is None else levels.to_pylist() for levels in found]
+        return {}
+    return {
+        position: levels.to_pylist()
+        for position, (_, levels) in enumerate(columns)
+        if levels is not None and not _garbled(levels)
+    }
+
+
+def _garbled(levels: Any) -> bool:
+    """XGBoost 3.2 cuts text that is not ASCII in the wrong places."""
+    return "string" in str(levels.type) and not levels.buffers()[-1].to_pybytes().isascii()

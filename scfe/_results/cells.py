@@ -26,7 +26,7 @@ class Moves(NamedTuple):
 
 def values_of(table: Table, feature: Feature) -> NDArray[Any]:
     """A feature's cells. A one-hot group gives the name of its hot column, or None."""
-    if len(feature.columns) == 1:
+    if len(feature.columns) == 1 and None not in feature.levels:
         return table.column(feature.columns[0])
     hot = np.full(len(table), len(feature.columns))
     for level, position in enumerate(feature.columns):

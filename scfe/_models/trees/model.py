@@ -60,7 +60,7 @@ class TreeModel:
     def locate(self, rows: Table, codes: Floats) -> Places:
         # The edges of a whole number are exact only for whole values.
         cells = np.where(self.space.whole & (codes != np.rint(codes)), -1, self.cells(codes))
-        is_odd = np.asarray((cells < 0).any(axis=1))
+        is_odd = np.asarray((cells < 0).any(axis=1) | self.fold.has_fixed_columns)
         own = np.column_stack([cells, np.where(is_odd, -1, self.layout.cell_start[-2])])
         splits = self.ensemble.splits
         odd_sides = np.zeros((int(is_odd.sum()), len(splits)), dtype=np.uint8)

@@ -1,0 +1,96 @@
+"""Large batches: threads, forks, interrupts and other libraries' pools."""
+
+import multiprocessing
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support.problems import classifier, table
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import scfe
+from scfe._engine import blocks
+from scfe._kernels import threads
+
+X, y = table()
+ROWS = np.random.default_rng(1).uniform(X.min(axis=0), X.max(axis=0), (1200, X.shape[1]))
+
+
+def fitted(n_threads):
+    return scfe.Explainer(classifier("relu"), max_changes=2, n_threads=n_threads).fit(X, y)
+
+
+@pytest.fixture(scope="module")
+def serial():
+    return fitted(1).explain(ROWS).counterfactuals
+
+
+def test_blocks_on_threads_give_the_serial_answers(serial):
+    assert len(blocks.split(len(ROWS), X.shape[1], 3)) == 3
+    np.testing.assert_array_equal(fitted(3).explain(ROWS).counterfactuals, serial)
+
+
+def test_kernels_under_openmp_give_the_serial_answers(serial, monkeypatch):
+    monkeypatch.setattr(threads, "_LEAST_PARALLEL_WORK", 0)
+    np.testing.assert_array_equal(fitted(2).explain(ROWS[:100]).counterfactuals, serial[:100])
+
+
+def test_one_explainer_serves_several_threads_and_restores_their_pools(serial):
+    explainer, before = fitted(2), threadpool_info()
+    with ThreadPoolExecutor(3) as pool:
+        for result in pool.map(explainer.explain, [ROWS] * 3):
+            np.testing.assert_array_equal(result.counterfactuals, serial)
+    assert threadpool_info() == before
+
+
+def test_other_pools_are_serial_while_blocks_share_threads():
+    def work(block, n_threads):
+        return n_threads, {pool["num_threads"] for pool in threadpool_info()}
+
+    with threadpool_limits(2):
+        seen = blocks.run_blocks(
+            work, [slice(0, 1), slice(1, 2)], 2, True, threading.Event(), False
+        )
+    assert seen == [(1, {1})] * 2
+
+
+def test_the_default_follows_threadpoolctl():
+    with threadpool_limits(1):
+        assert threads.available_threads() == 1
+        assert threads.available_threads(3) == 3
+
+
+def test_an_interrupt_stops_the_other_blocks():
+    cancelled, begun = threading.Event(), []
+
+    def work(block, n_threads):
+        begun.append(block)
+        if block.start == 0:
+            raise KeyboardInterrupt
+        assert cancelled.wait(60)
+
+    with pytest.raises(KeyboardInterrupt):
+        blocks.run_blocks(work, [slice(i, i + 1) for i in range(5000)], 2, True, cancelled, False)
+    assert cancelled.is_set() and len(begun) < 5000
+
+
+def test_progress_counts_rows(capsys):
+    fitted(1).explain(ROWS[:30], progress=True)
+    assert "30/30" in capsys.readouterr().err
+
+
+def _explain_under_openmp(rows):
+    threads._LEAST_PARALLEL_WORK = 0
+    return fitted(2).explain(rows).counterfactuals
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="fork is safe only on Linux")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_after_openmp_ran(serial, monkeypatch):
+    monkeypatch.setattr(threads, "_LEAST_PARALLEL_WORK", 0)
+    fitted(2).explain(ROWS[:100])
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        answers = pool.apply_async(_explain_under_openmp, [ROWS[:100]]).get(120)
+    np.testing.assert_array_equal(answers, serial[:100])
