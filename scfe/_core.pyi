@@ -8,6 +8,7 @@ SOURCE_DIGEST: str
 INSTRUCTION_SETS: tuple[str, ...]
 
 def max_threads() -> int: ...
+
 @disjoint_base
 class Table:
     def __new__(cls, instruction_set: str, itemsize: int) -> Self: ...

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import os
-import platform
-import re
 import time
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
 from tqdm import tqdm
 
-from bench.paper import cases, figures, page, tables
+from bench.pages import DOCS, OUT, machine, refresh
+from bench.paper import cases, figures, tables
 from bench.paper.methods import Methods
 
 PARTS = {
@@ -26,6 +23,7 @@ PARTS = {
     "digits": tables.digits,
     "digit-shifts": figures.digit_shifts,
 }
+_PAGE = DOCS / "paper.md"
 _NEED_TORCH = ("digits", "digit-shifts")
 
 
@@ -39,12 +37,12 @@ def main(arguments: list[str] | None = None) -> None:
         start = time.perf_counter()
         texts[part] = PARTS[part](methods, options.out)
         if "ms a row" in texts[part]:
-            texts[part] += f"\n\nTimed on {_machine()}."
+            texts[part] += f"\n\nTimed on {machine()}."
         (options.out / f"{part}.md").write_text(texts[part] + "\n", encoding="utf-8")
         tqdm.write(f"\n## {part} ({time.perf_counter() - start:.0f} s)\n\n{texts[part]}")
     if options.docs:
-        page.refresh(page.PAGE, texts, options.out)
-    print(f"\nWritten to {options.out}" + (f" and {page.PAGE}" if options.docs else ""))
+        refresh(_PAGE, texts, options.out)
+    print(f"\nWritten to {options.out}" + (f" and {_PAGE}" if options.docs else ""))
 
 
 def _parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -55,20 +53,12 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--only", nargs="+", choices=PARTS, default=list(PARTS), help="the parts to run"
     )
-    default = Path(__file__).parents[1] / "out" / "paper"
-    parser.add_argument("--out", type=Path, default=default, help="default: bench/out/paper")
+    parser.add_argument("--out", type=Path, default=OUT / "paper", help="default: bench/out/paper")
     options = parser.parse_args(arguments)
     if set(options.only) & set(_NEED_TORCH) and find_spec("torch") is None:
         others = " ".join(part for part in PARTS if part not in _NEED_TORCH)
         parser.error(f"the digits need PyTorch. Install it, or pass --only {others}")
     return options
-
-
-def _machine() -> str:
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    processor = named[1] if named else platform.processor() or platform.machine()
-    return f"{processor}, {os.cpu_count()} cores, with scfe {version('scfe')}"
 
 
 if __name__ == "__main__":

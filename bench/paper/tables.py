@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
 import scfe
+from bench.pages import markdown
 from bench.paper import cases
 from bench.paper.cases import Case
 from bench.paper.drawing import save
@@ -42,11 +43,6 @@ _COMPARED = {
 }
 
 Line = Sequence[float]
-
-
-def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [headings, ["---"] * len(headings), *rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def tables(methods: Methods, out: Path) -> str:

@@ -14,14 +14,13 @@ import sklearn
 from threadpoolctl import threadpool_limits
 
 import scfe
+from bench.pages import OUT
 from bench.peers import timing, with_scfe
 from bench.peers.case import Case
 from bench.peers.cases import Maker, catalogue
 from bench.peers.environments import PEERS, PeerFailed, ensure, run_peer
 from bench.peers.report import markdown
 from bench.peers.scores import Scorer, against_fastest
-
-OUT = Path(__file__).resolve().parent.parent / "out"
 
 
 def make_parser() -> argparse.ArgumentParser:

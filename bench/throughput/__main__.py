@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from bench.pages import DOCS, OUT, refresh
+from bench.pages import DOCS, OUT, machine, refresh
 from bench.paper.cases import FULL, table
 from bench.throughput import chart, end_to_end, kernels, scaling
-from bench.throughput.clock import hardware
 
 _PICTURE = "images/throughput.png"
 
@@ -20,7 +19,7 @@ def _end_to_end() -> str:
 
 
 _PARTS = {
-    "hardware": hardware,
+    "hardware": lambda: f"Measured on {machine()}.",
     "end-to-end": _end_to_end,
     "kernels": lambda: kernels.report(table("Housing", FULL)),
     "scaling": lambda: scaling.report(table("Housing", FULL)),

@@ -1,13 +1,11 @@
-"""Timing, always as the best of a few interleaved runs, so that a ratio's sides share conditions."""
+"""Timing, as the best of a few interleaved runs, so that a ratio's sides share conditions."""
 
 from __future__ import annotations
 
 import os
-import platform
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from scfe._kernels.dispatch import instruction_set
 
@@ -31,16 +29,3 @@ def simd(name: str) -> Iterator[None]:
         yield
     finally:
         os.environ["SCFE_SIMD"] = before
-
-
-def hardware() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    name = names[0] if names else platform.machine()
-    return f"{name}, {os.cpu_count()} cores, {instruction_set()}, Python {platform.python_version()}"
-
-
-def markdown(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    lines = [headings, ["---"] * len(headings), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

@@ -9,8 +9,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import scfe
+from bench.pages import markdown
 from bench.paper.cases import Case
-from bench.throughput.clock import best_seconds, markdown, simd
+from bench.throughput.clock import best_seconds, simd
 from bench.throughput.plain import yardstick
 from scfe._core import INSTRUCTION_SETS
 

@@ -11,9 +11,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import scfe
+from bench.pages import markdown
 from bench.paper.cases import Case
 from bench.throughput import plain
-from bench.throughput.clock import best_seconds, markdown
+from bench.throughput.clock import best_seconds
 from bench.throughput.end_to_end import explainer, jittered
 from scfe._kernels.block import Block, Stage
 from scfe._kernels.dispatch import kernels

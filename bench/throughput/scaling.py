@@ -16,8 +16,9 @@ from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
 import scfe
+from bench.pages import markdown
 from bench.paper.cases import Case
-from bench.throughput.clock import best_seconds, markdown
+from bench.throughput.clock import best_seconds
 from bench.throughput.end_to_end import explainer, jittered
 from bench.throughput.plain import yardstick
 

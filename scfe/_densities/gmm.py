@@ -71,6 +71,5 @@ class GMM(MixtureEstimator):
 
     def _for_class(self, points: Floats, setting: Setting) -> ClassDensity:
         mixture = self._fitted(points, setting.unit, _SEARCH_RIDGE, setting.seed)
-        # The narrowest components then pull as hard as the default KDE's kernels.
-        weight = 3 * _SEARCH_RIDGE * setting.unit**2
+        weight = setting.unit**2  # which gives answers about as far as the default KDE's
         return MixtureDensity(mixture, mixture, mixture.evaluate(points)[0], weight)

@@ -9,7 +9,7 @@ pytest.importorskip("mlxtend")
 pytest.importorskip("matplotlib")
 sys.path.append(str(Path(__file__).parents[2]))
 
-from bench.paper import page
+from bench import pages
 from bench.paper.__main__ import PARTS, main
 from bench.paper.tables import PUBLISHED, baseline_wins, shortfalls
 
@@ -26,16 +26,16 @@ def test_a_quick_run_refreshes_only_its_own_section(tmp_path):
     main(["--quick", "--only", "gaussians", "--out", str(tmp_path / "out")])
     text, copy = (tmp_path / "out" / "gaussians.md").read_text("utf-8"), tmp_path / "paper.md"
     copy.write_text("a\n<!-- generated: gaussians -->\nold\n<!-- end -->\nb<!-- end -->")
-    page.refresh(copy, {"gaussians": text}, tmp_path / "out")
+    pages.refresh(copy, {"gaussians": text}, tmp_path / "out")
     expected = f"a\n<!-- generated: gaussians -->\n{text}\n<!-- end -->\nb<!-- end -->"
     assert copy.read_text("utf-8") == expected
     assert (tmp_path / "images" / "paper-gaussians.png").exists()
     with pytest.raises(ValueError, match="no section for 'shifts'"):
-        page.refresh(copy, {"shifts": ""}, tmp_path)
+        pages.refresh(copy, {"shifts": ""}, tmp_path)
 
 
 def test_the_page_has_a_section_for_each_part():
-    content = page.PAGE.read_text("utf-8")
+    content = (pages.DOCS / "paper.md").read_text("utf-8")
     assert [part for part in PARTS if f"<!-- generated: {part} -->" not in content] == []
 
 

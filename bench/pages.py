@@ -1,12 +1,31 @@
-"""Puts a run's results between the markers of docs/paper.md."""
+"""What the benchmarks share: where results go, and how they get into the manual."""
 
 from __future__ import annotations
 
+import os
+import platform
 import re
 import shutil
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "paper.md"
+import scfe
+from scfe._kernels.dispatch import instruction_set
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+OUT = Path(__file__).resolve().parent / "out"
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    processor = named[1] if named else platform.processor() or platform.machine()
+    return f"{processor}, {os.cpu_count()} cores, {instruction_set()}, with scfe {scfe.__version__}"
+
+
+def markdown(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 def refresh(page: Path, texts: dict[str, str], out: Path) -> None:
