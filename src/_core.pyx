@@ -326,6 +326,17 @@ cdef class Tiles:
         job.stages, job.n_stages = calls, len(stages)
         self.table.run(self.table.kernels.run_stages, &job, self.n_tiles, scratch, threads)
 
+    def any_active(self):
+        cdef int64_t tile, lane, lanes = self.table.lanes, at
+        for tile in range(self.n_tiles):
+            for lane in range(lanes):
+                at = (tile * self.layout.size + self.layout.active) * lanes + lane
+                if self.table.itemsize == 4 and (<float *>self.tiles)[at]:
+                    return True
+                if self.table.itemsize == 8 and (<double *>self.tiles)[at]:
+                    return True
+        return False
+
     cdef bint suits(self, Stage stage) noexcept:
         return (
             stage.table is not None

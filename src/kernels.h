@@ -103,7 +103,7 @@ typedef struct {
     double penalty, radius, density_weight, floor, floor_clearance, clearance, unit;
 } Problem;
 
-typedef enum { RULE_NONE, RULE_SOLVE, RULE_LOGISTIC, RULE_HINGE, RULE_NUDGE } Rule;
+typedef enum { RULE_NONE, RULE_SOLVE, RULE_LOGISTIC, RULE_HINGE, RULE_NUDGE, RULE_SETTLE } Rule;
 
 /* One step of a schedule. See scfe/_search/gradient/apg.py. */
 typedef struct {

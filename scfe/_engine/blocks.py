@@ -48,7 +48,9 @@ def run_blocks(
         results = (work(block, threads) for block in blocks)
     done = []
     bar: Any = tqdm(total=blocks[-1].stop, unit="row") if progress else nullcontext()
-    with bar, closing(results):
+    # The model's small products gain nothing from BLAS's threads, which spin on between calls.
+    is_large = side_by_side and (len(blocks) > 1 or blocks[-1].stop >= _LEAST_SHARE)
+    with bar, serial_blas() if is_large else nullcontext(), closing(results):
         for block, result in zip(blocks, results, strict=True):
             done.append(result)
             if progress:
@@ -63,7 +65,7 @@ def _in_threads(
         with serial_openmp():
             return work(block, 1)
 
-    with serial_blas(), ThreadPoolExecutor(threads, "scfe") as pool:
+    with ThreadPoolExecutor(threads, "scfe") as pool:
         try:
             for future in [pool.submit(alone, block) for block in blocks]:
                 while not wait([future], timeout=0.1).done:  # Windows takes no Ctrl-C in a wait

@@ -101,11 +101,10 @@ class Block:
         rows = np.ascontiguousarray(rows, dtype=self.dtype)
         self._tiles.scatter(self._fields[field].start, rows.reshape(len(rows), -1), index)
 
-    def read(self, field: str, out: Floats | None = None) -> Floats:
+    def read(self, field: str) -> Floats:
         """A copy of `field`, one row a start."""
         place = self._fields[field]
-        if out is None:
-            out = np.empty((self.n_starts, place.stop - place.start), self.dtype)
+        out = np.empty((self.n_starts, place.stop - place.start), self.dtype)
         self._tiles.gather(place.start, out)
         return out
 
@@ -114,7 +113,7 @@ class Block:
         return self._memory[:, self._fields[field].start].flatten()[: self.n_starts]
 
     def any_active(self) -> bool:
-        return bool(self._memory[:, self._fields["active"].start].any())
+        return self._tiles.any_active()
 
     def run(self, stages: Sequence[Stage], *, only_active: bool = False) -> None:
         """Run the stages in turn on each tile, in one call and without the GIL."""

@@ -36,7 +36,7 @@ class HingeSearch:
         starts = unchanged(solver, np.arange(n))
         weight, fails, works = np.full(n, float(self.initial_weight)), np.zeros(n), np.zeros(n)
         for _ in range(self.n_rounds):
-            gamma = np.minimum(weight, _MOST_WEIGHT)[:, None]
+            gamma = np.minimum(weight, _MOST_WEIGHT)
             valid = np.isfinite(solver.run(starts._replace(gamma=gamma), schedule).score[0])
             if solver.task.overdue:
                 break

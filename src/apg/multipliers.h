@@ -55,6 +55,13 @@ static int has_ranked_levels(const Subproblem *s) {
 /* Bisection finds the supports on either side of the margin, and each is then solved exactly.
  * The proposal's moves go in `out`. */
 static Proposal meet_margin(Subproblem *s, vec *out) {
+    Proposal best = {out, splat(INF), splat(INF), ZERO};
+    if (s->keeps_support) {
+        for (int64_t j = 0; j < s->d; j++)
+            out[j] = s->move[j] = s->t->delta[j];
+        settle(s, ZERO, &best);
+        return best;
+    }
     vec deficit = s->need - reach_at(s, ZERO);
     Bracket search = bracket_gamma(s, deficit);
     vec low = ZERO;
@@ -65,7 +72,6 @@ static Proposal meet_margin(Subproblem *s, vec *out) {
         search = (Bracket){pick(enough, search.low, middle), pick(enough, middle, search.high)};
         low = pick(enough, low, middle);
     }
-    Proposal best = {out, splat(INF), splat(INF), ZERO};
     vec ends[] = {only(deficit > 0, search.high), only(deficit > 0, low)};
     for (int end = 0; end < 2; end++) {
         prox(s, ends[end]);

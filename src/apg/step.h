@@ -79,7 +79,8 @@ static void step_stage(const void *spec, const Layout *layout, void *base, int64
     Subproblem s = new_subproblem(step->problem, layout, &t, next + d);
     s.damping = R(1 / step->length - 1);
     mask restart = ZERO != 0;
-    if (step->rule == RULE_SOLVE)
+    s.keeps_support = step->rule == RULE_SETTLE && is_plain(step->problem);
+    if (step->rule == RULE_SOLVE || step->rule == RULE_SETTLE)
         restart = solved_step(&s, step, layout, &now, next);
     else if (step->rule == RULE_LOGISTIC)
         restart = logistic_step(&s, &now, next);

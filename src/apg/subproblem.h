@@ -14,6 +14,7 @@ typedef struct {
     const Tile *t;
     int64_t d, density_width;
     natural index_bits;
+    int keeps_support;
     real damping; /* extra curvature, as a multiple of the bound's own: a shorter step */
     vec need;     /* the change in the linear margin, from δ = 0, that meets the aim */
     vec penalty;  /* the weight on |δ|^p */

@@ -63,9 +63,10 @@ INLINE vec threshold(vec z, vec weight, vec lower, vec upper, Power power) {
         return outer + ZERO; /* turns −0 into 0 */
     vec inner = clip(ZERO, lower, upper), gap = outer - inner;
     vec pull = z - (inner + R(0.5) * gap);
+    if (power == POWER_ZERO)
+        return pick((inner != 0) | (weight == 0) | (weight < gap * pull), outer, inner) + ZERO;
     vec price = weight / vabs(gap) * (raised(outer, power) - raised(inner, power));
-    mask free = (weight == 0) | ((power == POWER_ZERO ? inner : ZERO) != 0);
-    return pick(free | (price < pick(gap > 0, pull, -pull)), outer, inner) + ZERO;
+    return pick((weight == 0) | (price < pick(gap > 0, pull, -pull)), outer, inner) + ZERO;
 }
 
 INLINE vec load_some(const real *values, int64_t stride, int64_t first, int64_t n) {

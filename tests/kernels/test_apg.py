@@ -12,7 +12,7 @@ import scfe
 from scfe import Constraints, Lp, LpBall
 from scfe._search.gradient.apg import Rule, Step, descend
 from scfe._search.gradient.search import GradientSearch
-from scfe._search.gradient.solver import Starts
+from scfe._search.gradient.leads import Starts
 
 X, y = table()
 WIDE = Constraints(bounds=(-1e4, 1e4))

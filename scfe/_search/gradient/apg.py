@@ -18,6 +18,7 @@ class Rule(IntEnum):
     LOGISTIC = 2  # the block's γ, on a smooth loss; the objective never rises
     HINGE = 3  # the block's γ, on a hinge
     NUDGE = 4  # the block's γ, raised while the margin falls short and lowered while it holds
+    SETTLE = 5  # SOLVE, but where all features are free numbers it keeps the support, for speed
 
 
 class Step(NamedTuple):

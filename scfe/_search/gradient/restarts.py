@@ -6,37 +6,44 @@ from __future__ import annotations
 import numpy as np
 
 from scfe._search.gradient import starts as make
-from scfe._search.gradient.apg import Step
-from scfe._search.gradient.solver import Leads, Solver, Starts
-from scfe._typing import Ints
+from scfe._search.gradient.apg import Rule, Step
+from scfe._search.gradient.leads import Leads, Starts
+from scfe._search.gradient.solver import Solver
+from scfe._typing import Floats, Ints
 
 _STILL = 1e-3
 _FULL = Step(momentum=1.0, tolerance=_STILL)
 _PROBE, _RACE = [_FULL] * 2, [_FULL] * 3
 # An optimum often lies on a kink of the boundary, which full steps only leap across.
 _FINISH = [_FULL] * 2 + [
-    Step(length=length, overshoot=0.5, tolerance=_STILL * length)
+    Step(Rule.SOLVE if length > 0.2 else Rule.SETTLE, length, overshoot=0.5, tolerance=_STILL * length)
     for length in np.geomspace(0.5, 0.05, 5).tolist()
 ]
 _NEIGHBOURS, _RESCUE_NEIGHBOURS = 6, 16
-_FINALISTS, _LATE_FINALISTS, _RESCUE_FINALISTS = 3, 2, 6
+_FINALISTS, _LATE_FINALISTS, _RESCUE_FINALISTS = 5, 2, 6
+_CONTENTION = 0.5  # a lead that trails by more than this share of its distance² is not finished
 
 
 def restart_search(solver: Solver) -> None:
     rows = np.arange(len(solver.task))
     first = [make.unchanged(solver, rows), make.numbers_only(solver, rows)]
     probed = solver.run(Starts.join(first), _PROBE)
+    leader = probed.best(1)
 
     # Without a density, a linear model looks the same from everywhere.
     flat = solver.margin.is_linear and solver.task.objective.density is None
     field = [
-        make.bans(solver, rows, probed.best(1)[0]),
+        make.bans(solver, rows, leader.delta[0]),
         make.coarse_steps(solver, rows),
         make.neighbours(solver, rows, 0, 0 if flat else _NEIGHBOURS),
     ]
-    finished = _finish(solver, rows, probed.plus(solver.run(Starts.join(field), _RACE)), _FINALISTS)
-    challengers = solver.run(make.bans(solver, rows, finished.best(1)[0]), _RACE)
-    _finish(solver, rows, challengers, _LATE_FINALISTS)
+    raced = probed.plus(solver.run(Starts.join(field), _RACE))
+    winner = _finish(solver, rows, raced.best(_FINALISTS)).best(1)
+
+    challenges = make.bans(solver, rows, winner.delta[0])
+    is_new = winner.signature != leader.signature
+    raced = solver.run(challenges._replace(wanted=challenges.wanted & is_new), _RACE)
+    _finish(solver, rows, raced.best(_LATE_FINALISTS))
 
     if len(unsolved := solver.unsolved):
         _rescue(solver, unsolved)
@@ -47,8 +54,19 @@ def restart_search(solver: Solver) -> None:
 def _rescue(solver: Solver, rows: Ints) -> None:
     far = make.neighbours(solver, rows, _NEIGHBOURS, _RESCUE_NEIGHBOURS)
     raced = solver.run(Starts.join([make.ends(solver, rows), far]), _RACE)
-    _finish(solver, rows, raced, _RESCUE_FINALISTS)
+    _finish(solver, rows, raced.best(_RESCUE_FINALISTS))
 
 
-def _finish(solver: Solver, rows: Ints, leads: Leads, count: int) -> Leads:
-    return solver.run(Starts(rows, leads.best(count)), _FINISH)
+def _finish(solver: Solver, rows: Ints, leads: Leads) -> Leads:
+    """Finish the leads that may yet beat the row's best valid iterate."""
+    hope = leads.merit - _CONTENTION * _squared_sizes(solver, leads.delta)
+    wanted = (hope <= solver.score[rows]) & (leads.merit < 1e300)
+    return solver.run(Starts(rows, leads.delta, wanted=wanted), _FINISH)
+
+
+def _squared_sizes(solver: Solver, delta: Floats) -> Floats:
+    """About ‖costs·δ‖², with any change of level as 1."""
+    if listed := list(solver.moves.levels):
+        delta = delta.copy()
+        delta[..., listed] = delta[..., listed] != 0
+    return np.asarray(np.einsum("srj,srj,j->sr", delta, delta, solver.task.objective.costs**2))

@@ -13,56 +13,14 @@ from scfe._kernels.block import Block, Shape, batches
 from scfe._penalties import Lp, LpBall
 from scfe._search.gradient.apg import Prox, Step, descend
 from scfe._search.gradient.custom_penalty import CustomProx
+from scfe._search.gradient.leads import Leads, Starts
 from scfe._search.gradient.margins import Margin
 from scfe._search.gradient.problem import Moves, Problem
 from scfe._search.task import Found, Task
 from scfe._typing import Bools, Floats, Ints
 
-_STARTS_A_BLOCK = 2048  # about what the second-level cache holds of a small table
+_STARTS_A_BLOCK = 1024  # about what the second-level cache holds of a small table
 _UNDER_FLOOR = 1e200  # ranks any row that meets the floor ahead of any that does not
-
-
-class Starts(NamedTuple):
-    """Some starts for each of some rows. The other fields broadcast to (starts, rows, d)."""
-
-    rows: Ints
-    delta: Floats
-    hold: Bools | bool = False  # features pinned at their starting δ, which bans those at 0
-    legal: Bools | bool = True  # (starts, rows, 1): whether δ keeps to the grids and the cap
-    gamma: Floats | float = 0.0  # (starts, rows, 1), for the rules that do not solve for it
-
-    @staticmethod
-    def join(groups: Sequence[Starts]) -> Starts:
-        """Groups of starts for the same rows, as one."""
-
-        def joined(field: str, width: int) -> Any:
-            shapes = ((*group.delta.shape[:2], width) for group in groups)
-            fields = (getattr(group, field) for group in groups)
-            return np.concatenate(list(map(np.broadcast_to, fields, shapes)))
-
-        d = groups[0].delta.shape[2]
-        return Starts(groups[0].rows, joined("delta", d), joined("hold", d), joined("legal", 1))
-
-
-class Leads(NamedTuple):
-    """Where starts got to, valid or not, as (starts, rows, ...). Lower merit is better."""
-
-    delta: Floats
-    merit: Floats
-    signature: Floats  # equal where the same features change, to the same levels
-    score: Floats  # the objective of the start's best valid iterate, or infinity
-
-    def plus(self, others: Leads) -> Leads:
-        return Leads(*map(np.concatenate, zip(self, others, strict=True)))
-
-    def best(self, count: int) -> Floats:
-        """The δ of each row's best leads that differ in support."""
-        merit, rows = np.minimum(self.merit, 1e300), np.arange(self.merit.shape[1])
-        picks = []
-        for _ in range(min(count, len(merit))):
-            picks.append(pick := merit.argmin(axis=0))
-            merit[self.signature == self.signature[pick, rows]] = np.inf
-        return np.asarray(self.delta[np.array(picks), rows])
 
 
 class Solver:
@@ -91,6 +49,7 @@ class Solver:
         self._shape = Shape(task.codes.shape[1], *widths)
 
         self.problem = Problem(task, moves, dtype, clearance, unit)
+        self._launch, self._harvest = [self.problem.stage("launch")], [self.problem.stage("harvest")]
         self.terms = [margin.term(dtype, offsets is not None)]
         self._work = margin.work + self.problem.work
         if density is not None:
@@ -115,7 +74,7 @@ class Solver:
         block.write("hold", hold)
         block.write("legal", legal)
         block.write("gamma", gamma)
-        block.run([self.problem.stage("launch")])
+        block.run(self._launch)
         return block
 
     def slopes(self, rows: Ints) -> Floats:
@@ -126,42 +85,48 @@ class Solver:
         return np.where(embedding.is_number, block.read("margin_grad")[:, embedding.coordinate], 0)
 
     def run(self, starts: Starts, schedule: Sequence[Step]) -> Leads:
-        """Descend from every start."""
-        shape = starts.delta.shape
-        n_starts, d = shape[0] * shape[1], shape[2]
-        rows = np.tile(starts.rows.astype(np.int64), shape[0])
-        delta = starts.delta.reshape(n_starts, d)
-        hold = np.broadcast_to(starts.hold, shape).reshape(n_starts, d)
-        legal = np.broadcast_to(starts.legal, (*shape[:2], 1)).ravel()
+        """Descend from every start that is wanted."""
+        grid, d = starts.delta.shape[:2], starts.delta.shape[2]
+        live = np.flatnonzero(_spread(starts.wanted, grid))
+        rows = _spread(starts.rows.astype(np.int64), grid)[live]
+        ends, best = starts.delta.reshape(-1, d).copy(), np.empty((grid[0] * grid[1], d), self.dtype)
+        hold = _spread(starts.hold, starts.delta.shape).reshape(-1, d)
+        legal, gamma = _spread(starts.legal, grid)[live], _spread(starts.gamma, grid)[live]
         if (forced := self.task.box.forced).any():
-            legal = legal & ~(forced[rows] & (delta == 0)).any(axis=1)
-        gamma = np.broadcast_to(starts.gamma, (*shape[:2], 1)).ravel()
+            legal &= ~(forced[rows] & (ends[live] == 0)).any(axis=1)
 
-        ends, best = np.empty((2, n_starts, d), self.dtype)
-        merit, signature, value, under = np.empty((4, n_starts))
-        harvest = [self.problem.stage("harvest")]
-        for part in batches(n_starts, self._shape, self.dtype, self._work, _STARTS_A_BLOCK):
-            block = self.launch(rows[part], delta[part], hold[part], legal[part], gamma[part])
+        merit, signature, value, under = np.full((4, len(ends)), np.inf)
+        for part in batches(len(live), self._shape, self.dtype, self._work, _STARTS_A_BLOCK):
+            at = part if len(live) == len(ends) else live[part]
+            block = self.launch(rows[part], ends[at], hold[at], legal[part], gamma[part])
             in_time = takewhile(lambda _: not self.task.overdue, schedule)
             descend(block, self.terms, self.prox, in_time)
-            block.run(harvest)
-            block.read("delta", ends[part])
-            block.read("best", best[part])
-            merit[part], signature[part] = block.scalars("merit"), block.scalars("signature")
-            value[part], under[part] = block.scalars("best_value"), block.scalars("best_under")
+            block.run(self._harvest)
+            ends[at], best[at] = block.read("delta"), block.read("best")
+            merit[at], signature[at] = block.scalars("merit"), block.scalars("signature")
+            value[at], under[at] = block.scalars("best_value"), block.scalars("best_under")
 
-        score = np.where(under > 0, _UNDER_FLOOR * (1 + under), value).reshape(shape[:2])
-        self._keep(starts.rows, best.reshape(shape), score)
-        return Leads(
-            ends.reshape(shape), merit.reshape(shape[:2]), signature.reshape(shape[:2]), score
-        )
+        score = np.where(under > 0, _UNDER_FLOOR * (1 + under), value).reshape(grid)
+        if len(live):
+            self._keep(starts.rows, best, score)
+        return Leads(ends.reshape(*grid, d), merit.reshape(grid), signature.reshape(grid), score)
 
     def _keep(self, rows: Ints, best: Floats, score: Floats) -> None:
-        winner = score.argmin(axis=0)
         better = np.flatnonzero(score.min(axis=0) < self.score[rows])
-        self.best[rows[better]] = best[winner[better], better]
-        self.score[rows[better]] = score[winner[better], better]
+        winners = score[:, better].argmin(axis=0) * len(rows) + better
+        self.best[rows[better]] = best.take(winners, axis=0)
+        self.score[rows[better]] = score.take(winners)
 
     def found(self) -> Found:
         solved = np.isfinite(self.score)
         return Found(self.moves.codes(self.best, solved), solved, np.zeros(len(solved), bool))
+
+
+def _spread(values: Any, shape: tuple[int, ...]) -> Any:
+    """`values`, broadcast to `shape` and flat."""
+    values = np.asarray(values)
+    if values.shape == shape:
+        return values.ravel()
+    out = np.empty(shape, values.dtype)
+    out[...] = values
+    return out.ravel()

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from scfe._kernels.nearest import nearest
-from scfe._search.gradient.solver import Solver, Starts
+from scfe._search.gradient.leads import Starts
+from scfe._search.gradient.solver import Solver
 from scfe._typing import Bools, Floats, Ints
 
 _MOST_BANS, _MOST_COARSE_STEPS, _MOST_ENDS = 3, 6, 48
@@ -27,7 +28,10 @@ def bans(solver: Solver, rows: Ints, leader: Floats) -> Starts:
     hold = _largest(np.abs(leader), min(solver.task.objective.max_changes, _MOST_BANS))
     if len(hold) > 1:
         hold = np.concatenate([hold, (leader != 0)[None]])
-    return Starts(rows, leader * ~hold, hold)
+    wanted = (hold & (leader != 0)).any(axis=2)
+    if len(hold) > 1:
+        wanted[-1] = wanted[1]  # with one move, "all" repeats "each"
+    return Starts(rows, leader * ~hold, hold, wanted=wanted)
 
 
 def neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Starts:
@@ -40,7 +44,8 @@ def neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Starts:
     queries = solver.points[rows, : points.shape[1]].astype(solver.dtype)
     picks = nearest(queries, points, count, task.threads)[:, skip:].T
     delta = moves.towards(task.anchors.take(picks, axis=0), rows)
-    delta[np.isnan(delta)] = 0
+    if np.isnan(task.anchors).any():
+        delta[np.isnan(delta)] = 0
     np.maximum(delta, moves.lower[rows], out=delta)
     np.minimum(delta, moves.upper[rows], out=delta)
     return Starts(rows, delta.astype(solver.dtype), legal=False)
@@ -78,7 +83,8 @@ def grid_neighbours(solver: Solver, rows: Ints) -> Starts:
     hold = moved | solver.task.objective.embedding.is_category
     # A neighbouring level may be one that the constraints leave out.
     legal = solver.task.objective.embedding.is_category[list(solver.moves.levels)].all()
-    return Starts(rows, delta.astype(solver.dtype), np.concatenate([hold, hold]), bool(legal))
+    hold, wanted = np.concatenate([hold, hold]), (delta != best).any(axis=2)
+    return Starts(rows, delta.astype(solver.dtype), hold, bool(legal), wanted)
 
 
 def _pinned(solver: Solver, rows: Ints, down: Floats, up: Floats, count: int) -> Starts:
@@ -87,7 +93,7 @@ def _pinned(solver: Solver, rows: Ints, down: Floats, up: Floats, count: int) ->
     moves = np.concatenate([down, up], axis=1)
     picked = _largest(np.where(moves != 0, moves * np.tile(slopes, 2), -np.inf), count)
     delta = (picked * moves).reshape(len(picked), len(rows), 2, d).sum(axis=2)
-    return Starts(rows, delta.astype(solver.dtype), delta != 0, legal=False)
+    return Starts(rows, delta.astype(solver.dtype), delta != 0, False, delta.any(axis=2))
 
 
 def _largest(sizes: Floats, count: int) -> Bools:
