@@ -122,7 +122,7 @@ typedef struct {
 #define PROX_SCRATCH(d) (6 * (d))
 #define MIXTURE_SCRATCH(width) (CENTRE_CHUNK + 3 * (width))
 #define NEAREST_SCRATCH(width, k) (CENTRE_CHUNK + (width) + 2 * (k))
-#define STEP_SCRATCH(d, levels) (16 * (d) + 2 * (levels))
+#define STEP_SCRATCH(d, levels) (19 * (d) + 2 * (levels) + 2)
 #define FMA_PEAK_OPERATIONS (12 * 100000) /* vector multiply-adds in one tile of `fma_peak` */
 
 /* The table for an instruction set, or NULL if this build or this processor lacks it. */

@@ -47,6 +47,8 @@ static void exchange(const Subproblem *s, const vec *kept, Proposal *best) {
     }
     vec least = pick(best->missing > 0, splat(INF), best->cost), which = splat(-1), move = ZERO;
     for (int64_t j = 0; j < s->d; j++) {
+        if (is_fixed(s->t, j))
+            continue;
         Priced last =
             s->p->features[j].n_levels ? cheapest_level(s, j, need) : cheapest_number(s, j, need);
         mask better = (spent + last.cost < least) & (kept[j] == 0) & (n_owed == s->t->forced[j]) &

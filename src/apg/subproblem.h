@@ -15,6 +15,7 @@ typedef struct {
     int64_t d, density_width;
     natural index_bits;
     int keeps_support;
+    int64_t *numbers, n_numbers; /* those in any lane's support */
     real damping; /* extra curvature, as a multiple of the bound's own: a shorter step */
     vec need;     /* the change in the linear margin, from δ = 0, that meets the aim */
     vec penalty;  /* the weight on |δ|^p */
@@ -39,6 +40,7 @@ static Subproblem new_subproblem(const Problem *p, const Layout *layout, const T
     s.level_cost = scratch;
     s.level_effect = scratch + p->n_levels;
     s.spare = scratch + 2 * p->n_levels;
+    s.numbers = (int64_t *)(((uintptr_t)(s.spare + 8 * d) + 7) & ~(uintptr_t)7);
     return s;
 }
 
@@ -56,6 +58,11 @@ INLINE Parabola parabola(const Subproblem *s, int64_t k, real squared_cost, vec 
     return (Parabola){curve, k < s->density_width ? pull + tau * t->height_grad[k] : pull};
 }
 
+/* Whether no lane may move feature j. Skipping such a feature changes no result. */
+INLINE int is_fixed(const Tile *t, int64_t j) {
+    return !any((t->lower[j] != 0) | (t->upper[j] != 0));
+}
+
 static void price_levels(Subproblem *s, int64_t j, vec tau) {
     const Problem *p = s->p;
     const Tile *t = s->t;
@@ -65,8 +72,10 @@ static void price_levels(Subproblem *s, int64_t j, vec tau) {
     vec *cost = s->level_cost + f->first_level, *effect = s->level_effect + f->first_level;
 
     vec leaving_cost = is_category ? squared_cost + s->penalty : ZERO, leaving_effect = ZERO;
-    fill(cost, ZERO, f->n_levels);
+    fill(cost, splat(is_fixed(t, j) ? INF : 0), f->n_levels);
     fill(effect, ZERO, f->n_levels);
+    if (is_fixed(t, j))
+        return;
     for (int64_t l = 0, k = f->first_slot; k >= 0 && l < f->n_levels; l++, k++) {
         leaving_effect -= t->margin_grad[k] * t->origin[k];
         effect[l] = t->margin_grad[k] * SLOT;
@@ -116,7 +125,7 @@ static void pose(Subproblem *s, vec tau, vec penalty) {
 static vec at_level(const Subproblem *s, int64_t j, vec delta, const vec *table) {
     const FeatureSpec *f = s->p->features + j;
     vec entry = ZERO;
-    for (int64_t l = 0; l < f->n_levels; l++)
+    for (int64_t l = 0, n = any(delta != 0) ? f->n_levels : 0; l < n; l++)
         entry = pick(delta == R(l) - s->t->anchor[j], table[f->first_level + l], entry);
     return only(delta != 0, entry);
 }
@@ -130,13 +139,18 @@ INLINE vec grid_steps(const Subproblem *s, int64_t j, vec move) {
     return (move - s->t->anchor[j]) * (1 / at(s->p->grids, j));
 }
 
+/* One copy, out of line, keeps the common loops short. */
+APART vec threshold_apart(vec z, vec weight, vec lower, vec upper, Power power) {
+    return threshold(z, weight, lower, upper, power);
+}
+
 INLINE vec best_number(Subproblem *s, int64_t j, vec gamma) {
     const Tile *t = s->t;
     vec z = s->rest[j] + gamma * s->drift[j], move;
     if (s->p->power == POWER_ZERO)
         move = clip(z, t->lower[j], t->upper[j]);
     else
-        move = threshold(z, s->penalty / s->stiff[j], t->lower[j], t->upper[j], s->p->power);
+        move = threshold_apart(z, s->penalty / s->stiff[j], t->lower[j], t->upper[j], s->p->power);
     if (at(s->p->grids, j) > 0)
         move = grid_point(s, j, vround(grid_steps(s, j, move)));
     s->move[j] = move;
@@ -144,18 +158,20 @@ INLINE vec best_number(Subproblem *s, int64_t j, vec gamma) {
     return s->stiff[j] * move * (z - R(0.5) * move) - s->penalty * raised(move, s->p->power);
 }
 
-INLINE vec best_level(Subproblem *s, int64_t j, vec gamma) {
+/* Without `names_level`, `move` is not set. */
+INLINE vec best_level(Subproblem *s, int64_t j, vec gamma, const int names_level) {
     const FeatureSpec *f = s->p->features + j;
     const vec *cost = s->level_cost + f->first_level, *effect = s->level_effect + f->first_level;
-    vec best = splat(-INF), level = s->t->anchor[j], best_effect = ZERO;
-    for (int64_t l = 0; l < f->n_levels; l++) {
+    vec best = splat(-INF), level = s->t->anchor[j], best_effect = ZERO, counter = ZERO;
+    for (int64_t l = 0, n = is_fixed(s->t, j) ? 0 : f->n_levels; l < n; l++, counter += 1) {
         vec gain = gamma * effect[l] - cost[l];
         mask better = gain > best;
-        level = pick(better, splat(R(l)), level);
+        level = pick(better, counter, level);
         best_effect = pick(better, effect[l], best_effect);
         best = vmax(gain, best);
     }
-    s->move[j] = level - s->t->anchor[j];
+    if (names_level)
+        s->move[j] = level - s->t->anchor[j];
     s->effect[j] = best_effect;
     return best;
 }
@@ -187,7 +203,7 @@ static vec prox(Subproblem *s, vec gamma) {
     else
         for (int64_t j = 0; j < c.d; j++) {
             vec gain =
-                c.p->features[j].n_levels ? best_level(s, j, gamma) : best_number(s, j, gamma);
+                c.p->features[j].n_levels ? best_level(s, j, gamma, 1) : best_number(s, j, gamma);
             c.key[j] = as_key(gain, forced[j], c.index_bits, j);
         }
     vec cut = c.p->max_changes < c.d ? mth_largest(c.key, c.d, c.p->max_changes) : ZERO;
@@ -201,28 +217,45 @@ static vec prox(Subproblem *s, vec gamma) {
     return reach;
 }
 
-INLINE vec reach_of_few(const Subproblem *s, vec gamma, const int m) {
-    const vec *lower = s->t->lower, *upper = s->t->upper, *forced = s->t->forced;
-    vec gains[3] = {s->penalty, s->penalty, s->penalty}, effects[3] = {ZERO, ZERO, ZERO};
-    for (int64_t j = 0; j < s->d; j++) {
-        vec z = s->rest[j] + gamma * s->drift[j], move = clip(z, lower[j], upper[j]);
-        vec gain = s->stiff[j] * move * (z - R(0.5) * move) + forced[j] * (LARGEST / 2);
-        vec effect = s->slope[j] * move;
-        UNROLL for (int i = 0; i < m; i++) {
-            mask beats = gain > gains[i];
-            vec beaten_gain = vmin(gain, gains[i]), beaten_effect = pick(beats, effects[i], effect);
-            gains[i] = vmax(gain, gains[i]);
-            effects[i] = pick(beats, effect, effects[i]);
-            gain = beaten_gain, effect = beaten_effect;
-        }
+/* The largest gains so far, and their effects on the margin. */
+typedef struct {
+    vec gains[3], effects[3];
+} Podium;
+
+INLINE void enter(Podium *top, const int m, vec gain, vec effect) {
+    UNROLL for (int i = 0; i < m; i++) {
+        mask beats = gain > top->gains[i];
+        vec beaten_gain = vmin(gain, top->gains[i]);
+        vec beaten_effect = pick(beats, top->effects[i], effect);
+        top->gains[i] = vmax(gain, top->gains[i]);
+        top->effects[i] = pick(beats, effect, top->effects[i]);
+        gain = beaten_gain, effect = beaten_effect;
     }
-    return effects[0] + effects[1] + effects[2];
 }
 
-/* What `prox` returns, where the moves themselves are not needed. A few changes of plain numbers,
- * the commonest case, take one pass and no store. */
+INLINE vec reach_of_few(Subproblem *s, vec gamma, const int m) {
+    const vec *lower = s->t->lower, *upper = s->t->upper, *forced = s->t->forced;
+    Podium top = {{ZERO, ZERO, ZERO}, {ZERO, ZERO, ZERO}};
+    if (is_plain(s->p)) {
+        fill(top.gains, s->penalty, 3);
+        for (int64_t j = 0; j < s->d; j++) {
+            vec z = s->rest[j] + gamma * s->drift[j], move = clip(z, lower[j], upper[j]);
+            vec gain = s->stiff[j] * move * (z - R(0.5) * move);
+            enter(&top, m, gain + forced[j] * (LARGEST / 2), s->slope[j] * move);
+        }
+    } else {
+        for (int64_t j = 0; j < s->d; j++) {
+            int listed = s->p->features[j].n_levels != 0;
+            vec gain = listed ? best_level(s, j, gamma, 0) : best_number(s, j, gamma);
+            enter(&top, m, gain + forced[j] * (LARGEST / 2), s->effect[j]);
+        }
+    }
+    return top.effects[0] + top.effects[1] + top.effects[2];
+}
+
+/* What `prox` returns, where the moves themselves are not needed. A few changes take one pass. */
 static vec reach_at(Subproblem *s, vec gamma) {
-    int64_t m = is_plain(s->p) ? s->p->max_changes : 0;
+    int64_t m = s->p->power == POWER_ZERO ? s->p->max_changes : 0;
     if (m == 1)
         return reach_of_few(s, gamma, 1);
     if (m == 2)

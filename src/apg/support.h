@@ -16,8 +16,7 @@ typedef struct {
 } Support;
 
 #define FOR_NUMBERS(s, j)                                                                          \
-    for (int64_t j = 0; j < (s)->d; j++)                                                           \
-        if (!(s)->p->features[j].n_levels)
+    for (int64_t i_ = 0, j; i_ < (s)->n_numbers && (j = (s)->numbers[i_], 1); i_++)
 
 /* The margin is concave and piecewise linear in γ, so Newton's method climbs to the root from 0,
  * passing at least one saturated feature a step. */
@@ -136,11 +135,14 @@ static void linearise_penalty(const Subproblem *s, const Support *u) {
 }
 
 /* Solve on the support of the last prox, with its levels fixed. */
-static void settle(const Subproblem *s, vec gamma_of_prox, Proposal *best) {
+static void settle(Subproblem *s, vec gamma_of_prox, Proposal *best) {
     const Tile *t = s->t;
     Support u = {s->spare, s->spare + s->d, s->spare + 2 * s->d, s->move, s->need, ZERO};
+    s->n_numbers = 0;
     for (int64_t j = 0; j < s->d; j++) {
         mask chosen = s->move[j] != 0;
+        if (!any(chosen)) /* it would add only zeros to every sum */
+            continue;
         if (s->p->features[j].n_levels) {
             u.need -= only(chosen, s->effect[j]);
             u.listed_cost += at_level(s, j, s->move[j], s->level_cost);
@@ -148,6 +150,7 @@ static void settle(const Subproblem *s, vec gamma_of_prox, Proposal *best) {
             u.low[j] = only(chosen, t->lower[j]);
             u.high[j] = only(chosen, t->upper[j]);
             u.rest[j] = s->rest[j];
+            s->numbers[s->n_numbers++] = j;
         }
     }
     Power power = s->p->power;

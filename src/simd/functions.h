@@ -18,6 +18,13 @@
 #define LOG_TERMS 5
 #endif
 
+#if defined(X86) && VECTOR_BYTES == 64
+INLINE vec vround(vec x) { return X86(roundscale)(x, _MM_FROUND_TO_NEAREST_INT); }
+INLINE vec vfloor(vec x) { return X86(roundscale)(x, _MM_FROUND_TO_NEG_INF); }
+#elif defined(X86) && VECTOR_BYTES == 32
+INLINE vec vround(vec x) { return X86(round)(x, _MM_FROUND_TO_NEAREST_INT); }
+INLINE vec vfloor(vec x) { return X86(round)(x, _MM_FROUND_TO_NEG_INF); }
+#else
 INLINE vec vround(vec x) {
     vec big = splat(R((natural)1 << MANTISSA_BITS));
     return pick(vabs(x) < big, with_sign((vabs(x) + big) - big, x), x);
@@ -27,6 +34,7 @@ INLINE vec vfloor(vec x) {
     vec nearest = vround(x);
     return nearest - as_number(nearest > x);
 }
+#endif
 
 /* 2^x for x within the exponent's range, by Taylor's series on [-1/2, 1/2]. */
 INLINE vec exp2_in_range(vec x) {
@@ -62,7 +70,7 @@ INLINE vec vlog2(vec x) {
 }
 
 /* For x >= 0. One Newton step mends the rounding of the logarithm. */
-INLINE vec vcbrt(vec x) {
+APART vec vcbrt(vec x) {
     vec root = vexp2(vlog2(x) * R(1.0 / 3));
     return only(x > 0, root + (x / (root * root) - root) * R(1.0 / 3));
 }

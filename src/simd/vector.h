@@ -37,6 +37,7 @@ typedef uint32_t natural;
 
 #if defined(__GNUC__) && !defined(SCFE_SCALAR)
 #define INLINE static inline __attribute__((always_inline))
+#define APART static __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 16")
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
@@ -64,6 +65,7 @@ INLINE vec pick(mask where, vec yes, vec no) {
 }
 #else
 #define INLINE static inline
+#define APART static
 #define UNROLL
 typedef real vec;
 typedef int mask;
