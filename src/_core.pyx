@@ -15,7 +15,7 @@ INSTRUCTION_SETS = tuple(
 )
 
 cdef enum:
-    MAX_STAGES = 8
+    MAX_JOBS = 8
 
 
 def max_threads():
@@ -281,19 +281,14 @@ cdef class Tiles:
         if self.n_tiles and <uintptr_t>self.tiles % table.kernels.vector_bytes:
             raise ValueError("Tiles must be aligned to a vector.")
 
-    cdef c.TransferJob transfer(self, int64_t offset, rows, bint write) except *:
-        cdef int64_t count = rows.shape[1]
-        if offset < 0 or offset + count > self.layout.size:
-            raise ValueError("The field lies outside the tile.")
-        cdef void *start = self.table.reals(rows, len(rows) * count, write)
-        return c.TransferJob(
-            self.tiles, start, NULL, self.n_starts, self.layout.size, offset, count
-        )
-
-    def scatter(self, int64_t offset, rows, index=None):
-        """Give each start its own row of `rows`, or the row that `index` names."""
-        cdef c.TransferJob job = self.transfer(offset, rows, False)
+    cdef c.TransferJob job(self, int64_t offset, rows, index, bint write) except *:
+        cdef c.TransferJob job
         cdef int64_t i, n_rows = len(rows)
+        job.tiles, job.n_starts, job.tile_size = self.tiles, self.n_starts, self.layout.size
+        job.offset, job.count, job.index = offset, rows.shape[1], NULL
+        if offset < 0 or offset + job.count > self.layout.size:
+            raise ValueError("The field lies outside the tile.")
+        job.rows = self.table.reals(rows, n_rows * job.count, write)
         if index is not None:
             job.index = integers(index, self.n_starts)
             for i in range(self.n_starts):
@@ -301,20 +296,29 @@ cdef class Tiles:
                     raise IndexError("A start names a row that is not there.")
         elif n_rows != self.n_starts:
             raise ValueError("There must be one row for each start.")
-        self.table.run(self.table.kernels.scatter, &job, self.n_tiles, 0, 1)
+        return job
 
-    def gather(self, int64_t offset, out):
-        cdef c.TransferJob job = self.transfer(offset, out, True)
-        if len(out) != self.n_starts:
-            raise ValueError("There must be one row for each start.")
-        self.table.run(self.table.kernels.gather, &job, self.n_tiles, 0, 1)
+    def transfer(self, tuple copies not None, bint outward):
+        """A copy is (offset, rows, index). A start has its own row, or the one that index names."""
+        cdef c.TransferJob jobs[MAX_JOBS]
+        cdef c.Kernel kernel = self.table.kernels.gather if outward else self.table.kernels.scatter
+        cdef int64_t i, tile, n_jobs = len(copies)
+        if n_jobs > MAX_JOBS:
+            raise ValueError("Too many copies.")
+        for i in range(n_jobs):
+            offset, rows, index = copies[i]
+            jobs[i] = self.job(offset, rows, index, outward)
+        with nogil:
+            for tile in range(self.n_tiles):
+                for i in range(n_jobs):
+                    kernel(&jobs[i], tile, NULL)
 
     def run(self, tuple stages not None, bint only_active, int threads):
         """Run the stages in turn on each tile."""
-        cdef c.StageCall calls[MAX_STAGES]
+        cdef c.StageCall calls[MAX_JOBS]
         cdef int64_t scratch = 0, i
         cdef Stage stage
-        if len(stages) > MAX_STAGES:
+        if len(stages) > MAX_JOBS:
             raise ValueError("Too many stages.")
         for i, stage in enumerate(stages):
             if stage is None or not self.suits(stage):

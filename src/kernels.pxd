@@ -6,7 +6,7 @@ cdef extern from "digest.h":
 
 
 cdef extern from "kernels.h" nogil:
-    ctypedef void (*Kernel)(const void *, int64_t, void *) noexcept
+    ctypedef void (*Kernel)(const void *, int64_t, void *) noexcept nogil
     ctypedef int Power
     ctypedef int Activation
     ctypedef int Rule

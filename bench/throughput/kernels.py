@@ -21,6 +21,7 @@ from scfe._kernels.dispatch import kernels
 from scfe._search.gradient.apg import Step
 from scfe._search.gradient.restarts import restart_search
 from scfe._search.gradient.solver import Solver
+from scfe._search.gradient.starts import unchanged
 
 _STARTS, _REPEATS = 1024, 20  # a block that stays in the cache, as the search's do
 _LARGE = 1 << 18  # rows that repay OpenMP
@@ -47,14 +48,12 @@ def _solver(case: Case) -> Solver:
 
 
 def _kernels(case: Case) -> Iterator[Kernel]:
-    solver, width = _solver(case), case.X.shape[1]
+    solver = _solver(case)
     centres = case.X[case.y == 1].astype(np.float32)
 
     def staged(stages: Callable[[Block], list[Stage]]) -> Callable[[int], Callable[[], None]]:
         def make(n: int) -> Callable[[], None]:
-            zeros = np.zeros((n, width))
-            rows = np.arange(n) % len(solver.task)
-            block = solver.launch(rows, zeros, zeros != 0, np.ones(n, bool), zeros[:, 0])
+            block = solver.launch(unchanged(solver, np.arange(n) % len(solver.task)))
             block.run([stage for term in solver.terms for stage in term(block)])
             block._threads = None
             return lambda: block.run(stages(block))

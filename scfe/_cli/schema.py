@@ -18,8 +18,8 @@ from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 
 from scfe._models.columns import inspect_columns
-from scfe._models.native_categories import xgboost_levels
 from scfe._models.feed import booster_of, comes_from
+from scfe._models.native_categories import xgboost_levels
 from scfe._models.steps import ENCODERS
 from scfe._models.unwrap import flatten, unwrap
 from scfe._space.table import Table

@@ -19,8 +19,8 @@ from scfe._engine.pools import serial_blas, serial_openmp
 
 T = TypeVar("T")
 
-_MOST_ROWS, _LEAST_ROWS = 4096, 32
-_MOST_CELLS = 1 << 17
+_MOST_ROWS, _LEAST_ROWS = 8192, 32
+_MOST_CELLS = 1 << 18
 _LEAST_SHARE = 256  # rows that repay a thread
 
 

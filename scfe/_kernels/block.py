@@ -18,6 +18,9 @@ _ALIGNMENT = 64
 _MOST_BYTES = 32 << 20
 _MOST_WORK = 200_000_000  # vector operations between two chances for Ctrl-C
 
+# A field, a C-ordered matrix of the block's dtype, and the row of it that each start has.
+Copy = tuple[str, Floats, Ints | None]
+
 
 class Shape(NamedTuple):
     n_features: int
@@ -60,7 +63,7 @@ def _fields(shape: Shape) -> dict[str, slice]:
         "surcharge": 1,  # terms of the objective that Python adds
         "legal": 1,  # 0 for a starting point that breaks a constraint
         "active": 1,
-        "best_value": 1,
+        "best_value": 1,  # this and the next three are read in one copy
         "best_under": 1,  # how far `best` is under the floor; infinite until there is one
         "merit": 1,  # ranks starts, valid or not
         "signature": 1,
@@ -96,16 +99,27 @@ class Block:
         self._memory = memory.reshape(self._n_tiles, layout["size"], table.lanes)
         self._tiles = _core.Tiles(table, layout, self._memory, n_starts)
 
-    def write(self, field: str, rows: ArrayLike, index: Ints | None = None) -> None:
-        """Fill `field`, and the fields after it if `rows` is wider."""
+    def scatter(self, *copies: Copy) -> None:
+        """Fill each field, and the fields after it if its rows are wider."""
+        self._tiles.transfer(self._placed(copies), False)
+
+    def gather(self, *copies: Copy) -> None:
+        """The reverse of `scatter`."""
+        self._tiles.transfer(self._placed(copies), True)
+
+    def _placed(self, copies: Sequence[Copy]) -> tuple[tuple[int, Floats, Ints | None], ...]:
+        return tuple([(self._fields[field].start, rows, index) for field, rows, index in copies])
+
+    def write(self, field: str, rows: ArrayLike) -> None:
+        """Give each start its own row or number."""
         rows = np.ascontiguousarray(rows, dtype=self.dtype)
-        self._tiles.scatter(self._fields[field].start, rows.reshape(len(rows), -1), index)
+        self.scatter((field, rows.reshape(len(rows), -1), None))
 
     def read(self, field: str) -> Floats:
         """A copy of `field`, one row a start."""
         place = self._fields[field]
         out = np.empty((self.n_starts, place.stop - place.start), self.dtype)
-        self._tiles.gather(place.start, out)
+        self.gather((field, out, None))
         return out
 
     def scalars(self, field: str) -> Floats:

@@ -54,7 +54,12 @@ static void gather_kernel(const void *spec, int64_t tile, void *scratch) {
     (void)scratch;
     const TransferJob *job = spec;
     const vec *in = (const vec *)job->tiles + tile * job->tile_size + job->offset;
-    store_rows(job->rows, in, job->count, tile, job->n_starts);
+    for (int lane = 0; lane < LANES && tile * LANES + lane < job->n_starts; lane++) {
+        int64_t start = tile * LANES + lane, count = job->count;
+        real *row = (real *)job->rows + (job->index ? job->index[start] : start) * count;
+        for (int64_t j = 0; j < count; j++)
+            row[j] = LANE(in[j], lane);
+    }
 }
 
 #endif

@@ -11,8 +11,8 @@ from support.twins import POWERS
 import scfe
 from scfe import Constraints, Lp, LpBall
 from scfe._search.gradient.apg import Rule, Step, descend
-from scfe._search.gradient.search import GradientSearch
 from scfe._search.gradient.leads import Starts
+from scfe._search.gradient.search import GradientSearch
 
 X, y = table()
 WIDE = Constraints(bounds=(-1e4, 1e4))
@@ -124,7 +124,7 @@ def test_with_fixed_gamma_the_objective_falls_to_a_fixed_point(dtype, p, weight,
 
     def strategy(solver):
         n, zeros = len(rows), np.zeros(rows.shape)
-        block = solver.launch(np.arange(n), zeros, zeros, np.ones(n), np.full(n, gamma))
+        block = solver.launch(Starts(np.arange(n), zeros[None], gamma=gamma))
         for _ in range(150):
             descend(block, solver.terms, solver.prox, [Step(Rule.LOGISTIC, momentum=1)])
             path.append(block.read("kept").astype(float))

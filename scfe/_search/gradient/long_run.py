@@ -12,8 +12,8 @@ import numpy as np
 
 from scfe._penalties import Lp
 from scfe._search.gradient.apg import Rule, Step
-from scfe._search.gradient.restarts import restart_search
 from scfe._search.gradient.leads import Starts
+from scfe._search.gradient.restarts import restart_search
 from scfe._search.gradient.solver import Solver
 from scfe._search.gradient.starts import unchanged
 from scfe._typing import Ints

@@ -37,7 +37,7 @@ class Moves:
             self.anchor[:, grids] = offset / embedding.scale[grids]
         for j in self.levels:
             self.anchor[:, j] = self._level(j, box.own[:, j])
-        self.lower, self.upper = self.towards(box.lower), self.towards(box.upper)
+        self.lower, self.upper = self._towards(box.lower), self._towards(box.upper)
 
     def _level(self, j: int, codes: Floats) -> Floats:
         if not self._task.objective.embedding.is_number[j]:
@@ -45,12 +45,29 @@ class Moves:
         values = self.levels[j]
         return (np.searchsorted(values, codes) + np.searchsorted(values, codes, "right") - 1) / 2
 
-    def towards(self, codes: Floats, rows: Ints | slice = slice(None)) -> Floats:
-        """The δ that takes each row to `codes`, of shape (..., n, d). It may not be legal."""
-        delta: Floats = (codes - self._task.box.own[rows]) / self._task.objective.embedding.scale
+    def _positions(self, codes: Floats) -> Floats:
+        """Rows on the axes that δ is measured along."""
+        embedding = self._task.objective.embedding
+        positions: Floats = (codes - embedding.centre) / embedding.scale
         for j in self.levels:
-            delta[..., j] = self._level(j, codes[..., j]) - self.anchor[rows, j]
+            positions[:, j] = self._level(j, codes[:, j])
+        return positions
+
+    def _towards(self, codes: Floats) -> Floats:
+        """The δ that takes each row to its row of `codes`."""
+        delta: Floats = (codes - self._task.box.own) / self._task.objective.embedding.scale
+        for j in self.levels:
+            delta[:, j] = self._level(j, codes[:, j]) - self.anchor[:, j]
         return delta
+
+    def to_rows(self, codes: Floats, picks: Ints, rows: Ints, dtype: DTypeLike) -> Floats:
+        """The δ from `rows` towards the rows `picks` of `codes`: in the box, if not legal."""
+        delta: Floats = self._positions(codes).astype(dtype).take(picks, axis=0)
+        delta -= self._positions(self._task.box.own[rows]).astype(dtype)
+        if np.isnan(codes).any():
+            delta[np.isnan(delta)] = 0
+        np.maximum(delta, self.lower[rows].astype(dtype), out=delta)
+        return np.minimum(delta, self.upper[rows].astype(dtype), out=delta)
 
     def codes(self, delta: Floats, solved: Bools) -> Floats:
         """The rows after `delta`, each changed cell on a value that its column can hold."""

@@ -16,11 +16,17 @@ _FULL = Step(momentum=1.0, tolerance=_STILL)
 _PROBE, _RACE = [_FULL] * 2, [_FULL] * 3
 # An optimum often lies on a kink of the boundary, which full steps only leap across.
 _FINISH = [_FULL] * 2 + [
-    Step(Rule.SOLVE if length > 0.2 else Rule.SETTLE, length, overshoot=0.5, tolerance=_STILL * length)
+    Step(
+        Rule.SOLVE if length > 0.2 else Rule.SETTLE,
+        length,
+        overshoot=0.5,
+        tolerance=_STILL * length,
+    )
     for length in np.geomspace(0.5, 0.05, 5).tolist()
 ]
 _NEIGHBOURS, _RESCUE_NEIGHBOURS = 6, 16
 _FINALISTS, _LATE_FINALISTS, _RESCUE_FINALISTS = 5, 2, 6
+_RESCUE_CELLS = 1 << 15  # of the rows rescued at once, since each has many starts
 _CONTENTION = 0.5  # a lead that trails by more than this share of its distance² is not finished
 
 
@@ -45,8 +51,9 @@ def restart_search(solver: Solver) -> None:
     raced = solver.run(challenges._replace(wanted=challenges.wanted & is_new), _RACE)
     _finish(solver, rows, raced.best(_LATE_FINALISTS))
 
-    if len(unsolved := solver.unsolved):
-        _rescue(solver, unsolved)
+    unsolved, at_once = solver.unsolved, max(_RESCUE_CELLS // solver.best.shape[1], 1)
+    for first_row in range(0, len(unsolved), at_once):
+        _rescue(solver, unsolved[first_row : first_row + at_once])
     if len((nearby := make.grid_neighbours(solver, rows)).delta):
         solver.run(nearby, _RACE)
 

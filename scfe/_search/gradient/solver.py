@@ -17,10 +17,20 @@ from scfe._search.gradient.leads import Leads, Starts
 from scfe._search.gradient.margins import Margin
 from scfe._search.gradient.problem import Moves, Problem
 from scfe._search.task import Found, Task
-from scfe._typing import Bools, Floats, Ints
+from scfe._typing import Floats, Ints
 
-_STARTS_A_BLOCK = 1024  # about what the second-level cache holds of a small table
+_STARTS_A_BLOCK = 1536  # about what the second-level cache holds of a small table
 _UNDER_FLOOR = 1e200  # ranks any row that meets the floor ahead of any that does not
+
+
+class _Flat(NamedTuple):
+    """`Starts` with one line for each start, in the search's dtype."""
+
+    rows: Ints
+    delta: Floats
+    hold: Floats
+    legal: Floats
+    gamma: Floats
 
 
 class Solver:
@@ -49,7 +59,10 @@ class Solver:
         self._shape = Shape(task.codes.shape[1], *widths)
 
         self.problem = Problem(task, moves, dtype, clearance, unit)
-        self._launch, self._harvest = [self.problem.stage("launch")], [self.problem.stage("harvest")]
+        self._launch, self._harvest = (
+            [self.problem.stage("launch")],
+            [self.problem.stage("harvest")],
+        )
         self.terms = [margin.term(dtype, offsets is not None)]
         self._work = margin.work + self.problem.work
         if density is not None:
@@ -66,50 +79,58 @@ class Solver:
         """The rows with no valid iterate yet, or none that meets the floor."""
         return np.flatnonzero(self.score >= _UNDER_FLOOR)
 
-    def launch(self, rows: Ints, delta: Floats, hold: Bools, legal: Bools, gamma: Floats) -> Block:
-        """A block with one start for each entry of `rows`."""
-        block = Block(self._shape, self.dtype, len(rows), self.task.threads)
-        block.write("origin", self._rows, rows)
-        block.write("delta", delta)
-        block.write("hold", hold)
-        block.write("legal", legal)
-        block.write("gamma", gamma)
-        block.run(self._launch)
-        return block
+    def launch(self, starts: Starts) -> Block:
+        """One block of all the starts, ready for its first step."""
+        flat = self._flattened(starts)
+        return self._block(flat, np.arange(len(flat.rows)))
 
     def slopes(self, rows: Ints) -> Floats:
         """The margin's slope along each number of the unchanged rows, and 0 for other features."""
-        embedding, zeros = self.task.objective.embedding, np.zeros((len(rows), self.best.shape[1]))
-        block = self.launch(rows.astype(np.int64), zeros, zeros != 0, zeros[:, 0] == 0, zeros[:, 0])
+        embedding = self.task.objective.embedding
+        block = self.launch(Starts(rows, np.zeros_like(self.best[None, rows])))
         block.run(self.terms[0](block))
         return np.where(embedding.is_number, block.read("margin_grad")[:, embedding.coordinate], 0)
 
     def run(self, starts: Starts, schedule: Sequence[Step]) -> Leads:
         """Descend from every start that is wanted."""
-        grid, d = starts.delta.shape[:2], starts.delta.shape[2]
-        live = np.flatnonzero(_spread(starts.wanted, grid))
-        rows = _spread(starts.rows.astype(np.int64), grid)[live]
-        ends, best = starts.delta.reshape(-1, d).copy(), np.empty((grid[0] * grid[1], d), self.dtype)
-        hold = _spread(starts.hold, starts.delta.shape).reshape(-1, d)
-        legal, gamma = _spread(starts.legal, grid)[live], _spread(starts.gamma, grid)[live]
-        if (forced := self.task.box.forced).any():
-            legal &= ~(forced[rows] & (ends[live] == 0)).any(axis=1)
-
-        merit, signature, value, under = np.full((4, len(ends)), np.inf)
+        grid, flat = starts.delta.shape[:2], self._flattened(starts)
+        live = np.flatnonzero(_spread(starts.wanted, grid, bool))
+        best, ranks = np.empty_like(flat.delta), np.full((len(flat.rows), 4), np.inf, self.dtype)
         for part in batches(len(live), self._shape, self.dtype, self._work, _STARTS_A_BLOCK):
-            at = part if len(live) == len(ends) else live[part]
-            block = self.launch(rows[part], ends[at], hold[at], legal[part], gamma[part])
+            block = self._block(flat, at := live[part])
             in_time = takewhile(lambda _: not self.task.overdue, schedule)
             descend(block, self.terms, self.prox, in_time)
             block.run(self._harvest)
-            ends[at], best[at] = block.read("delta"), block.read("best")
-            merit[at], signature[at] = block.scalars("merit"), block.scalars("signature")
-            value[at], under[at] = block.scalars("best_value"), block.scalars("best_under")
+            block.gather(("delta", flat.delta, at), ("best", best, at), ("best_value", ranks, at))
 
-        score = np.where(under > 0, _UNDER_FLOOR * (1 + under), value).reshape(grid)
+        value, under, merit, signature = ranks.T.astype(np.float64, order="C").reshape(4, *grid)
+        score = np.where(under > 0, _UNDER_FLOOR * (1 + under), value)
         if len(live):
             self._keep(starts.rows, best, score)
-        return Leads(ends.reshape(*grid, d), merit.reshape(grid), signature.reshape(grid), score)
+        return Leads(flat.delta.reshape(starts.delta.shape), merit, signature, score)
+
+    def _flattened(self, starts: Starts) -> _Flat:
+        shape, dtype = starts.delta.shape, self.dtype
+        rows = _spread(starts.rows, shape[:2], np.int64).ravel()
+        delta = _spread(starts.delta, shape, dtype).reshape(len(rows), shape[2])
+        hold = _spread(starts.hold, shape, dtype).reshape(delta.shape)
+        legal = _spread(starts.legal, shape[:2], dtype).reshape(-1, 1)
+        if (forced := self.task.box.forced).any():
+            legal[(forced[rows] & (delta == 0)).any(axis=1)] = 0
+        gamma = _spread(starts.gamma, shape[:2], dtype).reshape(-1, 1)
+        return _Flat(rows, delta, hold, legal, gamma)
+
+    def _block(self, flat: _Flat, at: Ints) -> Block:
+        block = Block(self._shape, self.dtype, len(at), self.task.threads)
+        block.scatter(
+            ("origin", self._rows, flat.rows[at]),
+            ("delta", flat.delta, at),
+            ("hold", flat.hold, at),
+            ("legal", flat.legal, at),
+            ("gamma", flat.gamma, at),
+        )
+        block.run(self._launch)
+        return block
 
     def _keep(self, rows: Ints, best: Floats, score: Floats) -> None:
         better = np.flatnonzero(score.min(axis=0) < self.score[rows])
@@ -122,11 +143,8 @@ class Solver:
         return Found(self.moves.codes(self.best, solved), solved, np.zeros(len(solved), bool))
 
 
-def _spread(values: Any, shape: tuple[int, ...]) -> Any:
-    """`values`, broadcast to `shape` and flat."""
-    values = np.asarray(values)
-    if values.shape == shape:
-        return values.ravel()
-    out = np.empty(shape, values.dtype)
+def _spread(values: Any, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+    """A new array of `values`, broadcast to `shape`."""
+    out = np.empty(shape, dtype)
     out[...] = values
-    return out.ravel()
+    return out

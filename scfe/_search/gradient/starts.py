@@ -43,12 +43,7 @@ def neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Starts:
     points = task.objective.embedding.density_points(task.anchors)
     queries = solver.points[rows, : points.shape[1]].astype(solver.dtype)
     picks = nearest(queries, points, count, task.threads)[:, skip:].T
-    delta = moves.towards(task.anchors.take(picks, axis=0), rows)
-    if np.isnan(task.anchors).any():
-        delta[np.isnan(delta)] = 0
-    np.maximum(delta, moves.lower[rows], out=delta)
-    np.minimum(delta, moves.upper[rows], out=delta)
-    return Starts(rows, delta.astype(solver.dtype), legal=False)
+    return Starts(rows, moves.to_rows(task.anchors, picks, rows, solver.dtype), legal=False)
 
 
 def ends(solver: Solver, rows: Ints) -> Starts:
@@ -91,9 +86,11 @@ def _pinned(solver: Solver, rows: Ints, down: Floats, up: Floats, count: int) ->
     """Of the single moves in `down` and `up`, those that the margin's slope favours most."""
     slopes, d = solver.slopes(rows), down.shape[1]
     moves = np.concatenate([down, up], axis=1)
-    picked = _largest(np.where(moves != 0, moves * np.tile(slopes, 2), -np.inf), count)
-    delta = (picked * moves).reshape(len(picked), len(rows), 2, d).sum(axis=2)
-    return Starts(rows, delta.astype(solver.dtype), delta != 0, False, delta.any(axis=2))
+    effects = np.where(moves != 0, moves * np.tile(slopes, 2), -np.inf)
+    order = np.argsort(-effects, axis=1, kind="stable")[:, :count].T
+    picked = moves[np.arange(len(rows)), order].astype(solver.dtype)
+    hold = (order % d)[:, :, None] == np.arange(d)
+    return Starts(rows, hold * picked[:, :, None], hold, False, picked != 0)
 
 
 def _largest(sizes: Floats, count: int) -> Bools:
