@@ -21,7 +21,8 @@ from scfe._typing import Floats
 _BANDWIDTH = 1.1
 _WEIGHT = 3.0
 _MOST_GUIDE_ROWS = 1024
-_SUMMARY_SIZE = 252
+_LEAST_CENTRES, _MOST_CENTRES = 64, 252
+_SUMMARY_CELLS = 100_000  # more would not stay in the cache
 
 
 class KDE(MixtureEstimator):
@@ -32,7 +33,7 @@ class KDE(MixtureEstimator):
     bandwidth : float or "auto", default "auto"
         The kernel's standard deviation. "auto" is 1.1 times the root of the mean feature variance.
     exact : bool, default False
-        Whether an `Explainer` must sum over every row of a large class. Otherwise 252 cluster
+        Whether an `Explainer` must sum over every row of a large class. Otherwise cluster
         centres steer the search in a class of over 1,024 rows, and a sample of 8,192 rows gives
         the plausibility in a larger one. `value_and_grad` is always exact.
 
@@ -92,10 +93,11 @@ def _kernels(centres: Floats, counts: Floats, variance: float) -> Mixture:
 
 def _summary(points: Floats, variance: float, seed: int) -> Mixture:
     """Kernels on cluster centres, widened by the variance that the clusters swallow."""
-    clusters = KMeans(_SUMMARY_SIZE, n_init=1, max_iter=10, random_state=seed)
+    size = min(max(_SUMMARY_CELLS // points.shape[1], _LEAST_CENTRES), _MOST_CENTRES)
+    clusters = KMeans(size, n_init=1, max_iter=10, random_state=seed)
     with threadpool_limits(1, "openmp"), warnings.catch_warnings():  # one thread is repeatable
         warnings.simplefilter("ignore")  # few distinct rows only leave clusters empty
         clusters.fit(points)
-    counts = np.bincount(clusters.labels_, minlength=_SUMMARY_SIZE).astype(np.float64)
+    counts = np.bincount(clusters.labels_, minlength=size).astype(np.float64)
     swallowed = float(clusters.inertia_) / points.size
     return _kernels(clusters.cluster_centers_[counts > 0], counts[counts > 0], variance + swallowed)
