@@ -185,7 +185,7 @@ class _Rows(NamedTuple):
 
         def as_rows(bound: Floats) -> Floats:
             if bound.size == 1 or (not elementwise and bound.shape[-1] == bound.size):
-                return np.ascontiguousarray(np.broadcast_to(bound.reshape(1, -1), (1, d)))
+                return np.full((1, d), bound.reshape(1, -1))
             return np.ascontiguousarray(np.broadcast_to(bound, z.shape)).reshape(n, d)
 
         return cls(z.reshape(n, d), as_rows(low), as_rows(high), z.shape)
@@ -203,8 +203,8 @@ class _Rows(NamedTuple):
         limits = np.finfo(self.z.dtype)
         size = max(weight, radius)
         if limits.bits == 32 and (0 < size < float(limits.tiny) or size > float(limits.max)):
-            z, lower, upper = (a.astype(np.float64) for a in self[:3])  # to hold the parameter
-            wide = _Rows(z, lower, upper, self.shape).solve(name, p, weight, radius, m)
+            held = [array.astype(np.float64) for array in self[:3]]  # to hold the parameter
+            wide = _Rows(held[0], held[1], held[2], self.shape).solve(name, p, weight, radius, m)
             narrow = wide.astype(np.float32)  # towards 0, which stays in the box and the ball
             return np.where(abs(narrow) > abs(wide), np.nextafter(narrow, np.float32(0)), narrow)
         table, out = kernels(self.z.dtype), np.empty_like(self.z)
@@ -222,6 +222,8 @@ class _Rows(NamedTuple):
 
 def _bound(name: str, bound: _Bound, z: Floats, open_end: float) -> Floats:
     given = real_array(name, open_end if bound is None else bound)
+    if bound is None or (not given.ndim and abs(float(given)) < 1e38):
+        return given.astype(z.dtype)  # the usual case needs none of the array checks below
     try:
         np.broadcast_to(given, z.shape)
     except ValueError:

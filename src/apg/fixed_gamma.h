@@ -38,10 +38,12 @@ static void hinge_step(Subproblem *s, vec *next) {
     memcpy(next, s->move, (size_t)s->d * sizeof(vec));
 }
 
-#define FIRST_GAMMA 2 /* times the γ that would do if the model were linear and all features free \
-                       */
-#define MOST_GAMMA 8  /* times what the moves pay for a unit of margin: the box holds them by then \
-                       */
+#define FIRST_GAMMA                                                                                \
+    2 /* times the γ that would do if the model were linear and all features free                 \
+       */
+#define MOST_GAMMA                                                                                 \
+    8 /* times what the moves pay for a unit of margin: the box holds them by then                 \
+       */
 
 /* Replace each number's slope by its running mean, which `kept` stores. The first steps of a run
  * weigh the past less, since there is little of it. Returns the margin that a unit of γ buys. */

@@ -67,7 +67,8 @@ class Moves:
         if np.isnan(codes).any():
             delta[np.isnan(delta)] = 0
         np.maximum(delta, self.lower[rows].astype(dtype), out=delta)
-        return np.minimum(delta, self.upper[rows].astype(dtype), out=delta)
+        np.minimum(delta, self.upper[rows].astype(dtype), out=delta)
+        return delta
 
     def codes(self, delta: Floats, solved: Bools) -> Floats:
         """The rows after `delta`, each changed cell on a value that its column can hold."""

@@ -104,7 +104,8 @@ def _grids(solver: Solver) -> Floats:
     embedding = solver.task.objective.embedding
     steps: Floats = solver.task.box.step / embedding.scale
     steps[list(solver.moves.levels)] = 1
-    return steps * ~embedding.is_category
+    steps[embedding.is_category] = 0
+    return steps
 
 
 def _clipped(solver: Solver, rows: Ints, delta: Floats) -> Floats:
