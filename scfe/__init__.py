@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from scfe._binary import check_binary
 
 if TYPE_CHECKING:
-    from scfe import baselines as baselines
-    from scfe import metrics as metrics
-    from scfe import models as models
-    from scfe import plot as plot
-    from scfe import prox as prox
+    import scfe.baselines as baselines
+    import scfe.metrics as metrics
+    import scfe.models as models
+    import scfe.plot as plot
+    import scfe.prox as prox
     from scfe._densities.gmm import GMM
     from scfe._densities.gravity import Gravity
     from scfe._densities.kde import KDE

@@ -6,6 +6,7 @@ import argparse
 import json
 import platform
 import sys
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,12 @@ import sklearn
 from threadpoolctl import threadpool_limits
 
 import scfe
-from bench.pages import OUT
+from bench.pages import DOCS, OUT, machine, refresh
 from bench.peers import timing, with_scfe
 from bench.peers.case import Case
 from bench.peers.cases import Maker, catalogue
 from bench.peers.environments import PEERS, PeerFailed, ensure, run_peer
-from bench.peers.report import markdown
+from bench.peers.report import digest, full_report
 from bench.peers.scores import Scorer, against_fastest
 
 
@@ -34,6 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--limit", type=float, default=3.0, metavar="SECONDS", help="for one method on one case")
     add("--envs", type=Path, default=OUT / "envs", metavar="FOLDER", help="the peers' environments")
     add("--json", type=Path, default=OUT / "peers.json", metavar="FILE", help="where results go")
+    add("--docs", action="store_true", help="also refresh docs/benchmarks.md")
     return parser
 
 
@@ -52,8 +54,9 @@ def choose_cases(parser: argparse.ArgumentParser, arguments: Any) -> dict[str, M
 def compare(case: Case, model: Any, pythons: dict[str, Path], limit: float) -> dict[str, list[Any]]:
     scorer, ours, peers, failures = Scorer(case), [], [], []
     for setting in with_scfe.SETTINGS:
-        result = timing.run(with_scfe.fit(case, model, setting), case, limit)
-        ours.append(scorer.score(f"scfe, {setting}", **result))
+        method = with_scfe.fit(case, model, setting)
+        scored = scorer.score(f"scfe, {setting}", **timing.run(method, case, limit))
+        ours.append(replace(scored, bulk_ms_a_row=timing.bulk_ms_a_row(method, case)))
     for name, python in pythons.items():
         title = PEERS[name].title
         try:
@@ -91,7 +94,10 @@ def main() -> int:
             for part, records in compare(case, model, pythons, arguments.limit).items():
                 results[part] += [{"case": name} | record for record in records]
             arguments.json.write_text(json.dumps(results, indent=1))
-    print(markdown(results))
+    print(full_report(results))
+    if arguments.docs:
+        measured = f"Measured on {machine()}; {', '.join(results['versions'][1:])}."
+        refresh(DOCS / "benchmarks.md", {"peers": f"{digest(results)}\n\n{measured}"}, OUT)
     return bool(results["failures"])
 
 

@@ -25,6 +25,7 @@ class Scored:
     lof: np.ndarray
     ms_a_row: float
     rows_a_call: int
+    bulk_ms_a_row: float | None = None  # for a method that gains from a large batch
 
     def means(self) -> dict[str, Any]:
         over_usable = {"changes": self.changes, "distance": self.distance, "lof": self.lof}
@@ -90,6 +91,10 @@ def against_fastest(ours: Scored, peers: list[Scored]) -> dict[str, Any] | None:
         "method": ours.method,
         "peer": peer.method,
         "speed_ratio": peer.ms_a_row / ours.ms_a_row,
+        "bulk_ratio": peer.ms_a_row / (ours.bulk_ms_a_row or ours.ms_a_row),
+        "usable_percent": 100 * float(ours.usable.mean()),
+        "peer_usable_percent": 100 * float(peer.usable.mean()),
+        "peer_ms_a_row": peer.ms_a_row,
         "rows_both_solved": len(both),
         "distance": _mean(ours.distance[both]),
         "peer_distance": _mean(peer.distance[both]),

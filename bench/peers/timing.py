@@ -12,6 +12,7 @@ from bench.peers.case import Case
 
 _LONG_ENOUGH = 0.3  # seconds; quicker runs are repeated
 _MOST_RUNS = 5
+BULK_ROWS = 2000
 
 
 class Method(NamedTuple):
@@ -35,6 +36,14 @@ def run(method: Method, case: Case, limit: float) -> dict[str, Any]:
         seconds, spent = min(seconds, again), spent + again
     rows_a_call = min(method.rows_a_call, len(answers))
     return {"answers": answers, "seconds": seconds, "rows_a_call": rows_a_call}
+
+
+def bulk_ms_a_row(method: Method, case: Case) -> float:
+    """In one large call, made of the case's rows over and over. No row's work is reused."""
+    picks = np.arange(BULK_ROWS) % len(case.rows)
+    rows, start = method.prepare(case.rows[picks]), time.process_time()
+    method.explain(rows, case.targets[picks])
+    return 1e3 * (time.process_time() - start) / BULK_ROWS
 
 
 def _one_pass(method: Method, case: Case, limit: float) -> tuple[np.ndarray, float]:

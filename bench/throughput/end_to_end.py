@@ -15,7 +15,7 @@ from bench.throughput.clock import best_seconds, simd
 from bench.throughput.plain import yardstick
 from scfe._core import INSTRUCTION_SETS
 
-_ROWS = 20_000
+_ROWS = 32_000
 
 
 class Speed(NamedTuple):
@@ -46,7 +46,7 @@ def measure(case: Case) -> list[Speed]:
     for name, threads in settings:
         with simd(name), threadpool_limits(1):
             fitted = explainer(case, threads)
-            ours, theirs = best_seconds(lambda e=fitted: e.explain(X), plain, rounds=4)
+            ours, theirs = best_seconds(lambda e=fitted: e.explain(X), plain, rounds=3)
         setting = f"{name}, {threads} thread{'s' * (threads != 1)}"
         speeds.append(Speed(case.name, setting, ours / _ROWS, theirs / plain_rows))
     return speeds

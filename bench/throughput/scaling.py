@@ -47,9 +47,14 @@ def _one_row(case: Case) -> Iterator[Line]:
 
 def _rows(case: Case) -> Iterator[Line]:
     X, fitted = jittered(case, 1_000_000), explainer(case, 2)
-    (small,) = best_seconds(lambda: fitted.explain(X[:100_000]))
-    (large,) = best_seconds(lambda: fitted.explain(X), rounds=2)
-    yield "1,000,000 rows against 100,000, on two threads", f"{large / small:.1f}× ({large:.0f} s)"
+    # Ten small calls take as long as the large one, so a noisy machine treats both alike.
+    jobs = (
+        lambda: [len(fitted.explain(part)) for part in np.split(X, 10)],
+        lambda: fitted.explain(X),
+    )
+    ten, large = best_seconds(*jobs, rounds=2)
+    figures = f"{10 * large / ten:.1f}× the time ({large:.0f} s)"
+    yield "1,000,000 rows against 100,000, on two threads", figures
     tracemalloc.start()
     result = fitted.explain(X)
     kept, peak = tracemalloc.get_traced_memory()

@@ -103,7 +103,7 @@ class _ClassGravity(ClassDensity):
         points = self._embedding.density_points(factual_codes)
         first = np.ones(len(points), bool)
         first[1:] = (points[1:] != points[:-1]).any(axis=1)
-        return self._attractors.centres(points[first]).take(np.cumsum(first) - 1, axis=0)
+        return np.asarray(self._attractors.centres(points[first])[np.cumsum(first) - 1])
 
     def height(self, points: Floats, factual_codes: Floats) -> Floats:
         return np.asarray(-((points - self.centres(factual_codes)) ** 2).sum(axis=1))
