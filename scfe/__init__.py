@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from scfe._binary import check_binary
 
 if TYPE_CHECKING:
-    import scfe.baselines as baselines
-    import scfe.metrics as metrics
-    import scfe.models as models
-    import scfe.plot as plot
-    import scfe.prox as prox
+    import scfe.baselines as baselines  # noqa: F401
+    import scfe.metrics as metrics  # noqa: F401
+    import scfe.models as models  # noqa: F401
+    import scfe.plot as plot  # noqa: F401
+    import scfe.prox as prox  # noqa: F401
     from scfe._densities.gmm import GMM
     from scfe._densities.gravity import Gravity
     from scfe._densities.kde import KDE
