@@ -17,7 +17,7 @@ from scfe._search.gradient.leads import Leads, Starts
 from scfe._search.gradient.margins import Margin
 from scfe._search.gradient.problem import Moves, Problem
 from scfe._search.task import Found, Task
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
 _STARTS_A_BLOCK = 1536  # about what the second-level cache holds of a small table
 _UNDER_FLOOR = 1e200  # ranks any row that meets the floor ahead of any that does not
@@ -94,7 +94,7 @@ class Solver:
     def run(self, starts: Starts, schedule: Sequence[Step]) -> Leads:
         """Descend from every start that is wanted."""
         grid, flat = starts.delta.shape[:2], self._flattened(starts)
-        live = np.flatnonzero(_spread(starts.wanted, grid, bool))
+        live = self._live(flat, _spread(starts.wanted, grid, bool).ravel())
         best, ranks = np.empty_like(flat.delta), np.full((len(flat.rows), 4), np.inf, self.dtype)
         for part in batches(len(live), self._shape, self.dtype, self._work, _STARTS_A_BLOCK):
             block = self._block(flat, at := live[part])
@@ -119,6 +119,13 @@ class Solver:
             legal[(forced[rows] & (delta == 0)).any(axis=1)] = 0
         gamma = _spread(starts.gamma, shape[:2], dtype).reshape(-1, 1)
         return _Flat(rows, delta, hold, legal, gamma)
+
+    def _live(self, flat: _Flat, wanted: Bools) -> Ints:
+        """The wanted starts, but for those whose pinned moves would crowd out a forced one."""
+        if (forced := self.task.box.forced).any():
+            owed = forced[flat.rows] | ((flat.hold != 0) & (flat.delta != 0))
+            wanted = wanted & (owed.sum(axis=1) <= self.task.objective.max_changes)
+        return np.flatnonzero(wanted)
 
     def _block(self, flat: _Flat, at: Ints) -> Block:
         block = Block(self._shape, self.dtype, len(at), self.task.threads)
