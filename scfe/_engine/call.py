@@ -28,6 +28,9 @@ from scfe._space.table import Table
 from scfe._typing import Floats, Ints
 
 _ATTEMPTS = 3  # of a compiled search, before the black box takes over a row that keeps failing
+# A search holds many copies of a row's coordinates, and few of the model's inputs. Those can be far
+# more, as when an ID is one-hot encoded.
+_INPUTS_A_COORDINATE = 16
 
 
 class Outcome(NamedTuple):
@@ -60,9 +63,8 @@ class Call:
         threads = available_threads(settings.n_threads)
         # The user's own objects may not be safe to call from several threads.
         side_by_side = self.search is not None and fitted.compiled and settings.all_built_in
-        blocks = split(
-            len(self.table), fitted.space.embedding.width, threads if side_by_side else 1
-        )
+        width = max(fitted.space.embedding.width, fitted.oracle.widest // _INPUTS_A_COORDINATE)
+        blocks = split(len(self.table), width, threads if side_by_side else 1)
         return run_blocks(self._explain, blocks, threads, side_by_side, self.cancelled, progress)
 
     def _explain(self, rows: slice, threads: int) -> list[Outcome]:
