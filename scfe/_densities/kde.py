@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from math import log, pi
-from typing import Self
+from math import log, pi, prod
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.special import logsumexp
 from sklearn.cluster import KMeans
+from sklearn.utils import gen_batches
 from threadpoolctl import threadpool_limits
 
 from scfe._checks import positive
@@ -23,6 +26,8 @@ _WEIGHT = 3.0
 _MOST_GUIDE_ROWS = 1024
 _LEAST_CENTRES, _MOST_CENTRES = 64, 252
 _SUMMARY_CELLS = 100_000  # more would not stay in the cache
+_SPARSENESS = 32  # cells for each that is not 0, past which sparse products are quicker
+_PAIRS_AT_ONCE = 1 << 20
 
 
 class KDE(MixtureEstimator):
@@ -78,10 +83,13 @@ class KDE(MixtureEstimator):
         self._check_options()
         variance = self._bandwidth(setting.unit) ** 2
         mixture = guide = _kernels(points, np.ones(len(points)), variance)
-        if not self.exact and len(points) > _MOST_GUIDE_ROWS:
-            guide = _summary(points, variance, setting.seed)
-        n = len(points)
-        reference = mixture.evaluate(points[:SAMPLE_SIZE], leave_out=n > 1)[0]
+        n, thin = len(points), _thinned(points)
+        if not self.exact and n > _MOST_GUIDE_ROWS:
+            guide = _summary(points if thin is None else thin, variance, setting.seed)
+        if thin is not None and n > 1 and mixture.expands_in(points.dtype):
+            reference = _left_out(thin, mixture.log_weights[0], variance)
+        else:
+            reference = mixture.evaluate(points[:SAMPLE_SIZE], leave_out=n > 1)[0]
         reference += log(n / max(n - 1, 1))
         return MixtureDensity(mixture, guide, reference, _WEIGHT * variance)
 
@@ -91,7 +99,25 @@ def _kernels(centres: Floats, counts: Floats, variance: float) -> Mixture:
     return Mixture(centres, np.log(counts / counts.sum()) - constant, 1 / variance)
 
 
-def _summary(points: Floats, variance: float, seed: int) -> Mixture:
+def _thinned(points: Floats) -> Any:
+    """The points as a sparse matrix if they are nearly all zeros, as many levels make them."""
+    is_thin = np.count_nonzero(points) * _SPARSENESS < points.size
+    return sparse.csr_matrix(points) if is_thin else None
+
+
+def _left_out(points: Any, log_weight: float, variance: float) -> Floats:
+    """The log sum, at the first sparse points, of all the other points' kernels."""
+    n = points.shape[0]
+    halves = np.asarray(points.multiply(points).sum(axis=1)).ravel() / 2
+    sums, columns = np.empty(min(n, SAMPLE_SIZE)), points.T.tocsr()
+    for rows in gen_batches(len(sums), max(_PAIRS_AT_ONCE // n, 1)):
+        exponents = ((points[rows] @ columns).toarray() - halves[rows, None] - halves) / variance
+        np.fill_diagonal(exponents[:, rows], -np.inf)
+        sums[rows] = logsumexp(exponents, axis=1)
+    return sums + log_weight
+
+
+def _summary(points: Any, variance: float, seed: int) -> Mixture:
     """Kernels on cluster centres, widened by the variance that the clusters swallow."""
     size = min(max(_SUMMARY_CELLS // points.shape[1], _LEAST_CENTRES), _MOST_CENTRES)
     clusters = KMeans(size, n_init=1, max_iter=10, random_state=seed)
@@ -99,5 +125,5 @@ def _summary(points: Floats, variance: float, seed: int) -> Mixture:
         warnings.simplefilter("ignore")  # few distinct rows only leave clusters empty
         clusters.fit(points)
     counts = np.bincount(clusters.labels_, minlength=size).astype(np.float64)
-    swallowed = float(clusters.inertia_) / points.size
+    swallowed = float(clusters.inertia_) / prod(points.shape)
     return _kernels(clusters.cluster_centers_[counts > 0], counts[counts > 0], variance + swallowed)

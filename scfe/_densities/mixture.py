@@ -61,16 +61,24 @@ class Mixture:
         )
         return Stage(compiled, self.work)
 
+    def expands_in(self, dtype: np.dtype[Any]) -> bool:
+        """Whether a KDE's squared distances may be taken from products, in this precision."""
+        return bool(self._norms.max() * np.finfo(dtype).eps < _MOST_CANCELLATION[dtype.itemsize])
+
+    @cached_property
+    def _norms(self) -> Floats:
+        return np.asarray(self.precisions * np.einsum("ij,ij->i", self.centres, self.centres))
+
     def _pack(self, dtype: np.dtype[Any]) -> tuple[Any, ...]:
         def cast(array: Floats) -> Floats:
             return np.ascontiguousarray(array, dtype=dtype)
 
         centres, biases, precisions = cast(self.centres), self.log_weights * _LOG2E, self.precisions
         if isinstance(precisions, float):
-            norms = precisions * np.einsum("ij,ij->i", self.centres, self.centres)
-            if norms.max() * np.finfo(dtype).eps < _MOST_CANCELLATION[dtype.itemsize]:
+            if self.expands_in(dtype):
                 transposed = cast(self.centres.T * (precisions * _LOG2E))
-                return "kde", centres, cast(biases - norms * _LOG2E / 2), precisions, transposed
+                biases = biases - self._norms * _LOG2E / 2
+                return "kde", centres, cast(biases), precisions, transposed
             precisions = np.full((1, centres.shape[1]), precisions)
         if precisions.ndim == 2:
             return "diagonal", centres, cast(biases), cast(precisions), None
