@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from importlib import import_module
 from numbers import Integral, Real
-from typing import Any
 
 
 def whole_number(name: str, value: object, *, least: int, most: float = math.inf) -> int:
@@ -54,13 +52,3 @@ def fraction(name: str, value: object) -> float:
     if not 0 < number < 1:
         raise ValueError(f"{name} must lie strictly between 0 and 1, not {value}.")
     return number
-
-
-def optional_module(module: str, extra: str) -> Any:
-    """Import an optional library, or say which extra brings it."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise ImportError(
-            f"This needs {module}. Install it, or install scfe with its '{extra}' extra."
-        ) from error

@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from scfe._checks import optional_module
 from scfe._cli.arguments import make_parser
+from scfe._libraries import optional_module
 
 _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from scfe._checks import optional_module
+from scfe._libraries import optional_module
 
 _MARKS = {  # UTF-32's little-endian mark starts with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from scfe._checks import optional_module
 from scfe._cli.trust import check_trees, is_ordinary
+from scfe._libraries import optional_module
 
 _PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib"}
 # A plain pickle, then joblib's compressors: zlib, gzip, bz2, xz and lzma.

@@ -17,8 +17,9 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 
+from scfe._libraries import comes_from
 from scfe._models.columns import inspect_columns
-from scfe._models.feed import booster_of, comes_from
+from scfe._models.feed import booster_of
 from scfe._models.native_categories import xgboost_levels
 from scfe._models.steps import ENCODERS
 from scfe._models.unwrap import flatten, unwrap

@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from scfe._space import columns
+
 
 def level_key(value: object) -> str:
     """The same for texts that differ in case, spacing, Unicode form or a final period."""
@@ -52,7 +54,5 @@ def find_label(text: str, classes: Iterable[Any]) -> Any:
 
 
 def listing(values: Iterable[Any], most: int = 6) -> str:
-    """A few values, for a message."""
-    shown = [repr(str(value)) for value in values]
-    more = f" and {len(shown) - most} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + more
+    """A few values for a message, each as the text that a file or a flag would hold."""
+    return columns.listing([str(value) for value in values], most)

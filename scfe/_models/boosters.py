@@ -6,7 +6,8 @@ import json
 import sys
 from typing import Any
 
-from scfe._models.feed import Feed, comes_from
+from scfe._libraries import comes_from, is_instance
+from scfe._models.feed import Feed
 from scfe._models.output_oracle import OutputOracle
 from scfe._models.unwrap import Parts
 from scfe._space.table import Table
@@ -26,8 +27,7 @@ _OUTPUTS = {
 
 
 def is_booster(model: Any) -> bool:
-    libraries = (sys.modules.get(name) for name in ("xgboost", "lightgbm"))
-    return any(library and isinstance(model, library.Booster) for library in libraries)
+    return any(is_instance(model, library, "Booster") for library in ("xgboost", "lightgbm"))
 
 
 class BoosterOracle(OutputOracle):

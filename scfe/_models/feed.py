@@ -12,14 +12,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.compose import ColumnTransformer
 
-from scfe._checks import optional_module
+from scfe._libraries import comes_from, is_instance, optional_module
 from scfe._models.unwrap import Parts, branches
 from scfe._space.table import Table
-
-
-def comes_from(thing: Any, library: str) -> bool:
-    """Whether `thing`'s class, or one of its bases, belongs to `library`."""
-    return any(cls.__module__.partition(".")[0] == library for cls in type(thing).__mro__)
 
 
 def is_frame(data: Any) -> bool:
@@ -27,7 +22,7 @@ def is_frame(data: Any) -> bool:
 
 
 def is_pandas(data: Any) -> bool:
-    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+    return is_instance(data, "pandas", "DataFrame")
 
 
 def booster_of(estimator: Any) -> Any:

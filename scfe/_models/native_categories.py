@@ -7,7 +7,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from scfe._models.feed import booster_of, comes_from, is_frame, is_pandas
+from scfe._libraries import comes_from
+from scfe._models.feed import booster_of, is_frame, is_pandas
 from scfe._typing import Floats
 
 

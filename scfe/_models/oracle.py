@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
+from scfe._libraries import is_instance
 from scfe._models.boosters import BoosterOracle, is_booster
 from scfe._models.estimator_oracle import EstimatorOracle
 from scfe._models.judging import Oracle
@@ -23,8 +23,7 @@ def make_oracle(model: Any, model_output: str = "auto") -> Oracle:
         raise ValueError(f"model_output must be one of {_OUTPUTS}, not {model_output!r}.")
     if isinstance(model, type):
         raise TypeError(f"model is the class {model.__name__}. Pass a fitted instance of it.")
-    is_module = "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
-    if is_module and not hasattr(model, "margin_and_grad"):
+    if is_instance(model, "torch.nn", "Module") and not hasattr(model, "margin_and_grad"):
         return ModuleOracle(model, model_output)
     if is_booster(model):
         return BoosterOracle(model, model_output)

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from scfe._checks import optional_module
 from scfe._goal import Goal
+from scfe._libraries import optional_module
 from scfe._models.head import Head, finite
 from scfe._models.output_oracle import OutputOracle, as_columns
 from scfe._models.torch_stack import final_link, is_plain_sequence

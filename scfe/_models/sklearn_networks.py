@@ -10,6 +10,7 @@ from sklearn.linear_model._base import LinearClassifierMixin, LinearModel
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
+from scfe._libraries import defining_class
 from scfe._models.errors import NotFoldable
 from scfe._models.forms import Layer
 from scfe._models.head import Head, Perceptron
@@ -25,7 +26,7 @@ def read_estimator(estimator: Any) -> Perceptron:
     if not is_mlp and not _is_linear(estimator):
         raise NotFoldable(f"scfe has no compiled form of {name}")
     for method in ("predict", "predict_proba", "decision_function"):
-        owner = next((cls for cls in type(estimator).__mro__ if method in vars(cls)), None)
+        owner = defining_class(type(estimator), method)
         if method in vars(estimator) or (owner and not owner.__module__.startswith("sklearn.")):
             raise NotFoldable(f"{name} has a {method} of its own")
     return _read_mlp(estimator) if is_mlp else _read_linear(estimator)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from scfe._checks import optional_module
+from scfe._libraries import optional_module
 from scfe._limits import MAX_WEIGHTS
 from scfe._models.errors import NotFoldable
 from scfe._models.forms import Layer

@@ -12,6 +12,8 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from scfe._libraries import defining_class
+
 
 class Decision(NamedTuple):
     """A threshold wrapper predicts the class at `positive` where its response is `cut` or more.
@@ -101,8 +103,7 @@ def _check_fitted(model: Any) -> None:
 
 def _behaves_as(model: Any, kind: type) -> bool:
     """Whether `model` is a `kind` whose class has not replaced the way that it predicts."""
-    owners = (cls for cls in type(model).__mro__ if {"predict", "predict_proba"} & set(vars(cls)))
-    return next(owners, None) is kind
+    return defining_class(type(model), "predict", "predict_proba") is kind
 
 
 def _decision(wrapper: Any, estimator: Any) -> Decision:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import pairwise
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from scfe._libraries import is_instance
 from scfe._space.storage import Cells, Storage, is_missing
 from scfe._typing import Floats, Ints
 
@@ -37,21 +37,21 @@ class Table(ABC):
         # The subclasses import this module, and the frames' ones import their library.
         if isinstance(X, Table):
             return X
-        if _is_instance(X, "pandas", "DataFrame", "Series"):
+        if is_instance(X, "pandas", "DataFrame", "Series"):
             from scfe._space.pandas_table import pandas_table
 
             return pandas_table(X)
-        if _is_instance(X, "polars", "DataFrame"):
+        if is_instance(X, "polars", "DataFrame"):
             from scfe._space.polars_table import PolarsTable
 
             return PolarsTable(X)
-        if _is_instance(X, "scipy.sparse", "spmatrix", "sparray"):
+        if is_instance(X, "scipy.sparse", "spmatrix", "sparray"):
             raise TypeError("X is a sparse matrix, and scfe needs dense rows. Pass X.toarray().")
-        if _is_instance(X, "polars", "LazyFrame"):
+        if is_instance(X, "polars", "LazyFrame"):
             raise TypeError("X is a LazyFrame. Pass X.collect().")
         from scfe._space.array_table import array_table, tensor_table
 
-        return tensor_table(X) if _is_instance(X, "torch", "Tensor") else array_table(X)
+        return tensor_table(X) if is_instance(X, "torch", "Tensor") else array_table(X)
 
     @property
     @abstractmethod
@@ -164,9 +164,3 @@ def number_edits(rows: Ints, columns: Ints, values: Floats) -> dict[int, Edit]:
     return {
         column: Edit(rows[at], values[at], np.arange(len(at))) for column, at in groups_of(columns)
     }
-
-
-def _is_instance(X: object, module: str, *classes: str) -> bool:
-    """`isinstance` that imports nothing: an object's own library is already loaded."""
-    library = sys.modules.get(module)
-    return isinstance(X, tuple(getattr(library, name, ()) for name in classes))

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from scfe._densities.fitted import ClassDensity, Term
 from scfe._kernels.block import Block, Stage
+from scfe._libraries import is_instance
 from scfe._models.pytorch import _batches, _evaluating
 from scfe._space.space import FeatureSpace
 from scfe._space.table import Table
@@ -46,9 +47,9 @@ class Reconstruction(ClassDensity):
         return []
 
     def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:
-        rows, torch = points * self._scale + self._centre, sys.modules.get("torch")
-        if torch is not None and isinstance(self._autoencoder, torch.nn.Module):
-            gaps, pulled_back = self._by_autograd(rows, torch)
+        rows = points * self._scale + self._centre
+        if is_instance(self._autoencoder, "torch.nn", "Module"):
+            gaps, pulled_back = self._by_autograd(rows, sys.modules["torch"])
         else:
             output = self._autoencoder(rows.reshape(-1, *self._shape).copy())
             gaps, pulled_back = self._gaps(rows, output), np.zeros(rows.shape)

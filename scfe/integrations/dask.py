@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from scfe._checks import optional_module
+from scfe._libraries import optional_module
 
 if TYPE_CHECKING:
     from scfe._explainer import Explainer

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from scfe._checks import optional_module
+from scfe._libraries import optional_module
 
 optional_module("dice_ml", "dice")
 

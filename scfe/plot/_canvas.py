@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, cast
 
-from scfe._checks import optional_module
+from scfe._libraries import optional_module
 from scfe._results.explanation import Explanation
 from scfe._results.explanations import Explanations
 from scfe._results.record import Record

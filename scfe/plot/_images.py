@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from scfe._checks import optional_module, whole_number
+from scfe._checks import whole_number
+from scfe._libraries import optional_module
 from scfe._results.explanation import Explanation
 from scfe._results.explanations import Explanations
 from scfe._results.wording import counted, plain

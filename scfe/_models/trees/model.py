@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scfe._goal import Goal
-from scfe._models.feed import comes_from
+from scfe._libraries import comes_from
 from scfe._models.fold import Fold
 from scfe._models.head import Head
 from scfe._models.trees.ensemble import Ensemble, Reading

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from scfe._libraries import defining_class
 from scfe._models.errors import NotFoldable
 from scfe._models.trees import from_lightgbm, from_sklearn, from_xgboost
 from scfe._models.trees.ensemble import Reading
@@ -54,10 +55,6 @@ def read_trees(estimator: Any) -> Reading:
         raise NotFoldable(f"{type(estimator).__name__} is not a tree model")
     kind, reader = match
     for method in _PREDICTING:
-        if _owner(type(estimator), method) is not _owner(kind, method):
+        if defining_class(type(estimator), method) is not defining_class(kind, method):
             raise NotFoldable(f"{type(estimator).__name__} has its own {method}")
     return reader(estimator)
-
-
-def _owner(kind: type, method: str) -> type | None:
-    return next((base for base in kind.__mro__ if method in vars(base)), None)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scfe._checks import optional_module
+from scfe._libraries import optional_module
 from scfe._results.storage.faults import Damage, expect, field, inside
 from scfe._results.storage.values import read_values, write_values
 from scfe._space.storage import objects

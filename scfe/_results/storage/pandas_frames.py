@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from scfe._checks import optional_module
+from scfe._libraries import optional_module
 from scfe._results.storage.arrays import read_column, write_column
 from scfe._results.storage.faults import Damage, expect, field, inside, one_of, storing
 from scfe._results.storage.values import (

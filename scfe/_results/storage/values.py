@@ -13,8 +13,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from scfe._checks import optional_module
 from scfe._goal import Range
+from scfe._libraries import optional_module
 from scfe._results.storage.faults import Damage, expect, one_of
 
 # Most JSON readers hold numbers as float64, and would round a larger integer in silence.
