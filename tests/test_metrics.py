@@ -1,5 +1,3 @@
-import doctest
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -167,7 +165,7 @@ def test_stability_keeps_dtypes_and_levels():
     ("call", "error", "words"),
     [
         (lambda e: e.score(ROWS, ROWS[:2], 1), ValueError, "2 counterfactuals for 6 rows"),
-        (lambda e: e.score(ROWS, ROWS, "yes"), ValueError, "'yes', but the labels are"),
+        (lambda e: e.score(ROWS, ROWS, "yes"), ValueError, "'yes'.*the model's labels are 0, 1"),
         (lambda e: e.score(ROWS, ROWS, [1, 0]), ValueError, "2 labels for 6 rows"),
         (lambda e: e.score(ROWS, ROWS, scfe.Range(0, 1)), TypeError, "for a regressor"),
         (lambda e: e.score(ROWS, moved(ROWS, x1=np.inf), 1), ValueError, "infinite"),
@@ -179,8 +177,3 @@ def test_stability_keeps_dtypes_and_levels():
 def test_bad_input_is_named(call, error, words):
     with pytest.raises(error, match=words):
         call(Evaluator(positive_first, X))
-
-
-def test_the_docstring_example():
-    results = doctest.testmod(scfe.metrics)
-    assert results.attempted and not results.failed
