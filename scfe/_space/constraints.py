@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import tomllib
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
@@ -13,9 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from scfe._checks import positive, real_number
-from scfe._limits import MAX_CONSTRAINTS_BYTES, check_limit
 from scfe._space.columns import name_list, plain, suggestion
 from scfe._space.storage import is_missing
+from scfe._space.toml_files import read_toml
 
 T = TypeVar("T")
 
@@ -116,19 +115,7 @@ class Constraints:
         """
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"path must be the name of a TOML file, not {path!r}.")
-        with open(path, "rb") as file:
-            content = file.read(MAX_CONSTRAINTS_BYTES + 1)
-        try:
-            check_limit(
-                len(content), MAX_CONSTRAINTS_BYTES, "bytes or more", "Is it the right file?"
-            )
-            return cls._from_dict(tomllib.loads(content.decode("utf-8-sig")))
-        except UnicodeDecodeError as error:
-            raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise ValueError(f"{path} is not valid TOML: {error}.") from error
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ValueError(f"{path}: {error}") from error
+        return read_toml(path, cls._from_dict)
 
     @classmethod
     def _from_dict(cls, given: Mapping[str, Any]) -> Constraints:

@@ -251,3 +251,10 @@ def test_the_bank_table():
     Path("training.csv").write_bytes(bank.read_bytes())
     Path("rows.csv").write_text("\n".join(bank.read_text().splitlines()[:21]))
     assert model.predict(advice("--target yes --label y")).tolist() == ["yes"] * 20
+
+
+def test_a_config_file_has_the_limit_of_a_constraints_file(monkeypatch, capsys):
+    monkeypatch.setattr("scfe._space.toml_files.MAX_CONSTRAINTS_BYTES", 10)
+    Path("rules.toml").write_text("max_changes = 2")
+    assert explain("--config rules.toml") == 2
+    assert re.search("rules.toml: .*over scfe's limit", capsys.readouterr().err)
