@@ -59,7 +59,17 @@ class Lp:
         object.__setattr__(self, "weight", non_negative("Lp's weight", self.weight))
 
     def value(self, delta: Floats) -> Floats:
-        """The penalty of each row of `delta`."""
+        """The penalty of each row.
+
+        Parameters
+        ----------
+        delta : array of shape (n, d)
+            Changes in scaled units.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         return self.weight * power_sum(np.asarray(delta), self.p)
 
 
@@ -83,5 +93,15 @@ class LpBall:
         object.__setattr__(self, "radius", non_negative("LpBall's radius", self.radius))
 
     def value(self, delta: Floats) -> Floats:
-        """0 for each row of `delta` inside the ball, and infinity outside."""
+        """0 for each row inside the ball, and infinity outside.
+
+        Parameters
+        ----------
+        delta : array of shape (n, d)
+            Changes in scaled units.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         return np.where(power_sum(np.asarray(delta), self.p) <= self.radius, 0.0, np.inf)

@@ -83,6 +83,28 @@ class Dice(ExplainerBase):  # type: ignore[misc]
     ) -> Any:
         """Explain all the rows at once. The arguments are DiCE's.
 
+        Parameters
+        ----------
+        query_instances : DataFrame, dict or list of dicts
+            The rows, in the dtypes that the model was trained on.
+        total_CFs : int
+            The most answers for each row, up to 100.
+        desired_class : "opposite", int or str
+            A position among the model's classes, or a text label.
+        desired_range : (low, high), optional
+            A regressor's target.
+        permitted_range : dict, optional
+            Hard bounds on a number, or the levels that a category may change to.
+        features_to_vary : "all" or list of str
+            All others are immutable.
+        stopping_threshold : float, default 0.5
+            Above 0.5, the least probability of the desired class. With two classes, a value t
+            under 0.5 means 1 − t. Otherwise the model's prediction decides.
+        verbose : bool, default False
+            Whether to show a progress bar.
+        posthoc_sparsity_param, posthoc_sparsity_algorithm, **kwargs
+            DiCE's tuning options. They do not affect the search.
+
         Returns
         -------
         dice_ml CounterfactualExplanations
