@@ -35,14 +35,18 @@ def test_a_pinned_start_never_takes_the_place_of_a_forced_change(kind, grids, mo
 
 
 @pytest.mark.parametrize("outlier", [1, 1e9])
-def test_many_levels_give_the_exact_leave_one_out_density(outlier):
+@pytest.mark.parametrize("n_numbers", [1, 150])
+def test_wide_points_give_the_exact_leave_one_out_density(n_numbers, outlier):
     rng, n = np.random.default_rng(0), 1100
-    points = np.column_stack([rng.normal(size=n), np.eye(100)[rng.integers(100, size=n)]])
+    levels = np.eye(100)[rng.integers(100, size=n)]
+    points = np.column_stack([rng.normal(size=(n, n_numbers)), levels])
     points[:2, 0] += outlier
     density = scfe.KDE(bandwidth=0.5)._for_class(points, Setting(None, 1.0, 0))
     exponents = -2 * cdist(points, points, "sqeuclidean")
     np.fill_diagonal(exponents, -np.inf)
-    expected = logsumexp(exponents, axis=1) - np.log(n - 1) - 101 / 2 * np.log(np.pi / 2)
+    expected = (
+        logsumexp(exponents, axis=1) - np.log(n - 1) - points.shape[1] / 2 * np.log(np.pi / 2)
+    )
     assert_allclose(density.reference, np.sort(expected), rtol=1e-9)
 
 

@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.special import logsumexp
 from sklearn.cluster import KMeans
 from sklearn.utils import gen_batches
+from sklearn.utils.extmath import safe_sparse_dot
 from threadpoolctl import threadpool_limits
 
 from scfe._checks import positive
@@ -27,6 +28,7 @@ _MOST_GUIDE_ROWS = 1024
 _LEAST_CENTRES, _MOST_CENTRES = 64, 252
 _SUMMARY_CELLS = 100_000  # more would not stay in the cache
 _SPARSENESS = 32  # cells for each that is not 0, past which sparse products are quicker
+_CACHED_CELLS, _WIDE = 250_000, 200  # past both, BLAS is quicker than the kernel
 _PAIRS_AT_ONCE = 1 << 20
 
 
@@ -83,11 +85,13 @@ class KDE(MixtureEstimator):
         self._check_options()
         variance = self._bandwidth(setting.unit) ** 2
         mixture = guide = _kernels(points, np.ones(len(points)), variance)
-        n, thin = len(points), _thinned(points)
+        n, is_thin = len(points), np.count_nonzero(points) * _SPARSENESS < points.size
+        rows = sparse.csr_array(points) if is_thin else points  # as many levels make them
         if not self.exact and n > _MOST_GUIDE_ROWS:
-            guide = _summary(points if thin is None else thin, variance, setting.seed)
-        if thin is not None and n > 1 and mixture.expands_in(points.dtype):
-            reference = _left_out(thin, mixture.log_weights[0], variance)
+            guide = _summary(rows, variance, setting.seed)
+        is_wide = is_thin or (points.size > _CACHED_CELLS and points.shape[1] > _WIDE)
+        if is_wide and n > 1 and mixture.expands_in(points.dtype):
+            reference = _left_out(rows, mixture.log_weights[0], variance)
         else:
             reference = mixture.evaluate(points[:SAMPLE_SIZE], leave_out=n > 1)[0]
         reference += log(n / max(n - 1, 1))
@@ -99,21 +103,16 @@ def _kernels(centres: Floats, counts: Floats, variance: float) -> Mixture:
     return Mixture(centres, np.log(counts / counts.sum()) - constant, 1 / variance)
 
 
-def _thinned(points: Floats) -> Any:
-    """The points as a sparse matrix if they are nearly all zeros, as many levels make them."""
-    is_thin = np.count_nonzero(points) * _SPARSENESS < points.size
-    return sparse.csr_matrix(points) if is_thin else None
-
-
 def _left_out(points: Any, log_weight: float, variance: float) -> Floats:
-    """The log sum, at the first sparse points, of all the other points' kernels."""
-    n = points.shape[0]
-    halves = np.asarray(points.multiply(points).sum(axis=1)).ravel() / 2
-    sums, columns = np.empty(min(n, SAMPLE_SIZE)), points.T.tocsr()
-    for rows in gen_batches(len(sums), max(_PAIRS_AT_ONCE // n, 1)):
-        exponents = ((points[rows] @ columns).toarray() - halves[rows, None] - halves) / variance
-        np.fill_diagonal(exponents[:, rows], -np.inf)
-        sums[rows] = logsumexp(exponents, axis=1)
+    """The log sum, at the first points, of all the others' kernels, by matrix products."""
+    n, halves = points.shape[0], (points * points).sum(axis=1) / 2
+    sums = np.empty(min(n, SAMPLE_SIZE))
+    with threadpool_limits(1, "blas"):  # one thread is repeatable
+        for rows in gen_batches(len(sums), max(_PAIRS_AT_ONCE // n, 1)):
+            products = safe_sparse_dot(points[rows], points.T, dense_output=True)
+            exponents = (products - halves[rows, None] - halves) / variance
+            np.fill_diagonal(exponents[:, rows], -np.inf)
+            sums[rows] = logsumexp(exponents, axis=1)
     return sums + log_weight
 
 
