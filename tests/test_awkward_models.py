@@ -81,3 +81,21 @@ def test_new_values_are_short_decimals():
     assert inside.sum() >= 5
     for old, new in zip(changes["old"][inside], changes["new"][inside], strict=True):
         assert new == round(new, 5 - int(np.floor(np.log10(abs(new - old)))))
+
+
+@pytest.mark.parametrize("price", [1, 5, 50])
+def test_the_price_of_a_change_does_not_hide_an_answer(price):
+    class Ball:
+        classes_ = np.array([0, 1])
+
+        def predict(self, X):
+            return ((X**2).sum(axis=1) < 1).astype(int)
+
+        def margin_and_grad(self, X, target_index):
+            sign = 1 if target_index else -1
+            return sign * (1 - (X**2).sum(axis=1)), -2 * sign * X
+
+    X = np.random.default_rng(0).normal(size=(400, 4))
+    rows = np.array([[2, 2, third, 0] for third in (1.01, 1.05, 1.2)])  # two changes just miss
+    result = scfe.Explainer(Ball(), penalty=scfe.Lp(0, price)).fit(X).explain(rows, 1)
+    assert result.valid.all() and (result.n_changes >= 3).all()

@@ -6,7 +6,7 @@ import argparse
 
 from bench.pages import DOCS, OUT, machine, refresh
 from bench.paper.cases import FULL, table
-from bench.throughput import chart, end_to_end, kernels, scaling
+from bench.throughput import chart, end_to_end, kernels, paths, scaling
 
 _PICTURE = "images/throughput.png"
 
@@ -22,6 +22,7 @@ _PARTS = {
     "hardware": lambda: f"Measured on {machine()}.",
     "end-to-end": _end_to_end,
     "kernels": lambda: kernels.report(table("Housing", FULL)),
+    "paths": paths.report,
     "scaling": lambda: scaling.report(table("Housing", FULL)),
 }
 

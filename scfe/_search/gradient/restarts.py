@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from scfe._penalties import LpBall
 from scfe._search.gradient import starts as make
 from scfe._search.gradient.apg import Rule, Step
 from scfe._search.gradient.leads import Leads, Starts
@@ -26,6 +27,7 @@ _FINISH = [_FULL] * 2 + [
 ]
 _NEIGHBOURS, _RESCUE_NEIGHBOURS = 6, 16
 _FINALISTS, _LATE_FINALISTS, _RESCUE_FINALISTS = 5, 2, 6
+_UNPRICED_CAPS = 2, 3, 4, 8
 _RESCUE_CELLS = 1 << 15  # of the rows rescued at once, since each has many starts
 _CONTENTION = 0.5  # a lead that trails by more than this share of its distance² is not finished
 
@@ -62,6 +64,19 @@ def _rescue(solver: Solver, rows: Ints) -> None:
     far = make.neighbours(solver, rows, _NEIGHBOURS, _RESCUE_NEIGHBOURS)
     raced = solver.run(Starts.join([make.ends(solver, rows), far]), _RACE)
     _finish(solver, rows, raced.best(_RESCUE_FINALISTS))
+    if not isinstance(solver.task.objective.penalty, LpBall | None):
+        _rescue_unpriced(solver, rows)
+
+
+def _rescue_unpriced(solver: Solver, rows: Ints) -> None:
+    """Where too few changes only just miss, the linearised margin never pays for one more."""
+    most = solver.task.objective.max_changes
+    for cap in sorted({min(cap, most) for cap in (*_UNPRICED_CAPS, most)}):
+        rows = rows[np.isinf(solver.score[rows])]
+        able = rows[solver.task.box.forced[rows].sum(axis=1) <= cap]
+        if len(able):
+            leads = solver.unpriced(cap).run(make.unchanged(solver, able), _RACE + _FINISH)
+            solver.run(Starts(able, leads.delta), _FINISH)
 
 
 def _finish(solver: Solver, rows: Ints, leads: Leads) -> Leads:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -78,6 +80,16 @@ class Solver:
     def unsolved(self) -> Ints:
         """The rows with no valid iterate yet, or none that meets the floor."""
         return np.flatnonzero(self.score >= _UNDER_FLOOR)
+
+    def unpriced(self, max_changes: int) -> Solver:
+        """A twin whose changes cost only their distance, up to a cap."""
+        twin = copy(self)
+        objective = replace(self.task.objective, penalty=None, max_changes=max_changes)
+        twin.task = replace(self.task, objective=objective)
+        clearance = self.problem.clearance
+        twin.prox = twin.problem = Problem(twin.task, self.moves, self.dtype, clearance, self.unit)
+        twin.best, twin.score = np.zeros_like(self.best), np.full_like(self.score, np.inf)
+        return twin
 
     def launch(self, starts: Starts) -> Block:
         """One block of all the starts, ready for its first step."""
