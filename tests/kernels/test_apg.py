@@ -10,6 +10,7 @@ from support.twins import POWERS
 
 import scfe
 from scfe import Constraints, Lp, LpBall
+from scfe._search.gradient import search
 from scfe._search.gradient.apg import Rule, Step, descend
 from scfe._search.gradient.leads import Starts
 from scfe._search.gradient.search import GradientSearch
@@ -26,7 +27,7 @@ KINDS = {
 @pytest.fixture(autouse=True)
 def precision(dtype, monkeypatch):
     single = dtype is np.float32
-    monkeypatch.setattr(GradientSearch, "_suits_single", lambda _, task: np.full(len(task), single))
+    monkeypatch.setattr(search, "suits_single", lambda task, *_: np.full(len(task), single))
 
 
 def explain(model, rows, strategy=None, **options):

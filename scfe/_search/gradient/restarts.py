@@ -25,6 +25,8 @@ _FINISH = [_FULL] * 2 + [
     )
     for length in np.geomspace(0.5, 0.05, 5).tolist()
 ]
+# Between rival classes the valid rows can form a narrow wedge, into which steps only zigzag.
+_CREEP = [Step(length=0.002, overshoot=0.9, tolerance=1e-6)] * 40
 _NEIGHBOURS, _RESCUE_NEIGHBOURS = 6, 16
 _FINALISTS, _LATE_FINALISTS, _RESCUE_FINALISTS = 5, 2, 6
 _UNPRICED_CAPS = 2, 3, 4, 8
@@ -63,7 +65,8 @@ def restart_search(solver: Solver) -> None:
 def _rescue(solver: Solver, rows: Ints) -> None:
     far = make.neighbours(solver, rows, _NEIGHBOURS, _RESCUE_NEIGHBOURS)
     raced = solver.run(Starts.join([make.ends(solver, rows), far]), _RACE)
-    _finish(solver, rows, raced.best(_RESCUE_FINALISTS))
+    finished = _finish(solver, rows, raced.best(_RESCUE_FINALISTS))
+    _creep(solver, rows, finished.best(1).delta)
     if not isinstance(solver.task.objective.penalty, LpBall | None):
         _rescue_unpriced(solver, rows)
 
@@ -75,8 +78,15 @@ def _rescue_unpriced(solver: Solver, rows: Ints) -> None:
         rows = rows[np.isinf(solver.score[rows])]
         able = rows[solver.task.box.forced[rows].sum(axis=1) <= cap]
         if len(able):
-            leads = solver.unpriced(cap).run(make.unchanged(solver, able), _RACE + _FINISH)
-            solver.run(Starts(able, leads.delta), _FINISH)
+            twin = solver.unpriced(cap)
+            _creep(twin, able, twin.run(make.unchanged(solver, able), _RACE + _FINISH).delta)
+            solved = np.isfinite(twin.score[able])
+            solver.run(Starts(able, twin.best[None, able], wanted=solved[None]), _FINISH)
+
+
+def _creep(solver: Solver, rows: Ints, delta: Floats) -> None:
+    """Seek validity alone, for the rows that still lack it."""
+    solver.run(Starts(rows, delta, wanted=np.isinf(solver.score[None, rows])), _CREEP)
 
 
 def _finish(solver: Solver, rows: Ints, leads: Leads) -> Leads:
