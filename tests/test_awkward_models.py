@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import Bounds, LinearConstraint, minimize
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -99,3 +100,22 @@ def test_the_price_of_a_change_does_not_hide_an_answer(price):
     rows = np.array([[2, 2, third, 0] for third in (1.01, 1.05, 1.2)])  # two changes just miss
     result = scfe.Explainer(Ball(), penalty=scfe.Lp(0, price)).fit(X).explain(rows, 1)
     assert result.valid.all() and (result.n_changes >= 3).all()
+
+
+def test_a_narrow_wedge_between_rival_classes_is_reached():
+    rng = np.random.default_rng(0)
+    X, (along, across) = rng.uniform(-1, 1, (300, 12)), np.linalg.qr(rng.normal(size=(12, 2)))[0].T
+    model = LogisticRegression().fit(X, np.arange(300) % 3)
+    model.coef_ = np.array([-along + 4 * across, 0 * along, -along - 4 * across])
+    model.intercept_ = np.array([1.5, 0, 1.5])
+    outside = X[model.predict(X) != 1]  # so no training row shows the way
+    explainer = scfe.Explainer(model, penalty=None, density=None).fit(outside)
+    rows, faces = outside[:30], model.coef_[[0, 2]]
+    result = explainer.explain(rows, 1)
+    assert result.valid.all()
+    for row, distance in zip(rows, result.distance, strict=True):
+        scale = outside.std(axis=0)
+        wins = LinearConstraint(faces * scale, ub=-1.5 - faces @ row)
+        box = Bounds((outside.min(axis=0) - row) / scale, (outside.max(axis=0) - row) / scale)
+        best = minimize(lambda z: z @ z, 0 * row, method="SLSQP", bounds=box, constraints=wins)
+        assert distance <= 1.02 * np.sqrt(best.fun)

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from scfe import _core
 from scfe._densities.fitted import Term
-from scfe._goal import Goal
+from scfe._goal import ClassGoal, Goal
 from scfe._kernels.block import Block, Stage
 from scfe._kernels.dispatch import kernels
 from scfe._models.forms import ACTIVATIONS, Differentiable, Layer, Network
@@ -29,6 +29,7 @@ class NetworkMargin:
             biases=fold.intercept @ first.weights + first.biases,
         )
         self.layers = [folded, *rest]
+        self.has_rivals = isinstance(goal, ClassGoal) and len(self.layers[-1].biases) > 1
         self.work = sum(2 * layer.weights.size + 8 * len(layer.biases) for layer in self.layers)
         self._packed: dict[Any, tuple[Any, ...]] = {}
 
@@ -64,6 +65,7 @@ class SuppliedMargin(NamedTuple):
     goal: Goal
     compiled: bool = False
     is_linear: bool = False
+    has_rivals: bool = True  # for all that is known
     work: int = 0
 
     def offsets(self, of_inputs: Floats) -> Floats:

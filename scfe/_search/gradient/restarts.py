@@ -8,6 +8,7 @@ import numpy as np
 from scfe._penalties import LpBall
 from scfe._search.gradient import starts as make
 from scfe._search.gradient.apg import Rule, Step
+from scfe._search.gradient.corners import with_two_planes
 from scfe._search.gradient.leads import Leads, Starts
 from scfe._search.gradient.solver import Solver
 from scfe._typing import Floats, Ints
@@ -25,8 +26,9 @@ _FINISH = [_FULL] * 2 + [
     )
     for length in np.geomspace(0.5, 0.05, 5).tolist()
 ]
+_CORNER = [Step(tolerance=_STILL)] * 8
 # Between rival classes the valid rows can form a narrow wedge, into which steps only zigzag.
-_CREEP = [Step(length=0.002, overshoot=0.9, tolerance=1e-6)] * 40
+_CREEP = [Step(length=0.002, overshoot=0.5, momentum=1.0, tolerance=1e-6)] * 40
 _NEIGHBOURS, _RESCUE_NEIGHBOURS = 6, 16
 _FINALISTS, _LATE_FINALISTS, _RESCUE_FINALISTS = 5, 2, 6
 _UNPRICED_CAPS = 2, 3, 4, 8
@@ -55,11 +57,19 @@ def restart_search(solver: Solver) -> None:
     raced = solver.run(challenges._replace(wanted=challenges.wanted & is_new), _RACE)
     _finish(solver, rows, raced.best(_LATE_FINALISTS))
 
+    if solver.margin.has_rivals:
+        _seek_corners(solver, rows, winner.delta)
     unsolved, at_once = solver.unsolved, max(_RESCUE_CELLS // solver.best.shape[1], 1)
     for first_row in range(0, len(unsolved), at_once):
         _rescue(solver, unsolved[first_row : first_row + at_once])
     if len((nearby := make.grid_neighbours(solver, rows)).delta):
         solver.run(nearby, _RACE)
+
+
+def _seek_corners(solver: Solver, rows: Ints, winner: Floats) -> None:
+    starts = Starts.join([Starts(rows, winner), make.unchanged(solver, rows)])
+    leads = with_two_planes(solver).run(starts, _CORNER)
+    solver.run(Starts(rows, leads.delta), _CREEP[:6])
 
 
 def _rescue(solver: Solver, rows: Ints) -> None:
