@@ -52,7 +52,7 @@ def _rows(case: Case) -> Iterator[Line]:
         lambda: [len(fitted.explain(part)) for part in np.split(X, 10)],
         lambda: fitted.explain(X),
     )
-    ten, large = best_seconds(*jobs, rounds=2)
+    ten, large = best_seconds(*jobs, rounds=1)
     figures = f"{10 * large / ten:.1f}× the time ({large:.0f} s)"
     yield "1,000,000 rows against 100,000, on two threads", figures
     tracemalloc.start()

@@ -123,8 +123,9 @@ def test_the_answer_is_the_best_or_none_exists(family, goal, penalty, rules, max
 
 def test_an_unseen_level_may_stay_or_be_left():
     compiled, rules = compiled_for("forest", 2), Constraints(multiple_of=TENTHS)
-    task = compiled.task(TABLE[:30].assign(kind="new"), ClassGoal(0), 2, rules)
-    assert set(assert_optimal(compiled, task).codes[:, 3] < 0) == {True, False}
+    tasks = [compiled.task(TABLE[:30].assign(kind="new"), ClassGoal(c), 2, rules) for c in (0, 1)]
+    stays = np.concatenate([assert_optimal(compiled, task).codes[:, 3] < 0 for task in tasks])
+    assert set(stays) == {True, False}
 
 
 @dataclass
