@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from scfe._penalties import Lp, LpBall
     from scfe._results.explanation import Explanation
     from scfe._results.explanations import Explanations
-    from scfe._space.constraints import Constraints
+    from scfe._rules.constraints import Constraints
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,7 +44,7 @@ check_binary()
 
 # Names load on first use, so that `import scfe.prox` needs NumPy alone.
 _HOMES = {
-    "Constraints": "_space.constraints",
+    "Constraints": "_rules.constraints",
     "Explainer": "_explainer",
     "Explanation": "_results.explanation",
     "Explanations": "_results.explanations",

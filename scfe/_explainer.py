@@ -22,9 +22,10 @@ from scfe._engine.targets import Targets
 from scfe._limits import MAX_COUNTERFACTUALS
 from scfe._penalties import Lp, LpBall, Penalty
 from scfe._results.explanations import Explanations
-from scfe._space.constraints import Constraints
-from scfe._space.rules import Rules
-from scfe._space.table import Table
+from scfe._rules.constraints import Constraints
+from scfe._rules.rules import Rules
+from scfe._tables import as_table
+from scfe._tables.table import Table
 
 
 class Explainer(BaseEstimator):  # type: ignore[misc]
@@ -154,7 +155,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         -------
         self
         """
-        train, options = Table.of(X), self._options()
+        train, options = as_table(X), self._options()
         fitted = self._learn(options, train, y)
         _, self.search_ = fitted.path(Rules.resolve(fitted.space, train, options["constraints"]))
         self._fitted, self._described = fitted, _described(self.get_params(deep=False))
@@ -211,7 +212,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         count = whole_number(
             "n_counterfactuals", n_counterfactuals, least=1, most=MAX_COUNTERFACTUALS
         )
-        table = space.conform(Table.of(X))
+        table = space.conform(as_table(X))
         targets = Targets.read(target, fitted.oracle.classes, settings.threshold, len(table))
         layers = [c for c in (settings.constraints, checked_constraints(constraints)) if c]
         rules = Rules.resolve(space, table, *layers)

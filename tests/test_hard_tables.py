@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from support.problems import SPREADS, classifier, refused, table
 
 import scfe
-from scfe._densities.fitted import Setting
+from scfe._densities.fitted import DensityContext
 from scfe._search.blackbox import BlackBoxSearch
 
 
@@ -41,7 +41,7 @@ def test_wide_points_give_the_exact_leave_one_out_density(n_numbers, outlier):
     levels = np.eye(100)[rng.integers(100, size=n)]
     points = np.column_stack([rng.normal(size=(n, n_numbers)), levels])
     points[:2, 0] += outlier
-    density = scfe.KDE(bandwidth=0.5)._for_class(points, Setting(None, 1.0, 0))
+    density = scfe.KDE(bandwidth=0.5)._for_class(points, DensityContext(None, 1.0, 0))
     exponents = -2 * cdist(points, points, "sqeuclidean")
     np.fill_diagonal(exponents, -np.inf)
     expected = (

@@ -45,7 +45,7 @@ def gaussians(methods: Methods, out: Path) -> str:
         ax.set(title=title, aspect="equal", xticks=[], yticks=[])
         lines.append([title, f"{result.distance.mean():.2f}", f"{result.plausibility.mean():.2f}"])
     picture = save(figure, out, "gaussians", "Counterfactuals between two Gaussian classes")
-    return f"{picture}\n\n{markdown(['Setting', 'Mean ℓ2', 'Mean plausibility'], lines)}"
+    return f"{picture}\n\n{markdown(['DensityContext', 'Mean ℓ2', 'Mean plausibility'], lines)}"
 
 
 def penalties(methods: Methods, out: Path) -> str:

@@ -53,7 +53,7 @@ def measure(case: Case) -> list[Speed]:
 
 
 def report(speeds: list[Speed]) -> str:
-    headings = "Data", "Setting", "µs a row", "Yardstick, µs a row", "Times as fast"
+    headings = "Data", "DensityContext", "µs a row", "Yardstick, µs a row", "Times as fast"
     rows = [
         [data, setting, f"{1e6 * ours:.1f}", f"{1e6 * theirs:,.0f}", f"{theirs / ours:.0f}×"]
         for data, setting, ours, theirs in speeds

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from scfe._explainer import Explainer
-from scfe._space.constraints import Constraints
+from scfe._rules.constraints import Constraints
 
 _SHOWN = 5
 

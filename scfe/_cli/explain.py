@@ -21,8 +21,8 @@ from scfe._cli.tables import Tables, make_tables
 from scfe._explainer import Explainer
 from scfe._models.oracle import Oracle, make_oracle
 from scfe._results.explanations import Explanations
-from scfe._space.constraints import Constraints
-from scfe._space.table import Table
+from scfe._rules.constraints import Constraints
+from scfe._tables import as_table
 
 _SHOWN = 5
 
@@ -68,11 +68,11 @@ def _rows_that_it_takes(oracle: Oracle, frame: Any, sheet: Sheet) -> Any:
     sample = frame if incomplete.all() else frame[~incomplete]
     with _naming_lines(sheet, sample.index):
         try:
-            oracle.prepare(Table.of(sample))
+            oracle.prepare(as_table(sample))
         except (LookupError, AttributeError) as error:  # the user's own step, or an old pickle
             raise ValueError(f"The model fails on {sheet.path}, with {error!r}.") from error
     try:
-        oracle.judge(Table.of(frame[incomplete]))
+        oracle.judge(as_table(frame[incomplete]))
     except ValueError:
         warnings.warn(
             f"{sheet.place(incomplete.argmax())}: the model takes no missing cells, so training "

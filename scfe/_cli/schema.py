@@ -23,7 +23,7 @@ from scfe._models.feed import booster_of
 from scfe._models.native_categories import xgboost_levels
 from scfe._models.steps import ENCODERS
 from scfe._models.unwrap import flatten, unwrap
-from scfe._space.table import Table
+from scfe._tables import as_table
 
 _TAKE_NUMBERS = (
     preprocessing.StandardScaler,
@@ -64,7 +64,7 @@ def schema_of(model: Any) -> Schema:
     schema = Schema(None if names is None else list(names), first.n_features_in_)
     _learn(schema, _steps(model), range(schema.width))
     no_rows = pd.DataFrame(columns=schema.names or range(schema.width))
-    schema.unused = set(inspect_columns(model, Table.of(no_rows))[0])
+    schema.unused = set(inspect_columns(model, as_table(no_rows))[0])
     return schema
 
 

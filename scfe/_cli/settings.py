@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
-from scfe._space.columns import name_list, suggestion
-from scfe._space.constraints import Constraints
-from scfe._space.toml_files import read_toml
+from scfe._rules.constraints import Constraints, read_toml
+from scfe._tables.names import name_list, suggestion
 
 CONSTRAINTS = tuple(field.name for field in fields(Constraints))
 EXPLAINER = (

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from scfe._densities.fitted import ClassDensity, Setting
+from scfe._densities.fitted import ClassDensity, DensityContext
 from scfe._densities.mixture import Mixture
 from scfe._kernels.arrays import finite_matrix
 from scfe._typing import Floats
@@ -21,7 +21,7 @@ class BuiltInDensity(BaseEstimator, ABC):  # type: ignore[misc]
     _origin: Floats  # the fitted rows' mean, from which the kernels measure to keep their precision
 
     @abstractmethod
-    def _for_class(self, points: Floats, setting: Setting) -> ClassDensity:
+    def _for_class(self, points: Floats, setting: DensityContext) -> ClassDensity:
         """Fit to one class's points, which are in random order, without changing this object."""
 
     def _check_fitted(self) -> None:

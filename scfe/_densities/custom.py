@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from scfe._densities.fitted import SAMPLE_SIZE, ClassDensity, Setting, Term
+from scfe._densities.fitted import SAMPLE_SIZE, ClassDensity, DensityContext, Term
 from scfe._kernels.block import Block, Stage
 from scfe._typing import Floats
 
@@ -29,7 +29,7 @@ class Density(Protocol):
 class CustomDensity(ClassDensity):
     """Calls the user's density on scaled but uncentred rows, and estimates its curvature."""
 
-    def __init__(self, density: Density, points: Floats, setting: Setting) -> None:
+    def __init__(self, density: Density, points: Floats, setting: DensityContext) -> None:
         embedding = setting.embedding
         self._shift = np.zeros(embedding.density_width)
         self._shift[: embedding.n_ranked] = (embedding.centre / embedding.scale)[
@@ -41,7 +41,7 @@ class CustomDensity(ClassDensity):
         bend = self._greatest_bend(points[:_PROBES], setting)
         self.curvature, self.natural_weight = np.full(points.shape[1], bend), 3 / bend
 
-    def _greatest_bend(self, points: Floats, setting: Setting) -> float:
+    def _greatest_bend(self, points: Floats, setting: DensityContext) -> float:
         steps = np.random.default_rng(setting.seed).normal(0, 0.3 * setting.unit, points.shape)
         turn = self._evaluate(points + steps)[1] - self._evaluate(points)[1]
         bend = float((np.linalg.norm(turn, axis=1) / np.linalg.norm(steps, axis=1)).max())
@@ -62,7 +62,7 @@ class CustomDensity(ClassDensity):
             raise ValueError(f"{name} returned NaN or infinity. Work with logarithms throughout.")
         return value, gradient
 
-    def height(self, points: Floats, factual_codes: Floats) -> Floats:
+    def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
         return self._evaluate(points)[0] if len(points) else np.empty(0)
 
     def term(self, dtype: DTypeLike, *, exact: bool) -> Term:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from scfe._densities.mixture import Mixture
+from scfe._features.embedding import Embedding
 from scfe._kernels.block import Block, Stage
-from scfe._space.embedding import Embedding
 from scfe._typing import Floats
 
 SAMPLE_SIZE = 8192  # rows of a class that stand for a larger one
@@ -21,7 +21,7 @@ SAMPLE_SIZE = 8192  # rows of a class that stand for a larger one
 Term = Callable[[Block], list[Stage]]
 
 
-class Setting(NamedTuple):
+class DensityContext(NamedTuple):
     """What a density may know of the whole training set."""
 
     embedding: Embedding
@@ -39,7 +39,7 @@ class ClassDensity(ABC):
     reference: Floats | None = None  # q̂ on the class's rows, sorted; None if it is no density
 
     @abstractmethod
-    def height(self, points: Floats, factual_codes: Floats) -> Floats:
+    def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
         """q̂ at each point, in float64."""
 
     @abstractmethod
@@ -74,7 +74,7 @@ class MixtureDensity(ClassDensity):
         self.natural_weight, self.curvature = weight, mixture.curvature()
         self.ceiling = mixture.ceiling
 
-    def height(self, points: Floats, factual_codes: Floats) -> Floats:
+    def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
         return self.mixture.evaluate(points, threads=1)[0]
 
     def term(self, dtype: DTypeLike, *, exact: bool) -> Term:

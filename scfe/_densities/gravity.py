@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from scfe import _core
 from scfe._checks import whole_number
 from scfe._densities.base import BuiltInDensity, centred_rows, spread
-from scfe._densities.fitted import ClassDensity, Setting, Term
+from scfe._densities.fitted import ClassDensity, DensityContext, Term
+from scfe._features.embedding import Embedding
 from scfe._kernels.arrays import finite_matrix, held_in
 from scfe._kernels.block import Stage
 from scfe._kernels.dispatch import kernels
 from scfe._kernels.nearest import nearest
-from scfe._space.embedding import Embedding
 from scfe._typing import Floats
 
 _WEIGHT = 0.5
@@ -70,7 +70,7 @@ class Gravity(BuiltInDensity):
     def _fitted(self, points: Floats, unit: float) -> _Attractors:
         return _Attractors(points, whole_number("n_neighbors", self.n_neighbors, least=1), unit)
 
-    def _for_class(self, points: Floats, setting: Setting) -> ClassDensity:
+    def _for_class(self, points: Floats, setting: DensityContext) -> ClassDensity:
         return _ClassGravity(self._fitted(points, setting.unit), setting.embedding)
 
 
@@ -105,7 +105,7 @@ class _ClassGravity(ClassDensity):
         first[1:] = (points[1:] != points[:-1]).any(axis=1)
         return np.asarray(self._attractors.centres(points[first])[np.cumsum(first) - 1])
 
-    def height(self, points: Floats, factual_codes: Floats) -> Floats:
+    def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
         return np.asarray(-((points - self.centres(factual_codes)) ** 2).sum(axis=1))
 
     def term(self, dtype: DTypeLike, *, exact: bool) -> Term:

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from scfe._checks import positive
 from scfe._densities.base import MixtureEstimator, centred_rows, spread
-from scfe._densities.fitted import SAMPLE_SIZE, ClassDensity, MixtureDensity, Setting
+from scfe._densities.fitted import SAMPLE_SIZE, ClassDensity, DensityContext, MixtureDensity
 from scfe._densities.mixture import Mixture
 from scfe._typing import Floats
 
@@ -81,7 +81,7 @@ class KDE(MixtureEstimator):
             raise ValueError(f"A bandwidth of {bandwidth:g} cannot be squared. Rescale the data.")
         return bandwidth
 
-    def _for_class(self, points: Floats, setting: Setting) -> ClassDensity:
+    def _for_class(self, points: Floats, setting: DensityContext) -> ClassDensity:
         self._check_options()
         variance = self._bandwidth(setting.unit) ** 2
         mixture = guide = _kernels(points, np.ones(len(points)), variance)

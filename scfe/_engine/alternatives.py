@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._engine.answers import Answers, Solve
-from scfe._results.record import Reason
+from scfe._features.feature import differs
+from scfe._results.record import Termination
 from scfe._search.task import Task
-from scfe._space.feature import differs
 from scfe._typing import Bools, Floats
 
 BRANCHES = 4  # of an answer's features, the largest moves are banned in turn
@@ -73,8 +73,10 @@ def _branches(solve: Solve, task: Task, parent: _Candidates, fewest: bool) -> li
 
 def _draw(task: Task, pool: list[_Candidates], first: Answers) -> _Candidates:
     """Each row's best candidate."""
-    answers = Answers.none(task.codes, Reason.OUT_OF_TIME if task.overdue else Reason.NO_MORE)
-    answers.reason[~first.valid] = Reason.NO_MORE
+    answers = Answers.none(
+        task.codes, Termination.OUT_OF_TIME if task.overdue else Termination.NO_MORE
+    )
+    answers.reason[~first.valid] = Termination.NO_MORE
     banned = np.zeros(task.codes.shape, bool)
     if pool:
         ranks = np.stack([candidates.rank for candidates in pool], axis=1)

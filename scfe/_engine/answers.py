@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._results.record import Reason
+from scfe._results.record import Termination
 from scfe._search.task import Task
 from scfe._typing import Bools, Floats, Ints
 
@@ -20,14 +20,14 @@ class Answers(NamedTuple):
     plausibility: Floats
 
     @classmethod
-    def none(cls, codes: Floats, reason: Reason = Reason.NOT_FOUND) -> Answers:
+    def none(cls, codes: Floats, reason: Termination = Termination.NOT_FOUND) -> Answers:
         probability, prediction, plausibility = np.full((3, len(codes)), np.nan)
         reasons = np.full(len(codes), reason, np.int8)
         return cls(codes.copy(), reasons, probability, prediction, plausibility)
 
     @property
     def valid(self) -> Bools:
-        return np.asarray(self.reason <= Reason.IMPLAUSIBLE)
+        return np.asarray(self.reason <= Termination.IMPLAUSIBLE)
 
     def take(self, index: Ints | Bools) -> Answers:
         fields: Any = (field[index] for field in self)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from scfe._engine.call import Call, Outcome
+from scfe._features.feature import Changes
 from scfe._results.explanations import Explanations
 from scfe._results.record import Record
-from scfe._space.feature import Changes
 
 
 def assemble(call: Call, blocks: list[list[Outcome]], options: dict[str, Any]) -> Explanations:

@@ -12,19 +12,19 @@ import numpy as np
 from scfe._densities.fitted import ClassDensity
 from scfe._engine.alternatives import BRANCHES, solve_alternatives
 from scfe._engine.answers import Answers, Solve
-from scfe._engine.blocks import run_blocks, split
 from scfe._engine.confirm import ConfirmedSearch
 from scfe._engine.fewest import most_searches, solve_fewest
 from scfe._engine.fitted import Fitted
 from scfe._engine.targets import Targets
+from scfe._engine.threads import run_blocks, split
+from scfe._features.feature import Changes
 from scfe._goal import Range
 from scfe._kernels.threads import available_threads
 from scfe._models.verdict import Verdict
-from scfe._results.record import Reason
+from scfe._results.record import Termination
+from scfe._rules.rules import Rules
 from scfe._search.task import Objective, Search, Task
-from scfe._space.feature import Changes
-from scfe._space.rules import Rules
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
 _ATTEMPTS = 3  # of a compiled search, before the black box takes over a row that keeps failing
@@ -76,9 +76,9 @@ class Call:
         ranks = [Answers.none(codes) for _ in range(self.n_counterfactuals)]
         for at in np.flatnonzero(np.bincount(goals)).tolist():
             goal, group = self.targets.goals[at], np.flatnonzero(goals == at)
-            anchors, density = self.fitted.populations.of(goal)
+            target_rows, density = self.fitted.populations.of(goal)
             limits = self.deadline, threads, self.cancelled
-            task = Task(table, codes, box, goal, self._objective(density), anchors, 0, *limits)
+            task = Task(table, codes, box, goal, self._objective(density), target_rows, 0, *limits)
             task = task if len(group) == len(codes) else task.take(group)
             for whole, part in zip(ranks, self._answer(task, verdict.take(group)), strict=True):
                 _measure_plausibility(task, part, density)
@@ -101,8 +101,10 @@ class Call:
     def _answer(self, task: Task, verdict: Verdict) -> list[Answers]:
         """Rows that need no change, or get none, keep the model's verdict on them as they are."""
         already = verdict.meets(task.goal) & ~task.box.forced.any(axis=1)
-        ranks = [Answers.none(task.codes, Reason.NO_MORE) for _ in range(self.n_counterfactuals)]
-        ranks[0].reason[:] = Reason.ALREADY
+        ranks = [
+            Answers.none(task.codes, Termination.NO_MORE) for _ in range(self.n_counterfactuals)
+        ]
+        ranks[0].reason[:] = Termination.ALREADY
         if len(rows := np.flatnonzero(~already)):
             part, solve = task.take(rows) if already.any() else task, self._solver()
             first = solve(part)
@@ -159,4 +161,6 @@ def _measure_plausibility(task: Task, answers: Answers, density: ClassDensity | 
     if density is not None and density.reference is not None:
         rows = np.flatnonzero(answers.valid & np.isnan(answers.plausibility))
         points = task.objective.embedding.density_points(answers.codes[rows])
-        answers.plausibility[rows] = density.plausibility(density.height(points, task.codes[rows]))
+        answers.plausibility[rows] = density.plausibility(
+            density.log_density(points, task.codes[rows])
+        )

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from scfe._engine.answers import Answers, Solve
-from scfe._results.record import Reason
+from scfe._features.feature import differs
+from scfe._results.record import Termination
 from scfe._search.task import Task
-from scfe._space.feature import differs
 from scfe._typing import Ints
 
 _COUNT_UP_TO = 4  # most rows need no more; the rest are bisected
@@ -34,7 +34,7 @@ def solve_fewest(solve: Solve, task: Task) -> Answers:
             group = rows[caps[rows] == cap]
             part = replace(task.take(group), objective=replace(task.objective, max_changes=cap))
             answers = solve(part)
-            found = answers.reason == Reason.FOUND
+            found = answers.reason == Termination.FOUND
             works[group[found]] = differs(part.codes, answers.codes).sum(axis=1)[found]
             failed[group[~found]] = cap
             _keep_better(best, group, answers)
@@ -43,5 +43,5 @@ def solve_fewest(solve: Solve, task: Task) -> Answers:
 
 def _keep_better(best: Answers, rows: Ints, new: Answers) -> None:
     """A later find has fewer changes. Under the floor, the earliest has the fewest."""
-    better = (new.reason == Reason.FOUND) | ~best.valid[rows]
+    better = (new.reason == Termination.FOUND) | ~best.valid[rows]
     best.put(rows[better], new.take(better))

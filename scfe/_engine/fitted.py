@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 
 from scfe._densities.base import spread
-from scfe._densities.fitted import SAMPLE_SIZE, Setting
+from scfe._densities.fitted import SAMPLE_SIZE, DensityContext
 from scfe._engine.populations import Populations
 from scfe._engine.settings import Settings
 from scfe._engine.targets import positions
+from scfe._features.space import FeatureSpace
 from scfe._limits import MAX_DENSITY_CELLS
 from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
 from scfe._models.forms import Differentiable, Network
 from scfe._models.oracle import Oracle, make_oracle
 from scfe._penalties import Lp
+from scfe._rules.box import Box
+from scfe._rules.rules import Rules
 from scfe._search.blackbox import BlackBoxSearch
 from scfe._search.gradient import GradientSearch
 from scfe._search.task import Objective, Search
 from scfe._search.trees import TreeSearch
-from scfe._space.box import Box
-from scfe._space.rules import Rules
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._tables import as_table
 from scfe._typing import Floats
 
 _MARGIN_SAMPLE = 32
@@ -49,7 +49,7 @@ class Fitted:
 
     @classmethod
     def learn(cls, model: Any, options: dict[str, Any], X: Any, y: Any) -> Fitted:
-        settings, train = Settings.read(options), Table.of(X)
+        settings, train = Settings.read(options), as_table(X)
         oracle = make_oracle(model, options["model_output"])
         ignored, also_categorical = inspect_columns(model, train)
         declared = {name: options[name] for name in _SPACE_OPTIONS}
@@ -70,7 +70,7 @@ class Fitted:
             groups = oracle.judge(train).predicted
         else:
             groups = positions("y", y, oracle.classes, len(train))
-        setting = Setting(space.embedding, unit, settings.seed)
+        setting = DensityContext(space.embedding, unit, settings.seed)
         populations = Populations(codes, groups, oracle.classes, settings, setting)
 
         search: Search | None = None

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from scfe._densities.base import BuiltInDensity
 from scfe._densities.custom import CustomDensity
-from scfe._densities.fitted import SAMPLE_SIZE, ClassDensity, Setting
+from scfe._densities.fitted import SAMPLE_SIZE, ClassDensity, DensityContext
 from scfe._engine.settings import Settings
 from scfe._goal import Goal, Range
 from scfe._limits import MAX_DENSITY_CELLS
@@ -22,7 +22,7 @@ _MOST_RANGES = 32
 
 
 class Population(NamedTuple):
-    anchors: Floats
+    target_rows: Floats
     density: ClassDensity | None
 
 
@@ -35,7 +35,7 @@ class Populations:
         groups: NDArray[Any],
         classes: NDArray[Any] | None,
         settings: Settings,
-        setting: Setting,
+        setting: DensityContext,
     ) -> None:
         self._settings, self._setting, self._classes = settings, setting, classes
         self._exact = getattr(settings.density, "exact", False) is True
@@ -53,14 +53,14 @@ class Populations:
     def _population(self, codes: Floats, members: NDArray[Any]) -> Population:
         density, embedding = self._settings.density, self._setting.embedding
         affordable = max(MAX_DENSITY_CELLS // embedding.width, 1)
-        anchors = codes[members[: min(_ANCHORS, max(affordable // 16, 8))]]
+        target_rows = codes[members[: min(_ANCHORS, max(affordable // 16, 8))]]
         if density is None or not len(members):
-            return Population(anchors, None)
+            return Population(target_rows, None)
         kept = members if self._exact else members[: min(SAMPLE_SIZE, affordable)]
         points = embedding.density_points(codes[kept])
         if isinstance(density, BuiltInDensity):
-            return Population(anchors, density._for_class(points, self._setting))
-        return Population(anchors, CustomDensity(density, points, self._setting))
+            return Population(target_rows, density._for_class(points, self._setting))
+        return Population(target_rows, CustomDensity(density, points, self._setting))
 
     def of(self, goal: Goal) -> Population:
         key = goal if isinstance(goal, Range) else int(goal.index)

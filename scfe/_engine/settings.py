@@ -15,7 +15,7 @@ from scfe._densities.gravity import Gravity
 from scfe._densities.kde import KDE
 from scfe._limits import MAX_THREADS
 from scfe._penalties import Lp, LpBall, Penalty
-from scfe._space.constraints import Constraints
+from scfe._rules.constraints import Constraints
 
 _DENSITIES = {"kde": KDE, "gmm": GMM, "knn": Gravity}
 LEAST_MODEL_CALLS = 8

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from scfe._features.feature import Changes
 from scfe._search.task import Task
-from scfe._space.feature import Changes
 
 _MOST_GROWTH = 3e-4  # of a move
 _EXACT_POWERS = 22  # of ten, in float64

@@ -10,7 +10,7 @@ from scfe._libraries import comes_from, is_instance
 from scfe._models.feed import Feed
 from scfe._models.output_oracle import OutputOracle
 from scfe._models.unwrap import Parts
-from scfe._space.table import Table
+from scfe._tables.table import Table
 
 # What `predict` returns under each objective. The rest are regressions or rankings.
 _OUTPUTS = {

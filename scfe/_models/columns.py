@@ -21,7 +21,7 @@ from scfe._models.feed import Feed
 from scfe._models.native_categories import categorical_inputs
 from scfe._models.steps import ENCODERS, is_selector, keeps_columns
 from scfe._models.unwrap import Parts, branches, union_branches, unwrap
-from scfe._space.table import Table
+from scfe._tables.table import Table
 
 # For each column inside a pipeline, the table's column that it still stands for, if any.
 Sources = list[int | None]

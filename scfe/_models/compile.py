@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
 from scfe._limits import MAX_WEIGHTS, check_limit
 from scfe._models.agreement import confirm, outputs_agree
@@ -24,8 +25,7 @@ from scfe._models.sklearn_networks import read_estimator
 from scfe._models.torch_stack import read_stack
 from scfe._models.trees import TreeModel, compile_trees, is_tree_model
 from scfe._models.unwrap import Parts, unwrap
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe._typing import Floats
 
 _SAMPLE_ROWS = 400

@@ -14,7 +14,7 @@ from scfe._models.judging import Oracle
 from scfe._models.output_oracle import as_columns, as_probabilities, read_values
 from scfe._models.unwrap import is_from_library, unwrap
 from scfe._models.verdict import Verdict, log_odds, log_probability
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
 _ONE_OUTPUT = "scfe explains one label a row: wrap the model in a function that returns one output."

@@ -14,7 +14,7 @@ from sklearn.compose import ColumnTransformer
 
 from scfe._libraries import comes_from, is_instance, optional_module
 from scfe._models.unwrap import Parts, branches
-from scfe._space.table import Table
+from scfe._tables.table import Table
 
 
 def is_frame(data: Any) -> bool:

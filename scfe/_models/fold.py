@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from scfe._features.feature import UNSEEN
+from scfe._features.space import FeatureSpace
 from scfe._models.feed import Feed
 from scfe._models.native_categories import as_numbers
-from scfe._space.feature import UNSEEN
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scfe._models.verdict import Verdict
-from scfe._space.table import Table
+from scfe._tables.table import Table
 
 _BATCH_CELLS = 4_000_000
 _BATCH_ROWS = 16_384

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from scfe._models.judging import Oracle
 from scfe._models.verdict import Verdict, log_probability
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe._typing import Floats
 
 _ROUNDING = 1e-6  # how far outside [0, 1] float32 arithmetic may leave a probability

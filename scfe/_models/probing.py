@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from scfe._features.embedding import SLOT
+from scfe._features.feature import Changes, Kind
+from scfe._features.space import FeatureSpace
 from scfe._models.columns import used_columns
 from scfe._models.errors import NotFoldable
 from scfe._models.feed import Feed
 from scfe._models.fold import Fold, odd_cells, run_steps
 from scfe._models.steps import MIXERS, check_foldable, leaves, takes_unseen_levels
 from scfe._models.unseen import with_unseen_levels
-from scfe._space.embedding import SLOT
-from scfe._space.feature import Changes, Kind
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
 _CELLS = 2_000_000  # in one batch of probes

@@ -17,7 +17,7 @@ from scfe._libraries import optional_module
 from scfe._models.head import Head, finite
 from scfe._models.output_oracle import OutputOracle, as_columns
 from scfe._models.torch_stack import final_link, is_plain_sequence
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe._typing import Floats
 
 _BATCH_CELLS = 128 * 784  # on a CPU, larger batches of images are no quicker

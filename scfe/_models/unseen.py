@@ -9,9 +9,10 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from scfe._features.feature import Feature
 from scfe._models.feed import is_frame, is_pandas
-from scfe._space.feature import Feature
-from scfe._space.table import Table
+from scfe._tables import as_table
+from scfe._tables.table import Table
 
 
 def with_unseen_levels(rows: Table, features: Sequence[Feature]) -> Table:
@@ -32,7 +33,7 @@ def with_unseen_levels(rows: Table, features: Sequence[Feature]) -> Table:
             data = np.asarray(data)
             data = data.astype(cells.dtype if data.dtype.kind in "biuf" else object)
             data[:, position] = cells
-    return Table.of(data)
+    return as_table(data)
 
 
 def _new_level(levels: Sequence[Any]) -> str | float:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from scfe._features.feature import Feature, Kind
 from scfe._results.record import Record
-from scfe._space.feature import Feature, Kind
-from scfe._space.storage import missing_cells, objects
-from scfe._space.table import Table, groups_of
+from scfe._tables.storage import missing_cells, objects
+from scfe._tables.table import Table, groups_of
 from scfe._typing import Ints
 
 

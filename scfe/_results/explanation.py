@@ -9,7 +9,7 @@ import numpy as np
 
 from scfe._results.display import as_html
 from scfe._results.frames import changes_table
-from scfe._results.record import Reason, Record
+from scfe._results.record import Record, Termination
 from scfe._results.sentences import sentences
 
 
@@ -45,11 +45,11 @@ class Explanation:
 
     @property
     def status(self) -> str:
-        return Reason(self._batch.reason[self._position]).status
+        return Termination(self._batch.reason[self._position]).status
 
     @property
     def valid(self) -> bool:
-        return bool(self._batch.reason[self._position] <= Reason.IMPLAUSIBLE)
+        return bool(self._batch.reason[self._position] <= Termination.IMPLAUSIBLE)
 
     @property
     def target(self) -> Any:

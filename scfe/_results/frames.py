@@ -14,7 +14,7 @@ from scfe._results.cells import all_numbers, moves_by_feature
 from scfe._results.record import STATUSES, Record
 from scfe._results.sentences import sentences
 from scfe._results.wording import plain
-from scfe._space.storage import objects
+from scfe._tables.storage import objects
 
 # A list is a column of text, so that an empty one still has a type.
 Column: TypeAlias = NDArray[Any] | list[str]

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scfe import __version__
-from scfe._space.feature import Changes, Feature
-from scfe._space.table import Table
+from scfe._features.feature import Changes, Feature
+from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
 STATUSES = ("found", "already", "implausible", "not_found", "infeasible")
 
 
-class Reason(IntEnum):
+class Termination(IntEnum):
     """How a row's search ended. Several reasons share one public status."""
 
     FOUND = 0
@@ -77,7 +77,7 @@ class Record:
 
     @property
     def valid(self) -> Bools:
-        return np.asarray(self.reason <= Reason.IMPLAUSIBLE)
+        return np.asarray(self.reason <= Termination.IMPLAUSIBLE)
 
     def take(self, index: Ints) -> Record:
         """The rows at the positions `index`, which may repeat but not be negative."""

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from scfe._features.feature import Feature, Kind
 from scfe._goal import Range
 from scfe._results.cells import moves_by_feature
-from scfe._results.record import Reason, Record
-from scfe._results.setbacks import outside_bounds, why_no_answer
+from scfe._results.failure_messages import outside_bounds, why_no_answer
+from scfe._results.record import Record, Termination
 from scfe._results.wording import (
     counted,
     exact,
@@ -21,7 +22,6 @@ from scfe._results.wording import (
     percent,
     quoted,
 )
-from scfe._space.feature import Feature, Kind
 
 MOST_SPELLED_OUT = 8  # changes of one row; past it a sentence gives the count and a few names
 _NAMES_SHOWN = 3
@@ -36,12 +36,12 @@ def sentences(record: Record) -> list[str]:
     texts = []
     for row, reason in enumerate(record.reason.tolist()):
         target = record.target[row]
-        if reason <= Reason.IMPLAUSIBLE:
+        if reason <= Termination.IMPLAUSIBLE:
             span = slice(starts[row], starts[row + 1])
             texts.append(_answer(record, row, _opening(record, goal_name(target), steps, span)))
             continue
         if (reason, target) not in setbacks:
-            setbacks[reason, target] = why_no_answer(record, Reason(reason), goal_name(target))
+            setbacks[reason, target] = why_no_answer(record, Termination(reason), goal_name(target))
         texts.append(setbacks[reason, target] + outside.get(row, ""))
     return texts
 
@@ -81,7 +81,7 @@ def _opening(record: Record, goal: str, steps: list[str], span: slice) -> str:
 def _answer(record: Record, row: int, opening: str) -> str:
     changed = bool(record.n_changes[row])
     parts = [opening, _outcome(record, row, changed), _typicality(record, row, changed)]
-    if record.reason[row] == Reason.IMPLAUSIBLE:
+    if record.reason[row] == Termination.IMPLAUSIBLE:
         parts.append(_under_floor(record))
     return " ".join(part for part in parts if part)
 

@@ -16,8 +16,8 @@ from scfe._results.frames import Column, labels, like, pick
 from scfe._results.layout import Rows, html_table, text_table
 from scfe._results.record import STATUSES, Record
 from scfe._results.wording import counted, feature_name, percent, plain
-from scfe._space.columns import suggestion
-from scfe._space.storage import is_missing, objects
+from scfe._tables.names import suggestion
+from scfe._tables.storage import is_missing, objects
 from scfe._typing import Floats, Ints
 
 _GROUPS_SHOWN = 30

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
+from scfe._features.embedding import Embedding
 from scfe._goal import Goal
 from scfe._penalties import Lp, LpBall, Penalty
-from scfe._space.embedding import Embedding
 from scfe._typing import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from scfe._densities.fitted import ClassDensity
-    from scfe._space.box import Box
-    from scfe._space.table import Table
+    from scfe._rules.box import Box
+    from scfe._tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Objective:
         if self.penalty is not None:
             value += self.penalty.value(delta)
         if self.density is not None:
-            height = self.density.height(self.embedding.density_points(new), old)
+            height = self.density.log_density(self.embedding.density_points(new), old)
             value -= self.weight * height
             if self.floor is not None:
                 under = np.maximum(self.floor - height, 0)
@@ -61,7 +61,7 @@ class Task:
     box: Box
     goal: Goal
     objective: Objective
-    anchors: Floats  # codes of some training rows of the target, perhaps none
+    target_rows: Floats  # codes of some training rows of the target, perhaps none
     attempt: int = 0  # above 0, an answer failed the last check: keep further from the boundary
     deadline: float = math.inf  # on time.monotonic's clock
     threads: int = 1

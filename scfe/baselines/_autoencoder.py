@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from scfe._densities.fitted import ClassDensity, Term
+from scfe._features.space import FeatureSpace
 from scfe._kernels.block import Block, Stage
 from scfe._libraries import is_instance
 from scfe._models.pytorch import _batches, _evaluating
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe._typing import Floats
 
 
@@ -34,7 +34,7 @@ class Reconstruction(ClassDensity):
         self.curvature = np.full(embedding.width, 2.0)
         self._evaluate(np.zeros((2, embedding.width)))  # so that a mistake shows at once
 
-    def height(self, points: Floats, factual_codes: Floats) -> Floats:
+    def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
         return self._evaluate(points)[0] if len(points) else np.empty(0)
 
     def term(self, dtype: DTypeLike, *, exact: bool) -> Term:

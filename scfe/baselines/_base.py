@@ -12,7 +12,7 @@ from scfe._explainer import Explainer
 from scfe._penalties import Lp
 from scfe._search.gradient import GradientSearch
 from scfe._search.task import Search
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe.baselines._hinge import HingeSearch
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from scfe._checks import non_negative
 from scfe._engine.fitted import Fitted
+from scfe._rules.box import Box
+from scfe._rules.constraints import Constraints
 from scfe._search.gradient import GradientSearch
 from scfe._search.task import Found, Search, Task
-from scfe._space.box import Box
-from scfe._space.constraints import Constraints
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe._typing import Floats
 from scfe.baselines._autoencoder import Reconstruction
 from scfe.baselines._base import Baseline

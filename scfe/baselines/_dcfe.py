@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from scfe._densities.gravity import Gravity
-from scfe._space.constraints import Constraints
+from scfe._rules.constraints import Constraints
 from scfe.baselines._base import Baseline
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scfe._space.constraints import Constraints
+from scfe._rules.constraints import Constraints
 
 
 def query_rows(data: Any, query_instances: Any) -> Any:

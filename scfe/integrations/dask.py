@@ -11,7 +11,7 @@ from scfe._libraries import optional_module
 
 if TYPE_CHECKING:
     from scfe._explainer import Explainer
-    from scfe._space.constraints import Constraints
+    from scfe._rules.constraints import Constraints
 
 __all__ = ["explain"]
 

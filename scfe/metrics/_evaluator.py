@@ -10,14 +10,15 @@ from sklearn.neighbors import LocalOutlierFactor
 
 from scfe._checks import fraction, non_negative, whole_number
 from scfe._engine.targets import positions
+from scfe._features.feature import UNSEEN, Changes
+from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._models.columns import inspect_columns
 from scfe._models.oracle import make_oracle
-from scfe._space.constraints import Constraints
-from scfe._space.feature import UNSEEN, Changes
-from scfe._space.rules import Rules
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._rules.constraints import Constraints
+from scfe._rules.rules import Rules
+from scfe._tables import as_table
+from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 from scfe.metrics._figures import Scores, Stability
 from scfe.metrics._shifts import Shifts
@@ -75,7 +76,7 @@ class Evaluator:
         self._tolerance = non_negative("tolerance", tolerance)
         self._threshold = None if threshold is None else fraction("threshold", threshold)
         self._constraints = constraints
-        train = Table.of(X)
+        train = as_table(X)
         self._oracle = make_oracle(model, model_output)
         self._oracle.prepare(train)
         if threshold is not None and not self._oracle.has_probabilities:
@@ -182,7 +183,7 @@ class Evaluator:
         return results
 
     def _table(self, X: Any) -> Table:
-        return self._space.conform(Table.of(X))
+        return self._space.conform(as_table(X))
 
     def _goal(self, target: Any, n_rows: int) -> Goal:
         if isinstance(target, Range) != (self._oracle.classes is None):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from scfe._space.rules import Rules
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._features.space import FeatureSpace
+from scfe._rules.rules import Rules
+from scfe._tables.table import Table
 from scfe._typing import Floats
 
 

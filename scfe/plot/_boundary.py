@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from scfe._features.feature import Changes, Feature, Kind, differs
+from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._results.explanation import Explanation
 from scfe._results.explanations import Explanations
 from scfe._results.record import Record
 from scfe._results.wording import quoted
-from scfe._space.feature import Changes, Feature, Kind, differs
-from scfe._space.space import FeatureSpace
 from scfe._typing import Bools, Floats
 from scfe.plot._canvas import (
     INK,

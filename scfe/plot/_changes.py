@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from scfe._features.feature import Feature, Kind
 from scfe._goal import Range
 from scfe._results.cells import Moves, moves_by_feature, values_of
 from scfe._results.explanation import Explanation
 from scfe._results.record import Record
 from scfe._results.wording import exact, goal_name, plain, quoted
-from scfe._space.feature import Feature, Kind
-from scfe._space.storage import Cells, missing_cells
-from scfe._space.table import Table
+from scfe._tables import as_table
+from scfe._tables.storage import Cells, missing_cells
+from scfe._tables.table import Table
 from scfe._typing import Floats
 from scfe.plot._canvas import (
     BACKDROP,
@@ -62,7 +63,7 @@ def changes(result: Explanation, X: Any, y: Any = None, *, ax: Axes | None = Non
     record = record_of(result)
     if len(record) != 1:
         raise ValueError(f"changes draws one row, not {len(record):,}. Pass result[0].")
-    reference = _target_rows(Table.of(X), y, record.target[0])
+    reference = _target_rows(as_table(X), y, record.target[0])
     moves = sorted(moves_by_feature(record), key=_size, reverse=True)[:_MOST_LANES]
     columns = [values_of(reference, _placed(m.feature, record, reference)) for m in moves]
 

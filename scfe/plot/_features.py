@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from scfe._checks import whole_number
+from scfe._features.feature import Kind
 from scfe._results.cells import Moves, moves_by_feature
 from scfe._results.explanations import Explanations
 from scfe._results.wording import counted
-from scfe._space.feature import Kind
 from scfe.plot._canvas import NEW, OLD, OTHER, axes_or_new, label_of, legend_below, record_of
 
 if TYPE_CHECKING:

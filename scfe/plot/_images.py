@@ -12,7 +12,7 @@ from scfe._libraries import optional_module
 from scfe._results.explanation import Explanation
 from scfe._results.explanations import Explanations
 from scfe._results.wording import counted, plain
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe._typing import Floats
 from scfe.plot._canvas import NEW, OLD, axes_or_new, literal, record_of
 

@@ -15,7 +15,7 @@ from sklearn.preprocessing import (
 from support.compiling import NUMBERS, TEXT, applicants
 
 from scfe._models.columns import inspect_columns
-from scfe._space.table import Table
+from scfe._tables import as_table
 
 
 def pipeline(*branches, **options):
@@ -23,7 +23,7 @@ def pipeline(*branches, **options):
 
 
 def named(model, X):
-    return [list(X.columns[list(found)]) for found in inspect_columns(model, Table.of(X))]
+    return [list(X.columns[list(found)]) for found in inspect_columns(model, as_table(X))]
 
 
 @pytest.mark.parametrize(

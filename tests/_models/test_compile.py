@@ -23,7 +23,7 @@ from support.compiling import applicants, blobs, compiled
 from scfe._goal import ClassGoal, Range
 from scfe._models.forms import Differentiable, Network
 from scfe._models.trees import TreeModel
-from scfe._space.table import Table
+from scfe._tables import as_table
 from scfe.models import Model
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -115,7 +115,7 @@ def test_wrappers_are_looked_through_and_their_cut_counts(model):
     X, y = blobs()
     result = compiled(model.fit(X, y), X)
     assert_decides_alike(model, result)
-    verdict = result.oracle.judge(Table.of(X))
+    verdict = result.oracle.judge(as_table(X))
     for goal in (ClassGoal(0), ClassGoal(1)):
         np.testing.assert_allclose(verdict.margin(goal), result.margin(X, goal), atol=1e-6)
 

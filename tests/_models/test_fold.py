@@ -26,12 +26,12 @@ from sklearn.preprocessing import (
 )
 from support.compiling import NUMBERS, TEXT, applicants, blobs, compiled
 
+from scfe._features.feature import Changes
+from scfe._features.space import FeatureSpace
 from scfe._models.feed import Feed
 from scfe._models.probing import build_fold
 from scfe._models.unwrap import unwrap
-from scfe._space.feature import Changes
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._tables import as_table
 
 
 def columns(numbers, text, **options):
@@ -90,7 +90,7 @@ def assert_folds(model, X, rows, **options):
     assert result.form is not None, result.why
     expected = own_inputs(model, rows)
     np.testing.assert_allclose(result.inputs(rows), expected, rtol=1e-6, atol=1e-5)
-    np.testing.assert_allclose(result.form.fold.transform(Table.of(rows)), expected, rtol=1e-12)
+    np.testing.assert_allclose(result.form.fold.transform(as_table(rows)), expected, rtol=1e-12)
     return result
 
 
@@ -101,7 +101,7 @@ def test_the_fold_gives_the_pipelines_own_inputs_on_new_rows(name):
     rows = X.apply(lambda column: column.sample(frac=1, random_state=len(column.name)).array)
     rows["income"] *= 3  # far outside the training range
     result = assert_folds(fitted(STEPS[name], X, y), X, rows)
-    assert result.form.fold.offsets(Table.of(X), result.space.encode(Table.of(X))) is None
+    assert result.form.fold.offsets(as_table(X), result.space.encode(as_table(X))) is None
 
 
 @pytest.mark.parametrize(
@@ -133,10 +133,10 @@ def test_a_rows_offsets_still_hold_after_it_leaves_an_unseen_level(encoder, cont
     step = make_column_transformer((encoder, [1]), (strict, [4]), (StandardScaler(), [0, 2, 3]))
     model = fitted([step], X[1:], y[1:])
     result = assert_folds(model, X[1:], X[:5])
-    fold, row = result.form.fold, Table.of(X[:1])
+    fold, row = result.form.fold, as_table(X[:1])
     codes = result.space.encode(row)
     offsets = fold.offsets(row, codes)
-    codes[0, 1] = result.space.encode(Table.of(X[1:2]))[0, 1]
+    codes[0, 1] = result.space.encode(as_table(X[1:2]))[0, 1]
     left = result.space.decode(row, Changes(np.array([0]), np.array([1]), codes[0, 1:2]))
     moved = fold.linear(codes) + (0 if offsets is None else offsets)
     np.testing.assert_allclose(moved, own_inputs(model, left.native), atol=1e-5)
@@ -194,7 +194,7 @@ def test_a_wide_table_takes_few_probes(monkeypatch):
 def test_a_step_that_works_in_place_leaves_the_callers_rows_alone():
     X, y = blobs()
     model, before = fitted([StandardScaler(copy=False)], X.copy(), y), X.copy()
-    compiled(model, X).form.fold.transform(Table.of(X))
+    compiled(model, X).form.fold.transform(as_table(X))
     assert (before == X).all()
 
 
@@ -242,7 +242,7 @@ def test_native_categories_arrive_as_the_estimators_own_codes(library):
     model.fit(X, y)
     expected = X.assign(**{name: X[name].cat.codes.replace(-1, np.nan) for name in TEXT})
     X["city"] = X.city.cat.reorder_categories(["Rome", "Oslo", "Pisa"])
-    table = Table.of(X)
+    table = as_table(X)
     space = FeatureSpace.fit(table)
     fold = build_fold(Feed.of(unwrap(model), table), space, table)
     np.testing.assert_allclose(fold.transform(table), expected.to_numpy(float))

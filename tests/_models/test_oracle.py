@@ -17,14 +17,14 @@ from support.compiling import NUMBERS, TEXT, applicants, blobs, prepared
 
 from scfe._goal import ClassGoal, Range
 from scfe._models.oracle import make_oracle
-from scfe._space.table import Table
+from scfe._tables import as_table
 
 X, Y = blobs(3)
 FRAME = pd.DataFrame(X, columns=["a", "b b", "c", "d"])
 
 
 def judged(model, rows, model_output="auto"):
-    return prepared(model, rows, model_output).judge(Table.of(rows))
+    return prepared(model, rows, model_output).judge(as_table(rows))
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
@@ -84,7 +84,7 @@ def test_a_range_includes_its_ends():
 def test_a_functions_output_is_read_in_any_shape(function, output, expected):
     oracle = prepared(function, X, output)
     for n in (0, 1, len(X)):
-        verdict = oracle.judge(Table.of(X[:n]))
+        verdict = oracle.judge(as_table(X[:n]))
         np.testing.assert_allclose(verdict.probability(ClassGoal(1)), expected[:n])
 
 
@@ -98,8 +98,8 @@ def test_a_nan_output_is_named_and_meets_no_goal():
     ):
         oracle = prepared(lambda X: np.where(X == 7, np.nan, 0.2), rows, output)
         with pytest.raises(ValueError, match="NaN or infinity for row 1080"):
-            oracle.judge(Table.of(rows), 1000)
-        verdict = oracle.judge(Table.of(rows), trial=True)
+            oracle.judge(as_table(rows), 1000)
+        verdict = oracle.judge(as_table(rows), trial=True)
         assert not verdict.meets(goal)[80] and -np.inf < verdict.margin(goal)[80] < 0
 
 
@@ -109,12 +109,12 @@ def test_a_row_that_the_model_refuses_is_named_with_its_missing_feature():
     oracle = prepared(make_pipeline(step, LogisticRegression()).fit(frame, y), frame)
     frame.loc[170, "income"] = np.nan
     with pytest.raises(ValueError, match=r"row 170, which has a missing value .* 'income'"):
-        oracle.judge(Table.of(frame))
+        oracle.judge(as_table(frame))
     frame.loc[33, "job"] = "pilot"
     with pytest.raises(ValueError, match=r"row 33\..*pilot"):
-        oracle.judge(Table.of(frame))
+        oracle.judge(as_table(frame))
     with pytest.raises(ValueError, match=r"lacks 1 .* 'job'"):
-        oracle.prepare(Table.of(frame.drop(columns="job")))
+        oracle.prepare(as_table(frame.drop(columns="job")))
 
 
 def test_an_estimators_outputs_are_checked():
@@ -179,7 +179,7 @@ def test_a_pipeline_transforms_each_row_once_in_bounded_batches():
     model = make_pipeline(step, LogisticRegression()).fit(X, Y)
     oracle, rows = prepared(model, X), np.tile(X, (200, 1))
     sizes.clear()
-    verdict = oracle.judge(Table.of(rows))
+    verdict = oracle.judge(as_table(rows))
     assert sum(sizes) == len(rows) and max(sizes) < len(rows) / 2
     assert (verdict.predicted == model.predict(rows)).all()
 
@@ -214,7 +214,7 @@ def test_a_booster_from_its_file_judges_like_its_estimator(library, kind, tmp_pa
     oracle = pickle.loads(
         pickle.dumps(prepared(module.Booster(model_file=path), frame.iloc[:, ::-1]))
     )
-    for verdict in (oracle.judge(Table.of(frame.iloc[:, ::-1])), judged(model, frame)):
+    for verdict in (oracle.judge(as_table(frame.iloc[:, ::-1])), judged(model, frame)):
         np.testing.assert_allclose(verdict.predicted, model.predict(frame))
         if kind != "regression":
             np.testing.assert_allclose(verdict.probabilities, model.predict_proba(frame), atol=1e-6)

@@ -9,7 +9,7 @@ from support.compiling import applicants, blobs, compiled, prepared
 
 from scfe._goal import ClassGoal, Range
 from scfe._models.forms import Differentiable, Network
-from scfe._space.table import Table
+from scfe._tables import as_table
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -83,7 +83,7 @@ def test_a_plain_stack_is_compiled(output, n_outputs, ending):
     result = compiled(module, X.reshape(-1, 2, 2), model_output=output)
     assert isinstance(result.form, Network), result.why
     rows = 3 * blobs(seed=1)[0].reshape(-1, 2, 2)
-    verdict = result.oracle.judge(Table.of(rows))
+    verdict = result.oracle.judge(as_table(rows))
     for goal in goals(output, n_outputs):
         assert ((result.margin(rows, goal) > 0) == verdict.meets(goal)).all()
 
@@ -93,7 +93,7 @@ def test_a_plain_stack_is_compiled(output, n_outputs, ending):
 def test_autograd_agrees_with_finite_differences(output, n_outputs, ending, wrap):
     result = compiled(wrap(convolution(n_outputs), *ending).double(), IMAGES, model_output=output)
     assert isinstance(result.form, Differentiable), result.why
-    rows, verdict = IMAGES.reshape(40, 36), result.oracle.judge(Table.of(IMAGES))
+    rows, verdict = IMAGES.reshape(40, 36), result.oracle.judge(as_table(IMAGES))
     step = 1e-7 * np.random.default_rng(1).normal(size=rows.shape)
     for goal in goals(output, n_outputs):
         margins, gradients = result.form.margin_and_grad(rows, goal)
@@ -105,7 +105,7 @@ def test_autograd_agrees_with_finite_differences(output, n_outputs, ending, wrap
 def test_a_softmax_threshold_is_in_log_odds():
     result = compiled(convolution(3), IMAGES, threshold=0.6)
     margins, _ = result.form.margin_and_grad(IMAGES.reshape(40, 36), ClassGoal(2, 0.6))
-    p = result.oracle.judge(Table.of(IMAGES)).probabilities[:, 2]
+    p = result.oracle.judge(as_table(IMAGES)).probabilities[:, 2]
     np.testing.assert_allclose(margins, logit(p) - logit(0.6), atol=1e-5)
 
 
@@ -132,7 +132,7 @@ def test_the_module_is_left_as_it_was(context):
     assert [p.grad.tolist() for p in module.parameters() if p.grad is not None] == [[1, 1, 1]]
     expected = module.eval()(torch.tensor(IMAGES).float()).softmax(1).detach()
     np.testing.assert_allclose(
-        result.oracle.judge(Table.of(IMAGES)).probabilities, expected, atol=1e-6
+        result.oracle.judge(as_table(IMAGES)).probabilities, expected, atol=1e-6
     )
 
 
@@ -140,7 +140,7 @@ def test_a_thread_that_finishes_first_does_not_end_anothers_eval_mode():
     module = nn.Sequential(nn.Linear(4, 2), nn.Dropout())
     oracle = prepared(module, X)
     expected, entered, released = (
-        oracle.judge(Table.of(X)).scores,
+        oracle.judge(as_table(X)).scores,
         threading.Event(),
         threading.Event(),
     )
@@ -153,11 +153,11 @@ def test_a_thread_that_finishes_first_does_not_end_anothers_eval_mode():
                 assert released.wait(20)
             else:
                 later.append(None)
-                later.append(pool.submit(oracle.judge, Table.of(X)))
+                later.append(pool.submit(oracle.judge, as_table(X)))
                 assert entered.wait(20)
 
         module[0].register_forward_pre_hook(overlap)
-        oracle.judge(Table.of(X))
+        oracle.judge(as_table(X))
         released.set()
         assert (later[1].result().scores == expected).all()
     assert all(part.training for part in module.modules())
@@ -171,7 +171,7 @@ def test_batches_are_bounded():
     _, gradients = result.form.margin_and_grad(rows, ClassGoal(1))
     weights = module[0].weight.detach().numpy()
     np.testing.assert_allclose(gradients, np.tile(weights[1] - weights[0], (257, 1)), atol=1e-7)
-    assert len(result.oracle.judge(Table.of(rows)).predicted) == 257 and max(sizes) == 128
+    assert len(result.oracle.judge(as_table(rows)).predicted) == 257 and max(sizes) == 128
 
 
 def test_probabilities_are_not_taken_for_logits_in_silence():

@@ -6,7 +6,7 @@ import pytest
 from support.results import answered, assert_same, loans, record
 
 from scfe import Explanation, Explanations
-from scfe._results.record import Reason
+from scfe._results.record import Termination
 
 
 def test_members():
@@ -21,7 +21,7 @@ def test_members():
 
 
 def test_each_reason_has_its_status():
-    result = answered(np.arange(11.0)[:, None], reasons=list(Reason))
+    result = answered(np.arange(11.0)[:, None], reasons=list(Termination))
     expected = ["found", "already", "implausible", *["not_found"] * 4, *["infeasible"] * 4]
     assert list(result.status) == [row.status for row in result] == expected
     assert list(result.valid) == [row.valid for row in result] == [True] * 3 + [False] * 8

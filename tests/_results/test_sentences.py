@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support.results import answered, loans
 
 from scfe import Range
-from scfe._results.record import Reason
+from scfe._results.record import Termination
 from scfe._results.wording import percent
 
 pd = pytest.importorskip("pandas")
@@ -84,32 +84,37 @@ def test_certainty_is_never_claimed_by_rounding():
 @pytest.mark.parametrize(
     ("reason", "options", "said", "unsaid"),
     [
-        (Reason.NOT_FOUND, {"threshold": 0.9}, "lowering threshold (now 0.9)", "max_changes"),
-        (Reason.NOT_FOUND, {"search": "black box"}, "max_model_calls", "cannot"),
-        (Reason.NOT_FOUND, {"max_changes": 3}, "one may exist", "max_changes"),
-        (Reason.PROVED, {"penalty": "LpBall(p=1.0, radius=2.0)"}, "LpBall", "may exist"),
-        (Reason.OUT_OF_TIME, {}, "Raise time_limit", "bounds"),
-        (Reason.NO_MORE, {"max_changes": 1}, "No further way", "cannot"),
-        (Reason.UNCONFIRMED, {}, "did not confirm", "cannot"),
-        (Reason.NO_MOVE, {"max_changes": 0}, "raising max_changes", "immutable"),
+        (Termination.NOT_FOUND, {"threshold": 0.9}, "lowering threshold (now 0.9)", "max_changes"),
+        (Termination.NOT_FOUND, {"search": "black box"}, "max_model_calls", "cannot"),
+        (Termination.NOT_FOUND, {"max_changes": 3}, "one may exist", "max_changes"),
+        (Termination.PROVED, {"penalty": "LpBall(p=1.0, radius=2.0)"}, "LpBall", "may exist"),
+        (Termination.OUT_OF_TIME, {}, "Raise time_limit", "bounds"),
+        (Termination.NO_MORE, {"max_changes": 1}, "No further way", "cannot"),
+        (Termination.UNCONFIRMED, {}, "did not confirm", "cannot"),
+        (Termination.NO_MOVE, {"max_changes": 0}, "raising max_changes", "immutable"),
         (
-            Reason.NO_MOVE,
+            Termination.NO_MOVE,
             {"max_changes": 1, "constraints": [{"costs": {"0": 2}}, {"immutable": [0]}]},
             "constraints (immutable)",
             "max_changes",
         ),
         (
-            Reason.STUCK,
+            Termination.STUCK,
             {"constraints": [{"bounds": {"0": [0, "inf"], "1": [3, None]}}]},
             "Outside their bounds: feature 1.",
             "feature 0",
         ),
-        (Reason.TOO_MANY_FORCED, {"constraints": [{"bounds": [7, 8]}]}, "Widen", "feature"),
-        (Reason.IMPLAUSIBLE, {"min_plausibility": 0.05}, "under min_plausibility=0.05", "Nothing"),
+        (Termination.TOO_MANY_FORCED, {"constraints": [{"bounds": [7, 8]}]}, "Widen", "feature"),
+        (
+            Termination.IMPLAUSIBLE,
+            {"min_plausibility": 0.05},
+            "under min_plausibility=0.05",
+            "Nothing",
+        ),
     ],
 )
 def test_a_setback_names_only_what_could_help(reason, options, said, unsaid):
-    edits = [{0: 2.0}] if reason is Reason.IMPLAUSIBLE else []
+    edits = [{0: 2.0}] if reason is Termination.IMPLAUSIBLE else []
     text = str(answered(ROWS, edits, reasons=[reason] * 2, options=options)[0])
     assert said in text and unsaid not in text
 

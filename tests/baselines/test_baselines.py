@@ -73,7 +73,8 @@ def test_a_module_gives_the_exact_gradient_of_the_autoencoder_term():
     module = torch.nn.Sequential(*layers).double()
     term = CEM(MODEL, autoencoder=module, scale=[1, 2, 3, 4, 5]).fit(X, y)._fitted.search.term
     numeric = [
-        (term.height(ROWS + h, ROWS) - term.height(ROWS - h, ROWS)) for h in 1e-6 * np.eye(5)
+        (term.log_density(ROWS + h, ROWS) - term.log_density(ROWS - h, ROWS))
+        for h in 1e-6 * np.eye(5)
     ]
     np.testing.assert_allclose(term._evaluate(ROWS)[1], np.transpose(numeric) / 2e-6, atol=1e-5)
     assert module.training

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from scfe._features.feature import Changes, differs
+from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Range
 from scfe._models.oracle import make_oracle
+from scfe._rules.rules import Rules
 from scfe._search.blackbox import BlackBoxSearch
 from scfe._search.task import Objective, Task
-from scfe._space.feature import Changes, differs
-from scfe._space.rules import Rules
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._tables import as_table
 
 SECOND_CLASS = ClassGoal(1)
 
@@ -42,13 +42,13 @@ class Problem:
         **terms,
     ):
         self.model = Counted(function)
-        train = Table.of(train)
+        train = as_table(train)
         self.oracle = make_oracle(self.model, "value" if isinstance(goal, Range) else "auto")
         self.oracle.prepare(train)
         self.space = FeatureSpace.fit(train, scale=scale)
         train_codes = self.space.encode(train)
         targets = train_codes[self.oracle.judge(train).meets(goal)]
-        rows = self.space.conform(Table.of(rows))
+        rows = self.space.conform(as_table(rows))
         codes = self.space.encode(rows)
         self.rules = Rules.resolve(self.space, rows, constraints)
         cap = codes.shape[1] if max_changes is None else max_changes

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logsumexp
 
+from scfe._features.space import FeatureSpace
 from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
 from scfe._models.oracle import make_oracle
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._tables import as_table
 
 NUMBERS = ["income", "age", "ratio"]
 TEXT = ["job", "city"]
@@ -39,7 +39,7 @@ def blobs(n_classes=2, n=200, d=4, seed=0):
 
 def prepared(model, X, model_output="auto"):
     oracle = make_oracle(model, model_output)
-    oracle.prepare(Table.of(X))
+    oracle.prepare(as_table(X))
     return oracle
 
 
@@ -51,7 +51,7 @@ class Compiled(NamedTuple):
 
     def inputs(self, X):
         """The final estimator's inputs, by the fold's formula."""
-        table, fold = Table.of(X), self.form.fold
+        table, fold = as_table(X), self.form.fold
         codes = self.space.encode(table)
         offsets = fold.offsets(table, codes)
         inputs = self.space.embedding.points(codes) @ fold.matrix + fold.intercept
@@ -71,7 +71,7 @@ class Compiled(NamedTuple):
 
 
 def compiled(model, X, threshold=None, model_output="auto", **options):
-    table, oracle = Table.of(X), prepared(model, X, model_output)
+    table, oracle = as_table(X), prepared(model, X, model_output)
     ignored, encoded = inspect_columns(model, table)
     space = FeatureSpace.fit(table, ignored=ignored, also_categorical=encoded, **options)
     return Compiled(*compile_model(model, oracle, space, table, threshold), oracle, space)

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from scfe import Explanations, Range
-from scfe._results.record import Reason, Record
-from scfe._space.feature import Changes
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._features.feature import Changes
+from scfe._features.space import FeatureSpace
+from scfe._results.record import Record, Termination
+from scfe._tables import as_table
 
 
 def record(old, edits, *, target="yes", reasons=None, options=None, fit=None, **figures):
     """`edits` holds {feature: new value} for each row. `fit` goes to FeatureSpace.fit."""
-    table = Table.of(old)
+    table = as_table(old)
     space = FeatureSpace.fit(table, **(fit or {}))
     codes = space.encode(table)
     new = codes.copy()
@@ -23,7 +23,7 @@ def record(old, edits, *, target="yes", reasons=None, options=None, fit=None, **
     changes = Changes.between(codes, new)
     counts = np.bincount(changes.rows, minlength=len(table))
     if reasons is None:
-        reasons = np.where(counts > 0, Reason.FOUND, Reason.ALREADY)
+        reasons = np.where(counts > 0, Termination.FOUND, Termination.ALREADY)
     unknown = np.full(len(table), np.nan)
     names = ("probability", "prediction", "distance", "plausibility")
     labels = np.array(target, dtype=object if isinstance(target, Range) else None)
@@ -62,13 +62,15 @@ def loans(library="pandas"):
     best = record(
         old,
         [{"income": 4100.25}, {"income": 1500.0, "job": "nurse"}],
-        reasons=[Reason.FOUND, Reason.FOUND, Reason.ALREADY, Reason.PROVED],
+        reasons=[Termination.FOUND, Termination.FOUND, Termination.ALREADY, Termination.PROVED],
         probability=[0.503, 0.62, 0.9, 0.01],
         distance=[0.5, 1.5, 0.0, np.nan],
         plausibility=[0.34, 0.2, 0.7, np.nan],
         **shared,
     )
-    second = record(old, [{"age": 40}], reasons=[Reason.FOUND] + [Reason.NO_MORE] * 3, **shared)
+    second = record(
+        old, [{"age": 40}], reasons=[Termination.FOUND] + [Termination.NO_MORE] * 3, **shared
+    )
     return Explanations(best, [second])
 
 

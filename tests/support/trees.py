@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scfe._features.feature import Changes
+from scfe._features.space import FeatureSpace
 from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
 from scfe._models.oracle import make_oracle
 from scfe._models.trees import TreeModel
+from scfe._rules.rules import Rules
 from scfe._search.task import Objective, Task
 from scfe._search.trees import TreeSearch
-from scfe._space.feature import Changes
-from scfe._space.rules import Rules
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._tables import as_table
+from scfe._tables.table import Table
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Compiled:
 
     @classmethod
     def of(cls, model, X, threshold=None, **options):
-        train = Table.of(X)
+        train = as_table(X)
         ignored, categorical = inspect_columns(model, train)
         space = FeatureSpace.fit(train, ignored=ignored, also_categorical=categorical, **options)
         oracle = make_oracle(model, "auto")
@@ -38,7 +39,7 @@ class Compiled:
         return self.oracle.judge(self.space.for_model(table))
 
     def task(self, rows, goal, max_changes, constraints=None, anchors=True, **objective):
-        table = self.space.conform(Table.of(rows))
+        table = self.space.conform(as_table(rows))
         codes, rules = self.space.encode(table), Rules.resolve(self.space, table, constraints)
         objective = Objective(self.space.embedding, rules.costs, max_changes, **objective)
         in_goal = self.space.encode(self.train)[self.judge(self.train).meets(goal) & anchors]

@@ -11,7 +11,7 @@ from scfe._models.errors import NotFoldable
 from scfe._models.trees.edges import Crossings, find_edges
 from scfe._models.trees.ensemble import Ensemble, Splits
 from scfe._models.trees.probe import Probe
-from scfe._space.table import groups_of
+from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
 _MAX_MASK_BYTES = 1 << 28

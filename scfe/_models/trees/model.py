@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
 from scfe._libraries import comes_from
 from scfe._models.fold import Fold
@@ -17,8 +18,7 @@ from scfe._models.trees.probe import Probe
 from scfe._models.trees.readers import read_trees
 from scfe._models.trees.scores import Scorer, Scores
 from scfe._models.unwrap import Decision
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
 _SIDES_AT_ONCE = 4_000_000

@@ -8,10 +8,10 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
+from scfe._features.feature import Changes
+from scfe._features.space import FeatureSpace
 from scfe._models.fold import Fold
-from scfe._space.feature import Changes
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
 _CELLS_AT_ONCE = 4_000_000

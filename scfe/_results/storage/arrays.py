@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scfe._libraries import optional_module
 from scfe._results.storage.faults import Damage, expect, field, inside
 from scfe._results.storage.values import read_values, write_values
-from scfe._space.storage import objects
+from scfe._tables.storage import objects
 
 _DTYPE = re.compile(r"[<>|](b1|[iuf]\d\d?|[US]\d{1,6}|O|[Mm]8(\[\w+\])?)|T")
 _NOT_A_TIME = np.iinfo(np.int64).min

@@ -8,18 +8,19 @@ from typing import Any, NoReturn
 import numpy as np
 
 from scfe import __version__
+from scfe._features.feature import UNSEEN, Changes, Feature, Kind
 from scfe._goal import Range
 from scfe._results.cells import moves_by_feature
-from scfe._results.record import Reason, Record
+from scfe._results.record import Record, Termination
 from scfe._results.storage.arrays import read_array, read_column, read_floats, read_tensor
 from scfe._results.storage.faults import Damage, expect, field, inside, one_of
 from scfe._results.storage.pandas_frames import read_pandas
 from scfe._results.storage.polars_frames import read_polars
 from scfe._results.storage.values import read_value, read_values
 from scfe._results.storage.vocabulary import CONTENT, FIGURES, FORMAT, KINDS, REASONS
-from scfe._space.feature import UNSEEN, Changes, Feature, Kind
-from scfe._space.storage import NUMBER_TYPES, Cells, all_instances, missing_cells
-from scfe._space.table import Table
+from scfe._tables import as_table
+from scfe._tables.storage import NUMBER_TYPES, Cells, all_instances, missing_cells
+from scfe._tables.table import Table
 from scfe._typing import Bools, Ints
 
 _CONTAINERS = {
@@ -89,7 +90,7 @@ def _options(node: dict[str, Any]) -> dict[str, Any]:
 def _table(parent: Any, key: str) -> Table:
     node = field(parent, key, dict)
     with inside(key):
-        return Table.of(one_of(field(node, "container"), _CONTAINERS)(node))
+        return as_table(one_of(field(node, "container"), _CONTAINERS)(node))
 
 
 def _features(nodes: list[Any], width: int) -> tuple[Feature, ...]:
@@ -143,7 +144,7 @@ def _reasons(node: Any, size: int) -> Ints:
     words, statuses = _per_row(node, "reason", size), _per_row(node, "status", size)
     with inside("reason"):
         reasons = [one_of(word, REASONS) for word in words]
-    expected = {reason: reason.status for reason in Reason}
+    expected = {reason: reason.status for reason in Termination}
     for row, (reason, status) in enumerate(zip(reasons, statuses, strict=True)):
         if status != expected[reason]:
             raise Damage(f"row {row} has status {status!r:.60}, but reason {words[row]!r}")

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from scfe._results.record import Reason
-from scfe._space.feature import Kind
+from scfe._features.feature import Kind
+from scfe._results.record import Termination
 
 CONTENT = "scfe explanations"
 FORMAT = 1
 
 REASONS = {
-    "found": Reason.FOUND,
-    "already": Reason.ALREADY,
-    "implausible": Reason.IMPLAUSIBLE,
-    "not_found": Reason.NOT_FOUND,
-    "out_of_time": Reason.OUT_OF_TIME,
-    "no_more": Reason.NO_MORE,
-    "unconfirmed": Reason.UNCONFIRMED,
-    "no_move": Reason.NO_MOVE,
-    "stuck": Reason.STUCK,
-    "too_many_forced": Reason.TOO_MANY_FORCED,
-    "proved": Reason.PROVED,
+    "found": Termination.FOUND,
+    "already": Termination.ALREADY,
+    "implausible": Termination.IMPLAUSIBLE,
+    "not_found": Termination.NOT_FOUND,
+    "out_of_time": Termination.OUT_OF_TIME,
+    "no_more": Termination.NO_MORE,
+    "unconfirmed": Termination.UNCONFIRMED,
+    "no_move": Termination.NO_MOVE,
+    "stuck": Termination.STUCK,
+    "too_many_forced": Termination.TOO_MANY_FORCED,
+    "proved": Termination.PROVED,
 }
 KINDS = {"number": Kind.NUMBER, "ordinal": Kind.ORDINAL, "category": Kind.CATEGORY}
 FIGURES = ("probability", "prediction", "distance", "plausibility")

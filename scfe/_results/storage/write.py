@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
 
+from scfe._features.feature import Feature
 from scfe._results.record import STATUSES, Record
 from scfe._results.storage.arrays import write_array, write_column, write_floats
 from scfe._results.storage.faults import storing
@@ -17,7 +18,6 @@ from scfe._results.storage.pandas_frames import write_pandas
 from scfe._results.storage.polars_frames import write_polars
 from scfe._results.storage.values import write_value, write_values
 from scfe._results.storage.vocabulary import CONTENT, FIGURES, FORMAT, KINDS, REASONS
-from scfe._space.feature import Feature
 
 _REASON_WORDS = {reason: word for word, reason in REASONS.items()}
 _KIND_WORDS = {kind: word for word, kind in KINDS.items()}

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from scfe._features.feature import differs
 from scfe._penalties import Lp
 from scfe._search.blackbox.ledger import Ledger
 from scfe._search.blackbox.menu import Menu, ends
 from scfe._search.blackbox.points import Points
 from scfe._search.blackbox.scores import places
 from scfe._search.blackbox.survey import COST, GAIN, Survey, try_cells
-from scfe._space.feature import differs
 from scfe._typing import Floats, Ints
 
 _SHORT = 0.94  # of the way from the base to the answer

@@ -26,7 +26,7 @@ def make_scouts(
     lower, upper = ends(terrain, rows, reach)
     base = terrain.base[rows]
     scouts = _corners(terrain, pull, base, lower, upper, rng, count)
-    if len(anchors := ledger.task.anchors):
+    if len(anchors := ledger.task.target_rows):
         pool = thinned(np.roll(anchors, cycle, axis=0), 2 * count)
         chosen = _nearest(terrain, rows, pool, (2 * count + 2) // 3, cycle)
         scouts[:, np.arange(count) % 3 != 1] = chosen[:, : count - (count + 1) // 3]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scfe._space.embedding import Embedding
+from scfe._features.embedding import Embedding
 from scfe._typing import Floats, Ints
 
 _SAMPLE_CELLS = 1 << 22

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scfe._features.feature import differs
 from scfe._goal import Range
 from scfe._search.blackbox.facets import infer_survey
 from scfe._search.blackbox.guesses import make_jitters, make_scouts, make_swaps
@@ -20,7 +21,6 @@ from scfe._search.blackbox.race import race, step_clear
 from scfe._search.blackbox.scores import CELLS, EXCESS, UNDER, VALUE, places, precedes
 from scfe._search.blackbox.survey import GAIN, Survey, take_survey
 from scfe._search.blackbox.tighten import Tightener
-from scfe._space.feature import differs
 from scfe._typing import Bools, Floats, Ints
 
 _FEW_CALLS = 30

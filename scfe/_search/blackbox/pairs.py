@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from scfe._features.feature import differs
 from scfe._search.blackbox.ledger import Ledger
 from scfe._search.blackbox.scores import UNDER, VALUE
 from scfe._search.blackbox.survey import COST, GAIN, LOAD, Survey
-from scfe._space.feature import differs
 from scfe._typing import Floats, Ints
 
 _SHORTLIST = 112

@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 
 from scfe._checks import whole_number
+from scfe._features.feature import Changes
+from scfe._features.space import FeatureSpace
 from scfe._models.oracle import Oracle, Verdict
 from scfe._search.blackbox.hints import Pull, Training
 from scfe._search.blackbox.hunt import Hunt, Pace
 from scfe._search.blackbox.ledger import Ledger
 from scfe._search.blackbox.scores import CELLS
 from scfe._search.task import Found, Task
-from scfe._space.feature import Changes
-from scfe._space.space import FeatureSpace
 from scfe._typing import Floats, Ints
 
 _MOST_CALLS = 10**12
@@ -54,7 +54,7 @@ class BlackBoxSearch:
             return found
         embedding, n_features = task.objective.embedding, task.codes.shape[1]
         pace = Pace.of(self.budget, n_features)
-        pull = Pull(self._training, task.anchors, embedding)
+        pull = Pull(self._training, task.target_rows, embedding)
         n_moves = 2 * pace.depth * embedding.n_ranked + embedding.density_width
         size = min(max(CELLS // max(pace.width * n_features, 16 * n_moves), 1), _MOST_ROWS)
         for start in range(0, len(task), size):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scfe._features.feature import differs
 from scfe._search.blackbox.hints import Pull
 from scfe._search.blackbox.ledger import Ledger
 from scfe._search.blackbox.menu import Menu
 from scfe._search.blackbox.points import Points
 from scfe._search.blackbox.scores import STRAIN, VALUE
-from scfe._space.feature import differs
 from scfe._typing import Bools, Floats, Ints
 
 GAIN, COST, LOAD = range(3)  # the effects of a move on the margin, the objective and the strain

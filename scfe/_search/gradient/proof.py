@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from scfe._features.embedding import SLOT
 from scfe._models.forms import Layer
 from scfe._search.task import Task
-from scfe._space.embedding import SLOT
 from scfe._typing import Bools, Floats
 
 _ROUNDING = 1e-6  # of the terms' sizes: the fold and the model may each work in float32

@@ -12,13 +12,13 @@ from scfe._goal import Goal, Range
 from scfe._kernels.block import Block, Shape
 from scfe._models.forms import Differentiable, Network
 from scfe._penalties import Lp, LpBall
+from scfe._rules.box import Box
 from scfe._search.gradient.long_run import search_by_width
 from scfe._search.gradient.margins import Margin, NetworkMargin, margin_of
 from scfe._search.gradient.precision import suits_single
 from scfe._search.gradient.proof import out_of_reach
 from scfe._search.gradient.solver import Solver
 from scfe._search.task import Found, Objective, Task
-from scfe._space.box import Box
 from scfe._typing import Floats
 
 _CLEARANCE = 2e-5  # of the margin's spread over training rows: well above float32's rounding

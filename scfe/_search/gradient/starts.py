@@ -37,13 +37,13 @@ def bans(solver: Solver, rows: Ints, leader: Floats) -> Starts:
 def neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Starts:
     """The nearest target rows, where the gradients see another part of the boundary."""
     task, moves = solver.task, solver.moves
-    count = min(skip + count, len(task.anchors))
+    count = min(skip + count, len(task.target_rows))
     if count <= skip:
         return unchanged(solver, rows, 0)
-    points = task.objective.embedding.density_points(task.anchors)
+    points = task.objective.embedding.density_points(task.target_rows)
     queries = solver.points[rows, : points.shape[1]].astype(solver.dtype)
     picks = nearest(queries, points, count, task.threads)[:, skip:].T
-    return Starts(rows, moves.to_rows(task.anchors, picks, rows, solver.dtype), legal=False)
+    return Starts(rows, moves.to_rows(task.target_rows, picks, rows, solver.dtype), legal=False)
 
 
 def ends(solver: Solver, rows: Ints) -> Starts:

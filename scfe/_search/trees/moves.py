@@ -46,7 +46,7 @@ class Moves(NamedTuple):
         counts = np.zeros(len(scale) + 1, dtype=np.int64)
         counts[1:][listed] = [len(box.choices[feature]) for feature in listed]
         cells = [model.layout.cells_of(feature, box.choices[feature]) for feature in listed]
-        anchors = task.anchors[:: max(1, -(-len(task.anchors) // _MOST_ANCHORS))]
+        anchors = task.target_rows[:: max(1, -(-len(task.target_rows) // _MOST_ANCHORS))]
         return cls(
             max_changes,
             _floats(np.column_stack([box.grid.numerator, box.grid.denominator, scale])),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scfe._features.space import FeatureSpace
 from scfe._models.trees import TreeModel
 from scfe._models.trees.scores import Scores
 from scfe._search.task import Found, Task
@@ -14,7 +15,6 @@ from scfe._search.trees.kernel import Keep, run_kernel
 from scfe._search.trees.moves import Moves
 from scfe._search.trees.prices import Prices, dense_prices, is_separable, plain_prices
 from scfe._search.trees.ranking import Best, rank, refine
-from scfe._space.space import FeatureSpace
 from scfe._typing import Bools, Ints
 
 _CELLS_AT_ONCE = 250_000

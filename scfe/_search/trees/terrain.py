@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from scfe._densities.mixture import Mixture
+from scfe._features.embedding import SLOT
 from scfe._search.task import Task
 from scfe._search.trees.moves import Moves
-from scfe._space.embedding import SLOT
 from scfe._typing import Bools, Floats, Ints
 
 _REACH = 1.0  # of the two probes on a number, in scaled units
@@ -37,7 +37,7 @@ class Terrain:
     def _height(self, points: Floats, old: Floats) -> Floats:
         density = self._task.objective.density
         assert density is not None
-        return np.asarray(density.height(points, old))
+        return np.asarray(density.log_density(points, old))
 
     def _moved(self, rows: Ints, features: Ints, codes: Floats) -> Floats:
         """The centres' points, each with one feature changed. An ordinal may fall between ranks."""
@@ -94,7 +94,9 @@ class Terrain:
         common = np.ones(len(moves.choice_code), dtype=bool)
         for feature in np.flatnonzero(np.diff(moves.choice_start) > _MOST_PROBES):
             start, end = moves.choice_start[feature : feature + 2]
-            counts = (self._task.anchors[:, feature, None] == moves.choice_code[start:end]).sum(0)
+            counts = (self._task.target_rows[:, feature, None] == moves.choice_code[start:end]).sum(
+                0
+            )
             common[start + np.argsort(-counts, kind="stable")[_MOST_PROBES:]] = False
         return common
 

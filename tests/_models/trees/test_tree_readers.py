@@ -15,9 +15,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler, TargetEncoder
 from support.trees import Compiled
 
+from scfe._features.feature import Changes
 from scfe._goal import ClassGoal, Range
-from scfe._space.feature import Changes
-from scfe._space.table import Table
+from scfe._tables import as_table
 
 pd = pytest.importorskip("pandas")
 
@@ -82,7 +82,7 @@ def around_edges(compiled):
 def assert_agrees(model, train, *others):
     compiled = Compiled.of(model, train)
     assert compiled.trees is not None, compiled.why
-    for rows in (compiled.train, around_edges(compiled), *map(Table.of, others)):
+    for rows in (compiled.train, around_edges(compiled), *map(as_table, others)):
         verdict = compiled.judge(rows)
         if compiled.oracle.classes is None:
             margin, link = (

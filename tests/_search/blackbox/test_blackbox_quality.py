@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 from support.black_boxes import Problem
 
 from scfe import Constraints, Lp, LpBall, Range
-from scfe._space.feature import differs
+from scfe._features.feature import differs
 
 UNIFORM = np.random.default_rng(0).uniform(size=(600, 10))
 LATTICE = np.random.default_rng(1).integers(0, 9, size=(400, 4))
@@ -110,7 +110,7 @@ def test_a_rule_on_levels_and_whole_numbers():
 class Bump:
     """A log density with its peak off the centre of the data."""
 
-    def height(self, points, factuals):
+    def log_density(self, points, factuals):
         return -0.5 * ((points - [0.8, -0.5, 0.5, 0]) ** 2).sum(axis=1)
 
 

@@ -20,10 +20,10 @@ from scfe._densities.fitted import MixtureDensity
 from scfe._densities.mixture import Mixture
 from scfe._goal import ClassGoal, Range
 from scfe._penalties import Lp, LpBall
+from scfe._rules.constraints import Constraints
 from scfe._search.trees import kernel
 from scfe._search.trees.moves import Moves
 from scfe._search.trees.terrain import Terrain, survey
-from scfe._space.constraints import Constraints
 
 pd = pytest.importorskip("pandas")
 
@@ -134,7 +134,7 @@ class Bowl:
 
     centre: np.ndarray
 
-    def height(self, points, factual_codes):
+    def log_density(self, points, factual_codes):
         return -((points - self.centre) ** 2).sum(axis=1) / 2
 
 

@@ -4,8 +4,9 @@ import polars as pl
 import pytest
 import scipy.sparse
 
-from scfe._space.storage import objects, recast
-from scfe._space.table import FEW_ROWS, Table
+from scfe._tables import as_table
+from scfe._tables.storage import objects, recast
+from scfe._tables.table import FEW_ROWS
 
 VALUES = np.arange(12.0).reshape(4, 3)
 CONTAINERS = {
@@ -24,7 +25,7 @@ CONTAINERS = {
 
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_every_container_reads_alike(container):
-    table = Table.of(CONTAINERS[container]())
+    table = as_table(CONTAINERS[container]())
     assert (len(table), table.n_columns) == (4, 3)
     assert table.column(1).tolist() == [1, 4, 7, 10]
     assert list(table.index) == [0, 1, 2, 3]
@@ -38,13 +39,13 @@ def test_every_container_reads_alike(container):
 @pytest.mark.parametrize("container", ["array", "strided", "pandas", "mixed pandas", "polars"])
 def test_wrapping_keeps_the_object_itself(container):
     X = CONTAINERS[container]()
-    assert Table.of(X).native is X
+    assert as_table(X).native is X
 
 
 @pytest.mark.parametrize("container", ["array", "pandas", "mixed pandas"])
 def test_a_copy_shares_nothing(container):
     X = CONTAINERS[container]()
-    table = Table.of(X)
+    table = as_table(X)
     for position in range(3):
         assert not np.shares_memory(table.copy().column(position), table.column(position))
     assert not np.shares_memory(table.to_floats(), table.column(2))
@@ -54,7 +55,7 @@ def test_a_large_frame_is_never_copied():
     column = np.zeros(2**21 + 1, dtype=np.int8)
     scattered = pd.DataFrame({"a": column, "b": column.copy()}, copy=False)
     for X in (scattered, pd.DataFrame(scattered.to_numpy())):
-        assert np.shares_memory(Table.of(X).column(0), X.iloc[:, 0].to_numpy())
+        assert np.shares_memory(as_table(X).column(0), X.iloc[:, 0].to_numpy())
 
 
 @pytest.mark.parametrize("repeats", [1, FEW_ROWS])
@@ -70,7 +71,7 @@ def test_a_large_frame_is_never_copied():
 )
 @pytest.mark.parametrize("cells", [["b", None, "a", "b"], [2, None, 1, 2], [None, True, False]])
 def test_distinct_values_rebuild_the_column(cells, make, repeats):
-    places, values = Table.of(make(cells * repeats)).distinct(0)
+    places, values = as_table(make(cells * repeats)).distinct(0)
     assert len(values) == 2
     assert [[*values, None][place] for place in places] == cells * repeats
 
@@ -92,18 +93,18 @@ def test_distinct_values_rebuild_the_column(cells, make, repeats):
 )
 def test_what_is_no_table_is_refused(X, words):
     with pytest.raises((TypeError, ValueError), match=words):
-        Table.of(X)
+        as_table(X)
 
 
 def test_a_tensor_that_numpy_cannot_read_is_refused():
     torch = pytest.importorskip("torch")
     with pytest.raises(TypeError, match="bfloat16"):
-        Table.of(torch.zeros(2, 2, dtype=torch.bfloat16))
+        as_table(torch.zeros(2, 2, dtype=torch.bfloat16))
 
 
 def test_a_list_keeps_its_numbers_exact():
-    assert Table.of([[1.5, "a"]]).native.tolist() == [[1.5, "a"]]
-    assert Table.of([[1.5, 2**53 + 1]]).native.tolist() == [[1.5, 2**53 + 1]]
+    assert as_table([[1.5, "a"]]).native.tolist() == [[1.5, "a"]]
+    assert as_table([[1.5, 2**53 + 1]]).native.tolist() == [[1.5, 2**53 + 1]]
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from scfe._features.codec import one_hot_cells
+from scfe._features.feature import Feature, Kind
 from scfe._limits import MAX_COORDINATES, MAX_LEVELS, check_limit
-from scfe._space.codec import one_hot_cells
-from scfe._space.columns import Directory, listing, name_list, plain
-from scfe._space.feature import Feature, Kind
-from scfe._space.storage import NUMBER_TYPES, Storage, all_instances, is_missing, missing_cells
-from scfe._space.table import Table
+from scfe._tables.names import Directory, listing, name_list, plain
+from scfe._tables.storage import NUMBER_TYPES, Storage, all_instances, is_missing, missing_cells
+from scfe._tables.table import Table
 
 # Text is no category if it has over FEW_LEVELS values and nearly every row has its own,
 # or if it is over MANY_LEVELS numbers, some with decimals.

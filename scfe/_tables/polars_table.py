@@ -10,9 +10,9 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from scfe._space.array_table import as_numbers
-from scfe._space.storage import Cells, Storage, missing_cells, numpy_storage, objects, recast
-from scfe._space.table import FEW_ROWS, Edit, Table, distinct_in
+from scfe._tables.array_table import as_numbers
+from scfe._tables.storage import Cells, Storage, missing_cells, numpy_storage, objects, recast
+from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in
 from scfe._typing import Ints
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from scfe._libraries import optional_module
-from scfe._space.storage import Cells, Storage, narrowed, numpy_storage, objects, recast
-from scfe._space.table import Edit, Table
+from scfe._tables.storage import Cells, Storage, narrowed, numpy_storage, objects, recast
+from scfe._tables.table import Edit, Table
 from scfe._typing import Floats, Ints
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from scfe._space.table import Table
+from scfe._tables.table import Table
 from scfe._typing import Ints
 
 

@@ -9,10 +9,11 @@ import polars as pl
 import polars.testing
 import pytest
 
+from scfe._features.feature import UNSEEN, Changes, Kind
+from scfe._features.space import FeatureSpace
 from scfe._limits import MAX_FEATURES, MAX_LEVELS
-from scfe._space.feature import UNSEEN, Changes, Kind
-from scfe._space.space import FeatureSpace
-from scfe._space.table import FEW_ROWS, Table
+from scfe._tables import as_table
+from scfe._tables.table import FEW_ROWS
 
 PEOPLE = pd.DataFrame(
     {
@@ -25,7 +26,7 @@ PEOPLE = pd.DataFrame(
 
 
 def fit(X, **options):
-    return FeatureSpace.fit(Table.of(X), **options)
+    return FeatureSpace.fit(as_table(X), **options)
 
 
 def changes(*cells):
@@ -34,15 +35,15 @@ def changes(*cells):
 
 
 def codes_of(space, X):
-    return space.encode(space.conform(Table.of(X)))
+    return space.encode(space.conform(as_table(X)))
 
 
 def decoded(space, X, *cells):
-    return space.decode(space.conform(Table.of(X)), changes(*cells)).native
+    return space.decode(space.conform(as_table(X)), changes(*cells)).native
 
 
 def for_model(space, X):
-    return space.for_model(space.conform(Table.of(X))).native
+    return space.for_model(space.conform(as_table(X))).native
 
 
 def assert_same(left, right):
@@ -152,7 +153,7 @@ def test_untouched_cells_keep_their_bits(wrap, dtype):
     bits[1, 0] += 5
     values.flags.writeable = False
     X = wrap(values)
-    result = Table.of(decoded(fit(X), X, (2, 0, 7), (2, 1, 8)))
+    result = as_table(decoded(fit(X), X, (2, 0, 7), (2, 1, 8)))
     got = np.column_stack([result.column(0), result.column(1)])
     assert got[:2].tobytes() == values[:2].tobytes() and got[2].tolist() == [7, 8]
     assert values[2].tolist() == [1, 2]
@@ -171,7 +172,7 @@ def test_columns_match_by_name_and_extra_ones_pass_through():
     expected = batch.assign(age=[30, 41, 50, 60], job=["cook", "nurse", "cook", "nurse"])
     assert_same(decoded(space, batch, (1, 0, 41), (3, 2, 2)), expected)
     assert_same(for_model(space, batch), PEOPLE.set_axis(batch.index))
-    assert [f.columns for f in space.describe(Table.of(batch))] == [(3,), (2,), (1,), (0,)]
+    assert [f.columns for f in space.describe(as_table(batch))] == [(3,), (2,), (1,), (0,)]
 
 
 def test_a_lacking_column_is_named():
@@ -328,7 +329,7 @@ def test_telco_from_a_plain_read():
 def test_a_bad_number_is_named_with_its_row(cell):
     batch = PEOPLE.assign(pay=pd.Series([1.0, None, cell, 2.0], dtype=object))
     with pytest.raises(ValueError, match=r"Row 102 .*'pay'"):
-        fit(PEOPLE).encode(Table.of(batch), first_row=100)
+        fit(PEOPLE).encode(as_table(batch), first_row=100)
 
 
 HOT = pd.DataFrame({"r": [1, 0, 0], "x": [1.0, 2, 3], "g": [0, 1, 0], "b": [False, False, True]})

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._libraries import is_instance
-from scfe._space.storage import Cells, Storage, is_missing
+from scfe._tables.storage import Cells, Storage, is_missing
 from scfe._typing import Floats, Ints
 
 FEW_ROWS = 256  # up to here, a Python list beats the fixed cost of a call into a frame library
@@ -30,28 +29,6 @@ class Table(ABC):
     names: tuple[Hashable, ...] | None  # None for an array
     n_columns: int
     untyped = False  # a list, a dict or a Series, whose dtypes the user never chose
-
-    @staticmethod
-    def of(X: Any) -> Table:
-        """Wrap a frame, an array, a tensor or a list. One row is a batch of one."""
-        # The subclasses import this module, and the frames' ones import their library.
-        if isinstance(X, Table):
-            return X
-        if is_instance(X, "pandas", "DataFrame", "Series"):
-            from scfe._space.pandas_table import pandas_table
-
-            return pandas_table(X)
-        if is_instance(X, "polars", "DataFrame"):
-            from scfe._space.polars_table import PolarsTable
-
-            return PolarsTable(X)
-        if is_instance(X, "scipy.sparse", "spmatrix", "sparray"):
-            raise TypeError("X is a sparse matrix, and scfe needs dense rows. Pass X.toarray().")
-        if is_instance(X, "polars", "LazyFrame"):
-            raise TypeError("X is a LazyFrame. Pass X.collect().")
-        from scfe._space.array_table import array_table, tensor_table
-
-        return tensor_table(X) if is_instance(X, "torch", "Tensor") else array_table(X)
 
     @property
     @abstractmethod

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scfe._results.record import Reason, Record
+from scfe._features.feature import Feature, Kind
+from scfe._results.record import Record, Termination
 from scfe._results.wording import feature_name, listed
-from scfe._space.feature import Feature, Kind
-from scfe._space.storage import missing_cells
+from scfe._tables.storage import missing_cells
 
 _LIMITING_RULES = (
     "immutable",
@@ -22,34 +22,34 @@ _LIMITING_RULES = (
 )
 
 _WORDS = {
-    Reason.NOT_FOUND: "No way to get {goal} was found, though one may exist. {advice}",
-    Reason.OUT_OF_TIME: "Time ran out before a way to get {goal} was found. Raise time_limit.",
-    Reason.NO_MORE: "No further way to get {goal} was found with other features. {advice}",
-    Reason.UNCONFIRMED: (
+    Termination.NOT_FOUND: "No way to get {goal} was found, though one may exist. {advice}",
+    Termination.OUT_OF_TIME: "Time ran out before a way to get {goal} was found. Raise time_limit.",
+    Termination.NO_MORE: "No further way to get {goal} was found with other features. {advice}",
+    Termination.UNCONFIRMED: (
         "The search found a way to get {goal}, but the model did not confirm it. "
         "Check that the model gives a row the same output every time."
     ),
-    Reason.NO_MOVE: "This row cannot get {goal}: the constraints let nothing change. {advice}",
-    Reason.STUCK: (
+    Termination.NO_MOVE: "This row cannot get {goal}: the constraints let nothing change. {advice}",
+    Termination.STUCK: (
         "This row cannot get {goal}: a value lies outside its bounds and may not move inside. "
         "Widen those bounds, or let that feature move."
     ),
-    Reason.TOO_MANY_FORCED: (
+    Termination.TOO_MANY_FORCED: (
         "This row cannot get {goal}: moving its values inside their bounds takes more change "
         "than is allowed. Widen the bounds, or allow more change."
     ),
-    Reason.PROVED: "This row cannot get {goal}: no allowed change is enough. {advice}",
+    Termination.PROVED: "This row cannot get {goal}: no allowed change is enough. {advice}",
 }
 
 
-def why_no_answer(record: Record, reason: Reason, goal: str) -> str:
+def why_no_answer(record: Record, reason: Termination, goal: str) -> str:
     remedies = _looser_rules(record)
-    if reason is not Reason.NO_MOVE or record.options.get("max_changes") == 0:
+    if reason is not Termination.NO_MOVE or record.options.get("max_changes") == 0:
         remedies = _looser_search(record, reason) + remedies
     return _WORDS[reason].format(goal=goal, advice=f"Try {listed(remedies, 'or')}.")
 
 
-def _looser_search(record: Record, reason: Reason) -> list[str]:
+def _looser_search(record: Record, reason: Termination) -> list[str]:
     options, remedies = record.options, []
     cap = options.get("max_changes")
     if isinstance(cap, int) and cap < len(record.features):
@@ -58,7 +58,7 @@ def _looser_search(record: Record, reason: Reason) -> list[str]:
         remedies.append("widening the LpBall")
     if options.get("threshold") is not None:
         remedies.append(f"lowering threshold (now {options['threshold']})")
-    if reason is not Reason.PROVED and str(options.get("search")).startswith("black"):
+    if reason is not Termination.PROVED and str(options.get("search")).startswith("black"):
         remedies.append("raising max_model_calls")
     return remedies
 
@@ -74,7 +74,7 @@ def _looser_rules(record: Record) -> list[str]:
 
 def outside_bounds(record: Record) -> dict[int, str]:
     """For each row that its bounds defeat, a sentence naming the features that start outside."""
-    rows = np.flatnonzero(np.isin(record.reason, (Reason.STUCK, Reason.TOO_MANY_FORCED)))
+    rows = np.flatnonzero(np.isin(record.reason, (Termination.STUCK, Termination.TOO_MANY_FORCED)))
     names: dict[int, dict[str, None]] = {}
     for feature, low, high in _named_bounds(record) if len(rows) else ():
         cells = record.factuals.column(feature.columns[0])[rows]

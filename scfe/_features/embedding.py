@@ -7,7 +7,7 @@ from math import sqrt
 
 import numpy as np
 
-from scfe._space.feature import Feature, Kind, differs
+from scfe._features.feature import Feature, Kind, differs
 from scfe._typing import Floats
 
 SLOT = sqrt(0.5)  # the height of a level's slot, which puts two levels 1 apart

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from scfe._checks import real_number
+from scfe._features.codec import Codec, placed
+from scfe._features.embedding import Embedding
+from scfe._features.feature import Changes, Feature, Kind
+from scfe._features.inference import Declared, infer_features
+from scfe._features.scales import Summary, named_spread, summarise, units
 from scfe._limits import MAX_FEATURES, check_limit
-from scfe._space.codec import Codec, placed
-from scfe._space.columns import Directory, match_columns
-from scfe._space.embedding import Embedding
-from scfe._space.feature import Changes, Feature, Kind
-from scfe._space.inference import Declared, infer_features
-from scfe._space.scales import Summary, named_spread, summarise, units
-from scfe._space.table import Table
+from scfe._tables.names import Directory, match_columns
+from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
 

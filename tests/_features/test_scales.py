@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy.stats import median_abs_deviation
 
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._features.space import FeatureSpace
+from scfe._tables import as_table
 
 ROWS = np.random.default_rng(0).lognormal(size=(30_000, 3))
 ROWS[::7, 1] = np.nan
@@ -16,7 +16,7 @@ SPREADS = {
 
 
 def embedding(X, scale, **options):
-    return FeatureSpace.fit(Table.of(X), scale=scale, **options).embedding
+    return FeatureSpace.fit(as_table(X), scale=scale, **options).embedding
 
 
 @pytest.mark.parametrize("unit", [1, 1e-8, 1e16, 1e-200, 1e200])

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scfe import Constraints
-from scfe._space.feature import Changes
-from scfe._space.rules import Rules
-from scfe._space.space import FeatureSpace
-from scfe._space.table import Table
+from scfe._features.feature import Changes
+from scfe._features.space import FeatureSpace
+from scfe._rules.rules import Rules
+from scfe._tables import as_table
 
 UNIT = np.array([[0.0], [1.0]])
 SIZES = ["S", "M", "L", "XL"]
@@ -21,8 +21,8 @@ SHOP = pd.DataFrame(
 
 
 def resolve(training, rows, *constraints, **options):
-    space = FeatureSpace.fit(Table.of(training), **options)
-    table = space.conform(Table.of(rows))
+    space = FeatureSpace.fit(as_table(training), **options)
+    table = space.conform(as_table(rows))
     return Rules.resolve(space, table, *constraints), space.encode(table)
 
 
@@ -279,8 +279,8 @@ def test_whatever_the_box_offers_is_legal_and_survives_storage(data, dtype, unit
     steps = st.sampled_from([0.1, 0.01, 1 / 3, 2.5, 7, 1e-12, 1e15])
     constraints = data.draw(st.lists(constraints_on(values, steps), max_size=2))
     rows = np.array(data.draw(st.lists(values, min_size=4, max_size=4))).astype(dtype)[:, None]
-    space = FeatureSpace.fit(Table.of(np.array([[-20.1], [30.3]]) * unit))
-    table = Table.of(rows.repeat(9, axis=0))
+    space = FeatureSpace.fit(as_table(np.array([[-20.1], [30.3]]) * unit))
+    table = as_table(rows.repeat(9, axis=0))
     rules, old = Rules.resolve(space, table, *constraints), space.encode(table)
     box = rules.box(old)
     assert np.isfinite([box.lower, box.upper]).all() and (box.lower <= box.upper).all()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scfe._space.feature import Feature, Kind
+from scfe._features.feature import Feature, Kind
 from scfe._typing import Floats
 
 SCALES = ("std", "range", "mad")

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from scfe._space.columns import plain
-from scfe._space.feature import UNSEEN, Changes, Feature, Kind
-from scfe._space.storage import NUMBER_TYPES, all_instances, missing_cells, objects
-from scfe._space.table import Edit, Table, groups_of
+from scfe._features.feature import UNSEEN, Changes, Feature, Kind
+from scfe._tables.names import plain
+from scfe._tables.storage import NUMBER_TYPES, all_instances, missing_cells, objects
+from scfe._tables.table import Edit, Table, groups_of
 from scfe._typing import Floats, Ints
 
 

@@ -2,20 +2,24 @@
 
 Given enough rows, each thread takes whole blocks and runs their kernels serially. That also
 overlaps the model's check and the Python between steps, and no thread waits for another on busy
-cores. A smaller batch is one block, whose kernels use OpenMP where the work repays it.
+cores. Other libraries' pools are held to one thread meanwhile. A smaller batch is one block, whose
+kernels use OpenMP where the work repays it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+import os
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import lru_cache
 from threading import Event
 from typing import Any, TypeVar
 
+from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
-
-from scfe._engine.pools import serial_blas, serial_openmp
 
 T = TypeVar("T")
 
@@ -75,3 +79,47 @@ def _in_threads(
             cancelled.set()
             pool.shutdown(cancel_futures=True)
             raise
+
+
+@lru_cache(maxsize=1)
+def _controller(n_modules: int) -> Any:
+    """Finding the libraries takes milliseconds, and only an import can add one."""
+    return ThreadpoolController()
+
+
+def _limit(api: str) -> Any:
+    return _controller(len(sys.modules)).select(user_api=api).limit(limits=1)
+
+
+def serial_openmp() -> Any:
+    """OpenMP's limit belongs to the calling thread."""
+    return _limit("openmp")
+
+
+class _SharedLimit:
+    """BLAS has one limit for the process, so the last call to leave restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._held = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._held.enter_context(_limit("blas"))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._held.close()
+
+    def renew_lock(self) -> None:
+        self._lock = threading.Lock()
+
+
+serial_blas = _SharedLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=serial_blas.renew_lock)

@@ -1,0 +1,400 @@
+"""The one owner of "legal": the box that searches get, and the check on their answers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from numbers import Real
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from scfe._checks import real_number
+from scfe._features.feature import Kind, differs
+from scfe._features.space import FeatureSpace
+from scfe._rules.box import Box, Grid, Menu, common_step, nearest_listed
+from scfe._rules.constraints import Constraints
+from scfe._tables.names import suggestion
+from scfe._tables.storage import NUMBER_TYPES, Storage, numpy_storage
+from scfe._tables.table import Table, groups_of
+from scfe._typing import Bools, Floats, Ints
+
+
+class Rules:
+    """Made by `resolve`. Every array has one entry a feature."""
+
+    @classmethod
+    def resolve(cls, space: FeatureSpace, table: Table, *constraints: Constraints | None) -> Rules:
+        """Merge the constraints, within what the dtypes of `table` can hold."""
+        return cls(space, table, Merged(space, constraints))
+
+    def __init__(self, space: FeatureSpace, table: Table, asked: Merged) -> None:
+        self._space, self._asked = space, asked
+        self._capacity = capacity_of(space, table)
+        self.costs = asked.costs
+        self._whole = space.whole | self._capacity.whole
+        self._choices: dict[int, Floats] = {}
+        self._grid = self._make_grid()
+        self._list_choices()
+        is_number, is_category = space.embedding.is_number, space.embedding.is_category
+        self._menu = Menu(space.embedding.n_levels, self._choices)
+        self._listed_numbers = [at for at in self._choices if is_number[at]]
+        self._ranked_lists = [at for at in self._choices if not is_category[at]]
+        self._categories = np.flatnonzero(is_category)
+        # A category has no order, so its first and last choices serve for all rows.
+        spans = [self._choices[at] for at in self._categories.tolist()]
+        self._spans = np.array([(c[0], c[-1]) if len(c) else (1, 0) for c in spans]).T
+        # These take decimals such as 0.1, which floats only approach.
+        self._decimal = self._grid.denominator > 1
+        self._decimal[self._listed_numbers] = True
+        self._ends = place_ends(
+            space, asked, self._capacity, self._grid, self._choices, self._decimal
+        )
+
+    def _make_grid(self) -> Grid:
+        numerator, denominator = self._whole.astype(np.float64), np.ones(len(self.costs))
+        for at, steps in self._asked.steps.items():
+            numerator[at], denominator[at] = common_step([*steps, *[1.0] * int(self._whole[at])])
+        return Grid(numerator, denominator, self._capacity.bits)
+
+    def _list_choices(self) -> None:
+        """Find each listed feature's legal values. Its list then stands in for its grid."""
+        allowed, held, grid = self._asked.allowed, self._capacity.listed, self._grid
+        for at in sorted({*allowed, *held}):
+            codes = allowed.get(at, self._space.seen.get(at))
+            if at in held:
+                codes = held[at] if codes is None else _common(codes, held[at])
+            assert codes is not None
+            if self._space.embedding.is_number[at]:
+                codes = np.unique(grid.stored(codes, at))
+                fits = (codes >= self._capacity.least[at]) & (codes <= self._capacity.most[at])
+                codes = codes[fits & (grid.round(codes, at) == codes)]
+                grid.numerator[at], grid.denominator[at] = 0, 1
+            self._choices[at] = codes
+
+    def _reach(self, codes: Floats, features: Ints) -> Floats:
+        """`max_step`, with room for rounding between decimals: 0.8 − 0.7 is above 0.1."""
+        step = self._asked.max_step[features]
+        if not self._decimal.any():
+            return step
+        slack = np.minimum(self._noise(np.abs(codes) + step, features), 1e-3 * step)
+        return np.where(self._decimal[features], step + slack, step)
+
+    def _noise(self, size: Floats, features: Ints) -> Floats:
+        """A few rounding errors at this size, in each feature's dtype."""
+        bits = self._grid.bits[features]
+        return size * np.where(bits == 64, 2.0**-50, np.where(bits == 32, 2.0**-22, 2.0**-9))
+
+    def box(self, codes: Floats) -> Box:
+        """Where each cell may go."""
+        asked = self._asked
+        # A missing cell's ends are NaN from here on, so that every comparison leaves it unmoved.
+        lower, upper = np.minimum(codes, self._ends.soft[0]), np.maximum(codes, self._ends.soft[1])
+        np.maximum(lower, self._ends.hard[0], out=lower)
+        np.minimum(upper, self._ends.hard[1], out=upper)
+        if asked.increase_only.any():
+            np.maximum(lower, codes, out=lower, where=asked.increase_only)
+        if asked.decrease_only.any():
+            np.minimum(upper, codes, out=upper, where=asked.decrease_only)
+        self._limit_steps(codes, lower, upper)
+        self._snap_inward(lower, upper)
+
+        movable = (lower < upper) | ((lower == upper) & (lower != codes))
+        missing = np.isnan(codes)
+        movable &= ~(missing | asked.immutable)
+        if len(categories := self._categories):
+            lower[:, categories] = 0
+            upper[:, categories] = self._space.embedding.n_levels[categories] - 1
+        own = codes.copy()
+        own[missing] = 0
+        if not movable.all():
+            lower, upper = np.where(movable, lower, own), np.where(movable, upper, own)
+        return Box(lower, upper, movable, self._outside(codes), own, self._grid, self._choices)
+
+    def _outside(self, codes: Floats) -> Bools:
+        return np.asarray((codes < self._ends.stay[0]) | (codes > self._ends.stay[1]))
+
+    def _limit_steps(self, codes: Floats, lower: Floats, upper: Floats) -> None:
+        limited = np.flatnonzero(np.isfinite(self._asked.max_step))
+        if not len(limited):
+            return
+        own = codes[:, limited]
+        reach = self._reach(own, limited)
+        for ends, tighter, sign in ((lower, np.maximum, -1), (upper, np.minimum, 1)):
+            with np.errstate(over="ignore"):
+                end = own + sign * reach
+            end = np.where(np.abs(end - own) > reach, np.nextafter(end, own), end)
+            ends[:, limited] = tighter(ends[:, limited], self._grid.stored(end, limited, -sign))
+
+    def _snap_inward(self, lower: Floats, upper: Floats) -> None:
+        if self._grid.numerator.any():
+            # Picking out columns costs more than rounding them.
+            on_grid = self._grid.numerator > 0
+            gridded = slice(None) if on_grid.all() else np.flatnonzero(on_grid)
+            lower[:, gridded] = self._grid.round(lower[:, gridded], gridded, 1)
+            upper[:, gridded] = self._grid.round(upper[:, gridded], gridded, -1)
+        for at in self._ranked_lists:
+            lower[:, at] = nearest_listed(self._choices[at], lower[:, at], 1)
+            upper[:, at] = nearest_listed(self._choices[at], upper[:, at], -1)
+        if len(self._categories):
+            lower[:, self._categories], upper[:, self._categories] = self._spans
+
+    def broken(self, old: Floats, new: Floats) -> Bools:
+        """Which cells of `new` break a rule. It reads the rules themselves, never a `Box`."""
+        changed = differs(old, new)
+        broken = (self._outside(old) & ~changed) | (np.isnan(old) & ~np.isnan(new))
+        rows, features = np.divmod(np.flatnonzero(changed), old.shape[1])
+        with np.errstate(invalid="ignore", over="ignore"):
+            legal = self._may_move(features, old[rows, features], new[rows, features])
+        broken[rows, features] = ~legal
+        return np.asarray(broken)
+
+    def _may_move(self, features: Ints, old: Floats, new: Floats) -> Bools:
+        asked = self._asked
+        legal: Bools = np.isfinite(new) & ~asked.immutable[features]
+        legal &= ~np.where(new > old, asked.decrease_only[features], asked.increase_only[features])
+        legal &= np.abs(new - old) <= self._reach(old, features)
+        legal &= (new >= self._ends.hard[0, features]) & (new <= self._ends.hard[1, features])
+        legal &= new >= np.minimum(old, self._ends.default[0, features])
+        legal &= new <= np.maximum(old, self._ends.default[1, features])
+        legal &= self._grid.stored(new, features) == new
+        legal &= ~self._whole[features] | (new == np.rint(new))
+        if self._choices:
+            legal &= self._space.embedding.is_number[features] | self._menu.has(features, new)
+        for feature, at in groups_of(features) if asked.steps or self._listed_numbers else ():
+            if feature in self._listed_numbers:
+                legal[at] &= nearest_listed(self._choices[feature], new[at], 1) == new[at]
+            for step in asked.steps.get(feature, ()):
+                miss = np.abs(new[at] - np.rint(new[at] / step) * step)
+                legal[at] &= miss <= self._noise(np.abs(new[at]), features[at])
+        return legal
+
+
+def _common(codes: Floats, others: Floats) -> Floats:
+    """The `codes` that are among `others`. On short lists a set is far quicker than NumPy."""
+    return np.array(sorted(set(codes.tolist()).intersection(others.tolist())), dtype=np.float64)
+
+
+class Merged:
+    """What the user asked for, before any default or dtype has its say."""
+
+    def __init__(self, space: FeatureSpace, constraints: Iterable[Constraints | None]) -> None:
+        self._space = space
+        d = len(space.features)
+        self.immutable, self.increase_only, self.decrease_only = np.zeros((3, d), dtype=bool)
+        self.low, self.high = np.full((2, d), np.nan)  # NaN where none is given
+        self.max_step = np.full(d, np.inf)
+        self.costs = np.ones(d)
+        self.steps: dict[int, list[float]] = {}
+        self.allowed: dict[int, Floats] = {}
+        for given in constraints:
+            if isinstance(given, Constraints):
+                self._add(given)
+            elif given is not None:
+                raise TypeError(f"constraints must be scfe.Constraints or None, not {given!r}.")
+
+    def _add(self, given: Constraints) -> None:
+        for option in ("immutable", "increase_only", "decrease_only"):
+            names = dict.fromkeys(getattr(given, option))
+            for at, _ in self._entries(option, names, ranked=option != "immutable"):
+                getattr(self, option)[at] = True
+        self._add_bounds(given.bounds)
+        for at, move in self._entries("max_step", given.max_step, ranked=True):
+            self.max_step[at] = min(self.max_step[at], move)
+        for at, step in self._entries("multiple_of", given.multiple_of):
+            if (feature := self._space.features[at]).kind is not Kind.NUMBER:
+                raise ValueError(
+                    f"multiple_of needs a number, but {feature.name!r} has levels. Use allowed."
+                )
+            self.steps.setdefault(at, []).append(step)
+        for at, values in self._entries("allowed", given.allowed):
+            codes = np.unique(np.array([self._allowed(at, v) for v in values], dtype=np.float64))
+            self.allowed[at] = np.intersect1d(self.allowed.get(at, codes), codes)
+        for at, cost in self._entries("costs", given.costs):
+            self.costs[at] = cost
+
+    def _entries(
+        self, option: str, given: Mapping[Any, Any] | None, ranked: bool = False
+    ) -> Iterator[tuple[int, Any]]:
+        """Each feature's position and value, without the columns that only pass through."""
+        for name, value in (given or {}).items():
+            if (at := self._space.find(name, option)) is None:
+                continue
+            if ranked and self._space.embedding.is_category[at]:
+                raise ValueError(
+                    f"{option} needs an order, but {name!r} is a category. "
+                    "List its levels in the explainer's `ordinal`, or use allowed."
+                )
+            yield at, value
+
+    def _add_bounds(self, bounds: Any) -> None:
+        if bounds is None:
+            return
+        low, high = np.full((2, len(self.low)), np.nan)
+        if isinstance(bounds, Mapping):
+            for at, ends in self._entries("bounds", bounds, ranked=True):
+                low[at], high[at] = self._end(at, ends[0], "left"), self._end(at, ends[1], "right")
+                if low[at] > high[at]:
+                    raise ValueError(
+                        f"bounds[{self._space.features[at].name!r}] is crossed: no level lies "
+                        f"from {ends[0]!r} up to {ends[1]!r}."
+                    )
+        else:
+            is_number = self._space.embedding.is_number
+            low[is_number], high[is_number] = (
+                self._space.per_feature("bounds", end)[is_number] for end in bounds
+            )
+        if (empty := (low == np.inf) | (high == -np.inf)).any():
+            name = self._space.features[int(empty.argmax())].name
+            raise ValueError(f"The bounds of {name!r} hold no finite value. Check their signs.")
+        self.low, self.high = np.fmax(self.low, low), np.fmin(self.high, high)
+
+    def _end(self, at: int, end: Any, side: Literal["left", "right"]) -> float:
+        """One end of a bound, as a code. An ordinal of rising numbers takes any number."""
+        feature = self._space.features[at]
+        if end is None:
+            return math.nan
+        if feature.kind is Kind.NUMBER or end in (math.inf, -math.inf):
+            return real_number(f"Each end of bounds[{feature.name!r}]", end)
+        levels = feature.levels
+        if all(isinstance(value, Real) for value in (end, *levels)) and (np.diff(levels) > 0).all():
+            return float(np.searchsorted(levels, end, side=side)) - (side == "right")
+        return self._level("bounds", at, end)
+
+    def _allowed(self, at: int, value: Any) -> float:
+        feature = self._space.features[at]
+        if feature.kind is not Kind.NUMBER:
+            return self._level("allowed", at, value)
+        number = real_number(f"Each value in allowed[{feature.name!r}]", value)
+        if math.isinf(number):
+            raise ValueError(f"allowed[{feature.name!r}] must list finite numbers, not {number}.")
+        return number
+
+    def _level(self, option: str, at: int, level: Any) -> float:
+        if (code := self._space.code_of(at, level)) is None:
+            feature = self._space.features[at]
+            raise ValueError(
+                f"{option}[{feature.name!r}] has {level!r}, which is not a level of the training "
+                f"rows. {suggestion(level, feature.levels)}"
+            )
+        return code
+
+
+_FLOAT64 = np.dtype(np.float64)
+
+
+class Capacity(NamedTuple):
+    """One entry a feature. Only `listed` says anything of a feature with levels."""
+
+    least: Floats
+    most: Floats
+    whole: Bools
+    bits: Ints  # the width of its floats; 64 for whole numbers
+    listed: dict[int, Floats]  # all the codes that it can hold, if they are few
+
+
+def capacity_of(space: FeatureSpace, table: Table) -> Capacity:
+    columns, is_number = space.columns_in(table), space.embedding.is_number
+    if table.dtype is not None:
+        own = np.array(_limits(table.dtype))
+        storages = [numpy_storage(table.dtype)] * len(columns)
+    else:
+        every = table.storages
+        storages = [every[column] for column in columns.tolist()]
+        own = np.array([_limits(s.dtype if s.is_numeric else _FLOAT64) for s in storages])
+    free = np.array(_limits(_FLOAT64))[:, None]
+    least, most, whole, bits = np.where(is_number, own.reshape(-1, 4).T, free)
+    listed = {
+        at: _levels_held(space.features[at].levels, storages[at], space.is_group(at))
+        for at in space.seen
+    }
+    for at in np.flatnonzero(is_number).tolist() if table.dtype is None else ():
+        if (levels := storages[at].levels) is not None:  # numbers in a category column
+            listed[at] = np.unique([float(v) for v in levels if isinstance(v, NUMBER_TYPES)])
+    return Capacity(least, most, whole > 0, bits.astype(np.intp), listed)
+
+
+def _levels_held(levels: tuple[Any, ...], storage: Storage, is_group: bool) -> Floats:
+    held = [True] * len(levels) if is_group else storage.holds(levels)
+    return np.flatnonzero(held).astype(np.float64)
+
+
+@lru_cache(maxsize=64)
+def _limits(dtype: np.dtype[Any]) -> tuple[float, float, float, float]:
+    """The least and most that `dtype` holds, whether it is whole, and its floats' width."""
+    if dtype.kind == "b":
+        return 0, 1, True, 64
+    if dtype.kind == "f":
+        bits = min(8 * dtype.itemsize, 64)
+        most = float(np.finfo(f"float{bits}").max)
+        return -most, most, False, bits
+    info = np.iinfo(dtype)
+    most = float(info.max)
+    return float(info.min), most if most <= info.max else math.nextafter(most, 0), True, 64
+
+
+FAR = 1e6  # an open end lies this many training ranges away, since a search needs finite ends
+_ALL = slice(None)
+_INWARD = np.array([[1], [-1]])
+_OPEN = np.array([[-np.inf], [np.inf]])
+
+
+class Ends(NamedTuple):
+    stay: Floats  # a cell outside these must move; NaN where there is no bound
+    hard: Floats  # no cell may move outside these
+    default: Floats  # nor outside these, once they are widened to hold its row
+    soft: Floats  # `default` made finite, within `hard`, in values that the dtype holds
+
+
+def place_ends(
+    space: FeatureSpace,
+    asked: Merged,
+    capacity: Capacity,
+    grid: Grid,
+    choices: Mapping[int, Floats],
+    decimal: Bools,
+) -> Ends:
+    given = np.array([asked.low, asked.high])
+    held = np.array([capacity.least, capacity.most])
+    default = np.array([space.low, space.high])
+    for at in asked.allowed:
+        if len(codes := choices[at]):
+            default[:, at] = min(default[0, at], codes[0]), max(default[1, at], codes[-1])
+    stay, hard, soft = given, held, default
+    if not np.isnan(given).all():
+        stay, hard = _as_stored(given, grid, decimal)
+        # A bound beyond the training range stretches the other end to its first legal value.
+        first = _first_legal(hard, grid, choices)
+        default = np.array([np.fmin(default[0], first[1]), np.fmax(default[1], first[0])])
+        with np.errstate(over="ignore"):
+            far = default - _INWARD * FAR * np.maximum(
+                space.high - space.low, space.embedding.scale
+            )
+        default = np.where(np.isnan(given), default, _OPEN)
+        soft = np.where(np.isinf(given), far, default)
+        hard = np.array([np.maximum(hard[0], held[0]), np.minimum(hard[1], held[1])])
+    soft = np.minimum(np.maximum(soft, hard[0]), hard[1])
+    return Ends(stay, hard, default, grid.stored(soft, _ALL, _INWARD))
+
+
+def _as_stored(given: Floats, grid: Grid, decimal: Bools) -> tuple[Floats, Floats]:
+    """The bounds on cells that stay and on cells that move, which differ in narrow floats.
+
+    A float32 cell that reads 0.6 is within a bound of 0.6, on whichever side of it that falls.
+    A moved cell is within it in float64 too, unless it has to be that very decimal.
+    """
+    near, exact = grid.stored(given, _ALL), grid.stored(given, _ALL, _INWARD)
+    stay = np.array([np.minimum(given[0], near[0]), np.maximum(given[1], near[1])])
+    move = np.where(decimal | (exact[0] > exact[1]), near, exact)
+    return stay, np.where(np.isfinite(given), move, _OPEN)
+
+
+def _first_legal(bounds: Floats, grid: Grid, choices: Mapping[int, Floats]) -> Floats:
+    """The legal value just inside each bound, or NaN."""
+    first = grid.round(bounds, _ALL, _INWARD).copy()
+    bounded = np.isfinite(bounds)
+    for at, codes in choices.items():
+        if bounded[:, at].any():
+            first[:, at] = nearest_listed(codes, bounds[:, at], _INWARD[:, 0])
+    return np.where(bounded & np.isfinite(first), first, np.nan)
