@@ -14,7 +14,6 @@ from sklearn.exceptions import NotFittedError
 from scfe._checks import positive, whole_number
 from scfe._densities.custom import Density
 from scfe._densities.gravity import Gravity
-from scfe._engine.assemble import assemble
 from scfe._engine.call import Call
 from scfe._engine.fitted import Fitted
 from scfe._engine.settings import checked_constraints
@@ -23,7 +22,6 @@ from scfe._limits import MAX_COUNTERFACTUALS
 from scfe._penalties import Lp, LpBall, Penalty
 from scfe._results.explanations import Explanations
 from scfe._rules.constraints import Constraints
-from scfe._rules.rules import Rules
 from scfe._tables import as_table
 from scfe._tables.table import Table
 
@@ -157,7 +155,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         """
         train, options = as_table(X), self._options()
         fitted = self._learn(options, train, y)
-        _, self.search_ = fitted.path(Rules.resolve(fitted.space, train, options["constraints"]))
+        self.search_ = fitted.plan(train, options["constraints"]).description
         self._fitted, self._described = fitted, _described(self.get_params(deep=False))
         self.classes_, self.n_features_in_ = copy(fitted.oracle.classes), train.n_columns
         self.__dict__.pop("feature_names_in_", None)
@@ -215,12 +213,13 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         table = space.conform(as_table(X))
         targets = Targets.read(target, fitted.oracle.classes, settings.threshold, len(table))
         layers = [c for c in (settings.constraints, checked_constraints(constraints)) if c]
-        rules = Rules.resolve(space, table, *layers)
-        search, path = fitted.path(rules)
-
-        call = Call(fitted, table, targets, rules, search, count, deadline)
-        options = self._described | {"search": path, "constraints": [c._as_dict() for c in layers]}
-        return assemble(call, call.run(progress), options | {"n_counterfactuals": count})
+        plan = fitted.plan(table, *layers)
+        options = self._described | {
+            "search": plan.description,
+            "constraints": [layer._as_dict() for layer in layers],
+            "n_counterfactuals": count,
+        }
+        return Call(fitted, plan, table, targets, count, deadline).run(options, progress)
 
 
 def _described(options: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from support.problems import classifier, table
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import scfe
-from scfe._engine import blocks
+from scfe._engine.threads import run_blocks, split
 from scfe._kernels import threads
 
 X, y = table()
@@ -28,7 +28,7 @@ def serial():
 
 
 def test_blocks_on_threads_give_the_serial_answers(serial):
-    assert len(blocks.split(len(ROWS), X.shape[1], 3)) == 3
+    assert len(split(len(ROWS), X.shape[1], 3)) == 3
     np.testing.assert_array_equal(fitted(3).explain(ROWS).counterfactuals, serial)
 
 
@@ -50,9 +50,7 @@ def test_other_pools_are_serial_while_blocks_share_threads():
         return n_threads, {pool["num_threads"] for pool in threadpool_info()}
 
     with threadpool_limits(2):
-        seen = blocks.run_blocks(
-            work, [slice(0, 1), slice(1, 2)], 2, True, threading.Event(), False
-        )
+        seen = run_blocks(work, [slice(0, 1), slice(1, 2)], 2, True, threading.Event(), False)
     assert seen == [(1, {1})] * 2
 
 
@@ -72,7 +70,7 @@ def test_an_interrupt_stops_the_other_blocks():
         assert cancelled.wait(60)
 
     with pytest.raises(KeyboardInterrupt):
-        blocks.run_blocks(work, [slice(i, i + 1) for i in range(5000)], 2, True, cancelled, False)
+        run_blocks(work, [slice(i, i + 1) for i in range(5000)], 2, True, cancelled, False)
     assert cancelled.is_set() and len(begun) < 5000
 
 

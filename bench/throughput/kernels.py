@@ -42,7 +42,7 @@ def _solver(case: Case) -> Solver:
         caught.append(solver)
         restart_search(solver)
 
-    fitted._fitted.search._strategy = catch
+    fitted._fitted.searches[0]._strategy = catch
     fitted.explain(case.test.X[case.test.target == 1], 1)
     return caught[0]
 

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from scfe._space import columns
+from scfe._tables import names
 
 
 def level_key(value: object) -> str:
@@ -55,4 +55,4 @@ def find_label(text: str, classes: Iterable[Any]) -> Any:
 
 def listing(values: Iterable[Any], most: int = 6) -> str:
     """A few values for a message, each as the text that a file or a flag would hold."""
-    return columns.listing([str(value) for value in values], most)
+    return names.listing([str(value) for value in values], most)

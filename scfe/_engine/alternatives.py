@@ -13,8 +13,9 @@ import numpy as np
 
 from scfe._engine.answers import Answers, Solve
 from scfe._features.feature import differs
+from scfe._problem.objective import VALUE, best_in_groups
+from scfe._problem.task import Task
 from scfe._results.record import Termination
-from scfe._search.task import Task
 from scfe._typing import Bools, Floats
 
 BRANCHES = 4  # of an answer's features, the largest moves are banned in turn
@@ -26,7 +27,7 @@ class _Candidates(NamedTuple):
     answers: Answers
     banned: Bools
     changed: Bools
-    rank: Floats  # (n, 3): under the floor, changes if they come first, objective; inf if spent
+    rank: Floats  # its score, with the count of changes before the value for "fewest"; inf if used
 
 
 def solve_alternatives(
@@ -42,7 +43,7 @@ def solve_alternatives(
             for changed in given:
                 candidates.rank[(candidates.changed == changed).all(axis=1)] = np.inf
         pool = [candidates for candidates in pool if np.isfinite(candidates.rank).any()]
-        latest = _draw(task, pool, first)
+        latest = _take_best(task, pool, first)
         given.append(latest.changed)
         alternatives.append(latest.answers)
     return alternatives
@@ -52,8 +53,8 @@ def _ranked(task: Task, answers: Answers, banned: Bools, fewest: bool) -> _Candi
     changed, rows = differs(task.codes, answers.codes), np.flatnonzero(answers.valid)
     rank = np.full((len(task), 3), np.inf)
     if len(rows):
-        value, under = task.objective.measure(task.codes[rows], answers.codes[rows])
-        rank[rows] = np.column_stack([under, fewest * changed[rows].sum(axis=1), value])
+        scores = task.objective.score(task.codes[rows], answers.codes[rows])
+        rank[rows] = np.insert(scores, VALUE, fewest * changed[rows].sum(axis=1), axis=1)
     return _Candidates(answers, banned, changed, rank)
 
 
@@ -71,18 +72,19 @@ def _branches(solve: Solve, task: Task, parent: _Candidates, fewest: bool) -> li
     return branches
 
 
-def _draw(task: Task, pool: list[_Candidates], first: Answers) -> _Candidates:
+def _take_best(task: Task, pool: list[_Candidates], first: Answers) -> _Candidates:
     """Each row's best candidate."""
     answers = Answers.none(
         task.codes, Termination.OUT_OF_TIME if task.overdue else Termination.NO_MORE
     )
-    answers.reason[~first.valid] = Termination.NO_MORE
+    answers.termination[~first.valid] = Termination.NO_MORE
     banned = np.zeros(task.codes.shape, bool)
     if pool:
-        ranks = np.stack([candidates.rank for candidates in pool], axis=1)
-        winner = np.lexsort(ranks.transpose(2, 0, 1)[::-1])[:, 0]
+        ranks = np.concatenate([candidates.rank for candidates in pool])
+        winner = best_in_groups(np.tile(np.arange(len(task)), len(pool)), ranks) // len(task)
         for at, candidates in enumerate(pool):
             rows = np.flatnonzero((winner == at) & np.isfinite(candidates.rank[:, 0]))
             answers.put(rows, candidates.answers.take(rows))
             banned[rows] = candidates.banned[rows]
+    answers.figures["lower_bound"] = -np.inf  # it held for one branch only
     return _Candidates(answers, banned, differs(task.codes, answers.codes), np.empty(0))

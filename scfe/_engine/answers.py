@@ -7,27 +7,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._results.record import Termination
-from scfe._search.task import Task
+from scfe._problem.task import Task
+from scfe._results.record import Figures, Termination, blank_figures
 from scfe._typing import Bools, Floats, Ints
 
 
 class Answers(NamedTuple):
+    """One entry for each row of a task."""
+
     codes: Floats  # the row's own where it has no answer
-    reason: Ints
-    probability: Floats
-    prediction: Floats
-    plausibility: Floats
+    termination: Ints
+    figures: Figures
+    confirmed_row: Ints  # its place among the rows that `LastCheck` has kept, or −1
 
     @classmethod
-    def none(cls, codes: Floats, reason: Termination = Termination.NOT_FOUND) -> Answers:
-        probability, prediction, plausibility = np.full((3, len(codes)), np.nan)
-        reasons = np.full(len(codes), reason, np.int8)
-        return cls(codes.copy(), reasons, probability, prediction, plausibility)
+    def none(cls, codes: Floats, termination: Termination = Termination.NOT_FOUND) -> Answers:
+        n = len(codes)
+        return cls(codes.copy(), np.full(n, termination, np.int8), blank_figures(n), np.full(n, -1))
 
     @property
     def valid(self) -> Bools:
-        return np.asarray(self.reason <= Termination.IMPLAUSIBLE)
+        return np.asarray(self.termination <= Termination.IMPLAUSIBLE)
 
     def take(self, index: Ints | Bools) -> Answers:
         fields: Any = (field[index] for field in self)

@@ -8,8 +8,8 @@ import numpy as np
 
 from scfe._engine.answers import Answers, Solve
 from scfe._features.feature import differs
+from scfe._problem.task import Task
 from scfe._results.record import Termination
-from scfe._search.task import Task
 from scfe._typing import Ints
 
 _COUNT_UP_TO = 4  # most rows need no more; the rest are bisected
@@ -21,7 +21,7 @@ def most_searches(n_features: int) -> int:
 
 
 def solve_fewest(solve: Solve, task: Task) -> Answers:
-    most = task.objective.max_changes
+    most = task.rules.max_changes
     best = Answers.none(task.codes)
     failed = np.zeros(len(task), np.int64)  # the highest cap that did not work
     works = np.full(len(task), most + 1)  # the fewest changes that did
@@ -32,16 +32,18 @@ def solve_fewest(solve: Solve, task: Task) -> Answers:
         caps = np.where(failed < _COUNT_UP_TO, failed + 1, caps)
         for cap in np.unique(caps[rows]).tolist():
             group = rows[caps[rows] == cap]
-            part = replace(task.take(group), objective=replace(task.objective, max_changes=cap))
+            part = replace(task.take(group), rules=task.rules.with_cap(cap))
             answers = solve(part)
-            found = answers.reason == Termination.FOUND
+            found = answers.termination == Termination.FOUND
             works[group[found]] = differs(part.codes, answers.codes).sum(axis=1)[found]
             failed[group[~found]] = cap
             _keep_better(best, group, answers)
+    best.figures["lower_bound"][best.valid] = -np.inf  # it held under one cap only
     return best
 
 
 def _keep_better(best: Answers, rows: Ints, new: Answers) -> None:
-    """A later find has fewer changes. Under the floor, the earliest has the fewest."""
-    better = (new.reason == Termination.FOUND) | ~best.valid[rows]
+    """An answer that meets the floor has fewer changes than any before it. Of those that miss the
+    floor, the earliest has the fewest."""
+    better = (new.termination == Termination.FOUND) | ~best.valid[rows]
     best.put(rows[better], new.take(better))

@@ -1,11 +1,13 @@
-"""Everything that `fit` learns."""
+"""Everything that `fit` learns, and the choice of a search."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scfe._densities.base import spread
 from scfe._densities.fitted import SAMPLE_SIZE, DensityContext
@@ -16,23 +18,71 @@ from scfe._features.space import FeatureSpace
 from scfe._limits import MAX_DENSITY_CELLS
 from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
-from scfe._models.forms import Differentiable, Network
 from scfe._models.oracle import Oracle, make_oracle
-from scfe._penalties import Lp
-from scfe._rules.box import Box
+from scfe._problem.objective import Objective
+from scfe._problem.task import Search, SearchContext
+from scfe._rules.constraints import Constraints
 from scfe._rules.rules import Rules
 from scfe._search.blackbox import BlackBoxSearch
 from scfe._search.gradient import GradientSearch
-from scfe._search.task import Objective, Search
 from scfe._search.trees import TreeSearch
-from scfe._tables import as_table
+from scfe._tables.table import Table
 from scfe._typing import Floats
 
-_MARGIN_SAMPLE = 32
-# The default price of a change, in mean feature variances. A density pays for moves of its own.
-_CHANGE_PRICE, _CHANGE_PRICE_WITH_DENSITY = 2.0, 5.0
+# In order of preference. Each gives None for a model whose form it cannot search.
+SEARCHES: tuple[Callable[[SearchContext], Search | None], ...] = (
+    GradientSearch.for_model,
+    TreeSearch.for_model,
+    BlackBoxSearch.for_model,
+)
+
+_LEAST_SAMPLE = 32  # rows, however wide the table
 _EXTREME = 1e50  # products of a few such sizes still fit in float64
 _SPACE_OPTIONS = ("scale", "categorical", "integer", "ordinal", "one_hot_groups")
+
+
+class Training(NamedTuple):
+    """A model and its training rows, as `Explainer` and `Evaluator` both see them."""
+
+    oracle: Oracle
+    space: FeatureSpace
+    codes: Floats
+    groups: NDArray[Any]  # each row's class position, or its prediction for a regressor
+
+    @classmethod
+    def learn(cls, model: Any, options: Mapping[str, Any], train: Table, y: Any) -> Training:
+        oracle = make_oracle(model, options["model_output"])
+        ignored, also_categorical = inspect_columns(model, train)
+        declared = {name: options[name] for name in _SPACE_OPTIONS}
+        space = FeatureSpace.fit(
+            train, **declared, ignored=ignored, also_categorical=also_categorical
+        )
+        Rules.resolve(space, train, options["constraints"])  # so that a mistake shows at once
+        oracle.prepare(train)
+        if options["threshold"] is not None and not oracle.has_probabilities:
+            advice = (
+                "Calibrate the model"
+                if oracle.classes is not None
+                else "Give a Range as the target"
+            )
+            raise ValueError(
+                f"threshold needs probabilities, and this {type(model).__name__} gives none. "
+                f"{advice}, or leave threshold at None."
+            )
+        if y is None or oracle.classes is None:
+            groups = oracle.judge(train).predicted
+        else:
+            groups = positions("y", y, oracle.classes, len(train))
+        return cls(oracle, space, space.encode(train), groups)
+
+
+class Plan(NamedTuple):
+    """What all the rows of a call share."""
+
+    rules: Rules
+    objective: Objective  # without its density, which depends on the target
+    searches: tuple[Search, ...]  # the one to use, then those for rows that it keeps getting wrong
+    description: str  # for `Explainer.search_`
 
 
 @dataclass(frozen=True)
@@ -42,71 +92,37 @@ class Fitted:
     oracle: Oracle
     populations: Populations
     unit: float  # the root of the mean feature variance, in scaled units
-    search: Search | None  # None for a black box
-    black_box: BlackBoxSearch
-    why: str
-    compiled: bool  # whether the search can run without calling the user's objects
+    searches: tuple[Search, ...]  # those that suit the model, in order of preference
+    why: str  # a clause on the model's compiled form, or on why it has none
 
     @classmethod
-    def learn(cls, model: Any, options: dict[str, Any], X: Any, y: Any) -> Fitted:
-        settings, train = Settings.read(options), as_table(X)
-        oracle = make_oracle(model, options["model_output"])
-        ignored, also_categorical = inspect_columns(model, train)
-        declared = {name: options[name] for name in _SPACE_OPTIONS}
-        space = FeatureSpace.fit(
-            train, **declared, ignored=ignored, also_categorical=also_categorical
-        )
-        Rules.resolve(space, train, settings.constraints)  # so that a mistake shows at once
+    def learn(cls, model: Any, options: dict[str, Any], train: Table, y: Any) -> Fitted:
+        settings = Settings.read(options)
+        oracle, space, codes, groups = Training.learn(model, options, train, y)
         _check_units(space)
-        oracle.prepare(train)
         form, why = compile_model(model, oracle, space, train, settings.threshold)
 
-        codes = space.encode(train)
-        size = min(SAMPLE_SIZE, max(MAX_DENSITY_CELLS // space.embedding.width, _MARGIN_SAMPLE))
-        picks = np.random.default_rng(settings.seed).permutation(len(codes))[:size]
-        points = space.embedding.points(codes[picks])
-        unit = spread(points[:, : space.embedding.density_width], len(space.features))
-        if y is None or oracle.classes is None:
-            groups = oracle.judge(train).predicted
-        else:
-            groups = positions("y", y, oracle.classes, len(train))
-        setting = DensityContext(space.embedding, unit, settings.seed)
-        populations = Populations(codes, groups, oracle.classes, settings, setting)
+        size = min(SAMPLE_SIZE, max(MAX_DENSITY_CELLS // space.embedding.width, _LEAST_SAMPLE))
+        sample = codes[np.random.default_rng(settings.seed).permutation(len(codes))[:size]]
+        unit = spread(space.embedding.density_points(sample), len(space.features))
+        for_densities = DensityContext(space.embedding, unit, settings.seed)
+        populations = Populations(codes, groups, oracle.classes, settings, for_densities)
+        context = SearchContext(form, space, sample, unit)
+        searches = tuple(search for make in SEARCHES if (search := make(context)) is not None)
+        return cls(settings, space, oracle, populations, unit, searches, why)
 
-        search: Search | None = None
-        if isinstance(form, Network | Differentiable):
-            search = GradientSearch(form, points[:_MARGIN_SAMPLE].copy(), unit)
-        elif form is not None:
-            search = TreeSearch(form, space)
-        black_box = BlackBoxSearch(oracle, space, codes[picks], settings.max_model_calls)
-        compiled = form is not None and not isinstance(form, Differentiable)
-        return cls(settings, space, oracle, populations, unit, search, black_box, why, compiled)
-
-    def objective(self, costs: Floats) -> Objective:
-        """The objective without its density, which depends on the target."""
-        settings, d = self.settings, len(costs)
-        if not 1 / _EXTREME < costs.min() <= costs.max() < _EXTREME:
+    def plan(self, table: Table, *constraints: Constraints | None) -> Plan:
+        """The plan for rows with the dtypes of `table`."""
+        settings = self.settings
+        rules = Rules.resolve(
+            self.space, table, *constraints, max_changes=settings.max_changes, ball=settings.ball
+        )
+        if not 1 / _EXTREME < rules.costs.min() <= rules.costs.max() < _EXTREME:
             raise ValueError(f"costs must lie between {1 / _EXTREME:g} and {_EXTREME:g}.")
-        penalty = settings.penalty
-        if isinstance(penalty, str):
-            pulled = settings.density is not None and settings.density_weight != 0
-            penalty = Lp(
-                0, (_CHANGE_PRICE_WITH_DENSITY if pulled else _CHANGE_PRICE) * self.unit**2
-            )
-        cap = d if settings.max_changes is None else min(settings.max_changes, d)
-        return Objective(self.space.embedding, costs, cap, penalty)
-
-    def path(self, rules: Rules) -> tuple[Search | None, str]:
-        """The search to use under these rules, or None for the black box, and its description."""
-        if isinstance(self.search, GradientSearch):
-            box: Box = rules.box(np.empty((0, len(rules.costs))))
-            has_floor = self.settings.min_plausibility is not None
-            if obstacle := self.search.obstacle(self.objective(rules.costs), box, has_floor):
-                return None, f"black box: {obstacle}"
-        if self.search is None:
-            return None, f"black box: {self.why}"
-        kind = "trees" if isinstance(self.search, TreeSearch) else "gradient"
-        return self.search, f"{kind}: {self.why}"
+        objective = settings.objective(self.space.embedding, rules.costs, self.unit)
+        objections = [search.declines(objective, rules) for search in self.searches]
+        able = tuple(s for s, no in zip(self.searches, objections, strict=True) if no is None)
+        return Plan(rules, objective, able, f"{able[0].name}: {objections[0] or self.why}")
 
 
 def _check_units(space: FeatureSpace) -> None:

@@ -16,7 +16,7 @@ from scfe._goal import Goal, Range
 from scfe._limits import MAX_DENSITY_CELLS
 from scfe._typing import Floats
 
-_ANCHORS = 504
+_TARGET_ROWS = 504  # kept of each target, for searches to start from
 _REGRESSION_ROWS = 16 * SAMPLE_SIZE  # kept, since the Range comes only with the rows to explain
 _MOST_RANGES = 32
 
@@ -35,12 +35,12 @@ class Populations:
         groups: NDArray[Any],
         classes: NDArray[Any] | None,
         settings: Settings,
-        setting: DensityContext,
+        context: DensityContext,
     ) -> None:
-        self._settings, self._setting, self._classes = settings, setting, classes
+        self._settings, self._context, self._classes = settings, context, classes
         self._exact = getattr(settings.density, "exact", False) is True
         # In random order, any first rows are a fair sample.
-        order = np.random.default_rng(setting.seed).permutation(len(codes))
+        order = np.random.default_rng(context.seed).permutation(len(codes))
         self._known: dict[int | Range, Population] = {}
         if classes is None:
             order = order if self._exact else order[:_REGRESSION_ROWS]
@@ -51,16 +51,16 @@ class Populations:
                 self._known[at] = self._population(codes, order[shuffled == at])
 
     def _population(self, codes: Floats, members: NDArray[Any]) -> Population:
-        density, embedding = self._settings.density, self._setting.embedding
+        density, embedding = self._settings.density, self._context.embedding
         affordable = max(MAX_DENSITY_CELLS // embedding.width, 1)
-        target_rows = codes[members[: min(_ANCHORS, max(affordable // 16, 8))]]
+        target_rows = codes[members[: min(_TARGET_ROWS, max(affordable // 16, 8))]]
         if density is None or not len(members):
             return Population(target_rows, None)
         kept = members if self._exact else members[: min(SAMPLE_SIZE, affordable)]
         points = embedding.density_points(codes[kept])
         if isinstance(density, BuiltInDensity):
-            return Population(target_rows, density._for_class(points, self._setting))
-        return Population(target_rows, CustomDensity(density, points, self._setting))
+            return Population(target_rows, density._for_class(points, self._context))
+        return Population(target_rows, CustomDensity(density, points, self._context))
 
     def of(self, goal: Goal) -> Population:
         key = goal if isinstance(goal, Range) else int(goal.index)

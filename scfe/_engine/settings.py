@@ -1,8 +1,9 @@
-"""The explainer's options, checked."""
+"""The explainer's options, checked, and the objective that they state."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from sklearn.base import clone
@@ -10,22 +11,30 @@ from sklearn.base import clone
 from scfe._checks import fraction, non_negative, whole_number
 from scfe._densities.base import BuiltInDensity
 from scfe._densities.custom import Density
+from scfe._densities.fitted import ClassDensity
 from scfe._densities.gmm import GMM
 from scfe._densities.gravity import Gravity
 from scfe._densities.kde import KDE
+from scfe._features.embedding import Embedding
 from scfe._limits import MAX_THREADS
 from scfe._penalties import Lp, LpBall, Penalty
+from scfe._problem.objective import Objective
 from scfe._rules.constraints import Constraints
+from scfe._typing import Floats
 
 _DENSITIES = {"kde": KDE, "gmm": GMM, "knn": Gravity}
-LEAST_MODEL_CALLS = 8
+_LEAST_MODEL_CALLS, _MOST_MODEL_CALLS = 8, 10**12
+# The default price of a change, in mean feature variances. It is higher beside a density, which
+# would otherwise pay for many small moves.
+_CHANGE_PRICE, _CHANGE_PRICE_WITH_DENSITY = 2.0, 5.0
 
 
 @dataclass(frozen=True)
 class Settings:
     max_changes: int | None
     fewest: bool
-    penalty: Lp | LpBall | Penalty | Literal["auto"] | None
+    ball: LpBall | None
+    penalty: Lp | Penalty | Literal["auto"] | None
     density: BuiltInDensity | Density | None
     density_weight: float | None  # None for the density's own
     min_plausibility: float | None
@@ -39,7 +48,31 @@ class Settings:
     def all_built_in(self) -> bool:
         """Whether neither the density nor the penalty is the user's own."""
         return isinstance(self.density, BuiltInDensity | None) and isinstance(
-            self.penalty, Lp | LpBall | str | None
+            self.penalty, Lp | str | None
+        )
+
+    def objective(self, embedding: Embedding, costs: Floats, unit: float) -> Objective:
+        """The objective without its density. `unit` is the root of the mean feature variance."""
+        penalty = self.penalty
+        if isinstance(penalty, str):
+            has_density = self.density is not None and self.density_weight != 0
+            penalty = Lp(
+                0, (_CHANGE_PRICE_WITH_DENSITY if has_density else _CHANGE_PRICE) * unit**2
+            )
+        lp, own_penalty = (penalty, None) if isinstance(penalty, Lp) else (None, penalty)
+        floor = None if self.min_plausibility is None else -math.inf  # until a density places it
+        return Objective(embedding, costs, lp, own_penalty, floor=floor)
+
+    def with_density(self, objective: Objective, density: ClassDensity | None) -> Objective:
+        """The whole objective, given the density of a target."""
+        quantile, weight = self.min_plausibility, self.density_weight
+        if density is None or (weight == 0 and quantile is None):
+            return objective
+        return replace(
+            objective,
+            density=density,
+            weight=density.natural_weight if weight is None else weight,
+            floor=None if quantile is None else density.floor(quantile),
         )
 
     @classmethod
@@ -47,19 +80,20 @@ class Settings:
         fewest = _is(given["max_changes"], "fewest")
         max_changes = None if fewest else _max_changes(given["max_changes"])
         penalty = _penalty(given["penalty"], capped=fewest or max_changes is not None)
-        if isinstance(penalty, LpBall) and penalty.p == 0:
-            cap, penalty = int(penalty.radius), None
-            max_changes = cap if max_changes is None else min(cap, max_changes)
+        ball, penalty = (penalty, None) if isinstance(penalty, LpBall) else (None, penalty)
         density, weight = _density(given["density"]), given["density_weight"]
         threshold, calls, threads = given["threshold"], given["max_model_calls"], given["n_threads"]
         if not _is(calls, "auto"):
-            calls = whole_number("max_model_calls", calls, least=LEAST_MODEL_CALLS)
+            calls = whole_number(
+                "max_model_calls", calls, least=_LEAST_MODEL_CALLS, most=_MOST_MODEL_CALLS
+            )
         if threads is not None:
             threads = whole_number("n_threads", threads, least=1, most=MAX_THREADS)
         seed = 0 if given["random_state"] is None else given["random_state"]
         return cls(
             max_changes,
             fewest,
+            ball,
             penalty,
             density,
             None if _is(weight, "auto") else non_negative("density_weight", weight),

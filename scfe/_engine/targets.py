@@ -15,8 +15,11 @@ from scfe._typing import Ints
 def positions(name: str, labels: Any, classes: NDArray[Any], n_rows: int) -> Ints:
     """Each label's position in `classes`, for one label a row."""
     array = np.asarray(labels, dtype=object if isinstance(labels, list | tuple) else None)
-    if array.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"{name} has shape {array.shape}, but X has {n_rows} rows.")
+    if array.size != n_rows or n_rows not in array.shape:
+        raise ValueError(
+            f"{name} has {array.size:,} labels for {n_rows:,} rows. "
+            f"{name} has shape {array.shape}, and needs one label a row."
+        )
     array = array.ravel()
     place = {label: at for at, label in enumerate(classes.tolist())}
     if array.dtype == object:

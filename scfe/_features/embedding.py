@@ -8,9 +8,10 @@ from math import sqrt
 import numpy as np
 
 from scfe._features.feature import Feature, Kind, differs
-from scfe._typing import Floats
+from scfe._typing import Floats, Ints
 
-SLOT = sqrt(0.5)  # the height of a level's slot, which puts two levels 1 apart
+SLOT = sqrt(0.5)  # the value in a level's slot, which puts two levels 1 apart
+_ALL = slice(None)
 
 
 class Embedding:
@@ -58,7 +59,7 @@ class Embedding:
         """The coordinates that a density sees."""
         return self.points(codes)[:, : self.density_width]
 
-    def delta(self, old: Floats, new: Floats) -> Floats:
-        """δ for each feature: the scaled move, or 1 for a change of category."""
-        moves = np.where(self.is_category, 1.0, (new - old) / self.scale)
+    def delta(self, old: Floats, new: Floats, features: Ints | slice = _ALL) -> Floats:
+        """δ for each cell: the scaled move, or 1 for a change of category."""
+        moves = np.where(self.is_category[features], 1.0, (new - old) / self.scale[features])
         return np.where(differs(old, new), moves, 0.0)

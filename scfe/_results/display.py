@@ -36,7 +36,10 @@ def as_html(record: Record, first_row: int = 0) -> str:
         _labels(head, first_row),
         [STATUSES[code] for code in head.status_codes],
         [str(count) for count in head.n_changes],
-        ["" if math.isnan(distance) else f"{distance:.3g}" for distance in head.distance],
+        [
+            "" if math.isnan(distance) else f"{distance:.3g}"
+            for distance in head.figures["distance"]
+        ],
         sentences(head),
     ]
     caption = headline(record) + (f" (the first {len(head)})" if len(record) > len(head) else "")

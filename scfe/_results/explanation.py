@@ -45,11 +45,11 @@ class Explanation:
 
     @property
     def status(self) -> str:
-        return Termination(self._batch.reason[self._position]).status
+        return Termination(self._batch.termination[self._position]).status
 
     @property
     def valid(self) -> bool:
-        return bool(self._batch.reason[self._position] <= Termination.IMPLAUSIBLE)
+        return bool(self._batch.termination[self._position] <= Termination.IMPLAUSIBLE)
 
     @property
     def target(self) -> Any:
@@ -58,11 +58,11 @@ class Explanation:
 
     @property
     def probability(self) -> float:
-        return float(self._batch.probability[self._position])
+        return float(self._batch.figures["probability"][self._position])
 
     @property
     def prediction(self) -> float:
-        return float(self._batch.prediction[self._position])
+        return float(self._batch.figures["prediction"][self._position])
 
     @property
     def n_changes(self) -> int:
@@ -70,11 +70,11 @@ class Explanation:
 
     @property
     def distance(self) -> float:
-        return float(self._batch.distance[self._position])
+        return float(self._batch.figures["distance"][self._position])
 
     @property
     def plausibility(self) -> float:
-        return float(self._batch.plausibility[self._position])
+        return float(self._batch.figures["plausibility"][self._position])
 
     @property
     def alternatives(self) -> list[Explanation]:

@@ -85,11 +85,11 @@ class Explanations:
 
     @property
     def probability(self) -> Floats:
-        return _read_only(self._record.probability)
+        return _read_only(self._record.figures["probability"])
 
     @property
     def prediction(self) -> Floats:
-        return _read_only(self._record.prediction)
+        return _read_only(self._record.figures["prediction"])
 
     @property
     def n_changes(self) -> Ints:
@@ -97,11 +97,11 @@ class Explanations:
 
     @property
     def distance(self) -> Floats:
-        return _read_only(self._record.distance)
+        return _read_only(self._record.figures["distance"])
 
     @property
     def plausibility(self) -> Floats:
-        return _read_only(self._record.plausibility)
+        return _read_only(self._record.figures["plausibility"])
 
     @property
     def alternatives(self) -> list[Explanations]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from scfe._features.feature import Feature, Kind
-from scfe._results.record import Record, Termination
+from scfe._results.record import Limit, Record, Termination
 from scfe._results.wording import feature_name, listed
 from scfe._tables.storage import missing_cells
 
@@ -42,23 +42,23 @@ _WORDS = {
 }
 
 
-def why_no_answer(record: Record, reason: Termination, goal: str) -> str:
+def why_no_answer(record: Record, termination: Termination, goal: str) -> str:
     remedies = _looser_rules(record)
-    if reason is not Termination.NO_MOVE or record.options.get("max_changes") == 0:
-        remedies = _looser_search(record, reason) + remedies
-    return _WORDS[reason].format(goal=goal, advice=f"Try {listed(remedies, 'or')}.")
+    if termination is not Termination.NO_MOVE or record.options.get("max_changes") == 0:
+        remedies = _looser_search(record, termination) + remedies
+    return _WORDS[termination].format(goal=goal, advice=f"Try {listed(remedies, 'or')}.")
 
 
-def _looser_search(record: Record, reason: Termination) -> list[str]:
+def _looser_search(record: Record, termination: Termination) -> list[str]:
     options, remedies = record.options, []
     cap = options.get("max_changes")
     if isinstance(cap, int) and cap < len(record.features):
         remedies.append(f"raising max_changes (now {cap})")
-    if "LpBall" in str(options.get("penalty")):
+    if Limit.BALL in record.limits:
         remedies.append("widening the LpBall")
     if options.get("threshold") is not None:
         remedies.append(f"lowering threshold (now {options['threshold']})")
-    if reason is not Termination.PROVED and str(options.get("search")).startswith("black"):
+    if termination is not Termination.PROVED and Limit.MODEL_CALLS in record.limits:
         remedies.append("raising max_model_calls")
     return remedies
 
@@ -74,7 +74,9 @@ def _looser_rules(record: Record) -> list[str]:
 
 def outside_bounds(record: Record) -> dict[int, str]:
     """For each row that its bounds defeat, a sentence naming the features that start outside."""
-    rows = np.flatnonzero(np.isin(record.reason, (Termination.STUCK, Termination.TOO_MANY_FORCED)))
+    rows = np.flatnonzero(
+        np.isin(record.termination, (Termination.STUCK, Termination.TOO_MANY_FORCED))
+    )
     names: dict[int, dict[str, None]] = {}
     for feature, low, high in _named_bounds(record) if len(rows) else ():
         cells = record.factuals.column(feature.columns[0])[rows]

@@ -143,11 +143,11 @@ def _figures(record: Record, rank: int) -> dict[str, Column]:
         "alternative": np.full(len(record), rank, dtype=np.int64),
         "status": pick(list(STATUSES), record.status_codes),
         "target": target if target.dtype.kind in "biuf" else [plain(label) for label in target],
-        "probability": record.probability.astype(np.float64),
-        "prediction": record.prediction.astype(np.float64),
+        "probability": record.figures["probability"].astype(np.float64),
+        "prediction": record.figures["prediction"].astype(np.float64),
         "n_changes": record.n_changes.astype(np.int64),
-        "distance": record.distance.astype(np.float64),
-        "plausibility": record.plausibility.astype(np.float64),
+        "distance": record.figures["distance"].astype(np.float64),
+        "plausibility": record.figures["plausibility"].astype(np.float64),
         "advice": sentences(record),
     }
 

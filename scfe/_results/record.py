@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from enum import IntEnum
-from typing import Any
+from enum import Enum, IntEnum
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scfe import __version__
 from scfe._features.feature import Changes, Feature
+from scfe._goal import Goal, Range
+from scfe._models.verdict import Verdict
 from scfe._tables.table import Table
-from scfe._typing import Bools, Floats, Ints
+from scfe._typing import Bools, Ints
 
 STATUSES = ("found", "already", "implausible", "not_found", "infeasible")
 
 
 class Termination(IntEnum):
-    """How a row's search ended. Several reasons share one public status."""
+    """How a row's search ended. Several ways share one public status."""
 
     FOUND = 0
     ALREADY = 1
@@ -34,19 +37,41 @@ class Termination(IntEnum):
 
     @property
     def status(self) -> str:
-        return STATUSES[int(_STATUS_OF_REASON[self])]
+        return STATUSES[int(_STATUS_OF_TERMINATION[self])]
 
 
-_STATUS_OF_REASON = np.array([0, 1, 2, 3, 3, 3, 3, 4, 4, 4, 4], dtype=np.int8)
-_ROW_ARRAYS = (
-    "reason",
-    "target",
-    "probability",
-    "prediction",
-    "n_changes",
-    "distance",
-    "plausibility",
-)
+_STATUS_OF_TERMINATION = np.array([0, 1, 2, 3, 3, 3, 3, 4, 4, 4, 4], dtype=np.int8)
+
+# The figures of an answer, each with its value where nothing is known. To add one, add it here:
+# the engine and the result files then carry it, and older files open with that value.
+FIGURES = {
+    "probability": np.nan,
+    "prediction": np.nan,  # a regressor's
+    "distance": np.nan,
+    "plausibility": np.nan,
+    "lower_bound": -np.inf,  # on the objective of any legal, valid row
+}
+Figures: TypeAlias = NDArray[np.void]  # a structured array, with a float64 field for each figure
+_BLANK = np.array([tuple(FIGURES.values())], dtype=[(name, np.float64) for name in FIGURES])
+
+
+def blank_figures(n_rows: int) -> Figures:
+    return _BLANK.repeat(n_rows)
+
+
+def enter_verdict(figures: Figures, rows: Ints | slice, verdict: Verdict, goal: Goal) -> None:
+    """Fill in what the model said of some rows."""
+    if isinstance(goal, Range):
+        figures["prediction"][rows] = verdict.predicted
+    else:
+        figures["probability"][rows] = verdict.probability(goal)
+
+
+class Limit(Enum):
+    """A limit on the search that `Record.options` shows only as text for people."""
+
+    BALL = "ball"
+    MODEL_CALLS = "model_calls"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,27 +82,28 @@ class Record:
     counterfactuals: Table
     features: tuple[Feature, ...]  # with `columns` as positions in these tables
     changes: Changes  # sorted by row, then by feature
-    reason: Ints
+    termination: Ints
     target: NDArray[Any]  # the model's labels, or Range objects
-    probability: Floats
-    prediction: Floats  # a regressor's new value
-    n_changes: Ints
-    distance: Floats
-    plausibility: Floats
+    figures: Figures
     options: dict[str, Any]  # the explainer's settings, ready for JSON
+    limits: frozenset[Limit] = frozenset()
     version: str = __version__  # of the scfe that found these answers
 
     def __len__(self) -> int:
-        return len(self.reason)
+        return len(self.termination)
 
     @property
     def status_codes(self) -> Ints:
         """Each row's position in `STATUSES`."""
-        return _STATUS_OF_REASON[self.reason]
+        return _STATUS_OF_TERMINATION[self.termination]
+
+    @cached_property
+    def n_changes(self) -> Ints:
+        return np.bincount(self.changes.rows, minlength=len(self))
 
     @property
     def valid(self) -> Bools:
-        return np.asarray(self.reason <= Termination.IMPLAUSIBLE)
+        return np.asarray(self.termination <= Termination.IMPLAUSIBLE)
 
     def take(self, index: Ints) -> Record:
         """The rows at the positions `index`, which may repeat but not be negative."""
@@ -86,7 +112,9 @@ class Record:
             factuals=self.factuals.take(index),
             counterfactuals=self.counterfactuals.take(index),
             changes=_take_changes(self.changes, index),
-            **{name: getattr(self, name)[index] for name in _ROW_ARRAYS},
+            termination=self.termination[index],
+            target=self.target[index],
+            figures=self.figures[index],
         )
 
 

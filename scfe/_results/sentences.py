@@ -31,18 +31,20 @@ def sentences(record: Record) -> list[str]:
     """One short paragraph for each row."""
     steps = _steps(record)
     starts = np.searchsorted(record.changes.rows, np.arange(len(record) + 1)).tolist()
-    setbacks: dict[tuple[int, Any], str] = {}
+    messages: dict[tuple[int, Any], str] = {}
     outside = outside_bounds(record)
     texts = []
-    for row, reason in enumerate(record.reason.tolist()):
+    for row, termination in enumerate(record.termination.tolist()):
         target = record.target[row]
-        if reason <= Termination.IMPLAUSIBLE:
+        if termination <= Termination.IMPLAUSIBLE:
             span = slice(starts[row], starts[row + 1])
             texts.append(_answer(record, row, _opening(record, goal_name(target), steps, span)))
             continue
-        if (reason, target) not in setbacks:
-            setbacks[reason, target] = why_no_answer(record, Termination(reason), goal_name(target))
-        texts.append(setbacks[reason, target] + outside.get(row, ""))
+        if (termination, target) not in messages:
+            messages[termination, target] = why_no_answer(
+                record, Termination(termination), goal_name(target)
+            )
+        texts.append(messages[termination, target] + outside.get(row, ""))
     return texts
 
 
@@ -81,14 +83,17 @@ def _opening(record: Record, goal: str, steps: list[str], span: slice) -> str:
 def _answer(record: Record, row: int, opening: str) -> str:
     changed = bool(record.n_changes[row])
     parts = [opening, _outcome(record, row, changed), _typicality(record, row, changed)]
-    if record.reason[row] == Termination.IMPLAUSIBLE:
+    if record.termination[row] == Termination.IMPLAUSIBLE:
         parts.append(_under_floor(record))
     return " ".join(part for part in parts if part)
 
 
 def _outcome(record: Record, row: int, changed: bool) -> str:
     verb = "becomes" if changed else "is"
-    probability, prediction = float(record.probability[row]), float(record.prediction[row])
+    probability, prediction = (
+        float(record.figures["probability"][row]),
+        float(record.figures["prediction"][row]),
+    )
     if not math.isnan(probability):
         return f"The probability {verb} {percent(probability)}."
     if not math.isnan(prediction):
@@ -106,7 +111,7 @@ def _inside(prediction: float, target: Range) -> str:
 
 
 def _typicality(record: Record, row: int, changed: bool) -> str:
-    quantile = float(record.plausibility[row])
+    quantile = float(record.figures["plausibility"][row])
     if math.isnan(quantile):
         return ""
     subject = "The new row" if changed else "The row"

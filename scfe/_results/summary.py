@@ -133,12 +133,12 @@ def _figures(record: Record, group: Ints, moved: Ints) -> dict[str, NDArray[Any]
         return np.where(moved > 0, totals / np.maximum(moved, 1), np.nan)
 
     furthest = np.full(size, np.nan)
-    np.fmax.at(furthest, group[changed], record.distance[changed])
+    np.fmax.at(furthest, group[changed], record.figures["distance"][changed])
     return {
         "rows": np.bincount(group, minlength=size),
         **{s: np.bincount(group[codes == i], minlength=size) for i, s in enumerate(STATUSES)},
         "mean_changes": mean(record.n_changes),
-        "mean_distance": mean(record.distance),
+        "mean_distance": mean(record.figures["distance"]),
         "max_distance": furthest,
     }
 

@@ -38,6 +38,13 @@ class Box:
         """Each number's grid: 0 if it is continuous or listed, and 1 for whole numbers."""
         return self.grid.step
 
+    @property
+    def continuous(self) -> Bools:
+        """The features that have neither a grid nor a list of values."""
+        continuous = self.step == 0
+        continuous[list(self.choices)] = False
+        return np.asarray(continuous)
+
     def take(self, index: Ints) -> Box:
         arrays = ("lower", "upper", "movable", "forced", "own")
         return replace(self, **{name: getattr(self, name)[index] for name in arrays})
@@ -144,13 +151,15 @@ def _falls_short(near: Floats, values: Floats, direction: Any) -> Any:
     return ((direction > 0) & (near < values)) | ((direction < 0) & (near > values))
 
 
-class Menu:
+class LegalLevels:
     """The legal levels of all features in one array, so that no cell needs a loop."""
 
     def __init__(self, n_levels: Ints, choices: Mapping[int, Floats]) -> None:
         self._n_levels = n_levels
         self._start = np.cumsum(n_levels) - n_levels
-        self._legal = np.zeros(int(n_levels.sum()) + 1, dtype=bool)  # the last is for strays
+        self._legal = np.zeros(
+            int(n_levels.sum()) + 1, dtype=bool
+        )  # the last stands for non-levels
         for at, codes in choices.items():
             if n_levels[at]:
                 self._legal[self._start[at] + codes.astype(np.intp)] = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from functools import lru_cache
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -13,7 +14,8 @@ import numpy as np
 from scfe._checks import real_number
 from scfe._features.feature import Kind, differs
 from scfe._features.space import FeatureSpace
-from scfe._rules.box import Box, Grid, Menu, common_step, nearest_listed
+from scfe._penalties import LpBall, power_sum
+from scfe._rules.box import Box, Grid, LegalLevels, common_step, nearest_listed
 from scfe._rules.constraints import Constraints
 from scfe._tables.names import suggestion
 from scfe._tables.storage import NUMBER_TYPES, Storage, numpy_storage
@@ -22,45 +24,73 @@ from scfe._typing import Bools, Floats, Ints
 
 
 class Rules:
-    """Made by `resolve`. Every array has one entry a feature."""
+    """What an answer may be. Every array has one entry a feature.
+
+    Most rules limit one cell, and `box` states those for a search. The cap on changes and the ball
+    are *joint* rules, which limit a row's cells together. `excess` checks a row against them all.
+    """
 
     @classmethod
-    def resolve(cls, space: FeatureSpace, table: Table, *constraints: Constraints | None) -> Rules:
+    def resolve(
+        cls,
+        space: FeatureSpace,
+        table: Table,
+        *constraints: Constraints | None,
+        max_changes: int | None = None,
+        ball: LpBall | None = None,
+    ) -> Rules:
         """Merge the constraints, within what the dtypes of `table` can hold."""
-        return cls(space, table, Merged(space, constraints))
+        return cls(space, table, ResolvedConstraints(space, constraints), max_changes, ball)
 
-    def __init__(self, space: FeatureSpace, table: Table, asked: Merged) -> None:
-        self._space, self._asked = space, asked
-        self._capacity = capacity_of(space, table)
+    def __init__(
+        self,
+        space: FeatureSpace,
+        table: Table,
+        asked: ResolvedConstraints,
+        max_changes: int | None,
+        ball: LpBall | None,
+    ) -> None:
+        self._space, self._asked, d = space, asked, len(space.features)
+        self.max_changes = d if max_changes is None else min(max_changes, d)
+        self.ball = ball
+        if ball is not None and ball.p == 0:
+            self.max_changes, self.ball = int(min(self.max_changes, ball.radius)), None
+        self._dtypes = _dtype_limits(space, table)
         self.costs = asked.costs
-        self._whole = space.whole | self._capacity.whole
+        self._whole = space.whole | self._dtypes.whole
         self._choices: dict[int, Floats] = {}
         self._grid = self._make_grid()
         self._list_choices()
         is_number, is_category = space.embedding.is_number, space.embedding.is_category
-        self._menu = Menu(space.embedding.n_levels, self._choices)
+        self._levels = LegalLevels(space.embedding.n_levels, self._choices)
         self._listed_numbers = [at for at in self._choices if is_number[at]]
         self._ranked_lists = [at for at in self._choices if not is_category[at]]
         self._categories = np.flatnonzero(is_category)
         # A category has no order, so its first and last choices serve for all rows.
         spans = [self._choices[at] for at in self._categories.tolist()]
         self._spans = np.array([(c[0], c[-1]) if len(c) else (1, 0) for c in spans]).T
-        # These take decimals such as 0.1, which floats only approach.
+        # Features whose legal values are decimals such as 0.1, which a float holds only nearly.
         self._decimal = self._grid.denominator > 1
         self._decimal[self._listed_numbers] = True
-        self._ends = place_ends(
-            space, asked, self._capacity, self._grid, self._choices, self._decimal
+        self._bounds = _feature_bounds(
+            space, asked, self._dtypes, self._grid, self._choices, self._decimal
         )
+
+    def with_cap(self, max_changes: int) -> Rules:
+        """The same rules with another cap on changes."""
+        rules = copy(self)
+        rules.max_changes = max_changes
+        return rules
 
     def _make_grid(self) -> Grid:
         numerator, denominator = self._whole.astype(np.float64), np.ones(len(self.costs))
         for at, steps in self._asked.steps.items():
             numerator[at], denominator[at] = common_step([*steps, *[1.0] * int(self._whole[at])])
-        return Grid(numerator, denominator, self._capacity.bits)
+        return Grid(numerator, denominator, self._dtypes.bits)
 
     def _list_choices(self) -> None:
         """Find each listed feature's legal values. Its list then stands in for its grid."""
-        allowed, held, grid = self._asked.allowed, self._capacity.listed, self._grid
+        allowed, held, grid = self._asked.allowed, self._dtypes.listed, self._grid
         for at in sorted({*allowed, *held}):
             codes = allowed.get(at, self._space.seen.get(at))
             if at in held:
@@ -68,12 +98,12 @@ class Rules:
             assert codes is not None
             if self._space.embedding.is_number[at]:
                 codes = np.unique(grid.stored(codes, at))
-                fits = (codes >= self._capacity.least[at]) & (codes <= self._capacity.most[at])
+                fits = (codes >= self._dtypes.least[at]) & (codes <= self._dtypes.most[at])
                 codes = codes[fits & (grid.round(codes, at) == codes)]
                 grid.numerator[at], grid.denominator[at] = 0, 1
             self._choices[at] = codes
 
-    def _reach(self, codes: Floats, features: Ints) -> Floats:
+    def _longest_move(self, codes: Floats, features: Ints) -> Floats:
         """`max_step`, with room for rounding between decimals: 0.8 − 0.7 is above 0.1."""
         step = self._asked.max_step[features]
         if not self._decimal.any():
@@ -90,9 +120,12 @@ class Rules:
         """Where each cell may go."""
         asked = self._asked
         # A missing cell's ends are NaN from here on, so that every comparison leaves it unmoved.
-        lower, upper = np.minimum(codes, self._ends.soft[0]), np.maximum(codes, self._ends.soft[1])
-        np.maximum(lower, self._ends.hard[0], out=lower)
-        np.minimum(upper, self._ends.hard[1], out=upper)
+        lower, upper = (
+            np.minimum(codes, self._bounds.soft[0]),
+            np.maximum(codes, self._bounds.soft[1]),
+        )
+        np.maximum(lower, self._bounds.hard[0], out=lower)
+        np.minimum(upper, self._bounds.hard[1], out=upper)
         if asked.increase_only.any():
             np.maximum(lower, codes, out=lower, where=asked.increase_only)
         if asked.decrease_only.any():
@@ -113,14 +146,14 @@ class Rules:
         return Box(lower, upper, movable, self._outside(codes), own, self._grid, self._choices)
 
     def _outside(self, codes: Floats) -> Bools:
-        return np.asarray((codes < self._ends.stay[0]) | (codes > self._ends.stay[1]))
+        return np.asarray((codes < self._bounds.stay[0]) | (codes > self._bounds.stay[1]))
 
     def _limit_steps(self, codes: Floats, lower: Floats, upper: Floats) -> None:
         limited = np.flatnonzero(np.isfinite(self._asked.max_step))
         if not len(limited):
             return
         own = codes[:, limited]
-        reach = self._reach(own, limited)
+        reach = self._longest_move(own, limited)
         for ends, tighter, sign in ((lower, np.maximum, -1), (upper, np.minimum, 1)):
             with np.errstate(over="ignore"):
                 end = own + sign * reach
@@ -140,8 +173,24 @@ class Rules:
         if len(self._categories):
             lower[:, self._categories], upper[:, self._categories] = self._spans
 
+    def excess(self, old: Floats, new: Floats) -> Floats:
+        """How far each new row is from legal. It is 0 for a legal row, and otherwise positive."""
+        return np.asarray(self.broken(old, new).sum(axis=1) + self.joint_excess(old, new))
+
+    def joint_excess(self, old: Floats, new: Floats) -> Floats:
+        """`excess` for rows that are known to lie in the box."""
+        excess = np.maximum(np.count_nonzero(differs(old, new), axis=1) - self.max_changes, 0.0)
+        if self.ball is not None:
+            excess += np.maximum(self.ball_gap(old, new), 0)
+        return np.asarray(excess)
+
+    def ball_gap(self, old: Floats, new: Floats) -> Floats:
+        """Σ|δ|^p less the ball's radius, which is negative inside the ball."""
+        assert self.ball is not None
+        return power_sum(self._space.embedding.delta(old, new), self.ball.p) - self.ball.radius
+
     def broken(self, old: Floats, new: Floats) -> Bools:
-        """Which cells of `new` break a rule. It reads the rules themselves, never a `Box`."""
+        """Which cells break a rule of their own. It reads the rules themselves, never a `Box`."""
         changed = differs(old, new)
         broken = (self._outside(old) & ~changed) | (np.isnan(old) & ~np.isnan(new))
         rows, features = np.divmod(np.flatnonzero(changed), old.shape[1])
@@ -154,14 +203,14 @@ class Rules:
         asked = self._asked
         legal: Bools = np.isfinite(new) & ~asked.immutable[features]
         legal &= ~np.where(new > old, asked.decrease_only[features], asked.increase_only[features])
-        legal &= np.abs(new - old) <= self._reach(old, features)
-        legal &= (new >= self._ends.hard[0, features]) & (new <= self._ends.hard[1, features])
-        legal &= new >= np.minimum(old, self._ends.default[0, features])
-        legal &= new <= np.maximum(old, self._ends.default[1, features])
+        legal &= np.abs(new - old) <= self._longest_move(old, features)
+        legal &= (new >= self._bounds.hard[0, features]) & (new <= self._bounds.hard[1, features])
+        legal &= new >= np.minimum(old, self._bounds.default[0, features])
+        legal &= new <= np.maximum(old, self._bounds.default[1, features])
         legal &= self._grid.stored(new, features) == new
         legal &= ~self._whole[features] | (new == np.rint(new))
         if self._choices:
-            legal &= self._space.embedding.is_number[features] | self._menu.has(features, new)
+            legal &= self._space.embedding.is_number[features] | self._levels.has(features, new)
         for feature, at in groups_of(features) if asked.steps or self._listed_numbers else ():
             if feature in self._listed_numbers:
                 legal[at] &= nearest_listed(self._choices[feature], new[at], 1) == new[at]
@@ -176,8 +225,8 @@ def _common(codes: Floats, others: Floats) -> Floats:
     return np.array(sorted(set(codes.tolist()).intersection(others.tolist())), dtype=np.float64)
 
 
-class Merged:
-    """What the user asked for, before any default or dtype has its say."""
+class ResolvedConstraints:
+    """Several `Constraints` as one entry a feature, in codes. The stricter wins."""
 
     def __init__(self, space: FeatureSpace, constraints: Iterable[Constraints | None]) -> None:
         self._space = space
@@ -284,8 +333,8 @@ class Merged:
 _FLOAT64 = np.dtype(np.float64)
 
 
-class Capacity(NamedTuple):
-    """One entry a feature. Only `listed` says anything of a feature with levels."""
+class DtypeLimits(NamedTuple):
+    """What a batch's dtypes let each feature hold. Only `listed` covers features with levels."""
 
     least: Floats
     most: Floats
@@ -294,7 +343,7 @@ class Capacity(NamedTuple):
     listed: dict[int, Floats]  # all the codes that it can hold, if they are few
 
 
-def capacity_of(space: FeatureSpace, table: Table) -> Capacity:
+def _dtype_limits(space: FeatureSpace, table: Table) -> DtypeLimits:
     columns, is_number = space.columns_in(table), space.embedding.is_number
     if table.dtype is not None:
         own = np.array(_limits(table.dtype))
@@ -312,7 +361,7 @@ def capacity_of(space: FeatureSpace, table: Table) -> Capacity:
     for at in np.flatnonzero(is_number).tolist() if table.dtype is None else ():
         if (levels := storages[at].levels) is not None:  # numbers in a category column
             listed[at] = np.unique([float(v) for v in levels if isinstance(v, NUMBER_TYPES)])
-    return Capacity(least, most, whole > 0, bits.astype(np.intp), listed)
+    return DtypeLimits(least, most, whole > 0, bits.astype(np.intp), listed)
 
 
 def _levels_held(levels: tuple[Any, ...], storage: Storage, is_group: bool) -> Floats:
@@ -334,29 +383,31 @@ def _limits(dtype: np.dtype[Any]) -> tuple[float, float, float, float]:
     return float(info.min), most if most <= info.max else math.nextafter(most, 0), True, 64
 
 
-FAR = 1e6  # an open end lies this many training ranges away, since a search needs finite ends
+_FAR = 1e6  # an open end lies this many training ranges away, since a search needs finite ends
 _ALL = slice(None)
 _INWARD = np.array([[1], [-1]])
 _OPEN = np.array([[-np.inf], [np.inf]])
 
 
-class Ends(NamedTuple):
-    stay: Floats  # a cell outside these must move; NaN where there is no bound
-    hard: Floats  # no cell may move outside these
-    default: Floats  # nor outside these, once they are widened to hold its row
+class FeatureBounds(NamedTuple):
+    """Each feature's interval. Every array is (2, d): the low ends, then the high ends."""
+
+    stay: Floats  # the user's bounds: a cell outside them must move. NaN where there is none
+    hard: Floats  # the user's bounds and the dtype's: no cell may move outside them
+    default: Floats  # the training range where the user gave no bound. A row's own value widens it
     soft: Floats  # `default` made finite, within `hard`, in values that the dtype holds
 
 
-def place_ends(
+def _feature_bounds(
     space: FeatureSpace,
-    asked: Merged,
-    capacity: Capacity,
+    asked: ResolvedConstraints,
+    dtypes: DtypeLimits,
     grid: Grid,
     choices: Mapping[int, Floats],
     decimal: Bools,
-) -> Ends:
+) -> FeatureBounds:
     given = np.array([asked.low, asked.high])
-    held = np.array([capacity.least, capacity.most])
+    held = np.array([dtypes.least, dtypes.most])
     default = np.array([space.low, space.high])
     for at in asked.allowed:
         if len(codes := choices[at]):
@@ -368,14 +419,14 @@ def place_ends(
         first = _first_legal(hard, grid, choices)
         default = np.array([np.fmin(default[0], first[1]), np.fmax(default[1], first[0])])
         with np.errstate(over="ignore"):
-            far = default - _INWARD * FAR * np.maximum(
+            far = default - _INWARD * _FAR * np.maximum(
                 space.high - space.low, space.embedding.scale
             )
         default = np.where(np.isnan(given), default, _OPEN)
         soft = np.where(np.isinf(given), far, default)
         hard = np.array([np.maximum(hard[0], held[0]), np.minimum(hard[1], held[1])])
     soft = np.minimum(np.maximum(soft, hard[0]), hard[1])
-    return Ends(stay, hard, default, grid.stored(soft, _ALL, _INWARD))
+    return FeatureBounds(stay, hard, default, grid.stored(soft, _ALL, _INWARD))
 
 
 def _as_stored(given: Floats, grid: Grid, decimal: Bools) -> tuple[Floats, Floats]:

@@ -78,6 +78,12 @@ class ArrayTable(Table):
         flat[rows, columns] = values
         return self._like(flat.reshape(self.values.shape))
 
+    def with_rows(self, parts: Sequence[tuple[Ints, Any]]) -> Table:
+        values = self.values.copy()
+        for rows, table in parts:
+            values[rows] = table.values
+        return self._like(values)
+
     def shaped(self, row_shape: tuple[int, ...]) -> Table:
         if self.values.shape == row_shape:
             return self._like(self.values[None])

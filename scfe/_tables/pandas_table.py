@@ -19,7 +19,7 @@ from scfe._tables.storage import (
     objects,
     recast,
 )
-from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in
+from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in, stacking_order
 from scfe._typing import Ints
 
 _MOST_COPIED = 1 << 22  # cells
@@ -183,6 +183,13 @@ class PandasTable(Table):
         ]
         return PandasTable(arrays, self.labels, self._index)
 
+    def with_rows(self, parts: Sequence[tuple[Ints, Any]]) -> Table:
+        if len(parts) == 1 and len(parts[0][0]) == len(self):
+            return PandasTable(parts[0][1].arrays, self.labels, self._index)
+        order = stacking_order(len(self), parts)
+        columns = zip(self.arrays, *(table.arrays for _, table in parts), strict=True)
+        return PandasTable([_stacked(c).take(order) for c in columns], self.labels, self._index)
+
     def imitate(self, table: Table) -> Table:
         dtypes = [array.dtype for array in self.arrays]
         if isinstance(table, PandasTable) and table.names == self.names:
@@ -194,6 +201,13 @@ class PandasTable(Table):
     def adopt(self, table: Table) -> Table:
         dtypes = (array.dtype for array in self.arrays)
         return _adopted(table, dict(zip(self.labels, dtypes, strict=True)))
+
+
+def _stacked(arrays: Sequence[Any]) -> Any:
+    first = arrays[0]
+    return (
+        np.concatenate(arrays) if isinstance(first, np.ndarray) else first._concat_same_type(arrays)
+    )
 
 
 def _index_of(table: Table) -> Any:

@@ -12,7 +12,7 @@ import polars as pl
 
 from scfe._tables.array_table import as_numbers
 from scfe._tables.storage import Cells, Storage, missing_cells, numpy_storage, objects, recast
-from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in
+from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in, stacking_order
 from scfe._typing import Ints
 
 
@@ -73,6 +73,15 @@ class PolarsTable(Table):
         for position, edit in edits.items():
             columns[position] = _edited(columns[position], self.storages[position], edit)
         return self._like(pl.DataFrame(columns))
+
+    def with_rows(self, parts: Sequence[tuple[Ints, Any]]) -> Table:
+        frames = [self.frame, *(table.frame for _, table in parts)]
+        # Older Polars gives each Categorical its own codes, and warns when it has to merge them.
+        coded = {name: kind for name, kind in self.frame.schema.items() if kind == pl.Categorical}
+        if coded:
+            frames = [frame.cast(dict.fromkeys(coded, pl.String)) for frame in frames]
+        frame = pl.concat(frames)[stacking_order(len(self), parts)]
+        return self._like(frame.cast(coded) if coded else frame)
 
     def imitate(self, table: Table) -> Table:
         is_polars = isinstance(table, PolarsTable)

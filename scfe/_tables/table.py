@@ -83,6 +83,13 @@ class Table(ABC):
         """A copy with new cells in some columns, in the same dtypes."""
 
     @abstractmethod
+    def with_rows(self, parts: Sequence[tuple[Ints, Table]]) -> Table:
+        """A copy in which each part's rising positions hold the rows of its table.
+
+        Those tables have this one's class and dtypes, and may share memory with the result.
+        """
+
+    @abstractmethod
     def imitate(self, table: Table) -> Table:
         """`table` in this one's container, names and shape, and dtypes where nothing is lost."""
 
@@ -118,6 +125,15 @@ class Table(ABC):
         for position in range(self.n_columns):
             floats[:, position] = self.column(position)
         return floats
+
+
+def stacking_order(n_rows: int, parts: Sequence[tuple[Ints, Table]]) -> Ints:
+    """For `with_rows`: where each row is found, once the parts are stacked under the table."""
+    order = np.arange(n_rows)
+    if parts:
+        replaced = np.concatenate([rows for rows, _ in parts])
+        order[replaced] = n_rows + np.arange(len(replaced))
+    return order
 
 
 def distinct_in(cells: list[Any]) -> tuple[Ints, list[Any]]:

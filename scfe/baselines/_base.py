@@ -10,8 +10,8 @@ from scfe._checks import non_negative
 from scfe._engine.fitted import Fitted
 from scfe._explainer import Explainer
 from scfe._penalties import Lp
+from scfe._problem.task import Search
 from scfe._search.gradient import GradientSearch
-from scfe._search.task import Search
 from scfe._tables.table import Table
 from scfe.baselines._hinge import HingeSearch
 
@@ -32,15 +32,15 @@ class Baseline(Explainer):
     def _learn(self, options: dict[str, Any], train: Table, y: Any) -> Fitted:
         strategy = HingeSearch(self.initial_weight, self.n_rounds, self.n_steps)
         fitted, name = super()._learn(options, train, y), type(self).__name__
-        if not isinstance(fitted.search, GradientSearch):
+        if not isinstance(gradient := fitted.searches[0], GradientSearch):
             raise TypeError(
                 f"{name} needs gradients, and this model has none ({fitted.why}). Pass a linear "
                 "model, a perceptron, a PyTorch module or a scfe.models.Model, or use "
                 "scfe.Explainer, which takes any model."
             )
-        # Also the last resort for a row that keeps failing the check: no other method answers.
-        search: Any = self._adapted(fitted.search.with_strategy(strategy), fitted, train)
-        return replace(fitted, search=search, black_box=search, why=f"{name} on {fitted.why}")
+        # No other search takes over a row that keeps failing: each answer is the method's own.
+        search = self._adapted(gradient.with_strategy(strategy), fitted, train)
+        return replace(fitted, searches=(search,), why=f"{name} on {fitted.why}")
 
     def _adapted(self, search: GradientSearch, fitted: Fitted, train: Table) -> Search:
         return search

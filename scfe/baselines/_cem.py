@@ -9,10 +9,12 @@ import numpy as np
 
 from scfe._checks import non_negative
 from scfe._engine.fitted import Fitted
+from scfe._problem.objective import Objective
+from scfe._problem.task import Found, Search, Task
 from scfe._rules.box import Box
 from scfe._rules.constraints import Constraints
+from scfe._rules.rules import Rules
 from scfe._search.gradient import GradientSearch
-from scfe._search.task import Found, Search, Task
 from scfe._tables.table import Table
 from scfe._typing import Floats
 from scfe.baselines._autoencoder import Reconstruction
@@ -112,6 +114,15 @@ class _Restated:
     medians: Floats | None
     term: Reconstruction | None
     weight: float
+    name = GradientSearch.name
+    queries_model = False
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.search.is_compiled and self.term is None
+
+    def declines(self, objective: Objective, rules: Rules) -> str | None:
+        return self.search.declines(objective, rules)
 
     def __call__(self, task: Task) -> Found:
         objective = task.objective
@@ -120,7 +131,7 @@ class _Restated:
         box = task.box if self.medians is None else _away_from(self.medians, task)
         found = self.search(replace(task, objective=objective, box=box))
         if self.medians is not None:  # what the rule forbids, the user's constraints may allow
-            found.impossible[:] = False
+            found.lower_bound[:] = -np.inf
         return found
 
 

@@ -9,17 +9,15 @@ import numpy as np
 from sklearn.neighbors import LocalOutlierFactor
 
 from scfe._checks import fraction, non_negative, whole_number
+from scfe._engine.fitted import Training
 from scfe._engine.targets import positions
 from scfe._features.feature import UNSEEN, Changes
-from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Goal, Range
-from scfe._models.columns import inspect_columns
-from scfe._models.oracle import make_oracle
 from scfe._rules.constraints import Constraints
 from scfe._rules.rules import Rules
 from scfe._tables import as_table
 from scfe._tables.table import Table
-from scfe._typing import Bools, Floats, Ints
+from scfe._typing import Bools, Floats
 from scfe.metrics._figures import Scores, Stability
 from scfe.metrics._shifts import Shifts
 
@@ -76,27 +74,20 @@ class Evaluator:
         self._tolerance = non_negative("tolerance", tolerance)
         self._threshold = None if threshold is None else fraction("threshold", threshold)
         self._constraints = constraints
-        train = as_table(X)
-        self._oracle = make_oracle(model, model_output)
-        self._oracle.prepare(train)
-        if threshold is not None and not self._oracle.has_probabilities:
-            raise ValueError("threshold needs a model with probabilities. Leave it out.")
-        ignored, encoded = inspect_columns(model, train)
-        kinds = {"categorical": categorical, "integer": integer, "ordinal": ordinal}
-        self._space = FeatureSpace.fit(
-            train,
-            scale=scale,
-            one_hot_groups=one_hot_groups,
-            ignored=ignored,
-            also_categorical=encoded,
-            **kinds,
+        options = {
+            "constraints": constraints,
+            "threshold": threshold,
+            "scale": scale,
+            "categorical": categorical,
+            "integer": integer,
+            "ordinal": ordinal,
+            "one_hot_groups": one_hot_groups,
+            "model_output": model_output,
+        }
+        self._oracle, self._space, codes, self._groups = Training.learn(
+            model, options, as_table(X), y
         )
-        Rules.resolve(self._space, train, constraints)  # a misspelt name fails now, not later
-        self._points = self._space.embedding.density_points(self._space.encode(train))
-        if y is None or self._oracle.classes is None:
-            self._groups = self._oracle.judge(train).predicted
-        else:
-            self._groups = self._positions("y", np.ravel(y), len(train))
+        self._points = self._space.embedding.density_points(codes)
 
     def score(self, factuals: Any, counterfactuals: Any, target: Any) -> Scores:
         """Score each row's counterfactual.
@@ -190,15 +181,10 @@ class Evaluator:
             raise TypeError("target must be a scfe.Range for a regressor, and else a label.")
         if isinstance(target, Range):
             return target
+        assert self._oracle.classes is not None
         labels = np.asarray(target, dtype=object)
         labels = labels.ravel() if labels.ndim else np.full(n_rows, labels)
-        return ClassGoal(self._positions("target", labels, n_rows), self._threshold)
-
-    def _positions(self, name: str, labels: Any, n_rows: int) -> Ints:
-        assert self._oracle.classes is not None
-        if len(labels) != n_rows:
-            raise ValueError(f"{name} has {len(labels):,} labels for {n_rows:,} rows.")
-        return positions(name, labels, self._oracle.classes, n_rows)
+        return ClassGoal(positions("target", labels, self._oracle.classes, n_rows), self._threshold)
 
     def _judged(self, old: Floats, after: Table, goal: Goal) -> tuple[Floats, Bools]:
         """The codes of some counterfactuals, and which of them are valid."""

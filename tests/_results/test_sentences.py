@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support.results import answered, loans
 
 from scfe import Range
-from scfe._results.record import Termination
+from scfe._results.record import Limit, Termination
 from scfe._results.wording import percent
 
 pd = pytest.importorskip("pandas")
@@ -85,9 +85,9 @@ def test_certainty_is_never_claimed_by_rounding():
     ("reason", "options", "said", "unsaid"),
     [
         (Termination.NOT_FOUND, {"threshold": 0.9}, "lowering threshold (now 0.9)", "max_changes"),
-        (Termination.NOT_FOUND, {"search": "black box"}, "max_model_calls", "cannot"),
+        (Termination.NOT_FOUND, {"limits": [Limit.MODEL_CALLS]}, "max_model_calls", "cannot"),
         (Termination.NOT_FOUND, {"max_changes": 3}, "one may exist", "max_changes"),
-        (Termination.PROVED, {"penalty": "LpBall(p=1.0, radius=2.0)"}, "LpBall", "may exist"),
+        (Termination.PROVED, {"limits": [Limit.BALL]}, "LpBall", "may exist"),
         (Termination.OUT_OF_TIME, {}, "Raise time_limit", "bounds"),
         (Termination.NO_MORE, {"max_changes": 1}, "No further way", "cannot"),
         (Termination.UNCONFIRMED, {}, "did not confirm", "cannot"),
@@ -113,9 +113,10 @@ def test_certainty_is_never_claimed_by_rounding():
         ),
     ],
 )
-def test_a_setback_names_only_what_could_help(reason, options, said, unsaid):
+def test_a_failure_message_names_only_what_could_help(reason, options, said, unsaid):
     edits = [{0: 2.0}] if reason is Termination.IMPLAUSIBLE else []
-    text = str(answered(ROWS, edits, reasons=[reason] * 2, options=options)[0])
+    limits = options.get("limits", ())
+    text = str(answered(ROWS, edits, reasons=[reason] * 2, options=options, limits=limits)[0])
     assert said in text and unsaid not in text
 
 

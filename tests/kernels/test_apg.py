@@ -33,7 +33,7 @@ def precision(dtype, monkeypatch):
 def explain(model, rows, strategy=None, **options):
     explainer = scfe.Explainer(model, **options).fit(X, y)
     if strategy is not None:
-        explainer._fitted.search._strategy = strategy
+        explainer._fitted.searches[0]._strategy = strategy
     return explainer.explain(rows, target=1)
 
 
@@ -68,7 +68,9 @@ def test_the_search_alone_meets_every_constraint(kind, penalty, floor, monkeypat
     """No answer may need the retries that follow a failed last check."""
     attempts, search = [], GradientSearch.__call__
     monkeypatch.setattr(
-        GradientSearch, "__call__", lambda s, task: attempts.append(task.attempt) or search(s, task)
+        GradientSearch,
+        "__call__",
+        lambda s, task: attempts.append(task.requirement.clearance.any()) or search(s, task),
     )
     model = classifier("relu")
     options = {"penalty": penalty, "min_plausibility": floor, "constraints": KINDS[kind]}

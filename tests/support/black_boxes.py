@@ -1,14 +1,15 @@
 """Builds black-box tasks without an Explainer, and checks every answer against the rules."""
 
+from dataclasses import replace
+
 import numpy as np
+from support.tasks import make_task
 
 from scfe._features.feature import Changes, differs
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Range
 from scfe._models.oracle import make_oracle
-from scfe._rules.rules import Rules
 from scfe._search.blackbox import BlackBoxSearch
-from scfe._search.task import Objective, Task
 from scfe._tables import as_table
 
 SECOND_CLASS = ClassGoal(1)
@@ -48,14 +49,18 @@ class Problem:
         self.space = FeatureSpace.fit(train, scale=scale)
         train_codes = self.space.encode(train)
         targets = train_codes[self.oracle.judge(train).meets(goal)]
-        rows = self.space.conform(as_table(rows))
-        codes = self.space.encode(rows)
-        self.rules = Rules.resolve(self.space, rows, constraints)
-        cap = codes.shape[1] if max_changes is None else max_changes
-        objective = Objective(self.space.embedding, self.rules.costs, cap, **terms)
-        box = self.rules.box(codes)
-        self.task = Task(rows, codes, box, goal, objective, targets[: 200 * anchors])
-        self.search = BlackBoxSearch(self.oracle, self.space, train_codes, budget)
+        task = make_task(
+            self.oracle,
+            self.space,
+            rows,
+            goal,
+            targets[: 200 * anchors],
+            constraints,
+            max_changes,
+            **terms,
+        )
+        self.task = replace(task, model_calls=None if budget == "auto" else budget)
+        self.search = BlackBoxSearch(self.space, train_codes)
 
     def solve(self, task=None):
         """The search's answers, after checking all that it promises of them."""
@@ -63,17 +68,16 @@ class Problem:
         self.model.calls = self.model.rows = 0
         found = self.search(task)
         self.calls, self.spent = self.model.calls, self.model.rows
-        assert self.spent <= self.search.budget * len(task)
-        assert not found.impossible.any()
+        assert self.spent <= (task.model_calls or 4000 + 8 * task.codes.shape[1]) * len(task)
+        assert (found.lower_bound == -np.inf).all()
         changed = differs(task.codes, found.codes)
         assert not changed[~found.solved].any()
-        assert (changed.sum(axis=1) <= task.objective.max_changes).all()
         assert (np.isnan(found.codes) == np.isnan(task.codes)).all()
-        assert not self.rules.broken(task.codes, found.codes)[found.solved].any()
+        assert not task.rules.excess(task.codes, found.codes)[found.solved].any()
         table = self.space.decode(task.rows, Changes.between(task.codes, found.codes))
         assert self.oracle.judge(self.space.for_model(table)).meets(task.goal)[found.solved].all()
         self.answers = table.native
-        self.values, self.under = task.objective.measure(task.codes, found.codes)
+        self.under, self.values = task.objective.score(task.codes, found.codes).T
         assert np.isfinite(self.values[found.solved]).all()
         self.values[~found.solved] = np.inf
         return found

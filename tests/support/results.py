@@ -6,11 +6,11 @@ import pytest
 from scfe import Explanations, Range
 from scfe._features.feature import Changes
 from scfe._features.space import FeatureSpace
-from scfe._results.record import Record, Termination
+from scfe._results.record import Record, Termination, blank_figures
 from scfe._tables import as_table
 
 
-def record(old, edits, *, target="yes", reasons=None, options=None, fit=None, **figures):
+def record(old, edits, *, target="yes", reasons=None, options=None, limits=(), fit=None, **figures):
     """`edits` holds {feature: new value} for each row. `fit` goes to FeatureSpace.fit."""
     table = as_table(old)
     space = FeatureSpace.fit(table, **(fit or {}))
@@ -24,19 +24,20 @@ def record(old, edits, *, target="yes", reasons=None, options=None, fit=None, **
     counts = np.bincount(changes.rows, minlength=len(table))
     if reasons is None:
         reasons = np.where(counts > 0, Termination.FOUND, Termination.ALREADY)
-    unknown = np.full(len(table), np.nan)
-    names = ("probability", "prediction", "distance", "plausibility")
+    known = blank_figures(len(table))
+    for name, values in figures.items():
+        known[name] = values
     labels = np.array(target, dtype=object if isinstance(target, Range) else None)
     return Record(
         factuals=table,
         counterfactuals=space.decode(table, changes),
         features=space.describe(table),
         changes=changes,
-        reason=np.array(reasons, dtype=np.int8),
+        termination=np.array(reasons, dtype=np.int8),
         target=np.broadcast_to(labels, len(table)),
-        n_changes=counts,
+        figures=known,
         options=options or {},
-        **{name: np.array(figures.get(name, unknown), dtype=float) for name in names},
+        limits=frozenset(limits),
     )
 
 

@@ -11,13 +11,13 @@ from scfe import __version__
 from scfe._features.feature import UNSEEN, Changes, Feature, Kind
 from scfe._goal import Range
 from scfe._results.cells import moves_by_feature
-from scfe._results.record import Record, Termination
+from scfe._results.record import FIGURES, Limit, Record, Termination, blank_figures
 from scfe._results.storage.arrays import read_array, read_column, read_floats, read_tensor
 from scfe._results.storage.faults import Damage, expect, field, inside, one_of
 from scfe._results.storage.pandas_frames import read_pandas
 from scfe._results.storage.polars_frames import read_polars
 from scfe._results.storage.values import read_value, read_values
-from scfe._results.storage.vocabulary import CONTENT, FIGURES, FORMAT, KINDS, REASONS
+from scfe._results.storage.vocabulary import CONTENT, FIRST_FIGURES, FORMAT, KINDS, REASONS
 from scfe._tables import as_table
 from scfe._tables.storage import NUMBER_TYPES, Cells, all_instances, missing_cells
 from scfe._tables.table import Table
@@ -64,10 +64,12 @@ def _format_1(document: dict[str, Any]) -> list[Record]:
     if field(document, "format", int) != 1:
         raise Damage(f"there is no format {document['format']}")
     factuals = _table(document, "factuals")
+    options = _options(field(document, "options", dict))
     shared = {
         "factuals": factuals,
         "features": _features(field(document, "features", list), factuals.n_columns),
-        "options": _options(field(document, "options", dict)),
+        "options": options,
+        "limits": _limits(document, options),
         "version": field(document, "scfe_version", str),
     }
     records = []
@@ -85,6 +87,19 @@ def _options(node: dict[str, Any]) -> dict[str, Any]:
     with inside("options.constraints"):
         expect(list(options.get("constraints") or []), dict)
     return options
+
+
+def _limits(document: dict[str, Any], options: dict[str, Any]) -> frozenset[Limit]:
+    if "limits" in document:
+        words, known = field(document, "limits", list), {limit.value: limit for limit in Limit}
+        with inside("limits"):
+            return frozenset(one_of(word, known) for word in words)
+    # The earliest files show them only in the options' text.
+    in_force = {
+        Limit.BALL: "LpBall" in str(options.get("penalty")),
+        Limit.MODEL_CALLS: str(options.get("search")).startswith("black"),
+    }
+    return frozenset(limit for limit, holds in in_force.items() if holds)
 
 
 def _table(parent: Any, key: str) -> Table:
@@ -113,19 +128,19 @@ def _features(nodes: list[Any], width: int) -> tuple[Feature, ...]:
 def _answers(node: Any, shared: dict[str, Any]) -> Record:
     size = len(shared["factuals"])
     counterfactuals = _table(node, "counterfactuals")
-    figures: dict[str, Any] = {}
+    figures = blank_figures(size)
     for name in FIGURES:
-        items = _per_row(node, name, size)
-        with inside(name):
-            figures[name] = read_floats(read_values(items))
+        if name in FIRST_FIGURES or name in node:
+            items = _per_row(node, name, size)
+            with inside(name):
+                figures[name] = read_floats(read_values(items))
     changes = _changes(_per_row(node, "changed", size), len(shared["features"]))
     record = Record(
         counterfactuals=counterfactuals,
         changes=changes,
-        reason=_reasons(node, size),
+        termination=_reasons(node, size),
         target=_target(node, ~np.isnan(figures["prediction"])),
-        n_changes=np.bincount(changes.rows, minlength=size),
-        **figures,
+        figures=figures,
         **shared,
     )
     _check_tables(record)

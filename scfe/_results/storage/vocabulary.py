@@ -22,4 +22,5 @@ REASONS = {
     "proved": Termination.PROVED,
 }
 KINDS = {"number": Kind.NUMBER, "ordinal": Kind.ORDINAL, "category": Kind.CATEGORY}
-FIGURES = ("probability", "prediction", "distance", "plausibility")
+# Every file has these. A later figure is written only if some row has it.
+FIRST_FIGURES = ("probability", "prediction", "distance", "plausibility")

@@ -9,7 +9,6 @@ from __future__ import annotations
 import numpy as np
 
 from scfe._features.feature import differs
-from scfe._penalties import Lp
 from scfe._search.blackbox.ledger import Ledger
 from scfe._search.blackbox.menu import Menu, ends
 from scfe._search.blackbox.points import Points
@@ -45,7 +44,7 @@ def infer_survey(ledger: Ledger, rows: Ints, reach: Floats, allowance: Ints, wid
     effects[GAIN] += swapped[:, features] * 10 * need[:, None]
     effects[COST] = terrain.squares(rows[:, None], features, values)
     effects[COST] -= terrain.squares(rows[:, None], features, start)
-    if isinstance(penalty := ledger.task.objective.penalty, Lp):
+    if (penalty := ledger.task.objective.lp) is not None:
         effects[COST] += penalty.weight
     origin = np.zeros((3, len(rows)))
     origin[GAIN] = -need * (1 + 10 * swapped.sum(axis=1))

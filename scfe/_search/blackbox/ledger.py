@@ -8,13 +8,12 @@ import numpy as np
 
 from scfe._goal import Range
 from scfe._models.oracle import Verdict
+from scfe._problem.task import Task
 from scfe._search.blackbox.points import Points, Terrain
 from scfe._search.blackbox.scores import EXCESS, Scorer, leaders, places, precedes
-from scfe._search.task import Task
 from scfe._typing import Bools, Floats, Ints
 
 _LARGEST_MARGIN = 1e100  # leaves room for sums and products
-_CLEARANCE = 1e-5  # of the row's own margin, at the first retry; ten times more at each further one
 
 
 class Ledger:
@@ -27,7 +26,7 @@ class Ledger:
     def __init__(self, task: Task, judge: Callable[[Ints, Floats], Verdict], budget: int) -> None:
         self.task = task
         self.terrain = Terrain(task)
-        self.scorer = Scorer(task.objective)
+        self.scorer = Scorer(task)
         self.left = np.full(len(task), budget, dtype=np.int64)
         self.best = Points.unknown(task.codes)  # the answer so far
         self.lead = Points.unknown(task.codes)  # the best to reach the goal, legal or too wide
@@ -35,7 +34,7 @@ class Ledger:
         self._judge = judge
         self._memory = _Memory(task.codes.shape[1])
         self._from_below = np.ones(len(task), dtype=bool)
-        self._clearance = np.zeros(len(task))
+        self._clearance: Floats = np.zeros(len(task))
         self.start = self._open()
 
     @property
@@ -80,8 +79,7 @@ class Ledger:
         goal = self.task.goal
         if isinstance(goal, Range):
             self._from_below = verdict.predicted - goal.low <= goal.high - verdict.predicted
-        if self.task.attempt:
-            share = min(_CLEARANCE * 10.0 ** (self.task.attempt - 1), 0.1)
+        if (share := self.task.requirement.clearance).any():
             self._clearance = share * np.minimum(np.abs(verdict.margin(goal)), _LARGEST_MARGIN)
         self._record(start, verdict, self._memory.keys(start.rows, start.codes))
         return start

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scfe._features.feature import differs
+from scfe._problem.task import Task
 from scfe._search.blackbox.scores import EXCESS, UNDER, VALUE, leaders, precedes
-from scfe._search.task import Task
 from scfe._typing import Bools, Floats, Ints
 
 

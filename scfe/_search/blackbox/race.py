@@ -10,7 +10,7 @@ from scfe._search.blackbox.scores import EXCESS, UNDER, VALUE, leaders, precedes
 from scfe._typing import Floats, Ints
 
 _SHORTER = 0.99  # of the squared distance that would tie with the best answer
-_CLEARANCE = 1e-4  # of each move; ten times more at each retry
+_CLEARANCE = 1e-4  # of each move
 
 
 def race(ledger: Ledger, rows: Ints, codes: Floats, allowance: Ints) -> Points:
@@ -48,7 +48,7 @@ def step_clear(ledger: Ledger) -> None:
     Rounding differs between a batch and a row alone, so an answer on the boundary may not hold.
     """
     best = ledger.best.take(ledger.solved)
-    factor = 1 + min(_CLEARANCE * 10.0**ledger.task.attempt, 0.1)
+    factor = 1 + _CLEARANCE
     codes = ledger.terrain.scaled(best.rows, best.codes, np.full(len(best.rows), factor), 0)
     bar = best.scores.copy()
     bar[:, VALUE] = np.inf

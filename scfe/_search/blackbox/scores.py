@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
-from scfe._penalties import LpBall, power_sum
-from scfe._search.task import Objective
+from scfe._problem.task import Task
 from scfe._typing import Bools, Floats, Ints
 
 # The columns of a score. The first three rank candidates, in this order of precedence.
@@ -23,20 +20,10 @@ _LIFT = 1024.0  # raising the floor by this much shows the room above it too
 class Scorer:
     """The objective, split so that candidates outside the constraints can be ranked too."""
 
-    def __init__(self, objective: Objective) -> None:
-        self.cap = objective.max_changes
-        self.ball = None
-        if isinstance(penalty := objective.penalty, LpBall):
-            objective = replace(objective, penalty=None)
-            if penalty.p == 0:
-                self.cap = min(self.cap, int(penalty.radius))
-            else:
-                self.ball = penalty
-        self._has_floor = objective.floor is not None and objective.density is not None
-        if objective.floor is not None:
-            objective = replace(objective, floor=objective.floor + _LIFT)
-        self._objective = objective
-        self.is_strained = self._has_floor or self.ball is not None
+    def __init__(self, task: Task) -> None:
+        self._objective, self._rules = task.objective, task.rules
+        self.cap, self.ball = task.rules.max_changes, task.rules.ball
+        self.is_strained = task.objective.floor is not None or self.ball is not None
 
     def __call__(self, old: Floats, new: Floats) -> Floats:
         """The score of each new row: (m, 4)."""
@@ -48,15 +35,11 @@ class Scorer:
         return scores
 
     def _score(self, old: Floats, new: Floats) -> Floats:
-        value, lifted = self._objective.measure(old, new)
-        strain = lifted - _LIFT if self._has_floor else np.full(len(new), -_LIFT)
-        under = np.maximum(strain, 0)
-        n_changes = np.count_nonzero((old != new) & (old == old), axis=1)
-        excess = np.maximum(n_changes - self.cap, 0.0)
+        value, floor_gap = self._objective.evaluate(old, new)
+        strain, under = np.maximum(floor_gap, -_LIFT), np.maximum(floor_gap, 0)
+        excess = self._rules.joint_excess(old, new)
         if self.ball is not None:
-            size = power_sum(self._objective.embedding.delta(old, new), self.ball.p)
-            excess += np.maximum(size - self.ball.radius, 0)
-            strain = np.maximum(strain, size - self.ball.radius)
+            strain = np.maximum(strain, self._rules.ball_gap(old, new))
         # The user's own penalty may forbid a row. Then the way back is toward the old row.
         if (barred := ~np.isfinite(value)).any():
             delta = self._objective.embedding.delta(old[barred], new[barred])

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from copy import copy
 from functools import partial
 
 import numpy as np
 
-from scfe._checks import whole_number
 from scfe._features.feature import Changes
 from scfe._features.space import FeatureSpace
-from scfe._models.oracle import Oracle, Verdict
+from scfe._models.oracle import Verdict
+from scfe._problem.objective import Objective
+from scfe._problem.task import Found, SearchContext, Task
+from scfe._rules.rules import Rules
 from scfe._search.blackbox.hints import Pull, Training
 from scfe._search.blackbox.hunt import Hunt, Pace
 from scfe._search.blackbox.ledger import Ledger
 from scfe._search.blackbox.scores import CELLS
-from scfe._search.task import Found, Task
 from scfe._typing import Floats, Ints
 
-_MOST_CALLS = 10**12
 _MOST_ROWS = 128  # in a block: pairs of moves take a square array for each
 
 
@@ -28,32 +27,28 @@ class BlackBoxSearch:
     "auto" is 4,000 and 8 more for each feature, up to 50,000. It proves nothing impossible.
     """
 
-    def __init__(
-        self, oracle: Oracle, space: FeatureSpace, train_codes: Floats, max_model_calls: int | str
-    ) -> None:
-        if isinstance(max_model_calls, str) and max_model_calls == "auto":
-            max_model_calls = min(4000 + 8 * len(space.features), 50_000)
-        elif isinstance(max_model_calls, str):
-            raise ValueError(
-                f'max_model_calls must be "auto" or a whole number, not {max_model_calls!r}.'
-            )
-        self.budget = whole_number("max_model_calls", max_model_calls, least=1, most=_MOST_CALLS)
-        self._oracle = oracle
-        self._space = space
+    name = "black box"
+    queries_model = True
+    is_compiled = False
+
+    def __init__(self, space: FeatureSpace, train_codes: Floats) -> None:
         self._training = Training.of(train_codes, space.embedding)
 
-    def with_budget(self, calls: int) -> BlackBoxSearch:
-        """The same search with another budget. With none, it finds nothing."""
-        search = copy(self)
-        search.budget = max(int(calls), 0)
-        return search
+    @classmethod
+    def for_model(cls, context: SearchContext) -> BlackBoxSearch:
+        return cls(context.space, context.sample)
+
+    def declines(self, objective: Objective, rules: Rules) -> str | None:
+        return None
 
     def __call__(self, task: Task) -> Found:
-        found = Found.nothing(task)
-        if not self.budget or not task.codes.size:
+        found, budget = Found.nothing(task), task.model_calls
+        if budget is None:
+            budget = min(4000 + 8 * task.codes.shape[1], 50_000)
+        if not budget or not task.codes.size:
             return found
         embedding, n_features = task.objective.embedding, task.codes.shape[1]
-        pace = Pace.of(self.budget, n_features)
+        pace = Pace.of(budget, n_features)
         pull = Pull(self._training, task.target_rows, embedding)
         n_moves = 2 * pace.depth * embedding.n_ranked + embedding.density_width
         size = min(max(CELLS // max(pace.width * n_features, 16 * n_moves), 1), _MOST_ROWS)
@@ -62,12 +57,12 @@ class BlackBoxSearch:
                 break
             index = np.arange(start, min(start + size, len(task)))
             block = task.take(index)
-            ledger = Ledger(block, partial(self._judge, block), self.budget)
+            ledger = Ledger(block, partial(self._judge, block), budget)
             Hunt(ledger, self._training, pull, pace).run()
             found.codes[index], found.solved[index] = ledger.best.codes, ledger.solved
         return found
 
     def _judge(self, task: Task, rows: Ints, codes: Floats) -> Verdict:
         changes = Changes.between(task.codes[rows], codes)
-        table = self._space.decode(task.rows.take(rows), changes)
-        return self._oracle.judge(self._space.for_model(table), trial=True)
+        table = task.requirement.space.decode(task.rows.take(rows), changes)
+        return task.requirement.judge(table)

@@ -8,9 +8,9 @@ import numpy as np
 
 from scfe._kernels.block import Block, Stage
 from scfe._penalties import Penalty
+from scfe._problem.task import Task
 from scfe._search.gradient.apg import Rule, Step
 from scfe._search.gradient.problem import Problem
-from scfe._search.task import Objective
 from scfe._typing import Floats
 
 _BISECTIONS = 22
@@ -20,7 +20,8 @@ _OCTAVES = 16  # γ is sought this far to either side of the one that moves δ b
 class CustomProx:
     """Bisects γ around the user's prox, as the kernels do around their own."""
 
-    def __init__(self, penalty: Penalty, objective: Objective, problem: Problem, unit: float):
+    def __init__(self, penalty: Penalty, task: Task, problem: Problem, unit: float):
+        objective, self._max_changes = task.objective, task.rules.max_changes
         self._penalty, self._objective, self._problem = penalty, objective, problem
         bend = 0.0 if objective.density is None else float(objective.density.curvature.max())
         self._lipschitz = 2 * float(objective.costs.max()) ** 2 + objective.weight * bend
@@ -58,7 +59,7 @@ class CustomProx:
 
     def _prox(self, block: Block, size: float) -> Callable[[Floats], Floats]:
         lower, upper = (block.read(end).astype(np.float64) for end in ("lower", "upper"))
-        forced, m = block.read("forced") != 0, self._objective.max_changes
+        forced, m = block.read("forced") != 0, self._max_changes
 
         def within(z: Floats, low: Floats, high: Floats) -> Floats:
             moves = self._penalty.prox(z.copy(), size, low.copy(), high.copy())

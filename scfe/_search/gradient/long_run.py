@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from scfe._penalties import Lp
 from scfe._search.gradient.apg import Rule, Step
 from scfe._search.gradient.leads import Starts
 from scfe._search.gradient.restarts import restart_search
@@ -45,7 +44,7 @@ def search_by_width(solver: Solver) -> None:
     n, d = task.codes.shape
     if not _suits_long_runs(solver):
         restart_search(solver)
-    elif objective.max_changes < d and objective.floor is None and not solver.margin.compiled:
+    elif task.rules.max_changes < d and objective.floor is None and not solver.margin.compiled:
         long_search(solver, np.arange(n))  # each of this model's passes is dear
     else:
         restart_search(solver)
@@ -59,8 +58,9 @@ def _suits_long_runs(solver: Solver) -> bool:
     n_numbers = task.codes.shape[1] - len(task.box.choices)
     return (
         n_numbers >= max(_WIDE, 2 * len(task.box.choices))
-        and objective.max_changes >= _MANY
-        and isinstance(objective.penalty, Lp | None)
+        and task.rules.max_changes >= _MANY
+        and objective.own_penalty is None
+        and task.rules.ball is None
         and not solver.margin.is_linear
     )
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from scfe._penalties import Lp
-from scfe._search.task import Task
+from scfe._problem.task import Task
 from scfe._typing import Bools
 
 _SIZES = 1e-4, 1e6  # whose squares and products stay far inside float32's range
@@ -15,7 +14,7 @@ _FURTHEST_BOUND = 1e9  # units
 
 def suits_single(task: Task, unit: float, margin_spread: float) -> Bools:
     embedding, box = task.objective.embedding, task.box
-    if task.attempt or not _moderate_objective(task, unit, margin_spread):
+    if task.requirement.clearance.any() or not _moderate_objective(task, unit, margin_spread):
         return np.zeros(len(task), bool)
     units = np.where(embedding.is_number, unit * embedding.scale, np.inf)
     ends = np.where(box.forced, np.clip(box.own, box.lower, box.upper), box.own)
@@ -29,8 +28,8 @@ def _moderate_objective(task: Task, unit: float, margin_spread: float) -> bool:
     objective = task.objective
     sizes = [unit, objective.costs.min(), objective.costs.max(), margin_spread]
     ratios = [0.0]
-    if isinstance(objective.penalty, Lp):
-        ratios.append(objective.penalty.weight / unit ** (2 - objective.penalty.p))
+    if objective.lp is not None:
+        ratios.append(objective.lp.weight / unit ** (2 - objective.lp.p))
     if objective.density is not None:
         bend = float(objective.density.curvature.max())
         sizes.append(bend**-0.5)

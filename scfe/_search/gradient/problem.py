@@ -10,9 +10,9 @@ from numpy.typing import DTypeLike
 from scfe import _core
 from scfe._kernels.block import Block, Stage
 from scfe._kernels.dispatch import kernels
-from scfe._penalties import POWERS, Lp, LpBall
+from scfe._penalties import POWERS
+from scfe._problem.task import Task
 from scfe._search.gradient.apg import Step
-from scfe._search.task import Task
 from scfe._typing import Bools, Floats, Ints
 
 
@@ -93,10 +93,10 @@ class Problem:
         self, task: Task, moves: Moves, dtype: DTypeLike, clearance: float, unit: float
     ) -> None:
         objective, embedding = task.objective, task.objective.embedding
-        penalty, density, floor = objective.penalty, objective.density, objective.floor
+        lp, density, floor = objective.lp, objective.density, objective.floor
         features, positions, allowed = _describe_levels(task, moves)
         curvature = np.zeros(embedding.density_width) if density is None else density.curvature
-        ball = penalty if isinstance(penalty, LpBall) else None
+        ball = task.rules.ball
         self.clearance, self._steps = clearance, dict[Step, Stage]()
         self._compiled = _core.Problem(
             kernels(dtype),
@@ -108,13 +108,13 @@ class Problem:
             allowed=allowed.astype(dtype),
             curvature=curvature.astype(dtype),
             width=embedding.width,
-            max_changes=objective.max_changes,
-            power=POWERS.index(penalty.p) if isinstance(penalty, Lp | LpBall) else 0,
-            penalty=penalty.weight if isinstance(penalty, Lp) else 0.0,
+            max_changes=task.rules.max_changes,
+            power=POWERS.index(term.p) if (term := lp or ball) else 0,
+            penalty=0.0 if lp is None else lp.weight,
             radius=None if ball is None else ball.radius,
             density_weight=objective.weight,
             floor=floor,
-            floor_clearance=(4e-4 + 1e-5 * abs(floor or 0)) * 8**task.attempt,
+            floor_clearance=(4e-4 + 1e-5 * abs(floor or 0)),
             clearance=clearance,
             unit=unit,
         )

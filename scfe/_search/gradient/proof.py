@@ -6,7 +6,7 @@ import numpy as np
 
 from scfe._features.embedding import SLOT
 from scfe._models.forms import Layer
-from scfe._search.task import Task
+from scfe._problem.task import Task
 from scfe._typing import Bools, Floats
 
 _ROUNDING = 1e-6  # of the terms' sizes: the fold and the model may each work in float32
@@ -14,7 +14,7 @@ _ROUNDING = 1e-6  # of the terms' sizes: the fold and the model may each work in
 
 def out_of_reach(task: Task, layer: Layer, offsets: Floats) -> Bools:
     """Whether some shortfall stays positive when each of the best m features does its utmost."""
-    box, m = task.box, task.objective.max_changes
+    box, m = task.box, task.rules.max_changes
     points = task.objective.embedding.points(task.codes)
     proved = np.zeros(len(task), bool)
     for k, (weights, bias) in enumerate(zip(layer.weights.T, layer.biases, strict=True)):

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from scfe._penalties import LpBall
 from scfe._search.gradient import starts as make
 from scfe._search.gradient.apg import Rule, Step
 from scfe._search.gradient.corners import with_two_planes
@@ -77,13 +76,13 @@ def _rescue(solver: Solver, rows: Ints) -> None:
     raced = solver.run(Starts.join([make.ends(solver, rows), far]), _RACE)
     finished = _finish(solver, rows, raced.best(_RESCUE_FINALISTS))
     _creep(solver, rows, finished.best(1).delta)
-    if not isinstance(solver.task.objective.penalty, LpBall | None):
+    if solver.task.objective.lp or solver.task.objective.own_penalty is not None:
         _rescue_unpriced(solver, rows)
 
 
 def _rescue_unpriced(solver: Solver, rows: Ints) -> None:
     """Where too few changes only just miss, the linearised margin never pays for one more."""
-    most = solver.task.objective.max_changes
+    most = solver.task.rules.max_changes
     for cap in sorted({min(cap, most) for cap in (*_UNPRICED_CAPS, most)}):
         rows = rows[np.isinf(solver.score[rows])]
         able = rows[solver.task.box.forced[rows].sum(axis=1) <= cap]

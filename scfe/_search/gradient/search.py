@@ -11,23 +11,35 @@ from numpy.typing import DTypeLike
 from scfe._goal import Goal, Range
 from scfe._kernels.block import Block, Shape
 from scfe._models.forms import Differentiable, Network
-from scfe._penalties import Lp, LpBall
-from scfe._rules.box import Box
+from scfe._problem.objective import Objective
+from scfe._problem.task import Found, SearchContext, Task
+from scfe._rules.rules import Rules
 from scfe._search.gradient.long_run import search_by_width
 from scfe._search.gradient.margins import Margin, NetworkMargin, margin_of
 from scfe._search.gradient.precision import suits_single
 from scfe._search.gradient.proof import out_of_reach
 from scfe._search.gradient.solver import Solver
-from scfe._search.task import Found, Objective, Task
 from scfe._typing import Floats
 
 _CLEARANCE = 2e-5  # of the margin's spread over training rows: well above float32's rounding
-_RETRY_FACTOR = 16
 _MOST_GOALS = 64
 
 
 class GradientSearch:
     """`sample` holds the points of a few training rows. `strategy` decides on starts and steps."""
+
+    name = "gradient"
+    queries_model = False
+
+    @classmethod
+    def for_model(cls, context: SearchContext) -> GradientSearch | None:
+        if not isinstance(context.form, Network | Differentiable):
+            return None
+        return cls(context.form, context.space.embedding.points(context.sample[:32]), context.unit)
+
+    @property
+    def is_compiled(self) -> bool:
+        return isinstance(self._model, Network)
 
     def __init__(
         self,
@@ -45,14 +57,12 @@ class GradientSearch:
     def with_strategy(self, strategy: Callable[[Solver], None]) -> GradientSearch:
         return GradientSearch(self._model, self._sample, self._unit, strategy)
 
-    @staticmethod
-    def obstacle(objective: Objective, box: Box, has_floor: bool) -> str | None:
-        """Why this search cannot minimise the objective, if it cannot."""
-        if isinstance(objective.penalty, Lp | LpBall | None):
+    def declines(self, objective: Objective, rules: Rules) -> str | None:
+        if objective.own_penalty is None:
             return None
-        if box.choices or box.step.any():
+        if not rules.box(np.empty((0, len(rules.costs)))).continuous.all():
             return "a penalty's own prox knows nothing of levels and grids"
-        if has_floor:
+        if objective.floor is not None:
             return "a penalty's own prox knows nothing of min_plausibility"
         return None
 
@@ -67,7 +77,7 @@ class GradientSearch:
 
     def solver(self, task: Task, dtype: DTypeLike) -> Solver:
         margin, clearance = self._prepared(task.goal)
-        clearance *= _RETRY_FACTOR**task.attempt
+        clearance *= 1 + task.requirement.clearance.max(initial=0) / _CLEARANCE
         if isinstance(task.goal, Range):
             clearance = min(clearance, self._deepest(margin) / 2)
         offsets = self._model.fold.offsets(task.rows, task.codes)
@@ -80,7 +90,7 @@ class GradientSearch:
         if isinstance(margin, NetworkMargin) and margin.is_linear and not found.solved.all():
             rows = np.flatnonzero(~found.solved)
             proved = out_of_reach(task.take(rows), margin.layers[0], solver.offsets[rows])
-            found.impossible[rows] = proved
+            found.lower_bound[rows[proved]] = np.inf
         return found
 
     def _prepared(self, goal: Goal) -> tuple[Margin, float]:

@@ -12,13 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from scfe._kernels.block import Block, Shape, batches
-from scfe._penalties import Lp, LpBall
+from scfe._problem.task import Found, Task
 from scfe._search.gradient.apg import Prox, Step, descend
 from scfe._search.gradient.custom_penalty import CustomProx
 from scfe._search.gradient.leads import Leads, Starts
 from scfe._search.gradient.margins import Margin
 from scfe._search.gradient.problem import Moves, Problem
-from scfe._search.task import Found, Task
 from scfe._typing import Bools, Floats, Ints
 
 _STARTS_A_BLOCK = 1536  # about what the second-level cache holds of a small table
@@ -71,8 +70,8 @@ class Solver:
             self.terms.append(density.term(dtype, exact=objective.floor is not None))
             self._work += density.work(exact=objective.floor is not None)
         self.prox: Prox = self.problem
-        if not isinstance(objective.penalty, Lp | LpBall | None):
-            self.prox = CustomProx(objective.penalty, objective, self.problem, unit)
+        if objective.own_penalty is not None:
+            self.prox = CustomProx(objective.own_penalty, task, self.problem, unit)
         self.best: Floats = np.zeros(task.codes.shape, dtype)
         self.score: Floats = np.full(n, np.inf)
 
@@ -84,8 +83,10 @@ class Solver:
     def unpriced(self, max_changes: int) -> Solver:
         """A twin whose changes cost only their distance, up to a cap."""
         twin = copy(self)
-        objective = replace(self.task.objective, penalty=None, max_changes=max_changes)
-        twin.task = replace(self.task, objective=objective)
+        objective = replace(self.task.objective, lp=None, own_penalty=None)
+        twin.task = replace(
+            self.task, objective=objective, rules=self.task.rules.with_cap(max_changes)
+        )
         clearance = self.problem.clearance
         twin.prox = twin.problem = Problem(twin.task, self.moves, self.dtype, clearance, self.unit)
         twin.best, twin.score = np.zeros_like(self.best), np.full_like(self.score, np.inf)
@@ -136,7 +137,7 @@ class Solver:
         """The wanted starts, but for those whose pinned moves would crowd out a forced one."""
         if (forced := self.task.box.forced).any():
             owed = forced[flat.rows] | ((flat.hold != 0) & (flat.delta != 0))
-            wanted = wanted & (owed.sum(axis=1) <= self.task.objective.max_changes)
+            wanted = wanted & (owed.sum(axis=1) <= self.task.rules.max_changes)
         return np.flatnonzero(wanted)
 
     def _block(self, flat: _Flat, at: Ints) -> Block:
@@ -159,7 +160,7 @@ class Solver:
 
     def found(self) -> Found:
         solved = np.isfinite(self.score)
-        return Found(self.moves.codes(self.best, solved), solved, np.zeros(len(solved), bool))
+        return Found(self.moves.codes(self.best, solved), solved, np.full(len(solved), -np.inf))
 
 
 def _spread(values: Any, shape: tuple[int, ...], dtype: DTypeLike) -> Any:

@@ -25,7 +25,7 @@ def numbers_only(solver: Solver, rows: Ints) -> Starts:
 
 def bans(solver: Solver, rows: Ints, leader: Floats) -> Starts:
     """The leading δ without each of its largest moves, and without all of its moves."""
-    hold = _largest(np.abs(leader), min(solver.task.objective.max_changes, _MOST_BANS))
+    hold = _largest(np.abs(leader), min(solver.task.rules.max_changes, _MOST_BANS))
     if len(hold) > 1:
         hold = np.concatenate([hold, (leader != 0)[None]])
     wanted = (hold & (leader != 0)).any(axis=2)

@@ -9,7 +9,7 @@ import numpy as np
 from scfe import _forest
 from scfe._models.trees import TreeModel
 from scfe._models.trees.scores import Scores
-from scfe._search.task import Task
+from scfe._problem.task import Task
 from scfe._search.trees.moves import Moves
 from scfe._search.trees.prices import Prices
 from scfe._typing import Bools, Floats, Ints

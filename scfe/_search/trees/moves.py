@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._models.trees import TreeModel
-from scfe._penalties import LpBall
-from scfe._search.task import Task
+from scfe._problem.task import Task
 from scfe._typing import Bools, Floats, Ints
 
 _FIXED, _FREE, _FORCED = 0, 1, 2
@@ -35,10 +34,7 @@ class Moves(NamedTuple):
     @classmethod
     def of(cls, model: TreeModel, task: Task) -> Moves:
         box, objective = task.box, task.objective
-        embedding, penalty = objective.embedding, objective.penalty
-        max_changes = objective.max_changes
-        if isinstance(penalty, LpBall) and penalty.p == 0:
-            max_changes = int(min(max_changes, penalty.radius))
+        embedding, max_changes = objective.embedding, task.rules.max_changes
         scale = np.where(embedding.is_category, 0, embedding.scale)
         freedom = np.where(box.forced, _FORCED, np.where(box.movable, _FREE, _FIXED))
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scfe._penalties import Lp, LpBall, Penalty
-from scfe._search.task import Objective, Task
+from scfe._penalties import Penalty
+from scfe._problem.task import Task
 from scfe._search.trees.moves import Moves
 from scfe._search.trees.terrain import survey
 from scfe._typing import Floats
@@ -36,23 +36,17 @@ class Prices(NamedTuple):
         return self._replace(tariffs=tariffs, choice_cost=costs)
 
 
-def is_separable(objective: Objective) -> bool:
-    """Whether `plain_prices` is the whole objective."""
-    return objective.density is None and isinstance(objective.penalty, Lp | LpBall | None)
-
-
-def plain_prices(objective: Objective, moves: Moves) -> Prices:
+def plain_prices(task: Task, moves: Moves) -> Prices:
     """Distance and penalty."""
-    n, d = moves.codes.shape
+    (n, d), objective, ball = moves.codes.shape, task.objective, task.rules.ball
     tariffs, power, radius = np.zeros((d, 4)), 0.0, math.inf
     tariffs[:, _SQUARE] = np.maximum(objective.costs**2, _FLATTEST)
-    penalty = objective.penalty
-    if isinstance(penalty, Lp):
-        tariffs[:, _WEIGHT], power = penalty.weight, penalty.p
-    elif isinstance(penalty, LpBall):
-        power, radius = penalty.p, penalty.radius if penalty.p else math.inf
-    elif penalty is not None:
-        tariffs[:, _WEIGHT], tariffs[:, _FEE] = _fit_penalty(penalty, d)
+    if objective.lp is not None:
+        tariffs[:, _WEIGHT], power = objective.lp.weight, objective.lp.p
+    elif ball is not None:
+        power, radius = ball.p, ball.radius
+    elif objective.own_penalty is not None:
+        tariffs[:, _WEIGHT], tariffs[:, _FEE] = _fit_penalty(objective.own_penalty, d)
         power = 1.0
     return Prices(np.tile(tariffs, (n, 1, 1)), np.zeros((n, len(moves.choice_code))), power, radius)
 
@@ -75,7 +69,7 @@ def _fit_penalty(penalty: Penalty, d: int) -> tuple[Floats, Floats]:
 
 def dense_prices(task: Task, moves: Moves, centres: Floats, weights: Floats) -> Prices:
     """Distance and penalty, less each row's weight times a model of q̂ around its centre."""
-    prices = plain_prices(task.objective, moves)
+    prices = plain_prices(task, moves)
     terrain = survey(task, centres)
     numbers = np.flatnonzero(~task.objective.embedding.is_category)
     curvature, slope = terrain.parabolas(numbers)

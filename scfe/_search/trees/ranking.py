@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._models.trees.layout import Layout
-from scfe._search.task import Task
+from scfe._problem.task import Task
 from scfe._search.trees.kernel import Answers
 from scfe._typing import Bools, Floats, Ints
 
@@ -86,8 +86,12 @@ def refine(task: Task, layout: Layout, best: Best) -> None:
 def _measured(task: Task, rows: Ints, codes: Floats, cells: Ints) -> Best:
     if not len(rows):
         return Best(codes, cells, np.zeros(0), np.zeros(0))
-    value, under = task.objective.measure(task.codes[rows], codes)
-    usable = (value < np.inf) & ~np.isnan(under)
+    under, value = task.objective.score(task.codes[rows], codes).T
+    usable = (
+        (task.rules.joint_excess(task.codes[rows], codes) == 0)
+        & (value < np.inf)
+        & ~np.isnan(under)
+    )
     return Best(codes, cells, np.where(usable, under, np.inf), np.where(usable, value, np.inf))
 
 
@@ -106,7 +110,12 @@ class _Spans(NamedTuple):
         low, high = layout.cell_low[cells], layout.cell_high[cells]
         is_free = task.box.step == 0
         is_free[list(task.box.choices)] = False
-        gap = _CLEARANCE * 30.0 ** min(task.attempt, 3) * task.objective.embedding.scale * is_free
+        gap = (
+            _CLEARANCE
+            * (1 + 1e5 * task.requirement.clearance.max())
+            * task.objective.embedding.scale
+            * is_free
+        )
         gap = np.minimum(gap[features], (high - low) / 2)
         lower, upper = task.box.lower[rows, features], task.box.upper[rows, features]
         ends = (np.clip(end, lower, upper) for end in (low, high, low + gap, high - gap))

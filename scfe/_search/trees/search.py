@@ -10,10 +10,12 @@ import numpy as np
 from scfe._features.space import FeatureSpace
 from scfe._models.trees import TreeModel
 from scfe._models.trees.scores import Scores
-from scfe._search.task import Found, Task
+from scfe._problem.objective import Objective
+from scfe._problem.task import Found, SearchContext, Task
+from scfe._rules.rules import Rules
 from scfe._search.trees.kernel import Keep, run_kernel
 from scfe._search.trees.moves import Moves
-from scfe._search.trees.prices import Prices, dense_prices, is_separable, plain_prices
+from scfe._search.trees.prices import Prices, dense_prices, plain_prices
 from scfe._search.trees.ranking import Best, rank, refine
 from scfe._typing import Bools, Ints
 
@@ -29,16 +31,27 @@ _LEAST_WEIGHT, _USUAL_WEIGHT, _GROWTH = 0.25, 4.0, 1.8
 class TreeSearch:
     """Finds the best answer among the cells that an ensemble's thresholds make."""
 
+    name = "trees"
+    queries_model = False
+    is_compiled = True
+
     def __init__(self, tree_model: TreeModel, space: FeatureSpace) -> None:
         self._model, self._space = tree_model, space
 
+    @classmethod
+    def for_model(cls, context: SearchContext) -> TreeSearch | None:
+        return cls(context.form, context.space) if isinstance(context.form, TreeModel) else None
+
+    def declines(self, objective: Objective, rules: Rules) -> str | None:
+        return None
+
     def __call__(self, task: Task) -> Found:
-        found = self._solve(task, caution=task.attempt)
-        if task.attempt:  # it asks for more than the goal does, so its failure proves nothing
-            found.impossible[:] = False
-        elif self._model.scorer.noise and found.impossible.any():
+        clearance = task.requirement.clearance.max(initial=0)
+        found = self._solve(task, caution=int(clearance > 0) + int(clearance > 1e-3))
+        if clearance:  # it asks for more than the goal does, so its failure proves nothing
+            found.lower_bound[:] = -np.inf
+        elif self._model.scorer.noise and len(rows := np.flatnonzero(found.lower_bound == np.inf)):
             # A proof must also cover the rows that the library's float32 sums might let pass.
-            rows = np.flatnonzero(found.impossible)
             found.put(rows, self._solve(task.take(rows), caution=-1))
         return found
 
@@ -68,20 +81,20 @@ class _Block:
     def solve(self) -> Found:
         task, objective = self.task, self.task.objective
         if objective.density is None or objective.weight == 0:
-            best, impossible = self._search(plain_prices(objective, self.moves))
+            best, impossible = self._search(plain_prices(task, self.moves))
         else:
             weights = np.full(len(task), objective.weight)
             prices = dense_prices(task, self.moves, task.codes, weights)
             best, impossible = self._search_dense(prices, _NEAR_BEST)
         if objective.floor is not None:
             self._raise_to_floor(best)
-        return Found(best.codes, best.solved, impossible)
+        return Found(best.codes, best.solved, np.where(impossible, np.inf, -np.inf))
 
     def _take(self, index: Ints) -> _Block:
         return _Block(self.model, self.scores, self.task.take(index), self.moves.take(index))
 
     def _search(self, prices: Prices, keep: Keep = _NEAR_BEST) -> tuple[Best, Bools]:
-        exact = is_separable(self.task.objective)
+        exact = self.task.objective.is_separable
         keep = _BEST_ONLY if exact else keep
         answers = run_kernel(self.model, self.scores, self.task, self.moves, prices, keep)
         best = rank(self.task, self.model.layout, answers)
@@ -95,7 +108,7 @@ class _Block:
         if prices.radius < math.inf and len(rows):
             # The density draws values deep into their cells, and perhaps out of the ball.
             rest = self._take(rows)
-            nearest, impossible[rows] = rest._search(plain_prices(self.task.objective, rest.moves))
+            nearest, impossible[rows] = rest._search(plain_prices(rest.task, rest.moves))
             best.offer(rows, nearest)
         return best, impossible
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from scfe._densities.mixture import Mixture
 from scfe._features.embedding import SLOT
-from scfe._search.task import Task
+from scfe._problem.task import Task
 from scfe._search.trees.moves import Moves
 from scfe._typing import Bools, Floats, Ints
 

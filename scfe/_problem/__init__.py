@@ -1,0 +1,1 @@
+"""The problem that a search solves: what is better, what is valid, and for which rows."""

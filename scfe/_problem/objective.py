@@ -1,0 +1,78 @@
+"""The one owner of "better": the objective, and the order of scores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scfe._densities.fitted import ClassDensity
+from scfe._features.embedding import Embedding
+from scfe._penalties import Lp, Penalty
+from scfe._typing import Bools, Floats, Ints
+
+# The columns of a score. Of two scores, the lower in the first column that differs is the better.
+BELOW_FLOOR, VALUE = 0, 1
+
+
+@dataclass(frozen=True)
+class Objective:
+    """‖costs·δ‖² − weight·q̂ + penalty, and before that, how far q̂ is below `floor`.
+
+    The penalty is `lp` or `own_penalty`, the user's. `density` is None where it steers nothing.
+    """
+
+    embedding: Embedding
+    costs: Floats
+    lp: Lp | None = None
+    own_penalty: Penalty | None = None
+    density: ClassDensity | None = None
+    weight: float = 0.0
+    floor: float | None = None
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether it is a sum of one known term for each feature."""
+        return self.density is None and self.own_penalty is None
+
+    def squares(self, features: Ints, old: Floats, new: Floats) -> Floats:
+        """Each cell's share of ‖costs·δ‖². The arguments broadcast."""
+        return np.asarray((self.costs[features] * self.embedding.delta(old, new, features)) ** 2)
+
+    def squared_distance(self, old: Floats, new: Floats) -> Floats:
+        """‖costs·δ‖² for each row."""
+        return np.asarray(((self.costs * self.embedding.delta(old, new)) ** 2).sum(axis=1))
+
+    def evaluate(self, old: Floats, new: Floats) -> tuple[Floats, Floats]:
+        """Each new row's value, and the floor less its q̂, which is −inf without a floor."""
+        delta = self.embedding.delta(old, new)
+        value = ((self.costs * delta) ** 2).sum(axis=1)
+        floor_gap = np.full(len(new), -np.inf)
+        if (penalty := self.own_penalty if self.lp is None else self.lp) is not None:
+            value += penalty.value(delta)
+        if self.density is not None:
+            log_density = self.density.log_density(self.embedding.density_points(new), old)
+            value -= self.weight * log_density
+            if self.floor is not None:
+                floor_gap = self.floor - log_density
+        return value, floor_gap
+
+    def score(self, old: Floats, new: Floats) -> Floats:
+        """Each new row's score: (n, 2)."""
+        value, floor_gap = self.evaluate(old, new)
+        return np.column_stack([np.maximum(floor_gap, 0), value])
+
+
+def precedes(first: Floats, second: Floats) -> Bools:
+    """Where the first score is strictly the better. A caller may add columns of its own."""
+    ahead = first[..., -1] < second[..., -1]
+    for column in reversed(range(first.shape[-1] - 1)):
+        ours, theirs = first[..., column], second[..., column]
+        ahead = (ours < theirs) | ((ours == theirs) & ahead)
+    return np.asarray(ahead)
+
+
+def best_in_groups(groups: Ints, scores: Floats) -> Ints:
+    """The position of each group's best score, and of the earliest among equals."""
+    order = np.lexsort((*scores.T[::-1], groups))
+    return np.asarray(order[np.diff(groups[order], prepend=-1) != 0])

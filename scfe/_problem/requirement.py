@@ -1,0 +1,46 @@
+"""The one owner of "valid": what the user's model must say of an answer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from scfe._features.space import FeatureSpace
+from scfe._goal import Goal
+from scfe._models.oracle import Oracle, Verdict
+from scfe._tables.table import Table
+from scfe._typing import Bools, Floats, Ints
+
+# A larger clearance is refused less often, and makes the answer longer by about that share.
+_FIRST_CLEARANCE, _CLEARANCE_GROWTH = 3e-4, 16
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A row is valid if the user's own model puts it in `goal`.
+
+    A search on a compiled form can end on the wrong side of the model's own boundary. `clearance`
+    says how far past the boundary the search must take each row, beyond the room that it leaves
+    for its own rounding. It is a share of the margin's usual size, and 0 at first.
+    """
+
+    oracle: Oracle
+    space: FeatureSpace
+    goal: Goal
+    clearance: Floats
+
+    def judge(self, table: Table) -> Verdict:
+        """The model's verdict on candidates. One that it cannot score meets no goal."""
+        return self.oracle.judge(self.space.for_model(table), trial=True)
+
+    def is_met(self, verdict: Verdict) -> Bools:
+        return verdict.meets(self.goal)
+
+    def take(self, index: Ints) -> Requirement:
+        return replace(self, clearance=self.clearance[index])
+
+    def raised(self) -> Requirement:
+        """The requirement for another try, after the model has refused an answer."""
+        clearance = np.maximum(_CLEARANCE_GROWTH * self.clearance, _FIRST_CLEARANCE)
+        return replace(self, clearance=clearance)

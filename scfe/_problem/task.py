@@ -1,0 +1,115 @@
+"""What every search is given, and what it gives back."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, replace
+from threading import Event
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from scfe._features.space import FeatureSpace
+from scfe._goal import Goal
+from scfe._problem.objective import Objective
+from scfe._problem.requirement import Requirement
+from scfe._rules.box import Box
+from scfe._rules.rules import Rules
+from scfe._tables.table import Table
+from scfe._typing import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Task:
+    """Rows that share one goal: for each, find the best legal, valid row.
+
+    Each row has a legal move, and no more forced moves than the cap. `box` is the one that `rules`
+    give these rows, or a part of it.
+    """
+
+    rows: Table
+    codes: Floats
+    box: Box
+    rules: Rules
+    objective: Objective
+    requirement: Requirement
+    target_rows: Floats  # codes of some training rows of the target, perhaps none
+    model_calls: int | None = None  # for each row, the most rows to send the model; None for "auto"
+    deadline: float = math.inf  # on time.monotonic's clock
+    threads: int = 1
+    cancelled: Event | None = None  # set when the caller has stopped waiting
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def goal(self) -> Goal:
+        return self.requirement.goal
+
+    @property
+    def overdue(self) -> bool:
+        return time.monotonic() > self.deadline or bool(self.cancelled and self.cancelled.is_set())
+
+    def take(self, index: Ints) -> Task:
+        """The same task for some of the rows, which may repeat."""
+        return replace(
+            self,
+            rows=self.rows.take(index),
+            codes=self.codes[index],
+            box=self.box.take(index),
+            requirement=self.requirement.take(index),
+        )
+
+    def subset(self, rows: Ints) -> Task:
+        """`take` for rising, distinct positions, which costs nothing if that is all of them."""
+        return self if len(rows) == len(self) else self.take(rows)
+
+
+class Found(NamedTuple):
+    """A search's answers, which the user's own model has yet to confirm."""
+
+    codes: Floats  # the task's own codes where there is no answer
+    solved: Bools
+    # No legal, valid row in the box has a lower objective value. +inf proves that there is no such
+    # row, and −inf says nothing. The engine ignores it for a row with a clearance.
+    lower_bound: Floats
+
+    @classmethod
+    def nothing(cls, task: Task) -> Found:
+        return cls(task.codes.copy(), np.zeros(len(task), bool), np.full(len(task), -np.inf))
+
+    def put(self, index: Ints, part: Found) -> None:
+        """Overwrite the rows at `index` with `part`."""
+        for ours, theirs in zip(self, part, strict=True):
+            ours[index] = theirs
+
+
+class SearchContext(NamedTuple):
+    """What a search may learn from at `fit`."""
+
+    form: object  # the compiled model, or None if it has no compiled form
+    space: FeatureSpace
+    sample: Floats  # codes of training rows, in random order
+    unit: float  # the root of the mean feature variance, in scaled units
+
+
+class Search(Protocol):
+    """One way to find answers. It keeps no state between calls, so threads may share it."""
+
+    @property
+    def name(self) -> str:
+        """As `Explainer.search_` shows it."""
+
+    @property
+    def queries_model(self) -> bool:
+        """Whether it judges candidates by `Requirement.judge`, within `Task.model_calls`."""
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it never calls the user's model, which may not be safe from several threads."""
+
+    def declines(self, objective: Objective, rules: Rules) -> str | None:
+        """Why it cannot take this problem, if it cannot."""
+
+    def __call__(self, task: Task) -> Found: ...
