@@ -1,0 +1,126 @@
+"""The last check, against searches that propose what they must not."""
+
+import numpy as np
+import pytest
+
+import scfe
+from scfe._engine.fitted import Fitted
+from scfe._problem.task import Found
+
+X = np.array([[0.0, 0, 0], [10, 10, 10], [5, 5, 5], [2, 8, 3]])
+ROW, SPREAD = np.array([[1.0, 1, 1]]), X.std(axis=0)
+
+
+def total_over_six(rows):
+    return 1.0 * (np.nansum(rows, axis=1) > 6)
+
+
+class Proposes:
+    """Gives each of `proposals` in turn, and then the last again. None is no answer."""
+
+    name, queries_model, is_compiled = "stub", False, False
+
+    def __init__(self, *proposals, lower_bound=-np.inf, objection=None):
+        self.proposals, self.lower_bound, self.objection = proposals, lower_bound, objection
+        self.clearances = []
+
+    def declines(self, objective, rules):
+        return self.objection
+
+    def __call__(self, task):
+        proposal = self.proposals[min(len(self.clearances), len(self.proposals) - 1)]
+        self.clearances.append(task.requirement.clearance.tolist())
+        found = Found.nothing(task)
+        if proposal is None:
+            found.lower_bound[:] = self.lower_bound
+        else:
+            found.codes[:], found.solved[:] = proposal, True
+        return found
+
+
+def explain(*searches, rows=ROW, model=total_over_six, **options):
+    explainer = scfe.Explainer(model, density=None, **options).fit(X)
+    explainer._fitted = Fitted(**vars(explainer._fitted) | {"searches": searches})
+    return explainer.explain(rows, 1)
+
+
+def limits(**fields):
+    return {"constraints": scfe.Constraints(**fields)}
+
+
+@pytest.mark.parametrize(
+    ("options", "legal", "illegal"),
+    [
+        (limits(immutable=[0]), [1, 8, 1], [8, 1, 1]),
+        (limits(increase_only=[0]), [2, 8, 1], [0, 8, 1]),
+        (limits(decrease_only=[0]), [0, 8, 1], [2, 8, 1]),
+        (limits(bounds={0: (0, 7)}), [7, 1, 1], [8, 1, 1]),
+        (limits(bounds={1: (2, 7)}), [8, 2, 1], [8, 1, 1]),
+        (limits(max_step={0: 5}), [6, 1, 1], [7, 1, 1]),
+        (limits(multiple_of={0: 2}), [8, 1, 1], [7, 1, 1]),
+        (limits(allowed={0: [6, 9]}), [9, 1, 1], [8, 1, 1]),
+        ({"integer": [0]}, [8, 1, 1], [7.5, 1, 1]),
+        ({}, [10, 1, 1], [11, 1, 1]),
+        ({"max_changes": 1}, [8, 1, 1], [8, 2, 1]),
+        ({"penalty": scfe.LpBall(0, 1)}, [8, 1, 1], [8, 2, 1]),
+        ({"penalty": scfe.LpBall(1, 6 / SPREAD[0])}, [6, 1, 1], [8, 1, 1]),
+    ],
+)
+def test_a_row_that_breaks_a_rule_is_refused(options, legal, illegal, monkeypatch):
+    # Rounding would itself move some of these back inside the rules.
+    monkeypatch.setattr("scfe._engine.last_check._with_short_decimals", lambda _, changes: changes)
+    assert total_over_six(np.array([legal, illegal])).all()
+    assert explain(Proposes(legal), **options).counterfactuals.tolist() == [legal]
+    result = explain(Proposes(illegal), **options)
+    assert result.status.tolist() == ["not_found"]
+    np.testing.assert_array_equal(result.counterfactuals, ROW)
+
+
+def test_a_row_that_the_model_refuses_is_searched_again_further_in():
+    search = Proposes([2, 1, 1], [3, 1, 1], [8, 1, 1])
+    assert explain(search).counterfactuals.tolist() == [[8, 1, 1]]
+    first, second, third = search.clearances
+    assert [0] == first < second < third
+
+
+def test_the_next_search_takes_over_without_a_clearance():
+    first, second = Proposes([2, 1, 1]), Proposes([8, 1, 1])
+    assert explain(first, second).counterfactuals.tolist() == [[8, 1, 1]]
+    assert (len(first.clearances), second.clearances) == (3, [[0]])
+
+
+def test_a_search_that_declines_is_passed_over_and_says_why():
+    first = Proposes([9, 1, 1], objection="it is too hard")
+    result = explain(first, Proposes([8, 1, 1]))
+    assert result.counterfactuals.tolist() == [[8, 1, 1]]
+    assert result.options["search"] == "stub: it is too hard"
+
+
+def test_only_a_first_try_proves_anything():
+    assert explain(Proposes(None, lower_bound=np.inf)).status[0] == "infeasible"
+    assert explain(Proposes(None, lower_bound=3.0)).status[0] == "not_found"
+    assert explain(Proposes([2, 1, 1], None, lower_bound=np.inf)).status[0] == "not_found"
+    assert explain(Proposes([2, 1, 1]), Proposes(None, lower_bound=np.inf)).status[0] == "not_found"
+
+
+def test_the_rows_returned_are_those_that_the_model_saw():
+    seen = []
+
+    def model(rows):
+        seen.extend(map(tuple, rows))
+        return total_over_six(rows)
+
+    rows = np.array([[1, 1, 1], [9, 9, 9], [1, 0.25, 0]], np.float32)
+    result = explain(Proposes([5.123456789, 1, 1]), rows=rows, model=model)
+    assert result.status.tolist() == ["found", "already", "found"]
+    assert result.counterfactuals.dtype == np.float32
+    assert set(map(tuple, result.counterfactuals.astype(float))) <= set(seen)
+
+
+def test_an_answer_that_rounding_spoils_is_returned_unrounded():
+    def in_a_sliver(rows):
+        return 1.0 * (np.abs(rows[:, 0] - 5.123456789) < 1e-8)
+
+    result = explain(Proposes([5.123456789, 1, 1]), model=in_a_sliver)
+    assert result.counterfactuals.tolist() == [[5.123456789, 1, 1]]
+    assert explain(Proposes([5.123456789, 1, 1])).counterfactuals.tolist() == [[5.124, 1, 1]]

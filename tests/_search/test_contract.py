@@ -1,0 +1,118 @@
+"""What every search promises, with nothing to fall back on and no second try.
+
+It finds what enumeration finds, breaks no rule, and claims no false bound. What is legal and what
+is better are worked out here without scfe.
+"""
+
+import numpy as np
+import pytest
+
+pd = pytest.importorskip("pandas")
+
+from support.grid import (  # noqa: E402
+    EVERY_ROW,
+    FAMILIES,
+    TRAIN,
+    model_and_target,
+    moves,
+    rank,
+    reaches,
+    with_searches,
+)
+
+import scfe  # noqa: E402
+from scfe._engine import last_check  # noqa: E402
+from scfe._engine.fitted import SEARCHES  # noqa: E402
+
+N_ROWS = 16
+
+
+def n_changes(old, new):
+    return (moves(old, new) != 0).sum(axis=1)
+
+
+def limited(old, new):
+    return (
+        (new.owner == old.owner)
+        & (rank(new, "grade") >= rank(old, "grade"))
+        & ((new.years - old.years).abs() <= 2)
+        & ((new.job == old.job) | (new.job == "nurse"))
+        & (n_changes(old, new) <= 3)
+    )
+
+
+# Each has the explainer's options, which rows are legal, and the objective beyond the distance.
+CASES = {
+    "one change": ({"max_changes": 1}, lambda old, new: n_changes(old, new) <= 1, 0),
+    "limits": (
+        {
+            "max_changes": 3,
+            "constraints": scfe.Constraints(
+                immutable=["owner"],
+                increase_only=["grade"],
+                max_step={"years": 2},
+                allowed={"job": ["nurse"]},
+            ),
+        },
+        limited,
+        0,
+    ),
+    "forced": (
+        {"max_changes": 2, "constraints": scfe.Constraints(bounds={"loans": (2, 4)})},
+        lambda old, new: new.loans.between(2, 4) & (n_changes(old, new) <= 2),
+        0,
+    ),
+    "ball": (
+        {"penalty": scfe.LpBall(1, 2.6)},
+        lambda old, new: moves(old, new).abs().sum(axis=1) <= 2.6,
+        0,
+    ),
+    "price": ({"penalty": scfe.Lp(0, 0.7)}, lambda old, new: n_changes(old, new) >= 0, 0.7),
+}
+PAIRS = [
+    (family, search)
+    for family in FAMILIES
+    for search in ("trees" if family in ("forest", "booster") else "gradient", "black box")
+]
+
+
+def objective(old, new, price):
+    return ((moves(old, new) ** 2).sum(axis=1) + price * n_changes(old, new)).to_numpy()
+
+
+def by_enumeration(family, rows, is_legal, price):
+    valid = EVERY_ROW[reaches(family, EVERY_ROW)]
+    old = rows.iloc[np.repeat(np.arange(len(rows)), len(valid))].reset_index(drop=True)
+    new = pd.concat([valid] * len(rows), ignore_index=True)
+    values = np.where(is_legal(old, new), objective(old, new, price), np.inf)
+    return values.reshape(len(rows), -1).min(axis=1)
+
+
+def test_every_search_is_under_contract():
+    assert {make.__self__.name for make in SEARCHES} == {search for _, search in PAIRS}
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(("family", "name"), PAIRS)
+def test_a_search_alone(family, name, case, monkeypatch):
+    (model, target), (options, is_legal, price) = model_and_target(family), CASES[case]
+    rows = TRAIN[~reaches(family, TRAIN)][:N_ROWS].reset_index(drop=True)
+    explainer = scfe.Explainer(model, density=None, **options).fit(TRAIN)
+    (search,) = (search for search in explainer._fitted.searches if search.name == name)
+    monkeypatch.setattr(last_check, "_TRIES", 1)
+    result = with_searches(explainer, search).explain(rows, target)
+
+    least, new, valid = (
+        by_enumeration(family, rows, is_legal, price),
+        result.counterfactuals,
+        result.valid,
+    )
+    assert np.isfinite(least).any()
+    assert not any("did not confirm" in str(row) for row in result)
+    np.testing.assert_array_equal(valid, np.isfinite(least))
+    assert (reaches(family, new) & is_legal(rows, new))[valid].all()
+    assert (result._record.figures["lower_bound"] <= least + 1e-9).all()
+    if name == "trees":
+        assert (result.status[~valid] == "infeasible").all()
+    is_best = objective(rows, new, price)[valid] <= least[valid] + 1e-9
+    assert is_best.mean() >= (1 if name == "trees" else 0.8)

@@ -1,0 +1,78 @@
+"""A table so small that every possible row can be tried, with models of each family."""
+
+import itertools
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import scfe
+from support.problems import fit_quietly
+
+LEVELS = {
+    "years": range(7),
+    "loans": range(6),
+    "job": ["clerk", "cook", "nurse"],
+    "grade": ["C", "B", "A"],
+    "owner": [False, True],
+}
+EVERY_ROW = pd.DataFrame(itertools.product(*LEVELS.values()), columns=list(LEVELS)).astype(
+    {"grade": pd.CategoricalDtype(LEVELS["grade"], ordered=True)}
+)
+TRAIN = EVERY_ROW.sample(400, random_state=0)
+FAMILIES = ("linear", "three classes", "network", "forest", "booster", "regressor")
+
+
+@cache
+def model_and_target(family):
+    X = TRAIN
+    score = 0.5 * X.years - 0.7 * X.loans + (X.job == "cook") + 0.6 * X.grade.cat.codes
+    score += X.owner * (X.years - 2) / 3 + np.random.default_rng(0).normal(0, 0.3, len(X))
+    approved = (score > 2).astype(int)
+    estimator, y, target = {
+        "linear": (LogisticRegression(), approved, 1),
+        "three classes": (LogisticRegression(), np.digitize(score, [0, 2]), 1),
+        "network": (MLPClassifier(8, solver="lbfgs", max_iter=60, random_state=0), approved, 1),
+        "forest": (RandomForestClassifier(7, max_depth=5, random_state=0), approved, 1),
+        "booster": (GradientBoostingClassifier(n_estimators=25, random_state=0), approved, 1),
+        "regressor": (Ridge(), score, scfe.Range(2, 3)),
+    }[family]
+    prepare = make_column_transformer(
+        (StandardScaler(), ["years", "loans"]), (OneHotEncoder(), ["job", "grade", "owner"])
+    )
+    return fit_quietly(make_pipeline(prepare, estimator), X, y), target
+
+
+def reaches(family, rows):
+    model, target = model_and_target(family)
+    said = model.predict(rows)
+    return (target.low <= said) & (said <= target.high) if family == "regressor" else said == target
+
+
+def rank(rows, name):
+    return rows[name].cat.codes.astype(int) if name == "grade" else rows[name]
+
+
+def moves(old, new):
+    """δ for frames of one length, worked out without scfe."""
+    delta = {}
+    for name in LEVELS:
+        if name in ("job", "owner"):
+            delta[name] = 1.0 * (old[name].to_numpy() != new[name].to_numpy())
+        else:
+            step = rank(new, name).to_numpy() - rank(old, name).to_numpy()
+            delta[name] = step / rank(TRAIN, name).std(ddof=0)
+    return pd.DataFrame(delta)
+
+
+def with_searches(explainer, *searches):
+    """The fitted explainer, with no other search to fall back on."""
+    explainer._fitted = replace(explainer._fitted, searches=searches)
+    return explainer
