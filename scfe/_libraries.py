@@ -17,10 +17,25 @@ def optional_module(module: str, extra: str) -> Any:
         ) from error
 
 
+def loaded_class(dotted_name: str) -> Any:
+    """A class, or (), of which nothing is an instance, if its module has not been imported."""
+    module, _, name = dotted_name.rpartition(".")
+    return getattr(sys.modules.get(module), name, ())
+
+
 def is_instance(thing: object, module: str, *classes: str) -> bool:
     """`isinstance` that imports nothing: an object's own library is already loaded."""
-    library = sys.modules.get(module)
-    return isinstance(thing, tuple(getattr(library, name, ()) for name in classes))
+    return isinstance(thing, tuple(loaded_class(f"{module}.{name}") for name in classes))
+
+
+def is_pandas(data: object) -> bool:
+    return is_instance(data, "pandas", "DataFrame")
+
+
+def is_frame(data: object) -> bool:
+    """Whether `data` is a data frame of any library."""
+    # Imported late, since `scfe --help` loads this module and needs no library.
+    return bool(import_module("narwhals.stable.v2").dependencies.is_into_dataframe(data))
 
 
 def comes_from(thing: object, library: str) -> bool:
@@ -29,5 +44,5 @@ def comes_from(thing: object, library: str) -> bool:
 
 
 def defining_class(kind: type, *methods: str) -> type | None:
-    """The nearest of `kind` and its bases to define one of `methods`. It shows an override."""
+    """The first class in `kind`'s method resolution order that defines one of `methods`."""
     return next((base for base in kind.__mro__ if vars(base).keys() & set(methods)), None)

@@ -12,7 +12,7 @@ from importlib import import_module
 from scfe._cli.arguments import make_parser
 from scfe._libraries import optional_module
 
-_MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+_BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141  # exit statuses, as shells use them
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -36,10 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     except OSError as error:
         _say("error", f"{error.filename}: {error.strerror}." if error.filename else error)
-        return _MISTAKE
+        return _BAD_INPUT
     except (ValueError, TypeError, ImportError) as error:
         _say("error", error)
-        return _MISTAKE
+        return _BAD_INPUT
     return 0
 
 

@@ -15,7 +15,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def make_parser() -> argparse.ArgumentParser:
-    # Abbreviations are off, or every prefix of a flag would be a promise too.
+    # Abbreviations are off: a script that used one would break when a similar flag is added.
     parser = _Parser(
         prog="scfe", description="Sparse, plausible counterfactuals.", allow_abbrev=False
     )

@@ -1,4 +1,4 @@
-"""`scfe explain`: from a saved model and two tables to a file of advice."""
+"""`scfe explain`: from a saved model, two tables and the settings to a file of advice."""
 
 from __future__ import annotations
 
@@ -6,32 +6,46 @@ import re
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from typing import Any
 
-from scfe._cli import settings as keys
-from scfe._cli.labels import choose_target, training_labels
-from scfe._cli.model_files import load_model
+import numpy as np
+import pandas as pd
+
+from scfe._cli.model_files import load_model, schema_of
 from scfe._cli.output import check_output, write_output
-from scfe._cli.schema import schema_of
 from scfe._cli.sheets import Sheet, read_sheet
-from scfe._cli.spelling import Spellings, name_key
 from scfe._cli.tables import Tables, make_tables
+from scfe._cli.text import Spellings, find_label, listing, name_key
 from scfe._explainer import Explainer
+from scfe._goal import Range
 from scfe._models.oracle import Oracle, make_oracle
 from scfe._results.explanations import Explanations
-from scfe._rules.constraints import Constraints
+from scfe._rules.constraints import Constraints, read_toml
 from scfe._tables import as_table
+from scfe._tables.names import name_list, suggestion
 
-_SHOWN = 5
+_ROWS_SHOWN, _CLASSES_SHOWN = 5, 20
+# The settings, by what receives them.
+_CONSTRAINTS = tuple(field.name for field in fields(Constraints))
+_EXPLAINER = (
+    *("max_changes", "density", "density_weight", "min_plausibility", "threshold", "scale"),
+    *("categorical", "integer", "ordinal", "one_hot_groups"),
+    *("max_model_calls", "n_threads", "random_state"),
+)
+_EXPLAIN = "n_counterfactuals", "time_limit"
+_COLUMN_LISTS = "immutable", "increase_only", "decrease_only", "categorical", "integer"
+# A file cannot grant trust in a model: --trust and --allow-pickle are flags alone.
+_KEYS = (*_CONSTRAINTS, *_EXPLAINER, *_EXPLAIN, "target", "at_least", "at_most", "label")
 
 
 def run(arguments: Namespace) -> None:
     if arguments.output:
         inputs = arguments.model, arguments.training, arguments.rows, arguments.config
         check_output(arguments.output, filter(None, inputs))
-    settings = keys.read_settings(arguments)
+    settings = _read_settings(arguments)
     model = load_model(arguments.model, arguments.trust or (), arguments.allow_pickle)
     oracle, schema = make_oracle(model), schema_of(model)
     training = read_sheet(arguments.training, schema, arguments.encoding)
@@ -45,16 +59,16 @@ def run(arguments: Namespace) -> None:
         categorical=settings.get("categorical", ()),
     )
 
-    known = _rows_that_it_takes(oracle, tables.training, training)
-    target = choose_target(settings, oracle.classes)
+    known = _usable_training_rows(oracle, tables.training, training)
+    target = _choose_target(settings, oracle.classes)
     labels = None
     if tables.label_at is not None and oracle.classes is not None:
-        labels = training_labels(training, tables.label_at, oracle.classes)
+        labels = _training_labels(training, tables.label_at, oracle.classes)
     with _naming_lines(training, known.index):
         explainer = _make_explainer(model, settings, tables)
         explainer.fit(known, None if labels is None else labels[known.index])
     with _naming_lines(rows, tables.rows.index):
-        options = keys.pick(settings, keys.EXPLAIN)
+        options = _pick(settings, _EXPLAIN)
         result = explainer.explain(tables.rows, target, progress=sys.stderr.isatty(), **options)
 
     if arguments.output:
@@ -62,8 +76,11 @@ def run(arguments: Namespace) -> None:
     _report(result, arguments)
 
 
-def _rows_that_it_takes(oracle: Oracle, frame: Any, sheet: Sheet) -> Any:
-    """Prepare the oracle. People often drop incomplete rows to train, but not from the file."""
+def _usable_training_rows(oracle: Oracle, frame: Any, sheet: Sheet) -> Any:
+    """Prepare the oracle, and leave out incomplete rows if the model refuses them.
+
+    People often drop such rows to train, and yet keep them in the file.
+    """
     incomplete = frame.isna().any(axis=1)
     sample = frame if incomplete.all() else frame[~incomplete]
     with _naming_lines(sheet, sample.index):
@@ -86,15 +103,15 @@ def _rows_that_it_takes(oracle: Oracle, frame: Any, sheet: Sheet) -> Any:
 def _make_explainer(model: Any, settings: dict[str, Any], tables: Tables) -> Explainer:
     names = Spellings(tables.training, name_key)
     settings = settings | {"integer": [*settings.get("integer", ()), *tables.whole]}
-    for key, columns in keys.pick(settings, keys.COLUMN_LISTS).items():
+    for key, columns in _pick(settings, _COLUMN_LISTS).items():
         settings[key] = [names.find(str(column)) or column for column in columns]
-    constraints = Constraints(**keys.pick(settings, keys.CONSTRAINTS))
-    return Explainer(model, constraints=constraints, **keys.pick(settings, keys.EXPLAINER))
+    constraints = Constraints(**_pick(settings, _CONSTRAINTS))
+    return Explainer(model, constraints=constraints, **_pick(settings, _EXPLAINER))
 
 
 @contextmanager
 def _naming_lines(sheet: Sheet, rows: Sequence[int]) -> Iterator[None]:
-    """The library counts rows from 0. The user has a file open, so say where in it."""
+    """Add the file and the line to an error that names a row by its position."""
     try:
         yield
     except ValueError as error:
@@ -107,11 +124,82 @@ def _naming_lines(sheet: Sheet, rows: Sequence[int]) -> Iterator[None]:
 
 def _report(result: Explanations, arguments: Namespace) -> None:
     if arguments.output is None:
-        for row, explanation in enumerate(result[:_SHOWN]):
+        for row, explanation in enumerate(result[:_ROWS_SHOWN]):
             print(f"Row {row}: {explanation}")
-        if len(result) > _SHOWN:
-            print(f"... and {len(result) - _SHOWN:,} more. Give --output FILE to keep them all.")
+        if len(result) > _ROWS_SHOWN:
+            print(
+                f"... and {len(result) - _ROWS_SHOWN:,} more. Give --output FILE to keep them all."
+            )
         print()
     print(result.summary())
     if arguments.output:
         print(f"\nWrote {arguments.output}.")
+
+
+def _read_settings(arguments: Namespace) -> dict[str, Any]:
+    """The TOML file's settings and the flags. A flag replaces a value, but extends a list."""
+    settings = read_toml(arguments.config, _checked) if arguments.config else {}
+    for key in _KEYS:
+        given = getattr(arguments, key, None)
+        if given is not None:
+            settings[key] = [*settings.get(key, ()), *given] if key in _COLUMN_LISTS else given
+    if settings.get("density") == "none":
+        settings["density"] = None
+    return settings
+
+
+def _pick(settings: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    return {key: settings[key] for key in keys if key in settings}
+
+
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+    for key in settings:
+        if key not in _KEYS:
+            raise ValueError(f"{key!r} is not a setting. {suggestion(key, _KEYS)}")
+        if key in _COLUMN_LISTS:
+            settings[key] = name_list(key, settings[key])
+    Constraints(**_pick(settings, _CONSTRAINTS))  # here, so that a fault names the file
+    return settings
+
+
+def _choose_target(settings: dict[str, Any], classes: Any) -> Any:
+    """A class, a Range, or None for each row's likeliest other class."""
+    text = settings.get("target")
+    ends: list[Any] = [settings.get("at_least"), settings.get("at_most")]
+    if classes is None:
+        if text is not None or ends == [None, None]:
+            raise ValueError("The model predicts a number. Aim it with --at-least or --at-most.")
+        return Range(*ends)
+    if ends != [None, None]:
+        raise ValueError(
+            "--at-least and --at-most are for regressors. "
+            f"Give --target, one of {listing(classes, _CLASSES_SHOWN)}."
+        )
+    if text is None:
+        return None
+    target = find_label(str(text), classes)
+    if target is None:
+        raise ValueError(
+            f"The model has no class {text!r}. Its classes: {listing(classes, _CLASSES_SHOWN)}."
+        )
+    return target
+
+
+def _training_labels(sheet: Sheet, at: int, classes: Any) -> Any:
+    """A column as the model's classes, or None if it names them in another way altogether."""
+    codes, texts = pd.factorize(sheet.columns[at], use_na_sentinel=False)
+    labels = [find_label(str(text), classes) for text in texts]
+    unknown = [code for code, label in enumerate(labels) if label is None]
+    if len(unknown) == len(labels):
+        warnings.warn(
+            f"Column {sheet.header[at]!r} holds {listing(texts)}, but the model's classes are "
+            f"{listing(classes)}. Its predictions group the training rows instead.",
+            stacklevel=1,
+        )
+        return None
+    if unknown:
+        raise ValueError(
+            f"{sheet.cell(at, codes == unknown[0])} is not one of the model's classes "
+            f"({listing(classes)})."
+        )
+    return np.array(labels, dtype=classes.dtype)[codes]

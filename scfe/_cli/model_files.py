@@ -1,40 +1,71 @@
-"""Load a saved model. The file's first bytes tell its format."""
+"""Load a saved model, and ask it about its columns. The file's first bytes tell its format."""
 
 from __future__ import annotations
 
-import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from scfe._cli.trust import check_trees, is_ordinary
-from scfe._libraries import optional_module
+import numpy as np
+import pandas as pd
 
+from scfe._libraries import optional_module
+from scfe._models.adapter import Schema
+from scfe._models.columns import inspect_columns
+from scfe._models.libraries import ADAPTERS, adapter_of
+from scfe._models.pipelines import unwrap
+from scfe._tables import as_table
+
+# skops files and pickles can hold any library's models. Other formats belong to an adapter.
+_SKOPS_START = b"PK\x03\x04"  # a zip archive
 _PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib"}
 # A plain pickle, then joblib's compressors: zlib, gzip, bz2, xz and lzma.
 _PICKLE_STARTS = b"\x80", b"\x78", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x5d\x00"
+_SIGNATURE_BYTES = 8
+_LONGEST_CAUSE = 200  # characters of a loader's own message
+# Parts of ordinary fitted pipelines that skops does not list. None reads a file or runs code.
+_TRUSTED_TYPES = [
+    r"numpy\.dtype | collections\.OrderedDict | functools\.partial",
+    *(adapter.trusted_types for adapter in ADAPTERS if adapter.trusted_types),
+]
 
 
 def load_model(path: Path, trusted: Sequence[str] = (), allow_pickle: bool = False) -> Any:
     with path.open("rb") as file:
-        start = file.read(8)
-    if start.startswith(b"PK\x03\x04"):
+        start = file.read(_SIGNATURE_BYTES)
+    owner = next((each for each in ADAPTERS if start.startswith(each.file_signatures)), None)
+    if start.startswith(_SKOPS_START):
         model = _load_skops(path, trusted)
-    elif start.startswith(b"{"):
-        model = _load_xgboost(path)
-    elif start.startswith((b"tree\n", b"tree\r")):
-        model = _load_lightgbm(path)
+    elif owner is not None:
+        with _reading(path, owner.file_format):
+            model = owner.load(path)
     elif start.startswith(_PICKLE_STARTS) or path.suffix.lower() in _PICKLE_SUFFIXES:
         model = _load_pickle(path, allow_pickle)
     else:
+        formats = ", ".join(each.name for each in ADAPTERS if each.file_signatures)
         raise ValueError(
-            f"{path} is not a skops, XGBoost, LightGBM, pickle or joblib file. "
+            f"{path} is not a skops, {formats}, pickle or joblib file. "
             "The order is: scfe explain MODEL TRAINING ROWS."
         )
     if not hasattr(model, "predict"):
         raise TypeError(f"{path} holds a {type(model).__name__}, not a model that can predict.")
     return model
+
+
+def schema_of(model: Any) -> Schema:
+    """What a fitted model remembers of its training table."""
+    first = unwrap(model).first
+    adapter = adapter_of(first)
+    width = adapter.n_inputs(first)
+    if width is None:
+        return Schema(None, 0)
+    schema = Schema(adapter.input_names(first), width)
+    adapter.fill_schema(model, schema)
+    no_rows = pd.DataFrame(columns=schema.names or range(width))
+    schema.unused = set(inspect_columns(model, as_table(no_rows))[0])
+    return schema
 
 
 @contextmanager
@@ -43,7 +74,7 @@ def _reading(path: Path, form: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        cause = str(error).strip().partition("\n")[0][:_LONGEST_CAUSE] or type(error).__name__
         raise ValueError(f"{path} cannot be read as {form}: {cause}") from error
 
 
@@ -52,7 +83,7 @@ def _load_skops(path: Path, trusted: Sequence[str]) -> Any:
     content = path.read_bytes()
     with _reading(path, "a skops file"):
         doubtful = skops.get_untrusted_types(data=content)
-    refused = [name for name in doubtful if not is_ordinary(name) and name not in trusted]
+    refused = [name for name in doubtful if not _is_trusted(name) and name not in trusted]
     if refused:
         raise ValueError(
             f"{path} holds types that could run code. If you trust the file and these types, "
@@ -60,34 +91,31 @@ def _load_skops(path: Path, trusted: Sequence[str]) -> Any:
         )
     with _reading(path, "a skops file"):
         model = skops.loads(content, trusted=doubtful)
-        check_trees(model)
+        for part in _parts(model, set()):
+            for adapter in ADAPTERS:
+                adapter.check_loaded(part)
     return model
 
 
-def _load_xgboost(path: Path) -> Any:
-    with _reading(path, "an XGBoost model"):
-        import xgboost
-
-        content = bytearray(path.read_bytes())
-        booster = xgboost.Booster(model_file=content)
-        saved_by = booster.attr("scikit_learn")
-        if saved_by is None:
-            return booster
-        # Unlike a bare booster, the estimator that saved it stops at its best iteration.
-        classifier = json.loads(saved_by).get("_estimator_type") == "classifier"
-        model = xgboost.XGBClassifier() if classifier else xgboost.XGBRegressor()
-        model.load_model(content)
-        return model.set_params(enable_categorical="c" in (booster.feature_types or ()))
+def _is_trusted(type_name: str) -> bool:
+    return any(re.fullmatch(pattern, type_name, re.VERBOSE) for pattern in _TRUSTED_TYPES)
 
 
-def _load_lightgbm(path: Path) -> Any:
-    with _reading(path, "a LightGBM model"):
-        import lightgbm
-
-        text = path.read_text(encoding="utf-8")
-        if "\nend of parameters" not in text:  # LightGBM aborts the process on such a file
-            raise ValueError("it is cut short.")
-        return lightgbm.Booster(model_str=text)
+def _parts(value: Any, seen: set[int]) -> Iterator[Any]:
+    """`value`, and every object inside it."""
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    yield value
+    inside: Any
+    if isinstance(value, np.ndarray):
+        inside = value.flat if value.dtype == object else ()
+    elif isinstance(value, list | tuple):
+        inside = value
+    else:
+        inside = (value if isinstance(value, dict) else getattr(value, "__dict__", {})).values()
+    for part in inside:
+        yield from _parts(part, seen)
 
 
 def _load_pickle(path: Path, allowed: bool) -> Any:

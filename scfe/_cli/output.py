@@ -1,4 +1,4 @@
-"""Write the answers, whole or not at all."""
+"""Write the answers to a file. A failed write leaves no partial file."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from scfe._cli.numbers import is_number
+from scfe._cli.text import is_number
 from scfe._results.explanations import Explanations
 from scfe._results.storage.files import replacing
 
@@ -36,7 +36,7 @@ def write_output(result: Explanations, path: Path) -> None:
     table = _flat_table(result)
     with replacing(path) as file:
         if path.suffix.lower() == ".csv":
-            _inert_table(table).to_csv(file, index=False, lineterminator="\r\n")
+            _escape_table(table).to_csv(file, index=False, lineterminator="\r\n")
         else:
             table.to_parquet(file, index=False)
 
@@ -48,19 +48,19 @@ def _flat_table(result: Explanations) -> Any:
     return table.reset_index(names=name)
 
 
-def _inert_table(table: Any) -> Any:
+def _escape_table(table: Any) -> Any:
     columns = {}
     for position, (_, cells) in enumerate(table.items()):
-        columns[position] = cells if cells.dtype.kind in "biufmM" else _inert_column(cells)
-    return pd.DataFrame(columns).set_axis(list(map(_inert, table)), axis=1)
+        columns[position] = cells if cells.dtype.kind in "biufmM" else _escape_column(cells)
+    return pd.DataFrame(columns).set_axis(list(map(_escape_formula, table)), axis=1)
 
 
-def _inert_column(cells: Any) -> Any:
-    return cells.astype(object).map(_inert, na_action="ignore")
+def _escape_column(cells: Any) -> Any:
+    return cells.astype(object).map(_escape_formula, na_action="ignore")
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet shows text after an apostrophe, where it would run it as a formula."""
+def _escape_formula(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     if not isinstance(cell, str):
         return cell
     risky = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(_FORMULA_STARTS)

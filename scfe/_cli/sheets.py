@@ -1,10 +1,12 @@
-"""Read a file's header and cells, before any cell of a text file has a type."""
+"""Read a table file: its encoding, its header, and its cells, which in a text file stay text."""
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,11 +17,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scfe._cli.decoding import decode
-from scfe._cli.schema import Schema
-from scfe._cli.spelling import listing, name_key
+from scfe._cli.text import listing, name_key
+from scfe._libraries import optional_module
+from scfe._models.adapter import Schema
 from scfe._results.wording import counted
 
+_BYTE_ORDER_MARKS = {  # UTF-32's little-endian mark starts with UTF-16's
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_NOT_TEXT = {
+    b"PK\x03\x04": "a spreadsheet or a zip archive",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+    b"\x1f\x8b": "compressed",
+}
+_LEGACY_ENCODINGS = (
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
+    *("cp932", "gb18030", "cp949", "cp950", "cp874", "mac_roman", "cp850", "cp866"),
+)
+# How much of a file is examined to find its encoding and its header.
+_MOST_BYTES, _MOST_WORDS, _MOST_LINES, _MOST_CHARACTERS = 200, 100, 1000, 10_000_000
 _SEPARATORS = ",", ";", "\t", "|", " "
 _HEADER_WITHIN = 100  # records from the top
 
@@ -28,6 +48,8 @@ Records = Iterator[tuple[int, list[str]]]  # each with the line on which it star
 
 @dataclass(frozen=True)
 class Sheet:
+    """One file's table, and where each row is in the file."""
+
     path: Path
     header: list[str]
     columns: list[Any]  # pandas Series, numbered from 0
@@ -49,7 +71,7 @@ def read_sheet(path: Path, schema: Schema, encoding: str | None) -> Sheet:
     content = path.read_bytes()
     if content.startswith(b"PAR1"):
         return _read_parquet(path, content)
-    text = decode(content, path, encoding, schema.words())
+    text = _decode(content, path, encoding, schema.words())
     separator, header_line = _find_header(text, path, schema)
     records = (record for record in _records(text, path, separator) if record[0] >= header_line)
     _, header = next(records)
@@ -61,7 +83,7 @@ def read_sheet(path: Path, schema: Schema, encoding: str | None) -> Sheet:
                 f"{path}, line {line} has {counted(len(cells), 'cell')}, but the header has "
                 f"{width}. Remove it if it is a note, or quote any cell that holds {separator!r}."
             )
-        if cells == header:  # files were joined
+        if cells == header:  # a repeated header, where files were concatenated
             continue
         if any(map(str.strip, cells[width:])):
             raise ValueError(f"{path}, line {line} has a cell beyond the last named column.")
@@ -101,10 +123,10 @@ def _find_header(text: str, path: Path, schema: Schema) -> tuple[str, int]:
     """The separator and line that give the most of the model's columns."""
     keys = set(map(name_key, schema.names or ()))
     found = []
-    # Only names can show that spaces are separators, and not part of a title.
+    # A space is tried as the separator only if the model has names: any title has spaces too.
     for rank, separator in enumerate(_SEPARATORS if keys else _SEPARATORS[:-1]):
         with suppress(ValueError):
-            top = _records(text[:10_000_000], path, separator, strict=False)
+            top = _records(text[:_MOST_CHARACTERS], path, separator, strict=False)
             for line, cells in islice(top, _HEADER_WITHIN):
                 if count := _count_names(cells, keys, schema.width):
                     found.append((-count, line, rank))
@@ -122,3 +144,67 @@ def _count_names(cells: list[str], keys: set[str], width: int) -> int:
     if keys:
         return len(named & keys)
     return min(len(named), width) if width else sum(name[0].isalpha() for name in named)
+
+
+def _decode(content: bytes, path: Path, encoding: str | None, words: Sequence[str]) -> str:
+    """Unicode is recognised. Other files are in `encoding`, or one that spells `words` right."""
+    for start, kind in _NOT_TEXT.items():
+        if content.startswith(start):
+            raise ValueError(f"{path} is {kind}. Save the table as CSV or Parquet.")
+    certain = _unicode_form(content)
+    if certain is None:
+        with suppress(UnicodeDecodeError):
+            return content.decode("utf-8")
+    encoding = (
+        certain or encoding or _encoding_of_words(content, words) or _guess_encoding(content, path)
+    )
+    try:
+        return content.decode(encoding)
+    except LookupError:
+        raise ValueError(f"--encoding {encoding} is not known. Try cp1252, say.") from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path}, line {line} is not {encoding} text. Save it as UTF-8.") from None
+
+
+def _unicode_form(content: bytes) -> str | None:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if content.startswith(mark):
+            return encoding
+    start = content[:_MOST_BYTES]  # unmarked UTF-16 has a zero beside every ASCII letter
+    for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
+        if high_bytes.count(0) > len(high_bytes) / 2:
+            return encoding
+    return None
+
+
+def _encoding_of_words(content: bytes, words: Sequence[str]) -> str | None:
+    """The encoding in which the file holds the most of `words` that are not ASCII."""
+    non_ascii = [word for word in words if not word.isascii()][:_MOST_WORDS]
+    best, most = None, 0
+    for encoding in _LEGACY_ENCODINGS if non_ascii else ():
+        with suppress(UnicodeDecodeError):
+            text = content.decode(encoding)
+            count = sum(word in text for word in non_ascii)
+            if count > most:
+                best, most = encoding, count
+    return best
+
+
+def _guess_encoding(content: bytes, path: Path) -> str:
+    detector = optional_module("charset_normalizer", "cli")
+    # ASCII lines fit every encoding, and would outweigh the few that tell them apart.
+    non_ascii = b"\n".join(
+        [line for line in content.splitlines() if not line.isascii()][:_MOST_LINES]
+    )
+    matches = list(detector.from_bytes(non_ascii, cp_isolation=list(_LEGACY_ENCODINGS)))
+    if not matches:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8, or give --encoding.")
+    clean = [match for match in matches if match.chaos <= matches[0].chaos]
+    western = any("cp1252" in match.could_be_from_charset for match in clean)
+    encoding = "cp1252" if western else str(matches[0].encoding)
+    warnings.warn(
+        f"{path} is not UTF-8, and was read as {encoding}. If that is wrong, give --encoding.",
+        stacklevel=1,
+    )
+    return encoding

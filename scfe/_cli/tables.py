@@ -1,20 +1,53 @@
-"""The training table and the rows to explain, as frames that the model takes."""
+"""The training table and the rows to explain, with the types and spellings that the model takes."""
 
 from __future__ import annotations
 
+import unicodedata
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from scfe._cli.columns import ColumnType, Holds, column_type, is_text, is_whole, typed_columns
-from scfe._cli.footers import refuse_notes, refuse_sums
-from scfe._cli.numbers import is_number
-from scfe._cli.schema import Schema
 from scfe._cli.sheets import Sheet
-from scfe._cli.spelling import Spellings, listing, name_key
+from scfe._cli.text import (
+    DECIMAL_MARKS,
+    MISSING,
+    Spellings,
+    is_blank,
+    is_number,
+    level_key,
+    listing,
+    name_key,
+    to_number,
+)
+from scfe._models.adapter import Schema
+from scfe._typing import Floats
+
+_BOOLEANS = {"true": True, "false": False}
+_EXACT_INTEGERS = 2**53  # float64 holds every whole number below this
+_TOTALS = {"total", "totals", "grandtotal", "sum", "total:", "totals:"}
+_FEWEST_TO_SUM = 4  # rows; fewer can add up to the next by chance
+_SUM_TOLERANCE = 1e-6  # relative
+_NAMES_SHOWN = 30
+
+
+class CellType(Enum):
+    NUMBERS = auto()
+    BOOLEANS = auto()
+    TEXT = auto()
+    AS_IS = auto()  # a column that the model drops, or a Parquet type of another kind
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    cell_type: CellType
+    levels: Sequence[Any] = ()
 
 
 @dataclass(frozen=True)
@@ -46,7 +79,7 @@ def make_tables(
     types = {}
     for column in shared:
         cells = training.columns[in_training[column]]
-        types[column] = column_type(schema, column, cells, name_key(names[column]) in declared)
+        types[column] = _column_type(schema, column, cells, name_key(names[column]) in declared)
     known = _model_columns(training, in_training, types, decimal)
     asked = _model_columns(rows, in_rows, types, decimal)
 
@@ -55,9 +88,9 @@ def make_tables(
         old, new = known[column], asked[column]
         if column in schema.categories or old.dtype == "category":
             old, new = _as_categories(old, new, types[column].levels)
-        elif types[column].holds is Holds.NUMBERS:
-            from_text = is_text(training.columns[in_training[column]])
-            if old.dtype.kind in "iu" or (from_text and is_whole(old)):
+        elif types[column].cell_type is CellType.NUMBERS:
+            from_text = _is_text(training.columns[in_training[column]])
+            if old.dtype.kind in "iu" or (from_text and _is_whole(old)):
                 whole.append(names[column])
                 old, new = _integers(old), _integers(new)
         known[column], asked[column] = old, new
@@ -72,7 +105,9 @@ def make_tables(
 def _find_label_column(sheet: Sheet, label: str) -> int:
     name = Spellings(sheet.header, name_key).find(label)
     if name is None:
-        raise ValueError(f"{sheet.path} has no column {label!r}: only {listing(sheet.header, 30)}.")
+        raise ValueError(
+            f"{sheet.path} has no column {label!r}: only {listing(sheet.header, _NAMES_SHOWN)}."
+        )
     return sheet.header.index(name)
 
 
@@ -120,19 +155,19 @@ def _model_columns(
     sheet: Sheet, places: dict[int, int], types: dict[int, ColumnType], decimal: str | None
 ) -> dict[int, Any]:
     wanted = {places[column]: kind for column, kind in types.items()}
-    refuse_notes(sheet, wanted)
-    typed = typed_columns(sheet, wanted, decimal)
-    refuse_sums(sheet, [typed[at] for at in wanted if wanted[at].holds is Holds.NUMBERS])
+    _refuse_notes(sheet, wanted)
+    typed = _typed_columns(sheet, wanted, decimal)
+    _refuse_sums(sheet, [typed[at] for at in wanted if wanted[at].cell_type is CellType.NUMBERS])
     return {column: typed[places[column]] for column in types}
 
 
 def _integers(numbers: Any) -> Any:
-    exact = numbers.dtype == np.float64 and not numbers.hasnans and is_whole(numbers)
+    exact = numbers.dtype == np.float64 and not numbers.hasnans and _is_whole(numbers)
     return numbers.astype(np.int64) if exact else numbers
 
 
 def _as_categories(known: Any, asked: Any, levels: Sequence[Any]) -> tuple[Any, Any]:
-    """Without the model's levels, they are sorted, as pandas would have them."""
+    """Both columns as categories. If the model stored no levels, they are sorted as by pandas."""
     if known.dtype != "category":
         known = _widened(known, pd.CategoricalDtype(levels or sorted(known.dropna().unique())))
     return known, _widened(asked, known.dtype)
@@ -153,3 +188,211 @@ def _with_other_columns(sheet: Sheet, typed: dict[int, tuple[str, Any]]) -> Any:
             name += "_"
         columns[name] = cells
     return pd.DataFrame(columns)
+
+
+# The type of each column
+
+
+def _is_text(cells: Any) -> bool:
+    return pd.api.types.infer_dtype(cells) in ("string", "empty")
+
+
+def _column_type(schema: Schema, column: int, cells: Any, categorical: bool) -> ColumnType:
+    """What the model says that a column holds, or else what its training cells suggest."""
+    if column in schema.unused:
+        return ColumnType(CellType.AS_IS)
+    if column in schema.levels:
+        levels = [level for level in schema.levels[column] if not pd.isna(level)]
+        return ColumnType(_cell_type(levels), levels)
+    if not _is_text(cells):
+        values = cells.dropna().unique().tolist()
+        return ColumnType(_cell_type(values), values if _cell_type(values) is CellType.TEXT else ())
+    counts = {text: count for text, count in cells.value_counts().items() if not is_blank(text)}
+    half = sum(counts.values()) / 2
+    # A few bad cells must not turn a column of booleans or numbers into levels.
+    booleans = sum(count for text, count in counts.items() if text.strip().casefold() in _BOOLEANS)
+    if booleans > half and not (categorical and booleans < 2 * half):
+        return ColumnType(CellType.BOOLEANS)
+    if column in schema.numbers:
+        return ColumnType(CellType.NUMBERS)
+    words = sum(count for text, count in counts.items() if not is_number(text))
+    if words <= (0 if categorical else half):
+        return ColumnType(CellType.NUMBERS)
+    return ColumnType(CellType.TEXT, sorted(set(map(_plain, cells.dropna().unique())) - MISSING))
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def _cell_type(values: Sequence[Any]) -> CellType:
+    if values and all(isinstance(value, bool) for value in values):
+        return CellType.BOOLEANS
+    if all(isinstance(value, Real) for value in values):
+        return CellType.NUMBERS
+    return CellType.TEXT if any(isinstance(value, str) for value in values) else CellType.AS_IS
+
+
+def _typed_columns(
+    sheet: Sheet, types: dict[int, ColumnType], decimal: str | None
+) -> dict[int, Any]:
+    """The sheet's columns at the keys of `types`. Parquet's own types are kept."""
+    columns = {at: sheet.columns[at] for at in types}
+    texts = [at for at in types if _is_text(columns[at])]
+    numbers = NumberReader(
+        sheet, [at for at in texts if types[at].cell_type is CellType.NUMBERS], decimal
+    )
+    for at in texts:
+        if types[at].cell_type is CellType.NUMBERS:
+            columns[at] = pd.Series(numbers.read(at))
+        elif types[at].cell_type is CellType.BOOLEANS:
+            columns[at] = _booleans(sheet, at)
+        elif types[at].cell_type is CellType.TEXT:
+            columns[at] = _levels(sheet, at, types[at].levels)
+        if len(columns[at]) > 1 and columns[at].isna().all():
+            warnings.warn(f"{sheet.path}: column {sheet.header[at]!r} is empty.", stacklevel=1)
+    return columns
+
+
+def _is_whole(numbers: Any) -> bool:
+    """Whether a column of floats holds only whole numbers and missing cells."""
+    present = numbers.dropna()
+    return bool(((present % 1 == 0) & (present.abs() < _EXACT_INTEGERS)).all())
+
+
+def _booleans(sheet: Sheet, at: int) -> Any:
+    codes, texts = pd.factorize(sheet.columns[at].fillna(""))
+    spellings = _BOOLEANS | {"1": True, "0": False}
+    values = [np.nan if is_blank(text) else spellings.get(level_key(text)) for text in texts]
+    if None in values:
+        raise ValueError(f"{sheet.cell(at, codes == values.index(None))} is not true or false.")
+    return pd.Series(np.array(values)[codes] if values else [], dtype=None if values else bool)
+
+
+def _levels(sheet: Sheet, at: int, levels: Sequence[Any]) -> Any:
+    codes, texts = pd.factorize(sheet.columns[at].fillna(""))
+    spellings = Spellings(levels)
+    values, unknown = np.empty(len(texts), dtype=object), []
+    for code, text in enumerate(texts):
+        level = spellings.find(text)
+        # A cell that says None or NA is missing, unless a level is spelled just so.
+        if text.strip() in MISSING and str(level).strip() != text.strip():
+            level = np.nan
+        elif level is None:
+            level = _plain(text)
+            unknown.append(code)
+        values[code] = level
+    if unknown:
+        others = f" Nor is {listing(values[unknown[1:]])}." if unknown[1:] else ""
+        warnings.warn(
+            f"{sheet.cell(at, codes == unknown[0])} is not among the levels that the model "
+            f"was fitted on ({listing(levels)}).{others}",
+            stacklevel=1,
+        )
+    return pd.Series(values[codes], dtype=object)
+
+
+class NumberReader:
+    """Reads one sheet's columns of text. Where 1,234 is ambiguous, other columns may settle it."""
+
+    def __init__(self, sheet: Sheet, columns: Sequence[int], decimal: str | None) -> None:
+        self._sheet, self._columns, self._decimal = sheet, columns, decimal
+
+    def read(self, column: int) -> Floats:
+        codes, texts = pd.factorize(self._sheet.columns[column].fillna(""))
+        readings = _readings(texts)
+        if not readings:
+            raise self._unreadable(column, texts)
+        if len(readings) == 1:
+            return np.asarray(next(iter(readings.values()))[codes])
+        point, comma = readings.values()
+        differ = np.flatnonzero((point != comma) & ~np.isnan(point))
+        if not len(differ):
+            return np.asarray(point[codes])
+        text = texts[differ[0]]
+        decimal = self._decimal or self._shown_elsewhere
+        if decimal is None and self._sheet.separator == "," and "," not in text:
+            decimal = "point"
+        if decimal is None:
+            raise ValueError(
+                f"{self._cell(column, text)} could be {point[differ[0]]:g} or "
+                f"{comma[differ[0]]:g}. Give --decimal point or --decimal comma."
+            )
+        return np.asarray(readings[decimal][codes])
+
+    @cached_property
+    def _shown_elsewhere(self) -> str | None:
+        """The mark of the columns that can be read in one way only, if they agree."""
+        shown: set[str] = set()
+        for column in self._columns:
+            readings = _readings(self._sheet.columns[column].dropna().unique())
+            if len(readings) == 1:
+                shown.update(readings)
+        return shown.pop() if len(shown) == 1 else None
+
+    def _unreadable(self, column: int, texts: Any) -> ValueError:
+        for text in texts:
+            if not is_number(text) and not is_blank(text):
+                return ValueError(
+                    f"{self._cell(column, text)} is not a finite number. "
+                    "Write a plain number, or leave the cell empty."
+                )
+        misfits = (
+            [text for text in texts if to_number(text, mark) is None] for mark in DECIMAL_MARKS
+        )
+        return ValueError(
+            f"{self._cell(column, min(misfits, key=len)[0])} has another decimal mark "
+            "than the rest of its column."
+        )
+
+    def _cell(self, column: int, text: str) -> str:
+        return self._sheet.cell(column, self._sheet.columns[column] == text)
+
+
+def _readings(texts: Sequence[str]) -> dict[str, Floats]:
+    """The numbers, under each decimal mark that fits all the texts."""
+    readings: dict[str, Floats] = {}
+    for decimal in DECIMAL_MARKS:
+        numbers = []
+        for text in texts:
+            if (number := to_number(text, decimal)) is None:
+                break
+            numbers.append(number)
+        else:
+            readings[decimal] = np.array(numbers, dtype=np.float64)
+    return readings
+
+
+# Last lines that are totals or notes
+
+
+def _refuse_notes(sheet: Sheet, types: dict[int, ColumnType]) -> None:
+    """A spreadsheet pads a total or a footnote to full width, where it could pass for a row."""
+    last = len(sheet.columns[0]) - 1
+    if sheet.separator is None or last < 0:
+        return
+    cells = [column.iloc[last].strip() for column in sheet.columns]
+    filled = [at for at, text in enumerate(cells) if text]
+    if not filled:
+        return
+    first = filled[0]
+    if first in types and cells[first] in types[first].levels:
+        return
+    if name_key(cells[first]) in _TOTALS:
+        raise ValueError(f"{sheet.place(last)} looks like a row of totals. Remove it.")
+    if len(filled) == 1 and len(cells) > 2 and not is_number(cells[first]):
+        raise ValueError(f"{sheet.place(last)} looks like a note, not a row. Remove it.")
+
+
+def _refuse_sums(sheet: Sheet, numbers: Sequence[Any]) -> None:
+    """Refuse a last row whose every number is the sum of its column, whatever its label."""
+    last = len(sheet.columns[0]) - 1
+    if sheet.separator is None or last < _FEWEST_TO_SUM:
+        return
+    filled = [column for column in numbers if column.notna()[last] and column[last] != 0]
+    if len(filled) > 1 and all(
+        np.count_nonzero(column[:last]) >= _FEWEST_TO_SUM
+        and np.isclose(column[:last].sum(), column[last], rtol=_SUM_TOLERANCE)
+        for column in filled
+    ):
+        raise ValueError(f"{sheet.place(last)} looks like a row of totals. Remove it.")

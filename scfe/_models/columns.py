@@ -6,21 +6,21 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
-from sklearn.ensemble import (
-    StackingClassifier,
-    StackingRegressor,
-    VotingClassifier,
-    VotingRegressor,
-)
+from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion
 
-from scfe._models.feed import Feed
-from scfe._models.native_categories import categorical_inputs
-from scfe._models.steps import ENCODERS, is_selector, keeps_columns
-from scfe._models.unwrap import Parts, branches, union_branches, unwrap
+from scfe._models.inputs import InputAdapter
+from scfe._models.libraries import adapter_of
+from scfe._models.pipelines import (
+    ENCODERS,
+    Parts,
+    branches,
+    is_selector,
+    keeps_columns,
+    union_branches,
+    unwrap,
+)
 from scfe._tables.table import Table
 
 # For each column inside a pipeline, the table's column that it still stands for, if any.
@@ -29,33 +29,34 @@ Sources = list[int | None]
 
 def inspect_columns(model: Any, table: Table) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The positions of the columns that a fitted model drops, and of those that it encodes."""
-    trace = _Trace(Feed.of(unwrap(model), table))
+    trace = _Trace(InputAdapter.of(unwrap(model), table))
     ignored = tuple(c for c in range(table.n_columns) if c not in trace.used)
     return ignored, tuple(sorted(c for c in trace.encoded if c is not None))
 
 
-def used_columns(feed: Feed) -> set[int]:
+def used_columns(inputs: InputAdapter) -> set[int]:
     """The positions of the columns that reach the model."""
-    return {column for column in _Trace(feed).used if column is not None}
+    return {column for column in _Trace(inputs).used if column is not None}
 
 
 class _Trace:
-    """Follows the table's columns until something uses them."""
+    """Follows the table's columns through the steps, to find which are read and which encoded."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, inputs: InputAdapter) -> None:
         self.used: set[int | None] = set()
         self.encoded: set[int | None] = set()
-        self._model(feed.parts, [None if column < 0 else column for column in feed.columns])
+        self._model(inputs.parts, [None if column < 0 else column for column in inputs.columns])
 
     def _model(self, parts: Parts, sources: Sources) -> None:
         steps, estimator, _ = parts
         sources = self._steps(steps, sources)
-        members = _members(estimator)
+        adapter = adapter_of(estimator)
+        members = adapter.members(estimator)
         for member in members:
             self._model(unwrap(member), sources)
         if not members:
             self.used.update(sources)
-            self.encoded.update(_pick(sources, categorical_inputs(estimator)))
+            self.encoded.update(_pick(sources, adapter.categorical_inputs(estimator)))
 
     def _steps(self, steps: Iterable[Any], sources: Sources) -> Sources:
         for step in steps:
@@ -90,14 +91,3 @@ class _Trace:
 
 def _pick(sources: Sources, positions: Any) -> Sources:
     return [sources[i] if i < len(sources) else None for i in np.asarray(positions, dtype=int)]
-
-
-def _members(estimator: Any) -> list[Any]:
-    """The models through which alone an ensemble sees its input."""
-    kind = type(estimator)
-    if kind is CalibratedClassifierCV:
-        return [member.estimator for member in estimator.calibrated_classifiers_]
-    if kind is TransformedTargetRegressor:
-        return [estimator.regressor_]
-    stacked = kind in (StackingClassifier, StackingRegressor) and not estimator.passthrough
-    return estimator.estimators_ if stacked or kind in (VotingClassifier, VotingRegressor) else []

@@ -1,37 +1,40 @@
-"""Choose the fastest form of a model that agrees with it."""
+"""Choose the fastest form of a model, and check on training rows that it agrees with the model."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from scfe._features.space import FeatureSpace
-from scfe._goal import Goal
+from scfe._goal import ClassGoal, Goal, Range
 from scfe._limits import MAX_WEIGHTS, check_limit
-from scfe._models.agreement import confirm, outputs_agree
+from scfe._models.adapter import GradientRequest
 from scfe._models.errors import NotFoldable
-from scfe._models.feed import Feed, is_frame
-from scfe._models.fold import Fold
+from scfe._models.fold import Fold, build_fold
 from scfe._models.forms import Differentiable, Network
 from scfe._models.head import Perceptron, forward, margin_of
-from scfe._models.judging import Oracle
-from scfe._models.output_oracle import FunctionOracle
-from scfe._models.own_model import OwnGradients
-from scfe._models.probing import build_fold
-from scfe._models.pytorch import Autograd, ModuleOracle
-from scfe._models.sklearn_networks import read_estimator
-from scfe._models.torch_stack import read_stack
-from scfe._models.trees import TreeModel, compile_trees, is_tree_model
-from scfe._models.unwrap import Parts, unwrap
+from scfe._models.inputs import InputAdapter
+from scfe._models.libraries import adapter_of, tree_class
+from scfe._models.oracle import Oracle, Verdict
+from scfe._models.pipelines import Parts, unwrap
+from scfe._models.trees import TreeModel, compile_trees
 from scfe._tables.table import Table
-from scfe._typing import Floats
+from scfe._typing import Bools, Floats
 
+# The size of the sample of training rows. More rows catch rarer disagreements, and slow `fit`.
 _SAMPLE_ROWS = 400
 _SAMPLE_CELLS = 100_000  # fewer rows of a wide table, whose model is likely to be slow
-_SAMPLE_INPUTS = 8_000_000
+_SAMPLE_INPUTS = 8_000_000  # and fewer where the steps widen it
 _LEAST_ROWS = 32
+_MOST_GOALS = 10  # a model of more classes is checked on the commonest
+_MOST_GOALS_BY_GRADIENT = 3  # fewer, since each costs a pass of the model's own gradients
+_NEAR = 1e-4  # of a typical margin: float32 rounding may put such a row on either side
+_OUTPUT_TOLERANCE = 1e-3  # of a probability, or of the standard deviation of a regressor's values
+_ROUNDING = 1e-5  # relative error of a model that works in float32
 
 
 def compile_model(
@@ -44,23 +47,28 @@ def compile_model(
             f"threshold needs probabilities, and this {type(model).__name__} gives none. "
             f"{advice}, or leave threshold at None."
         )
-    if isinstance(oracle, FunctionOracle):
-        return None, "the model is a function, which scfe can only call"
-    compiler = _Compiler(oracle, space, train, threshold)
+    if reason := adapter_of(model).never_compiled:
+        return None, reason
+    parts = unwrap(model)
     try:
-        if isinstance(oracle, ModuleOracle):
-            return compiler.module(oracle)
-        return compiler.estimator(unwrap(model))
-    except NotFoldable as reason:
-        return None, f"the model is not compiled, since {reason}"
+        form, clause = _Compiler(parts, oracle, space, train, threshold).compile()
+    except NotFoldable as error:
+        return None, f"the model is not compiled, since {error}"
+    return form, f"{clause}, and the steps before it fold" if parts.steps else clause
 
 
 class _Compiler:
     """Builds each form, and confirms it on a sample of the training rows."""
 
     def __init__(
-        self, oracle: Oracle, space: FeatureSpace, train: Table, threshold: float | None
+        self,
+        parts: Parts,
+        oracle: Oracle,
+        space: FeatureSpace,
+        train: Table,
+        threshold: float | None,
     ) -> None:
+        self.parts, self.adapter = parts, adapter_of(parts.estimator)
         self.oracle, self.space, self.train, self.threshold = oracle, space, train, threshold
         room = min(_SAMPLE_CELLS // train.n_columns, _SAMPLE_INPUTS // oracle.widest)
         size = min(len(train), _SAMPLE_ROWS, max(_LEAST_ROWS, room))
@@ -69,83 +77,110 @@ class _Compiler:
         usable = ~np.isnan(verdict.predicted) if oracle.classes is None else verdict.predicted >= 0
         self.sample, self.verdict = train.take(picked[usable]), verdict.take(usable)
 
-    def estimator(self, parts: Parts) -> tuple[Network | Differentiable | TreeModel, str]:
-        estimator, name = parts.estimator, type(parts.estimator).__name__
-        behind = ", and the steps before it fold" if parts.steps else ""
-        if hasattr(estimator, "margin_and_grad"):
-            return self._own_model(parts), f"{name} supplies its own gradients{behind}"
-        if is_tree_model(estimator):
-            fold = self._fold(parts)
-            trees = compile_trees(estimator, fold, self.space, self.train, parts.decision)
-            confirm(lambda goal: trees.margin(self.sample, goal), self.verdict, self.threshold)
-            return trees, f"{name} is made of trees{behind}"
-        perceptron = read_estimator(estimator)
-        perceptron = replace(perceptron, head=replace(perceptron.head, decision=parts.decision))
-        kind = "linear" if len(perceptron.layers) == 1 else "a perceptron"
-        return self._network(perceptron, self._fold(parts)), f"{name} is {kind}{behind}"
+    @cached_property
+    def fold(self) -> Fold:
+        return build_fold(InputAdapter.of(self.parts, self.sample), self.space, self.sample)
 
-    def module(self, oracle: ModuleOracle) -> tuple[Network | Differentiable, str]:
-        if oracle.takes_indices:
-            raise NotFoldable("it takes integer indices, which have no gradient")
-        fold = self._fold(Parts((), None))
+    def compile(self) -> tuple[Network | Differentiable | TreeModel, str]:
+        _, estimator, decision = self.parts
+        if tree_class(estimator):
+            trees = compile_trees(estimator, self.fold, self.space, self.train, decision)
+            self._confirm(lambda goal: trees.margin(self.sample, goal))
+            return trees, f"{type(estimator).__name__} is made of trees"
         try:
-            stack = read_stack(oracle.model, oracle.shape, oracle.output)
-            return self._network(stack, fold), "the module is a plain stack of Linear layers"
-        except NotFoldable as reason:
-            why = f"the module supplies gradients by autograd, since {reason}"
-        spread = _spread(self.verdict.predicted) if oracle.classes is None else 1.0
-        try:
-            return self._differentiable(Differentiable(fold, Autograd.of(oracle, spread))), why
-        except RuntimeError as error:
-            said = str(error).partition("\n")[0]
-            raise NotFoldable(f"autograd gives no gradient for it ({said})") from error
+            perceptron, clause = self.adapter.read_network(estimator, self.oracle)
+            return self._network(perceptron), clause
+        except NotFoldable as no_network:
+            return self._differentiable(no_network)
 
-    def _fold(self, parts: Parts) -> Fold:
-        return build_fold(Feed.of(parts, self.sample), self.space, self.sample)
-
-    def _network(self, perceptron: Perceptron, fold: Fold) -> Network:
+    def _network(self, perceptron: Perceptron) -> Network:
+        fold, head = self.fold, replace(perceptron.head, decision=self.parts.decision)
         n_weights = sum(layer.weights.size for layer in perceptron.layers)
         check_limit(n_weights, MAX_WEIGHTS, "weights", "Wrap the model in a function.")
-        scores, head = forward(perceptron.layers, fold.transform(self.sample)), perceptron.head
+        scores = forward(perceptron.layers, fold.transform(self.sample))
         if not np.isfinite(scores).all():
             raise NotFoldable("its scores are not finite on the training rows")
         if self.oracle.classes is None:
-            if head.link is None or not outputs_agree(head.outputs(scores), self.verdict):
+            if head.link is None or not _outputs_agree(head.outputs(scores), self.verdict):
                 raise NotFoldable("its weights do not give its predictions on training rows")
             head = replace(head, spread=_spread(scores))
-        elif head.link is not None and not outputs_agree(head.outputs(scores), self.verdict):
+        elif head.link is not None and not _outputs_agree(head.outputs(scores), self.verdict):
             head = replace(head, link=None)
 
         def margin(goal: Goal) -> Floats:
             layer, soft = head.shortfalls(goal)
             return margin_of(forward([layer], scores), soft)
 
-        confirm(margin, self.verdict, self.threshold)
+        self._confirm(margin)
         return Network(fold, replace(perceptron, head=head).shortfalls)
 
-    def _own_model(self, parts: Parts) -> Differentiable:
-        if self.oracle.classes is None or self.threshold is not None or parts.decision is not None:
-            raise NotFoldable("its own margin says which class wins, and nothing more")
-        fold = self._fold(parts)
-        like = fold.feed.inputs(self.space.for_model(self.sample.slice(0, 1)))
-        if not (is_frame(like) or hasattr(like, "new_tensor")):
-            like = np.empty((0, *np.shape(like)[1:]))
-        return self._differentiable(Differentiable(fold, OwnGradients(parts.estimator, like[:0])))
+    def _differentiable(self, no_network: NotFoldable) -> tuple[Differentiable, str]:
+        def example() -> Any:
+            row = self.space.for_model(self.sample.slice(0, 1))
+            return self.fold.input_adapter.for_estimator(row)
 
-    def _differentiable(self, form: Differentiable) -> Differentiable:
-        inputs, slopes = form.fold.transform(self.sample), []
+        has_threshold = self.threshold is not None or self.parts.decision is not None
+        spread = _spread(self.verdict.predicted) if self.oracle.classes is None else 1.0
+        request = GradientRequest(self.oracle, no_network, has_threshold, spread, example)
+        margin_and_grad, clause = self.adapter.gradients(self.parts.estimator, request)
+        inputs, has_slope = self.fold.transform(self.sample), []
 
         def margin(goal: Goal) -> Floats:
-            margins, gradients = form.margin_and_grad(inputs, goal)
-            slopes.append(gradients.any())
+            margins, gradients = margin_and_grad(inputs, goal)
+            has_slope.append(gradients.any())
             return margins
 
-        # Gradients are dear, so a model of many classes is tried on the commonest few.
-        confirm(margin, self.verdict, self.threshold, most_goals=3)
-        if not any(slopes):
+        with self.adapter.trying_gradients():
+            self._confirm(margin, _MOST_GOALS_BY_GRADIENT)
+        if not any(has_slope):
             raise NotFoldable("its gradient is zero on the training rows")
-        return form
+        return Differentiable(self.fold, margin_and_grad), clause
+
+    def _confirm(self, margin: Callable[[Goal], Floats], most_goals: int = _MOST_GOALS) -> None:
+        """Raise `NotFoldable` if a margin's sign departs from the model, away from the boundary."""
+        for goal in _goals(self.verdict, self.threshold)[:most_goals]:
+            ours = margin(goal)
+            on_boundary = _is_near(ours) | _is_tied(self.verdict, goal)
+            wrong = ((ours > 0) != self.verdict.meets(goal)) & ~on_boundary
+            if wrong.any():
+                raise NotFoldable(
+                    f"its margin disagrees with its own predictions on {wrong.sum()} of "
+                    f"{len(wrong)} training rows"
+                )
 
 
 def _spread(values: Floats) -> float:
     return float(np.std(values)) or 1.0
+
+
+def _goals(verdict: Verdict, threshold: float | None) -> Sequence[Goal]:
+    """Goals that divide the sample in several ways."""
+    if verdict.scores is None:
+        values = np.unique(verdict.predicted)
+        between = (values[:-1] + values[1:]) / 2 if len(values) > 1 else values + np.array([-1, 1])
+        cuts = np.quantile(between, [0.1, 0.3, 0.5, 0.7, 0.9], method="nearest")
+        return [Range(low=cut) for cut in cuts[::2]] + [Range(high=cut) for cut in cuts[1::2]]
+    counts = np.bincount(verdict.predicted, minlength=verdict.scores.shape[1])
+    commonest = np.argsort(-counts, kind="stable")
+    return [ClassGoal(int(index), threshold) for index in commonest]
+
+
+def _outputs_agree(outputs: Floats, verdict: Verdict) -> bool:
+    """Whether `Head.outputs` gives the model's own probabilities, or its values."""
+    if verdict.scores is None:
+        values = verdict.predicted
+        slack = _OUTPUT_TOLERANCE * values.std() + _ROUNDING * np.abs(values).max()
+        return bool((np.abs(outputs[:, -1] - values) <= slack).all())
+    assert verdict.probabilities is not None
+    return bool((np.abs(outputs - verdict.probabilities) <= _OUTPUT_TOLERANCE).all())
+
+
+def _is_near(margins: Floats) -> Bools:
+    sizes = np.abs(margins[np.isfinite(margins)])
+    return np.asarray(np.abs(margins) < _NEAR * (np.median(sizes) if len(sizes) else 0))
+
+
+def _is_tied(verdict: Verdict, goal: Goal) -> Bools:
+    """Rows that the original itself puts on the boundary, as trees often do."""
+    size = np.abs(verdict.predicted) if isinstance(goal, Range) else 1
+    return np.asarray(np.abs(verdict.raw_margin(goal)) <= _ROUNDING * size)

@@ -4,24 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
 
 from scfe._goal import Goal
-from scfe._typing import Floats
+from scfe._models.adapter import MarginAndGrad
+from scfe._models.fold import Fold
+from scfe._models.head import ACTIVATIONS, Layer
 
-if TYPE_CHECKING:
-    from scfe._models.fold import Fold
-
-ACTIVATIONS = ("identity", "relu", "tanh", "logistic")
-
-
-class Layer(NamedTuple):
-    """activation(x @ weights + biases), in float64."""
-
-    weights: Floats
-    biases: Floats
-    activation: str = "identity"
-    leak: float = 0.0  # a relu's slope below 0
+__all__ = ["ACTIVATIONS", "Differentiable", "Layer", "Network"]
 
 
 @dataclass(frozen=True)
@@ -45,4 +34,4 @@ class Differentiable:
     """
 
     fold: Fold
-    margin_and_grad: Callable[[Floats, Goal], tuple[Floats, Floats]]
+    margin_and_grad: MarginAndGrad

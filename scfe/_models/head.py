@@ -1,22 +1,25 @@
-"""A goal as inequalities on a model's last scores."""
+"""Layers, and the head that states a goal as inequalities on a model's last scores.
+
+Each inequality is a shortfall: how far the scores are from meeting it, negative once they do.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._models.errors import NotFoldable
-from scfe._models.forms import Layer
-from scfe._models.unwrap import Decision
 from scfe._models.verdict import log_odds
 from scfe._typing import Floats
 
-_FAR = 1e15  # its square still fits a float32
+ACTIVATIONS = ("identity", "relu", "tanh", "logistic")
+_HUGE_MARGIN = 1e15  # stands for an infinite margin; its square still fits a float32
 
 # The score at which each link reaches a probability or a value.
 _INVERSES: dict[str, Callable[[float], float]] = {
@@ -25,11 +28,31 @@ _INVERSES: dict[str, Callable[[float], float]] = {
     "logistic": lambda value: float(log_odds(value)),
     "ramp": lambda value: 2 * value - 1,
 }
-_ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
+_FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     "identity": np.asarray,
     "tanh": np.tanh,
     "logistic": expit,
 }
+
+
+class Layer(NamedTuple):
+    """activation(x @ weights + biases), in float64."""
+
+    weights: Floats
+    biases: Floats
+    activation: str = "identity"
+    leak: float = 0.0  # a relu's slope below 0
+
+
+class Decision(NamedTuple):
+    """A threshold wrapper predicts the class at `positive` where its response is `cut` or more.
+
+    The response is that class's probability, or the decision function signed in its favour.
+    """
+
+    response_method: str
+    cut: float
+    positive: int
 
 
 @dataclass(frozen=True)
@@ -71,7 +94,7 @@ class Head:
         if self.link == "ramp":
             return np.asarray((scores.clip(-1, 1) + 1) / 2)
         with np.errstate(over="ignore"):
-            return np.exp(scores) if self.link == "exp" else _ACTIVATIONS[str(self.link)](scores)
+            return np.exp(scores) if self.link == "exp" else _FUNCTIONS[str(self.link)](scores)
 
     def _score_at(self, value: float) -> float:
         if self.link is None:
@@ -136,18 +159,20 @@ def forward(layers: Sequence[Layer], values: Floats) -> Floats:
         if layer.activation == "relu":
             values = np.where(values > 0, values, layer.leak * values)
         else:
-            values = _ACTIVATIONS[layer.activation](values)
+            values = _FUNCTIONS[layer.activation](values)
     return values
 
 
 def margin_of(shortfalls: Floats, soft: bool) -> Floats:
-    """The margin that `Network` defines."""
+    """Minus the largest shortfall, or minus their logsumexp if `soft`."""
     return np.asarray(-(logsumexp(shortfalls, axis=1) if soft else shortfalls.max(axis=1)))
 
 
 def finite(margins: Floats, gradients: Floats) -> tuple[Floats, Floats]:
-    """Make a row with no margin a plain miss, and an undefined slope flat."""
+    """Replace NaN and infinity: a NaN margin is far from the goal, and such a slope is 0."""
     if not (np.isfinite(margins).all() and np.isfinite(gradients).all()):
-        margins = np.nan_to_num(margins, nan=-_FAR, posinf=_FAR, neginf=-_FAR)
+        margins = np.nan_to_num(
+            margins, nan=-_HUGE_MARGIN, posinf=_HUGE_MARGIN, neginf=-_HUGE_MARGIN
+        )
         gradients = np.nan_to_num(gradients, nan=0, posinf=0, neginf=0)
     return margins, gradients

@@ -12,7 +12,7 @@ from scfe._densities.fitted import ClassDensity, Term
 from scfe._features.space import FeatureSpace
 from scfe._kernels.block import Block, Stage
 from scfe._libraries import is_instance
-from scfe._models.pytorch import _batches, _evaluating
+from scfe._models.libraries.pytorch import _batches, _evaluating
 from scfe._tables.table import Table
 from scfe._typing import Floats
 

@@ -12,10 +12,11 @@ pytest.importorskip("charset_normalizer")
 from sklearn.linear_model import LogisticRegression  # noqa: E402
 from support.applicants import NUMBERS, applicants, pipeline  # noqa: E402
 
-from scfe._cli.numbers import to_number  # noqa: E402
-from scfe._cli.schema import Schema, schema_of  # noqa: E402
+from scfe._cli.model_files import schema_of  # noqa: E402
 from scfe._cli.sheets import read_sheet  # noqa: E402
 from scfe._cli.tables import make_tables  # noqa: E402
+from scfe._cli.text import to_number  # noqa: E402
+from scfe._models.adapter import Schema  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -28,9 +28,9 @@ from support.compiling import NUMBERS, TEXT, applicants, blobs, compiled
 
 from scfe._features.feature import Changes
 from scfe._features.space import FeatureSpace
-from scfe._models.feed import Feed
-from scfe._models.probing import build_fold
-from scfe._models.unwrap import unwrap
+from scfe._models.fold import build_fold
+from scfe._models.inputs import InputAdapter
+from scfe._models.pipelines import unwrap
 from scfe._tables import as_table
 
 
@@ -244,7 +244,7 @@ def test_native_categories_arrive_as_the_estimators_own_codes(library):
     X["city"] = X.city.cat.reorder_categories(["Rome", "Oslo", "Pisa"])
     table = as_table(X)
     space = FeatureSpace.fit(table)
-    fold = build_fold(Feed.of(unwrap(model), table), space, table)
+    fold = build_fold(InputAdapter.of(unwrap(model), table), space, table)
     np.testing.assert_allclose(fold.transform(table), expected.to_numpy(float))
     np.testing.assert_allclose(fold.linear(space.encode(table))[1:], expected[1:], atol=1e-6)
 

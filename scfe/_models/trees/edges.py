@@ -1,19 +1,70 @@
-"""Where, in a number's own units, the estimator's input crosses each threshold."""
+"""Where, in a number's own units, the estimator's input crosses each threshold.
+
+The fold's matrix is right only up to rounding, and a value can sit exactly on a threshold. So the
+matrix gives a first guess, and bisection on the user's own pipeline gives the exact edge.
+"""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
+from scfe._features.feature import Changes
+from scfe._features.space import FeatureSpace
 from scfe._models.errors import NotFoldable
+from scfe._models.fold import Fold
 from scfe._models.trees.ensemble import Splits
-from scfe._models.trees.probe import Probe
+from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
-_WIDENINGS = 12
-_HALVINGS = 48
-_FAR = 1e37  # a threshold beyond this only parts numbers from missing values
+_CELLS_AT_ONCE = 4_000_000  # bounds the memory of one call of the pipeline
+_WIDENINGS, _GROWTH = 12, 8.0  # how often a bracket around the guess may grow, and by what factor
+_HALVINGS = 48  # enough to narrow the widest such bracket to neighbouring floats
+_LEAST_SIZE = 1 / 64  # of a feature's scale: keeps a bracket around 0 from having no width
+_RESOLUTION = 1e-19  # of a feature's scale: near 0, floats are far closer than could matter
+# A threshold beyond these only separates numbers from missing values.
+_HUGE_FLOAT32, _HUGE_FLOAT64 = 1e37, 1e299
+
+
+class Probe:
+    """Runs the pipeline's steps on changed copies of one plain row: one with no missing cell."""
+
+    def __init__(self, fold: Fold, space: FeatureSpace, train: Table) -> None:
+        self.fold, self.space = fold, space
+        features = np.arange(len(space.features))
+        codes = space.low.copy()
+        for feature, seen in space.seen.items():
+            codes[feature] = seen[0] if len(seen) else 0
+        self._row = space.decode(train.slice(0, 1), Changes(0 * features, features, codes))
+        self.plain_inputs = fold.transform(self._row)
+        self.is_sparse = sparse.issparse(
+            fold.input_adapter.for_estimator(space.for_model(self._row))
+        )
+        self.dtypes = [self._row.column(feature.columns[0]).dtype for feature in space.features]
+
+    def inputs(self, features: Ints, codes: Floats, wanted: Ints) -> Floats:
+        """For each feature and code, the value that the input in `wanted` then takes.
+
+        Each input depends on one feature alone, so one row serves every feature at once.
+        """
+        order = np.lexsort((codes, features))
+        features, codes, wanted = features[order], codes[order], wanted[order]
+        is_new = np.append(True, (np.diff(features) != 0) | (np.diff(codes) != 0))
+        rank = np.cumsum(is_new)
+        rows = rank - rank[np.searchsorted(features, features)]
+
+        values = np.empty(len(order))
+        size = max(1, _CELLS_AT_ONCE // max(self.plain_inputs.size, self._row.n_columns))
+        for start in range(0, int(rows.max(initial=-1)) + 1, size):
+            here = (rows >= start) & (rows < start + size)
+            once = here & is_new
+            table = self._row.take(np.zeros(rows[here].max() - start + 1, dtype=np.intp))
+            changes = Changes(rows[once] - start, features[once], codes[once])
+            inputs = self.fold.transform(self.space.decode(table, changes))
+            values[order[here]] = inputs[rows[here] - start, wanted[here]]
+        return values
 
 
 class Crossings(NamedTuple):
@@ -34,11 +85,11 @@ def find_edges(crossings: Crossings, splits: Splits, probe: Probe) -> Floats:
     """
     with np.errstate(over="ignore", invalid="ignore"):
         guess = (_turning_point(crossings.threshold, splits) - crossings.offset) / crossings.slope
-    far = np.abs(crossings.threshold) > (_FAR if splits.single else 1e299)
+    far = np.abs(crossings.threshold) > (_HUGE_FLOAT32 if splits.single else _HUGE_FLOAT64)
     edges = np.where(
         far, np.copysign(np.inf, crossings.threshold * np.sign(crossings.slope)), guess
     )
-    storage = _Storage(crossings.feature, probe)
+    storage = _StorableValues(crossings.feature, probe)
     index = np.flatnonzero((edges >= storage.least) & (edges < storage.most))
     search = _Bracketing(crossings, splits, probe, storage)
     search.widen(index, guess)
@@ -59,7 +110,7 @@ def _turning_point(threshold: Floats, splits: Splits) -> Floats:
     return np.asarray((under.astype(np.float64) + np.nextafter(under, np.float32(np.inf))) / 2)
 
 
-class _Storage:
+class _StorableValues:
     """The values that each crossing's column can hold."""
 
     def __init__(self, features: Ints, probe: Probe) -> None:
@@ -76,6 +127,7 @@ class _Storage:
 
     def spacing(self, index: Ints, sizes: Floats) -> Floats:
         gaps = sizes * np.where(self.is_single[index], 2.0**-23, 2.0**-52)
+        # A step of 0.75 rounds to the next whole number.
         return np.maximum(gaps, np.where(self.is_whole[index], 0.75, 0))
 
 
@@ -83,30 +135,31 @@ def _limits(dtype: np.dtype[np.generic]) -> tuple[float, float]:
     if dtype.kind in "iu":
         info = np.iinfo(dtype.name)
         return max(info.min, -(2.0**62)), min(info.max, 2.0**62)
-    return (-_FAR, _FAR) if dtype == np.float32 else (-1e300, 1e300)
+    return (-_HUGE_FLOAT32, _HUGE_FLOAT32) if dtype == np.float32 else (-1e300, 1e300)
 
 
 class _Bracketing:
     """The nearest codes known to lie on each side of each edge."""
 
-    def __init__(self, crossings: Crossings, splits: Splits, probe: Probe, storage: _Storage):
-        self._crossings, self._splits, self._probe, self._storage = (
-            crossings,
-            splits,
-            probe,
-            storage,
-        )
+    def __init__(
+        self, crossings: Crossings, splits: Splits, probe: Probe, storage: _StorableValues
+    ):
+        self._crossings, self._splits = crossings, splits
+        self._probe, self._storage = probe, storage
         self.below = np.full(len(crossings.input), -np.inf)
         self.above = np.full(len(crossings.input), np.inf)
 
     def widen(self, index: Ints, guess: Floats) -> None:
         crossings, embedding = self._crossings, self._probe.space.embedding
         size = np.abs(guess) + np.abs(embedding.centre[crossings.feature])
-        size += np.abs(crossings.offset / crossings.slope) + embedding.scale[crossings.feature] / 64
+        size += (
+            np.abs(crossings.offset / crossings.slope)
+            + embedding.scale[crossings.feature] * _LEAST_SIZE
+        )
         for power in range(_WIDENINGS):
             for sign, known in ((-1, self.below), (1, self.above)):
                 open_ = index[np.isinf(known[index])]
-                reach = self._storage.spacing(open_, size[open_]) * 8.0**power
+                reach = self._storage.spacing(open_, size[open_]) * _GROWTH**power
                 self._ask(open_, self._storage.nearest(open_, guess[open_] + sign * reach))
         if np.isinf(self.above[index] - self.below[index]).any():
             raise NotFoldable("its steps do not move a number in proportion")
@@ -116,9 +169,10 @@ class _Bracketing:
             below, above = self.below[index], self.above[index]
             middle = self._storage.nearest(index, below + (above - below) / 2)
             middle[(below < 0) & (above > 0)] = 0
-            # Next to 0 the floats never run out, and none of them matters.
             scale = self._probe.space.embedding.scale[self._crossings.feature[index]]
-            open_: Bools = (below < middle) & (middle < above) & (above - below > 1e-19 * scale)
+            open_: Bools = (
+                (below < middle) & (middle < above) & (above - below > _RESOLUTION * scale)
+            )
             index = index[open_]
             self._ask(index, middle[open_])
 

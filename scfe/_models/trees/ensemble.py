@@ -4,65 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from scfe._limits import MAX_TREE_NODES, check_limit
+from scfe._models.adapter import CategorySplit, Reading
 from scfe._models.errors import NotFoldable
 from scfe._typing import Bools, Floats, Ints
 
 MAX_DEPTH = 1000  # the search recurses down a tree
 
 
-class Members(NamedTuple):
-    """A split on categories: these codes go one way, and all others the other."""
-
-    codes: tuple[int, ...]
-    go_left: bool
-
-
-class Tree(NamedTuple):
-    """Arrays over all of a tree's nodes. Node 0 is the root, and a leaf's `left` is negative.
-
-    An input goes left when it is at most `threshold`, unless the node is in `members`.
-    """
-
-    left: Ints
-    right: Ints
-    input: Ints
-    threshold: Floats
-    missing_left: Bools
-    values: Floats  # (nodes, width), read at the leaves
-    members: dict[int, Members]
-    output: int = 0  # the first of the scores that it adds to
-    takes_blanks: Bools | bool = False  # where the ensemble's `blanks` count as missing
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A library's trees, whose leaves add to `base` to give the scores that `link` reads."""
-
-    trees: list[Tree]
-    base: Floats
-    link: str | None  # as in `Head`
-    single: bool  # whether inputs are rounded to float32 before they are compared
-    blanks: tuple[float, ...] = ()
-    noise: float = 0.0  # the relative error of its own sums, where they are not float64
-    tie_winner: int = 0  # the class that a lone score of 0 gives
-    decision_unit: float = 1.0  # scores for each unit of its `decision_function`
-
-
 @dataclass(frozen=True)
 class Splits:
-    """The distinct tests of an ensemble."""
+    """The distinct tests of an ensemble. The fields are those of `Tree` and `Reading`."""
 
     input: Ints
     threshold: Floats
     missing_left: Bools
     takes_blanks: Bools
     subset: Ints  # a position in `subsets`, or −1
-    subsets: tuple[Members, ...]
+    subsets: tuple[CategorySplit, ...]
     single: bool
     blanks: tuple[float, ...]
 
@@ -93,7 +55,7 @@ class Splits:
 
 @dataclass(frozen=True)
 class Ensemble:
-    """All the trees in shared arrays. A negative child or root is the complement of a leaf."""
+    """All the trees in shared arrays. A negative child or root i stands for the leaf ~i."""
 
     splits: Splits
     nodes: Ints  # (nodes, 3): split, left child, right child
@@ -159,11 +121,11 @@ def _distinct_splits(reading: Reading, starts: Ints, inner: Ints) -> tuple[Split
     def gather(arrays: Iterable[Ints | Floats | Bools]) -> Floats:
         return np.concatenate(list(arrays), dtype=np.float64)[inner]
 
-    subsets: dict[Members, int] = {}
+    subsets: dict[CategorySplit, int] = {}
     subset = np.full(starts[-1] + len(trees[-1].left), -1)
     for start, tree in zip(starts, trees, strict=True):
-        for node, members in tree.members.items():
-            subset[start + node] = subsets.setdefault(members, len(subsets))
+        for node, split in tree.category_splits.items():
+            subset[start + node] = subsets.setdefault(split, len(subsets))
     keys = np.array(
         [
             gather(tree.input for tree in trees),
@@ -190,9 +152,3 @@ def _distinct_splits(reading: Reading, starts: Ints, inner: Ints) -> tuple[Split
         reading.blanks,
     )
     return splits, split_of
-
-
-def set_bits(words: Ints) -> tuple[int, ...]:
-    """The members of a bit set that is stored in 32-bit words, lowest bit first."""
-    bits = np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little")
-    return tuple(np.flatnonzero(bits).tolist())

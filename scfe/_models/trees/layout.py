@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._models.errors import NotFoldable
-from scfe._models.trees.edges import Crossings, find_edges
+from scfe._models.trees.edges import Crossings, Probe, find_edges
 from scfe._models.trees.ensemble import Ensemble, Splits
-from scfe._models.trees.probe import Probe
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 

@@ -10,14 +10,14 @@ import numpy as np
 from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
 from scfe._libraries import comes_from
+from scfe._models.adapter import Reading
 from scfe._models.fold import Fold
-from scfe._models.head import Head
-from scfe._models.trees.ensemble import Ensemble, Reading
+from scfe._models.head import Decision, Head
+from scfe._models.libraries import read_trees
+from scfe._models.trees.edges import Probe
+from scfe._models.trees.ensemble import Ensemble
 from scfe._models.trees.layout import Layout, lay_out
-from scfe._models.trees.probe import Probe
-from scfe._models.trees.readers import read_trees
 from scfe._models.trees.scores import Scorer, Scores
-from scfe._models.unwrap import Decision
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 

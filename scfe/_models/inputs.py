@@ -1,4 +1,4 @@
-"""Tables in the form that an estimator was fitted on."""
+"""Turn the user's table into what a fitted model takes."""
 
 from __future__ import annotations
 
@@ -8,33 +8,19 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.compose import ColumnTransformer
 
-from scfe._libraries import comes_from, is_instance, optional_module
-from scfe._models.unwrap import Parts, branches
+from scfe._libraries import comes_from, is_pandas, optional_module
+from scfe._models.libraries import adapter_of
+from scfe._models.pipelines import Parts, branches
 from scfe._tables.table import Table
-
-
-def is_frame(data: Any) -> bool:
-    return nw.dependencies.is_into_dataframe(data)
-
-
-def is_pandas(data: Any) -> bool:
-    return is_instance(data, "pandas", "DataFrame")
-
-
-def booster_of(estimator: Any) -> Any:
-    """The Booster inside an XGBoost or LightGBM estimator. Anything else is its own."""
-    if comes_from(estimator, "xgboost") and hasattr(estimator, "get_booster"):
-        return estimator.get_booster()
-    return getattr(estimator, "booster_", estimator)
+from scfe._typing import Floats
 
 
 @dataclass(frozen=True)
-class Feed:
-    """Hands tables shaped like the training table to a model, which may know them otherwise.
+class InputAdapter:
+    """Gives a table the column order and the container that a model was fitted on.
 
     `columns` has the table's position of each of the model's inputs. It is −1 for one that the
     table lacks, which a ColumnTransformer allows of the columns that it drops.
@@ -46,61 +32,47 @@ class Feed:
     strip: bool = False  # whether to turn a frame into an array
 
     @classmethod
-    def of(cls, parts: Parts, table: Table) -> Feed:
+    def of(cls, parts: Parts, table: Table) -> InputAdapter:
         """Match `table` to the model's inputs, by name if both have names, or raise."""
         first, everything = parts.first, tuple(range(table.n_columns))
-        known = _fitted_names(first)
+        known = adapter_of(first).input_names(first)
         if known is not None and table.names is not None:
             columns = _positions(known, table.names, first)
             select = columns != everything and not isinstance(first, ColumnTransformer)
             return cls(parts, columns, select=select)
-        width = len(known) if known is not None else _fitted_width(first)
+        width = len(known) if known is not None else adapter_of(first).n_inputs(first)
         if len(table.row_shape) == 1 and width not in (None, table.n_columns):
             raise ValueError(
                 f"The model was fitted on {width} features, but X has {table.n_columns}. "
                 "Pass the columns that the model takes, without the label."
             )
+        # A scikit-learn estimator that was fitted on an array warns if it is given names.
         nameless = width is not None and comes_from(first, "sklearn")
         strip = nameless and all(isinstance(name, str) for name in table.names or [0])
         return cls(parts, everything, strip=strip)
 
-    def table(self, table: Table) -> Any:
+    def for_model(self, table: Table) -> Any:
         """What the whole model takes: a copy, since a step may work in place."""
         data = (table.select(np.array(self.columns)) if self.select else table).copy().native
         if self.strip:
             data = data.to_numpy(copy=True) if is_pandas(data) else data.to_numpy(writable=True)
         return _adapted(data, self.parts.first)
 
-    def inputs(self, table: Table) -> Any:
+    def for_estimator(self, table: Table) -> Any:
         """What the final estimator takes."""
-        data = self.table(table)
+        data = self.for_model(table)
         for step in self.parts.steps:
             data = step.transform(data)
         return _adapted(data, self.parts.estimator)
 
-
-def _fitted_names(estimator: Any) -> list[str] | None:
-    if comes_from(estimator, "lightgbm"):
-        names = booster_of(estimator).feature_name()
-        return None if names == [f"Column_{i}" for i in range(len(names))] else list(names)
-    if comes_from(estimator, "xgboost"):
-        names = booster_of(estimator).feature_names
-    else:
-        names = getattr(estimator, "feature_names_in_", None)
-    return None if names is None else list(names)
-
-
-def _fitted_width(estimator: Any) -> int | None:
-    for method in ("num_features", "num_feature"):  # the two libraries' Boosters
-        if hasattr(estimator, method):
-            return int(getattr(estimator, method)())
-    return getattr(estimator, "n_features_in_", None)
+    def as_numbers(self, table: Table) -> Floats:
+        """The numbers that the final estimator works on, dense and in float64."""
+        estimator = self.parts.estimator
+        return adapter_of(estimator).as_numbers(self.for_estimator(table), estimator)
 
 
 def _positions(known: list[str], names: Sequence[Hashable], first: Any) -> tuple[int, ...]:
-    labels = [str(name) for name in names]
-    if comes_from(first, "lightgbm"):
-        labels = [label.replace(" ", "_") for label in labels]
+    labels = map(adapter_of(first).stored_name, map(str, names))
     position = {label: index for index, label in enumerate(labels)}
     needed = known
     if isinstance(first, ColumnTransformer):
@@ -116,12 +88,7 @@ def _positions(known: list[str], names: Sequence[Hashable], first: Any) -> tuple
 
 def _adapted(data: Any, estimator: Any) -> Any:
     """Put `data` in a container that `estimator` takes without a warning or a crash."""
-    if comes_from(estimator, "lightgbm") and is_frame(data) and not is_pandas(data):
-        # LightGBM can abort the process on an Arrow column of categories.
-        frame = nw.from_native(data, eager_only=True)
-        if not all(kind.is_numeric() or kind == nw.Boolean for kind in frame.schema.dtypes()):
-            return frame.to_pandas()
-        data = frame.to_numpy()
+    data = adapter_of(estimator).accepted(data)
     if not isinstance(data, np.ndarray) or data.ndim != 2:
         return data
     names = getattr(estimator, "feature_names_in_", None)

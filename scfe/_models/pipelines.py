@@ -1,33 +1,35 @@
-"""A scikit-learn model without its wrappers."""
+"""The structure of a scikit-learn model: its wrappers, its steps, and which steps fold."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from numbers import Real
 from typing import Any, NamedTuple
 
+from sklearn import preprocessing as prep
 from sklearn.base import BaseEstimator
+from sklearn.compose import ColumnTransformer
+from sklearn.decomposition import PCA, IncrementalPCA, TruncatedSVD
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.model_selection._search import BaseSearchCV
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from scfe._libraries import defining_class
+from scfe._models.errors import NotFoldable
+from scfe._models.head import Decision
 
-
-class Decision(NamedTuple):
-    """A threshold wrapper predicts the class at `positive` where its response is `cut` or more.
-
-    The response is that class's probability, or the decision function signed in its favour.
-    """
-
-    response_method: str
-    cut: float
-    positive: int
+ENCODERS = (prep.OneHotEncoder, prep.OrdinalEncoder, prep.TargetEncoder)
+PROJECTIONS = (PCA, IncrementalPCA, TruncatedSVD)  # an output depends on more than one column
+SCALERS = (prep.StandardScaler, prep.MinMaxScaler, prep.MaxAbsScaler, prep.RobustScaler)
 
 
 class Parts(NamedTuple):
-    """The transformers in order, the estimator that they feed, and a wrapper's cut on it."""
+    """The transformers in order, the estimator that follows them, and a wrapper's cut on it."""
 
     steps: tuple[Any, ...]
     estimator: Any
@@ -41,7 +43,9 @@ class Parts(NamedTuple):
 
 def unwrap(model: Any) -> Parts:
     """Look through pipelines, searches over parameters, frozen models and threshold wrappers."""
-    _check_fitted(model)
+    # The user's own estimator may have nothing to learn, and so no sign of having been fitted.
+    if type(model).__module__.startswith("sklearn."):
+        check_fitted(model)
     if _behaves_as(model, Pipeline):
         inner = unwrap(model.steps[-1][1])
         steps = [part for _, step in model.steps[:-1] for part in flatten(step)]
@@ -68,7 +72,7 @@ def flatten(step: Any) -> list[Any]:
 
 
 def branches(transformer: Any) -> list[tuple[str, list[Any], list[int]]]:
-    """The name, steps and input positions of each live branch of a ColumnTransformer."""
+    """The name, steps and input positions of each ColumnTransformer branch that is in use."""
     inputs = transformer._transformer_to_input_indices
     return [
         (name, flatten(branch), inputs[name])
@@ -78,19 +82,13 @@ def branches(transformer: Any) -> list[tuple[str, list[Any], list[int]]]:
 
 
 def union_branches(union: Any) -> list[list[Any]]:
-    """The steps of each live branch of a FeatureUnion."""
+    """The steps of each FeatureUnion branch that is in use."""
     return [flatten(branch) for _, branch in union.transformer_list if branch != "drop"]
 
 
-def is_from_library(model: Any) -> bool:
-    """Whether a model's class is a well-known library's own, and not the user's."""
-    return type(model).__module__.startswith(("sklearn.", "xgboost.", "lightgbm."))
-
-
-def _check_fitted(model: Any) -> None:
-    # These two may wrap a fitted model without a fit of their own. The user's own estimator may
-    # have nothing to learn, and so no sign of having been fitted.
-    if type(model) in (Pipeline, FixedThresholdClassifier) or not is_from_library(model):
+def check_fitted(model: Any) -> None:
+    # These two may wrap a fitted model without a fit of their own.
+    if type(model) in (Pipeline, FixedThresholdClassifier):
         return
     try:
         if isinstance(model, BaseEstimator):
@@ -117,3 +115,45 @@ def _decision(wrapper: Any, estimator: Any) -> Decision:
     if isinstance(cut, str):
         cut = 0.5 if method == "predict_proba" else 0.0
     return Decision(method, float(cut), 1 if label is None else list(wrapper.classes_).index(label))
+
+
+def keeps_columns(step: Any) -> bool:
+    """Whether each output of a step stands for the input in the same place."""
+    return type(step) in SCALERS or (type(step) is prep.FunctionTransformer and step.func is None)
+
+
+def is_selector(step: Any) -> bool:
+    return isinstance(step, SelectorMixin) and type(step).__module__.startswith("sklearn.")
+
+
+def leaves(steps: Iterable[Any]) -> Iterator[Any]:
+    """Every transformer that does work, however deeply it is nested."""
+    for step in steps:
+        if type(step) is ColumnTransformer:
+            for _, branch, _ in branches(step):
+                yield from leaves(branch)
+        elif type(step) is FeatureUnion:
+            for branch in union_branches(step):
+                yield from leaves(branch)
+        else:
+            yield step
+
+
+def check_foldable(steps: Iterable[Any]) -> None:
+    """Raise `NotFoldable` unless each step adds up over features and is affine in numbers."""
+    for step in leaves(steps):
+        name = type(step).__name__
+        if type(step) in (SimpleImputer, MissingIndicator):
+            marker = step.missing_values
+            if isinstance(marker, Real) and marker == marker:
+                raise NotFoldable(f"its {name} reads the number {marker} as missing")
+        elif not (keeps_columns(step) or type(step) in ENCODERS + PROJECTIONS or is_selector(step)):
+            raise NotFoldable(f"its {name} step is not one that scfe can fold")
+        if getattr(step, "clip", False):
+            raise NotFoldable(f"its {name} clips, which is not linear")
+
+
+def takes_unseen_levels(steps: Iterable[Any]) -> bool:
+    """Whether any encoder accepts a level that it was not fitted on."""
+    encoders = (step for step in leaves(steps) if type(step) in ENCODERS)
+    return any(getattr(step, "handle_unknown", None) != "error" for step in encoders)

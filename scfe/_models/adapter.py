@@ -1,0 +1,221 @@
+"""What scfe asks about the models of one library, and the types of the answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from scfe._goal import Goal
+from scfe._libraries import comes_from, is_frame, is_pandas
+from scfe._models.base_oracle import Oracle
+from scfe._models.errors import NotFoldable
+from scfe._models.head import Perceptron
+from scfe._typing import Bools, Floats, Ints
+
+MarginAndGrad = Callable[[Floats, Goal], tuple[Floats, Floats]]
+
+
+class Adapter:
+    """All that scfe knows of one library. `libraries/__init__.py` lists the adapters.
+
+    The defaults suit a black box that follows scikit-learn's conventions, so an adapter overrides
+    only what differs. It imports an optional library only inside the methods that need it.
+    """
+
+    name = ""  # of the library, for messages
+    package = ""  # the library's import name
+    never_compiled = ""  # a clause that says why, if none of its models has a compiled form
+    # By the public name of each class of tree model, the function that reads its trees.
+    tree_readers: ClassVar[Mapping[str, Callable[[Any], Reading]]] = {}
+    file_signatures: tuple[bytes, ...] = ()  # how the library's own model files start
+    file_format = ""  # what messages call those files, such as "an XGBoost model"
+    trusted_types = ""  # a verbose regular expression: its types that a skops file may hold
+
+    def owns(self, model: Any) -> bool:
+        """Whether this adapter is the one for a model, or for a step of a Pipeline."""
+        return comes_from(model, self.package)
+
+    # Calling a model. If both of these give None, it is called as a scikit-learn estimator.
+
+    def oracle(self, model: Any, output: str) -> Oracle | None:
+        """The oracle for a model that takes the user's table as it is, without matching names."""
+        return None
+
+    def booster_call(self, model: Any) -> BoosterCall | None:
+        """How to call a model that has no `classes_`, and whose objective says what it returns."""
+        return None
+
+    # The inputs of a fitted estimator
+
+    def input_names(self, estimator: Any) -> list[str] | None:
+        """The column names that it was fitted on, or None if it was fitted on an array."""
+        names = getattr(estimator, "feature_names_in_", None)
+        return None if names is None else list(names)
+
+    def stored_name(self, name: str) -> str:
+        """A column's name as `input_names` would spell it."""
+        return name
+
+    def n_inputs(self, estimator: Any) -> int | None:
+        return getattr(estimator, "n_features_in_", None)
+
+    def categorical_inputs(self, estimator: Any) -> list[int]:
+        """The positions of the inputs that it treats as categories, without an encoder."""
+        return []
+
+    def members(self, estimator: Any) -> list[Any]:
+        """An ensemble's inner models, if nothing else in it reads the inputs."""
+        return []
+
+    def fill_schema(self, model: Any, schema: Schema) -> None:
+        """Add the types and levels that a whole model remembers of its columns."""
+
+    def accepted(self, data: Any) -> Any:
+        """`data` in a container that the library takes."""
+        return data
+
+    def as_numbers(self, data: Any, estimator: Any) -> Floats:
+        """The numbers that it makes of `data`: dense, in float64, with the columns in order."""
+        if comes_from(data, "scipy"):
+            return np.asarray(data.toarray(), dtype=np.float64)
+        if not is_frame(data):
+            return np.asarray(data, dtype=np.float64).reshape(len(data), -1)
+        if is_pandas(data):
+            return np.asarray(data.to_numpy(dtype=np.float64, na_value=np.nan))
+        return np.asarray(nw.from_native(data).select(nw.all().cast(nw.Float64)).to_numpy())
+
+    # Compiled forms. `compile_model` tries `tree_readers`, or else these two in order.
+
+    def read_network(self, estimator: Any, oracle: Oracle) -> tuple[Perceptron, str]:
+        """Its layers, and a clause for `search_` that describes it. Or raise `NotFoldable`."""
+        raise NotFoldable(f"scfe has no compiled form of {type(estimator).__name__}")
+
+    def gradients(self, estimator: Any, request: GradientRequest) -> tuple[MarginAndGrad, str]:
+        """A function for its margin and gradient, and a clause likewise. Or raise `NotFoldable`."""
+        raise request.no_network
+
+    def trying_gradients(self) -> AbstractContextManager[None]:
+        """Surrounds the first calls of that function, to turn a failure into `NotFoldable`."""
+        return nullcontext()
+
+    # Model files
+
+    def load(self, path: Path) -> Any:
+        """The model in a file that starts with one of `file_signatures`."""
+        raise NotImplementedError
+
+    def check_loaded(self, part: Any) -> None:
+        """Raise `ValueError` if an object from a skops file could crash the library."""
+
+
+class BoosterCall(NamedTuple):
+    """How to call a bare Booster, and what it returns."""
+
+    predict: Callable[[Any, Any], Any]  # of the Booster and the data
+    objective: str
+    output: str  # "probabilities", "logits" or "value"
+    has_probabilities: bool = True  # False for a classifier that returns only 0 or 1
+
+
+class GradientRequest(NamedTuple):
+    """What `Adapter.gradients` may need to know."""
+
+    oracle: Oracle
+    no_network: NotFoldable  # why the model's layers could not be used
+    has_threshold: bool  # whether the user or a wrapper cuts somewhere else than the model does
+    spread: float  # the standard deviation of a regressor's predictions
+    example: Callable[[], Any]  # gives one row, as the estimator's `predict` receives it
+
+
+@dataclass
+class Schema:
+    """What a fitted model remembers of its training table, by each column's position.
+
+    A CSV file has no types, so the command line asks this whether 007 is a number or a level. A
+    column that is listed nowhere gets its type from its cells.
+    """
+
+    names: list[str] | None  # None if the model was fitted on an array
+    width: int  # 0 if its first step is the user's own, and does not say
+    numbers: set[int] = field(default_factory=set)
+    levels: dict[int, list[Any]] = field(default_factory=dict)
+    categories: set[int] = field(default_factory=set)  # these need pandas' category dtype
+    unused: set[int] = field(default_factory=set)
+
+    def words(self) -> list[str]:
+        """Text that the tables are likely to hold."""
+        levels = (level for column in self.levels.values() for level in column)
+        return [*(self.names or ()), *(level for level in levels if isinstance(level, str))]
+
+
+class CategorySplit(NamedTuple):
+    """A split on categories: these codes go one way, and all others the other."""
+
+    codes: tuple[int, ...]
+    go_left: bool
+
+
+class Tree(NamedTuple):
+    """Arrays over all of a tree's nodes. Node 0 is the root, and a leaf's `left` is negative.
+
+    An input goes left when it is at most `threshold`, unless the node is in `category_splits`.
+    """
+
+    left: Ints
+    right: Ints
+    input: Ints
+    threshold: Floats
+    missing_left: Bools
+    values: Floats  # (nodes, width), read at the leaves
+    category_splits: dict[int, CategorySplit]
+    output: int = 0  # the first of the scores that it adds to
+    takes_blanks: Bools | bool = False  # the nodes at which `Reading.blanks` count as missing
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A library's trees, whose leaves add to `base` to give the scores that `link` reads."""
+
+    trees: list[Tree]
+    base: Floats
+    link: str | None  # as in `Head`
+    single: bool  # whether inputs are rounded to float32 before they are compared
+    blanks: tuple[float, ...] = ()  # numbers that stand for a missing value
+    noise: float = 0.0  # the relative error of its own sums, where they are not float64
+    tie_winner: int = 0  # the class that a binary model predicts at a score of exactly 0
+    decision_unit: float = 1.0  # scores for each unit of its `decision_function`
+
+
+def set_bits(words: Ints) -> tuple[int, ...]:
+    """The members of a bit set that is stored in 32-bit words, lowest bit first."""
+    bits = np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little")
+    return tuple(np.flatnonzero(bits).tolist())
+
+
+def with_level_codes(data: Any, fitted_levels: Callable[[list[int]], list[Any]]) -> Any:
+    """Replace a frame's category columns by the positions of their levels.
+
+    `fitted_levels` gets the positions of those columns. For each, it gives the levels that the
+    model stored, or None if the model uses the column's own.
+    """
+    if not is_frame(data):
+        return data
+    frame = nw.from_native(data, eager_only=True)
+    kinds = enumerate(frame.schema.dtypes())
+    positions = [position for position, kind in kinds if kind in (nw.Categorical, nw.Enum)]
+    if not positions:
+        return data
+    columns = []
+    for position, levels in zip(positions, fitted_levels(positions), strict=True):
+        column = frame[:, position]
+        levels = column.cat.get_categories().to_list() if levels is None else levels
+        code = {level: index for index, level in enumerate(levels)}
+        codes = np.array([code.get(cell, np.nan) for cell in column.to_list()], dtype=np.float64)
+        columns.append(nw.new_series(column.name, codes, backend=frame.implementation))
+    return frame.with_columns(*columns).to_native()

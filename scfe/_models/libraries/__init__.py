@@ -1,0 +1,51 @@
+"""One adapter for each library. To add a library, write its file and list it in `ADAPTERS`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from scfe._libraries import defining_class, loaded_class
+from scfe._models.adapter import Adapter, Reading
+from scfe._models.errors import NotFoldable
+from scfe._models.libraries.lightgbm import LightGBMAdapter
+from scfe._models.libraries.plain import FunctionAdapter, OwnModelAdapter
+from scfe._models.libraries.pytorch import PyTorchAdapter
+from scfe._models.libraries.sklearn import SklearnAdapter
+from scfe._models.libraries.xgboost import XGBoostAdapter
+
+# The first that owns a model is its adapter. The last owns whatever is left.
+ADAPTERS: tuple[Adapter, ...] = (
+    OwnModelAdapter(),
+    PyTorchAdapter(),
+    XGBoostAdapter(),
+    LightGBMAdapter(),
+    FunctionAdapter(),
+    SklearnAdapter(),
+)
+
+
+def adapter_of(model: Any) -> Adapter:
+    return next(adapter for adapter in ADAPTERS if adapter.owns(model))
+
+
+def is_from_library(model: Any) -> bool:
+    """Whether a model's class is a listed library's own, and not the user's subclass."""
+    return any(type(model).__module__.startswith(f"{adapter.package}.") for adapter in ADAPTERS)
+
+
+def tree_class(estimator: Any) -> str | None:
+    """The key of its adapter's `tree_readers` that an estimator is an instance of, if any."""
+    names = adapter_of(estimator).tree_readers
+    return next((name for name in names if isinstance(estimator, loaded_class(name))), None)
+
+
+def read_trees(estimator: Any) -> Reading:
+    """The trees of an estimator that has a `tree_class`, or `NotFoldable`."""
+    name = tree_class(estimator)
+    assert name is not None
+    for method in ("predict", "predict_proba", "decision_function"):
+        if defining_class(type(estimator), method) is not defining_class(
+            loaded_class(name), method
+        ):
+            raise NotFoldable(f"{type(estimator).__name__} has its own {method}")
+    return adapter_of(estimator).tree_readers[name](estimator)

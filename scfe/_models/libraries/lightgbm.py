@@ -1,0 +1,172 @@
+"""LightGBM: its estimators, its Booster and its text model files.
+
+Its trees compare in float64, and send an input left when it is at most the threshold. The
+categories that a split lists go left, and a missing category goes right.
+"""
+
+from __future__ import annotations
+
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from scfe._libraries import is_frame, is_instance, is_pandas
+from scfe._models.adapter import (
+    Adapter,
+    BoosterCall,
+    CategorySplit,
+    Reading,
+    Schema,
+    Tree,
+    set_bits,
+    with_level_codes,
+)
+from scfe._models.errors import NotFoldable
+from scfe._models.pipelines import unwrap
+from scfe._typing import Floats
+
+_LINKS = {
+    **dict.fromkeys(["binary", "cross_entropy", "multiclassova"], "logistic"),
+    **dict.fromkeys(["poisson", "gamma", "tweedie"], "exp"),
+    **dict.fromkeys(["regression", "regression_l1", "huber", "fair"], "identity"),
+    **dict.fromkeys(["quantile", "mape", "lambdarank", "rank_xendcg", "custom"], "identity"),
+    "multiclass": "softmax",
+}
+# The bits of a node's decision type: two flags, and then two bits for what counts as missing.
+_CATEGORICAL, _DEFAULT_LEFT = 1, 2
+_NOTHING_IS_MISSING, _ZERO_IS_MISSING = 0, 1
+
+
+def _read_trees(estimator: Any) -> Reading:
+    """Read the text model, which stops at the best round, as `predict` does."""
+    text = _booster(estimator).model_to_string().partition("\nend of trees")[0]
+    header, *blocks = (_fields(block) for block in text.split("\nTree="))
+    objective, *words = header.get("objective", "custom").split()
+    options = dict(word.partition(":")[::2] for word in words)
+    if objective not in _LINKS or "sqrt" in options:
+        raise NotFoldable(f"its objective is {header['objective']!r}")
+    n_scores = int(header["num_tree_per_iteration"])
+    unit = float(options.get("sigmoid", 1))
+    weight = unit * n_scores / max(len(blocks), 1) if "average_output" in header else unit
+    trees = [_tree(block, weight, index % n_scores) for index, block in enumerate(blocks)]
+    blanks = (0.0,) if any(np.any(tree.takes_blanks) for tree in trees) else ()
+    return Reading(trees, np.zeros(n_scores), _LINKS[objective], False, blanks, decision_unit=unit)
+
+
+class LightGBMAdapter(Adapter):
+    name = "LightGBM"
+    package = "lightgbm"
+    tree_readers = dict.fromkeys(
+        ["lightgbm.LGBMClassifier", "lightgbm.LGBMRegressor", "lightgbm.Booster"], _read_trees
+    )
+    file_signatures = b"tree\n", b"tree\r"
+    file_format = "a LightGBM model"
+    trusted_types = r"lightgbm\.(basic\.Booster | sklearn\.LGBM(Classifier|Regressor))"
+
+    def booster_call(self, model: Any) -> BoosterCall | None:
+        if not is_instance(model, "lightgbm", "Booster"):
+            return None
+        objective = str(model.dump_model(num_iteration=1).get("objective", "custom")).split()[0]
+        classifies = _LINKS.get(objective) in ("logistic", "softmax")
+        return BoosterCall(
+            type(model).predict, objective, "probabilities" if classifies else "value"
+        )
+
+    def input_names(self, estimator: Any) -> list[str] | None:
+        names = list(_booster(estimator).feature_name())
+        return None if names == [f"Column_{i}" for i in range(len(names))] else names
+
+    def stored_name(self, name: str) -> str:
+        return name.replace(" ", "_")
+
+    def n_inputs(self, estimator: Any) -> int:
+        return int(_booster(estimator).num_feature())
+
+    def categorical_inputs(self, estimator: Any) -> list[int]:
+        dump = _booster(estimator).dump_model(num_iteration=1)
+        infos = (dump["feature_infos"].get(name, {}) for name in dump["feature_names"])
+        return [position for position, info in enumerate(infos) if info.get("values")]
+
+    def fill_schema(self, model: Any, schema: Schema) -> None:
+        booster = _booster(unwrap(model).first)
+        # The levels are stored in column order, and only the parameters say for which columns.
+        stored = booster.pandas_categorical or []
+        listed = re.search(r"(?m)^\[categorical_feature: (.*)\]", booster.model_to_string(1))
+        columns = sorted(map(int, re.findall(r"\d+", listed[1]))) if listed else []
+        if len(columns) == len(stored):
+            schema.levels, schema.categories = dict(zip(columns, stored, strict=True)), set(columns)
+        if not stored or schema.levels:
+            schema.numbers = set(range(schema.width)) - schema.categories
+
+    def accepted(self, data: Any) -> Any:
+        if not is_frame(data) or is_pandas(data):
+            return data
+        # LightGBM can abort the process on an Arrow column of categories.
+        frame = nw.from_native(data, eager_only=True)
+        numeric = all(kind.is_numeric() or kind == nw.Boolean for kind in frame.schema.dtypes())
+        return frame.to_numpy() if numeric else frame.to_pandas()
+
+    def as_numbers(self, data: Any, estimator: Any) -> Floats:
+        def levels(positions: list[int]) -> list[Any]:
+            return _booster(estimator).pandas_categorical or [None] * len(positions)
+
+        return super().as_numbers(with_level_codes(data, levels), estimator)
+
+    def load(self, path: Path) -> Any:
+        lightgbm, text = import_module("lightgbm"), path.read_text(encoding="utf-8")
+        if "\nend of parameters" not in text:  # LightGBM aborts the process on such a file
+            raise ValueError("it is cut short.")
+        return lightgbm.Booster(model_str=text)
+
+
+def _booster(estimator: Any) -> Any:
+    return getattr(estimator, "booster_", estimator)
+
+
+def _fields(block: str) -> dict[str, str]:
+    return dict(line.partition("=")[::2] for line in block.split("\n"))
+
+
+def _tree(fields: dict[str, str], weight: float, output: int) -> Tree:
+    if fields.get("is_linear") == "1":
+        raise NotFoldable("its leaves are linear models (linear_tree=True)")
+    n_leaves = int(fields["num_leaves"])
+
+    def numbers(name: str, dtype: type = np.int64) -> NDArray[Any]:
+        return np.array(fields.get(name, "").split(), dtype=dtype)
+
+    def then_leaves(inner: NDArray[Any], fill: int = 0) -> NDArray[Any]:
+        return np.concatenate([inner, np.full(n_leaves, fill, dtype=inner.dtype)])
+
+    def children(name: str) -> NDArray[Any]:
+        child = numbers(name)
+        return then_leaves(np.where(child < 0, n_leaves - 1 + ~child, child), -1)
+
+    kind, threshold = numbers("decision_type"), numbers("threshold", np.float64)
+    is_categorical, missing = (kind & _CATEGORICAL) > 0, (kind >> 2) & 3
+    # A split that knows no missing values reads NaN as 0.
+    missing_left = np.where(
+        missing == _NOTHING_IS_MISSING, threshold >= 0, (kind & _DEFAULT_LEFT) > 0
+    )
+    bit_sets = np.split(numbers("cat_threshold"), numbers("cat_boundaries")[1:])
+    splits = {
+        node: CategorySplit(set_bits(bit_sets[int(threshold[node])]), go_left=True)
+        for node in np.flatnonzero(is_categorical).tolist()
+    }
+    values = np.concatenate([np.zeros(n_leaves - 1), weight * numbers("leaf_value", np.float64)])
+    return Tree(
+        left=children("left_child"),
+        right=children("right_child"),
+        input=then_leaves(numbers("split_feature")),
+        threshold=then_leaves(threshold),
+        missing_left=then_leaves(missing_left & ~is_categorical),
+        values=values[:, None],
+        category_splits=splits,
+        output=output,
+        takes_blanks=then_leaves((missing == _ZERO_IS_MISSING) & ~is_categorical),
+    )
