@@ -56,13 +56,13 @@ def load_model(path: Path, trusted: Sequence[str] = (), allow_pickle: bool = Fal
 
 def schema_of(model: Any) -> Schema:
     """What a fitted model remembers of its training table."""
-    first = unwrap(model).first
-    adapter = adapter_of(first)
-    width = adapter.n_inputs(first)
+    parts = unwrap(model)
+    adapter = adapter_of(parts.first)
+    width = adapter.n_inputs(parts.first)
     if width is None:
         return Schema(None, 0)
-    schema = Schema(adapter.input_names(first), width)
-    adapter.fill_schema(model, schema)
+    schema = Schema(adapter.input_names(parts.first), width)
+    adapter.fill_schema(parts, schema)
     no_rows = pd.DataFrame(columns=schema.names or range(width))
     schema.unused = set(inspect_columns(model, as_table(no_rows))[0])
     return schema

@@ -16,6 +16,7 @@ from scfe._libraries import comes_from, is_frame, is_pandas
 from scfe._models.base_oracle import Oracle
 from scfe._models.errors import NotFoldable
 from scfe._models.head import Perceptron
+from scfe._models.pipelines import Parts
 from scfe._typing import Bools, Floats, Ints
 
 MarginAndGrad = Callable[[Floats, Goal], tuple[Floats, Floats]]
@@ -73,7 +74,7 @@ class Adapter:
         """An ensemble's inner models, if nothing else in it reads the inputs."""
         return []
 
-    def fill_schema(self, model: Any, schema: Schema) -> None:
+    def fill_schema(self, parts: Parts, schema: Schema) -> None:
         """Add the types and levels that a whole model remembers of its columns."""
 
     def accepted(self, data: Any) -> Any:

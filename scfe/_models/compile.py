@@ -13,11 +13,11 @@ from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._limits import MAX_WEIGHTS, check_limit
 from scfe._models.adapter import GradientRequest
+from scfe._models.columns import InputAdapter
 from scfe._models.errors import NotFoldable
 from scfe._models.fold import Fold, build_fold
 from scfe._models.forms import Differentiable, Network
 from scfe._models.head import Perceptron, forward, margin_of
-from scfe._models.inputs import InputAdapter
 from scfe._models.libraries import adapter_of, tree_class
 from scfe._models.oracle import Oracle, Verdict
 from scfe._models.pipelines import Parts, unwrap

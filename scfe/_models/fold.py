@@ -21,9 +21,8 @@ from scfe._features.embedding import SLOT
 from scfe._features.feature import UNSEEN, Changes, Feature, Kind
 from scfe._features.space import FeatureSpace
 from scfe._libraries import is_frame, is_pandas
-from scfe._models.columns import used_columns
+from scfe._models.columns import InputAdapter, used_columns
 from scfe._models.errors import NotFoldable
-from scfe._models.inputs import InputAdapter
 from scfe._models.pipelines import PROJECTIONS, check_foldable, leaves, takes_unseen_levels
 from scfe._tables import as_table
 from scfe._tables.table import Table

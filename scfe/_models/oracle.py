@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, is_regressor
 
 from scfe._models.adapter import BoosterCall
 from scfe._models.base_oracle import Oracle, OutputOracle, as_columns, as_probabilities, read_values
-from scfe._models.inputs import InputAdapter
+from scfe._models.columns import InputAdapter
 from scfe._models.libraries import adapter_of, is_from_library
 from scfe._models.pipelines import check_fitted, unwrap
 from scfe._models.verdict import Verdict, log_odds, log_probability

@@ -27,7 +27,7 @@ from scfe._models.adapter import (
     with_level_codes,
 )
 from scfe._models.errors import NotFoldable
-from scfe._models.pipelines import unwrap
+from scfe._models.pipelines import Parts
 from scfe._typing import Floats
 
 _LINKS = {
@@ -92,8 +92,8 @@ class LightGBMAdapter(Adapter):
         infos = (dump["feature_infos"].get(name, {}) for name in dump["feature_names"])
         return [position for position, info in enumerate(infos) if info.get("values")]
 
-    def fill_schema(self, model: Any, schema: Schema) -> None:
-        booster = _booster(unwrap(model).first)
+    def fill_schema(self, parts: Parts, schema: Schema) -> None:
+        booster = _booster(parts.first)
         # The levels are stored in column order, and only the parameters say for which columns.
         stored = booster.pandas_categorical or []
         listed = re.search(r"(?m)^\[categorical_feature: (.*)\]", booster.model_to_string(1))

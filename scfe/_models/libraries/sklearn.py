@@ -23,7 +23,7 @@ from scfe._models.adapter import Adapter, CategorySplit, Reading, Schema, Tree, 
 from scfe._models.base_oracle import Oracle
 from scfe._models.errors import NotFoldable
 from scfe._models.head import Head, Layer, Perceptron
-from scfe._models.pipelines import ENCODERS, SCALERS, branches, flatten, unwrap
+from scfe._models.pipelines import ENCODERS, SCALERS, Parts, branches, flatten, unwrap
 from scfe._typing import Floats, Ints
 
 _GLMS = (linear.PoissonRegressor, linear.GammaRegressor, linear.TweedieRegressor)
@@ -166,8 +166,8 @@ class SklearnAdapter(Adapter):
         stacked = kind in _STACKING and not estimator.passthrough
         return estimator.estimators_ if stacked or kind in _VOTING else []
 
-    def fill_schema(self, model: Any, schema: Schema) -> None:
-        _follow_columns(schema, _steps(model), range(schema.width))
+    def fill_schema(self, parts: Parts, schema: Schema) -> None:
+        _follow_columns(schema, _steps(parts), range(schema.width))
 
     def as_numbers(self, data: Any, estimator: Any) -> Floats:
         if getattr(estimator, "is_categorical_", None) is None or comes_from(data, "scipy"):
@@ -236,10 +236,10 @@ def _linear_link(estimator: Any, n_scores: int) -> str | None:
     return "softmax" if n_scores > 1 else "logistic"
 
 
-def _steps(model: Any) -> list[Any]:
-    steps, estimator, _ = unwrap(model)
+def _steps(parts: Parts) -> list[Any]:
+    steps, estimator, _ = parts
     if isinstance(estimator, CalibratedClassifierCV):
-        return [*steps, *_steps(estimator.calibrated_classifiers_[0].estimator)]
+        return [*steps, *_steps(unwrap(estimator.calibrated_classifiers_[0].estimator))]
     # Histogram boosting has an encoder of its own for categories.
     return [*steps, *flatten(getattr(estimator, "_preprocessor", None))]
 

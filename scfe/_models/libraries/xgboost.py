@@ -27,7 +27,7 @@ from scfe._models.adapter import (
     with_level_codes,
 )
 from scfe._models.errors import NotFoldable
-from scfe._models.pipelines import unwrap
+from scfe._models.pipelines import Parts
 from scfe._typing import Floats
 
 # What a Booster returns under each objective. The rest are regressions or rankings.
@@ -104,11 +104,10 @@ class XGBoostAdapter(Adapter):
         kinds = _booster(estimator).feature_types or []
         return [position for position, kind in enumerate(kinds) if kind == "c"]
 
-    def fill_schema(self, model: Any, schema: Schema) -> None:
-        estimator = unwrap(model).first
-        schema.categories = set(self.categorical_inputs(estimator))
+    def fill_schema(self, parts: Parts, schema: Schema) -> None:
+        schema.categories = set(self.categorical_inputs(parts.first))
         schema.numbers = set(range(schema.width)) - schema.categories
-        schema.levels = _stored_levels(_booster(estimator))
+        schema.levels = _stored_levels(_booster(parts.first))
 
     def as_numbers(self, data: Any, estimator: Any) -> Floats:
         def levels(positions: list[int]) -> list[Any]:
