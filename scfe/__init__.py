@@ -20,8 +20,7 @@ if TYPE_CHECKING:
     from scfe._explainer import Explainer
     from scfe._goal import Range
     from scfe._penalties import Lp, LpBall
-    from scfe._results.explanation import Explanation
-    from scfe._results.explanations import Explanations
+    from scfe._results.explanations import Explanation, Explanations
     from scfe._rules.constraints import Constraints
 
 __version__ = "0.1.0"
@@ -46,7 +45,7 @@ check_binary()
 _HOMES = {
     "Constraints": "_rules.constraints",
     "Explainer": "_explainer",
-    "Explanation": "_results.explanation",
+    "Explanation": "_results.explanations",
     "Explanations": "_results.explanations",
     "GMM": "_densities.gmm",
     "Gravity": "_densities.gravity",

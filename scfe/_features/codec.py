@@ -14,7 +14,10 @@ from scfe._typing import Floats, Ints
 
 
 class Codec:
-    """`positions` says where each training column is in the table at hand."""
+    """Converts between a table's cells and codes.
+
+    `positions` says where each training column is in that table. None means the same places.
+    """
 
     def __init__(self, features: Sequence[Feature], groups: frozenset[int]) -> None:
         self._features = features
@@ -112,7 +115,7 @@ def _numbers(table: Table, column: int, name: Hashable, first_row: int) -> Float
     cells = table.column(column)
     if cells.dtype.kind in "fiub":
         return cells
-    if cells.dtype.kind in "mM":  # whose objects may be bare integers
+    if cells.dtype.kind in "mM":  # as objects, times could become integers and pass for numbers
         cells = cells.astype(str)
     cells = np.where(missing_cells(cells), np.nan, cells.astype(object))
     if not all_instances(cells, NUMBER_TYPES):

@@ -19,8 +19,9 @@ from scfe._tables.names import Directory, listing, name_list, plain
 from scfe._tables.storage import NUMBER_TYPES, Storage, all_instances, is_missing, missing_cells
 from scfe._tables.table import Table
 
-# Text is no category if it has over FEW_LEVELS values and nearly every row has its own,
-# or if it is over MANY_LEVELS numbers, some with decimals.
+# Two kinds of text column are left unchanged, and not taken for a category. One is an identifier:
+# it has over FEW_LEVELS values, and NEARLY_ALL rows have their own. The other is numbers stored as
+# text: it has over MANY_LEVELS of them, some with decimals.
 FEW_LEVELS = 20
 NEARLY_ALL = 0.9
 MANY_LEVELS = 100

@@ -14,7 +14,7 @@ SCALES = ("std", "range", "mad")
 _BLOCK_CELLS = 1 << 16  # temporaries of this size stay in the cache
 
 
-class Summary(NamedTuple):
+class ColumnStatistics(NamedTuple):
     """Of each column's cells that are not missing. All are 0 for a column with none."""
 
     low: Floats
@@ -23,11 +23,11 @@ class Summary(NamedTuple):
     std: Floats
 
 
-def summarise(codes: Floats) -> Summary:
+def summarise(codes: Floats) -> ColumnStatistics:
     low = np.nan_to_num(np.fmin.reduce(codes, axis=0))
     high = np.nan_to_num(np.fmax.reduce(codes, axis=0))
-    # Measured from the lowest value, in a power of two near the range, sums neither overflow
-    # nor lose a small spread to a large offset.
+    # Subtract the lowest value and divide by a power of two near the range. The sums then cannot
+    # overflow, and a small spread is not rounded away beside a large offset.
     unit = np.ldexp(0.5, np.frexp(high / 2 - low / 2)[1])
     unit[low == high] = np.maximum(np.abs(low), 1)[low == high]
     origin = low / unit
@@ -40,7 +40,7 @@ def summarise(codes: Floats) -> Summary:
     for block in _blocks(codes):
         squares += np.nansum((block / unit - origin - shift) ** 2, axis=0)
     mean = np.clip((origin + shift) * unit, low, high)
-    return Summary(low, high, mean, np.sqrt(squares / count) * unit)
+    return ColumnStatistics(low, high, mean, np.sqrt(squares / count) * unit)
 
 
 def _blocks(codes: Floats) -> Iterator[Floats]:
@@ -48,7 +48,7 @@ def _blocks(codes: Floats) -> Iterator[Floats]:
     return (codes[start : start + size] for start in range(0, len(codes), size))
 
 
-def named_spread(scale: str, codes: Floats, summary: Summary) -> Floats:
+def named_spread(scale: str, codes: Floats, stats: ColumnStatistics) -> Floats:
     if scale not in SCALES:
         raise ValueError(
             f"scale must be 'std', 'range', 'mad', None or one number a feature, not {scale!r}."
@@ -56,7 +56,7 @@ def named_spread(scale: str, codes: Floats, summary: Summary) -> Floats:
     if scale == "mad":
         return np.array([_mad(column) for column in codes.T])
     with np.errstate(over="ignore"):
-        return summary.std if scale == "std" else summary.high - summary.low
+        return stats.std if scale == "std" else stats.high - stats.low
 
 
 def _mad(column: Floats) -> float:
@@ -65,11 +65,13 @@ def _mad(column: Floats) -> float:
     return float(np.median(np.abs(present - np.median(present)))) if len(present) else 0.0
 
 
-def units(spread: Floats, summary: Summary, features: Sequence[Feature], given: bool) -> Floats:
+def units(
+    spread: Floats, stats: ColumnStatistics, features: Sequence[Feature], given: bool
+) -> Floats:
     """`spread`, or where that is zero the standard deviation, the constant's size, or 1."""
     is_category = np.array([feature.kind is Kind.CATEGORY for feature in features])
     is_number = np.array([feature.kind is Kind.NUMBER for feature in features])
-    may_be_zero = (summary.std == 0) | (not given)
+    may_be_zero = (stats.std == 0) | (not given)
     usable = np.isfinite(spread) & ((spread > 0) | ((spread == 0) & may_be_zero))
     if (bad := ~usable & ~is_category).any():
         at = int(bad.argmax())
@@ -77,6 +79,6 @@ def units(spread: Floats, summary: Summary, features: Sequence[Feature], given: 
             f"The scale of feature {features[at].name!r} must be finite and above 0, "
             f"not {spread[at]}."
         )
-    for fallback in (summary.std, np.abs(summary.low) * is_number, 1.0):
+    for fallback in (stats.std, np.abs(stats.low) * is_number, 1.0):
         spread = np.where(spread == 0, fallback, spread)
     return np.where(is_category, 1.0, spread)

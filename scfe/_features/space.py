@@ -1,4 +1,4 @@
-"""The features that `fit` learnt, and the way between any table and their codes."""
+"""The features that `fit` learnt, and conversion between a table and their codes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from scfe._features.codec import Codec, placed
 from scfe._features.embedding import Embedding
 from scfe._features.feature import Changes, Feature, Kind
 from scfe._features.inference import Declared, infer_features
-from scfe._features.scales import Summary, named_spread, summarise, units
+from scfe._features.scales import ColumnStatistics, named_spread, summarise, units
 from scfe._limits import MAX_FEATURES, check_limit
 from scfe._tables.names import Directory, match_columns
 from scfe._tables.table import Table
@@ -21,11 +21,11 @@ from scfe._typing import Bools, Floats, Ints
 
 
 class FeatureSpace:
-    """Made by `fit`. It keeps the training table's form, and none of its rows."""
+    """Made by `fit`. It keeps the training table's columns and dtypes, and none of its rows."""
 
     features: tuple[Feature, ...]
     embedding: Embedding
-    low: Floats  # these three gather the features' own fields
+    low: Floats  # `low`, `high` and `whole` are each feature's field of that name, as arrays
     high: Floats
     whole: Bools
     seen: dict[int, Floats]  # the codes that training rows hold, for each feature with levels
@@ -39,9 +39,11 @@ class FeatureSpace:
         self._codec = Codec(self.features, frozenset(grouped))
         self._labels = (*(table.names or range(table.n_columns)), *groups)
         self._directory = Directory(self._labels)
-        self._owner = {column: at for at, f in enumerate(features) for column in f.columns}
+        self._feature_of_column = {
+            column: at for at, f in enumerate(features) for column in f.columns
+        }
         for at in grouped:
-            self._owner[self._directory.places(features[at].name)[0]] = at
+            self._feature_of_column[self._directory.places(features[at].name)[0]] = at
 
     @classmethod
     def fit(
@@ -68,35 +70,33 @@ class FeatureSpace:
         return space
 
     def _measure(self, codes: Floats, scale: Any) -> None:
-        summary = summarise(codes)
+        stats = summarise(codes)
         given = not isinstance(scale, str)
-        spread = (
-            self._given_spread(scale, summary) if given else named_spread(scale, codes, summary)
-        )
-        unit = units(spread, summary, self.features, given)
-        self.low, self.high = summary.low, summary.high
+        spread = self._given_spread(scale, stats) if given else named_spread(scale, codes, stats)
+        unit = units(spread, stats, self.features, given)
+        self.low, self.high = stats.low, stats.high
         self.whole = np.array([feature.whole for feature in self.features])
-        figures = np.column_stack([self.low, self.high, summary.mean, unit]).tolist()
+        fields = np.column_stack([self.low, self.high, stats.mean, unit]).tolist()
         self.features = tuple(
             replace(f, low=low, high=high, centre=mean * (f.kind is not Kind.CATEGORY), scale=size)
-            for f, (low, high, mean, size) in zip(self.features, figures, strict=True)
+            for f, (low, high, mean, size) in zip(self.features, fields, strict=True)
         )
         self.embedding = Embedding(self.features)
         self.seen = {at: _codes_held(codes[:, at]) for at in self._codec.code_of}
 
-    def _given_spread(self, scale: Any, summary: Summary) -> Floats:
+    def _given_spread(self, scale: Any, stats: ColumnStatistics) -> Floats:
         if scale is None:
             return np.ones(len(self.features))
         if not hasattr(scale, "items"):
             return self.per_feature("scale", scale)
-        spread = summary.std.copy()
+        spread = stats.std.copy()
         for name, value in scale.items():
             if (at := self.find(name, "scale")) is not None:
                 spread[at] = real_number(f"scale[{name!r}]", value)
         return spread
 
     def per_feature(self, option: str, values: Any) -> Floats:
-        """One number a feature, from one a column, one a feature or an array in a row's shape."""
+        """One number for each feature. `values` may go by column, by feature or by row shape."""
         try:
             array = np.array(values, dtype=np.float64)
         except (TypeError, ValueError) as error:
@@ -119,7 +119,7 @@ class FeatureSpace:
     def find(self, name: Hashable, option: str = "A constraint") -> int | None:
         """The position of a feature, or None for a column that only passes through."""
         place = self._directory.find(name, option)
-        at = self._owner.get(place)
+        at = self._feature_of_column.get(place)
         if at in self._codec.groups and place < self._training.n_columns:
             raise ValueError(
                 f"{option} names {name!r}, a column of the one-hot group "
@@ -156,7 +156,7 @@ class FeatureSpace:
         return self._codec.decode(table, match_columns(self._training, table), changes)
 
     def for_model(self, table: Table) -> Table:
-        """The rows as the model was trained to take them, as far as that loses nothing."""
+        """The rows in the training table's container, order and dtypes, where no cell changes."""
         positions = match_columns(self._training, table)
         return self._training.imitate(table if positions is None else table.select(positions))
 

@@ -1,4 +1,4 @@
-"""The answers for a batch of rows."""
+"""What `explain` returns: the answers for a batch of rows, and for one row."""
 
 from __future__ import annotations
 
@@ -14,15 +14,98 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from numpy.typing import NDArray
 
-from scfe._results.display import as_html, as_text, headline
-from scfe._results.explanation import Explanation
 from scfe._results.frames import changes_table, flat_table
-from scfe._results.record import STATUSES, Record
+from scfe._results.record import STATUSES, Record, Termination
+from scfe._results.sentences import headline, sentences
+from scfe._results.storage import from_text, to_text
 from scfe._results.storage.files import replacing
-from scfe._results.storage.read import from_text
-from scfe._results.storage.write import to_text
 from scfe._results.summary import Summary
+from scfe._results.wording import counted, html_table, plain, short_number
 from scfe._typing import Bools, Floats, Ints
+
+_ROWS_SHOWN = 10
+
+
+def _figure_of_row(name: str) -> Any:
+    return property(lambda row: float(row._batch.figures[name][row._position]))
+
+
+def _figure_of_batch(name: str) -> Any:
+    return property(lambda batch: _read_only(batch._record.figures[name]))
+
+
+class Explanation:
+    """One row of `Explanations`, as `result[i]` gives it. Print it to read the advice.
+
+    Attributes
+    ----------
+    counterfactuals, factuals
+        A frame of one row, which keeps the dtypes, or for an array its row `X[i]`.
+    status, valid, target, probability, prediction, n_changes, distance, plausibility
+        This row's entry in the member of `Explanations`.
+    alternatives : list of Explanation
+        This row's further answers.
+    """
+
+    probability: float = _figure_of_row("probability")
+    prediction: float = _figure_of_row("prediction")
+    distance: float = _figure_of_row("distance")
+    plausibility: float = _figure_of_row("plausibility")
+
+    def __init__(self, batches: tuple[Record, ...], position: int) -> None:
+        # Copying one row out of the tables is slow, so `_record` does it only when it is needed.
+        self._batch, self._further = batches[0], batches[1:]
+        self._position = position
+
+    @cached_property
+    def _record(self) -> Record:
+        return self._batch.take(np.array([self._position]))
+
+    @property
+    def counterfactuals(self) -> Any:
+        return _single(self._record.counterfactuals.native)
+
+    @property
+    def factuals(self) -> Any:
+        return _single(self._record.factuals.native)
+
+    @property
+    def status(self) -> str:
+        return Termination(self._batch.termination[self._position]).status
+
+    @property
+    def valid(self) -> bool:
+        return bool(self._batch.termination[self._position] <= Termination.IMPLAUSIBLE)
+
+    @property
+    def target(self) -> Any:
+        label = self._batch.target[self._position]
+        return label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
+
+    @property
+    def n_changes(self) -> int:
+        return int(self._batch.n_changes[self._position])
+
+    @property
+    def alternatives(self) -> list[Explanation]:
+        return [Explanation((batch,), self._position) for batch in self._further]
+
+    def changes(self) -> Any:
+        """This row's lines of `Explanations.changes`."""
+        return changes_table(self._record, first_row=self._position)
+
+    def __str__(self) -> str:
+        return sentences(self._record)[0]
+
+    def __repr__(self) -> str:
+        return f"<Explanation ({self.status}): {self}>"
+
+    def _repr_html_(self) -> str:
+        return _as_html(self._record, first_row=self._position)
+
+
+def _single(batch_of_one: Any) -> Any:
+    return batch_of_one if hasattr(batch_of_one, "columns") else batch_of_one[0]
 
 
 class Explanations:
@@ -57,6 +140,11 @@ class Explanations:
         The settings that gave these answers.
     """
 
+    probability: Floats = _figure_of_batch("probability")
+    prediction: Floats = _figure_of_batch("prediction")
+    distance: Floats = _figure_of_batch("distance")
+    plausibility: Floats = _figure_of_batch("plausibility")
+
     def __init__(self, record: Record, alternatives: Iterable[Explanations | Record] = ()) -> None:
         further = (a._record if isinstance(a, Explanations) else a for a in alternatives)
         self._record: Record = record
@@ -84,24 +172,8 @@ class Explanations:
         return _read_only(self._record.target)
 
     @property
-    def probability(self) -> Floats:
-        return _read_only(self._record.figures["probability"])
-
-    @property
-    def prediction(self) -> Floats:
-        return _read_only(self._record.figures["prediction"])
-
-    @property
     def n_changes(self) -> Ints:
         return _read_only(self._record.n_changes)
-
-    @property
-    def distance(self) -> Floats:
-        return _read_only(self._record.figures["distance"])
-
-    @property
-    def plausibility(self) -> Floats:
-        return _read_only(self._record.figures["plausibility"])
 
     @property
     def alternatives(self) -> list[Explanations]:
@@ -259,16 +331,47 @@ class Explanations:
             )
 
     def __str__(self) -> str:
-        return as_text(self._record)
+        return _as_text(self._record)
 
     def __repr__(self) -> str:
         return f"<Explanations of {headline(self._record)}>"
 
     def _repr_html_(self) -> str:
-        return as_html(self._record)
+        return _as_html(self._record)
 
 
 def _read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def _as_text(record: Record) -> str:
+    head = record.head(_ROWS_SHOWN)
+    lines = [
+        f"{label}: {text}" for label, text in zip(_row_labels(head), sentences(head), strict=True)
+    ]
+    if len(record) > len(head):
+        lines.append(f"... and {counted(len(record) - len(head), 'more row')}")
+    return "\n".join([headline(record), *lines])
+
+
+def _as_html(record: Record, first_row: int = 0) -> str:
+    head = record.head(_ROWS_SHOWN)
+    columns = [
+        _row_labels(head, first_row),
+        [STATUSES[code] for code in head.status_codes],
+        [str(count) for count in head.n_changes],
+        [short_number(distance) for distance in head.figures["distance"]],
+        sentences(head),
+    ]
+    caption = headline(record) + (f" (the first {len(head)})" if len(record) > len(head) else "")
+    header = ["row", "status", "changes", "distance", "advice"]
+    return html_table(header, list(zip(*columns, strict=True)), caption)
+
+
+def _row_labels(record: Record, first_row: int = 0) -> list[str]:
+    native = record.factuals.native
+    if is_pandas_dataframe(native):
+        return [plain(label) for label in native.index]
+    return [str(first_row + position) for position in range(len(record))]

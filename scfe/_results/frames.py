@@ -10,8 +10,8 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
 from numpy.typing import NDArray
 
-from scfe._results.cells import all_numbers, moves_by_feature
-from scfe._results.record import STATUSES, Record
+from scfe._features.feature import Kind
+from scfe._results.record import STATUSES, Record, changes_by_feature
 from scfe._results.sentences import sentences
 from scfe._results.wording import plain
 from scfe._tables.storage import objects
@@ -22,7 +22,7 @@ Column: TypeAlias = NDArray[Any] | list[str]
 _EXACT_IN_FLOAT64 = 2**53
 
 
-def like(native: Any, columns: dict[str, Column]) -> Any:
+def frame_like(native: Any, columns: dict[str, Column]) -> Any:
     """The columns as a frame of `native`'s library, or as a dict of arrays."""
     if is_pandas_dataframe(native):
         import pandas as pd
@@ -37,7 +37,7 @@ def like(native: Any, columns: dict[str, Column]) -> Any:
         )
     if is_polars_dataframe(native):
         return _polars_frame(columns)
-    return {name: as_array(column) for name, column in columns.items()}
+    return {name: _as_array(column) for name, column in columns.items()}
 
 
 def _polars_frame(columns: dict[str, Column]) -> Any:
@@ -52,7 +52,7 @@ def _polars_frame(columns: dict[str, Column]) -> Any:
     return pl.DataFrame([series(name, column) for name, column in columns.items()])
 
 
-def as_array(column: Column) -> NDArray[Any]:
+def _as_array(column: Column) -> NDArray[Any]:
     return objects(column) if isinstance(column, list) else column
 
 
@@ -66,7 +66,7 @@ def labels(items: Iterable[Any]) -> Column:
 
 
 def pick(column: Column, index: NDArray[Any]) -> Column:
-    picked = as_array(column).take(index)
+    picked = _as_array(column).take(index)
     return list(picked) if isinstance(column, list) else picked
 
 
@@ -77,7 +77,7 @@ def changes_table(record: Record, first_row: int = 0) -> Any:
     names = labels(feature.name for feature in record.features)
     native = record.factuals.native
     columns = {"row": rows + first_row, "feature": pick(names, features), "old": old, "new": new}
-    table = like(native, columns)
+    table = frame_like(native, columns)
     if is_pandas_dataframe(native):
         table["row"] = native.index[rows].to_flat_index()
     return table
@@ -85,8 +85,9 @@ def changes_table(record: Record, first_row: int = 0) -> Any:
 
 def _old_and_new(record: Record) -> tuple[NDArray[Any], NDArray[Any]]:
     """Floats where every feature is a number that floats hold exactly, and otherwise objects."""
-    moves = list(moves_by_feature(record))
-    floats = all_numbers(record) and all(_fit_floats(m.old) and _fit_floats(m.new) for m in moves)
+    moves = list(changes_by_feature(record))
+    numbers = all(feature.kind is Kind.NUMBER for feature in record.features)
+    floats = numbers and all(_fit_floats(m.old) and _fit_floats(m.new) for m in moves)
     old, new = np.empty((2, len(record.changes.rows)), dtype=np.float64 if floats else object)
     for move in moves:
         old[move.entries] = move.old if floats else _scalars(move.old)
@@ -110,44 +111,43 @@ def flat_table(records: Sequence[Record]) -> Any:
     first = records[0]
     native = first.counterfactuals.native
     order = np.arange(len(records) * len(first)).reshape(len(records), len(first)).T.ravel()
-    parts = [_figures(record, rank) for rank, record in enumerate(records)]
+    parts = [_added_columns(record, rank) for rank, record in enumerate(records)]
     ours = {name: pick(_joined([part[name] for part in parts]), order) for name in parts[0]}
 
     if is_pandas_dataframe(native):
-        del ours["row"]  # the index says it
+        del ours["row"]  # the index already identifies each row
         return _beside_pandas([record.counterfactuals.native for record in records], order, ours)
     if is_polars_dataframe(native):
         frames = [nw.from_native(record.counterfactuals.native) for record in records]
         rows = nw.concat(frames).to_native()[order]
-        return rows.hstack(like(native, _clear_of(native.columns, ours)))
+        return rows.hstack(frame_like(native, _without_clashes(native.columns, ours)))
     cells = {
         f"x{position}": np.concatenate([r.counterfactuals.column(position) for r in records])[order]
         for position in range(first.counterfactuals.n_columns)
     }
-    return like(native, {**cells, **ours})
+    return frame_like(native, {**cells, **ours})
 
 
 def _beside_pandas(frames: list[Any], order: NDArray[Any], ours: dict[str, Column]) -> Any:
     import pandas as pd
 
     rows = frames[0] if len(frames) == 1 else pd.concat(frames).iloc[order]
-    figures = like(rows, _clear_of([*rows.columns, *rows.index.names], ours))
+    added = frame_like(rows, _without_clashes([*rows.columns, *rows.index.names], ours))
     # Joining on the user's index would go wrong where it repeats a label.
-    return pd.concat([rows.reset_index(drop=True), figures], axis=1).set_axis(rows.index)
+    return pd.concat([rows.reset_index(drop=True), added], axis=1).set_axis(rows.index)
 
 
-def _figures(record: Record, rank: int) -> dict[str, Column]:
+def _added_columns(record: Record, rank: int) -> dict[str, Column]:
+    """The columns that `to_frame` puts after the user's own, in order."""
     target = record.target
     return {
         "row": np.arange(len(record), dtype=np.int64),
         "alternative": np.full(len(record), rank, dtype=np.int64),
         "status": pick(list(STATUSES), record.status_codes),
         "target": target if target.dtype.kind in "biuf" else [plain(label) for label in target],
-        "probability": record.figures["probability"].astype(np.float64),
-        "prediction": record.figures["prediction"].astype(np.float64),
+        **{name: record.figures[name] for name in ("probability", "prediction")},
         "n_changes": record.n_changes.astype(np.int64),
-        "distance": record.figures["distance"].astype(np.float64),
-        "plausibility": record.figures["plausibility"].astype(np.float64),
+        **{name: record.figures[name] for name in ("distance", "plausibility")},
         "advice": sentences(record),
     }
 
@@ -158,7 +158,7 @@ def _joined(columns: list[Column]) -> Column:
     return np.concatenate(columns)
 
 
-def _clear_of(taken: Iterable[Any], ours: dict[str, Column]) -> dict[str, Column]:
+def _without_clashes(taken: Iterable[Any], ours: dict[str, Column]) -> dict[str, Column]:
     """Our columns, with "scfe_" before each name that the user's table already has."""
     theirs = set(taken)
 

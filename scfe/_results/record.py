@@ -1,11 +1,12 @@
-"""The plain data behind a batch of answers."""
+"""The plain data behind a batch of answers, and its changes as the user's own values."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,8 @@ from scfe import __version__
 from scfe._features.feature import Changes, Feature
 from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
-from scfe._tables.table import Table
+from scfe._tables.storage import missing_cells, objects
+from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Ints
 
 STATUSES = ("found", "already", "implausible", "not_found", "infeasible")
@@ -30,10 +32,10 @@ class Termination(IntEnum):
     OUT_OF_TIME = 4
     NO_MORE = 5  # the alternatives ran out
     UNCONFIRMED = 6  # the model rejected the search's answer
-    NO_MOVE = 7  # the constraints leave none
-    STUCK = 8  # outside its bounds, and may not move
-    TOO_MANY_FORCED = 9
-    PROVED = 10
+    NO_MOVE = 7  # the constraints let no feature change
+    STUCK = 8  # a value is outside its bounds, and may not move inside
+    TOO_MANY_FORCED = 9  # moving the values inside their bounds takes more change than is allowed
+    PROVED = 10  # the search proved that no legal row is valid
 
     @property
     def status(self) -> str:
@@ -68,10 +70,13 @@ def enter_verdict(figures: Figures, rows: Ints | slice, verdict: Verdict, goal: 
 
 
 class Limit(Enum):
-    """A limit on the search that `Record.options` shows only as text for people."""
+    """A limit on the search, which the advice for a row without an answer suggests raising.
 
-    BALL = "ball"
-    MODEL_CALLS = "model_calls"
+    These are recorded apart because `Record.options` has them only inside display text.
+    """
+
+    BALL = "ball"  # an LpBall
+    MODEL_CALLS = "model_calls"  # max_model_calls
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +110,9 @@ class Record:
     def valid(self) -> Bools:
         return np.asarray(self.termination <= Termination.IMPLAUSIBLE)
 
+    def head(self, most: int) -> Record:
+        return self.take(np.arange(min(len(self), most)))
+
     def take(self, index: Ints) -> Record:
         """The rows at the positions `index`, which may repeat but not be negative."""
         return replace(
@@ -124,3 +132,34 @@ def _take_changes(changes: Changes, index: Ints) -> Changes:
     rows = np.repeat(np.arange(len(index)), counts)
     kept = np.arange(len(rows)) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
     return Changes(rows, changes.features[kept], changes.codes[kept])
+
+
+class FeatureChanges(NamedTuple):
+    """All the changes of one feature, in the user's own values."""
+
+    feature: Feature
+    entries: Ints  # positions in the record's changes
+    old: NDArray[Any]
+    new: NDArray[Any]
+
+
+def values_of(table: Table, feature: Feature) -> NDArray[Any]:
+    """A feature's cells. A one-hot group gives the name of its hot column, or None."""
+    if len(feature.columns) == 1 and None not in feature.levels:
+        return table.column(feature.columns[0])
+    hot = np.full(len(table), len(feature.columns))
+    for level, position in enumerate(feature.columns):
+        cells = table.column(position)
+        present = np.flatnonzero(~missing_cells(cells))
+        hot[present[cells[present] == 1]] = level
+    return objects([*feature.levels[: len(feature.columns)], None]).take(hot)
+
+
+def changes_by_feature(record: Record) -> Iterator[FeatureChanges]:
+    """The changes of each feature that has any, read from the tables and so exact."""
+    rows, features, _ = record.changes
+    for position, entries in groups_of(features):
+        feature = record.features[position]
+        old = values_of(record.factuals, feature)[rows[entries]]
+        new = values_of(record.counterfactuals, feature)[rows[entries]]
+        yield FeatureChanges(feature, entries, old, new)

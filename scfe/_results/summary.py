@@ -1,4 +1,4 @@
-"""Who has no recourse, who must move furthest, and which features change."""
+"""A batch's statuses, distances and changed features, counted by group."""
 
 from __future__ import annotations
 
@@ -10,18 +10,25 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from numpy.typing import NDArray
 
-from scfe._results.cells import values_of
-from scfe._results.display import headline
-from scfe._results.frames import Column, labels, like, pick
-from scfe._results.layout import Rows, html_table, text_table
-from scfe._results.record import STATUSES, Record
-from scfe._results.wording import counted, feature_name, percent, plain
+from scfe._results.frames import Column, frame_like, labels, pick
+from scfe._results.record import STATUSES, Record, values_of
+from scfe._results.sentences import headline
+from scfe._results.wording import (
+    Rows,
+    counted,
+    feature_name,
+    html_table,
+    percent,
+    plain,
+    short_number,
+    text_table,
+)
 from scfe._tables.names import suggestion
 from scfe._tables.storage import is_missing, objects
 from scfe._typing import Floats, Ints
 
 _GROUPS_SHOWN = 30
-_GROUPS_ACROSS = 6  # in the table of features, where each is a column
+_GROUPS_ACROSS = 6  # up to this many groups each get a column in the printed table of features
 _FEATURES_SHOWN = 10
 
 
@@ -43,28 +50,28 @@ class Summary:
     def __init__(self, record: Record, by: Any = None) -> None:
         self._record = record
         self._names, group = _grouping(record, by)
-        self._moved = np.bincount(group[record.n_changes > 0], minlength=len(self._names))
-        self._figures = _figures(record, group, self._moved)
+        self._n_changed = np.bincount(group[record.n_changes > 0], minlength=len(self._names))
+        self._statistics = _statistics(record, group, self._n_changed)
         pairs = group[record.changes.rows] * len(record.features) + record.changes.features
         pairs, counts = np.unique(pairs, return_counts=True)
         groups, features = np.divmod(pairs, max(len(record.features), 1))
         order = np.lexsort((-counts, groups))
-        self._tally = groups[order], features[order], counts[order]
+        self._feature_counts = groups[order], features[order], counts[order]
 
     @property
     def groups(self) -> Any:
-        return like(self._record.factuals.native, {"group": self._names, **self._figures})
+        return frame_like(self._record.factuals.native, {"group": self._names, **self._statistics})
 
     @property
     def features(self) -> Any:
-        groups, features, counts = self._tally
+        groups, features, counts = self._feature_counts
         columns = {
             "group": pick(self._names, groups),
             "feature": pick(labels(f.name for f in self._record.features), features),
             "count": counts,
-            "share": counts / self._moved[groups],
+            "share": counts / self._n_changed[groups],
         }
-        return like(self._record.factuals.native, columns)
+        return frame_like(self._record.factuals.native, columns)
 
     def __repr__(self) -> str:
         return "\n\n".join(
@@ -76,34 +83,36 @@ class Summary:
 
     def _tables(self) -> list[tuple[list[str], Rows, str]]:
         tables = [self._group_table()]
-        if self._moved.any():
+        if self._n_changed.any():
             tables.append(self._feature_table())
         return tables
 
     def _group_table(self) -> tuple[list[str], Rows, str]:
         shown = {
             name: column
-            for name, column in self._figures.items()
+            for name, column in self._statistics.items()
             if name not in STATUSES or column.any()
         }
         rows = [
-            [_group_name(name), *(_figure(column[position]) for column in shown.values())]
+            [_group_name(name), *(short_number(column[position]) for column in shown.values())]
             for position, name in enumerate(self._names[:_GROUPS_SHOWN])
         ]
         caption = headline(self._record) + _left_out(len(self._names), len(rows), "group")
         return ["group", *shown], rows, caption
 
     def _feature_table(self) -> tuple[list[str], Rows, str]:
-        groups, features, counts = self._tally
+        groups, features, counts = self._feature_counts
         totals = np.bincount(self._record.changes.features)
         changed = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
         across = range(len(self._names)) if 1 < len(self._names) <= _GROUPS_ACROSS else range(0)
         rows = []
         for feature in changed[:_FEATURES_SHOWN]:
-            shares = [totals[feature] / self._moved.sum()]
+            shares = [totals[feature] / self._n_changed.sum()]
             for group in across:
                 count = counts[(groups == group) & (features == feature)].sum()
-                shares.append(count / self._moved[group] if self._moved[group] else math.nan)
+                shares.append(
+                    count / self._n_changed[group] if self._n_changed[group] else math.nan
+                )
             cells = ["" if math.isnan(share) else percent(share, 0) for share in shares]
             rows.append([feature_name(self._record.features[feature].name), *cells])
         header = ["feature", "all", *(_group_name(self._names[group]) for group in across)]
@@ -119,18 +128,12 @@ def _group_name(name: Any) -> str:
     return "(missing)" if name is None else plain(name)
 
 
-def _figure(value: Any) -> str:
-    if isinstance(value, np.integer):
-        return f"{value:,}"
-    return "" if math.isnan(value) else f"{value:.3g}"
-
-
-def _figures(record: Record, group: Ints, moved: Ints) -> dict[str, NDArray[Any]]:
-    size, codes, changed = len(moved), record.status_codes, record.n_changes > 0
+def _statistics(record: Record, group: Ints, n_changed: Ints) -> dict[str, NDArray[Any]]:
+    size, codes, changed = len(n_changed), record.status_codes, record.n_changes > 0
 
     def mean(values: Floats | Ints) -> Floats:
         totals = np.bincount(group[changed], weights=values[changed], minlength=size)
-        return np.where(moved > 0, totals / np.maximum(moved, 1), np.nan)
+        return np.where(n_changed > 0, totals / np.maximum(n_changed, 1), np.nan)
 
     furthest = np.full(size, np.nan)
     np.fmax.at(furthest, group[changed], record.figures["distance"][changed])

@@ -1,16 +1,17 @@
-"""Single values and names as text."""
+"""Values, names, lists and tables as text."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
+from html import escape
 from typing import Any
 
 import numpy as np
 
 from scfe._goal import Range
 
-_SHORT_DIGITS = 6  # of an old value that is too long to read
+_SHORT_DIGITS = 6  # the fewest significant digits that a shortened old value keeps
 _LONG_TEXT = 12  # characters, past which a number is too long to read
 
 
@@ -21,16 +22,23 @@ def exact(number: Any) -> str:
 
 
 def old_number(old: Any, new: Any) -> str:
-    """`old`, shortened only as far as keeps the size of its move to `new` readable."""
+    """`old` as text. A long one is rounded, by at most a thousandth of its move to `new`."""
     text = exact(old)
     if len(text) <= _LONG_TEXT or not isinstance(old, float | np.floating):
         return text
-    slack = abs(float(new) - float(old)) / 1000
+    tolerance = abs(float(new) - float(old)) / 1000
     for digits in range(_SHORT_DIGITS, 16):
         rounded = float(f"{old:.{digits}g}")
-        if abs(rounded - float(old)) <= slack:
+        if abs(rounded - float(old)) <= tolerance:
             return exact(rounded)
     return text
+
+
+def short_number(value: Any) -> str:
+    """A table's cell: a count in full, another number to three digits, and NaN as a blank."""
+    if isinstance(value, np.integer):
+        return f"{value:,}"
+    return "" if math.isnan(value) else f"{value:.3g}"
 
 
 def plain(value: Any) -> str:
@@ -50,7 +58,7 @@ def quoted(value: Any) -> str:
 
 
 def goal_name(target: Any) -> str:
-    """What follows "to get"."""
+    """The target as it follows "To get" in a sentence, such as "class 1"."""
     if isinstance(target, Range):
         bounded = math.isfinite(target.low) and math.isfinite(target.high)
         return f"a prediction {'from' if bounded else 'of'} {plain(target)}"
@@ -66,7 +74,7 @@ def feature_name(name: Hashable) -> str:
 
 
 def percent(share: float, decimals: int = 1) -> str:
-    """A share that reads as 0% or 100% only if it is."""
+    """A share as a percentage. Rounding never makes it 0% or 100%."""
     text = f"{100 * share:.{decimals}f}"
     if float(text) == 100 and share < 1:
         return f"over {100 - 10**-decimals:.{decimals}f}%"
@@ -86,3 +94,31 @@ def listed(items: Sequence[str], last: str = "and", most: int = 8) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+Rows = Sequence[Sequence[str]]
+
+
+def text_table(header: Sequence[str], rows: Rows) -> str:
+    """The first column to the left, and the others to the right."""
+    lines = [header, *rows]
+    first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip()
+        for name, *cells in lines
+    )
+
+
+def html_table(header: Sequence[str], rows: Rows, caption: str) -> str:
+    """A table in which every piece of text is escaped."""
+
+    def line(tag: str, cells: Sequence[str]) -> str:
+        inner = "".join(f'<{tag} style="text-align: left">{escape(c)}</{tag}>' for c in cells)
+        return f"<tr>{inner}</tr>"
+
+    body = "\n".join(line("td", row) for row in rows)
+    # The classes stop a notebook from reading what lies between two dollar signs as maths.
+    return (
+        f'<table class="tex2jax_ignore mathjax_ignore">\n<caption>{escape(caption)}</caption>\n'
+        f"<thead>{line('th', header)}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
+    )

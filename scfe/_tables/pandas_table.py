@@ -22,7 +22,7 @@ from scfe._tables.storage import (
 from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in, stacking_order
 from scfe._typing import Ints
 
-_MOST_COPIED = 1 << 22  # cells
+_MOST_COPIED = 1 << 22  # cells; a larger frame is never copied just to make it one array
 
 
 def pandas_table(X: Any) -> Table:
@@ -69,7 +69,8 @@ class PandasMatrix(ArrayTable):
 
     @cached_property
     def frame(self) -> Any:
-        return pd.DataFrame(self.values, self._index, self.labels, copy=False)
+        # Views of the labels, so that naming this frame's index does not rename the user's.
+        return pd.DataFrame(self.values, self._index.view(), self.labels.view(), copy=False)
 
     @property
     def native(self) -> Any:
@@ -122,7 +123,7 @@ class PandasTable(Table):
             for at, array in enumerate(self.arrays)
         }
         frame = pd.DataFrame(columns, index=rows, copy=False)
-        frame.index, frame.columns = self._index, self.labels
+        frame.index, frame.columns = self._index.view(), self.labels.view()  # as in PandasMatrix
         return frame
 
     @property
@@ -131,7 +132,7 @@ class PandasTable(Table):
 
     @cached_property
     def storages(self) -> Sequence[Storage]:
-        return [storage_of(array.dtype) for array in self.arrays]
+        return [_storage_of(array.dtype) for array in self.arrays]
 
     @property
     def index(self) -> Any:
@@ -158,7 +159,7 @@ class PandasTable(Table):
             return array
         if storage.kind == "float":
             return np.asarray(array.to_numpy(dtype=storage.dtype, na_value=np.nan))
-        if is_short_arrow_text(array):
+        if _is_short_arrow_text(array):
             return objects(array.__arrow_array__().to_pylist())
         missing = np.asarray(array.isna())
         if storage.is_numeric and not missing.any():
@@ -169,7 +170,7 @@ class PandasTable(Table):
 
     def distinct(self, position: int) -> tuple[Ints, list[Any]]:
         array = self.arrays[position]
-        if is_short_arrow_text(array):
+        if _is_short_arrow_text(array):
             return distinct_in(array.__arrow_array__().to_pylist())
         if array.dtype.kind in "mM":  # NumPy would list them as bare integers
             array = pd.array(array)
@@ -178,7 +179,7 @@ class PandasTable(Table):
 
     def edited(self, edits: Mapping[int, Edit]) -> Table:
         arrays = [
-            edited_array(array, edits[at]) if at in edits else array.copy()
+            _edited_array(array, edits[at]) if at in edits else array.copy()
             for at, array in enumerate(self.arrays)
         ]
         return PandasTable(arrays, self.labels, self._index)
@@ -188,13 +189,15 @@ class PandasTable(Table):
             return PandasTable(parts[0][1].arrays, self.labels, self._index)
         order = stacking_order(len(self), parts)
         columns = zip(self.arrays, *(table.arrays for _, table in parts), strict=True)
-        return PandasTable([_stacked(c).take(order) for c in columns], self.labels, self._index)
+        return PandasTable(
+            [_concatenated(c).take(order) for c in columns], self.labels, self._index
+        )
 
     def imitate(self, table: Table) -> Table:
         dtypes = [array.dtype for array in self.arrays]
         if isinstance(table, PandasTable) and table.names == self.names:
             theirs = (array.dtype for array in table.arrays)
-            if all(map(same_dtype, dtypes, theirs)):
+            if all(map(_same_dtype, dtypes, theirs)):
                 return table
         return _converted(table, dtypes, self.labels)
 
@@ -203,7 +206,7 @@ class PandasTable(Table):
         return _adopted(table, dict(zip(self.labels, dtypes, strict=True)))
 
 
-def _stacked(arrays: Sequence[Any]) -> Any:
+def _concatenated(arrays: Sequence[Any]) -> Any:
     first = arrays[0]
     return (
         np.concatenate(arrays) if isinstance(first, np.ndarray) else first._concat_same_type(arrays)
@@ -226,16 +229,16 @@ def _converted(table: Table, dtypes: list[Any], labels: Any) -> Table:
     arrays = []
     for position, dtype in enumerate(dtypes):
         own = table.arrays[position] if isinstance(table, PandasTable) else None
-        if own is not None and same_dtype(own.dtype, dtype):
+        if own is not None and _same_dtype(own.dtype, dtype):
             arrays.append(own)
-        elif dtype is not None and (cast := cast_column(table, position, dtype)) is not None:
+        elif dtype is not None and (cast := _cast_column(table, position, dtype)) is not None:
             arrays.append(cast)
         else:
             arrays.append(narrowed(table.column(position)) if own is None else own)
     return PandasTable(arrays, labels, _index_of(table))
 
 
-def storage_of(dtype: Any) -> Storage:
+def _storage_of(dtype: Any) -> Storage:
     if isinstance(dtype, np.dtype):
         return numpy_storage(dtype)
     if isinstance(dtype, pd.CategoricalDtype):
@@ -247,11 +250,11 @@ def storage_of(dtype: Any) -> Storage:
     return Storage("text" if dtype.type is str else "other")
 
 
-def is_short_arrow_text(array: Any) -> bool:
+def _is_short_arrow_text(array: Any) -> bool:
     return isinstance(array, pd.arrays.ArrowStringArray) and len(array) <= FEW_ROWS
 
 
-def same_dtype(ours: Any, theirs: Any) -> bool:
+def _same_dtype(ours: Any, theirs: Any) -> bool:
     if ours is theirs:
         return True
     if type(ours) is not type(theirs) or ours != theirs:
@@ -260,17 +263,17 @@ def same_dtype(ours: Any, theirs: Any) -> bool:
     return not isinstance(ours, pd.CategoricalDtype) or ours.categories.equals(theirs.categories)
 
 
-def edited_array(array: Any, edit: Edit) -> Any:
+def _edited_array(array: Any, edit: Edit) -> Any:
     rows, values, picks = edit
     if isinstance(array, np.ndarray):
         array = array.copy()
         array[rows] = values.astype(array.dtype)[picks]
         return array
-    if is_short_arrow_text(array):
+    if _is_short_arrow_text(array):
         cells = objects(array.__arrow_array__().to_pylist())
         cells[rows] = values[picks]
         return array._from_sequence(cells, dtype=array.dtype)
-    if (dtype := storage_of(array.dtype).dtype) is not None:
+    if (dtype := _storage_of(array.dtype).dtype) is not None:
         values = values.astype(dtype)
     # Appending and gathering suits every extension array, even those that refuse assignment.
     source = np.arange(len(array))
@@ -278,9 +281,9 @@ def edited_array(array: Any, edit: Edit) -> Any:
     return array._concat_same_type([array, pd.array(values, dtype=array.dtype)]).take(source)
 
 
-def cast_column(table: Table, position: int, dtype: Any) -> Any:
+def _cast_column(table: Table, position: int, dtype: Any) -> Any:
     """A column as `dtype`, or None if that would alter a cell."""
-    storage = storage_of(dtype)
+    storage = _storage_of(dtype)
     if storage.kind in ("text", "category"):
         return _cast_levels(*table.distinct(position), dtype, storage)
     cells = table.column(position)

@@ -77,11 +77,9 @@ class PolarsTable(Table):
     def with_rows(self, parts: Sequence[tuple[Ints, Any]]) -> Table:
         frames = [self.frame, *(table.frame for _, table in parts)]
         # Older Polars gives each Categorical its own codes, and warns when it has to merge them.
-        coded = {name: kind for name, kind in self.frame.schema.items() if kind == pl.Categorical}
-        if coded:
-            frames = [frame.cast(dict.fromkeys(coded, pl.String)) for frame in frames]
-        frame = pl.concat(frames)[stacking_order(len(self), parts)]
-        return self._like(frame.cast(coded) if coded else frame)
+        coded = {at: kind for at, kind in enumerate(self.frame.dtypes) if kind == pl.Categorical}
+        frame = pl.concat([_with_dtypes(f, dict.fromkeys(coded, pl.String)) for f in frames])
+        return self._like(_with_dtypes(frame[stacking_order(len(self), parts)], coded))
 
     def imitate(self, table: Table) -> Table:
         is_polars = isinstance(table, PolarsTable)
@@ -106,6 +104,14 @@ class PolarsTable(Table):
                 series = _cast(series, *ours[name])
             columns.append(series.alias(name))
         return PolarsTable(pl.DataFrame(columns))
+
+
+def _with_dtypes(frame: Any, dtypes: Mapping[int, Any]) -> Any:
+    """Cast columns by position, since `DataFrame.cast` reads a name such as "*" as a pattern."""
+    if not dtypes:
+        return frame
+    columns = enumerate(frame.get_columns())
+    return pl.DataFrame([s.cast(dtypes[at]) if at in dtypes else s for at, s in columns])
 
 
 def _storage(dtype: Any) -> Storage:

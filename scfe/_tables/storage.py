@@ -114,7 +114,8 @@ def _recast_numbers(values: Cells, dtype: np.dtype[Any]) -> Cells | None:
     try:
         with np.errstate(invalid="ignore", over="ignore"):
             cast = values.astype(dtype)
-            # Mixed comparisons round large integers, and the way back can undo a wrap-around.
+            # Each test alone can miss a change: casting back can undo an integer overflow, and
+            # comparing an integer with a float rounds the integer.
             same = (cast.astype(values.dtype) == values) & (cast == values)
     except OverflowError:
         return None

@@ -12,7 +12,7 @@ import numpy as np
 from scfe._tables.storage import Cells, Storage, is_missing
 from scfe._typing import Floats, Ints
 
-FEW_ROWS = 256  # up to here, a Python list beats the fixed cost of a call into a frame library
+FEW_ROWS = 256  # up to this many, a Python list is faster than a call into pandas or Polars
 
 
 class Edit(NamedTuple):
@@ -84,14 +84,15 @@ class Table(ABC):
 
     @abstractmethod
     def with_rows(self, parts: Sequence[tuple[Ints, Table]]) -> Table:
-        """A copy in which each part's rising positions hold the rows of its table.
+        """A copy with some rows replaced. A part is increasing positions, and their new rows.
 
-        Those tables have this one's class and dtypes, and may share memory with the result.
+        The parts' tables have this one's class and dtypes. The result may share memory with them,
+        but never with this table.
         """
 
     @abstractmethod
     def imitate(self, table: Table) -> Table:
-        """`table` in this one's container, names and shape, and dtypes where nothing is lost."""
+        """`table` in this one's container, names and shape, and its dtypes if no cell changes."""
 
     @abstractmethod
     def adopt(self, table: Table) -> Table:

@@ -71,7 +71,8 @@ def explain(
 def _shipped(explainer: Explainer, options: dict[str, Any]) -> Any:
     """One task that every partition depends on, so that a worker fetches its result once.
 
-    Scattered data would be lost with its workers. As bytes, Dask neither searches nor loads it.
+    `Client.scatter` would lose the explainer if its workers died. It is sent as bytes, so that
+    Dask does not walk through it or unpickle it on the scheduler.
     """
     data = optional_module("cloudpickle", "dask").dumps((explainer, options))
     return optional_module("dask", "dask").delayed(pickle.loads)(data)
@@ -99,7 +100,7 @@ def _explain_frame(rows: Any, job: Any, levels: dict[Any, Any] | None) -> Any:
 
 
 def _all_levels(X: Any) -> Any:
-    """Lazily, the categories of each column whose partitions may each hold only some.
+    """Lazily, all the categories of each column for which Dask does not yet know them.
 
     A cell can change only to a category that its column has, so answers would otherwise depend on
     where the partitions are cut.

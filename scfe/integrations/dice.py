@@ -1,7 +1,12 @@
-"""scfe behind DiCE's interface. It needs dice-ml, which the `dice` extra brings."""
+"""scfe behind DiCE's interface. It needs dice-ml, which the `dice` extra brings.
+
+DiCE keeps categories as text and numbers in 32 bits, but the model was trained on the original
+dtypes. Only the query rows still show those, so the training table is rebuilt to match them.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +22,7 @@ from dice_ml.explainer_interfaces.explainer_base import ExplainerBase  # noqa: E
 
 from scfe._explainer import Explainer  # noqa: E402
 from scfe._goal import Range  # noqa: E402
-from scfe.integrations import _dice_data  # noqa: E402
+from scfe._rules.constraints import Constraints  # noqa: E402
 
 if TYPE_CHECKING:
     from scfe._results.explanations import Explanations
@@ -113,7 +118,7 @@ class Dice(ExplainerBase):  # type: ignore[misc]
         for name in kwargs.keys() - _TUNING:
             raise TypeError(f"generate_counterfactuals has no option {name!r}.")
         data = self.data_interface
-        rows = _dice_data.query_rows(data, query_instances)
+        rows = _query_rows(data, query_instances)
         if not isinstance(features_to_vary, str):
             features_to_vary = list(features_to_vary)
         elif features_to_vary != "all":
@@ -127,9 +132,9 @@ class Dice(ExplainerBase):  # type: ignore[misc]
             posthoc_sparsity_param=posthoc_sparsity_param,
             posthoc_sparsity_algorithm=posthoc_sparsity_algorithm,
         )
-        levels = _dice_data.level_lookup(data, rows)
-        rows = _dice_data.with_all_levels(rows, levels)
-        constraints = _dice_data.constraints_for(data, levels, permitted_range, features_to_vary)
+        levels = _level_lookup(data, rows)
+        rows = _with_all_levels(rows, levels)
+        constraints = _constraints_for(data, levels, permitted_range, features_to_vary)
 
         target: Any
         if desired_range is None:
@@ -208,7 +213,7 @@ class Dice(ExplainerBase):  # type: ignore[misc]
         return labels[now], labels[wanted], min(least, 1 - 1e-9) if least > 0.5 else None
 
     def _explainer(self, rows: Any, levels: dict[str, Any], threshold: float | None) -> Explainer:
-        """A fitted explainer. It waits for a query, which alone shows the model's dtypes."""
+        """A fitted explainer. Fitting waits for a query, since only that has the model's dtypes."""
         # pandas calls categories equal in any order, but a booster reads their codes.
         orders = [tuple(getattr(dtype, "categories", ())) for dtype in rows.dtypes]
         key = (threshold, repr(levels), *rows.dtypes.astype(str), *orders)
@@ -224,7 +229,7 @@ class Dice(ExplainerBase):  # type: ignore[misc]
                 model_output=output,
                 **self._options,
             )
-            table = _dice_data.training_table(self.data_interface, rows, levels)
+            table = _training_table(self.data_interface, rows, levels)
             self._fitted[key] = explainer.fit(table)
         return self._fitted[key]
 
@@ -262,3 +267,122 @@ class Dice(ExplainerBase):  # type: ignore[misc]
 def _storable(label: Any) -> int | str:
     """A label as DiCE's JSON schema takes it: text or a whole number."""
     return int(label) if not isinstance(label, str) and label == int(label) else str(label)
+
+
+def _query_rows(data: Any, query_instances: Any) -> Any:
+    """DiCE's forms of query as one frame, in the training columns' order."""
+    if isinstance(query_instances, pd.DataFrame | dict):
+        query_instances = [query_instances]
+    if not isinstance(query_instances, Iterable):
+        raise TypeError(f"query_instances must be a DataFrame, not {query_instances!r:.60}.")
+    parts = [
+        pd.DataFrame([part]) if isinstance(part, dict) else data.query_instance_to_df(part)
+        for part in query_instances
+    ]
+    if not sum(map(len, parts)):
+        raise ValueError("query_instances has no rows.")
+    rows = pd.concat(parts)
+    for name in rows.columns:
+        if name not in data.feature_names:
+            raise ValueError(f"query_instances has the column {name!r}, which is no feature.")
+    for name in data.feature_names:
+        if name not in rows.columns:
+            raise ValueError(f"query_instances lacks the feature {name!r}.")
+    # A query that happens to hold whole numbers must not confine its answers to them.
+    fractional = {
+        name: np.float64
+        for name in data.continuous_feature_names
+        if data.data_df[name].dtype.kind == "f" and rows[name].dtype.kind in "iu"
+    }
+    return rows[data.feature_names].astype(fractional)
+
+
+def _level_lookup(data: Any, rows: Any) -> dict[str, dict[str, Any]]:
+    """For each categorical feature, the level behind each of DiCE's texts."""
+    return {
+        name: _levels(name, data.data_df[name].cat.categories, rows[name])
+        for name in data.categorical_feature_names
+    }
+
+
+def _levels(name: str, texts: Iterable[str], query: Any) -> dict[str, Any]:
+    is_category = isinstance(query.dtype, pd.CategoricalDtype)
+    examples = (query.cat.categories if is_category else query.drop_duplicates()).tolist()
+    known = {str(level): level for level in examples}
+    try:
+        # DiCE turns a missing cell into "nan", which must never be proposed.
+        return {
+            text: known[text] if text in known else _parsed(text, examples[0])
+            for text in texts
+            if text in known or text not in ("nan", "<NA>")
+        }
+    except (KeyError, ValueError) as error:
+        raise ValueError(
+            f"query_instances holds {examples[0]!r} for {name!r}, but the training levels are of "
+            f"another type, such as {next(iter(texts))!r}. Use the training table's dtypes."
+        ) from error
+
+
+def _parsed(text: str, example: Any) -> Any:
+    """`text` as a value of `example`'s type."""
+    if isinstance(example, bool | np.bool_):
+        return {"True": True, "False": False}[text]
+    if isinstance(example, int | np.integer):
+        return int(text.removesuffix(".0"))
+    return float(text) if isinstance(example, float | np.floating) else text
+
+
+def _with_all_levels(rows: Any, levels: Mapping[str, Mapping[str, Any]]) -> Any:
+    """The rows, with category dtypes that can hold every training level."""
+    rows = rows.copy()
+    for name, lookup in levels.items():
+        if isinstance(rows[name].dtype, pd.CategoricalDtype):
+            held = rows[name].cat.categories
+            lacking = [level for level in lookup.values() if level not in held]
+            rows[name] = rows[name].cat.add_categories(lacking)
+    return rows
+
+
+def _training_table(data: Any, rows: Any, levels: Mapping[str, Mapping[str, Any]]) -> Any:
+    """The training rows in the query's dtypes, without those that have a missing level."""
+    table = data.data_df[data.feature_names].reset_index(drop=True)
+    for name, lookup in levels.items():
+        table = table[table[name].isin(list(lookup))]
+    columns = {}
+    for name, column in table.items():
+        if name in levels:
+            columns[name] = column.astype(object).map(levels[name]).astype(rows[name].dtype)
+        elif column.dtype.kind == "f" and rows[name].dtype != np.float32:
+            # By way of its shortest text, float32's 0.1 becomes float64's 0.1 again.
+            columns[name] = column.to_numpy().astype(str).astype(np.float64)
+        else:
+            columns[name] = column.astype(np.int64) if column.dtype.kind == "i" else column
+    return pd.DataFrame(columns, index=table.index)
+
+
+def _constraints_for(
+    data: Any, levels: Mapping[str, Mapping[str, Any]], permitted_range: Any, features_to_vary: Any
+) -> Constraints:
+    """The call's ranges over the data interface's own, with its declared precisions."""
+    data.check_features_to_vary(features_to_vary)
+    observed, _ = data.get_features_range()
+    # DiCE fills in the training range where none was declared. Leave those out: scfe keeps changes
+    # in that range anyway, and as explicit bounds they would force outlying values to move.
+    declared = {
+        name: span
+        for name, span in data.permitted_range.items()
+        if list(span) != list(observed[name])
+    }
+    ranges = {**declared, **(permitted_range or {})}
+    varied = data.feature_names if features_to_vary == "all" else features_to_vary
+    precisions = data.continuous_features_precision or {}
+    return Constraints(
+        immutable=[name for name in data.feature_names if name not in varied],
+        bounds={name: tuple(span) for name, span in ranges.items() if name not in levels},
+        allowed={
+            name: [levels[name].get(str(level), level) for level in span]
+            for name, span in ranges.items()
+            if name in levels
+        },
+        multiple_of={name: float(f"1e{-digits}") for name, digits in precisions.items()},
+    )

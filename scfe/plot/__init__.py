@@ -5,8 +5,7 @@ or saves anything.
 """
 
 from scfe.plot._boundary import boundary
-from scfe.plot._changes import changes
-from scfe.plot._features import features
+from scfe.plot._changes import changes, features
 from scfe.plot._images import images
 
 __all__ = ["boundary", "changes", "features", "images"]

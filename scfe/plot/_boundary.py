@@ -12,8 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from scfe._features.feature import Changes, Feature, Kind, differs
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Goal, Range
-from scfe._results.explanation import Explanation
-from scfe._results.explanations import Explanations
+from scfe._results.explanations import Explanation, Explanations
 from scfe._results.record import Record
 from scfe._results.wording import quoted
 from scfe._typing import Bools, Floats
@@ -24,10 +23,10 @@ from scfe.plot._canvas import (
     OTHER,
     arrow,
     axes_or_new,
+    first_rows,
     label_of,
     legend_below,
     literal,
-    record_of,
 )
 
 if TYPE_CHECKING:
@@ -66,14 +65,11 @@ def boundary(
     -------
     matplotlib Axes
     """
-    whole = record_of(result)
-    if not len(whole):
-        raise ValueError("result has no rows to draw.")
+    record, total = first_rows(result, _MOST_ARROWS)
     if not hasattr(explainer, "explain"):
         raise TypeError(f"explainer must be the fitted Explainer, not {type(explainer).__name__}.")
     check_is_fitted(explainer)
     space, oracle = explainer._fitted.space, explainer._fitted.oracle
-    record = whole.take(np.arange(min(len(whole), _MOST_ARROWS)))
     old, new = space.encode(record.factuals), space.encode(record.counterfactuals)
     pair = _commonest(space, old, new) if features is None else _named(space, features)
     xs, ys = (_ticks(space.features[at], old[:, at], new[:, at]) for at in pair)
@@ -87,7 +83,7 @@ def boundary(
     _arrows(ax, old[:, pair], new[:, pair], elsewhere)
     x_name, y_name = (label_of(space.features[at].name) for at in pair)
     ax.set(xlabel=x_name, ylabel=y_name)
-    ax.set_title(_title(len(space.features), len(record), len(whole)), fontsize="medium")
+    ax.set_title(_title(len(space.features), len(record), total), fontsize="medium")
     legend_below(ax, columns=4, points=32)
     return ax
 
@@ -113,7 +109,7 @@ def _named(space: FeatureSpace, features: Sequence[Hashable]) -> list[int]:
 
 
 def _ticks(feature: Feature, old: Floats, new: Floats) -> Floats:
-    """Grid values over the rows and their surroundings, inside the training range or the rows."""
+    """Grid values that cover the rows, with a border that stops at the training range."""
     values = np.concatenate([old, new])
     values = values[~np.isnan(values)]
     if not len(values):

@@ -6,8 +6,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, cast
 
 from scfe._libraries import optional_module
-from scfe._results.explanation import Explanation
-from scfe._results.explanations import Explanations
+from scfe._results.explanations import Explanation, Explanations
 from scfe._results.record import Record
 from scfe._results.wording import feature_name
 
@@ -25,6 +24,14 @@ def record_of(result: Explanations | Explanation) -> Record:
             f"result must be what explain returns, or one row of it, not {type(result).__name__}."
         )
     return result._record
+
+
+def first_rows(result: Explanations | Explanation, most: int) -> tuple[Record, int]:
+    """Up to `most` rows to draw, and how many there are in all."""
+    record = record_of(result)
+    if not len(record):
+        raise ValueError("result has no rows to draw.")
+    return record.head(most), len(record)
 
 
 def axes_or_new(ax: Axes | None, width: float, height: float) -> Axes:

@@ -1,4 +1,4 @@
-"""One row's changes, against the target's training rows."""
+"""Which features change: in one row against the target's rows, and across a batch."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from scfe._checks import whole_number
 from scfe._features.feature import Feature, Kind
 from scfe._goal import Range
-from scfe._results.cells import Moves, moves_by_feature, values_of
-from scfe._results.explanation import Explanation
-from scfe._results.record import Record
-from scfe._results.wording import exact, goal_name, plain, quoted
+from scfe._results.explanations import Explanation, Explanations
+from scfe._results.record import FeatureChanges, Record, changes_by_feature, values_of
+from scfe._results.wording import counted, exact, goal_name, plain, quoted
 from scfe._tables import as_table
 from scfe._tables.storage import Cells, missing_cells
 from scfe._tables.table import Table
@@ -23,6 +23,7 @@ from scfe.plot._canvas import (
     INK,
     NEW,
     OLD,
+    OTHER,
     arrow,
     axes_or_new,
     label_of,
@@ -34,16 +35,17 @@ from scfe.plot._canvas import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_LANES = 8
+_MOST_PANELS = 8
 _MOST_LEVELS = 5
+_DIRECTIONS = {"raised": NEW, "lowered": OLD, "switched": OTHER}
 _POINTS_A_LETTER = 5.5  # in the small font
-_BAR_HEIGHT = 0.62  # of a lane; the labels take the rest
+_BAR_HEIGHT = 0.62  # of a panel; the labels take the rest
 
 
 def changes(result: Explanation, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """Draw one row's changes over the distribution of the target's rows.
 
-    Each changed feature gets a lane in its own units, with an arrow from the old value to the
+    Each changed feature gets a panel in its own units, with an arrow from the old value to the
     new. Of more than 8 changes, the largest 8 are drawn.
 
     Parameters
@@ -64,14 +66,14 @@ def changes(result: Explanation, X: Any, y: Any = None, *, ax: Axes | None = Non
     if len(record) != 1:
         raise ValueError(f"changes draws one row, not {len(record):,}. Pass result[0].")
     reference = _target_rows(as_table(X), y, record.target[0])
-    moves = sorted(moves_by_feature(record), key=_size, reverse=True)[:_MOST_LANES]
-    columns = [values_of(reference, _placed(m.feature, record, reference)) for m in moves]
+    moves = sorted(changes_by_feature(record), key=_size, reverse=True)[:_MOST_PANELS]
+    columns = [values_of(reference, _located_in(m.feature, record, reference)) for m in moves]
 
     ax = axes_or_new(ax, 6.4, 1.0 + 0.95 * max(len(moves), 1))
-    for lane, (move, cells) in enumerate(zip(moves, columns, strict=True)):
-        draw = _number_lane if move.feature.kind is Kind.NUMBER else _level_lane
-        _mark(ax, -lane, *draw(ax, -lane, move, cells[~missing_cells(cells)]))
-    _frame(ax, record, moves, "given rows" if y is None else "rows with the target")
+    for panel, (move, cells) in enumerate(zip(moves, columns, strict=True)):
+        draw = _number_panel if move.feature.kind is Kind.NUMBER else _level_panel
+        _mark(ax, -panel, *draw(ax, -panel, move, cells[~missing_cells(cells)]))
+    _label_axes(ax, record, moves, "given rows" if y is None else "rows with the target")
     return ax
 
 
@@ -90,7 +92,7 @@ def _target_rows(table: Table, y: Any, target: Any) -> Table:
     return table
 
 
-def _placed(feature: Feature, record: Record, reference: Table) -> Feature:
+def _located_in(feature: Feature, record: Record, reference: Table) -> Feature:
     """The feature with its columns' positions in `reference`."""
     ours, theirs = record.factuals.names, reference.names
     if ours is None or theirs is None:
@@ -107,13 +109,13 @@ def _placed(feature: Feature, record: Record, reference: Table) -> Feature:
     return replace(feature, columns=tuple(theirs.index(name) for name in names))
 
 
-def _size(move: Moves) -> float:
+def _size(move: FeatureChanges) -> float:
     if move.feature.kind is not Kind.NUMBER:
         return 1.0
     return abs(float(move.new[0]) - float(move.old[0])) / move.feature.scale
 
 
-def _number_lane(ax: Axes, base: float, move: Moves, cells: Cells) -> tuple[float, float]:
+def _number_panel(ax: Axes, base: float, move: FeatureChanges, cells: Cells) -> tuple[float, float]:
     """Draw a histogram across [0, 1], and return where the old and new values lie on it."""
     values = cells.astype(np.float64)
     old, new = float(move.old[0]), float(move.new[0])
@@ -122,7 +124,7 @@ def _number_lane(ax: Axes, base: float, move: Moves, cells: Cells) -> tuple[floa
     low, high = min(old, new, *bulk), max(old, new, *bulk)
     bins = int(np.clip(2 * np.sqrt(len(values)), 8, 30))
     if (values == np.rint(values)).all() and high - low > 0.5:
-        # Bins that hold unequal counts of whole numbers would draw a comb.
+        # Bins that hold unequal counts of whole numbers would give bars that alternate in height.
         width = np.ceil((high - low + 1) / bins)
         edges = np.arange(np.floor(low) - 0.5, np.ceil(high) + width, width)
     else:
@@ -150,7 +152,7 @@ def _short(value: float, digits: int) -> str:
 
 
 def _distinct_texts(old: float, new: float) -> tuple[str, str]:
-    """Both values, short enough for a picture. A rounded one says so."""
+    """Both values, short enough for a picture. A rounded one starts with ≈."""
     digits = next((n for n in range(4, 17) if _short(old, n) != _short(new, n)), 17)
 
     def text(value: float) -> str:
@@ -160,7 +162,7 @@ def _distinct_texts(old: float, new: float) -> tuple[str, str]:
     return text(old), text(new)
 
 
-def _level_lane(ax: Axes, base: float, move: Moves, cells: Cells) -> tuple[float, float]:
+def _level_panel(ax: Axes, base: float, move: FeatureChanges, cells: Cells) -> tuple[float, float]:
     """Draw a bar for each common level, and return where the old and new ones lie."""
     old, new = move.old[0], move.new[0]
     counts = Counter(cells.tolist())
@@ -177,7 +179,7 @@ def _level_lane(ax: Axes, base: float, move: Moves, cells: Cells) -> tuple[float
     for level, centre in zip(levels, centres, strict=True):
         colour = OLD if level == old else NEW if level == new else "gray"
         name = plain(level)
-        # The two levels that matter wrap, where the others are cut.
+        # The old and the new level get two lines. Other names are cut to one.
         lines = 1 if colour == "gray" else 2
         name = "\n".join(literal(line) for line in _wrapped(name, room, lines))
         weight = "normal" if colour == "gray" else "bold"
@@ -210,9 +212,9 @@ def _mark(ax: Axes, base: float, old: float, new: float) -> None:
         ax.plot([x], [height], "o", color=colour, label=label if base == 0 else None, zorder=4)
 
 
-def _frame(ax: Axes, record: Record, moves: list[Moves], reference: str) -> None:
-    lanes = max(len(moves), 1)
-    ax.set(xlim=(-0.07, 1.07), ylim=(0.68 - lanes, _BAR_HEIGHT + 0.08), xticks=[])
+def _label_axes(ax: Axes, record: Record, moves: list[FeatureChanges], reference: str) -> None:
+    panels = max(len(moves), 1)
+    ax.set(xlim=(-0.07, 1.07), ylim=(0.68 - panels, _BAR_HEIGHT + 0.08), xticks=[])
     ax.set_yticks(0.2 - np.arange(len(moves)), [label_of(move.feature.name) for move in moves])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
@@ -226,3 +228,52 @@ def _frame(ax: Axes, record: Record, moves: list[Moves], reference: str) -> None
     else:
         note = "Nothing needs to change" if record.valid[0] else "This row has no answer"
         ax.text(0.5, 0.5, note, color=INK, ha="center", va="center", transform=ax.transAxes)
+
+
+def features(result: Explanations, *, top: int = 12, ax: Axes | None = None) -> Axes:
+    """Draw how often a batch's answers raise, lower or switch each feature.
+
+    Parameters
+    ----------
+    result : Explanations
+    top : int, default 12
+        How many of the most changed features to draw.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    record, top = record_of(result), whole_number("top", top, least=1)
+    changed = sorted(changes_by_feature(record), key=lambda move: -len(move.entries))
+    moves, answers = changed[:top], int(np.count_nonzero(record.n_changes))
+    shares = (
+        100 * np.array([_direction_counts(move) for move in moves]).reshape(-1, 3) / max(answers, 1)
+    )
+
+    ax = axes_or_new(ax, 6.4, 1.5 + 0.3 * len(moves))
+    positions, left = -np.arange(len(moves)), np.zeros(len(moves))
+    for (direction, colour), share in zip(_DIRECTIONS.items(), shares.T, strict=True):
+        if share.any():
+            ax.barh(positions, share, left=left, color=colour, label=direction)
+            left = left + share
+    ax.set_yticks(positions, [label_of(move.feature.name) for move in moves])
+    ax.set_xlim(0, 1.05 * left.max() if moves else 100)
+    ax.set_xlabel(f"% of the {counted(answers, 'answer')} with a change")
+    cut = f" (the top {len(moves)} of {len(changed):,})" if len(changed) > len(moves) else ""
+    ax.set_title(f"Changes by feature{cut}")
+    ax.spines[["top", "right"]].set_visible(False)
+    if moves:
+        legend_below(ax, columns=3, points=30)
+    return ax
+
+
+def _direction_counts(move: FeatureChanges) -> tuple[int, int, int]:
+    """How many of a feature's changes go in each of the `_DIRECTIONS`."""
+    feature, entries, old, new = move
+    if feature.kind is Kind.CATEGORY:
+        return 0, 0, len(entries)
+    if feature.kind is Kind.ORDINAL:
+        old, new = (np.array([feature.levels.index(cell) for cell in side]) for side in (old, new))
+    raised = int(np.count_nonzero(new > old))
+    return raised, len(entries) - raised, 0

@@ -9,19 +9,18 @@ import numpy as np
 
 from scfe._checks import whole_number
 from scfe._libraries import optional_module
-from scfe._results.explanation import Explanation
-from scfe._results.explanations import Explanations
+from scfe._results.explanations import Explanation, Explanations
 from scfe._results.wording import counted, plain
 from scfe._tables.table import Table
 from scfe._typing import Floats
-from scfe.plot._canvas import NEW, OLD, axes_or_new, literal, record_of
+from scfe.plot._canvas import NEW, OLD, axes_or_new, first_rows, literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_IMAGES = 10
 _CHANNELS = (1, 3)
-_GAP = 0.08  # between tiles, as a share of one
+_GAP = 0.08  # between images, as a share of one's size
 
 
 def images(
@@ -47,10 +46,7 @@ def images(
     -------
     matplotlib Axes
     """
-    whole = record_of(result)
-    if not len(whole):
-        raise ValueError("result has no rows to draw.")
-    record = whole.take(np.arange(min(len(whole), _MOST_IMAGES)))
+    record, total = first_rows(result, _MOST_IMAGES)
     old, new = _pixels(record.factuals, shape), _pixels(record.counterfactuals, shape)
     low, high = np.nanmin([old, new]), np.nanmax([old, new])
     before, after = (np.nan_to_num((side - low) / ((high - low) or 1)) for side in (old, new))
@@ -58,8 +54,8 @@ def images(
 
     height, width = old.shape[1:3]
     across, down = width * (1 + _GAP), height * (1 + _GAP)
-    tile = 0.95 * min(max(height / width, 0.4), 2)
-    ax = axes_or_new(ax, 1.2 + 0.95 * len(record), 0.8 + 3 * tile)
+    inches = 0.95 * min(max(height / width, 0.4), 2)
+    ax = axes_or_new(ax, 1.2 + 0.95 * len(record), 0.8 + 3 * inches)
     for line, strip in enumerate(strips):
         for column, image in enumerate(strip):
             x, y = column * across, line * down
@@ -73,8 +69,8 @@ def images(
     ax.set_yticks(np.arange(3) * down + height / 2, ["before", "after", "changed"])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    if len(whole) > len(record):
-        ax.set_title(f"The first {len(record)} of {len(whole):,} images")
+    if total > len(record):
+        ax.set_title(f"The first {len(record)} of {total:,} images")
     return ax
 
 

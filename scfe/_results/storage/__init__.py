@@ -1,5 +1,323 @@
-"""The result file, which docs/results.md specifies.
+"""The result file, which docs/results.md specifies: writing it, and reading it with checks.
 
 Every later release must open format 1. Its names are therefore spelled out here, and never taken
 from the classes that they fill. Nothing in a file is evaluated, unpickled or used to import.
 """
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NoReturn
+
+import numpy as np
+
+from scfe import __version__
+from scfe._features.feature import UNSEEN, Changes, Feature, Kind
+from scfe._goal import Range
+from scfe._results.record import (
+    FIGURES,
+    STATUSES,
+    Limit,
+    Record,
+    Termination,
+    blank_figures,
+    changes_by_feature,
+)
+from scfe._results.storage.tables import (
+    read_column,
+    read_floats,
+    read_table,
+    write_column,
+    write_floats,
+    write_table,
+)
+from scfe._results.storage.values import (
+    Damage,
+    expect,
+    field,
+    inside,
+    one_of,
+    read_part,
+    read_value,
+    read_values,
+    storing,
+    write_value,
+    write_values,
+)
+from scfe._tables.storage import NUMBER_TYPES, Cells, all_instances, missing_cells
+from scfe._tables.table import Table
+from scfe._typing import Bools, Ints
+
+_CONTENT = "scfe explanations"
+_FORMAT = 1
+
+_REASONS = {
+    "found": Termination.FOUND,
+    "already": Termination.ALREADY,
+    "implausible": Termination.IMPLAUSIBLE,
+    "not_found": Termination.NOT_FOUND,
+    "out_of_time": Termination.OUT_OF_TIME,
+    "no_more": Termination.NO_MORE,
+    "unconfirmed": Termination.UNCONFIRMED,
+    "no_move": Termination.NO_MOVE,
+    "stuck": Termination.STUCK,
+    "too_many_forced": Termination.TOO_MANY_FORCED,
+    "proved": Termination.PROVED,
+}
+_LIMITS = {"ball": Limit.BALL, "model_calls": Limit.MODEL_CALLS}
+_KINDS = {"number": Kind.NUMBER, "ordinal": Kind.ORDINAL, "category": Kind.CATEGORY}
+# Every file has these. Any other figure is optional, and written only if some row has it.
+_REQUIRED_FIGURES = ("probability", "prediction", "distance", "plausibility")
+
+
+_REASON_WORDS = {reason: word for word, reason in _REASONS.items()}
+_LIMIT_WORDS = {limit: word for word, limit in _LIMITS.items()}
+_KIND_WORDS = {kind: word for word, kind in _KINDS.items()}
+
+
+def to_text(records: Sequence[Record]) -> str:
+    """The best answers and then their alternatives, as one JSON document."""
+    first = records[0]
+    with storing("the options"):
+        options = write_value(first.options)
+    document = {
+        "content": _CONTENT,
+        "format": _FORMAT,
+        "scfe_version": first.version,
+        "options": options,
+        "limits": sorted(_LIMIT_WORDS[limit] for limit in first.limits),
+        "factuals": write_table(first.factuals.native),
+        "features": [_write_feature(feature) for feature in first.features],
+        "answers": [_write_answers(record) for record in records],
+    }
+    return json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n"
+
+
+def _write_feature(feature: Feature) -> dict[str, Any]:
+    with storing(f"feature {feature.name!r}"):
+        return {
+            "name": write_value(feature.name),
+            "kind": _KIND_WORDS[feature.kind],
+            "columns": write_values(feature.columns),
+            "levels": write_values(feature.levels),
+            "scale": write_value(float(feature.scale)),
+        }
+
+
+def _write_answers(record: Record) -> dict[str, Any]:
+    starts = np.searchsorted(record.changes.rows, np.arange(len(record) + 1)).tolist()
+    features = record.changes.features.tolist()
+    figures, blank = record.figures, blank_figures(len(record))
+    with storing("the target"):
+        target = write_column(record.target)
+    return {
+        "status": [STATUSES[code] for code in record.status_codes.tolist()],
+        "reason": [_REASON_WORDS[reason] for reason in record.termination.tolist()],
+        "target": target,
+        **{
+            name: write_floats(figures[name])
+            for name in FIGURES
+            if name in _REQUIRED_FIGURES
+            or not np.array_equal(figures[name], blank[name], equal_nan=True)
+        },
+        "changed": [features[start:stop] for start, stop in pairwise(starts)],
+        "counterfactuals": write_table(record.counterfactuals.native),
+    }
+
+
+def from_text(text: str | bytes, source: str) -> list[Record]:
+    """The best answers and then their alternatives. Errors call the text `source`."""
+    document = _parse(text, source)
+    if not isinstance(document, dict) or document.get("content") != _CONTENT:
+        raise ValueError(f'{source} is not an scfe result: it lacks "content": "{_CONTENT}".')
+    number = document.get("format")
+    if type(number) is int and number > _FORMAT:
+        raise ValueError(
+            f"{source} has format {number}, from scfe {document.get('scfe_version')}, but scfe "
+            f"{__version__} reads up to format {_FORMAT}. Upgrade scfe to open it."
+        )
+    try:
+        return _read_format_1(document)
+    except Damage as damage:
+        raise ValueError(f"{source} is damaged: {damage}.") from damage.__cause__
+
+
+def _parse(text: str | bytes, source: str) -> Any:
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(f"{constant} is not a JSON value")
+
+    if not text.strip():
+        raise ValueError(f"{source} is empty.")
+    try:
+        return json.loads(text, parse_constant=refuse)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{source} is cut short or is not JSON: {error}.") from error
+
+
+def _read_format_1(document: dict[str, Any]) -> list[Record]:
+    if field(document, "format", int) != 1:
+        raise Damage(f"there is no format {document['format']}")
+    factuals = read_part(document, "factuals", read_table)
+    options = _read_options(field(document, "options", dict))
+    shared = {
+        "factuals": factuals,
+        "features": _read_features(field(document, "features", list), factuals.n_columns),
+        "options": options,
+        "limits": _read_limits(document, options),
+        "version": field(document, "scfe_version", str),
+    }
+    records = []
+    for rank, node in enumerate(field(document, "answers", list)):
+        with inside(f"answers[{rank}]"):
+            records.append(_read_answers(node, shared))
+    if not records:
+        raise Damage("'answers' is empty")
+    return records
+
+
+def _read_options(node: dict[str, Any]) -> dict[str, Any]:
+    with inside("options"):
+        options: dict[str, Any] = expect([read_value(node)], dict)[0]
+    with inside("options.constraints"):
+        expect(list(options.get("constraints") or []), dict)
+    return options
+
+
+def _read_limits(document: dict[str, Any], options: dict[str, Any]) -> frozenset[Limit]:
+    if "limits" in document:
+        words = field(document, "limits", list)
+        with inside("limits"):
+            return frozenset(one_of(word, _LIMITS) for word in words)
+    # Files from before this key record them only in the options' display text. Those files
+    # never change, so the words to look for are fixed.
+    in_force = {
+        Limit.BALL: "LpBall" in str(options.get("penalty")),
+        Limit.MODEL_CALLS: str(options.get("search")).startswith("black"),
+    }
+    return frozenset(limit for limit, holds in in_force.items() if holds)
+
+
+def _read_features(nodes: list[Any], width: int) -> tuple[Feature, ...]:
+    features = []
+    for position, node in enumerate(nodes):
+        with inside(f"features[{position}]"):
+            columns = tuple(expect(field(node, "columns", list), int))
+            if not columns or not all(0 <= column < width for column in columns):
+                raise Damage(f"'columns' must be positions among the {width:,} columns")
+            name = read_value(field(node, "name"))
+            levels = tuple(read_values(field(node, "levels", list)))
+            hash((name, levels))
+            if len(levels) < len(columns) > 1:
+                raise Damage("a one-hot group needs a level for each column")
+            kind, scale = one_of(field(node, "kind"), _KINDS), field(node, "scale", float, int)
+            features.append(Feature(name, columns, kind, levels, scale=float(scale)))
+    return tuple(features)
+
+
+def _read_answers(node: Any, shared: dict[str, Any]) -> Record:
+    size = len(shared["factuals"])
+    counterfactuals = read_part(node, "counterfactuals", read_table)
+    figures = blank_figures(size)
+    for name, blank in FIGURES.items():
+        if name in _REQUIRED_FIGURES or name in node:
+            items = _per_row(node, name, size)
+            with inside(name):
+                values = read_floats(read_values(items))
+            figures[name] = np.where(np.isnan(values), blank, values)  # null means not known
+    changes = _read_changes(_per_row(node, "changed", size), len(shared["features"]))
+    record = Record(
+        counterfactuals=counterfactuals,
+        changes=changes,
+        termination=_read_reasons(node, size),
+        target=_read_target(node, ~np.isnan(figures["prediction"])),
+        figures=figures,
+        **shared,
+    )
+    _check_tables(record)
+    _fill_codes(record)
+    return record
+
+
+def _per_row(node: Any, key: str, size: int) -> list[Any]:
+    items: list[Any] = field(node, key, list)
+    if len(items) != size:
+        raise Damage(f"{key!r} has {len(items):,} entries for {size:,} rows")
+    return items
+
+
+def _read_reasons(node: Any, size: int) -> Ints:
+    words, statuses = _per_row(node, "reason", size), _per_row(node, "status", size)
+    with inside("reason"):
+        reasons = [one_of(word, _REASONS) for word in words]
+    expected = {reason: reason.status for reason in Termination}
+    for row, (reason, status) in enumerate(zip(reasons, statuses, strict=True)):
+        if status != expected[reason]:
+            raise Damage(f"row {row} has status {status!r:.60}, but reason {words[row]!r}")
+    return np.array(reasons, dtype=np.int8)
+
+
+def _read_target(node: Any, regressed: Any) -> Any:
+    stored = field(node, "target", dict)
+    with inside("target"):
+        _per_row(stored, "values", len(regressed))
+        target = read_column(stored)
+        set(target.tolist())  # labels must be hashable
+        expect(target[regressed].tolist(), Range)
+    return target
+
+
+def _read_changes(changed: list[Any], n_features: int) -> Changes:
+    with inside("changed"):
+        rows = np.repeat(np.arange(len(changed)), [len(row) for row in expect(changed, list)])
+        features = np.array(expect([f for row in changed for f in row], int), dtype=np.intp)
+        in_range = ((features >= 0) & (features < n_features)).all()
+        if not in_range or (np.diff(rows * n_features + features) <= 0).any():
+            raise Damage(f"each row must list rising positions among the {n_features:,} features")
+    return Changes(rows, features, np.empty(len(rows)))
+
+
+def _check_tables(record: Record) -> None:
+    """The two tables may differ only in the listed features."""
+    old, new = record.factuals, record.counterfactuals
+    if _layout(old) != _layout(new):
+        raise Damage("'counterfactuals' and 'factuals' differ in container, shape or names")
+    rows, features, _ = record.changes
+    if not record.valid[rows].all():
+        raise Damage(f"row {rows[~record.valid[rows]][0]} has changes, but no answer")
+    listed = np.zeros((len(record.features), len(record)), dtype=bool)
+    listed[features, rows] = True
+    for position, feature in enumerate(record.features):
+        for column in feature.columns:
+            unlisted = _differ(old.column(column), new.column(column)) & ~listed[position]
+            if unlisted.any():
+                raise Damage(
+                    f"the tables differ on {feature.name!r} in row {unlisted.argmax()}, "
+                    "which 'changed' does not list"
+                )
+
+
+def _differ(old: Cells, new: Cells) -> Bools:
+    missing = missing_cells(old), missing_cells(new)
+    differ = missing[0] != missing[1]
+    both = ~(missing[0] | missing[1])
+    differ[both] = (old[both] != new[both]) & (old[both] == old[both])  # NaT differs from itself
+    return np.asarray(differ)
+
+
+def _layout(table: Table) -> tuple[Any, ...]:
+    return type(table.native), tuple(table.native.shape), repr(table.names)
+
+
+def _fill_codes(record: Record) -> None:
+    """The file lists only which features changed. Their new codes come from the tables."""
+    for feature, entries, old, new in changes_by_feature(record):
+        with inside(f"feature {feature.name!r}"):
+            if feature.kind is not Kind.NUMBER:
+                code_of = {level: code for code, level in enumerate(feature.levels)}
+                record.changes.codes[entries] = [code_of.get(level, UNSEEN) for level in new]
+            elif all_instances(old, NUMBER_TYPES) and all_instances(new, NUMBER_TYPES):
+                record.changes.codes[entries] = new
+            else:
+                raise Damage("a changed cell is not a number")

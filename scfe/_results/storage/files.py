@@ -1,4 +1,4 @@
-"""Writing a file so that nobody ever meets half of it."""
+"""Writing a file atomically, so that no reader sees it half written."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from uuid import uuid4
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place once it is whole. On an error the old one stays."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must stay one
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device: never replace it
         with open(path, "wb") as stream:
             yield stream
         return
-    final = Path(path).resolve()  # a link keeps pointing at the result
+    final = Path(path).resolve()  # replace a link's target, not the link
     draft = final.with_name(f".scfe-{uuid4().hex}.tmp")
     try:
         with open(draft, "xb") as file:
@@ -29,7 +29,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         os.replace(draft, final)
     except OSError as error:
-        if error.filename == str(draft):  # which the user has never heard of
+        if error.filename == str(draft):  # name the user's path, not the temporary file
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
     finally:

@@ -1,11 +1,15 @@
-"""Single values in strict JSON. What JSON lacks is an object with one key, such as "$date"."""
+"""Single values in strict JSON, and errors that say where in a file the fault lies.
+
+A value that JSON lacks is an object with one key, such as "$date".
+"""
 
 from __future__ import annotations
 
 import datetime as dt
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -15,10 +19,86 @@ import numpy as np
 
 from scfe._goal import Range
 from scfe._libraries import optional_module
-from scfe._results.storage.faults import Damage, expect, one_of
+
+_JSON_NAMES = {
+    dict: "an object",
+    list: "a list",
+    str: "text",
+    int: "a whole number",
+    float: "a fraction",
+    bool: "true or false",
+    type(None): "null",
+}
+
+
+class Damage(ValueError):
+    """A fault in a file. `place` holds the keys that lead to it."""
+
+    def __init__(self, fault: str, place: tuple[str, ...] = ()) -> None:
+        super().__init__(f"{'.'.join(place)}: {fault}" if place else fault)
+        self.fault, self.place = fault, place
+
+
+@contextmanager
+def inside(place: str) -> Iterator[None]:
+    """Turn any error in the block into `Damage`, with `place` put before its path."""
+    try:
+        yield
+    except Damage as damage:
+        raise Damage(damage.fault, (place, *damage.place)) from damage.__cause__
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:  # NumPy, pandas and Polars each refuse in many ways of their own
+        raise Damage(str(error).partition("\n")[0][:200] or repr(error), (place,)) from error
+
+
+def field(node: Any, key: str, *kinds: type) -> Any:
+    """`node[key]`, which must exist and have one of the types `kinds`, if any are given."""
+    expect([node], dict)
+    if key not in node:
+        raise Damage(f"{key!r} is missing")
+    if kinds:
+        with inside(key):
+            expect([node[key]], *kinds)
+    return node[key]
+
+
+def read_part(node: Any, key: str, read: Callable[[Any], Any]) -> Any:
+    """`read` applied to the object `node[key]`, with `key` named in any error."""
+    part = field(node, key, dict)
+    with inside(key):
+        return read(part)
+
+
+def expect(values: list[Any], *kinds: type) -> list[Any]:
+    """`values`, each of which must have exactly one of the types `kinds`."""
+    if set(map(type, values)) <= set(kinds):
+        return values
+    wrong = next(value for value in values if type(value) not in kinds)
+    wanted = " or ".join(_JSON_NAMES.get(kind, kind.__name__) for kind in kinds)
+    raise Damage(f"expected {wanted}, not {wrong!r:.60}")
+
+
+def one_of(name: Any, known: dict[str, Any]) -> Any:
+    if not isinstance(name, str) or name not in known:
+        raise Damage(f"{name!r:.60} is not one of {', '.join(known)}")
+    return known[name]
+
+
+@contextmanager
+def storing(what: str) -> Iterator[None]:
+    """Put `what` in the message if the block meets a value that the format cannot store."""
+    try:
+        yield
+    except TypeError as error:
+        raise TypeError(
+            f"Cannot store {what} as JSON: {error}. Convert it to text or numbers, "
+            "and explain again."
+        ) from error
+
 
 # Most JSON readers hold numbers as float64, and would round a larger integer in silence.
-SAFE_INTEGER = 2**53
+_SAFE_INTEGER = 2**53
 
 
 def write_value(value: Any) -> Any:
@@ -30,7 +110,7 @@ def write_value(value: Any) -> Any:
     if value is None or type(value) in (bool, str):
         return value
     if type(value) is int:
-        return value if abs(value) <= SAFE_INTEGER else {"$int": str(value)}
+        return value if abs(value) <= _SAFE_INTEGER else {"$int": str(value)}
     if type(value) is float:
         return value if math.isfinite(value) else {"$float": str(value)}
     if isinstance(value, list):
@@ -100,14 +180,14 @@ def write_zone(zone: dt.tzinfo | None) -> str | int | None:
     return int(offset.total_seconds())
 
 
-def read_zone(zone: Any) -> dt.tzinfo:
+def _read_zone(zone: Any) -> dt.tzinfo:
     expect([zone], str, int)
     return ZoneInfo(zone) if isinstance(zone, str) else dt.timezone(dt.timedelta(seconds=zone))
 
 
 def in_zone(utc: Any, zone: Any) -> Any:
-    """pandas times in a stored zone. Given its name, pandas picks the class that it would."""
-    checked = read_zone(zone)
+    """pandas times in a stored zone. pandas gets the name, so it uses its default zone class."""
+    checked = _read_zone(zone)
     return utc.tz_localize("UTC").tz_convert(zone if isinstance(zone, str) else checked)
 
 
@@ -138,7 +218,7 @@ def pandas() -> Any:
 
 def _datetime(text: str, zone: Any) -> dt.datetime:
     moment = dt.datetime.fromisoformat(text)
-    return moment if zone is None else moment.astimezone(read_zone(zone))
+    return moment if zone is None else moment.astimezone(_read_zone(zone))
 
 
 def _timestamp(utc: Any, zone: Any) -> Any:

@@ -1,8 +1,9 @@
-"""Scores anyone's counterfactuals against one model."""
+"""Validity, distance, sparsity, plausibility and stability of anyone's counterfactuals."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,15 @@ from scfe._checks import fraction, non_negative, whole_number
 from scfe._engine.fitted import Training
 from scfe._engine.targets import positions
 from scfe._features.feature import UNSEEN, Changes
+from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._rules.constraints import Constraints
 from scfe._rules.rules import Rules
 from scfe._tables import as_table
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
-from scfe.metrics._figures import Scores, Stability
-from scfe.metrics._shifts import Shifts
+
+__all__ = ["Evaluator", "Scores", "Stability"]
 
 
 class Evaluator:
@@ -155,7 +157,7 @@ class Evaluator:
         rows = self._table(X)
         goal = self._goal(target, len(rows))
         old = self._space.encode(rows)
-        shifts = Shifts(self._space, rows, old, seed)
+        shifts = _Shifts(self._space, rows, old, seed)
 
         def answers(table: Table) -> tuple[Table, Floats, Bools]:
             result = explain(table.copy().native)
@@ -203,7 +205,10 @@ class Evaluator:
         return new, valid
 
     def _delta(self, before: Table, after: Table, old: Floats, new: Floats) -> Floats:
-        """δ, with the changes that only other methods make. Each of those counts 1."""
+        """δ, where filling a missing cell or swapping two unseen levels counts 1.
+
+        scfe never makes those changes, but other methods do.
+        """
         embedding = self._space.embedding
         delta = embedding.delta(old, new)
         delta[embedding.is_number & (np.abs(delta) <= self._tolerance)] = 0
@@ -228,3 +233,92 @@ class Evaluator:
                 points = self._space.embedding.density_points(codes[rows])
                 factors[rows] = -lof.fit(self._points[members]).score_samples(points)
         return factors
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """One figure for each row, as `Evaluator.score` returns them.
+
+    Attributes
+    ----------
+    valid : array of bool
+        Whether the model gives the counterfactual its target. Constraints play no part in this.
+    l2 : array of float
+        The distance in scaled units, without costs. A change of category counts 1.
+    l0 : array of float
+        The number of changed features.
+    lof : array of float
+        The local outlier factor among the target's training rows. About 1 is typical.
+    violations : array of float
+        The number of features that break a constraint.
+
+    All but `valid` are NaN for a row that is not valid.
+    """
+
+    valid: Bools
+    l2: Floats
+    l0: Floats
+    lof: Floats
+    violations: Floats
+
+    def summary(self) -> dict[str, float]:
+        """`validity`, as a share of all rows, and each other figure's mean over the valid ones.
+
+        Each has its standard deviation (ddof 0) beside it, under a name such as `l2_std`.
+        """
+        figures = {name: getattr(self, name) for name in ("l2", "l0", "lof", "violations")}
+        return _means({"validity": self.valid.astype(np.float64), **figures})
+
+
+@dataclass(frozen=True, eq=False)
+class Stability:
+    """How answers respond to one size of input shift, as `Evaluator.stability` returns it.
+
+    Attributes
+    ----------
+    size : float
+        The shift that was asked for.
+    shift : array of float
+        How far each row really moved, after rounding and clipping to the training range.
+    distance : array of float
+        The distance between each row's old and new counterfactual. NaN unless both are valid.
+    """
+
+    size: float
+    shift: Floats
+    distance: Floats
+
+    def summary(self) -> dict[str, float]:
+        """`size`, the share of rows `compared`, and means and deviations as in `Scores.summary`."""
+        compared = ~np.isnan(self.distance)
+        figures = {"compared": compared * 1.0, "shift": self.shift, "distance": self.distance}
+        return {"size": self.size, **_means(figures)}
+
+
+def _means(figures: dict[str, Floats]) -> dict[str, float]:
+    means = {}
+    for name, values in figures.items():
+        known = values[~np.isnan(values)]
+        means[name] = float(known.mean()) if len(known) else np.nan
+        means[f"{name}_std"] = float(known.std()) if len(known) else np.nan
+    return means
+
+
+class _Shifts:
+    """One random direction for each row, among the numbers that can move."""
+
+    def __init__(self, space: FeatureSpace, rows: Table, codes: Floats, seed: int) -> None:
+        self._codes, self._box = codes, Rules.resolve(space, rows).box(codes)
+        self._free = self._box.movable & space.embedding.is_number
+        if len(rows) and not self._free.any():
+            raise ValueError("stability shifts numeric features, and these rows have none.")
+        directions = np.random.default_rng(seed).standard_normal(codes.shape) * self._free
+        directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)
+        self._directions = directions * space.embedding.scale
+
+    def codes(self, size: float) -> Floats:
+        """The rows moved `size` scaled units, and then to the nearest legal values."""
+        at, features = np.nonzero(self._free & (size > 0))
+        shifted, aims = self._codes.copy(), self._codes + size * self._directions
+        shifted[at, features] = self._box.snap(features, at, aims[at, features])
+        return shifted
