@@ -151,6 +151,6 @@ def _explain_block(rows: Any, targets: Any, job: Any, first_row: int) -> Any:
     columns = explainer.explain(rows, **options).to_frame()
     columns["row"] = columns["row"] + first_row
     # Typed by hand, since pandas would guess differently for an empty block.
-    text = {name: "string" for name, column in columns.items() if column.dtype == object}
+    text = [name for name in ("status", "target", "advice") if columns[name].dtype == object]
     table = optional_module("pandas", "dask").DataFrame(columns, index=columns["row"])
-    return table.astype({name: text[name] for name in text if not name.startswith("x")})
+    return table.astype(dict.fromkeys(text, "string"))
