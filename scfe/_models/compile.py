@@ -41,12 +41,6 @@ def compile_model(
     model: Any, oracle: Oracle, space: FeatureSpace, train: Table, threshold: float | None
 ) -> tuple[Network | Differentiable | TreeModel | None, str]:
     """The model's compiled form, or None for a black box, and a clause that says why."""
-    if threshold is not None and not oracle.has_probabilities:
-        advice = "Give a Range as the target" if oracle.classes is None else "Calibrate the model"
-        raise ValueError(
-            f"threshold needs probabilities, and this {type(model).__name__} gives none. "
-            f"{advice}, or leave threshold at None."
-        )
     if reason := adapter_of(model).never_compiled:
         return None, reason
     parts = unwrap(model)
