@@ -1,9 +1,12 @@
 from scfe._models.trees.layout import Layout
-from scfe._models.trees.scores import Scores
-from scfe._search.trees.kernel import Answers, Effort
-from scfe._search.trees.moves import Moves
-from scfe._search.trees.prices import Prices
+from scfe._models.trees.scores import MarginTrees
+from scfe._search.trees.kernel import KeptRows, KernelRows, NodeBudget, SeparableCosts
 
 def search(
-    layout: Layout, scores: Scores, moves: Moves, prices: Prices, effort: Effort, answers: Answers
+    layout: Layout,
+    trees: MarginTrees,
+    rows: KernelRows,
+    costs: SeparableCosts,
+    budget: NodeBudget,
+    kept: KeptRows,
 ) -> None: ...

@@ -11,17 +11,18 @@ cdef extern from "forest.h" nogil:
         pass
     ctypedef struct Tree:
         pass
-    ctypedef struct Tariff:
+    ctypedef struct MoveCost:
         pass
-    ctypedef struct Axis:
+    ctypedef struct FeatureGrid:
         pass
 
     ctypedef struct Forest:
         int64_t n_features, n_splits, n_nodes, n_trees, n_scores, width
         int soft
-        const int64_t *cell_start
-        const double *cell_low
-        const double *cell_high
+        double tolerance
+        const int64_t *bin_start
+        const double *bin_low
+        const double *bin_high
         const Split *splits
         const uint8_t *masks
         const Node *nodes
@@ -30,36 +31,38 @@ cdef extern from "forest.h" nogil:
         const double *base
 
     ctypedef struct Batch:
-        int64_t n_rows, n_anchors, max_changes
+        int64_t n_rows, n_target_rows, max_changes
         double power, radius
-        const Axis *axes
+        const FeatureGrid *grids
+        const double *required_margin
         const double *codes
         const double *lower
         const double *upper
-        const uint8_t *freedom
-        const Tariff *tariffs
+        const uint8_t *states
+        const MoveCost *move_costs
         const int64_t *own
-        const int64_t *odd_line
-        const uint8_t *odd_sides
+        const int64_t *unbinned_index
+        const uint8_t *unbinned_sides
         const int64_t *choice_start
-        const int64_t *choice_cell
+        const int64_t *choice_bin
         const double *choice_code
         const double *choice_cost
-        const int64_t *anchors
+        const int64_t *target_bins
 
-    ctypedef struct Effort:
-        int64_t exact, improve, slice
+    ctypedef struct Budget:
+        int64_t exact, improve, per_call
         int threads
 
-    ctypedef struct Answers:
+    ctypedef struct KeptRows:
         int64_t n_kept
         double slack
         double *costs
-        int64_t *cells
+        int64_t *bins
         double *codes
         uint8_t *progress
+        double *lower_bounds
 
-    int forest_search(const Forest *, const Batch *, const Effort *, const Answers *)
+    int forest_search(const Forest *, const Batch *, const Budget *, const KeptRows *)
 
 
 cdef object flat(array, Py_ssize_t size):
@@ -84,59 +87,63 @@ cdef uint8_t *flags(array, Py_ssize_t size) except? NULL:
     return <uint8_t *>&view[0]
 
 
-cdef int read_forest(Forest *out, layout, scores) except -1:
-    out.n_features = len(layout.cell_start) - 2
+cdef int read_forest(Forest *out, layout, trees) except -1:
+    out.n_features = len(layout.bin_start) - 2
     out.n_splits, out.n_nodes = len(layout.splits), len(layout.nodes)
-    out.n_trees, out.n_scores = len(scores.trees), len(scores.base)
-    out.width, out.soft = scores.leaves.shape[1], scores.soft
-    out.cell_start = integers(layout.cell_start, out.n_features + 2)
-    out.cell_low = reals(layout.cell_low, out.cell_start[out.n_features + 1])
-    out.cell_high = reals(layout.cell_high, out.cell_start[out.n_features + 1])
+    out.n_trees, out.n_scores = len(trees.trees), len(trees.base)
+    out.width, out.soft = trees.leaves.shape[1], trees.soft
+    out.tolerance = trees.tolerance
+    out.bin_start = integers(layout.bin_start, out.n_features + 2)
+    out.bin_low = reals(layout.bin_low, out.bin_start[out.n_features + 1])
+    out.bin_high = reals(layout.bin_high, out.bin_start[out.n_features + 1])
     out.splits = <const Split *>integers(layout.splits, 6 * out.n_splits)
     out.masks = flags(layout.masks, len(layout.masks))
     out.nodes = <const Node *>integers(layout.nodes, 3 * out.n_nodes)
-    out.trees = <const Tree *>integers(scores.trees, 2 * out.n_trees)
-    out.leaves = reals(scores.leaves, (out.n_nodes + out.n_trees) * out.width)
-    out.base = reals(scores.base, out.n_scores)
+    out.trees = <const Tree *>integers(trees.trees, 2 * out.n_trees)
+    out.leaves = reals(trees.leaves, (out.n_nodes + out.n_trees) * out.width)
+    out.base = reals(trees.base, out.n_scores)
     return 0
 
 
-cdef int read_batch(Batch *out, const Forest *forest, moves, prices) except -1:
-    cdef int64_t n = len(moves.codes), d = forest.n_features
-    out.n_rows, out.n_anchors, out.max_changes = n, len(moves.anchors), moves.max_changes
-    out.power, out.radius = prices.power, prices.radius
-    out.axes = <const Axis *>reals(moves.axes, 3 * d)
-    out.codes = reals(moves.codes, n * d)
-    out.lower = reals(moves.lower, n * d)
-    out.upper = reals(moves.upper, n * d)
-    out.freedom = flags(moves.freedom, n * d)
-    out.tariffs = <const Tariff *>reals(prices.tariffs, 4 * n * d)
-    out.own = integers(moves.own, n * (d + 1))
-    out.odd_line = integers(moves.odd_line, n)
-    out.odd_sides = flags(moves.odd_sides, len(moves.odd_sides) * forest.n_splits)
-    out.choice_start = integers(moves.choice_start, d + 1)
-    out.choice_cell = integers(moves.choice_cell, out.choice_start[d])
-    out.choice_code = reals(moves.choice_code, out.choice_start[d])
-    out.choice_cost = reals(prices.choice_cost, n * out.choice_start[d])
-    out.anchors = integers(moves.anchors, out.n_anchors * d)
+cdef int read_batch(Batch *out, const Forest *forest, rows, costs) except -1:
+    cdef int64_t n = len(rows.codes), d = forest.n_features
+    out.n_rows, out.max_changes = n, rows.max_changes
+    out.n_target_rows = len(rows.target_bins)
+    out.power, out.radius = costs.power, costs.radius
+    out.grids = <const FeatureGrid *>reals(rows.grids, 3 * d)
+    out.required_margin = reals(rows.required_margin, n)
+    out.codes = reals(rows.codes, n * d)
+    out.lower = reals(rows.lower, n * d)
+    out.upper = reals(rows.upper, n * d)
+    out.states = flags(rows.states, n * d)
+    out.move_costs = <const MoveCost *>reals(costs.move_costs, 4 * n * d)
+    out.own = integers(rows.own, n * (d + 1))
+    out.unbinned_index = integers(rows.unbinned_index, n)
+    out.unbinned_sides = flags(rows.unbinned_sides, len(rows.unbinned_sides) * forest.n_splits)
+    out.choice_start = integers(rows.choice_start, d + 1)
+    out.choice_bin = integers(rows.choice_bin, out.choice_start[d])
+    out.choice_code = reals(rows.choice_code, out.choice_start[d])
+    out.choice_cost = reals(costs.choice_cost, n * out.choice_start[d])
+    out.target_bins = integers(rows.target_bins, out.n_target_rows * d)
     return 0
 
 
-def search(layout, scores, moves, prices, effort, answers):
-    """Search some of the pending rows, and write into `answers`."""
+def search(layout, trees, rows, costs, budget, kept):
+    """Search some of the pending rows, and write into `kept`."""
     cdef Forest forest
     cdef Batch batch
-    cdef Effort work
-    cdef Answers out
+    cdef Budget work
+    cdef KeptRows out
     cdef int succeeded
-    read_forest(&forest, layout, scores)
-    read_batch(&batch, &forest, moves, prices)
-    work.exact, work.improve, work.slice, work.threads = effort
-    out.n_kept, out.slack = answers.costs.shape[1], answers.slack
-    out.costs = reals(answers.costs, batch.n_rows * out.n_kept)
-    out.cells = integers(answers.cells, batch.n_rows * out.n_kept * forest.n_features)
-    out.codes = reals(answers.codes, batch.n_rows * out.n_kept * forest.n_features)
-    out.progress = flags(answers.progress, batch.n_rows)
+    read_forest(&forest, layout, trees)
+    read_batch(&batch, &forest, rows, costs)
+    work.exact, work.improve, work.per_call, work.threads = budget
+    out.n_kept, out.slack = kept.costs.shape[1], kept.slack
+    out.costs = reals(kept.costs, batch.n_rows * out.n_kept)
+    out.bins = integers(kept.bins, batch.n_rows * out.n_kept * forest.n_features)
+    out.codes = reals(kept.codes, batch.n_rows * out.n_kept * forest.n_features)
+    out.progress = flags(kept.progress, batch.n_rows)
+    out.lower_bounds = reals(kept.lower_bounds, batch.n_rows)
     with nogil:
         succeeded = forest_search(&forest, &batch, &work, &out)
     if not succeeded:

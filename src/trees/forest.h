@@ -1,15 +1,16 @@
 /* The search for the cheapest valid row of a tree ensemble.
  *
- * A feature's values fall into cells, inside which no tree can tell them apart. Cells are
- * numbered through all the features in turn. One more feature, which never moves, owns the splits
- * on inputs that no change reaches, such as a missing-value indicator. */
+ * A bin is a run of one feature's values that no tree can tell apart: the interval between two
+ * thresholds, or one level. Bins are numbered through all the features in turn. One more feature,
+ * which never moves, owns the splits on inputs that no change reaches, such as a missing-value
+ * indicator. */
 #ifndef SCFE_FOREST_H
 #define SCFE_FOREST_H
 
 #include <stdint.h>
 
-/* Side 0 is left. Each side's cells lie from `first` to `last`. Where those spans overlap, `mask`
- * is the start of a table of each cell's side; otherwise it is -1. */
+/* Side 0 is left. Each side's bins lie from `first` to `last`. Where those spans overlap, `mask`
+ * is the start of a table of each bin's side; otherwise it is -1. */
 typedef struct {
     int64_t feature, mask, first[2], last[2];
 } Split;
@@ -25,12 +26,14 @@ typedef struct {
 } Tree;
 
 /* The margin is score 0 plus the least of the others (their soft minimum if `soft`). A row is
- * valid when that is not negative. */
+ * valid when its margin is at least the required one. The model's own rounding may also accept a
+ * row that falls short by up to `tolerance`, so lower bounds cover such rows too. */
 typedef struct {
     int64_t n_features, n_splits, n_nodes, n_trees, n_scores, width;
     int soft;
-    const int64_t *cell_start; /* n_features + 2 */
-    const double *cell_low, *cell_high;
+    double tolerance;
+    const int64_t *bin_start; /* n_features + 2 */
+    const double *bin_low, *bin_high;
     const Split *splits;
     const uint8_t *masks;
     const Node *nodes;
@@ -38,59 +41,62 @@ typedef struct {
     const double *leaves, *base;
 } Forest;
 
-/* A move of d scaled units costs square * d^2 + slope * d + weight * |d|^power + fee. */
+/* A move of d scaled units costs square * d^2 + slope * d + weight * |d|^power + fixed. */
 typedef struct {
-    double square, slope, weight, fee;
-} Tariff;
+    double square, slope, weight, fixed;
+} MoveCost;
 
 /* Legal values are whole multiples of numerator / denominator; any value if the numerator is 0.
  * A `scale` of 0 marks a category, whose every change is one unit. */
 typedef struct {
     double numerator, denominator, scale;
-} Axis;
+} FeatureGrid;
 
 enum { FIXED, FREE, MOVED };
 
 typedef struct {
-    int64_t n_rows, n_anchors, max_changes;
-    double power, radius; /* the sum of |d|^power may not pass the radius */
-    const Axis *axes;
+    int64_t n_rows, n_target_rows, max_changes;
+    double power, radius; /* the ball: the sum of |d|^power is at most the radius */
+    const FeatureGrid *grids;
+    const double *required_margin;       /* n_rows */
     const double *codes, *lower, *upper; /* n_rows x n_features, as are the next two */
-    const uint8_t *freedom;              /* FIXED, FREE, or MOVED where a change is forced */
-    const Tariff *tariffs;
-    /* n_rows x (n_features + 1). Where a row's own cell is -1, line odd_line[row] of odd_sides
-     * holds the side that it takes at each split. */
-    const int64_t *own, *odd_line;
-    const uint8_t *odd_sides;
+    const uint8_t *states;               /* FIXED, FREE, or MOVED where a change is forced */
+    const MoveCost *move_costs;
+    /* `own` is n_rows x (n_features + 1): each value's bin, or -1 if it is missing or unseen. For a
+     * row with a -1, row unbinned_index[row] of unbinned_sides holds its side at each split. */
+    const int64_t *own, *unbinned_index;
+    const uint8_t *unbinned_sides;
     /* The features that move only to listed values, each with a further cost for each row. */
-    const int64_t *choice_start, *choice_cell;
+    const int64_t *choice_start, *choice_bin;
     const double *choice_code, *choice_cost;
-    const int64_t *anchors; /* n_anchors x n_features: the cells of rows that may be valid */
+    const int64_t *target_bins; /* n_target_rows x n_features: training rows of the target */
 } Batch;
 
 /* Work is counted in nodes visited, so that it does not depend on the machine. */
 typedef struct {
-    int64_t exact;   /* for the search of two changes, and for any search with no answer yet */
-    int64_t improve; /* for bettering an answer with more changes */
-    int64_t slice;   /* after this much, a thread starts no further row */
+    int64_t exact;    /* for up to two changes, and for any search with no answer yet */
+    int64_t improve;  /* for improving an answer with more changes */
+    int64_t per_call; /* after this much, a thread starts no further row */
     int threads;
-} Effort;
+} Budget;
 
 enum { PENDING, SEARCHED, EXHAUSTED };
 
 /* For each row, up to `n_kept` valid answers that change different sets of features. The search
- * looks for those within `slack` of the cheapest. An empty place has an infinite cost. */
+ * looks for those that cost at most `slack` more than the cheapest. An empty slot has an infinite
+ * cost. */
 typedef struct {
     int64_t n_kept;
     double slack;
-    double *costs;  /* n_rows x n_kept */
-    int64_t *cells; /* n_rows x n_kept x n_features; -1 where the feature stays */
-    double *codes;  /* likewise; set where the feature moves */
+    double *costs; /* n_rows x n_kept */
+    int64_t *bins; /* n_rows x n_kept x n_features; -1 where the feature stays */
+    double *codes; /* likewise; set where the feature moves */
     uint8_t *progress;
-} Answers;
+    double *lower_bounds; /* n_rows: no valid row costs less. Set only where EXHAUSTED */
+} KeptRows;
 
 /* Search some of the PENDING rows, and at least one. Returns 0 if memory ran out. */
-int forest_search(const Forest *forest, const Batch *batch, const Effort *effort,
-                  const Answers *answers);
+int forest_search(const Forest *forest, const Batch *batch, const Budget *budget,
+                  const KeptRows *kept);
 
 #endif

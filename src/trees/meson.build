@@ -1,9 +1,6 @@
 py.extension_module(
   '_forest',
-  [
-    '_forest.pyx', 'batch.c', 'branch.c', 'cut.c', 'hopes.c', 'kept.c', 'local.c', 'prices.c',
-    'row.c', 'sweep.c', 'workspace.c',
-  ],
+  ['_forest.pyx', 'branch.c', 'costs.c', 'greedy.c', 'margin_bounds.c', 'search.c'],
   cython_args: cython_flags + ['--module-name', 'scfe._forest'],
   dependencies: [openmp, libm],
   limited_api: limited_api,

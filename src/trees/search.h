@@ -9,13 +9,17 @@
 #include "forest.h"
 
 #define STAY (-1)
-#define MAX_DEPTH 512 /* of the branching, to bound the stack */
+/* The deepest branch. More takes more stack, and a search that needs more proves nothing. */
+#define MAX_DEPTH 512
+/* The changes, besides forced ones, that get the large budget. Each more multiplies the work by
+ * about the number of features. */
+#define EXACT_CHANGES 2
 
-/* What a feature may do: stay (FIXED), take a cell from `first` to `last` (MOVED), or either
- * (FREE). `price` is the part of its cost that the current bound already counts. */
+/* What a feature may do: stay (FIXED), take a bin from `first` to `last` (MOVED), or either
+ * (FREE). `min_cost` is the part of its cost that the current lower bound already counts. */
 typedef struct {
     int64_t first, last;
-    double price;
+    double min_cost;
     int state;
 } Domain;
 
@@ -24,52 +28,57 @@ typedef struct {
     int64_t index;
 } Ranked;
 
-/* What is left of the forest inside some domains. Trees that are down to one leaf are in `base`.
- * `tops` holds each other tree's greatest values, and `bound` is their sum with `base`. */
+/* The forest without the leaves that the current domains cannot reach. Trees that are down to one
+ * leaf are summed in `base`. `maxima` holds each other tree's greatest values, and `bound`, their
+ * sum with `base`, is an upper bound on the scores. */
 typedef struct {
     Node *nodes;
     Tree *trees;
-    double *tops, *base, *bound;
+    double *maxima, *base, *bound;
     int64_t n_nodes, n_trees, capacity;
-    Ranked *order; /* the free features that are worth moving */
-    double *hopes; /* for each of those, a bound on the margin */
-} Cut;
+    Ranked *order;         /* the free features that are worth moving */
+    double *margin_bounds; /* for each of those, an upper bound on the margin if it moves */
+} Subforest;
 
 typedef struct {
     const Forest *forest;
     const Batch *batch;
-    const Answers *answers;
+    const KeptRows *kept;
 
     /* The row. */
     const int64_t *own;
-    const uint8_t *odd_sides;
+    const uint8_t *unbinned_sides;
+    double required_margin; /* taken off score 0, so that a valid row's margin is 0 or more */
     int64_t n_forced;
-    Domain *legal;      /* every move that could still be part of a kept answer */
-    Ranked *by_price;   /* the features, by the cost of their cheapest move */
-    int64_t *best_cell; /* that move */
+    Domain *legal;       /* every move that could still be part of a kept answer */
+    Ranked *by_min_cost; /* the features, by the cost of their cheapest move */
+    int64_t *best_bin;   /* the bin of each feature's cheapest move */
 
-    /* For each cell: its best value, with its cost and its share of the radius, and the least
-     * cost among the feature's cells up to it and from it on. */
-    double *code, *cost, *size, *least_to, *least_from;
+    /* For each bin: its best value, with its cost and its share of the radius, and the least
+     * cost among the feature's bins up to it and from it on. */
+    double *code, *cost, *ball_use, *least_to, *least_from;
 
     /* The answers kept. Only a row that costs less than `limit` is of use. */
     double *kept_costs;
-    int64_t *kept_cells;
+    int64_t *kept_bins;
     double best, limit;
 
-    /* Local search: a row of cells or STAY, and the scores of the rows one change from it. */
-    int64_t *point, *cells, *visited;
+    /* Greedy search. `point` is the current candidate: for each feature, a bin or STAY. `margins`
+     * holds, for each bin, the margin if the point's feature moved there. */
+    int64_t *point, *bins, *visited;
     double *scores, *shifts, *margins;
-    Ranked *anchor_order;
+    Ranked *target_order;
 
     /* Branch and bound. */
     Domain *domains;
-    Cut cuts[MAX_DEPTH];
+    Subforest subforests[MAX_DEPTH];
     int64_t *trial, *path, *touched, *counts;
-    double *gains, *tree_gains, *positions, *spare;
-    int64_t settled; /* answers of up to this many changes need no second look */
+    double *gains, *tree_gains, *positions, *scratch;
+    int64_t n_searched; /* rows of up to this many changes have been searched already */
 
-    int64_t work, stop;
+    double doubtful_cost; /* the least cost in any branch that missed by under the tolerance */
+
+    int64_t work, stop; /* nodes visited, and the count at which this stage must stop */
     int cut_short, out_of_memory;
 } Search;
 
@@ -80,13 +89,13 @@ static inline int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline double lower_of(double a, double b) { return a < b ? a : b; }
 static inline double higher_of(double a, double b) { return a > b ? a : b; }
 
-static inline int side_of(const Search *s, int64_t split_index, int64_t cell) {
+static inline int side_of(const Search *s, int64_t split_index, int64_t bin) {
     const Split *split = s->forest->splits + split_index;
-    if (cell < 0)
-        return s->odd_sides[split_index];
+    if (bin < 0)
+        return s->unbinned_sides[split_index];
     if (split->mask >= 0)
-        return s->forest->masks[split->mask + cell - s->forest->cell_start[split->feature]];
-    return (cell < split->first[0]) | (cell > split->last[0]);
+        return s->forest->masks[split->mask + bin - s->forest->bin_start[split->feature]];
+    return (bin < split->first[0]) | (bin > split->last[0]);
 }
 
 static inline const double *leaf_values(const Forest *forest, int64_t leaf) {
@@ -106,8 +115,8 @@ static inline double margin_of(const Forest *forest, const double *scores) {
     return scores[0] + least - log(sum);
 }
 
-/* A lower bound on the cost of a span of cells, exact where costs fall and then rise. */
-static inline double span_price(const Search *s, int64_t first, int64_t last) {
+/* A lower bound on the cost of a span of bins. It is exact if costs fall and then rise. */
+static inline double span_min_cost(const Search *s, int64_t first, int64_t last) {
     if (first >= last)
         return first == last ? s->cost[first] : INFINITY;
     return higher_of(s->least_from[first], s->least_to[last]);
@@ -115,44 +124,39 @@ static inline double span_price(const Search *s, int64_t first, int64_t last) {
 
 static inline int has_work_left(const Search *s) { return s->work < s->stop && !s->out_of_memory; }
 
-/* workspace.c */
-int open_search(Search *s, const Forest *forest, const Batch *batch, const Answers *answers);
-int reserve_cut(Search *s, Cut *cut, int64_t n_nodes);
-void close_search(Search *s);
+/* Whether a branch is worth searching, given an upper bound on its margin. If only rounding rules
+ * it out, its least cost limits the lower bound that the search can claim. */
+static inline int may_be_valid(Search *s, double margin, double min_cost) {
+    if (margin < 0 && margin >= -s->forest->tolerance)
+        s->doubtful_cost = lower_of(s->doubtful_cost, min_cost);
+    return margin >= 0;
+}
+
+/* search.c */
+int reserve_subforest(Search *s, Subforest *sub, int64_t n_nodes);
 void sort_ranked(Ranked *items, int64_t count);
-
-/* prices.c */
-int price_row(Search *s, int64_t row);
-void drop_dear_cells(Search *s);
-double least_cost(const Search *s, int64_t n_changes);
-
-/* kept.c */
 double cost_of(const Search *s, const int64_t *point);
-double size_of(const Search *s, const int64_t *point);
+double ball_use_of(const Search *s, const int64_t *point);
 int64_t changes_in(const Search *s, const int64_t *point);
 double limit_for(const Search *s, const int64_t *point);
 void keep(Search *s, const int64_t *point);
-const int64_t *best_kept(const Search *s);
 
-/* sweep.c */
-double score_point(Search *s);
-double sweep(Search *s);
+/* costs.c */
+int set_bin_costs(Search *s, int64_t row);
+void drop_costly_bins(Search *s);
+double least_cost(const Search *s, int64_t n_changes);
 
-/* local.c */
+/* greedy.c */
+double score_neighbours(Search *s);
 void climb(Search *s);
 void descend(Search *s);
-void start_from_anchors(Search *s);
+void start_from_target_rows(Search *s);
 
-/* cut.c */
-int cut_forest(Search *s, int64_t depth, int64_t changes_left, double room);
-
-/* hopes.c */
-int64_t rank_features(Search *s, Cut *cut, int64_t changes_left, double *margin_without);
+/* margin_bounds.c */
+double restrict_forest(Search *s, int64_t depth, int64_t changes_left, double room);
+int64_t rank_features(Search *s, Subforest *sub, int64_t changes_left, double *margin_without);
 
 /* branch.c */
 int branch_and_bound(Search *s, int64_t changes_left);
-
-/* row.c */
-int search_row(Search *s, int64_t row, const Effort *effort);
 
 #endif

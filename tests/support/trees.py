@@ -34,8 +34,8 @@ class Compiled:
     def judge(self, table):
         return self.oracle.judge(self.space.for_model(table))
 
-    def task(self, rows, goal, max_changes, constraints=None, anchors=True, **objective):
-        in_goal = self.space.encode(self.train)[self.judge(self.train).meets(goal) & anchors]
+    def task(self, rows, goal, max_changes, constraints=None, target_rows=True, **objective):
+        in_goal = self.space.encode(self.train)[self.judge(self.train).meets(goal) & target_rows]
         return make_task(
             self.oracle,
             self.space,

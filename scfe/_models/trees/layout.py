@@ -1,4 +1,4 @@
-"""An ensemble's splits restated on cells: the runs of a feature's values that no tree parts."""
+"""An ensemble's splits restated on bins: runs of a feature's values that no tree tells apart."""
 
 from __future__ import annotations
 
@@ -14,47 +14,47 @@ from scfe._models.trees.probe import Probe
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
-_MAX_MASK_BYTES = 1 << 28
+_MAX_MASK_BYTES = 1 << 28  # a model that needs more memory is left to the black-box search
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The arrays that src/trees/forest.h describes. Each level of a feature is one cell.
+    """The arrays that src/trees/forest.h describes. Each level of a feature is one bin.
 
-    After the features comes one more, of one cell, for the inputs that no change reaches.
+    After the features comes one more, of one bin, for the inputs that no change reaches.
     """
 
-    cell_start: Ints
-    cell_low: Floats
-    cell_high: Floats
-    splits: Ints  # (splits, 6): feature, mask, each side's first cell, each side's last cell
+    bin_start: Ints
+    bin_low: Floats
+    bin_high: Floats
+    splits: Ints  # (splits, 6): feature, mask, each side's first bin, each side's last bin
     masks: Ints
     nodes: Ints
 
-    def cells_of(self, feature: int, codes: Floats) -> Ints:
-        """The cell of each code, or −1 for a missing cell or an unseen level."""
-        start, end = self.cell_start[feature : feature + 2]
-        cells = start + np.searchsorted(self.cell_high[start : end - 1], codes)
-        return np.where(codes >= self.cell_low[start], cells, -1)
+    def bins_of(self, feature: int, codes: Floats) -> Ints:
+        """The bin of each code, or −1 for a missing value or an unseen level."""
+        start, end = self.bin_start[feature : feature + 2]
+        bins = start + np.searchsorted(self.bin_high[start : end - 1], codes)
+        return np.where(codes >= self.bin_low[start], bins, -1)
 
-    def go_right(self, cells: Ints) -> Bools:
-        """The side that rows of cells take at every split."""
+    def go_right(self, bins: Ints) -> Bools:
+        """The side that rows of bins take at every split."""
         feature, mask, first, _, last, _ = self.splits.T
-        at = cells[:, feature]
+        at = bins[:, feature]
         sides = (at < first) | (at > last)
         mixed = mask >= 0
-        places = mask[mixed] + np.maximum(at[:, mixed] - self.cell_start[feature[mixed]], 0)
+        places = mask[mixed] + np.maximum(at[:, mixed] - self.bin_start[feature[mixed]], 0)
         sides[:, mixed] = self.masks[places] > 0
         return np.asarray(sides)
 
 
-class _Part(NamedTuple):
-    """One feature's cells, and the sides that they take at its splits, counted from 0."""
+class _FeatureBins(NamedTuple):
+    """One feature's bins, and the sides that they take at its splits, counted from 0."""
 
     low: Floats
     high: Floats
     spans: Ints  # (splits, 4), as in `Layout.splits`
-    tables: dict[int, Bools]  # for the splits whose sides are not two runs
+    tables: dict[int, Bools]  # for the splits whose sides are not two runs of bins
 
 
 def lay_out(ensemble: Ensemble, probe: Probe) -> Layout:
@@ -67,7 +67,7 @@ def lay_out(ensemble: Ensemble, probe: Probe) -> Layout:
 
     table = np.full((len(splits), 6), -1, dtype=np.int64)
     lows, highs, masks = [], [], [np.zeros(0, dtype=bool)]
-    cell_start, n_mask_bytes = np.zeros(d + 2, dtype=np.int64), 0
+    bin_start, n_mask_bytes = np.zeros(d + 2, dtype=np.int64), 0
     for feature in range(d + 1):
         which = members.get(feature, np.zeros(0, dtype=np.intp))
         if feature == d:
@@ -77,17 +77,17 @@ def lay_out(ensemble: Ensemble, probe: Probe) -> Layout:
         else:
             n_levels = space.embedding.n_levels[feature]
             part = _from_sides(_level_sides(splits, which, level_inputs, n_levels))
-        table[which, 0], table[which, 2:] = feature, part.spans + cell_start[feature]
+        table[which, 0], table[which, 2:] = feature, part.spans + bin_start[feature]
         for position, sides in part.tables.items():
             table[which[position], 1] = n_mask_bytes
             masks.append(sides)
             n_mask_bytes += len(sides)
         lows.append(part.low)
         highs.append(part.high)
-        cell_start[feature + 1] = cell_start[feature] + len(part.low)
+        bin_start[feature + 1] = bin_start[feature] + len(part.low)
     all_masks = np.concatenate(masks).view(np.uint8)
     return Layout(
-        cell_start, np.concatenate(lows), np.concatenate(highs), table, all_masks, ensemble.nodes
+        bin_start, np.concatenate(lows), np.concatenate(highs), table, all_masks, ensemble.nodes
     )
 
 
@@ -136,7 +136,7 @@ def _number_edges(
     return edges
 
 
-def _number_part(splits: Splits, which: Ints, edges: Floats, rising: Bools) -> _Part:
+def _number_part(splits: Splits, which: Ints, edges: Floats, rising: Bools) -> _FeatureBins:
     bounds = np.unique(edges[np.isfinite(edges)])
     low = np.append(-np.inf, np.nextafter(bounds, np.inf))
     n_under = np.where(edges == np.inf, len(low), np.searchsorted(bounds, edges, side="right"))
@@ -144,20 +144,23 @@ def _number_part(splits: Splits, which: Ints, edges: Floats, rising: Bools) -> _
     spans = np.column_stack([first, n_under[0], n_under[0] - 1, last])
     spans[~rising] = spans[~rising][:, [1, 0, 3, 2]]
 
-    # A blank's cell takes the side of a missing value, which may be against the run.
-    holes = np.sort(n_under[1:].reshape(len(splits.blanks), 2, len(which)), axis=1)
-    hole_left = (holes[:, 0] < n_under[0]) == rising
-    against = (holes[:, 0] < holes[:, 1]) & (hole_left != splits.missing_left[which])
-    odd = np.flatnonzero(against.any(axis=0) & splits.takes_blanks[which])
-    _check_size(len(odd) * len(low))
-    cells = np.arange(len(low))[:, None]
-    sides = (cells < n_under[0, odd]) != rising[odd]
-    for start, end in holes[:, :, odd]:
-        sides = np.where((cells >= start) & (cells < end), ~splits.missing_left[which[odd]], sides)
+    # A blank is a number that the library reads as missing, such as 0. Its bin takes the side of
+    # a missing value, which may not be the side of the bins around it.
+    blank_bins = np.sort(n_under[1:].reshape(len(splits.blanks), 2, len(which)), axis=1)
+    blank_left = (blank_bins[:, 0] < n_under[0]) == rising
+    against = (blank_bins[:, 0] < blank_bins[:, 1]) & (blank_left != splits.missing_left[which])
+    irregular = np.flatnonzero(against.any(axis=0) & splits.takes_blanks[which])
+    _check_size(len(irregular) * len(low))
+    bins = np.arange(len(low))[:, None]
+    sides = (bins < n_under[0, irregular]) != rising[irregular]
+    for start, end in blank_bins[:, :, irregular]:
+        sides = np.where(
+            (bins >= start) & (bins < end), ~splits.missing_left[which[irregular]], sides
+        )
     patched = _from_sides(sides)
-    spans[odd] = patched.spans
-    tables = {int(odd[position]): table for position, table in patched.tables.items()}
-    return _Part(low, np.append(bounds, np.inf), spans, tables)
+    spans[irregular] = patched.spans
+    tables = {int(irregular[position]): table for position, table in patched.tables.items()}
+    return _FeatureBins(low, np.append(bounds, np.inf), spans, tables)
 
 
 def _level_inputs(splits: Splits, probe: Probe, owner: Ints) -> dict[int, Floats]:
@@ -182,15 +185,15 @@ def _level_sides(splits: Splits, which: Ints, values: dict[int, Floats], n_level
     return sides
 
 
-def _from_sides(sides: Bools) -> _Part:
-    """The part in which cell i holds the code i alone, and takes the sides in row i."""
-    cells = np.arange(len(sides))[:, None]
-    firsts = [np.where(side, cells, len(sides)).min(axis=0) for side in (~sides, sides)]
-    lasts = [np.where(side, cells, -1).max(axis=0) for side in (~sides, sides)]
+def _from_sides(sides: Bools) -> _FeatureBins:
+    """The part in which bin i holds the code i alone, and takes the sides in row i."""
+    bins = np.arange(len(sides))[:, None]
+    firsts = [np.where(side, bins, len(sides)).min(axis=0) for side in (~sides, sides)]
+    lasts = [np.where(side, bins, -1).max(axis=0) for side in (~sides, sides)]
     mixed = np.flatnonzero((firsts[0] < lasts[1]) & (firsts[1] < lasts[0]))
     codes = np.arange(len(sides), dtype=np.float64)
     tables = {position: sides[:, position] for position in mixed.tolist()}
-    return _Part(codes, codes, np.column_stack([*firsts, *lasts]), tables)
+    return _FeatureBins(codes, codes, np.column_stack([*firsts, *lasts]), tables)
 
 
 def _check_size(n_bytes: int) -> None:

@@ -16,20 +16,21 @@ from scfe._models.trees.ensemble import Ensemble, Reading
 from scfe._models.trees.layout import Layout, lay_out
 from scfe._models.trees.probe import Probe
 from scfe._models.trees.readers import read_trees
-from scfe._models.trees.scores import Scorer, Scores
+from scfe._models.trees.scores import LeafSum, MarginTrees
 from scfe._models.unwrap import Decision
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
-_SIDES_AT_ONCE = 4_000_000
+_SIDES_AT_ONCE = 4_000_000  # rows × splits in a block: more is quicker, and takes more memory
+_WHOLE_VOTE_ERROR = 1e-14  # from dividing a vote by the number of trees, and multiplying it back
 
 
-class Places(NamedTuple):
-    """Where rows stand. A missing or unseen value has no cell, so its sides are listed instead."""
+class RowBins(NamedTuple):
+    """Rows' bins. A missing or unseen value has none, so its side at each split is listed."""
 
-    own: Ints  # (n, d + 1) cells, −1 where there is none
-    odd_line: Ints  # for a row with a −1, its line of `odd_sides`
-    odd_sides: Ints  # (lines, splits)
+    own: Ints  # (n, d + 1) bins, −1 where there is none
+    unbinned_index: Ints  # for a row with a −1, its row of `unbinned_sides`
+    unbinned_sides: Ints  # (rows with a −1, splits)
 
 
 @dataclass(frozen=True)
@@ -40,47 +41,47 @@ class TreeModel:
     space: FeatureSpace
     ensemble: Ensemble
     layout: Layout
-    scorer: Scorer
+    leaf_sum: LeafSum
 
     @property
     def rows_at_once(self) -> int:
         """How many rows can have a side at every split in bounded memory."""
         return max(1, _SIDES_AT_ONCE // (len(self.ensemble.splits) + len(self.ensemble.roots)))
 
-    def scores(self, goal: Goal, caution: int = 0) -> Scores:
-        return self.scorer.scores(self.ensemble, goal, caution)
+    def margin_trees(self, goal: Goal) -> MarginTrees:
+        return self.leaf_sum.margin_trees(self.ensemble, goal)
 
-    def cells(self, codes: Floats) -> Ints:
-        """The cell of each code, or −1."""
-        cells = np.empty(codes.shape, dtype=np.int64)
+    def bins(self, codes: Floats) -> Ints:
+        """The bin of each code, or −1."""
+        bins = np.empty(codes.shape, dtype=np.int64)
         for feature in range(codes.shape[1]):
-            cells[:, feature] = self.layout.cells_of(feature, codes[:, feature])
-        return cells
+            bins[:, feature] = self.layout.bins_of(feature, codes[:, feature])
+        return bins
 
-    def locate(self, rows: Table, codes: Floats) -> Places:
+    def locate(self, rows: Table, codes: Floats) -> RowBins:
         # The edges of a whole number are exact only for whole values.
-        cells = np.where(self.space.whole & (codes != np.rint(codes)), -1, self.cells(codes))
-        is_odd = np.asarray((cells < 0).any(axis=1) | self.fold.has_fixed_columns)
-        own = np.column_stack([cells, np.where(is_odd, -1, self.layout.cell_start[-2])])
+        bins = np.where(self.space.whole & (codes != np.rint(codes)), -1, self.bins(codes))
+        is_unbinned = np.asarray((bins < 0).any(axis=1) | self.fold.has_fixed_columns)
+        own = np.column_stack([bins, np.where(is_unbinned, -1, self.layout.bin_start[-2])])
         splits = self.ensemble.splits
-        odd_sides = np.zeros((int(is_odd.sum()), len(splits)), dtype=np.uint8)
-        if len(odd_sides):
+        unbinned_sides = np.zeros((int(is_unbinned.sum()), len(splits)), dtype=np.uint8)
+        if len(unbinned_sides):
             which = np.flatnonzero(own.min(axis=0)[self.layout.splits[:, 0]] < 0)
-            inputs = self.fold.transform(rows.take(np.flatnonzero(is_odd)))
-            odd_sides[:, which] = splits.go_right(inputs, which)
-        odd_line = np.where(is_odd, np.cumsum(is_odd, dtype=np.int64) - 1, 0)
-        return Places(np.ascontiguousarray(own), odd_line, odd_sides)
+            inputs = self.fold.transform(rows.take(np.flatnonzero(is_unbinned)))
+            unbinned_sides[:, which] = splits.go_right(inputs, which)
+        unbinned_index = np.where(is_unbinned, np.cumsum(is_unbinned, dtype=np.int64) - 1, 0)
+        return RowBins(np.ascontiguousarray(own), unbinned_index, unbinned_sides)
 
     def margin(self, rows: Table, goal: Goal) -> Floats:
         """Each row's margin as the search sees it: positive where the goal is met."""
-        scores, margins = self.scores(goal), np.empty(len(rows))
+        trees, margins = self.margin_trees(goal), np.empty(len(rows))
         for start in range(0, len(rows), self.rows_at_once):
             part = rows.slice(start, start + self.rows_at_once)
-            own, _, odd_sides = self.locate(part, self.space.encode(part, start))
-            sides, is_odd = self.layout.go_right(own), own[:, -1] < 0
-            has_no_cell = (own[is_odd] < 0)[:, self.layout.splits[:, 0]]
-            sides[is_odd] = np.where(has_no_cell, odd_sides, sides[is_odd])
-            margins[start : start + len(part)] = scores.margin(self.ensemble.leaves_reached(sides))
+            own, _, unbinned_sides = self.locate(part, self.space.encode(part, start))
+            sides, is_unbinned = self.layout.go_right(own), own[:, -1] < 0
+            has_no_bin = (own[is_unbinned] < 0)[:, self.layout.splits[:, 0]]
+            sides[is_unbinned] = np.where(has_no_bin, unbinned_sides, sides[is_unbinned])
+            margins[start : start + len(part)] = trees.margin(self.ensemble.leaves_reached(sides))
         return margins
 
 
@@ -90,14 +91,14 @@ def compile_trees(
     """Restate an estimator's trees on the features of `space`, or raise NotFoldable."""
     reading = read_trees(estimator)
     probe = Probe(fold, space, train)
-    if comes_from(estimator, "xgboost") and probe.is_sparse:  # what it lacks is missing, not 0
+    if comes_from(estimator, "xgboost") and probe.is_sparse:  # it reads an absent 0 as missing
         reading = replace(reading, blanks=tuple({*reading.blanks, 0.0}))
     ensemble = Ensemble.of(reading)
     layout = lay_out(ensemble, probe)
-    return TreeModel(fold, space, ensemble, layout, _scorer(reading, ensemble, decision))
+    return TreeModel(fold, space, ensemble, layout, _leaf_sum(reading, ensemble, decision))
 
 
-def _scorer(reading: Reading, ensemble: Ensemble, decision: Decision | None) -> Scorer:
+def _leaf_sum(reading: Reading, ensemble: Ensemble, decision: Decision | None) -> LeafSum:
     if decision is not None and decision.response_method == "decision_function":
         decision = decision._replace(cut=decision.cut * reading.decision_unit)
     head = Head(len(reading.base), reading.link, decision)
@@ -105,4 +106,17 @@ def _scorer(reading: Reading, ensemble: Ensemble, decision: Decision | None) -> 
     magnitude = float(np.abs(reading.base).max() + typical_sum)
     if reading.link != "identity":
         magnitude += 1  # the link's own rounding does not shrink with the scores
-    return Scorer(head, reading.base, magnitude or 1.0, reading.noise, reading.tie_winner)
+    spread = float(ensemble.leaves.std()) * len(ensemble.roots)
+    votes = ensemble.leaves * len(ensemble.roots)
+    counts_votes = not (reading.noise or reading.base.any()) and bool(
+        np.abs(votes - np.rint(votes)).max() < _WHOLE_VOTE_ERROR
+    )
+    return LeafSum(
+        head,
+        reading.base,
+        magnitude or 1.0,
+        spread,
+        reading.noise,
+        counts_votes,
+        reading.tie_winner,
+    )

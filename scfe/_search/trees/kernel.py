@@ -1,4 +1,7 @@
-"""Run the compiled search, in slices short enough for Ctrl-C and the deadline."""
+"""The arrays that the compiled search takes and gives, and the call to it.
+
+src/trees/forest.h describes each field.
+"""
 
 from __future__ import annotations
 
@@ -8,51 +11,129 @@ import numpy as np
 
 from scfe import _forest
 from scfe._models.trees import TreeModel
-from scfe._models.trees.scores import Scores
+from scfe._models.trees.scores import MarginTrees
 from scfe._problem.task import Task
-from scfe._search.trees.moves import Moves
-from scfe._search.trees.prices import Prices
 from scfe._typing import Bools, Floats, Ints
 
+_FIXED, _FREE, _FORCED = 0, 1, 2
 _PENDING, _EXHAUSTED = 0, 2
 
-# Work is counted in nodes visited. A row's budget grows with the cost of one prediction.
+# A row's budget is the nodes that this many predictions visit, kept within a range. A larger one
+# finds and proves more of the best answers, and makes the hard rows slower.
 _EXACT_PREDICTIONS, _EXACT_RANGE = 4000, (3_000_000, 8_000_000)
 _IMPROVE_PREDICTIONS, _IMPROVE_RANGE = 100, (60_000, 1_500_000)
-_SLICE = 3_000_000
+# Nodes for each thread in one call. Fewer answers Ctrl-C and the deadline sooner, in more calls.
+_NODES_PER_CALL = 3_000_000
+# Starting points for rows that greedy steps cannot solve. More are nearer, and slower to sort.
+_MOST_TARGET_ROWS = 256
 
 
-class Effort(NamedTuple):
-    """As in src/trees/forest.h."""
+class KernelRows(NamedTuple):
+    """A task's rows and their legal inputs: the fields of `Batch` other than the costs."""
+
+    max_changes: int
+    grids: Floats
+    codes: Floats
+    lower: Floats
+    upper: Floats
+    states: Ints
+    own: Ints
+    unbinned_index: Ints
+    unbinned_sides: Ints
+    choice_start: Ints
+    choice_bin: Ints
+    choice_code: Floats
+    target_bins: Ints
+    required_margin: Floats
+
+    @classmethod
+    def of(cls, model: TreeModel, task: Task, required_margin: Floats) -> KernelRows:
+        box, objective = task.box, task.objective
+        embedding, max_changes = objective.embedding, task.rules.max_changes
+        scale = np.where(embedding.is_category, 0, embedding.scale)
+        states = np.where(box.forced, _FORCED, np.where(box.movable, _FREE, _FIXED))
+
+        listed = sorted(box.choices)
+        counts = np.zeros(len(scale) + 1, dtype=np.int64)
+        counts[1:][listed] = [len(box.choices[feature]) for feature in listed]
+        bins = [model.layout.bins_of(feature, box.choices[feature]) for feature in listed]
+        targets = task.target_rows[:: max(1, -(-len(task.target_rows) // _MOST_TARGET_ROWS))]
+        return cls(
+            max_changes,
+            _floats(np.column_stack([box.grid.numerator, box.grid.denominator, scale])),
+            _floats(task.codes),
+            _floats(box.lower),
+            _floats(box.upper),
+            np.ascontiguousarray(states, dtype=np.uint8),
+            *model.locate(task.rows, task.codes),
+            np.cumsum(counts),
+            np.concatenate([counts[:0], *bins], dtype=np.int64),
+            np.concatenate([np.zeros(0), *(box.choices[feature] for feature in listed)]),
+            model.bins(targets),
+            _floats(required_margin),
+        )
+
+    @property
+    def choice_feature(self) -> Ints:
+        return np.repeat(np.arange(len(self.grids)), np.diff(self.choice_start))
+
+    def take(self, index: Ints) -> KernelRows:
+        by_row = ("codes", "lower", "upper", "states", "own", "unbinned_index", "required_margin")
+        return self._replace(**{name: getattr(self, name)[index] for name in by_row})
+
+
+def _floats(array: Floats) -> Floats:
+    return np.ascontiguousarray(array, dtype=np.float64)
+
+
+class SeparableCosts(NamedTuple):
+    """The objective as a sum over features, and the ball: the other fields of `Batch`."""
+
+    move_costs: Floats  # (n, d, 4): a `MoveCost` for each cell
+    choice_cost: Floats  # (n, choices)
+    power: float
+    radius: float
+
+    def divided(self, units: Floats) -> SeparableCosts:
+        """The same costs, with each row's divided by its own unit."""
+        return self._replace(
+            move_costs=self.move_costs / units[:, None, None],
+            choice_cost=self.choice_cost / units[:, None],
+        )
+
+
+class NodeBudget(NamedTuple):
+    """The kernel's `Budget`."""
 
     exact: int
     improve: int
-    slice: int
+    per_call: int
     threads: int
 
     @classmethod
-    def of(cls, model: TreeModel, threads: int) -> Effort:
+    def of(cls, model: TreeModel, threads: int) -> NodeBudget:
         length = model.ensemble.path_length
         exact = np.clip(_EXACT_PREDICTIONS * length, *_EXACT_RANGE)
         improve = np.clip(_IMPROVE_PREDICTIONS * length, *_IMPROVE_RANGE)
-        return cls(int(exact), int(improve), _SLICE, threads)
+        return cls(int(exact), int(improve), _NODES_PER_CALL, threads)
 
 
-class Keep(NamedTuple):
+class Shortlist(NamedTuple):
     """How many answers a row keeps, and how far above the cheapest the search looks for them."""
 
-    places: int
+    size: int
     slack: float
 
 
-class Answers(NamedTuple):
-    """As in src/trees/forest.h."""
+class KeptRows(NamedTuple):
+    """Each row's shortlist of valid answers, and what the search proved."""
 
     slack: float
     costs: Floats
-    cells: Ints
+    bins: Ints
     codes: Floats
     progress: Ints
+    lower_bounds: Floats  # on the cost of a valid row; −inf where the search did not finish
 
     @property
     def none_exists(self) -> Bools:
@@ -60,18 +141,24 @@ class Answers(NamedTuple):
 
 
 def run_kernel(
-    model: TreeModel, scores: Scores, task: Task, moves: Moves, prices: Prices, keep: Keep
-) -> Answers:
+    model: TreeModel,
+    trees: MarginTrees,
+    task: Task,
+    inputs: KernelRows,
+    costs: SeparableCosts,
+    shortlist: Shortlist,
+) -> KeptRows:
     """Search each row that the deadline leaves time for."""
-    n, d = moves.codes.shape
-    answers = Answers(
-        keep.slack,
-        np.full((n, keep.places), np.inf),
-        np.empty((n, keep.places, d), dtype=np.int64),
-        np.empty((n, keep.places, d)),
+    n, d = inputs.codes.shape
+    kept = KeptRows(
+        shortlist.slack,
+        np.full((n, shortlist.size), np.inf),
+        np.empty((n, shortlist.size, d), dtype=np.int64),
+        np.empty((n, shortlist.size, d)),
         np.full(n, _PENDING, dtype=np.uint8),
+        np.full(n, -np.inf),
     )
-    while (pending := int((answers.progress == _PENDING).sum())) and not task.overdue:
-        effort = Effort.of(model, max(1, min(task.threads, pending)))
-        _forest.search(model.layout, scores, moves, prices, effort, answers)
-    return answers
+    while (pending := int((kept.progress == _PENDING).sum())) and not task.overdue:
+        budget = NodeBudget.of(model, max(1, min(task.threads, pending)))
+        _forest.search(model.layout, trees, inputs, costs, budget, kept)
+    return kept

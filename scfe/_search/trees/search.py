@@ -1,35 +1,54 @@
-"""The order of the searches for a task."""
+"""Run the compiled search on a task, and turn the bins that it finds into the best legal rows."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from scfe._features.space import FeatureSpace
 from scfe._models.trees import TreeModel
-from scfe._models.trees.scores import Scores
-from scfe._problem.objective import Objective
+from scfe._models.trees.layout import Layout
+from scfe._models.trees.scores import MarginTrees
+from scfe._problem.objective import BELOW_FLOOR, VALUE, Objective, best_in_groups, precedes
 from scfe._problem.task import Found, SearchContext, Task
 from scfe._rules.rules import Rules
-from scfe._search.trees.kernel import Keep, run_kernel
-from scfe._search.trees.moves import Moves
-from scfe._search.trees.prices import Prices, dense_prices, plain_prices
-from scfe._search.trees.ranking import Best, rank, refine
-from scfe._typing import Bools, Ints
+from scfe._search.trees.costs import costs_with_density, is_exact, plain_costs
+from scfe._search.trees.kernel import KeptRows, KernelRows, SeparableCosts, Shortlist, run_kernel
+from scfe._typing import Bools, Floats, Ints
 
-_CELLS_AT_ONCE = 250_000
-_BEST_ONLY = Keep(places=2, slack=0.0)  # a spare, in case rounding puts the best outside a ball
-_NEAR_BEST = Keep(places=6, slack=0.1)
-# No weight on the density need favour the cheapest row above the floor, so many are ranked.
-_MANY = Keep(places=16, slack=0.3)
+# The size of a block of rows. A larger one takes more memory, and keeps the threads busier.
+_COORDINATES_AT_ONCE, _LEAST_ROWS_PER_THREAD = 250_000, 4
+
+# The true objective ranks a shortlist. A longer one holds its best row more often, and prunes less.
+_BEST_ONLY = Shortlist(size=2, slack=0.0)  # a spare, in case rounding puts the best outside a ball
+_NEAR_BEST = Shortlist(size=6, slack=0.1)  # where the kernel's costs only approximate the objective
+_FOR_FLOOR = Shortlist(size=16, slack=0.3)  # the best row above a floor may win at no weight
+
+# To reach a floor, the density's weight grows by a factor each round. Slower growth finds closer
+# rows, in more rounds. Above the usual weight, a row stops after `_PATIENCE` rounds without a gain.
+_LEAST_WEIGHT, _USUAL_WEIGHT, _WEIGHT_GROWTH = 0.25, 4.0, 1.8
 _FLOOR_ROUNDS, _PATIENCE = 16, 3
-_LEAST_WEIGHT, _USUAL_WEIGHT, _GROWTH = 0.25, 4.0, 1.8
+
+# A continuous value stops this far past a threshold, in scaled units, and further with a clearance.
+# A wider gap survives more rounding in the user's pipeline, and makes the move longer.
+_LEAST_GAP, _GAP_PER_CLEARANCE = 1e-6, 0.1
+# The margin that a row settles for if no leaves give its whole clearance, in rounding errors. More
+# is refused less often, and loses more of the rows that are only just valid.
+_ROUNDINGS_PER_CLEARANCE, _MOST_ROUNDINGS = 2e4, 60
+# A lower bound gives up this share, since a pipeline's rounding moves a threshold a little when the
+# rows' dtype is not the training rows'.
+_BOUND_SLACK = 1e-4
+
+# The pattern search inside bins: its rounds, its first and least steps in scaled units, and what a
+# failed step is divided by. More rounds and finer steps gain a little, and evaluate more densities.
+_REFINEMENTS, _FIRST_STEP, _LEAST_STEP, _STEP_DIVISOR = 10, 0.5, 0.004, 3
 
 
 class TreeSearch:
-    """Finds the best answer among the cells that an ensemble's thresholds make."""
+    """Finds the best answer among the bins that an ensemble's thresholds make."""
 
     name = "trees"
     queries_model = False
@@ -46,88 +65,209 @@ class TreeSearch:
         return None
 
     def __call__(self, task: Task) -> Found:
-        clearance = task.requirement.clearance.max(initial=0)
-        found = self._solve(task, caution=int(clearance > 0) + int(clearance > 1e-3))
-        if clearance:  # it asks for more than the goal does, so its failure proves nothing
-            found.lower_bound[:] = -np.inf
-        elif self._model.scorer.noise and len(rows := np.flatnonzero(found.lower_bound == np.inf)):
+        leaf_sum, clearance = self._model.leaf_sum, task.requirement.clearance
+        trees = self._model.margin_trees(task.goal)
+        least = (
+            np.minimum(_ROUNDINGS_PER_CLEARANCE * clearance, _MOST_ROUNDINGS) * leaf_sum.rounding
+        )
+        required = np.maximum(clearance * leaf_sum.spread, least)
+        found = self._solve(task, trees, required)
+        if clearance.any():
+            # The margin moves in jumps, so every valid row may be nearer the boundary than asked.
+            rows = np.flatnonzero(~found.solved & (least < required))
+            found.put(rows, self._solve(task.take(rows), trees, least[rows]))
+            found.lower_bound[clearance > 0] = -np.inf  # they were asked for more than the goal
+        if leaf_sum.noise and len(rows := np.flatnonzero(found.lower_bound == np.inf)):
             # A proof must also cover the rows that the library's float32 sums might let pass.
-            found.put(rows, self._solve(task.take(rows), caution=-1))
+            lenient = np.full(len(rows), -leaf_sum.tolerance)
+            found.put(rows, self._solve(task.take(rows), trees, lenient))
         return found
 
-    def _solve(self, task: Task, caution: int) -> Found:
-        found, scores = Found.nothing(task), self._model.scores(task.goal, caution)
-        size = min(_CELLS_AT_ONCE // self._space.embedding.width, self._model.rows_at_once)
-        size = max(size, 4 * task.threads)
+    def _solve(self, task: Task, trees: MarginTrees, required_margin: Floats) -> Found:
+        found = Found.nothing(task)
+        size = min(_COORDINATES_AT_ONCE // self._space.embedding.width, self._model.rows_at_once)
+        size = max(size, _LEAST_ROWS_PER_THREAD * task.threads)
         rows = np.flatnonzero(~(task.box.forced & ~task.box.movable).any(axis=1))
         for start in range(0, len(rows), size):
             if task.overdue:
                 break
             index = rows[start : start + size]
-            part = task if len(index) == len(task) else task.take(index)
-            found.put(index, _Block(self._model, scores, part, Moves.of(self._model, part)).solve())
+            part = task.subset(index)
+            inputs = KernelRows.of(self._model, part, required_margin[index])
+            found.put(index, _BlockSearch(self._model, trees, part, inputs).solve())
         return found
 
 
 @dataclass(frozen=True)
-class _Block:
+class _BlockSearch:
     """Rows that are searched together."""
 
     model: TreeModel
-    scores: Scores
+    trees: MarginTrees
     task: Task
-    moves: Moves
+    inputs: KernelRows
 
     def solve(self) -> Found:
         task, objective = self.task, self.task.objective
         if objective.density is None or objective.weight == 0:
-            best, impossible = self._search(plain_prices(task, self.moves))
+            best, lower_bound = self._search(plain_costs(task, self.inputs))
         else:
             weights = np.full(len(task), objective.weight)
-            prices = dense_prices(task, self.moves, task.codes, weights)
-            best, impossible = self._search_dense(prices, _NEAR_BEST)
+            costs = costs_with_density(task, self.inputs, task.codes, weights)
+            best, lower_bound = self._search_with_density(costs, _NEAR_BEST)
         if objective.floor is not None:
             self._raise_to_floor(best)
-        return Found(best.codes, best.solved, np.where(impossible, np.inf, -np.inf))
+        return Found(best.codes, best.solved, lower_bound)
 
-    def _take(self, index: Ints) -> _Block:
-        return _Block(self.model, self.scores, self.task.take(index), self.moves.take(index))
+    def _take(self, index: Ints) -> _BlockSearch:
+        return _BlockSearch(self.model, self.trees, self.task.take(index), self.inputs.take(index))
 
-    def _search(self, prices: Prices, keep: Keep = _NEAR_BEST) -> tuple[Best, Bools]:
-        exact = self.task.objective.is_separable
-        keep = _BEST_ONLY if exact else keep
-        answers = run_kernel(self.model, self.scores, self.task, self.moves, prices, keep)
-        best = rank(self.task, self.model.layout, answers)
-        if not exact:
-            refine(self.task, self.model.layout, best)
-        return best, answers.none_exists
+    def _search(
+        self, costs: SeparableCosts, shortlist: Shortlist = _NEAR_BEST
+    ) -> tuple[_BinnedAnswers, Floats]:
+        """Each row's best answer, and a lower bound on its objective value."""
+        task, separable = self.task, self.task.objective.is_separable
+        shortlist = _BEST_ONLY if separable else shortlist
+        kept = run_kernel(self.model, self.trees, task, self.inputs, costs, shortlist)
+        best = _best_of(task, self.model.layout, kept)
+        if not separable:
+            _refine(task, self.model.layout, best)
+        bound = kept.lower_bounds * (1 - _BOUND_SLACK) if is_exact(task) else -np.inf
+        return best, np.where(kept.none_exists, np.inf, bound)
 
-    def _search_dense(self, prices: Prices, keep: Keep) -> tuple[Best, Bools]:
-        best, impossible = self._search(prices, keep)
+    def _search_with_density(
+        self, costs: SeparableCosts, shortlist: Shortlist
+    ) -> tuple[_BinnedAnswers, Floats]:
+        best, lower_bound = self._search(costs, shortlist)
         rows = np.flatnonzero(~best.solved)
-        if prices.radius < math.inf and len(rows):
-            # The density draws values deep into their cells, and perhaps out of the ball.
+        if costs.radius < math.inf and len(rows):
+            # The density draws values deep into their bins, and perhaps out of the ball.
             rest = self._take(rows)
-            nearest, impossible[rows] = rest._search(plain_prices(rest.task, rest.moves))
+            nearest, lower_bound[rows] = rest._search(plain_costs(rest.task, rest.inputs))
             best.offer(rows, nearest)
-        return best, impossible
+        return best, lower_bound
 
-    def _raise_to_floor(self, best: Best) -> None:
-        """Try the rows that are under the floor at ever greater weights on the density.
+    def _raise_to_floor(self, best: _BinnedAnswers) -> None:
+        """Try the rows that are below the floor at ever greater weights on the density.
 
         Each set of features reaches the floor at a weight of its own, so the first weight that
         lifts a row need not give its best answer.
         """
-        rows = np.flatnonzero(best.solved & (best.under > 0))
+        rows = np.flatnonzero(best.solved & (best.scores[:, BELOW_FLOOR] > 0))
         weight = max(self.task.objective.weight, _LEAST_WEIGHT)
-        idle = np.zeros(len(rows), dtype=int)  # rounds since a row was last bettered
+        idle = np.zeros(len(rows), dtype=int)  # rounds since a row last improved
         for _ in range(_FLOOR_ROUNDS):
             if not len(rows) or self.task.overdue:
                 return
-            weight *= _GROWTH
+            weight *= _WEIGHT_GROWTH
             part, weights = self._take(rows), np.full(len(rows), weight)
-            prices = dense_prices(part.task, part.moves, best.codes[rows], weights)
-            tried, _ = part._search_dense(prices.divided(1 + weights), _MANY)
+            costs = costs_with_density(part.task, part.inputs, best.codes[rows], weights)
+            # Dividing keeps the shortlist's slack in proportion to the costs.
+            tried, _ = part._search_with_density(costs.divided(1 + weights), _FOR_FLOOR)
             idle += weight > _USUAL_WEIGHT
             idle[best.offer(rows, tried)] = 0
             rows, idle = rows[idle < _PATIENCE], idle[idle < _PATIENCE]
+
+
+class _BinnedAnswers(NamedTuple):
+    """Answers, with the bins that they move to. The scores are infinite where there is none."""
+
+    codes: Floats
+    bins: Ints  # −1 where a feature stays
+    scores: Floats
+
+    @classmethod
+    def nothing(cls, task: Task) -> _BinnedAnswers:
+        scores = np.full((len(task), 2), np.inf)
+        return cls(task.codes.copy(), np.full(task.codes.shape, -1), scores)
+
+    @classmethod
+    def scored(cls, task: Task, rows: Ints, codes: Floats, bins: Ints) -> _BinnedAnswers:
+        """Candidates for `rows`. One that breaks a joint rule, or has no score, is no answer."""
+        if not len(rows):
+            return cls(codes, bins, np.zeros((0, 2)))
+        old = task.codes[rows]
+        scores = task.objective.score(old, codes)
+        usable = (scores[:, VALUE] < np.inf) & ~np.isnan(scores[:, BELOW_FLOOR])
+        scores[~usable | (task.rules.joint_excess(old, codes) != 0)] = np.inf
+        return cls(codes, bins, scores)
+
+    @property
+    def solved(self) -> Bools:
+        return np.asarray(self.scores[:, VALUE] < np.inf)
+
+    def offer(self, rows: Ints, others: _BinnedAnswers) -> Ints:
+        """Take the best of `others` for each of `rows` where it is better, and say which won."""
+        first = best_in_groups(rows, others.scores)
+        winners = first[precedes(others.scores[first], self.scores[rows[first]])]
+        for ours, theirs in zip(self, others, strict=True):
+            ours[rows[winners]] = theirs[winners]
+        return np.asarray(winners)
+
+
+def _best_of(task: Task, layout: Layout, kept: KeptRows) -> _BinnedAnswers:
+    """The best of each row's shortlist, by the true objective."""
+    best = _BinnedAnswers.nothing(task)
+    rows, slots = np.nonzero(kept.costs < np.inf)
+    if len(rows):
+        bins, codes = kept.bins[rows, slots], task.codes[rows]
+        at, features = np.nonzero(bins >= 0)
+        ranges = _BinRanges.of(task, layout, rows[at], features, bins[at, features])
+        codes[at, features] = ranges.snap(task, kept.codes[rows[at], slots[at], features])
+        best.offer(rows, _BinnedAnswers.scored(task, rows, codes, bins))
+    return best
+
+
+def _refine(task: Task, layout: Layout, best: _BinnedAnswers) -> None:
+    """Improve the answers by moving numbers inside their bins, which changes no prediction."""
+    embedding = task.objective.embedding
+    rows, features = np.nonzero((best.bins >= 0) & embedding.is_number)
+    ranges = _BinRanges.of(task, layout, rows, features, best.bins[rows, features])
+    scale = embedding.scale[features]
+    steps = np.minimum(ranges.high - ranges.low, _FIRST_STEP * scale)
+    for _ in range(_REFINEMENTS):
+        live = np.flatnonzero(steps > _LEAST_STEP * scale)
+        if not len(live) or task.overdue:
+            return
+        at, signs = np.tile(live, 2), np.repeat([1, -1], len(live))
+        now = best.codes[rows[at], features[at]]
+        values = ranges.take(at).snap(task, now + signs * steps[at])
+        useful = (values != now) & (values != task.codes[rows[at], features[at]])
+        at, values = at[useful], values[useful]
+        codes = best.codes[rows[at]]
+        codes[np.arange(len(at)), features[at]] = values
+        trials = _BinnedAnswers.scored(task, rows[at], codes, best.bins[rows[at]])
+        gains = precedes(trials.scores, best.scores[rows[at]])
+        best.offer(rows[at], trials)
+        steps[np.setdiff1d(live, at[gains])] /= _STEP_DIVISOR
+
+
+class _BinRanges(NamedTuple):
+    """For some changed cells: the values that keep each inside its bin and its box."""
+
+    rows: Ints
+    features: Ints
+    low: Floats
+    high: Floats
+    inner_low: Floats  # the same ends, with a gap from the thresholds
+    inner_high: Floats
+
+    @classmethod
+    def of(cls, task: Task, layout: Layout, rows: Ints, features: Ints, bins: Ints) -> _BinRanges:
+        low, high = layout.bin_low[bins], layout.bin_high[bins]
+        unit = task.objective.embedding.scale * task.box.continuous
+        gap = (_LEAST_GAP + _GAP_PER_CLEARANCE * task.requirement.clearance[rows]) * unit[features]
+        gap = np.minimum(gap, (high - low) / 2)
+        lower, upper = task.box.lower[rows, features], task.box.upper[rows, features]
+        ends = (np.clip(end, lower, upper) for end in (low, high, low + gap, high - gap))
+        return cls(rows, features, *ends)
+
+    def take(self, index: Ints) -> _BinRanges:
+        return _BinRanges._make(field[index] for field in self)
+
+    def snap(self, task: Task, values: Floats) -> Floats:
+        """The nearest legal values that keep their gap from the thresholds."""
+        values = np.clip(values, self.inner_low, self.inner_high)
+        nearest = task.box.snap(self.features, self.rows, values)
+        inward = (nearest < self.low).astype(int) - (nearest > self.high)
+        return task.box.snap(self.features, self.rows, values, inward) if inward.any() else nearest

@@ -62,11 +62,11 @@ def make(family, kind="binary", **options):
 
 
 def around_edges(compiled):
-    """Training rows, with one number put at, just under and just over each edge of its cells."""
+    """Training rows, with one number put at, just under and just over each edge of its bins."""
     layout, features, codes = compiled.trees.layout, [], []
     for at, feature in enumerate(compiled.space.features):
         if not feature.levels:
-            edges = layout.cell_high[layout.cell_start[at] : layout.cell_start[at + 1] - 1]
+            edges = layout.bin_high[layout.bin_start[at] : layout.bin_start[at + 1] - 1]
             if compiled.train.column(feature.columns[0]).dtype == np.float32:
                 edges = edges.astype(np.float32)
             near = [edges, np.nextafter(edges, -np.inf), np.nextafter(edges, np.inf)]
@@ -87,7 +87,7 @@ def assert_agrees(model, train, *others):
         if compiled.oracle.classes is None:
             margin, link = (
                 compiled.trees.margin(rows, Range(low=1)),
-                compiled.trees.scorer.head.link,
+                compiled.trees.leaf_sum.head.link,
             )
             value = np.exp(margin) if link == "exp" else margin + 1
             np.testing.assert_allclose(value, verdict.predicted, rtol=1e-5, atol=1e-5)
@@ -99,7 +99,7 @@ def assert_agrees(model, train, *others):
             )
             if compiled.oracle.has_probabilities:
                 margin = compiled.trees.margin(rows, ClassGoal(index, 0.5))
-                share, link = verdict.probability(goal), compiled.trees.scorer.head.link
+                share, link = verdict.probability(goal), compiled.trees.leaf_sum.head.link
                 expected = {"ramp": 2 * share - 1, "identity": share - 0.5}.get(link)
                 expected = logit(share) if expected is None else expected
                 np.testing.assert_allclose(margin, expected, atol=2e-5)

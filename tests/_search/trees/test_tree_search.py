@@ -22,8 +22,7 @@ from scfe._goal import ClassGoal, Range
 from scfe._penalties import Lp, LpBall
 from scfe._rules.constraints import Constraints
 from scfe._search.trees import kernel
-from scfe._search.trees.moves import Moves
-from scfe._search.trees.terrain import Terrain, survey
+from scfe._search.trees.costs import DensitySurrogate, density_surrogate, plain_costs
 
 pd = pytest.importorskip("pandas")
 
@@ -76,13 +75,23 @@ def compiled_for(family, n_classes):
     return Compiled.of(model.fit(TABLE, np.digitize(VALUE, cuts) if n_classes else VALUE), TABLE)
 
 
+def proved(found):
+    return found.lower_bound == np.inf
+
+
+def with_clearance(task, clearance):
+    clearance = np.zeros(len(task)) + clearance
+    return replace(task, requirement=replace(task.requirement, clearance=clearance))
+
+
 def assert_optimal(compiled, task, tolerance=1e-6):
     found, least = compiled.search(task), compiled.brute_force(task)
     np.testing.assert_array_equal(found.solved, least < np.inf)
     assert compiled.accepts(task, found.codes)[found.solved].all()
-    value, under = task.objective.measure(task.codes, found.codes)
+    below_floor, value = task.objective.score(task.codes, found.codes).T
     np.testing.assert_allclose(value[found.solved], least[found.solved], atol=tolerance)
-    assert not under[found.solved].any()
+    assert not below_floor[found.solved].any()
+    assert (found.lower_bound <= least).all()
     return found
 
 
@@ -118,7 +127,7 @@ def test_the_answer_is_the_best_or_none_exists(family, goal, penalty, rules, max
     compiled, rules = compiled_for(family, goal[0]), Constraints(multiple_of=TENTHS, **rules)
     task = compiled.task(TABLE[start : start + 3], goal[1], max_changes, rules, penalty=penalty)
     found = assert_optimal(compiled, task)
-    np.testing.assert_array_equal(found.impossible, ~found.solved)
+    np.testing.assert_array_equal(proved(found), ~found.solved)
 
 
 def test_an_unseen_level_may_stay_or_be_left():
@@ -150,22 +159,25 @@ def test_a_density_is_part_of_the_objective(penalty, max_changes):
 
 
 def kde_of(compiled, goal):
-    """A KDE on the goal's training rows, and the median of its heights there."""
+    """A KDE on the goal's training rows, and the median of its log densities there."""
     codes = compiled.space.encode(compiled.train)[compiled.judge(compiled.train).meets(goal)]
     points = compiled.space.embedding.density_points(codes)
     mixture = Mixture(points, np.zeros(len(points)), 1.0)
-    heights = mixture.evaluate(points)[0]
-    return MixtureDensity(mixture, mixture, heights, 3.0), np.median(heights)
+    log_densities = mixture.evaluate(points)[0]
+    return MixtureDensity(mixture, mixture, log_densities, 3.0), np.median(log_densities)
 
 
 def test_a_kdes_gradient_gives_what_probes_measure():
     compiled = compiled_for("forest", 2)
     rows = TABLE[:20].assign(kind=["new", "v", "w", "x"] * 5)
     task = compiled.task(rows, ClassGoal(1), 2, density=kde_of(compiled, ClassGoal(1))[0])
-    moves, elsewhere = Moves.of(compiled.trees, task), compiled.space.encode(compiled.train)[:20]
+    moves, elsewhere = (
+        kernel.KernelRows.of(compiled.trees, task, np.zeros(20)),
+        compiled.space.encode(compiled.train)[:20],
+    )
     for centres in (task.codes, elsewhere):
-        quick, slow = survey(task, centres), Terrain(task, centres)
-        assert type(quick) is not Terrain
+        quick, slow = density_surrogate(task, centres), DensitySurrogate(task, centres)
+        assert type(quick) is not DensitySurrogate
         np.testing.assert_allclose(quick.level_gains(moves), slow.level_gains(moves), atol=1e-9)
 
 
@@ -175,10 +187,10 @@ def test_under_a_kde_most_answers_are_the_best(with_floor, share):
     density, median = kde_of(compiled, ClassGoal(1))
     objective = {"floor": median} if with_floor else {"weight": 3.0}
     task = compiled.task(TABLE[:40], ClassGoal(1), 2, rules, density=density, **objective)
-    value, under = task.objective.measure(task.codes, compiled.search(task).codes)
+    below_floor, value = task.objective.score(task.codes, compiled.search(task).codes).T
     least = compiled.brute_force(task)
     possible = least < np.inf
-    assert (under[possible] == 0).mean() >= 0.95
+    assert (below_floor[possible] == 0).mean() >= 0.95
     assert (value <= least + 0.05)[possible].mean() >= share
 
 
@@ -196,7 +208,7 @@ def stump():
     return Compiled.of(DecisionTreeClassifier(max_depth=1).fit(SQUARE, SQUARE[:, 0] > 0.5), SQUARE)
 
 
-def test_a_density_draws_a_number_past_the_edge_of_its_cell():
+def test_a_density_draws_a_number_past_the_edge_of_its_bin():
     compiled = stump()
     bowl = Bowl(compiled.space.embedding.points(np.array([[0.9, 0.5]]))[0])
     task = compiled.task([[0.3, 0.5]], ClassGoal(1), 1, density=bowl, weight=6.0)
@@ -212,14 +224,16 @@ def test_the_floor_is_met_at_least_cost_or_else_neared(floor, expected):
     assert expected - 0.02 <= gap <= (expected or 0.02)
 
 
-class Tolls:
+class FixedCosts:
     def value(self, delta):
         return (delta != 0) @ np.array([3.0, 0.0, 1.0, 0.0, 0.2]) + np.abs(delta).sum(axis=1)
 
 
 def test_the_users_own_penalty_steers():
     compiled, rules = compiled_for("forest", 2), Constraints(multiple_of=TENTHS)
-    assert_optimal(compiled, compiled.task(TABLE[:20], ClassGoal(1), 2, rules, penalty=Tolls()))
+    assert_optimal(
+        compiled, compiled.task(TABLE[:20], ClassGoal(1), 2, rules, penalty=FixedCosts())
+    )
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e12])
@@ -240,12 +254,12 @@ def test_a_range_includes_its_ends():
     model = DecisionTreeRegressor().fit(SQUARE, 0.3 * (SQUARE[:, 0] > 0.5))
     compiled, top = Compiled.of(model, SQUARE), model.predict([[1, 1]])[0]
     assert compiled.search(compiled.task([[0.1, 0.1]], Range(low=top), 2)).solved[0]
-    assert compiled.search(compiled.task([[0.1, 0.1]], Range(low=top + 1e-9), 2)).impossible[0]
+    assert proved(compiled.search(compiled.task([[0.1, 0.1]], Range(low=top + 1e-9), 2)))[0]
 
 
 def test_a_model_without_a_split():
     compiled = Compiled.of(DecisionTreeRegressor().fit(SQUARE, np.ones(400)), SQUARE)
-    assert compiled.search(compiled.task(SQUARE[:2], Range(low=2), 2)).impossible.all()
+    assert proved(compiled.search(compiled.task(SQUARE[:2], Range(low=2), 2))).all()
 
 
 @cache
@@ -255,32 +269,32 @@ def all_needed(d):
     return Compiled.of(DecisionTreeClassifier().fit(X, X.all(axis=1)), X)
 
 
-@pytest.mark.parametrize("anchors", [True, False])
-def test_an_answer_that_needs_every_feature(anchors):
+@pytest.mark.parametrize("target_rows", [True, False])
+def test_an_answer_that_needs_every_feature(target_rows):
     compiled = all_needed(30)
-    task = compiled.task(np.zeros((1, 30)), ClassGoal(1), 30, anchors=anchors)
+    task = compiled.task(np.zeros((1, 30)), ClassGoal(1), 30, target_rows=target_rows)
     assert compiled.search(task).codes[0] == pytest.approx(0.5, abs=1e-5)
-    fewer = replace(task, objective=replace(task.objective, max_changes=29))
-    assert compiled.search(fewer).impossible[0]
+    fewer = replace(task, rules=task.rules.with_cap(29))
+    assert proved(compiled.search(fewer))[0]
 
 
 def test_an_answer_that_needs_many_small_gains():
     X = np.random.default_rng(2).integers(0, 2, (1500, 24))
     model = ensemble.HistGradientBoostingRegressor(max_iter=150, max_depth=2, learning_rate=0.5)
     compiled = Compiled.of(model.fit(X, X.sum(axis=1)), X)
-    task = compiled.task(0 * X[:1], Range(low=17.5), 24, anchors=False, penalty=Lp(0, 0.5))
+    task = compiled.task(0 * X[:1], Range(low=17.5), 24, target_rows=False, penalty=Lp(0, 0.5))
     assert compiled.search(task).codes.sum() == 18
 
 
 def test_a_search_that_was_cut_short_proves_nothing(monkeypatch):
     compiled = compiled_for("forest", 0)
     task = compiled.task(TABLE[:40], Range(0.9, 0.900001), 3)
-    assert compiled.search(task).impossible.all()
-    assert not compiled.search(replace(task, attempt=1)).impossible.any()
+    assert proved(compiled.search(task)).all()
+    assert not proved(compiled.search(with_clearance(task, 3e-4))).any()
     late = compiled.search(replace(task, deadline=time.monotonic() - 1))
-    assert not (late.impossible | late.solved).any()
+    assert not (proved(late) | late.solved).any()
     monkeypatch.setattr(kernel, "_EXACT_RANGE", (50, 50))
-    assert not compiled.search(task).impossible.any()
+    assert not proved(compiled.search(task)).any()
 
 
 def test_an_answer_depends_on_no_other_row_nor_on_threads(monkeypatch):
@@ -288,8 +302,80 @@ def test_an_answer_depends_on_no_other_row_nor_on_threads(monkeypatch):
     task = compiled.task(TABLE[:60], ClassGoal(1), 5)
     monkeypatch.setattr(kernel, "_IMPROVE_RANGE", (300, 300))  # so that budgets run out
     together = compiled.search(task).codes
-    monkeypatch.setattr(kernel, "_SLICE", 1000)
+    monkeypatch.setattr(kernel, "_NODES_PER_CALL", 1000)
     order = np.random.default_rng(0).permutation(60)
     shuffled = compiled.search(replace(task.take(order), threads=3)).codes
     np.testing.assert_array_equal(shuffled, together[order])
     np.testing.assert_array_equal(compiled.search(task.take(order[:1])).codes, shuffled[:1])
+
+
+@pytest.mark.parametrize("family", ["forest", "histogram", "sparse xgboost", "lightgbm"])
+@pytest.mark.parametrize(("n_classes", "goal"), [GOALS[1], GOALS[4], GOALS[6]])
+def test_the_lower_bound_is_sound_and_tight(family, n_classes, goal):
+    compiled, rules = compiled_for(family, n_classes), Constraints(multiple_of=TENTHS)
+    task = compiled.task(TABLE[:16], goal, 2, rules, penalty=Lp(1 / 2, 0.3))
+    bound, least = compiled.search(task).lower_bound, compiled.brute_force(task)
+    assert (bound <= least).all()
+    moved = (least > 0) & (least < np.inf)
+    assert (bound >= 0.99 * least)[moved].mean() >= 0.8
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+def test_the_kernels_costs_cap_and_ball_are_those_of_the_objective_and_rules(penalty):
+    compiled = compiled_for("forest", 4)
+    rules = Constraints(multiple_of=TENTHS, costs={"b": 3, "kind": 0.2})
+    task = compiled.task(TABLE[:40], ClassGoal(3), 2, rules, penalty=penalty)
+    inputs = kernel.KernelRows.of(compiled.trees, task, np.zeros(40))
+    trees, costs = compiled.trees.margin_trees(task.goal), plain_costs(task, inputs)
+    kept = kernel.run_kernel(compiled.trees, trees, task, inputs, costs, kernel.Shortlist(16, 50))
+    rows, slots = np.nonzero(kept.costs < np.inf)
+    old = task.codes[rows]
+    new = np.where(kept.bins[rows, slots] >= 0, kept.codes[rows, slots], old)
+    assert len(rows) > 40
+    np.testing.assert_allclose(kept.costs[rows, slots], task.objective.evaluate(old, new)[0])
+    assert not task.rules.excess(old, new).any()
+
+
+def test_a_surrogate_objective_gives_no_lower_bound():
+    compiled = compiled_for("forest", 2)
+    for terms in ({"penalty": FixedCosts()}, {"density": Bowl(0.0), "weight": 1.0}):
+        found = compiled.search(compiled.task(TABLE[:10], ClassGoal(1), 2, **terms))
+        assert found.solved.all()
+        assert (found.lower_bound == -np.inf).all()
+
+
+STAIRS = np.arange(4.0).repeat(10)[:, None]
+
+
+def test_proofs_cover_rows_that_only_float32_rounding_accepts():
+    model = pytest.importorskip("xgboost").XGBRegressor(n_estimators=30, n_jobs=1)
+    compiled = Compiled.of(model.fit(STAIRS, STAIRS[:, 0]), STAIRS)
+    error = 4 * compiled.trees.leaf_sum.rounding
+    second, top = model.predict([[2.0], [3.0]]).astype(float)
+    task = compiled.task([[0.0]], Range(low=second + error), 1)
+    found = compiled.search(task)
+    assert found.codes[0, 0] == 3
+    assert found.lower_bound[0] <= task.objective.evaluate(task.codes, np.array([[2.0]]))[0][0]
+    assert not proved(compiled.search(compiled.task([[0.0]], Range(low=top + error), 1)))[0]
+    assert proved(compiled.search(compiled.task([[0.0]], Range(low=top + 1e-3), 1)))[0]
+
+
+def test_each_row_gets_its_own_clearance():
+    values = np.array([0, 1.0001, 1.002, 2])[STAIRS[:, 0].astype(int)]
+    compiled = Compiled.of(DecisionTreeRegressor().fit(STAIRS + 0.25, values), STAIRS + 0.25)
+    task = with_clearance(compiled.task([[0.25]] * 3, Range(low=1), 1), [0, 3e-4, 5e-3])
+    found = compiled.search(task)
+    gaps = (found.codes[:, 0] - [0.75, 1.75, 2.75]) / compiled.space.embedding.scale
+    np.testing.assert_allclose(gaps, [1e-6, 3.1e-5, 5.01e-4], rtol=0.15)
+    np.testing.assert_array_equal(found.lower_bound > 0, [True, False, False])
+    for row in range(3):
+        assert compiled.search(task.take(np.array([row]))).codes[0] == found.codes[row]
+
+
+@pytest.mark.parametrize("clearance", [3e-4, 5e-3])
+def test_a_clearance_that_no_leaf_gives_does_not_lose_the_row(clearance):
+    compiled = Compiled.of(DecisionTreeRegressor().fit(STAIRS, STAIRS[:, 0]), STAIRS)
+    task = compiled.task([[0.0]], Range(low=3 - 1e-9), 1)
+    assert compiled.search(with_clearance(task, clearance)).codes[0, 0] > 2.5
+    on_the_boundary = compiled.task([[0.0]], Range(low=3), 1)
+    assert not compiled.search(with_clearance(on_the_boundary, clearance)).solved[0]
