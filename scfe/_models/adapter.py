@@ -14,7 +14,7 @@ import numpy as np
 from scfe._goal import Goal
 from scfe._libraries import comes_from, is_frame, is_pandas
 from scfe._models.base_oracle import Oracle
-from scfe._models.errors import NotFoldable
+from scfe._models.errors import NotCompilable
 from scfe._models.head import Perceptron
 from scfe._models.pipelines import Parts
 from scfe._typing import Bools, Floats, Ints
@@ -33,7 +33,7 @@ class Adapter:
     package = ""  # the library's import name
     never_compiled = ""  # a clause that says why, if none of its models has a compiled form
     # By the public name of each class of tree model, the function that reads its trees.
-    tree_readers: ClassVar[Mapping[str, Callable[[Any], Reading]]] = {}
+    tree_readers: ClassVar[Mapping[str, Callable[[Any], LibraryTrees]]] = {}
     file_signatures: tuple[bytes, ...] = ()  # how the library's own model files start
     file_format = ""  # what messages call those files, such as "an XGBoost model"
     trusted_types = ""  # a verbose regular expression: its types that a skops file may hold
@@ -94,15 +94,15 @@ class Adapter:
     # Compiled forms. `compile_model` tries `tree_readers`, or else these two in order.
 
     def read_network(self, estimator: Any, oracle: Oracle) -> tuple[Perceptron, str]:
-        """Its layers, and a clause for `search_` that describes it. Or raise `NotFoldable`."""
-        raise NotFoldable(f"scfe has no compiled form of {type(estimator).__name__}")
+        """Its layers, and a clause for `search_` that describes it. Or raise `NotCompilable`."""
+        raise NotCompilable(f"scfe has no compiled form of {type(estimator).__name__}")
 
     def gradients(self, estimator: Any, request: GradientRequest) -> tuple[MarginAndGrad, str]:
-        """A function for its margin and gradient, and a clause likewise. Or raise `NotFoldable`."""
+        """A function for its margin and gradient, and a clause likewise. Or raise `NotCompilable`."""
         raise request.no_network
 
     def trying_gradients(self) -> AbstractContextManager[None]:
-        """Surrounds the first calls of that function, to turn a failure into `NotFoldable`."""
+        """Surrounds the first calls of that function, to turn a failure into `NotCompilable`."""
         return nullcontext()
 
     # Model files
@@ -128,7 +128,7 @@ class GradientRequest(NamedTuple):
     """What `Adapter.gradients` may need to know."""
 
     oracle: Oracle
-    no_network: NotFoldable  # why the model's layers could not be used
+    no_network: NotCompilable  # why the model's layers could not be used
     has_threshold: bool  # whether the user or a wrapper cuts somewhere else than the model does
     spread: float  # the standard deviation of a regressor's predictions
     example: Callable[[], Any]  # gives one row, as the estimator's `predict` receives it
@@ -176,11 +176,11 @@ class Tree(NamedTuple):
     values: Floats  # (nodes, width), read at the leaves
     category_splits: dict[int, CategorySplit]
     output: int = 0  # the first of the scores that it adds to
-    takes_blanks: Bools | bool = False  # the nodes at which `Reading.blanks` count as missing
+    takes_blanks: Bools | bool = False  # the nodes at which `LibraryTrees.blanks` count as missing
 
 
 @dataclass(frozen=True)
-class Reading:
+class LibraryTrees:
     """A library's trees, whose leaves add to `base` to give the scores that `link` reads."""
 
     trees: list[Tree]
@@ -188,6 +188,7 @@ class Reading:
     link: str | None  # as in `Head`
     single: bool  # whether inputs are rounded to float32 before they are compared
     blanks: tuple[float, ...] = ()  # numbers that stand for a missing value
+    absent_is_missing: bool = False  # whether a cell that a sparse matrix lacks is missing, not 0
     noise: float = 0.0  # the relative error of its own sums, where they are not float64
     tie_winner: int = 0  # the class that a binary model predicts at a score of exactly 0
     decision_unit: float = 1.0  # scores for each unit of its `decision_function`

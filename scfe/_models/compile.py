@@ -14,7 +14,7 @@ from scfe._goal import ClassGoal, Goal, Range
 from scfe._limits import MAX_WEIGHTS, check_limit
 from scfe._models.adapter import GradientRequest
 from scfe._models.columns import InputAdapter
-from scfe._models.errors import NotFoldable
+from scfe._models.errors import NotCompilable
 from scfe._models.fold import Fold, build_fold
 from scfe._models.forms import Differentiable, Network
 from scfe._models.head import Perceptron, forward, margin_of
@@ -46,7 +46,7 @@ def compile_model(
     parts = unwrap(model)
     try:
         form, clause = _Compiler(parts, oracle, space, train, threshold).compile()
-    except NotFoldable as error:
+    except NotCompilable as error:
         return None, f"the model is not compiled, since {error}"
     return form, f"{clause}, and the steps before it fold" if parts.steps else clause
 
@@ -84,7 +84,7 @@ class _Compiler:
         try:
             perceptron, clause = self.adapter.read_network(estimator, self.oracle)
             return self._network(perceptron), clause
-        except NotFoldable as no_network:
+        except NotCompilable as no_network:
             return self._differentiable(no_network)
 
     def _network(self, perceptron: Perceptron) -> Network:
@@ -93,10 +93,10 @@ class _Compiler:
         check_limit(n_weights, MAX_WEIGHTS, "weights", "Wrap the model in a function.")
         scores = forward(perceptron.layers, fold.transform(self.sample))
         if not np.isfinite(scores).all():
-            raise NotFoldable("its scores are not finite on the training rows")
+            raise NotCompilable("its scores are not finite on the training rows")
         if self.oracle.classes is None:
             if head.link is None or not _outputs_agree(head.outputs(scores), self.verdict):
-                raise NotFoldable("its weights do not give its predictions on training rows")
+                raise NotCompilable("its weights do not give its predictions on training rows")
             head = replace(head, spread=_spread(scores))
         elif head.link is not None and not _outputs_agree(head.outputs(scores), self.verdict):
             head = replace(head, link=None)
@@ -108,7 +108,7 @@ class _Compiler:
         self._confirm(margin)
         return Network(fold, replace(perceptron, head=head).shortfalls)
 
-    def _differentiable(self, no_network: NotFoldable) -> tuple[Differentiable, str]:
+    def _differentiable(self, no_network: NotCompilable) -> tuple[Differentiable, str]:
         def example() -> Any:
             row = self.space.for_model(self.sample.slice(0, 1))
             return self.fold.input_adapter.for_estimator(row)
@@ -127,17 +127,17 @@ class _Compiler:
         with self.adapter.trying_gradients():
             self._confirm(margin, _MOST_GOALS_BY_GRADIENT)
         if not any(has_slope):
-            raise NotFoldable("its gradient is zero on the training rows")
+            raise NotCompilable("its gradient is zero on the training rows")
         return Differentiable(self.fold, margin_and_grad), clause
 
     def _confirm(self, margin: Callable[[Goal], Floats], most_goals: int = _MOST_GOALS) -> None:
-        """Raise `NotFoldable` if a margin's sign departs from the model, away from the boundary."""
+        """Raise `NotCompilable` if a margin's sign departs from the model, away from the boundary."""
         for goal in _goals(self.verdict, self.threshold)[:most_goals]:
             ours = margin(goal)
             on_boundary = _is_near(ours) | _is_tied(self.verdict, goal)
             wrong = ((ours > 0) != self.verdict.meets(goal)) & ~on_boundary
             if wrong.any():
-                raise NotFoldable(
+                raise NotCompilable(
                     f"its margin disagrees with its own predictions on {wrong.sum()} of "
                     f"{len(wrong)} training rows"
                 )

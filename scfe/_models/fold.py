@@ -22,7 +22,7 @@ from scfe._features.feature import UNSEEN, Changes, Feature, Kind
 from scfe._features.space import FeatureSpace
 from scfe._libraries import is_frame, is_pandas
 from scfe._models.columns import InputAdapter, used_columns
-from scfe._models.errors import NotFoldable
+from scfe._models.errors import NotCompilable
 from scfe._models.pipelines import PROJECTIONS, check_foldable, leaves, takes_unseen_levels
 from scfe._tables import as_table
 from scfe._tables.table import Table
@@ -81,7 +81,7 @@ def _missing_or_unseen(space: FeatureSpace, codes: Floats) -> Bools:
 
 
 def build_fold(input_adapter: InputAdapter, space: FeatureSpace, sample: Table) -> Fold:
-    """Fold the steps and check the result on a sample of training rows, or raise `NotFoldable`."""
+    """Fold the steps and check the result on a sample of training rows, or raise `NotCompilable`."""
     check_foldable(input_adapter.parts.steps)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Found unknown categories")
@@ -91,7 +91,7 @@ def build_fold(input_adapter: InputAdapter, space: FeatureSpace, sample: Table) 
             _confirm(fold, prober.complete_rows(sample))
         except (ValueError, TypeError) as error:
             said = str(error).partition("\n")[0]
-            raise NotFoldable(f"its inputs are not numbers for every level ({said})") from error
+            raise NotCompilable(f"its inputs are not numbers for every level ({said})") from error
     return fold
 
 
@@ -114,7 +114,7 @@ class _Prober:
         matrix = sparse.vstack([self._numbers(), self._slots()], format="csr")
         matrix.eliminate_zeros()
         if not (np.isfinite(matrix.data).all() and np.isfinite(self.base_inputs).all()):
-            raise NotFoldable("it reads one of the training table's values as missing")
+            raise NotCompilable("it reads one of the training table's values as missing")
         at_base = self.embedding.points(self.base_codes[None]) @ matrix
         intercept = self.base_inputs - np.asarray(at_base)[0]
         fixed = used_columns(self.input_adapter).difference(
@@ -245,7 +245,7 @@ def _confirm(fold: Fold, sample: Table) -> None:
     reach = (np.abs(embedding.centre) / embedding.scale)[~embedding.is_category]
     rounding = _FLOAT32_ROUNDING * (size.max() + reach @ abs(fold.matrix[: embedding.n_ranked]))
     if not (np.abs(ours - theirs) <= _TOLERANCE * size + rounding).all():
-        raise NotFoldable("its folded steps disagree with the original on training rows")
+        raise NotCompilable("its folded steps disagree with the original on training rows")
 
 
 def _with_unseen_levels(rows: Table, features: Sequence[Feature]) -> Table:

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
 from scfe._goal import ClassGoal, Goal, Range
-from scfe._models.errors import NotFoldable
+from scfe._models.errors import NotCompilable
 from scfe._models.verdict import log_odds
 from scfe._typing import Floats
 
@@ -98,7 +98,7 @@ class Head:
 
     def _score_at(self, value: float) -> float:
         if self.link is None:
-            raise NotFoldable(
+            raise NotCompilable(
                 "a threshold on its probabilities has no exact form in its scores "
                 "(they are calibrated, or one-vs-rest and then normalised)"
             )
@@ -112,7 +112,7 @@ class Head:
         method, cut, positive = self.decision
         if method == "predict_proba":
             if not 0 < cut < 1:
-                raise NotFoldable(f"its wrapper cuts probabilities at {cut}")
+                raise NotCompilable(f"its wrapper cuts probabilities at {cut}")
             cut = self._score_at(cut)
         return cut if goal.index == positive else -cut
 

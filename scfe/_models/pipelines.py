@@ -20,7 +20,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from scfe._libraries import defining_class
-from scfe._models.errors import NotFoldable
+from scfe._models.errors import NotCompilable
 from scfe._models.head import Decision
 
 ENCODERS = (prep.OneHotEncoder, prep.OrdinalEncoder, prep.TargetEncoder)
@@ -140,17 +140,17 @@ def leaves(steps: Iterable[Any]) -> Iterator[Any]:
 
 
 def check_foldable(steps: Iterable[Any]) -> None:
-    """Raise `NotFoldable` unless each step adds up over features and is affine in numbers."""
+    """Raise `NotCompilable` unless each step adds up over features and is affine in numbers."""
     for step in leaves(steps):
         name = type(step).__name__
         if type(step) in (SimpleImputer, MissingIndicator):
             marker = step.missing_values
             if isinstance(marker, Real) and marker == marker:
-                raise NotFoldable(f"its {name} reads the number {marker} as missing")
+                raise NotCompilable(f"its {name} reads the number {marker} as missing")
         elif not (keeps_columns(step) or type(step) in ENCODERS + PROJECTIONS or is_selector(step)):
-            raise NotFoldable(f"its {name} step is not one that scfe can fold")
+            raise NotCompilable(f"its {name} step is not one that scfe can fold")
         if getattr(step, "clip", False):
-            raise NotFoldable(f"its {name} clips, which is not linear")
+            raise NotCompilable(f"its {name} clips, which is not linear")
 
 
 def takes_unseen_levels(steps: Iterable[Any]) -> bool:

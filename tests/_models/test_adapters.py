@@ -12,7 +12,7 @@ import pytest
 
 import scfe
 from scfe._models import libraries
-from scfe._models.adapter import Adapter, Reading, Tree
+from scfe._models.adapter import Adapter, LibraryTrees, Tree
 
 pd = pytest.importorskip("pandas")
 
@@ -38,7 +38,7 @@ def read_stump(stump):
     left, right, inputs = np.array([[1, -1, -1], [2, -1, -1], [0, 0, 0]])
     values = np.array([[0.0], [-1.0], [1.0]])
     tree = Tree(left, right, inputs, np.full(3, stump.cut), np.ones(3, bool), values, {})
-    return Reading([tree], np.zeros(1), None, single=False)
+    return LibraryTrees([tree], np.zeros(1), None, single=False)
 
 
 class StumpAdapter(Adapter):

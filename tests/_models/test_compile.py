@@ -20,6 +20,7 @@ from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
 from sklearn.tree import DecisionTreeRegressor
 from support.compiling import applicants, blobs, compiled
 
+from scfe import Explainer
 from scfe._goal import ClassGoal, Range
 from scfe._models.forms import Differentiable, Network
 from scfe._models.trees import TreeModel
@@ -157,7 +158,7 @@ def test_a_regressors_margin_is_positive_inside_the_range(model):
 def test_a_threshold_needs_probabilities(model):
     X, y = blobs()
     with pytest.raises(ValueError, match="threshold needs probabilities"):
-        compiled(model.fit(X, y), X, threshold=0.7)
+        Explainer(model.fit(X, y), threshold=0.7).fit(X)
 
 
 class Contrary(linear.LogisticRegression):

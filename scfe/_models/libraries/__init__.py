@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from scfe._libraries import defining_class, loaded_class
-from scfe._models.adapter import Adapter, Reading
-from scfe._models.errors import NotFoldable
+from scfe._models.adapter import Adapter, LibraryTrees
+from scfe._models.errors import NotCompilable
 from scfe._models.libraries.lightgbm import LightGBMAdapter
 from scfe._models.libraries.plain import FunctionAdapter, OwnModelAdapter
 from scfe._models.libraries.pytorch import PyTorchAdapter
@@ -39,13 +39,13 @@ def tree_class(estimator: Any) -> str | None:
     return next((name for name in names if isinstance(estimator, loaded_class(name))), None)
 
 
-def read_trees(estimator: Any) -> Reading:
-    """The trees of an estimator that has a `tree_class`, or `NotFoldable`."""
+def read_trees(estimator: Any) -> LibraryTrees:
+    """The trees of an estimator that has a `tree_class`, or `NotCompilable`."""
     name = tree_class(estimator)
     assert name is not None
     for method in ("predict", "predict_proba", "decision_function"):
         if defining_class(type(estimator), method) is not defining_class(
             loaded_class(name), method
         ):
-            raise NotFoldable(f"{type(estimator).__name__} has its own {method}")
+            raise NotCompilable(f"{type(estimator).__name__} has its own {method}")
     return adapter_of(estimator).tree_readers[name](estimator)

@@ -20,13 +20,13 @@ from scfe._models.adapter import (
     Adapter,
     BoosterCall,
     CategorySplit,
-    Reading,
+    LibraryTrees,
     Schema,
     Tree,
     set_bits,
     with_level_codes,
 )
-from scfe._models.errors import NotFoldable
+from scfe._models.errors import NotCompilable
 from scfe._models.pipelines import Parts
 from scfe._typing import Floats
 
@@ -42,20 +42,20 @@ _CATEGORICAL, _DEFAULT_LEFT = 1, 2
 _NOTHING_IS_MISSING, _ZERO_IS_MISSING = 0, 1
 
 
-def _read_trees(estimator: Any) -> Reading:
+def _read_trees(estimator: Any) -> LibraryTrees:
     """Read the text model, which stops at the best round, as `predict` does."""
     text = _booster(estimator).model_to_string().partition("\nend of trees")[0]
     header, *blocks = (_fields(block) for block in text.split("\nTree="))
     objective, *words = header.get("objective", "custom").split()
     options = dict(word.partition(":")[::2] for word in words)
     if objective not in _LINKS or "sqrt" in options:
-        raise NotFoldable(f"its objective is {header['objective']!r}")
+        raise NotCompilable(f"its objective is {header['objective']!r}")
     n_scores = int(header["num_tree_per_iteration"])
     unit = float(options.get("sigmoid", 1))
     weight = unit * n_scores / max(len(blocks), 1) if "average_output" in header else unit
     trees = [_tree(block, weight, index % n_scores) for index, block in enumerate(blocks)]
     blanks = (0.0,) if any(np.any(tree.takes_blanks) for tree in trees) else ()
-    return Reading(trees, np.zeros(n_scores), _LINKS[objective], False, blanks, decision_unit=unit)
+    return LibraryTrees(trees, np.zeros(n_scores), _LINKS[objective], False, blanks, decision_unit=unit)
 
 
 class LightGBMAdapter(Adapter):
@@ -134,7 +134,7 @@ def _fields(block: str) -> dict[str, str]:
 
 def _tree(fields: dict[str, str], weight: float, output: int) -> Tree:
     if fields.get("is_linear") == "1":
-        raise NotFoldable("its leaves are linear models (linear_tree=True)")
+        raise NotCompilable("its leaves are linear models (linear_tree=True)")
     n_leaves = int(fields["num_leaves"])
 
     def numbers(name: str, dtype: type = np.int64) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from scfe._goal import ClassGoal, Goal
 from scfe._libraries import is_frame, is_pandas
 from scfe._models.adapter import Adapter, GradientRequest, MarginAndGrad
 from scfe._models.base_oracle import Oracle, OutputOracle
-from scfe._models.errors import NotFoldable
+from scfe._models.errors import NotCompilable
 from scfe._models.head import Perceptron, finite
 from scfe._models.libraries.sklearn import SklearnAdapter
 from scfe._tables.table import Table
@@ -51,11 +51,11 @@ class OwnModelAdapter(SklearnAdapter):
         return hasattr(model, "margin_and_grad") and not _is_function(model)
 
     def read_network(self, estimator: Any, oracle: Oracle) -> tuple[Perceptron, str]:
-        raise NotFoldable("it supplies its own gradients")
+        raise NotCompilable("it supplies its own gradients")
 
     def gradients(self, estimator: Any, request: GradientRequest) -> tuple[MarginAndGrad, str]:
         if request.oracle.classes is None or request.has_threshold:
-            raise NotFoldable("its own margin says which class wins, and nothing more")
+            raise NotCompilable("its own margin says which class wins, and nothing more")
         like = request.example()
         if not (is_frame(like) or hasattr(like, "new_tensor")):
             like = np.empty((0, *np.shape(like)[1:]))

@@ -17,7 +17,7 @@ from scfe._libraries import is_instance, optional_module
 from scfe._limits import MAX_WEIGHTS
 from scfe._models.adapter import Adapter, GradientRequest, MarginAndGrad
 from scfe._models.base_oracle import Oracle, OutputOracle, as_columns
-from scfe._models.errors import NotFoldable
+from scfe._models.errors import NotCompilable
 from scfe._models.head import Head, Layer, Perceptron, finite
 from scfe._tables.table import Table
 from scfe._typing import Floats
@@ -45,7 +45,7 @@ class PyTorchAdapter(Adapter):
         if not isinstance(oracle, ModuleOracle):  # a Pipeline calls the module's own `predict`
             return super().read_network(estimator, oracle)
         if oracle.takes_indices:
-            raise NotFoldable("it takes integer indices, which have no gradient")
+            raise NotCompilable("it takes integer indices, which have no gradient")
         stack = _read_stack(estimator, oracle.shape, oracle.output)
         return stack, "the module is a plain stack of Linear layers"
 
@@ -61,7 +61,7 @@ class PyTorchAdapter(Adapter):
             yield
         except RuntimeError as error:
             said = str(error).partition("\n")[0]
-            raise NotFoldable(f"autograd gives no gradient for it ({said})") from error
+            raise NotCompilable(f"autograd gives no gradient for it ({said})") from error
 
 
 @contextmanager
@@ -221,13 +221,13 @@ def _final_link(module: Any) -> str | None:
 
 
 def _read_stack(module: Any, shape: tuple[int, ...], output: str) -> Perceptron:
-    """The layers and head of a module that takes rows of `shape`, or `NotFoldable`."""
+    """The layers and head of a module that takes rows of `shape`, or `NotCompilable`."""
     if sum(tensor.numel() for tensor in module.parameters()) > MAX_WEIGHTS:
-        raise NotFoldable("it is too large to copy")
+        raise NotCompilable("it is too large to copy")
     leaves = _leaves(module)
     link = _final_link(module) if output == "probabilities" else None
     if output == "probabilities" and link is None:
-        raise NotFoldable("its probabilities do not come from a last Softmax or Sigmoid")
+        raise NotCompilable("its probabilities do not come from a last Softmax or Sigmoid")
     if link or (output == "logits" and leaves and _is_log_softmax(leaves[-1])):
         leaves.pop()
     layers = _layers(leaves, shape)
@@ -282,9 +282,9 @@ def _layers(leaves: list[Any], shape: tuple[int, ...]) -> list[Layer]:
             else:
                 pending = factor, shift
         elif kind not in _NO_OPS:
-            raise NotFoldable(f"its {type(leaf).__name__} is not part of a plain stack")
+            raise NotCompilable(f"its {type(leaf).__name__} is not part of a plain stack")
     if not layers or pending is not None:
-        raise NotFoldable("it does not end in a Linear layer")
+        raise NotCompilable("it does not end in a Linear layer")
     return layers
 
 

@@ -19,9 +19,9 @@ from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 from sklearn.tree import BaseDecisionTree
 
 from scfe._libraries import comes_from, defining_class
-from scfe._models.adapter import Adapter, CategorySplit, Reading, Schema, Tree, set_bits
+from scfe._models.adapter import Adapter, CategorySplit, LibraryTrees, Schema, Tree, set_bits
 from scfe._models.base_oracle import Oracle
-from scfe._models.errors import NotFoldable
+from scfe._models.errors import NotCompilable
 from scfe._models.head import Head, Layer, Perceptron
 from scfe._models.pipelines import ENCODERS, SCALERS, Parts, branches, flatten, unwrap
 from scfe._typing import Floats, Ints
@@ -43,24 +43,24 @@ _HISTOGRAM = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoos
 # float64, and the others round inputs to float32 first.
 
 
-def _read_forest(estimator: Any) -> Reading:
+def _read_forest(estimator: Any) -> LibraryTrees:
     """One tree, or the mean of many."""
     if estimator.n_outputs_ != 1:
-        raise NotFoldable("it has several outputs")
+        raise NotCompilable("it has several outputs")
     members = [member.tree_ for member in getattr(estimator, "estimators_", [estimator])]
     values = [tree.value[:, 0, :] / len(members) for tree in members]
     link = "identity"
     if is_classifier(estimator) and estimator.n_classes_ == 2:
         values, link = [shares[:, 1:] - shares[:, :1] for shares in values], "ramp"
     trees = [_tree(*pair) for pair in zip(members, values, strict=True)]
-    return Reading(trees, np.zeros(values[0].shape[1]), link, single=True)
+    return LibraryTrees(trees, np.zeros(values[0].shape[1]), link, single=True)
 
 
-def _read_boosting(estimator: Any) -> Reading:
+def _read_boosting(estimator: Any) -> LibraryTrees:
     start = estimator.init_
     is_dummy = type(start) in (DummyClassifier, DummyRegressor)
     if start != "zero" and (not is_dummy or start.strategy == "stratified"):
-        raise NotFoldable(f"it starts from the predictions of a {type(start).__name__}")
+        raise NotCompilable(f"it starts from the predictions of a {type(start).__name__}")
     base = estimator._raw_predict_init(np.zeros((1, estimator.n_features_in_), np.float32))[0]
     unit = 2.0 if estimator.loss == "exponential" else 1.0  # its scores are half the log-odds
     trees = [
@@ -69,10 +69,10 @@ def _read_boosting(estimator: Any) -> Reading:
         for output, member in enumerate(stage)
     ]
     link = _loss_link(estimator)
-    return Reading(trees, unit * base, link, single=True, tie_winner=1, decision_unit=unit)
+    return LibraryTrees(trees, unit * base, link, single=True, tie_winner=1, decision_unit=unit)
 
 
-def _read_histogram_boosting(estimator: Any) -> Reading:
+def _read_histogram_boosting(estimator: Any) -> LibraryTrees:
     inputs = np.arange(estimator.n_features_in_)
     if estimator.is_categorical_ is not None:  # its own encoder moves these to the front
         inputs = np.argsort(~estimator.is_categorical_, kind="stable")
@@ -82,13 +82,13 @@ def _read_histogram_boosting(estimator: Any) -> Reading:
         for output, predictor in enumerate(stage)
     ]
     base = np.ravel(estimator._baseline_prediction).astype(np.float64)
-    return Reading(trees, base, _loss_link(estimator), single=False)
+    return LibraryTrees(trees, base, _loss_link(estimator), single=False)
 
 
 def _loss_link(estimator: Any) -> str:
     name = type(estimator._loss.link).__name__
     if name not in _LINKS:
-        raise NotFoldable(f"its loss uses a {name}")
+        raise NotCompilable(f"its loss uses a {name}")
     return _LINKS[name]
 
 
@@ -122,7 +122,7 @@ class SklearnAdapter(Adapter):
     """Also the adapter for any other estimator, since most follow scikit-learn's conventions."""
 
     package = "sklearn"
-    tree_readers: ClassVar[Mapping[str, Callable[[Any], Reading]]] = {
+    tree_readers: ClassVar[Mapping[str, Callable[[Any], LibraryTrees]]] = {
         f"sklearn.{family}{task}": reader
         for family, reader in {
             "tree.DecisionTree": _read_forest,
@@ -183,7 +183,7 @@ class SklearnAdapter(Adapter):
         for method in ("predict", "predict_proba", "decision_function"):
             owner = defining_class(type(estimator), method)
             if method in vars(estimator) or (owner and not owner.__module__.startswith("sklearn.")):
-                raise NotFoldable(f"{name} has a {method} of its own")
+                raise NotCompilable(f"{name} has a {method} of its own")
         network = _read_mlp(estimator) if is_mlp else _read_linear(estimator)
         return network, f"{name} is {'linear' if len(network.layers) == 1 else 'a perceptron'}"
 

@@ -21,12 +21,12 @@ from scfe._models.adapter import (
     Adapter,
     BoosterCall,
     CategorySplit,
-    Reading,
+    LibraryTrees,
     Schema,
     Tree,
     with_level_codes,
 )
-from scfe._models.errors import NotFoldable
+from scfe._models.errors import NotCompilable
 from scfe._models.pipelines import Parts
 from scfe._typing import Floats
 
@@ -47,14 +47,14 @@ _LINKS = {
 }
 
 
-def _read_trees(estimator: Any) -> Reading:
+def _read_trees(estimator: Any) -> LibraryTrees:
     booster = _booster(estimator)
     learner = json.loads(booster.save_raw("json"))["learner"]
     objective, settings = learner["objective"]["name"], learner["learner_model_param"]
     if objective not in _LINKS or (objective == "binary:logitraw" and booster is not estimator):
-        raise NotFoldable(f"its objective is {objective!r}")
+        raise NotCompilable(f"its objective is {objective!r}")
     if int(settings.get("num_target", 1)) > 1:
-        raise NotFoldable("it has several outputs")
+        raise NotCompilable("it has several outputs")
     # An estimator stops at its best round. A Booster's own `predict` uses every round.
     best = None if booster is estimator else learner["attributes"].get("best_iteration")
     trees = _trees(learner["gradient_booster"], None if best is None else int(best) + 1)
@@ -63,12 +63,13 @@ def _read_trees(estimator: Any) -> Reading:
     if objective != "binary:logitraw":  # the others store it as a prediction, not as a score
         base = {"logistic": logit, "exp": np.log}.get(str(_LINKS[objective]), np.asarray)(base)
     missing = getattr(estimator, "missing", None)
-    return Reading(
+    return LibraryTrees(
         trees,
         np.broadcast_to(base, max(int(settings["num_class"]), 1)).copy(),
         _LINKS[objective],
         single=True,
         blanks=() if missing is None or math.isnan(missing) else (float(np.float32(missing)),),
+        absent_is_missing=True,
         noise=float(np.finfo(np.float32).eps),
     )
 
@@ -159,7 +160,7 @@ def _garbled(levels: Any) -> bool:
 
 def _trees(booster: dict[str, Any], n_rounds: int | None) -> list[Tree]:
     if booster["name"] == "gblinear":
-        raise NotFoldable("its booster is 'gblinear', which has no trees")
+        raise NotCompilable("its booster is 'gblinear', which has no trees")
     model = booster.get("gbtree", booster)["model"]
     count = len(model["trees"]) if n_rounds is None else model["iteration_indptr"][n_rounds]
     weights = booster.get("weight_drop") or model.get("weight_drop") or [1.0] * count  # dart's
@@ -168,7 +169,7 @@ def _trees(booster: dict[str, Any], n_rounds: int | None) -> list[Tree]:
 
 def _tree(tree: dict[str, Any], weight: float, output: int) -> Tree:
     if int(tree["tree_param"]["size_leaf_vector"]) > 1:
-        raise NotFoldable("its leaves hold vectors (multi_strategy='multi_output_tree')")
+        raise NotCompilable("its leaves hold vectors (multi_strategy='multi_output_tree')")
     conditions = np.array(tree["split_conditions"], dtype=np.float32)  # and the leaves' values
     spans = tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"]
     splits = {

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from scfe._features.feature import Changes
 from scfe._features.space import FeatureSpace
-from scfe._models.errors import NotFoldable
+from scfe._models.errors import NotCompilable
 from scfe._models.fold import Fold
 from scfe._models.trees.ensemble import Splits
 from scfe._tables.table import Table
@@ -162,7 +162,7 @@ class _Bracketing:
                 reach = self._storage.spacing(open_, size[open_]) * _GROWTH**power
                 self._ask(open_, self._storage.nearest(open_, guess[open_] + sign * reach))
         if np.isinf(self.above[index] - self.below[index]).any():
-            raise NotFoldable("its steps do not move a number in proportion")
+            raise NotCompilable("its steps do not move a number in proportion")
 
     def halve(self, index: Ints) -> None:
         for _ in range(_HALVINGS):

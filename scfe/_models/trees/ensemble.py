@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from scfe._limits import MAX_TREE_NODES, check_limit
-from scfe._models.adapter import CategorySplit, Reading
-from scfe._models.errors import NotFoldable
+from scfe._models.adapter import CategorySplit, LibraryTrees
+from scfe._models.errors import NotCompilable
 from scfe._typing import Bools, Floats, Ints
 
 MAX_DEPTH = 1000  # the search recurses down a tree
@@ -17,7 +17,7 @@ MAX_DEPTH = 1000  # the search recurses down a tree
 
 @dataclass(frozen=True)
 class Splits:
-    """The distinct tests of an ensemble. The fields are those of `Tree` and `Reading`."""
+    """The distinct tests of an ensemble. The fields are those of `Tree` and `LibraryTrees`."""
 
     input: Ints
     threshold: Floats
@@ -66,10 +66,10 @@ class Ensemble:
     path_length: float  # the mean number of nodes that a row visits, over all the trees
 
     @classmethod
-    def of(cls, reading: Reading) -> Ensemble:
-        trees = reading.trees
+    def of(cls, library_trees: LibraryTrees) -> Ensemble:
+        trees = library_trees.trees
         if not trees:
-            raise NotFoldable("it has no trees")
+            raise NotCompilable("it has no trees")
         sizes = np.array([len(tree.left) for tree in trees])
         check_limit(int(sizes.sum()), MAX_TREE_NODES, "tree nodes", "Explain a smaller ensemble.")
         starts = np.cumsum(sizes) - sizes
@@ -81,11 +81,11 @@ class Ensemble:
         number = np.zeros(len(is_leaf), dtype=np.int64)
         number[inner], number[outer] = np.arange(len(inner)), ~np.arange(len(outer))
 
-        splits, split_of = _distinct_splits(reading, starts, inner)
+        splits, split_of = _distinct_splits(library_trees, starts, inner)
         outputs = np.array([tree.output for tree in trees], dtype=np.int64)
         leaves = np.concatenate([tree.values for tree in trees], dtype=np.float64)[outer]
-        if not (np.isfinite(leaves).all() and np.isfinite(reading.base).all()):
-            raise NotFoldable("some of its leaves are not finite")
+        if not (np.isfinite(leaves).all() and np.isfinite(library_trees.base).all()):
+            raise NotCompilable("some of its leaves are not finite")
         nodes = np.ascontiguousarray(np.column_stack([split_of, number[children[inner]]]))
         leaf_outputs = np.repeat(outputs, sizes)[outer]
         return cls(splits, nodes, number[starts], outputs, leaves, leaf_outputs, path_length)
@@ -111,12 +111,12 @@ def _reach(children: Ints, is_leaf: Bools, roots: Ints) -> tuple[Bools, float]:
         if not len(level):
             return reached, len(roots) * depths / int((reached & is_leaf).sum())
         if level.min() < 0 or level.max() >= len(reached) or np.bincount(level).max() > 1:
-            raise NotFoldable("its nodes do not form trees")
-    raise NotFoldable(f"one of its trees is over {MAX_DEPTH:,} levels deep")
+            raise NotCompilable("its nodes do not form trees")
+    raise NotCompilable(f"one of its trees is over {MAX_DEPTH:,} levels deep")
 
 
-def _distinct_splits(reading: Reading, starts: Ints, inner: Ints) -> tuple[Splits, Ints]:
-    trees = reading.trees
+def _distinct_splits(library_trees: LibraryTrees, starts: Ints, inner: Ints) -> tuple[Splits, Ints]:
+    trees = library_trees.trees
 
     def gather(arrays: Iterable[Ints | Floats | Bools]) -> Floats:
         return np.concatenate(list(arrays), dtype=np.float64)[inner]
@@ -148,7 +148,7 @@ def _distinct_splits(reading: Reading, starts: Ints, inner: Ints) -> tuple[Split
         takes_blanks > 0,
         position.astype(np.int64),
         tuple(subsets),
-        reading.single,
-        reading.blanks,
+        library_trees.single,
+        library_trees.blanks,
     )
     return splits, split_of
