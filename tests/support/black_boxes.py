@@ -37,7 +37,7 @@ class Problem:
         goal=SECOND_CLASS,
         budget="auto",
         constraints=None,
-        anchors=True,
+        target_rows=True,
         scale="std",
         max_changes=None,
         **terms,
@@ -54,7 +54,7 @@ class Problem:
             self.space,
             rows,
             goal,
-            targets[: 200 * anchors],
+            targets[: 200 if target_rows else 0],
             constraints,
             max_changes,
             **terms,
@@ -77,7 +77,7 @@ class Problem:
         table = self.space.decode(task.rows, Changes.between(task.codes, found.codes))
         assert self.oracle.judge(self.space.for_model(table)).meets(task.goal)[found.solved].all()
         self.answers = table.native
-        self.under, self.values = task.objective.score(task.codes, found.codes).T
+        self.below_floor, self.values = task.objective.score(task.codes, found.codes).T
         assert np.isfinite(self.values[found.solved]).all()
         self.values[~found.solved] = np.inf
         return found

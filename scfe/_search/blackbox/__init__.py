@@ -1,4 +1,16 @@
-"""The search for models that can only be called."""
+"""A derivative-free local search, for models that can only be called.
+
+The *incumbent* is a row's best legal, valid candidate so far. Each cycle, within the distance at
+which a better one could lie:
+
+1. Measure what single moves do to the margin, and fit an additive surrogate (`effects`).
+2. Try the sets of moves that the surrogate says are enough (`effects`). Try random starts too, and
+   random steps from the incumbent, which need no slope (`moves`).
+3. Pull what reaches the goal back toward its row: undo changes, and bisect the rest (`tighten`).
+
+`search` orders the steps and divides the budget. Every candidate is scored, and sent to the model,
+in `queries`. Rows are searched in blocks, so that they share their calls to the model.
+"""
 
 from scfe._search.blackbox.search import BlackBoxSearch
 

@@ -13,9 +13,12 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn.svm import SVC
 from support.black_boxes import Problem
+from support.problems import OwnModel, scaled, table
 
 import scfe
 from scfe import Constraints, Lp, LpBall, Range
+from scfe._rules.rules import Rules
+from scfe._search.blackbox import BlackBoxSearch
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -108,23 +111,75 @@ def test_rows_share_their_calls_and_blocks_change_nothing():
 def test_a_forced_feature_counts_as_a_change_and_may_move_further():
     rules, rows = Constraints(bounds={0: (1, 2)}), np.zeros((1, 4))
     problem = Problem(lambda X: expit(X[:, 0] + 9 * X[:, 1] - 1.5), POINTS, rows, constraints=rules)
-    capped = replace(problem.task.objective, max_changes=1)
-    found = problem.solve(replace(problem.task, objective=capped))
+    found = problem.solve(replace(problem.task, rules=problem.task.rules.with_cap(1)))
     np.testing.assert_allclose(found.codes, [[1.5, 0, 0, 0]], atol=1e-3)
 
 
-def test_answers_stand_clear_of_the_boundary_and_further_on_a_retry():
+def test_legality_comes_from_the_rules_alone(monkeypatch):
+    """A rule between features, which the search knows only by its excess."""
+    problem = Problem(lambda X: expit(X[:, 0] + X[:, 1] - 2), POINTS, np.zeros((1, 4)), scale=None)
+    np.testing.assert_allclose(problem.solve().codes, [[1, 1, 0, 0]], atol=0.05)
+    monkeypatch.setattr(
+        Rules, "joint_excess", lambda _, old, new: np.maximum(3 * new[:, 0] - new[:, 1], 0)
+    )
+    np.testing.assert_allclose(problem.solve().codes, [[0.5, 1.5, 0, 0]], atol=0.05)
+
+
+def with_clearance(task, clearance):
+    return replace(task, requirement=replace(task.requirement, clearance=np.array(clearance)))
+
+
+def test_answers_stand_just_clear_of_the_boundary():
     problem = Problem(lambda X: X[:, 0] > 1, POINTS, POINTS[POINTS[:, 0] < 0][:10])
-    gaps = [problem.solve(replace(problem.task, attempt=n)).codes[:, 0] - 1 for n in range(3)]
-    assert gaps[0].min() > 5e-5 and gaps[0].max() < 2e-3
-    assert (gaps[0] < gaps[1]).all() and (gaps[1] < gaps[2]).all()
+    gaps = problem.solve().codes[:, 0] - 1
+    assert gaps.min() > 5e-5 and gaps.max() < 2e-3
 
 
-def test_a_retry_leaves_a_whole_number_that_sits_on_the_boundary():
+def test_each_row_goes_past_the_boundary_by_its_own_clearance():
+    problem = Problem(lambda X: X[:, 0], POINTS, np.zeros((3, 4)), goal=Range(low=1))
+    found = problem.solve(with_clearance(problem.task, [0, 0.01, 0.1]))
+    np.testing.assert_allclose(found.codes[:, 0], [1, 1.01, 1.1], atol=1e-3)
+
+
+def test_a_clearance_leaves_a_whole_number_that_sits_on_the_boundary():
     train = np.arange(10)[:, None]
     problem = Problem(lambda X: X[:, 0] + 1e-12, train, train[:1], goal=Range(low=4))
     assert problem.solve().codes[0, 0] == 4
-    assert problem.solve(replace(problem.task, attempt=1)).codes[0, 0] == 5
+    assert problem.solve(with_clearance(problem.task, [1e-4])).codes[0, 0] == 5
+
+
+class WithoutGradient:
+    """The same model, which can now only be called."""
+
+    def __init__(self, model):
+        self.classes_, self.predict = model.classes_, model.predict
+
+
+def test_answers_after_a_refused_search_are_as_close_as_from_the_black_box_alone(monkeypatch):
+    model, train = OwnModel(), table()[0]
+    rows = train[model.margin(train) < -1.5][:10]
+    compiled, opaque = (
+        scfe.Explainer(subject, max_changes=4, density=None).fit(train)
+        for subject in (model, WithoutGradient(model))
+    )
+    assert compiled.search_.startswith("gradient") and opaque.search_.startswith("black box")
+    model.lie = 1  # only now, since `fit` would notice it and not use the gradients
+    searched, search = [], BlackBoxSearch.__call__
+
+    def spy(self, task):
+        searched.append(len(task))
+        return search(self, task)
+
+    monkeypatch.setattr(BlackBoxSearch, "__call__", spy)
+    after_refusal = compiled.explain(rows, "yes")
+    assert sum(searched) == len(rows)  # the model refused every answer of the gradient search
+    alone = opaque.explain(rows, "yes")
+    assert after_refusal.valid.all() and alone.valid.all()
+    lengths = [
+        np.linalg.norm(scaled(result.counterfactuals - rows), axis=1)
+        for result in (after_refusal, alone)
+    ]
+    np.testing.assert_allclose(*lengths, rtol=0.002)
 
 
 def test_the_deadline_returns_the_best_so_far(monkeypatch):
@@ -166,18 +221,25 @@ def test_memory_is_bounded_with_thousands_of_features():
     assert peak < 120e6
 
 
-def test_budgets():
-    search = Problem(lambda X: X[:, 0] > 1, POINTS, POINTS[:2]).search
-    assert (search.budget, search.with_budget(7).budget, search.budget) == (4032, 7, 4032)
-    for budget, error in [("many", ValueError), (0, ValueError), (2.5, TypeError)]:
-        with pytest.raises(error, match="max_model_calls"):
-            Problem(lambda X: X[:, 0] > 1, POINTS, POINTS[:2], budget=budget)
+def test_the_automatic_budget_grows_with_the_features():
+    train = np.random.default_rng(0).uniform(size=(100, 200))
+    problem = Problem(lambda X: np.zeros(len(X)), train, train[:1])
+    problem.solve()
+    assert 4000 + 7 * 200 < problem.spent <= 4000 + 8 * 200
+
+
+@pytest.mark.parametrize(
+    ("budget", "error"), [("many", TypeError), (0, ValueError), (2.5, TypeError)]
+)
+def test_a_bad_budget_is_refused(budget, error):
+    with pytest.raises(error, match="max_model_calls"):
+        scfe.Explainer(lambda X: expit(X[:, 0]), max_model_calls=budget).fit(POINTS)
 
 
 def test_no_budget_means_no_call():
-    problem = Problem(lambda X: X[:, 0] > 1, POINTS, POINTS[:2])
-    problem.search = problem.search.with_budget(0)
+    problem = Problem(lambda X: X[:, 0] > 1, POINTS, POINTS[:2], budget=0)
     assert not problem.solve().solved.any()
+    assert problem.calls == 0
 
 
 def test_an_svc_through_a_pickled_explainer():

@@ -11,7 +11,6 @@ from sklearn.svm import SVC
 from support.black_boxes import Problem
 
 from scfe import Constraints, Lp, LpBall, Range
-from scfe._features.feature import differs
 
 UNIFORM = np.random.default_rng(0).uniform(size=(600, 10))
 LATTICE = np.random.default_rng(1).integers(0, 9, size=(400, 4))
@@ -61,7 +60,7 @@ def test_a_narrow_range_is_hit_from_either_side(side):
 
 
 @pytest.mark.parametrize(
-    ("d", "n_conditions", "anchors", "budget", "slack"),
+    ("d", "n_conditions", "target_rows", "budget", "slack"),
     [
         (10, 3, True, "auto", 1.02),
         (10, 5, False, "auto", 1.02),
@@ -69,7 +68,7 @@ def test_a_narrow_range_is_hit_from_either_side(side):
         (4, 2, True, 50, 1.25),
     ],
 )
-def test_a_conjunction_ends_at_its_corner(d, n_conditions, anchors, budget, slack):
+def test_a_conjunction_ends_at_its_corner(d, n_conditions, target_rows, budget, slack):
     rng = np.random.default_rng(d)
     train, rows = rng.uniform(size=(600, d)), rng.uniform(size=(3, d))
     used, signs = rng.choice(d, n_conditions, replace=False), rng.choice([-1, 1], n_conditions)
@@ -78,7 +77,9 @@ def test_a_conjunction_ends_at_its_corner(d, n_conditions, anchors, budget, slac
     def rule(X):
         return ((X[:, used] - 0.5) * signs > 0.1).all(axis=1)
 
-    problem = Problem(rule, train, rows, anchors=anchors, budget=budget, max_changes=n_conditions)
+    problem = Problem(
+        rule, train, rows, target_rows=target_rows, budget=budget, max_changes=n_conditions
+    )
     problem.solve()
     corner = (((0.5 + 0.1 * signs - rows[:, used]) / train.std(axis=0)[used]) ** 2).sum(axis=1)
     assert (problem.values < slack * corner).all()
@@ -156,11 +157,12 @@ def test_the_objective_matches_exhaustive_search(lattice_model, terms):
     rows = LATTICE[model(LATTICE) < 0.5][:20]
     problem = Problem(model, LATTICE, rows, constraints=Constraints(costs={3: 0.5}), **terms)
     problem.solve()
-    objective, n_best = problem.task.objective, 0
-    for row, value, under in zip(rows, problem.values, problem.under, strict=True):
-        new = valid[differs(row, valid).sum(axis=1) <= objective.max_changes].astype(float)
-        values, unders = objective.measure(np.broadcast_to(row, new.shape), new)
-        least = unders.min(initial=np.inf)
-        best = values[unders == least].min(initial=np.inf)
-        n_best += best == np.inf or (under <= least + 1e-9 and value <= best + 1e-9)
+    task, n_best = problem.task, 0
+    for row, value, below in zip(task.codes, problem.values, problem.below_floor, strict=True):
+        old, new = np.broadcast_to(row, valid.shape), valid.astype(float)
+        scores = task.objective.score(old, new)
+        belows, values = scores[(task.rules.excess(old, new) == 0) & np.isfinite(scores[:, 1])].T
+        least = belows.min(initial=np.inf)
+        best = values[belows == least].min(initial=np.inf)
+        n_best += best == np.inf or (below <= least + 1e-9 and value <= best + 1e-9)
     assert n_best >= 17  # of 20, at the exact optimum: the search is a heuristic

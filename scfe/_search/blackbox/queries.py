@@ -1,0 +1,227 @@
+"""Evaluates candidates: scores them for free, and asks the model about them within a budget."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scfe._features.feature import Changes
+from scfe._goal import Range
+from scfe._models.oracle import Verdict
+from scfe._problem.objective import best_in_groups, precedes
+from scfe._problem.task import Task
+from scfe._search.blackbox.moves import MoveSpace
+from scfe._typing import Bools, Floats, Ints
+
+# The columns of a candidate's score: `Objective.score`, with one more at each end.
+EXCESS = 0  # how far from legal; 0 for a legal row
+BELOW_FLOOR = 1
+VALUE = 2
+GAP = 3  # the larger of the floor's gap and the ball's, which is negative where both have slack
+_RANKING = slice(GAP)  # the gap only steers the surrogate, and ranks nothing
+
+WORKING_CELLS = 1 << 21  # in one array: more take fewer passes, and more memory
+_MOST_SLACK = 1024.0  # keeps the gap finite without a floor, since gaps are subtracted
+_LARGEST_MARGIN = 1e100  # leaves room for sums and products
+
+
+def beats(first: Floats, second: Floats) -> Bools:
+    """Where the first candidate's score is strictly the better."""
+    return precedes(first[..., _RANKING], second[..., _RANKING])
+
+
+def rank_in_group(groups: Ints) -> Ints:
+    """For each entry, how many earlier ones are in its group."""
+    order = np.argsort(groups, kind="stable")
+    ranks = np.empty(len(groups), dtype=np.int64)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return ranks
+
+
+class Candidates(NamedTuple):
+    """Candidates, and what is known of each."""
+
+    rows: Ints  # the row of the task that each would answer
+    codes: Floats
+    scores: Floats
+    margins: Floats  # NaN where the model was not asked
+
+    @classmethod
+    def placeholders(cls, codes: Floats) -> Candidates:
+        """One for each row, which any real candidate beats."""
+        n = len(codes)
+        return cls(np.arange(n), codes.copy(), np.full((n, GAP + 1), np.inf), np.full(n, -np.inf))
+
+    @classmethod
+    def join(cls, *parts: Candidates) -> Candidates:
+        fields: Any = (np.concatenate(field) for field in zip(*parts, strict=True))
+        return cls(*fields)
+
+    def take(self, index: Ints | Bools) -> Candidates:
+        fields: Any = (field[index] for field in self)
+        return Candidates(*fields)
+
+    def put(self, index: Ints, part: Candidates) -> None:
+        for ours, theirs in zip(self, part, strict=True):
+            ours[index] = theirs
+
+    def improve(self, index: Ints, others: Candidates, allowed: Bools) -> Ints:
+        """Let each allowed `others[i]` replace `self[index[i]]` if it is better, the best winning.
+
+        Returns the positions that changed.
+        """
+        at = np.flatnonzero(allowed & beats(others.scores, self.scores[index]))
+        at = at[best_in_groups(index[at], others.scores[at, _RANKING])]
+        changed = index[at]
+        self.put(changed, others.take(at))
+        return changed
+
+
+class ModelQueries:
+    """For a block of rows: the budget left, the margins paid for, and the best candidates seen.
+
+    A candidate *reaches* the goal where its margin is positive. For a `Range` the margin is taken
+    from the nearer end alone, so a candidate that overshoots reaches the goal without being valid.
+    That shows as progress, and pulling it back toward the row lands inside the range.
+    """
+
+    def __init__(self, task: Task, budget: int) -> None:
+        self.task = task
+        self.space = MoveSpace(task)
+        self.has_gap = task.objective.floor is not None or task.rules.ball is not None
+        self.left = np.full(len(task), budget, dtype=np.int64)
+        self.incumbent = Candidates.placeholders(task.codes)  # the best legal, valid one
+        self.best_reaching = Candidates.placeholders(task.codes)  # it may be illegal, or overshoot
+        self.highest_margin = Candidates.placeholders(self.space.base)  # among the legal ones
+        self._cache = _QueryCache(task.codes.shape[1])
+        self._from_below = np.ones(len(task), dtype=bool)
+        self._clearance: Floats = np.zeros(len(task))  # in the margin's units
+        self.base = self._ask_about_base()
+
+    @property
+    def solved(self) -> Bools:
+        return np.asarray(self.incumbent.scores[:, EXCESS] == 0)
+
+    def share(self, fraction: float) -> Ints:
+        """That much of the budget that each row has left, rounded up."""
+        return np.asarray(np.ceil(fraction * self.left).astype(np.int64))
+
+    def score(self, rows: Ints, codes: Floats) -> Candidates:
+        """Candidates with scores, and no margins yet. `codes` must lie in the box."""
+        old, scores = self.task.codes[rows], np.empty((len(rows), GAP + 1))
+        size = max(WORKING_CELLS // max(self.task.objective.embedding.width, 1), 1)
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
+            scores[part] = self._scores(old[part], codes[part])
+        return Candidates(rows, codes, scores, np.full(len(rows), np.nan))
+
+    def _scores(self, old: Floats, new: Floats) -> Floats:
+        """The only place where the search learns whether a candidate is legal, and how good."""
+        objective, rules = self.task.objective, self.task.rules
+        value, floor_gap = objective.evaluate(old, new)
+        excess = rules.joint_excess(old, new)
+        gap = np.maximum(floor_gap, -_MOST_SLACK)
+        if rules.ball is not None:
+            gap = np.maximum(gap, rules.ball_gap(old, new))
+        # The user's own penalty may forbid a row by being infinite. Count such a row as illegal,
+        # and the more so the further it is, so that tightening leads back to where it is finite.
+        if (barred := ~np.isfinite(value)).any():
+            value[barred] = objective.squared_distance(old[barred], new[barred])
+            delta = objective.embedding.delta(old[barred], new[barred])
+            excess[barred] += 1 + np.abs(delta).sum(axis=1)
+        below_floor = np.where(excess > 0, 0, np.maximum(floor_gap, 0))
+        return np.column_stack([excess, below_floor, value, gap])
+
+    def ask(self, asked: Candidates, allowance: Ints, cutoff: Floats | None = None) -> Candidates:
+        """Fill in margins. Each row's candidates go in order, and are taken from its `allowance`.
+
+        A candidate seen before is free. One that scores worse than its `cutoff` is skipped.
+        """
+        rows = asked.rows
+        at = (
+            np.arange(len(rows)) if cutoff is None else np.flatnonzero(~beats(cutoff, asked.scores))
+        )
+        keys = self._cache.keys(rows[at], asked.codes[at])
+        unseen = np.flatnonzero(np.isnan(self._cache.recall(keys)))
+        unseen = unseen[np.sort(np.unique(keys[unseen], return_index=True)[1])]
+        owners = rows[at[unseen]]
+        unseen = unseen[rank_in_group(owners) < np.minimum(allowance, self.left)[owners]]
+        if len(unseen) and not self.task.overdue:
+            fresh = asked.take(at[unseen])
+            spent = np.bincount(fresh.rows, minlength=len(self.left))
+            self.left -= spent
+            allowance -= spent
+            self._record(fresh, self._judge(fresh), keys[unseen])
+        asked.margins[at] = self._cache.recall(keys)
+        return asked
+
+    def _judge(self, asked: Candidates) -> Verdict:
+        """The only place where the search decodes candidates, and calls the model."""
+        task = self.task
+        changes = Changes.between(task.codes[asked.rows], asked.codes)
+        table = task.requirement.space.decode(task.rows.take(asked.rows), changes)
+        return task.requirement.judge(table)
+
+    def _ask_about_base(self) -> Candidates:
+        """The first call. It shows which end of a range is the nearer, and the margin's size."""
+        base = self.score(np.arange(len(self.task)), self.space.base)
+        verdict, goal = self._judge(base), self.task.goal
+        self.left -= 1
+        if isinstance(goal, Range):
+            self._from_below = verdict.predicted - goal.low <= goal.high - verdict.predicted
+        if (share := self.task.requirement.clearance).any():
+            self._clearance = share * np.minimum(np.abs(verdict.margin(goal)), _LARGEST_MARGIN)
+        self._record(base, verdict, self._cache.keys(base.rows, base.codes))
+        return base
+
+    def _record(self, asked: Candidates, verdict: Verdict, keys: Ints) -> None:
+        rows, goal = asked.rows, self.task.goal
+        margins = inside = verdict.margin(goal) - self._clearance[rows]
+        if isinstance(goal, Range):
+            value = verdict.predicted
+            beyond = np.where(self._from_below[rows], value - goal.low, goal.high - value)
+            beyond -= self._clearance[rows]
+            margins = np.where(beyond > 0, beyond, inside)
+        asked.margins[:] = np.clip(margins, -_LARGEST_MARGIN, _LARGEST_MARGIN)
+        self._cache.store(keys, asked.margins)
+
+        legal = asked.scores[:, EXCESS] == 0
+        self.incumbent.improve(rows, asked, legal & (inside > 0))
+        self.best_reaching.improve(rows, asked, asked.margins > 0)
+        at = np.flatnonzero(legal & (asked.margins > self.highest_margin.margins[rows]))
+        at = at[best_in_groups(rows[at], -asked.margins[at, None])]
+        self.highest_margin.put(rows[at], asked.take(at))
+
+
+class _QueryCache:
+    """Margins by a 64-bit hash of row and candidate, so that no candidate is paid for twice.
+
+    An incumbent comes straight from the model and never from here, so two candidates with one hash
+    could hide an answer, but could not make a wrong one.
+    """
+
+    def __init__(self, n_features: int) -> None:
+        odd = np.random.default_rng(0).integers(1 << 62, size=n_features + 1) * 2 + 1
+        self._factors = odd.astype(np.uint64)
+        # Sorted. The largest possible key ends the list, so that every look-up lands on an entry.
+        self._keys: Ints = np.array([np.iinfo(np.uint64).max], dtype=np.uint64)
+        self._margins: Floats = np.array([np.nan])
+
+    def keys(self, rows: Ints, codes: Floats) -> Ints:
+        bits = np.column_stack([codes, rows]).view(np.uint64)
+        for _ in range(2):  # round numbers differ in their top bits alone, so mix those down
+            bits ^= bits >> np.uint64(32)
+            bits *= self._factors
+        return np.asarray(bits.sum(axis=1))
+
+    def recall(self, keys: Ints) -> Floats:
+        """The stored margins, and NaN for a new key."""
+        at = np.searchsorted(self._keys, keys)
+        return np.where(self._keys[at] == keys, self._margins[at], np.nan)
+
+    def store(self, keys: Ints, margins: Floats) -> None:
+        order = np.argsort(keys)
+        at = np.searchsorted(self._keys, keys[order])
+        self._keys = np.insert(self._keys, at, keys[order])
+        self._margins = np.insert(self._margins, at, margins[order])
