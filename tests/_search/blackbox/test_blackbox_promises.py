@@ -148,15 +148,25 @@ def test_a_clearance_leaves_a_whole_number_that_sits_on_the_boundary():
     assert problem.solve(with_clearance(problem.task, [1e-4])).codes[0, 0] == 5
 
 
+class WithScores(OwnModel):
+    """A clearance moves the answers of this one, as it cannot where there are only labels."""
+
+    def predict_proba(self, X):
+        return expit(np.outer(self.margin(X), [-1, 1]))
+
+
 class WithoutGradient:
     """The same model, which can now only be called."""
 
     def __init__(self, model):
         self.classes_, self.predict = model.classes_, model.predict
+        if hasattr(model, "predict_proba"):
+            self.predict_proba = model.predict_proba
 
 
-def test_answers_after_a_refused_search_are_as_close_as_from_the_black_box_alone(monkeypatch):
-    model, train = OwnModel(), table()[0]
+@pytest.mark.parametrize("kind", [OwnModel, WithScores])
+def test_answers_after_a_refused_search_are_as_close_as_from_the_black_box_alone(kind, monkeypatch):
+    model, train = kind(), table()[0]
     rows = train[model.margin(train) < -1.5][:10]
     compiled, opaque = (
         scfe.Explainer(subject, max_changes=4, density=None).fit(train)
