@@ -10,7 +10,7 @@ INSTRUCTION_SETS: tuple[str, ...]
 def max_threads() -> int: ...
 
 @disjoint_base
-class Table:
+class KernelTable:
     def __new__(cls, instruction_set: str, itemsize: int) -> Self: ...
     @property
     def lanes(self) -> int: ...
@@ -33,23 +33,23 @@ class Table:
     def fma_peak(self, repeats: int) -> int: ...
 
 @disjoint_base
-class Stage: ...
+class CompiledStage: ...
 
 @disjoint_base
-class NetworkStage(Stage):
+class NetworkStage(CompiledStage):
     def __init__(
         self,
-        table: Table,
+        table: KernelTable,
         layers: tuple[tuple[Floats, Floats, Floats, int, float], ...],
         soft: bool,
         has_offsets: bool,
     ) -> None: ...
 
 @disjoint_base
-class MixtureStage(Stage):
+class MixtureStage(CompiledStage):
     def __init__(
         self,
-        table: Table,
+        table: KernelTable,
         form: str,
         centres: Floats,
         biases: Floats,
@@ -58,19 +58,19 @@ class MixtureStage(Stage):
         first_self: int,
     ) -> None: ...
 
-class GravityStage(Stage):
-    def __init__(self, table: Table, width: int) -> None: ...
+class GravityStage(CompiledStage):
+    def __init__(self, table: KernelTable, width: int) -> None: ...
 
 @disjoint_base
-class Problem:
+class ProblemData:
     def __init__(
         self,
-        table: Table,
+        table: KernelTable,
         *,
         features: Ints,
         squared_costs: Floats,
         grids: Floats,
-        tags: Floats,
+        hash_weights: Floats,
         positions: Floats,
         allowed: Floats,
         curvature: Floats,
@@ -82,17 +82,16 @@ class Problem:
         density_weight: float,
         floor: float | None,
         floor_clearance: float,
-        clearance: float,
         unit: float,
     ) -> None: ...
 
 @disjoint_base
-class ProblemStage(Stage):
+class ProblemStage(CompiledStage):
     def __init__(
         self,
-        problem: Problem,
+        problem: ProblemData,
         name: str,
-        rule: int = 0,
+        kind: int = 0,
         length: float = 1,
         overshoot: float = 0,
         momentum: float = 0,
@@ -104,10 +103,10 @@ class ProblemStage(Stage):
 @disjoint_base
 class Tiles:
     def __new__(
-        cls, table: Table, layout: dict[str, int], memory: Floats, n_starts: int
+        cls, table: KernelTable, layout: dict[str, int], memory: Floats, n_starts: int
     ) -> Self: ...
     def transfer(
         self, copies: tuple[tuple[int, Floats, Ints | None], ...], outward: bool
     ) -> None: ...
-    def run(self, stages: tuple[Stage, ...], only_active: bool, threads: int) -> None: ...
+    def run(self, stages: tuple[CompiledStage, ...], only_active: bool, threads: int) -> None: ...
     def any_active(self) -> bool: ...

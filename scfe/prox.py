@@ -14,8 +14,7 @@ from numpy.typing import ArrayLike
 
 from scfe._checks import non_negative, whole_number
 from scfe._kernels.arrays import finite_array, real_array, where
-from scfe._kernels.dispatch import kernels
-from scfe._kernels.threads import threads_for
+from scfe._kernels.dispatch import kernels, threads_for
 from scfe._penalties import POWERS, known_power, power_sum
 from scfe._typing import Floats
 

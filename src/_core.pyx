@@ -40,7 +40,7 @@ cdef int64_t *integers(array, int64_t count, bint write=False) except? NULL:
     return <int64_t *>address(array, "lq", 8, count, write)
 
 
-cdef class Table:
+cdef class KernelTable:
     """The kernels of one instruction set and precision."""
 
     cdef const c.Kernels *kernels
@@ -111,11 +111,11 @@ cdef class Table:
         return repeats * c.FMA_PEAK_OPERATIONS * self.lanes
 
 
-cdef class Stage:
+cdef class CompiledStage:
     """One piece of work on each tile. It keeps alive the arrays that its C struct points to."""
 
     cdef c.StageCall call
-    cdef Table table
+    cdef KernelTable table
     cdef object arrays
     cdef int64_t scratch
     # What the tiles must have, or -1 for anything.
@@ -125,10 +125,11 @@ cdef class Stage:
         self.n_features = self.width = self.density_width = self.n_offsets = self.n_centre = -1
 
 
-cdef class NetworkStage(Stage):
+cdef class NetworkStage(CompiledStage):
     cdef c.NetworkSpec spec
 
-    def __init__(self, Table table not None, tuple layers not None, bint soft, bint has_offsets):
+    def __init__(self, KernelTable table not None, tuple layers not None, bint soft,
+                 bint has_offsets):
         """A layer is (weights, their transpose, biases, activation, leak)."""
         cdef c.Layer *layer = <c.Layer *>PyMem_Malloc(len(layers) * sizeof(c.Layer))
         if layer == NULL:
@@ -155,11 +156,11 @@ cdef class NetworkStage(Stage):
         PyMem_Free(<void *>self.spec.layers)
 
 
-cdef class MixtureStage(Stage):
+cdef class MixtureStage(CompiledStage):
     cdef c.MixtureSpec spec
 
-    def __init__(self, Table table not None, str form, centres, biases, precisions, transposed,
-                 int64_t first_self):
+    def __init__(self, KernelTable table not None, str form, centres, biases, precisions,
+                 transposed, int64_t first_self):
         """`form` is "kde", "diagonal" or "full". src/density/ gives the arrays of each."""
         cdef int64_t n = centres.shape[0], width = centres.shape[1]
         self.spec.n_centres, self.spec.first_self = n, first_self
@@ -182,24 +183,24 @@ cdef class MixtureStage(Stage):
         self.table, self.arrays = table, (centres, biases, precisions, transposed)
 
 
-cdef class GravityStage(Stage):
-    def __init__(self, Table table not None, int64_t width):
+cdef class GravityStage(CompiledStage):
+    def __init__(self, KernelTable table not None, int64_t width):
         self.density_width = self.n_centre = width
         self.call = c.StageCall(table.kernels.gravity, NULL)
         self.table = table
 
 
-cdef class Problem:
+cdef class ProblemData:
     """What all the starts of a search share. See scfe/_search/gradient/problem.py."""
 
     cdef c.ProblemSpec spec
-    cdef Table table
+    cdef KernelTable table
     cdef object arrays
     cdef int64_t n_features, width, density_width
 
-    def __init__(self, Table table not None, *, features, squared_costs, grids, tags, positions,
-                 allowed, curvature, int64_t width, int64_t max_changes, int power, double penalty,
-                 radius, double density_weight, floor, double floor_clearance, double clearance,
+    def __init__(self, KernelTable table not None, *, features, squared_costs, grids, hash_weights,
+                 positions, allowed, curvature, int64_t width, int64_t max_changes, int power,
+                 double penalty, radius, double density_weight, floor, double floor_clearance,
                  double unit):
         cdef int64_t d = len(features), n_levels = len(positions), j
         cdef int64_t *feature = integers(features, 4 * d)
@@ -210,7 +211,8 @@ cdef class Problem:
         if d < 1 or not 0 <= power <= 3:
             raise ValueError("The kernel's arguments are out of range.")
         self.spec.squared_costs = table.reals(squared_costs, d)
-        self.spec.grids, self.spec.tags = table.reals(grids, d), table.reals(tags, d)
+        self.spec.grids = table.reals(grids, d)
+        self.spec.hash_weights = table.reals(hash_weights, d)
         self.spec.positions = table.reals(positions, n_levels)
         self.spec.allowed = table.reals(allowed, n_levels)
         self.spec.curvature = table.reals(curvature, len(curvature))
@@ -219,10 +221,10 @@ cdef class Problem:
         self.spec.has_ball, self.spec.radius = radius is not None, radius or 0
         self.spec.has_floor, self.spec.floor = floor is not None, floor or 0
         self.spec.density_weight, self.spec.floor_clearance = density_weight, floor_clearance
-        self.spec.clearance, self.spec.unit = clearance, unit
+        self.spec.unit = unit
         self.n_features, self.width, self.density_width = d, width, len(curvature)
         self.table = table
-        self.arrays = features, squared_costs, grids, tags, positions, allowed, curvature
+        self.arrays = features, squared_costs, grids, hash_weights, positions, allowed, curvature
 
 
 cdef bint is_sound(
@@ -236,23 +238,23 @@ cdef bint is_sound(
     return slot < 0 or slot + n <= width
 
 
-cdef class ProblemStage(Stage):
+cdef class ProblemStage(CompiledStage):
     cdef c.StepSpec spec
 
-    def __init__(self, Problem problem not None, str name, int rule=0, double length=1,
+    def __init__(self, ProblemData problem not None, str name, int kind=0, double length=1,
                  double overshoot=0, double momentum=0, double memory=0, double growth=1,
                  double tolerance=0):
-        """`name` is "launch", "expand", "harvest" or "step". Only the last takes the rest."""
+        """`name` is "initialise", "embed", "collect" or "step". Only the last takes the rest."""
         cdef const c.Kernels *kernels = problem.table.kernels
-        self.spec.problem, self.spec.rule, self.spec.length = &problem.spec, rule, length
+        self.spec.problem, self.spec.kind, self.spec.length = &problem.spec, kind, length
         self.spec.overshoot, self.spec.momentum, self.spec.memory = overshoot, momentum, memory
         self.spec.growth, self.spec.tolerance = growth, tolerance
-        if name == "launch":
-            self.call = c.StageCall(kernels.launch, &problem.spec)
-        elif name == "expand":
-            self.call = c.StageCall(kernels.expand, &problem.spec)
-        elif name == "harvest":
-            self.call = c.StageCall(kernels.harvest, &problem.spec)
+        if name == "initialise":
+            self.call = c.StageCall(kernels.initialise, &problem.spec)
+        elif name == "embed":
+            self.call = c.StageCall(kernels.embed, &problem.spec)
+        elif name == "collect":
+            self.call = c.StageCall(kernels.collect, &problem.spec)
         else:
             self.call = c.StageCall(kernels.step, &self.spec)
             self.scratch = c.STEP_SCRATCH(problem.n_features, problem.spec.n_levels)
@@ -268,13 +270,13 @@ cdef inline bint fits(int64_t needed, int64_t present) noexcept:
 cdef class Tiles:
     """The memory of a block. See scfe/_kernels/block.py."""
 
-    cdef Table table
+    cdef KernelTable table
     cdef c.Layout layout
     cdef object memory
     cdef void *tiles
     cdef int64_t n_starts, n_tiles
 
-    def __cinit__(self, Table table not None, dict layout, memory, int64_t n_starts):
+    def __cinit__(self, KernelTable table not None, dict layout, memory, int64_t n_starts):
         self.table, self.layout, self.memory, self.n_starts = table, layout, memory, n_starts
         self.n_tiles = table.tiles_for(n_starts)
         self.tiles = table.reals(memory, self.n_tiles * self.layout.size * table.lanes, True)
@@ -317,7 +319,7 @@ cdef class Tiles:
         """Run the stages in turn on each tile."""
         cdef c.StageCall calls[MAX_JOBS]
         cdef int64_t scratch = 0, i
-        cdef Stage stage
+        cdef CompiledStage stage
         if len(stages) > MAX_JOBS:
             raise ValueError("Too many stages.")
         for i, stage in enumerate(stages):
@@ -341,7 +343,7 @@ cdef class Tiles:
                     return True
         return False
 
-    cdef bint suits(self, Stage stage) noexcept:
+    cdef bint suits(self, CompiledStage stage) noexcept:
         return (
             stage.table is not None
             and stage.table.kernels == self.table.kernels

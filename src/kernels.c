@@ -28,8 +28,8 @@ const Kernels SCFE_TABLE = {
     .diagonal_gmm = diagonal_gmm_stage,
     .full_gmm = full_gmm_stage,
     .gravity = gravity_stage,
-    .launch = launch_stage,
-    .expand = expand_stage,
+    .initialise = initialise_stage,
+    .embed = embed_stage,
     .step = step_stage,
-    .harvest = harvest_stage,
+    .collect = collect_stage,
 };

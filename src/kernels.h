@@ -25,10 +25,11 @@ typedef struct {
 /* Where each field starts inside a tile of the search, in vectors. See scfe/_kernels/block.py. */
 typedef struct {
     int64_t n_features, width, density_width, size;
-    int64_t origin, anchor, lower, upper, forced, centre, offsets;
-    int64_t delta, hold, previous, kept, best, point, margin_grad, height_grad;
-    int64_t margin, height, surcharge, legal, active, best_value, best_under, merit, kept_value;
-    int64_t gamma, floor_weight, ball_weight, stiffness, streak, signature;
+    int64_t origin, start_level, grid_offset, lower, upper, forced, clearance, centre, offsets;
+    int64_t delta, pinned, previous, kept, best, point, margin_grad, log_density_grad;
+    int64_t margin, log_density, extra_penalty, legal, active, best_value, best_below_floor, merit,
+        kept_value;
+    int64_t gamma, floor_weight, ball_weight, loss_curvature, momentum_age, support_hash;
 } Layout;
 
 /* A stage reads and writes the fields of one tile. `index` counts tiles in the block. */
@@ -94,28 +95,35 @@ typedef struct {
 
 typedef struct {
     const FeatureSpec *features;
-    const void *squared_costs, *grids, *tags; /* one a feature */
-    const void *positions, *allowed;          /* one a level */
-    const void *curvature;                    /* one a density coordinate */
+    const void *squared_costs, *grids, *hash_weights; /* one a feature */
+    const void *positions, *allowed;                  /* one a level */
+    const void *curvature;                            /* one a density coordinate */
     int64_t n_levels, max_changes;
     Power power;
     int has_grids, has_floor, has_ball;
-    double penalty, radius, density_weight, floor, floor_clearance, clearance, unit;
-} Problem;
+    double penalty, radius, density_weight, floor, floor_clearance, unit;
+} ProblemSpec;
 
-typedef enum { RULE_NONE, RULE_SOLVE, RULE_LOGISTIC, RULE_HINGE, RULE_NUDGE, RULE_SETTLE } Rule;
+typedef enum {
+    STEP_EVALUATE,
+    STEP_SOLVE_GAMMA,
+    STEP_LOGISTIC,
+    STEP_HINGE,
+    STEP_ADAPTIVE_GAMMA,
+    STEP_FIXED_SUPPORT
+} StepKind;
 
 /* One step of a schedule. See scfe/_search/gradient/apg.py. */
 typedef struct {
-    const Problem *problem;
-    Rule rule;
+    const ProblemSpec *problem;
+    StepKind kind;
     double length, overshoot, momentum, memory, growth, tolerance;
 } StepSpec;
 
 typedef struct {
     int64_t lanes, vector_bytes;
     Kernel threshold, project_l0, project_ball, nearest, scatter, gather, run_stages, fma_peak;
-    StageFunction network, kde, diagonal_gmm, full_gmm, gravity, launch, expand, step, harvest;
+    StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step, collect;
 } Kernels;
 
 /* Scratch space, in vectors. */

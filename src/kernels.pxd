@@ -9,7 +9,7 @@ cdef extern from "kernels.h" nogil:
     ctypedef void (*Kernel)(const void *, int64_t, void *) noexcept nogil
     ctypedef int Power
     ctypedef int Activation
-    ctypedef int Rule
+    ctypedef int StepKind
 
     ctypedef struct ProxJob:
         const void *z
@@ -22,10 +22,11 @@ cdef extern from "kernels.h" nogil:
 
     ctypedef struct Layout:
         int64_t n_features, width, density_width, size
-        int64_t origin, anchor, lower, upper, forced, centre, offsets
-        int64_t delta, hold, previous, kept, best, point, margin_grad, height_grad
-        int64_t margin, height, surcharge, legal, active, best_value, best_under, merit, kept_value
-        int64_t gamma, floor_weight, ball_weight, stiffness, streak, signature
+        int64_t origin, start_level, grid_offset, lower, upper, forced, clearance, centre, offsets
+        int64_t delta, pinned, previous, kept, best, point, margin_grad, log_density_grad
+        int64_t margin, log_density, extra_penalty, legal, active, best_value, best_below_floor
+        int64_t merit, kept_value
+        int64_t gamma, floor_weight, ball_weight, loss_curvature, momentum_age, support_hash
 
     ctypedef void (*StageFunction)(const void *, const Layout *, void *, int64_t, void *) noexcept
 
@@ -77,28 +78,29 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct FeatureSpec:
         pass
 
-    ctypedef struct ProblemSpec "Problem":
+    ctypedef struct ProblemSpec:
         const FeatureSpec *features
         const void *squared_costs
         const void *grids
-        const void *tags
+        const void *hash_weights
         const void *positions
         const void *allowed
         const void *curvature
         int64_t n_levels, max_changes
         Power power
         int has_grids, has_floor, has_ball
-        double penalty, radius, density_weight, floor, floor_clearance, clearance, unit
+        double penalty, radius, density_weight, floor, floor_clearance, unit
 
     ctypedef struct StepSpec:
         const ProblemSpec *problem
-        Rule rule
+        StepKind kind
         double length, overshoot, momentum, memory, growth, tolerance
 
     ctypedef struct Kernels:
         int64_t lanes, vector_bytes
         Kernel threshold, project_l0, project_ball, nearest, scatter, gather, run_stages, fma_peak
-        StageFunction network, kde, diagonal_gmm, full_gmm, gravity, launch, expand, step, harvest
+        StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step
+        StageFunction collect
 
     int64_t THRESHOLD_CHUNK, FMA_PEAK_OPERATIONS
     int64_t PROX_SCRATCH(int64_t)

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from support.problems import SPREADS, classifier, refused, table
 
 import scfe
-from scfe._densities.fitted import DensityContext
+from scfe._densities.base import DensityContext
 from scfe._search.blackbox import BlackBoxSearch
 
 

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from support.awkward import LAYOUTS, seeded
 from support.problems import SPREADS, classifier, fit_quietly, scaled, table
-from support.twins import POWERS, raised
+from support.references import POWERS, raised
 
 import scfe
 

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import scfe
 from scfe._engine.threads import run_blocks, split
-from scfe._kernels import threads
+from scfe._kernels import dispatch
 
 X, y = table()
 ROWS = np.random.default_rng(1).uniform(X.min(axis=0), X.max(axis=0), (1200, X.shape[1]))
@@ -33,7 +33,7 @@ def test_blocks_on_threads_give_the_serial_answers(serial):
 
 
 def test_kernels_under_openmp_give_the_serial_answers(serial, monkeypatch):
-    monkeypatch.setattr(threads, "_LEAST_PARALLEL_WORK", 0)
+    monkeypatch.setattr(dispatch, "_LEAST_PARALLEL_WORK", 0)
     np.testing.assert_array_equal(fitted(2).explain(ROWS[:100]).counterfactuals, serial[:100])
 
 
@@ -56,8 +56,8 @@ def test_other_pools_are_serial_while_blocks_share_threads():
 
 def test_the_default_follows_threadpoolctl():
     with threadpool_limits(1):
-        assert threads.available_threads() == 1
-        assert threads.available_threads(3) == 3
+        assert dispatch.available_threads() == 1
+        assert dispatch.available_threads(3) == 3
 
 
 def test_an_interrupt_stops_the_other_blocks():
@@ -80,14 +80,14 @@ def test_progress_counts_rows(capsys):
 
 
 def _explain_under_openmp(rows):
-    threads._LEAST_PARALLEL_WORK = 0
+    dispatch._LEAST_PARALLEL_WORK = 0
     return fitted(2).explain(rows).counterfactuals
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="fork is safe only on Linux")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_forked_after_openmp_ran(serial, monkeypatch):
-    monkeypatch.setattr(threads, "_LEAST_PARALLEL_WORK", 0)
+    monkeypatch.setattr(dispatch, "_LEAST_PARALLEL_WORK", 0)
     fitted(2).explain(ROWS[:100])
     with multiprocessing.get_context("fork").Pool(1) as pool:
         answers = pool.apply_async(_explain_under_openmp, [ROWS[:100]]).get(120)

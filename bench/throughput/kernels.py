@@ -19,9 +19,8 @@ from bench.throughput.end_to_end import explainer, jittered
 from scfe._kernels.block import Block, Stage
 from scfe._kernels.dispatch import kernels
 from scfe._search.gradient.apg import Step
-from scfe._search.gradient.restarts import restart_search
 from scfe._search.gradient.solver import Solver
-from scfe._search.gradient.starts import unchanged
+from scfe._search.gradient.strategies import restart_search, unchanged
 
 _STARTS, _REPEATS = 1024, 20  # a block that stays in the cache, as the search's do
 _LARGE = 1 << 18  # rows that repay OpenMP
@@ -53,7 +52,7 @@ def _kernels(case: Case) -> Iterator[Kernel]:
 
     def staged(stages: Callable[[Block], list[Stage]]) -> Callable[[int], Callable[[], None]]:
         def make(n: int) -> Callable[[], None]:
-            block = solver.launch(unchanged(solver, np.arange(n) % len(solver.task)))
+            block = solver.initialise(unchanged(solver, np.arange(n) % len(solver.task)))
             block.run([stage for term in solver.terms for stage in term(block)])
             block._threads = None
             return lambda: block.run(stages(block))
@@ -75,13 +74,13 @@ def _kernels(case: Case) -> Iterator[Kernel]:
     yield Kernel("network", model, lambda X: plain.network_gradient(network, X), 2 * n_weights)
     yield Kernel("KDE", density, lambda X: plain.kde_gradient(centres, X), 2 * centres.size)
     yield Kernel("γ search and prox", staged(lambda _: [solver.problem.step_stage(Step())]), None)
-    for name, twin, first in [
+    for name, plain_version, first in [
         ("project_l0", plain.top_m, 2),
         ("hard", plain.hard, 0.5),
         ("half", plain.half, 0.5),
     ]:
         ours = public(getattr(scfe.prox, name), first, -1, 2)
-        yield Kernel(f"`prox.{name}`", ours, lambda z, f=twin, a=first: f(z, a, -1, 2))
+        yield Kernel(f"`prox.{name}`", ours, lambda z, f=plain_version, a=first: f(z, a, -1, 2))
 
 
 def _repeated(job: Callable[[], object]) -> Callable[[], object]:
@@ -92,10 +91,10 @@ def report(case: Case) -> str:
     table, rows, cores = kernels(np.float32), [], os.cpu_count() or 1
     X, operations = jittered(case, _STARTS).astype(np.float32), table.fma_peak(20)
     for kernel in _kernels(case):
-        twin = (lambda k=kernel: k.numpy(X)) if kernel.numpy else (lambda: None)
+        reference = (lambda k=kernel: k.numpy(X)) if kernel.numpy else (lambda: None)
         large = kernel.run(_LARGE)
         with threadpool_limits(1):
-            jobs = _repeated(kernel.run(_STARTS)), _repeated(twin), lambda: table.fma_peak(20)
+            jobs = _repeated(kernel.run(_STARTS)), _repeated(reference), lambda: table.fma_peak(20)
             ours, theirs, peak = best_seconds(*jobs, rounds=7)
             (serial,) = best_seconds(large, rounds=5)
         with threadpool_limits(cores):

@@ -1,18 +1,66 @@
-"""What the public densities share."""
+"""What every density provides: `BuiltInDensity` to its user, and `ClassDensity` to a search."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from scfe._densities.fitted import ClassDensity, DensityContext
-from scfe._densities.mixture import Mixture
+from scfe._features.embedding import Embedding
 from scfe._kernels.arrays import finite_matrix
+from scfe._kernels.block import Term
 from scfe._typing import Floats
+
+if TYPE_CHECKING:
+    from scfe._densities.mixture import Mixture
+
+SAMPLE_SIZE = 8192  # rows of a class that stand for a larger one
+
+
+class DensityContext(NamedTuple):
+    """What a density may know of the whole training set."""
+
+    embedding: Embedding
+    unit: float  # the root of the mean feature variance, in scaled units
+    seed: int
+
+
+class ClassDensity(ABC):
+    """q̂ on the points of an `Embedding`."""
+
+    natural_weight: float  # the default τ
+    curvature: Floats  # for each coordinate, a bound on how fast q̂ can curve down
+    mixture: Mixture | None = None
+    reference: Floats | None = None  # q̂ on the class's rows, sorted; None if it is no density
+
+    @abstractmethod
+    def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
+        """q̂ at each point, in float64."""
+
+    @abstractmethod
+    def term(self, dtype: DTypeLike, *, exact: bool) -> Term:
+        """What fills a block's `log_density` and its gradient. Only `exact` forbids a summary."""
+
+    def work(self, *, exact: bool) -> int:
+        """About how many vector operations that term takes on each tile."""
+        return 0
+
+    def centres(self, factual_codes: Floats) -> Floats:
+        """What each row's `centre` field must hold."""
+        return np.empty((len(factual_codes), 0))
+
+    def floor(self, quantile: float) -> float:
+        assert self.reference is not None
+        return float(np.quantile(self.reference, quantile))
+
+    def plausibility(self, log_densities: Floats) -> Floats:
+        """The inverse of `floor`."""
+        assert self.reference is not None
+        return np.interp(log_densities, self.reference, np.linspace(0, 1, len(self.reference)))
 
 
 class BuiltInDensity(BaseEstimator, ABC):  # type: ignore[misc]
@@ -21,34 +69,12 @@ class BuiltInDensity(BaseEstimator, ABC):  # type: ignore[misc]
     _origin: Floats  # the fitted rows' mean, from which the kernels measure to keep their precision
 
     @abstractmethod
-    def _for_class(self, points: Floats, setting: DensityContext) -> ClassDensity:
+    def _for_class(self, points: Floats, context: DensityContext) -> ClassDensity:
         """Fit to one class's points, which are in random order, without changing this object."""
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "_origin"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit first.")
-
-
-class MixtureEstimator(BuiltInDensity):
-    """A built-in density that is a Gaussian mixture."""
-
-    _mixture: Mixture
-
-    def value_and_grad(self, X: ArrayLike) -> tuple[Floats, Floats]:
-        """The normalised log density and its gradient, stable however far from the data.
-
-        Parameters
-        ----------
-        X : array of shape (n, d)
-            float32 gives float32, and anything else float64.
-
-        Returns
-        -------
-        value : ndarray of shape (n,)
-        gradient : ndarray of shape (n, d)
-        """
-        self._check_fitted()
-        return self._mixture.value_and_grad(X, self._origin)
 
 
 def centred_rows(rows: ArrayLike) -> tuple[Floats, Floats]:

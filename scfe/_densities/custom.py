@@ -8,11 +8,13 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from scfe._densities.fitted import SAMPLE_SIZE, ClassDensity, DensityContext, Term
-from scfe._kernels.block import Block, Stage
+from scfe._densities.base import SAMPLE_SIZE, ClassDensity, DensityContext
+from scfe._kernels.block import Block, Stage, Term
 from scfe._typing import Floats
 
-_PROBES = 256
+_PROBES = 256  # rows at which the curvature is measured: more is safer, and slows `fit`
+_PROBE_DISTANCE = 0.3  # in units of spread: less finds sharper curvature, and so shorter steps
+_WEIGHT = 3  # the default τ, times the curvature: the same as the KDE's
 
 
 @runtime_checkable
@@ -29,8 +31,8 @@ class Density(Protocol):
 class CustomDensity(ClassDensity):
     """Calls the user's density on scaled but uncentred rows, and estimates its curvature."""
 
-    def __init__(self, density: Density, points: Floats, setting: DensityContext) -> None:
-        embedding = setting.embedding
+    def __init__(self, density: Density, points: Floats, context: DensityContext) -> None:
+        embedding = context.embedding
         self._shift = np.zeros(embedding.density_width)
         self._shift[: embedding.n_ranked] = (embedding.centre / embedding.scale)[
             ~embedding.is_category
@@ -38,14 +40,19 @@ class CustomDensity(ClassDensity):
         self._density = deepcopy(density)
         self._density.fit(points + self._shift)
         self.reference = np.sort(self._evaluate(points[:SAMPLE_SIZE])[0])
-        bend = self._greatest_bend(points[:_PROBES], setting)
-        self.curvature, self.natural_weight = np.full(points.shape[1], bend), 3 / bend
+        curvature = self._greatest_curvature(points[:_PROBES], context)
+        self.curvature, self.natural_weight = (
+            np.full(points.shape[1], curvature),
+            _WEIGHT / curvature,
+        )
 
-    def _greatest_bend(self, points: Floats, setting: DensityContext) -> float:
-        steps = np.random.default_rng(setting.seed).normal(0, 0.3 * setting.unit, points.shape)
+    def _greatest_curvature(self, points: Floats, context: DensityContext) -> float:
+        steps = np.random.default_rng(context.seed).normal(
+            0, _PROBE_DISTANCE * context.unit, points.shape
+        )
         turn = self._evaluate(points + steps)[1] - self._evaluate(points)[1]
-        bend = float((np.linalg.norm(turn, axis=1) / np.linalg.norm(steps, axis=1)).max())
-        return bend or 1 / setting.unit**2
+        curvature = float((np.linalg.norm(turn, axis=1) / np.linalg.norm(steps, axis=1)).max())
+        return curvature or 1 / context.unit**2
 
     def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:
         result = self._density.value_and_grad(points + self._shift)
@@ -70,6 +77,6 @@ class CustomDensity(ClassDensity):
 
     def _fill(self, block: Block) -> list[Stage]:
         value, gradient = self._evaluate(block.read("point")[:, : len(self._shift)])
-        block.write("height", value)
-        block.write("height_grad", gradient)
+        block.write("log_density", value)
+        block.write("log_density_grad", gradient)
         return []

@@ -13,9 +13,8 @@ from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
 from scfe._checks import whole_number
-from scfe._densities.base import MixtureEstimator, centred_rows, spread
-from scfe._densities.fitted import ClassDensity, DensityContext, MixtureDensity
-from scfe._densities.mixture import Mixture
+from scfe._densities.base import ClassDensity, DensityContext, centred_rows, spread
+from scfe._densities.mixture import Mixture, MixtureDensity, MixtureEstimator
 from scfe._limits import MAX_WEIGHTS, check_limit
 from scfe._typing import Floats
 
@@ -69,7 +68,7 @@ class GMM(MixtureEstimator):
             model.means_ * unit, log_weights, factors**2 if factors.ndim == 2 else factors
         )
 
-    def _for_class(self, points: Floats, setting: DensityContext) -> ClassDensity:
-        mixture = self._fitted(points, setting.unit, _SEARCH_RIDGE, setting.seed)
-        weight = setting.unit**2  # which gives answers about as far as the default KDE's
+    def _for_class(self, points: Floats, context: DensityContext) -> ClassDensity:
+        mixture = self._fitted(points, context.unit, _SEARCH_RIDGE, context.seed)
+        weight = context.unit**2  # which gives answers about as far as the default KDE's
         return MixtureDensity(mixture, mixture, mixture.evaluate(points)[0], weight)

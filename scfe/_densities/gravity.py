@@ -9,16 +9,14 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from scfe import _core
 from scfe._checks import whole_number
-from scfe._densities.base import BuiltInDensity, centred_rows, spread
-from scfe._densities.fitted import ClassDensity, DensityContext, Term
+from scfe._densities.base import BuiltInDensity, ClassDensity, DensityContext, centred_rows, spread
 from scfe._features.embedding import Embedding
-from scfe._kernels.arrays import finite_matrix, held_in
-from scfe._kernels.block import Stage
+from scfe._kernels.arrays import finite_matrix, held_in, nearest
+from scfe._kernels.block import Stage, Term
 from scfe._kernels.dispatch import kernels
-from scfe._kernels.nearest import nearest
 from scfe._typing import Floats
 
-_WEIGHT = 0.5
+_WEIGHT = 0.5  # the default τ: more gives answers that are more typical, and further away
 _LEAST_DISTANCE = 1e-3  # in units of spread: duplicate rows would have an infinite local density
 
 
@@ -39,7 +37,7 @@ class Gravity(BuiltInDensity):
     def fit(self, rows: ArrayLike) -> Self:
         """Learn the local density of each of `rows`, an array of shape (n, d)."""
         points, origin = centred_rows(rows)
-        self._attractors, self._origin = self._fitted(points, spread(points)), origin
+        self._targets, self._origin = self._fitted(points, spread(points)), origin
         return self
 
     def value_and_grad(
@@ -64,17 +62,17 @@ class Gravity(BuiltInDensity):
         if len(starts) != len(rows):
             raise ValueError(f"factuals has {len(starts)} rows, but X has {len(rows)}.")
         with np.errstate(over="ignore"):
-            gap = self._attractors.centres(starts - self._origin) - (rows - self._origin)
+            gap = self._targets.centres(starts - self._origin) - (rows - self._origin)
             return held_in(rows.dtype, -(gap**2).sum(axis=1), 2 * gap)
 
-    def _fitted(self, points: Floats, unit: float) -> _Attractors:
-        return _Attractors(points, whole_number("n_neighbors", self.n_neighbors, least=1), unit)
+    def _fitted(self, points: Floats, unit: float) -> _WeightedRows:
+        return _WeightedRows(points, whole_number("n_neighbors", self.n_neighbors, least=1), unit)
 
-    def _for_class(self, points: Floats, setting: DensityContext) -> ClassDensity:
-        return _ClassGravity(self._fitted(points, setting.unit), setting.embedding)
+    def _for_class(self, points: Floats, context: DensityContext) -> ClassDensity:
+        return _ClassGravity(self._fitted(points, context.unit), context.embedding)
 
 
-class _Attractors:
+class _WeightedRows:
     def __init__(self, points: Floats, k: int, unit: float) -> None:
         self._points, self._k = points, min(k, len(points))
         others = nearest(points, points, min(k + 1, len(points)))  # the row itself adds 0
@@ -92,18 +90,18 @@ class _Attractors:
 
 
 class _ClassGravity(ClassDensity):
-    natural_weight, ceiling = _WEIGHT, 0.0
+    natural_weight = _WEIGHT
 
-    def __init__(self, attractors: _Attractors, embedding: Embedding) -> None:
-        self._attractors, self._embedding = attractors, embedding
+    def __init__(self, targets: _WeightedRows, embedding: Embedding) -> None:
+        self._targets, self._embedding = targets, embedding
         self.curvature = np.full(embedding.density_width, 2.0)
 
     def centres(self, factual_codes: Floats) -> Floats:
-        # Searches measure many trials of one row in a run, and need its neighbours only once.
+        # A search repeats a row for each of its candidates. Find its neighbours only once.
         points = self._embedding.density_points(factual_codes)
         first = np.ones(len(points), bool)
         first[1:] = (points[1:] != points[:-1]).any(axis=1)
-        return np.asarray(self._attractors.centres(points[first])[np.cumsum(first) - 1])
+        return np.asarray(self._targets.centres(points[first])[np.cumsum(first) - 1])
 
     def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
         return np.asarray(-((points - self.centres(factual_codes)) ** 2).sum(axis=1))

@@ -16,20 +16,20 @@ from sklearn.utils.extmath import safe_sparse_dot
 from threadpoolctl import threadpool_limits
 
 from scfe._checks import positive
-from scfe._densities.base import MixtureEstimator, centred_rows, spread
-from scfe._densities.fitted import SAMPLE_SIZE, ClassDensity, DensityContext, MixtureDensity
-from scfe._densities.mixture import Mixture
+from scfe._densities.base import SAMPLE_SIZE, ClassDensity, DensityContext, centred_rows, spread
+from scfe._densities.mixture import Mixture, MixtureDensity, MixtureEstimator
 from scfe._typing import Floats
 
 # Scott's rule and maximum likelihood give bandwidths too narrow to guide a search from afar.
 _BANDWIDTH = 1.1
-_WEIGHT = 3.0
+_WEIGHT = 3.0  # the default τ, in bandwidths²: more gives more typical, further answers
+# In a larger class, cluster centres steer the search. More of them are truer, and slow each step.
 _MOST_GUIDE_ROWS = 1024
 _LEAST_CENTRES, _MOST_CENTRES = 64, 252
-_SUMMARY_CELLS = 100_000  # more would not stay in the cache
-_SPARSENESS = 32  # cells for each that is not 0, past which sparse products are quicker
-_CACHED_CELLS, _WIDE = 250_000, 200  # past both, BLAS is quicker than the kernel
-_PAIRS_AT_ONCE = 1 << 20
+_SUMMARY_ENTRIES = 100_000  # more would not stay in the cache
+_SPARSENESS = 32  # sparse products are quicker if under one entry in this many is not 0
+_CACHED_ENTRIES, _WIDE = 250_000, 200  # past both, BLAS is quicker than the kernel
+_PAIRS_AT_ONCE = 1 << 20  # bounds the memory of those products
 
 
 class KDE(MixtureEstimator):
@@ -81,15 +81,15 @@ class KDE(MixtureEstimator):
             raise ValueError(f"A bandwidth of {bandwidth:g} cannot be squared. Rescale the data.")
         return bandwidth
 
-    def _for_class(self, points: Floats, setting: DensityContext) -> ClassDensity:
+    def _for_class(self, points: Floats, context: DensityContext) -> ClassDensity:
         self._check_options()
-        variance = self._bandwidth(setting.unit) ** 2
+        variance = self._bandwidth(context.unit) ** 2
         mixture = guide = _kernels(points, np.ones(len(points)), variance)
-        n, is_thin = len(points), np.count_nonzero(points) * _SPARSENESS < points.size
-        rows = sparse.csr_array(points) if is_thin else points  # as many levels make them
+        n, is_sparse = len(points), np.count_nonzero(points) * _SPARSENESS < points.size
+        rows = sparse.csr_array(points) if is_sparse else points  # as one-hot columns often are
         if not self.exact and n > _MOST_GUIDE_ROWS:
-            guide = _summary(rows, variance, setting.seed)
-        is_wide = is_thin or (points.size > _CACHED_CELLS and points.shape[1] > _WIDE)
+            guide = _summary(rows, variance, context.seed)
+        is_wide = is_sparse or (points.size > _CACHED_ENTRIES and points.shape[1] > _WIDE)
         if is_wide and n > 1 and mixture.expands_in(points.dtype):
             reference = _left_out(rows, mixture.log_weights[0], variance)
         else:
@@ -117,12 +117,14 @@ def _left_out(points: Any, log_weight: float, variance: float) -> Floats:
 
 
 def _summary(points: Any, variance: float, seed: int) -> Mixture:
-    """Kernels on cluster centres, widened by the variance that the clusters swallow."""
-    size = min(max(_SUMMARY_CELLS // points.shape[1], _LEAST_CENTRES), _MOST_CENTRES)
+    """Kernels on cluster centres, widened by the variance within the clusters."""
+    size = min(max(_SUMMARY_ENTRIES // points.shape[1], _LEAST_CENTRES), _MOST_CENTRES)
     clusters = KMeans(size, n_init=1, max_iter=10, random_state=seed)
     with threadpool_limits(1, "openmp"), warnings.catch_warnings():  # one thread is repeatable
         warnings.simplefilter("ignore")  # few distinct rows only leave clusters empty
         clusters.fit(points)
     counts = np.bincount(clusters.labels_, minlength=size).astype(np.float64)
-    swallowed = float(clusters.inertia_) / prod(points.shape)
-    return _kernels(clusters.cluster_centers_[counts > 0], counts[counts > 0], variance + swallowed)
+    within_clusters = float(clusters.inertia_) / prod(points.shape)
+    return _kernels(
+        clusters.cluster_centers_[counts > 0], counts[counts > 0], variance + within_clusters
+    )

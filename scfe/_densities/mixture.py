@@ -1,4 +1,4 @@
-"""A Gaussian mixture on the compiled kernels. A KDE is one too."""
+"""A Gaussian mixture on the compiled kernels, which is what a KDE and a GMM share."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from scipy.special import logsumexp
 
 from scfe import _core
+from scfe._densities.base import BuiltInDensity, ClassDensity
 from scfe._kernels.arrays import finite_matrix, held_in
-from scfe._kernels.block import Block, Shape, Stage, batches
+from scfe._kernels.block import Block, Shape, Stage, Term, batches
 from scfe._kernels.dispatch import kernels
 from scfe._typing import Floats
 
 _LOG2E = log2(e)
 # The quick form expands ‖x − c‖² into products, and loses about eps·‖c‖²/h² to cancellation.
-_MOST_CANCELLATION = {4: 1e-3, 8: 1e-10}
-_SINGLE_RANGE = 1e8
+_MOST_CANCELLATION = {4: 1e-3, 8: 1e-10}  # by the bytes of a float
+_SINGLE_RANGE = 1e8  # the largest size that is worked on in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,16 +33,12 @@ class Mixture:
     _packed: dict[Any, tuple[Any, ...]] = field(default_factory=dict, repr=False, init=False)
 
     @property
-    def ceiling(self) -> float:
-        return float(logsumexp(self.log_weights))
-
-    @property
     def work(self) -> int:
         """About how many vector operations one tile takes."""
         return 16 * len(self.centres) + 2 * max(self.centres.size, np.size(self.precisions))
 
     def curvature(self) -> Floats:
-        """For each coordinate, a bound on how fast the log density can bend down."""
+        """For each coordinate, a bound on how fast the log density can curve down."""
         width = self.centres.shape[1]
         if isinstance(self.precisions, float):
             return np.full(width, self.precisions)
@@ -94,7 +90,10 @@ class Mixture:
             block = Block(shape, dtype, part.stop - part.start, threads)
             block.write("point", points[part])
             block.run([self.stage(dtype, part.start if leave_out else -1)])
-            values[part], gradients[part] = block.scalars("height"), block.read("height_grad")
+            values[part], gradients[part] = (
+                block.scalars("log_density"),
+                block.read("log_density_grad"),
+            )
         return values, gradients
 
     def value_and_grad(self, X: ArrayLike, origin: Floats) -> tuple[Floats, Floats]:
@@ -105,9 +104,8 @@ class Mixture:
             if rows.dtype == np.float64 or not self._suits_single:
                 return held_in(rows.dtype, *self.evaluate(points))
             values, gradients = self.evaluate(points.astype(np.float32))
-            if (
-                np.abs(points).max(initial=0) > _SINGLE_RANGE
-            ):  # by row, so that none affects another
+            if np.abs(points).max(initial=0) > _SINGLE_RANGE:
+                # Only the far rows are redone in float64, so that no row affects another.
                 far = np.abs(points).max(axis=1) > _SINGLE_RANGE
                 values[far], gradients[far] = self.evaluate(points[far])
         return held_in(rows.dtype, values, gradients)
@@ -118,3 +116,45 @@ class Mixture:
         sharpest = np.abs(np.asarray(self.precisions)).max()
         size = max(sharpest, 1 / sharpest, np.abs(self.centres).max())
         return bool(size < _SINGLE_RANGE)
+
+
+class MixtureDensity(ClassDensity):
+    """A KDE or a GMM. `guide` is a cheaper mixture that may steer the search in its place."""
+
+    mixture: Mixture
+
+    def __init__(self, mixture: Mixture, guide: Mixture, reference: Floats, weight: float) -> None:
+        self.mixture, self._guide, self.reference = mixture, guide, np.sort(reference)
+        self.natural_weight, self.curvature = weight, mixture.curvature()
+
+    def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
+        return self.mixture.evaluate(points, threads=1)[0]
+
+    def term(self, dtype: DTypeLike, *, exact: bool) -> Term:
+        stages = [(self.mixture if exact else self._guide).stage(dtype)]
+        return lambda _: stages
+
+    def work(self, *, exact: bool) -> int:
+        return (self.mixture if exact else self._guide).work
+
+
+class MixtureEstimator(BuiltInDensity):
+    """A built-in density that is a Gaussian mixture."""
+
+    _mixture: Mixture
+
+    def value_and_grad(self, X: ArrayLike) -> tuple[Floats, Floats]:
+        """The normalised log density and its gradient, stable however far from the data.
+
+        Parameters
+        ----------
+        X : array of shape (n, d)
+            float32 gives float32, and anything else float64.
+
+        Returns
+        -------
+        value : ndarray of shape (n,)
+        gradient : ndarray of shape (n, d)
+        """
+        self._check_fitted()
+        return self._mixture.value_and_grad(X, self._origin)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._densities.fitted import ClassDensity
+from scfe._densities.base import ClassDensity
 from scfe._engine.alternatives import BRANCHES, solve_alternatives
 from scfe._engine.answers import Answers, Solve
 from scfe._engine.fewest import most_searches, solve_fewest
@@ -18,7 +18,7 @@ from scfe._engine.last_check import LastCheck
 from scfe._engine.targets import Targets
 from scfe._engine.threads import run_blocks, split
 from scfe._features.feature import Changes
-from scfe._kernels.threads import available_threads
+from scfe._kernels.dispatch import available_threads
 from scfe._models.verdict import Verdict
 from scfe._problem.requirement import Requirement
 from scfe._problem.task import Task

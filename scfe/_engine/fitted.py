@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scfe._densities.base import spread
-from scfe._densities.fitted import SAMPLE_SIZE, DensityContext
+from scfe._densities.base import SAMPLE_SIZE, DensityContext, spread
 from scfe._engine.populations import Populations
 from scfe._engine.settings import Settings
 from scfe._engine.targets import positions

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scfe._densities.base import BuiltInDensity
+from scfe._densities.base import SAMPLE_SIZE, BuiltInDensity, ClassDensity, DensityContext
 from scfe._densities.custom import CustomDensity
-from scfe._densities.fitted import SAMPLE_SIZE, ClassDensity, DensityContext
 from scfe._engine.settings import Settings
 from scfe._goal import Goal, Range
 from scfe._limits import MAX_DENSITY_CELLS

@@ -9,9 +9,8 @@ from typing import Any, Literal
 from sklearn.base import clone
 
 from scfe._checks import fraction, non_negative, whole_number
-from scfe._densities.base import BuiltInDensity
+from scfe._densities.base import BuiltInDensity, ClassDensity
 from scfe._densities.custom import Density
-from scfe._densities.fitted import ClassDensity
 from scfe._densities.gmm import GMM
 from scfe._densities.gravity import Gravity
 from scfe._densities.kde import KDE

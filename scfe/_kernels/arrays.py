@@ -1,11 +1,12 @@
-"""Arrays from users, checked and put in the form that kernels take."""
+"""Ordinary row-major arrays for the kernels: checks on a user's, and their nearest neighbours."""
 
 from __future__ import annotations
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from scfe._typing import Bools, Floats
+from scfe._kernels.dispatch import kernels, threads_for
+from scfe._typing import Bools, Floats, Ints
 
 
 def real_array(name: str, values: ArrayLike) -> Floats:
@@ -54,3 +55,20 @@ def held_in(dtype: DTypeLike, values: Floats, gradients: Floats) -> tuple[Floats
 def where(faults: Bools) -> str:
     """The first fault's place, for a message."""
     return f" at index {np.argwhere(faults)[0].tolist()}" if faults.ndim else ""
+
+
+def nearest(queries: Floats, centres: Floats, k: int, threads: int | None = None) -> Ints:
+    """The positions of each query's `k` nearest centres, nearest first, in the queries' dtype.
+
+    It is brute force, so that a query's answer does not depend on its batch.
+    """
+    dtype, table = queries.dtype, kernels(queries.dtype)
+    out = np.empty((len(queries), k), np.int64)
+    table.nearest(
+        np.ascontiguousarray(queries),
+        np.ascontiguousarray(centres.T, dtype=dtype),
+        (-0.5 * np.einsum("ij,ij->i", centres, centres)).astype(dtype),
+        out,
+        threads_for(len(queries) * centres.size / table.lanes, threads),
+    )
+    return out

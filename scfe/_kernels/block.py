@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from scfe import _core
-from scfe._kernels.dispatch import kernels
-from scfe._kernels.threads import threads_for
+from scfe._kernels.dispatch import kernels, threads_for
 from scfe._typing import Floats, Ints
 
 _ALIGNMENT = 64
-_MOST_BYTES = 32 << 20
+_MOST_BYTES = 32 << 20  # of one block: more saves Python calls on wide tables, and costs memory
 _MOST_WORK = 200_000_000  # vector operations between two chances for Ctrl-C
 
 # A field, a C-ordered matrix of the block's dtype, and the row of it that each start has.
@@ -33,8 +32,12 @@ class Shape(NamedTuple):
 class Stage(NamedTuple):
     """A compiled piece of work on each tile, and about how many vector operations it takes."""
 
-    compiled: _core.Stage
+    compiled: _core.CompiledStage
     work: int
+
+
+# Fills in one term of a step. It returns compiled stages that will, or does so itself in Python.
+Term = Callable[["Block"], list[Stage]]
 
 
 @lru_cache(maxsize=64)
@@ -46,33 +49,35 @@ def _fields(shape: Shape) -> dict[str, slice]:
         "lower": d,  # the box on δ
         "upper": d,
         "forced": d,  # 1 where the feature may not stay
-        "anchor": d,  # the factual's level, or the δ of the grid point nearest to it
+        "clearance": 1,  # the margin that a step aims at
+        "start_level": d,  # the factual's level. On a grid it is `grid_offset`: see `DeltaSpace`
         "centre": shape.n_centre,  # gravity's G
         "offsets": shape.n_offsets,  # what missing cells add to a network's first layer
         # The iterate.
         "delta": d,
         "point": shape.width,
         "margin_grad": shape.width,
-        "height_grad": shape.density_width,
+        "log_density_grad": shape.density_width,
         "previous": d,  # the last prox, before momentum
         "best": d,  # the best valid iterate
-        "kept": d,  # what a fixed-γ rule remembers
-        "hold": d,  # 1 where the launch pins a feature
+        "kept": d,  # LOGISTIC: the last accepted δ. ADAPTIVE_GAMMA: the mean of the slopes
+        "pinned": d,  # 1 where a feature must keep its starting δ
         "margin": 1,
-        "height": 1,  # q̂
-        "surcharge": 1,  # terms of the objective that Python adds
+        "log_density": 1,  # q̂
+        "extra_penalty": 1,  # terms of the objective that Python adds
         "legal": 1,  # 0 for a starting point that breaks a constraint
-        "active": 1,
-        "best_value": 1,  # this and the next three are read in one copy
-        "best_under": 1,  # how far `best` is under the floor; infinite until there is one
-        "merit": 1,  # ranks starts, valid or not
-        "signature": 1,
-        "kept_value": 1,
-        "gamma": 1,
+        "active": 1,  # 0 once the start has converged
+        # The next four are read in one copy. Two are the score of `best`, infinite without one.
+        "best_below_floor": 1,
+        "best_value": 1,
+        "merit": 1,  # the objective plus a price on each violation: it ranks any start
+        "support_hash": 1,  # equal where the same features change, to the same levels
+        "kept_value": 1,  # LOGISTIC: the objective at `kept`
+        "gamma": 1,  # the multipliers of the margin, the floor and the ball
         "floor_weight": 1,
         "ball_weight": 1,
-        "stiffness": 1,  # the loss's share of the inverse step size
-        "streak": 1,  # steps since momentum restarted
+        "loss_curvature": 1,  # the loss's share of the inverse step size
+        "momentum_age": 1,  # steps since momentum restarted
     }
     ends = np.cumsum(list(sizes.values())).tolist()
     return {name: slice(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
@@ -82,6 +87,7 @@ def _fields(shape: Shape) -> dict[str, slice]:
 def _layout(shape: Shape) -> dict[str, int]:
     fields = _fields(shape)
     starts = {name: field.start for name, field in fields.items()}
+    starts["grid_offset"] = starts["start_level"]
     return shape._asdict() | starts | {"size": max(field.stop for field in fields.values())}
 
 

@@ -1,16 +1,21 @@
-"""Which instruction set the kernels use."""
+"""How a kernel runs: on which instruction set, and on how many threads."""
 
 from __future__ import annotations
 
 import os
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from scfe import _core
 
-_table = cache(_core.Table)
+# Vector operations below which a parallel region costs more than it saves. On busy cores, one
+# region can lose a scheduler's whole time slice, so this stands for a few milliseconds of work.
+_LEAST_PARALLEL_WORK = 10_000_000
+_PF_FORKNOEXEC = 0x40
+_table = cache(_core.KernelTable)
 
 
 def instruction_set() -> str:
@@ -22,5 +27,30 @@ def instruction_set() -> str:
     return name
 
 
-def kernels(dtype: DTypeLike) -> _core.Table:
+def kernels(dtype: DTypeLike) -> _core.KernelTable:
     return _table(instruction_set(), np.dtype(dtype).itemsize)
+
+
+def _born_of_fork() -> bool:
+    """Whether Linux says so, for a child that imports scfe only after the fork."""
+    try:
+        fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+        return bool(int(fields[6]) & _PF_FORKNOEXEC)
+    except (OSError, ValueError, IndexError):
+        return False
+
+
+# libgomp hangs in a forked child once any library in the parent has used it.
+_first_pid = None if _born_of_fork() else os.getpid()
+
+
+def available_threads(requested: int | None = None) -> int:
+    """`requested`, or else OpenMP's limit, which other libraries can change at any time."""
+    if os.getpid() != _first_pid:
+        return 1
+    return requested or _core.max_threads() or 1
+
+
+def threads_for(work: float, threads: int | None = None) -> int:
+    """The threads to give a kernel of about `work` vector operations."""
+    return available_threads(threads) if work >= _LEAST_PARALLEL_WORK else 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scfe._densities.fitted import ClassDensity
+from scfe._densities.base import ClassDensity
 from scfe._features.embedding import Embedding
 from scfe._penalties import Lp, Penalty
 from scfe._typing import Bools, Floats, Ints

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from scfe._densities.fitted import ClassDensity, Term
+from scfe._densities.base import ClassDensity
 from scfe._features.space import FeatureSpace
-from scfe._kernels.block import Block, Stage
+from scfe._kernels.block import Block, Stage, Term
 from scfe._libraries import is_instance
 from scfe._models.pytorch import _batches, _evaluating
 from scfe._tables.table import Table
@@ -42,8 +42,8 @@ class Reconstruction(ClassDensity):
 
     def _fill(self, block: Block) -> list[Stage]:
         value, gradient = self._evaluate(block.read("point"))
-        block.write("height", value)
-        block.write("height_grad", gradient)
+        block.write("log_density", value)
+        block.write("log_density_grad", gradient)
         return []
 
     def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from scfe._checks import positive, whole_number
-from scfe._search.gradient.apg import Rule, Step
+from scfe._search.gradient.apg import Step, StepKind
 from scfe._search.gradient.solver import Solver
-from scfe._search.gradient.starts import unchanged
+from scfe._search.gradient.strategies import unchanged
 
 _MOST_ROUNDS, _MOST_STEPS = 30, 100_000
 _MOST_WEIGHT = 1e24  # leaves float32 room for its product with a gradient
-_FIRST_LENGTH, _LAST_LENGTH = 0.2, 0.002  # a hinge's subgradient settles only if steps shrink
+# Subgradient steps converge only if they shrink. A longer first step travels further, and a shorter
+# last one ends nearer the boundary.
+_FIRST_LENGTH, _LAST_LENGTH = 0.2, 0.002
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,12 @@ class HingeSearch:
     def __call__(self, solver: Solver) -> None:
         n = len(solver.task)
         lengths = np.geomspace(_FIRST_LENGTH, _LAST_LENGTH, self.n_steps).tolist()
-        schedule = [Step(Rule.HINGE, length, momentum=1.0) for length in lengths]
+        schedule = [Step(StepKind.HINGE, length, momentum=1.0) for length in lengths]
         starts = unchanged(solver, np.arange(n))
         weight, fails, works = np.full(n, float(self.initial_weight)), np.zeros(n), np.zeros(n)
         for _ in range(self.n_rounds):
             gamma = np.minimum(weight, _MOST_WEIGHT)
-            valid = np.isfinite(solver.run(starts._replace(gamma=gamma), schedule).score[0])
+            valid = np.isfinite(solver.run(starts._replace(gamma=gamma), schedule).value[0])
             if solver.task.overdue:
                 break
             fails, works = np.where(valid, fails, weight), np.where(valid, weight, works)

@@ -1,6 +1,7 @@
-/* Keep some of a proposal's moves, and finish it with the cheapest move of one more feature.
+/* Keep some of a proposal's moves, and meet the margin with the cheapest move of one more feature.
  *
- * Where moves come in jumps, or each change has a price, no γ may make the prox choose that. */
+ * With levels, grids or a penalty the subproblem is not convex, so the prox can miss that solution
+ * at every γ. */
 #ifndef SCFE_EXCHANGE_H
 #define SCFE_EXCHANGE_H
 
@@ -9,50 +10,50 @@
 /* A move, and its share of the subproblem's cost. */
 typedef struct {
     vec move, cost;
-} Priced;
+} CostedMove;
 
-static Priced cheapest_level(const Subproblem *s, int64_t j, vec need) {
+static CostedMove cheapest_level(const Subproblem *s, int64_t j, vec required) {
     const FeatureSpec *f = s->p->features + j;
-    vec least = splat(INF), level = ZERO, enough = need - forgiven(s, need);
+    vec least = splat(INF), level = ZERO, enough = required - rounding_slack(s, required);
     for (int64_t l = 0; l < f->n_levels; l++) {
         vec cost = s->level_cost[f->first_level + l];
         mask better = (s->level_effect[f->first_level + l] >= enough) & (cost < least);
         least = pick(better, cost, least);
         level = pick(better, splat(R(l)), level);
     }
-    return (Priced){level - s->t->anchor[j], least};
+    return (CostedMove){level - s->t->start_level[j], least};
 }
 
-static Priced cheapest_number(const Subproblem *s, int64_t j, vec need) {
-    vec slope = s->slope[j], exact = need / slope;
-    vec move = pick(slope > 0, vmax(exact, s->rest[j]), vmin(exact, s->rest[j]));
+static CostedMove cheapest_number(const Subproblem *s, int64_t j, vec required) {
+    vec slope = s->slope[j], exact = required / slope;
+    vec move = pick(slope > 0, vmax(exact, s->base_move[j]), vmin(exact, s->base_move[j]));
     move = clip(move, s->t->lower[j], s->t->upper[j]);
     if (at(s->p->grids, j) > 0)
         move = round_towards_margin(s, j, move);
-    mask enough = (slope != 0) & (slope * move >= need - forgiven(s, need));
-    return (Priced){move, pick(enough, number_cost(s, j, move), splat(INF))};
+    mask enough = (slope != 0) & (slope * move >= required - rounding_slack(s, required));
+    return (CostedMove){move, pick(enough, number_cost(s, j, move), splat(INF))};
 }
 
 /* `kept` holds the moves to keep, and 0 elsewhere. */
 static void exchange(const Subproblem *s, const vec *kept, Proposal *best) {
-    vec need = s->need, spent = ZERO, n_kept = ZERO, n_owed = ZERO;
+    vec required = s->required, spent = ZERO, n_kept = ZERO, n_forced_left = ZERO;
     for (int64_t j = 0; j < s->d; j++) {
-        n_owed += only(kept[j] == 0, s->t->forced[j]);
+        n_forced_left += only(kept[j] == 0, s->t->forced[j]);
         if (!any(kept[j] != 0))
             continue;
         int listed = s->p->features[j].n_levels != 0;
-        need -= listed ? at_level(s, j, kept[j], s->level_effect) : s->slope[j] * kept[j];
+        required -= listed ? at_level(s, j, kept[j], s->level_effect) : s->slope[j] * kept[j];
         spent += listed ? at_level(s, j, kept[j], s->level_cost) : number_cost(s, j, kept[j]);
         n_kept += as_number(kept[j] != 0);
     }
-    vec least = pick(best->missing > 0, splat(INF), best->cost), which = splat(-1), move = ZERO;
+    vec least = pick(best->unmet > 0, splat(INF), best->cost), which = splat(-1), move = ZERO;
     for (int64_t j = 0; j < s->d; j++) {
         if (is_fixed(s->t, j))
             continue;
-        Priced last =
-            s->p->features[j].n_levels ? cheapest_level(s, j, need) : cheapest_number(s, j, need);
-        mask better = (spent + last.cost < least) & (kept[j] == 0) & (n_owed == s->t->forced[j]) &
-                      (n_kept < R(s->p->max_changes));
+        CostedMove last = s->p->features[j].n_levels ? cheapest_level(s, j, required)
+                                                     : cheapest_number(s, j, required);
+        mask better = (spent + last.cost < least) & (kept[j] == 0) &
+                      (n_forced_left == s->t->forced[j]) & (n_kept < R(s->p->max_changes));
         least = pick(better, spent + last.cost, least);
         which = pick(better, splat(R(j)), which);
         move = pick(better, last.move, move);
@@ -60,10 +61,10 @@ static void exchange(const Subproblem *s, const vec *kept, Proposal *best) {
     for (int64_t j = 0; j < s->d; j++)
         best->move[j] = pick(which < 0, best->move[j], pick(which == R(j), move, kept[j]));
     best->cost = pick(which < 0, best->cost, least);
-    best->missing = only(which < 0, best->missing);
+    best->unmet = only(which < 0, best->unmet);
 }
 
-/* Try one feature with nothing but the pinned ones. */
+/* Drop every move but the pinned ones, and try one feature in their place. */
 static void exchange_all(const Subproblem *s, Proposal *best) {
     for (int64_t j = 0; j < s->d; j++)
         s->spare[j] = only(s->t->lower[j] == s->t->upper[j], best->move[j]);

@@ -4,10 +4,15 @@
 
 #include "subproblem.h"
 
-/* A prox-gradient step on γ·softplus(−margin). An iterate that went uphill is dropped for the last
- * one kept, and if momentum was not to blame the step shortens. So `kept_value` never rises.
- * Returns where that happened. */
-static mask logistic_step(Subproblem *s, const Standing *now, vec *next) {
+/* The first guess at softplus's curvature, which is at most 1/4. Less gives longer steps, of which
+ * more are dropped. */
+#define FIRST_CURVATURE (1.0 / 16)
+
+/* A prox-gradient step on γ·softplus(−margin), as in monotone APG (Li and Lin, 2015). An iterate
+ * that raised the objective is dropped for the last one kept. If that step had no momentum, it was
+ * too long, and later steps are shorter. So `kept_value` never rises. Returns where an iterate was
+ * dropped. */
+static mask logistic_step(Subproblem *s, const Assessment *now, vec *next) {
     const Tile *t = s->t;
     vec value = now->value + *t->gamma * softplus(-*t->margin), steepness = ZERO;
     mask uphill = value > *t->kept_value;
@@ -20,11 +25,12 @@ static mask logistic_step(Subproblem *s, const Standing *now, vec *next) {
             vec slope = t->margin_grad[s->p->features[j].coordinate];
             steepness += slope * slope;
         }
-    vec first_guess = *t->gamma * steepness * R(1.0 / 16);
-    *t->stiffness = pick(*t->stiffness > 0, *t->stiffness, first_guess);
-    *t->stiffness = pick(uphill & (*t->streak <= 1), 2 * *t->stiffness + 1, *t->stiffness);
+    vec first_guess = *t->gamma * steepness * R(FIRST_CURVATURE);
+    *t->loss_curvature = pick(*t->loss_curvature > 0, *t->loss_curvature, first_guess);
+    *t->loss_curvature =
+        pick(uphill & (*t->momentum_age <= 1), 2 * *t->loss_curvature + 1, *t->loss_curvature);
 
-    pose(s, splat(R(s->p->density_weight)), splat(R(s->p->penalty)));
+    set_weights(s, splat(R(s->p->density_weight)), splat(R(s->p->penalty)));
     prox(s, *t->gamma * logistic(-*t->margin));
     for (int64_t j = 0; j < s->d; j++)
         next[j] = pick(uphill, t->kept[j], s->move[j]);
@@ -33,57 +39,60 @@ static mask logistic_step(Subproblem *s, const Standing *now, vec *next) {
 
 /* A prox-subgradient step on γ·max(0, clearance − margin). */
 static void hinge_step(Subproblem *s, vec *next) {
-    pose(s, splat(R(s->p->density_weight)), splat(R(s->p->penalty)));
-    prox(s, only(*s->t->margin < R(s->p->clearance), *s->t->gamma));
+    set_weights(s, splat(R(s->p->density_weight)), splat(R(s->p->penalty)));
+    prox(s, only(*s->t->margin < *s->t->clearance, *s->t->gamma));
     memcpy(next, s->move, (size_t)s->d * sizeof(vec));
 }
 
-#define FIRST_GAMMA                                                                                \
-    2 /* times the γ that would do if the model were linear and all features free                 \
-       */
-#define MOST_GAMMA                                                                                 \
-    8 /* times what the moves pay for a unit of margin: the box holds them by then                 \
-       */
+/* The first γ, as a multiple of the one that would do if the model were linear and all features
+ * free. More reaches the boundary sooner, and overshoots it further. */
+#define FIRST_GAMMA 2
+/* The greatest γ, as a multiple of the moves' cost for a unit of margin. Beyond it the moves are at
+ * the ends of the box, so more only takes longer to shrink back. */
+#define MOST_GAMMA 8
 
 /* Replace each number's slope by its running mean, which `kept` stores. The first steps of a run
- * weigh the past less, since there is little of it. Returns the margin that a unit of γ buys. */
+ * weigh the past less, since there is little of it. Returns the rise in the linear margin for a
+ * unit of γ. */
 static vec average_slopes(Subproblem *s, real memory) {
     const Tile *t = s->t;
-    vec past = vmin(splat(memory), *t->streak / (*t->streak + 2)), rate = ZERO;
+    vec past = vmin(splat(memory), *t->momentum_age / (*t->momentum_age + 2)), rate = ZERO;
     for (int64_t j = 0; j < s->d; j++)
         if (!s->p->features[j].n_levels) {
             s->slope[j] = t->kept[j] = past * t->kept[j] + (1 - past) * s->slope[j];
-            s->drift[j] = s->slope[j] / s->stiff[j];
-            rate += s->slope[j] * s->drift[j];
+            s->move_per_gamma[j] = s->slope[j] / s->hessian[j];
+            rate += s->slope[j] * s->move_per_gamma[j];
         }
     return rate;
 }
 
 /* For models too rough to linearise: the prox follows a running mean of the margin's gradients, and
- * γ grows while the margin falls short and shrinks while it holds. A γ of 0 is first guessed.
- * `overshoot` widens the cap by that share, and a surcharge keeps such iterates from counting. */
-static void nudge_step(const Subproblem *given, const StepSpec *step, vec *next) {
+ * γ grows while the margin falls short and shrinks while it holds. A γ of 0 is replaced by a guess.
+ * `overshoot` raises the cap on changes by that share. An iterate over the true cap gets an
+ * infinite `extra_penalty`, so it is never kept as the best. */
+static void adaptive_gamma_step(const Subproblem *given, const StepSpec *step, vec *next) {
     const Tile *t = given->t;
-    Problem wide = *given->p;
+    ProblemSpec wide = *given->p;
     Subproblem s = *given;
     s.p = &wide;
     wide.max_changes = (int64_t)((double)wide.max_changes * (1 + step->overshoot) + 0.5);
-    pose(&s, splat(R(wide.density_weight)), splat(R(wide.penalty / (1 + step->overshoot))));
+    set_weights(&s, splat(R(wide.density_weight)), splat(R(wide.penalty / (1 + step->overshoot))));
 
-    vec rate = average_slopes(&s, R(step->memory)), shortfall = R(wide.clearance) - *t->margin;
+    vec rate = average_slopes(&s, R(step->memory)), shortfall = *t->clearance - *t->margin;
     vec guess = only(rate > 0, FIRST_GAMMA * vabs(shortfall) / rate);
     vec factor = pick(shortfall > 0, splat(R(step->growth)), splat(R(1 / step->growth)));
     vec gamma = vmin(pick(*t->gamma > 0, *t->gamma * factor, guess), splat(R(1e-12) * LARGEST));
-    vec reach = prox(&s, gamma), paid = ZERO, count = ZERO;
+    vec total_effect = prox(&s, gamma), spent = ZERO, count = ZERO;
     for (int64_t j = 0; j < s.d; j++) {
         next[j] = s.move[j];
         count += as_number(next[j] != 0);
         if (!wide.features[j].n_levels)
-            paid += s.stiff[j] * next[j] * next[j];
+            spent += s.hessian[j] * next[j] * next[j];
     }
-    paid += 2 * s.penalty * count;
-    *t->gamma = pick((reach > 0) & (paid > 0), vmin(gamma, MOST_GAMMA * paid / reach), gamma);
-    *t->surcharge = only(count > R(given->p->max_changes), splat(INF));
+    spent += 2 * s.penalty * count;
+    *t->gamma = pick((total_effect > 0) & (spent > 0),
+                     vmin(gamma, MOST_GAMMA * spent / total_effect), gamma);
+    *t->extra_penalty = only(count > R(given->p->max_changes), splat(INF));
 }
 
 #endif

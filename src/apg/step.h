@@ -6,21 +6,22 @@
 #include "fixed_gamma.h"
 #include "multipliers.h"
 
-/* Solve for γ, and rank the present iterate: its objective, plus what its shortfalls will cost at
- * the multipliers' prices. Returns where that rank got worse. */
+/* Solve for γ, and compute the present iterate's merit: its objective, plus each constraint's
+ * violation times its multiplier. Returns where the merit rose. */
 static mask solved_step(Subproblem *s, const StepSpec *step, const Layout *layout,
-                        const Standing *now, vec *next) {
+                        const Assessment *now, vec *next) {
     const Tile *t = s->t;
-    vec shortfall = vmax(R(s->p->clearance) - *t->margin, ZERO), travelled = ZERO;
+    vec shortfall = vmax(*t->clearance - *t->margin, ZERO), effect_so_far = ZERO;
     for (int64_t k = 0; k < layout->width; k++)
-        travelled += t->margin_grad[k] * (t->point[k] - t->origin[k]);
-    s->need = R(s->p->clearance) + R(step->overshoot) * shortfall - *t->margin + travelled;
+        effect_so_far += t->margin_grad[k] * (t->point[k] - t->origin[k]);
+    s->required = *t->clearance + R(step->overshoot) * shortfall - *t->margin + effect_so_far;
     Proposal proposal = meet_constraints(s, next);
 
-    vec merit = now->value + proposal.gamma * shortfall + *t->floor_weight * now->under +
-                *t->ball_weight * now->outside;
-    /* A start that cannot reach the margin ranks behind all that can, by what it lacks. */
-    merit = pick(proposal.missing > 0, R(1e-12) * LARGEST * (1 + proposal.missing), merit);
+    vec merit = now->value + proposal.gamma * shortfall + *t->floor_weight * now->below_floor +
+                *t->ball_weight * now->outside_ball;
+    /* A start that cannot reach the margin ranks behind all that can. Among such starts, the one
+     * that comes nearest ranks first. */
+    merit = pick(proposal.unmet > 0, R(1e-12) * LARGEST * (1 + proposal.unmet), merit);
     merit = pick(*t->legal != 0, vmin(merit, splat(INF)), splat(INF));
     mask uphill = merit > *t->merit, active = *t->active != 0;
     copy_where(active, t->merit, &merit, 1);
@@ -28,31 +29,33 @@ static mask solved_step(Subproblem *s, const StepSpec *step, const Layout *layou
     return uphill;
 }
 
-/* Move to `next`, plus Nesterov's momentum while the support holds and nothing went uphill.
- * Only free numbers coast, inside their box, so the new point is legal and can be kept. */
+/* Move to `next`, plus Nesterov's momentum, which restarts where `restart` says or the support
+ * changes. Only continuous numbers get momentum, within their box, so the new point is legal. */
 static void advance(const StepSpec *step, const Tile *t, int64_t d, const vec *next, mask restart) {
-    const Problem *p = step->problem;
+    const ProblemSpec *p = step->problem;
     mask active = *t->active != 0;
     for (int64_t j = 0; j < d && step->momentum > 0; j++)
         restart = restart | ((next[j] != 0) != (t->previous[j] != 0));
-    *t->streak = only(invert(restart), *t->streak + 1);
-    vec coast = R(step->momentum) * vmax(*t->streak - 1, ZERO) / (*t->streak + 2);
+    *t->momentum_age = only(invert(restart), *t->momentum_age + 1);
+    vec extrapolation =
+        R(step->momentum) * vmax(*t->momentum_age - 1, ZERO) / (*t->momentum_age + 2);
     for (int64_t j = 0; j < d; j++) {
         vec delta = next[j];
         if (step->momentum > 0 && !p->features[j].n_levels && at(p->grids, j) == 0) {
-            vec ahead = clip(delta + coast * (delta - t->previous[j]), t->lower[j], t->upper[j]);
+            vec ahead =
+                clip(delta + extrapolation * (delta - t->previous[j]), t->lower[j], t->upper[j]);
             delta = only(delta != 0, ahead);
         }
         t->previous[j] = next[j];
         t->delta[j] = pick(active, delta, t->delta[j]);
     }
     *t->legal = splat(1);
-    expand(p, t, d);
+    embed(p, t, d);
 }
 
 /* A start stops at a fixed point, or close to one if it is valid there. */
-static void stop_if_still(const StepSpec *step, const Tile *t, int64_t d, const vec *next,
-                          const Standing *now) {
+static void stop_if_converged(const StepSpec *step, const Tile *t, int64_t d, const vec *next,
+                              const Assessment *now) {
     vec moved = ZERO, size = ZERO;
     for (int64_t j = 0; j < d; j++) {
         vec change = next[j] - t->delta[j];
@@ -60,7 +63,8 @@ static void stop_if_still(const StepSpec *step, const Tile *t, int64_t d, const 
         moved += listed ? only(change != 0, splat(INF)) : change * change;
         size += listed ? ZERO : next[j] * next[j];
     }
-    vec allowed = only(now->valid & (now->under == 0), R(step->tolerance * step->tolerance) * size);
+    vec allowed =
+        only(now->valid & (now->below_floor == 0), R(step->tolerance * step->tolerance) * size);
     *t->active = only((moved > allowed) | (*t->legal == 0), *t->active);
 }
 
@@ -70,27 +74,27 @@ static void step_stage(const void *spec, const Layout *layout, void *base, int64
     const StepSpec *step = spec;
     int64_t d = layout->n_features;
     Tile t = view(layout, base);
-    Standing now = assess(step->problem, &t, d);
+    Assessment now = assess(step->problem, &t, d);
     keep_if_best(&t, d, &now);
-    if (step->rule == RULE_NONE)
+    if (step->kind == STEP_EVALUATE)
         return;
 
     vec *next = scratch;
     Subproblem s = new_subproblem(step->problem, layout, &t, next + d);
     s.damping = R(1 / step->length - 1);
     mask restart = ZERO != 0;
-    s.keeps_support = step->rule == RULE_SETTLE && is_plain(step->problem);
-    if (step->rule == RULE_SOLVE || step->rule == RULE_SETTLE)
+    s.keeps_support = step->kind == STEP_FIXED_SUPPORT && is_continuous_l0(step->problem);
+    if (step->kind == STEP_SOLVE_GAMMA || step->kind == STEP_FIXED_SUPPORT)
         restart = solved_step(&s, step, layout, &now, next);
-    else if (step->rule == RULE_LOGISTIC)
+    else if (step->kind == STEP_LOGISTIC)
         restart = logistic_step(&s, &now, next);
-    else if (step->rule == RULE_HINGE)
+    else if (step->kind == STEP_HINGE)
         hinge_step(&s, next);
     else
-        nudge_step(&s, step, next);
+        adaptive_gamma_step(&s, step, next);
 
     if (step->tolerance > 0)
-        stop_if_still(step, &t, d, next, &now);
+        stop_if_converged(step, &t, d, next, &now);
     advance(step, &t, d, next, restart);
 }
 

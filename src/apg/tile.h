@@ -7,11 +7,12 @@
 #include "../simd/vector.h"
 
 #define TILE_FIELDS(X)                                                                             \
-    X(origin), X(anchor), X(lower), X(upper), X(forced), X(centre), X(offsets), X(delta), X(hold), \
-        X(previous), X(kept), X(best), X(point), X(margin_grad), X(height_grad), X(margin),        \
-        X(height), X(surcharge), X(legal), X(active), X(best_value), X(best_under), X(merit),      \
-        X(kept_value), X(gamma), X(floor_weight), X(ball_weight), X(stiffness), X(streak),         \
-        X(signature)
+    X(origin), X(start_level), X(grid_offset), X(clearance), X(lower), X(upper), X(forced),        \
+        X(centre), X(offsets), X(delta), X(pinned), X(previous), X(kept), X(best), X(point),       \
+        X(margin_grad), X(log_density_grad), X(margin), X(log_density), X(extra_penalty),          \
+        X(legal), X(active), X(best_value), X(best_below_floor), X(merit), X(kept_value),          \
+        X(gamma), X(floor_weight), X(ball_weight), X(loss_curvature), X(momentum_age),             \
+        X(support_hash)
 #define AS_POINTER(field) *field
 #define AS_ADDRESS(field) (vec *)base + layout->field
 
@@ -21,7 +22,7 @@ typedef struct {
 
 INLINE Tile view(const Layout *layout, void *base) { return (Tile){TILE_FIELDS(AS_ADDRESS)}; }
 
-/* All the stages of one step, while the tile is in the nearest cache. */
+/* Run all the stages of one step on a tile, while it is still in the first-level cache. */
 static void run_stages_kernel(const void *spec, int64_t index, void *scratch) {
     const StageJob *job = spec;
     vec *base = (vec *)job->tiles + index * job->layout->size;

@@ -12,28 +12,29 @@
 #include "../simd/functions.h"
 #include "../simd/matrix.h"
 
-/* A log-sum-exp in the making, relative to its largest exponent so far. */
+/* A running log-sum-exp, relative to its largest exponent so far. */
 typedef struct {
     vec top, total;
 } Softmax;
 
 static Softmax begin_mixture(const Tile *t, int64_t width) {
-    fill(t->height_grad, ZERO, width);
+    fill(t->log_density_grad, ZERO, width);
     return (Softmax){splat(-LARGEST / 2), ZERO};
 }
 
-INLINE void add_component(Softmax *sum, const Tile *t, int64_t width, vec score, const vec *pull) {
-    vec top = vmax(score, sum->top), fade = decay2(sum->top - top), weight = decay2(score - top);
+INLINE void add_component(Softmax *sum, const Tile *t, int64_t width, vec score,
+                          const vec *gradient) {
+    vec top = vmax(score, sum->top), rescale = decay2(sum->top - top), weight = decay2(score - top);
     for (int64_t j = 0; j < width; j++)
-        t->height_grad[j] = t->height_grad[j] * fade + weight * pull[j];
-    *sum = (Softmax){top, sum->total * fade + weight};
+        t->log_density_grad[j] = t->log_density_grad[j] * rescale + weight * gradient[j];
+    *sum = (Softmax){top, sum->total * rescale + weight};
 }
 
 static void end_mixture(Softmax sum, const Tile *t, int64_t width) {
     vec share = 1 / sum.total;
     for (int64_t j = 0; j < width; j++)
-        t->height_grad[j] *= share;
-    *t->height = (sum.top + vlog2(sum.total)) * R(LN2);
+        t->log_density_grad[j] *= share;
+    *t->log_density = (sum.top + vlog2(sum.total)) * R(LN2);
 }
 
 static void diagonal_gmm_stage(const void *spec, const Layout *layout, void *base, int64_t index,
@@ -41,7 +42,7 @@ static void diagonal_gmm_stage(const void *spec, const Layout *layout, void *bas
     const MixtureSpec *gmm = spec;
     Tile t = view(layout, base);
     int64_t width = layout->density_width;
-    vec *pull = scratch;
+    vec *gradient = scratch;
     Softmax sum = begin_mixture(&t, width);
     for (int64_t k = 0; k < gmm->n_centres; k++) {
         const real *centre = (const real *)gmm->centres + k * width;
@@ -49,14 +50,14 @@ static void diagonal_gmm_stage(const void *spec, const Layout *layout, void *bas
         vec form = ZERO;
         for (int64_t j = 0; j < width; j++) {
             vec gap = centre[j] - t.point[j];
-            pull[j] = gap * precision[j];
-            form += gap * pull[j];
+            gradient[j] = gap * precision[j];
+            form += gap * gradient[j];
         }
         vec score = ((const real *)gmm->biases)[k] - R(0.5 * LOG2E) * form;
         int64_t own_lane = k - gmm->first_self - index * LANES;
         if (gmm->first_self >= 0 && own_lane >= 0 && own_lane < LANES)
             LANE(score, own_lane) = -LARGEST;
-        add_component(&sum, &t, width, score, pull);
+        add_component(&sum, &t, width, score, gradient);
     }
     end_mixture(sum, &t, width);
 }
@@ -67,19 +68,20 @@ static void full_gmm_stage(const void *spec, const Layout *layout, void *base, i
     const MixtureSpec *gmm = spec;
     Tile t = view(layout, base);
     int64_t width = layout->density_width;
-    vec *gap = scratch, *white = gap + width, *pull = white + width;
+    vec *gap = scratch, *white = gap + width, *gradient = white + width;
     Softmax sum = begin_mixture(&t, width);
     for (int64_t k = 0; k < gmm->n_centres; k++) {
         int64_t factor = k * width * width;
         for (int64_t j = 0; j < width; j++)
             gap[j] = ((const real *)gmm->centres)[k * width + j] - t.point[j];
         multiply(white, width, gap, width, (const real *)gmm->precisions + factor, width, NULL);
-        multiply(pull, width, white, width, (const real *)gmm->transposed + factor, width, NULL);
+        multiply(gradient, width, white, width, (const real *)gmm->transposed + factor, width,
+                 NULL);
         vec form = ZERO;
         for (int64_t j = 0; j < width; j++)
             form += white[j] * white[j];
         add_component(&sum, &t, width, ((const real *)gmm->biases)[k] - R(0.5 * LOG2E) * form,
-                      pull);
+                      gradient);
     }
     end_mixture(sum, &t, width);
 }

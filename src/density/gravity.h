@@ -12,10 +12,10 @@ static void gravity_stage(const void *spec, const Layout *layout, void *base, in
     vec sum = ZERO;
     for (int64_t j = 0; j < layout->density_width; j++) {
         vec gap = t.centre[j] - t.point[j];
-        t.height_grad[j] = 2 * gap;
+        t.log_density_grad[j] = 2 * gap;
         sum += gap * gap;
     }
-    *t.height = -sum;
+    *t.log_density = -sum;
 }
 
 /* The k centres of highest x·c − ½‖c‖², nearest first. `biases` holds −½‖c‖². */
@@ -35,7 +35,7 @@ static void nearest_kernel(const void *spec, int64_t tile, void *scratch) {
             if (!any(scores[c] > top[k - 1]))
                 continue;
             vec score = scores[c], position = splat(R(first + c));
-            for (int64_t i = k - 1; i >= 0; i--) { /* shift the beaten down, and slot it in */
+            for (int64_t i = k - 1; i >= 0; i--) { /* insertion into a sorted list */
                 mask beats = score > top[i], beats_next = score > (i ? top[i - 1] : splat(INF));
                 which[i] = pick(beats, pick(beats_next, which[i ? i - 1 : 0], position), which[i]);
                 top[i] = pick(beats, pick(beats_next, top[i ? i - 1 : 0], score), top[i]);

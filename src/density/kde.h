@@ -33,7 +33,7 @@ static void kde_stage(const void *spec, const Layout *layout, void *base, int64_
     const MixtureSpec *kde = spec;
     Tile t = view(layout, base);
     int64_t width = layout->density_width;
-    vec *weights = scratch, *pull = weights + CENTRE_CHUNK, *mean = t.height_grad;
+    vec *weights = scratch, *weighted_sum = weights + CENTRE_CHUNK, *mean = t.log_density_grad;
     /* Sums are kept relative to the largest exponent so far, which is stable far from the data. */
     vec top = splat(-LARGEST / 2), total = ZERO;
     fill(mean, ZERO, width);
@@ -44,23 +44,24 @@ static void kde_stage(const void *spec, const Layout *layout, void *base, int64_
                  (const real *)kde->biases + first);
         if (kde->first_self >= 0)
             leave_out_self(weights, n, kde->first_self + index * LANES - first);
-        vec new_top = largest_of(weights, n, top), fade = decay2(top - new_top), sum = ZERO;
+        vec new_top = largest_of(weights, n, top), rescale = decay2(top - new_top), sum = ZERO;
         for (int64_t k = 0; k < n; k++)
             sum += weights[k] = decay2(weights[k] - new_top);
-        multiply(pull, width, weights, n, (const real *)kde->centres + first * width, width, NULL);
+        multiply(weighted_sum, width, weights, n, (const real *)kde->centres + first * width, width,
+                 NULL);
         for (int64_t j = 0; j < width; j++)
-            mean[j] = mean[j] * fade + pull[j];
-        total = total * fade + sum;
+            mean[j] = mean[j] * rescale + weighted_sum[j];
+        total = total * rescale + sum;
         top = new_top;
     }
 
     real precision = R(kde->precision);
     vec share = 1 / total, squared_norm = ZERO;
     for (int64_t j = 0; j < width; j++) {
-        t.height_grad[j] = (mean[j] * share - t.point[j]) * precision;
+        t.log_density_grad[j] = (mean[j] * share - t.point[j]) * precision;
         squared_norm += t.point[j] * t.point[j];
     }
-    *t.height = (top + vlog2(total)) * R(LN2) - R(0.5) * precision * squared_norm;
+    *t.log_density = (top + vlog2(total)) * R(LN2) - R(0.5) * precision * squared_norm;
 }
 
 #endif

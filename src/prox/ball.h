@@ -1,6 +1,6 @@
-/* A point of {Σ|x|^p ≤ radius} ∩ box near z. For p = 1 it is the nearest. For p < 1 thresholding
- * jumps across the ball's surface, so take the better of the points on either side, after pulling
- * the outer one in. */
+/* A point of {Σ|x|^p ≤ radius} ∩ box near z. For p = 1 it is the nearest. For p < 1, thresholding
+ * jumps from outside the ball to well inside it as its weight grows. So the last point outside is
+ * shrunk onto the surface, and the nearer of that and the first point inside is taken. */
 #ifndef SCFE_BALL_H
 #define SCFE_BALL_H
 
@@ -12,11 +12,11 @@ typedef struct {
     vec unit; /* the row's largest size: working in it keeps the weights within range */
 } Ball;
 
-/* Compensated, so that a long row's rounding stays below the slack that the radius is given. */
+/* Kahan's summation, so that a long row's rounding stays below the slack in the radius. */
 static vec power_sum(const vec *x, int64_t d, Power power) {
     vec sum = ZERO, lost = ZERO;
     for (int64_t j = 0; j < d; j++) {
-        vec term = raised(x[j], power) - lost, next = sum + term;
+        vec term = abs_power(x[j], power) - lost, next = sum + term;
         lost = (next - sum) - term;
         sum = next;
     }

@@ -6,7 +6,7 @@
 #include "../simd/functions.h"
 
 /* |x|^p, where 0^0 is 0. */
-INLINE vec raised(vec x, Power power) {
+INLINE vec abs_power(vec x, Power power) {
     if (power == POWER_ZERO)
         return as_number(x != 0);
     if (power == POWER_HALF)
@@ -65,7 +65,7 @@ INLINE vec threshold(vec z, vec weight, vec lower, vec upper, Power power) {
     vec pull = z - (inner + R(0.5) * gap);
     if (power == POWER_ZERO)
         return pick((inner != 0) | (weight == 0) | (weight < gap * pull), outer, inner) + ZERO;
-    vec price = weight / vabs(gap) * (raised(outer, power) - raised(inner, power));
+    vec price = weight / vabs(gap) * (abs_power(outer, power) - abs_power(inner, power));
     return pick((weight == 0) | (price < pick(gap > 0, pull, -pull)), outer, inner) + ZERO;
 }
 

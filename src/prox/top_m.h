@@ -53,9 +53,9 @@ static void project_l0_kernel(const void *spec, int64_t tile, void *scratch) {
     vec *keys = r.spare, weight = splat(R(job->weight));
     for (int64_t j = 0; j < r.d; j++) {
         r.x[j] = threshold(r.z[j], weight, r.lower[j], r.upper[j], job->power);
-        /* The root of the gain ranks alike, and neither overflows nor underflows. */
+        /* The gain's square root has the same order, and cannot overflow or underflow. */
         vec size = vabs(r.x[j]);
-        vec rate = vabs(r.z[j]) - R(0.5) * size - weight * raised(size, job->power) / size;
+        vec rate = vabs(r.z[j]) - R(0.5) * size - weight * abs_power(size, job->power) / size;
         vec key = vmin(vsqrt(size) * vsqrt(vmax(rate, ZERO)), splat(LARGEST));
         keys[j] = pick((r.lower[j] > 0) | (r.upper[j] < 0), splat(INF), key);
     }

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
-from support import twins
+from support import references
 from support.problems import OwnDensity, classifier, refused, scaled, table
 
 import scfe
@@ -77,9 +77,11 @@ def test_a_class_of_one_distinct_row_still_guides(density, copies):
 def test_plausibility_is_the_quantile_among_leave_one_out_densities():
     model, members = classifier(), scaled(X[y == 1])
     result = scfe.Explainer(model, density=scfe.KDE(0.6)).fit(X, y).explain(refused(model), 1)
-    reference = twins.log_kde(members, members, 0.6, leave_out=True)
-    heights = twins.log_kde(scaled(result.counterfactuals), members, 0.6)
-    assert_allclose(np.quantile(reference, result.plausibility), heights.clip(max=reference.max()))
+    reference = references.log_kde(members, members, 0.6, leave_out=True)
+    log_densities = references.log_kde(scaled(result.counterfactuals), members, 0.6)
+    assert_allclose(
+        np.quantile(reference, result.plausibility), log_densities.clip(max=reference.max())
+    )
 
 
 def test_the_users_density_is_copied_and_sees_scaled_rows():
@@ -123,8 +125,10 @@ def test_the_summary_and_sample_of_a_large_class_stay_close_to_the_exact_kde():
     for exact in (False, True):
         explainer = scfe.Explainer(model, max_changes=3, density=scfe.KDE(1.0, exact))
         result = explainer.fit(rows, labels).explain(factuals, 1)
-        height = twins.log_kde(result.counterfactuals / scale, rows[labels == 1] / scale, 1.0)
-        values.append(result.distance**2 - 3 * height)
+        log_density = references.log_kde(
+            result.counterfactuals / scale, rows[labels == 1] / scale, 1.0
+        )
+        values.append(result.distance**2 - 3 * log_density)
         quantiles.append(result.plausibility)
     assert not np.array_equal(*values)
     assert_allclose(*values, rtol=2e-3)

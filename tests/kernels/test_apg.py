@@ -2,18 +2,20 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
-from support import twins
+from support import references
 from support.problems import classifier, refused, scaled, table
-from support.twins import POWERS
+from support.references import POWERS
+from support.tasks import accepts
 
 import scfe
 from scfe import Constraints, Lp, LpBall
 from scfe._search.gradient import search
-from scfe._search.gradient.apg import Rule, Step, descend
-from scfe._search.gradient.leads import Starts
+from scfe._search.gradient.apg import Step, StepKind, descend
 from scfe._search.gradient.search import GradientSearch
+from scfe._search.gradient.solver import Starts
+from scfe._search.gradient.strategies import restart_search
 
 X, y = table()
 WIDE = Constraints(bounds=(-1e4, 1e4))
@@ -28,6 +30,12 @@ KINDS = {
 def precision(dtype, monkeypatch):
     single = dtype is np.float32
     monkeypatch.setattr(search, "suits_single", lambda task, *_: np.full(len(task), single))
+
+
+@pytest.fixture(autouse=True)
+def no_fallback(monkeypatch):
+    """Otherwise the black-box search would mend what the gradient search gets wrong."""
+    monkeypatch.setattr("scfe._engine.fitted.SEARCHES", (GradientSearch.for_model,))
 
 
 def explain(model, rows, strategy=None, **options):
@@ -104,13 +112,13 @@ def test_categories_and_ordinals(density, penalty):
 @pytest.mark.parametrize(
     "step",
     [
-        Step(Rule.LOGISTIC, momentum=1),
-        Step(Rule.HINGE, length=0.2),
-        Step(Rule.NUDGE, length=0.3, memory=0.5, growth=1.1),
+        Step(StepKind.LOGISTIC, momentum=1),
+        Step(StepKind.HINGE, length=0.2),
+        Step(StepKind.ADAPTIVE_GAMMA, length=0.3, memory=0.5, growth=1.1),
     ],
-    ids=lambda step: step.rule.name,
+    ids=lambda step: step.kind.name,
 )
-def test_each_rule_for_a_given_gamma_finds_valid_rows(kind, step):
+def test_each_kind_of_step_for_a_given_gamma_finds_valid_rows(kind, step):
     def strategy(solver):
         starts = Starts(np.arange(9), np.zeros((1, 9, 4), solver.dtype), gamma=20.0)
         solver.run(starts, [step] * 60)
@@ -127,26 +135,86 @@ def test_with_fixed_gamma_the_objective_falls_to_a_fixed_point(dtype, p, weight,
 
     def strategy(solver):
         n, zeros = len(rows), np.zeros(rows.shape)
-        block = solver.launch(Starts(np.arange(n), zeros[None], gamma=gamma))
+        block = solver.initialise(Starts(np.arange(n), zeros[None], gamma=gamma))
         for _ in range(150):
-            descend(block, solver.terms, solver.prox, [Step(Rule.LOGISTIC, momentum=1)])
+            descend(block, solver.terms, solver.prox, [Step(StepKind.LOGISTIC, momentum=1)])
             path.append(block.read("kept").astype(float))
-        state.update(stiffness=block.read("stiffness"), moves=solver.moves)
+        state.update(loss_curvature=block.read("loss_curvature"), deltas=solver.deltas)
 
     def smooth(delta):
         loss = -np.log(model.predict_proba(rows + delta * X.std(axis=0))[:, 1])
-        height = twins.log_kde(scaled(rows) + delta, scaled(X[y == 1]), 1.0)
-        return (delta**2).sum(axis=1) + gamma * loss - tau * height
+        log_density = references.log_kde(scaled(rows) + delta, scaled(X[y == 1]), 1.0)
+        return (delta**2).sum(axis=1) + gamma * loss - tau * log_density
 
     options = {"density": scfe.KDE(1.0), "density_weight": tau, "penalty": Lp(p, weight)}
     explain(model, rows, strategy, max_changes=m, **options)
     del path[40:-1]  # by then the steps are too short to tell
-    values = [smooth(delta) + weight * twins.raised(delta, p).sum(axis=1) for delta in path]
+    values = [smooth(delta) + weight * references.raised(delta, p).sum(axis=1) for delta in path]
     assert np.diff(values, axis=0).max() < 500 * np.finfo(dtype).eps
     assert (values[-1] < values[0]).all()
 
-    delta, lipschitz = path[-1], 2 + tau + state["stiffness"].astype(float)
-    z = delta - twins.finite_differences(smooth, delta) / lipschitz
-    for i, box in enumerate(zip(state["moves"].lower, state["moves"].upper, strict=True)):
+    delta, lipschitz = path[-1], 2 + tau + state["loss_curvature"].astype(float)
+    z = delta - references.finite_differences(smooth, delta) / lipschitz
+    for i, box in enumerate(zip(state["deltas"].lower, state["deltas"].upper, strict=True)):
         again = scfe.prox.project_l0(z[i], m, *box, p=p, weight=weight / lipschitz[i, 0])
         assert_allclose(again, delta[i], atol=5e-3 if dtype is np.float32 else 2e-5)
+
+
+def mixed_solver(**options):
+    """After a search on a category, an ordinal, a whole number and two continuous numbers."""
+    rng, solvers = np.random.default_rng(0), []
+    rows = np.column_stack([rng.integers(0, 4, (200, 3)), rng.normal(1.5, 1, (200, 2))])
+    labels = (rows.sum(axis=1) > 7.5).astype(int)
+    explainer = scfe.Explainer(
+        LogisticRegression().fit(rows, labels),
+        categorical=[0],
+        ordinal={1: [0, 1, 2, 3]},
+        integer=[2],
+        constraints=Constraints(costs={0: 0.5, 1: 0.7, 3: 2}),
+        **options,
+    ).fit(rows, labels)
+    explainer._fitted.searches[0]._strategy = lambda s: solvers.append(s) or restart_search(s)
+    explainer.explain(rows[rows.sum(axis=1) < 7][:40], 1)
+    return solvers[0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"penalty": Lp(p, 0.7), "density": None} for p in POWERS),
+        *({"density": density} for density in ("kde", "gmm", "knn")),
+        {"min_plausibility": 0.9, "max_changes": 2},
+    ],
+    ids=str,
+)
+def test_the_kernels_score_is_the_objectives(dtype, options):
+    solver = mixed_solver(**options)
+    task, (codes, solved, _) = solver.task, solver.found()
+    assert (codes != task.codes).any(axis=0).sum() >= 4
+    below_floor, value = task.objective.score(task.codes[solved], codes[solved]).T
+    assert_allclose(solver.score[solved, 1], value, rtol=1e3 * np.finfo(dtype).eps, atol=1e-9)
+    assert_allclose(solver.score[solved, 0], below_floor, atol=5e-4)  # the floor's clearance
+    assert below_floor.any() == ("min_plausibility" in options)
+
+
+@pytest.mark.parametrize("p", POWERS[1:])
+def test_the_kernels_ball_is_the_rules(p):
+    solver, rng = mixed_solver(penalty=LpBall(p, 5), density=None), np.random.default_rng(1)
+    task, deltas = solver.task, solver.deltas
+    delta = deltas.upper * rng.random(deltas.upper.shape) ** 0.3
+    delta[:, :2] = deltas.upper[:, :2]
+    delta[:, 2] = 0
+    codes = deltas.codes(delta, np.ones(len(task), bool))
+    accepted = accepts(task, codes)
+    inside = task.rules.joint_excess(task.codes, codes)[accepted] == 0
+    results = solver.run(Starts(np.arange(len(task)), delta[None]), [Step(StepKind.EVALUATE)])
+    assert 0 < inside.sum() < len(inside)
+    assert_array_equal(np.isfinite(results.value[0, accepted]), inside)
+
+
+@pytest.mark.parametrize("m", [1, 2, 3, 4])
+def test_the_kernels_cap_is_the_rules(m):
+    solver = mixed_solver(max_changes=m, density=None)
+    task, codes = solver.task, solver.found().codes
+    assert not task.rules.excess(task.codes, codes).any()
+    assert task.rules.with_cap(m - 1).excess(task.codes, codes).any()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 from numpy.testing import assert_array_equal
 from support.awkward import LAYOUTS, finite, seeded
-from support.twins import raised
+from support.references import raised
 
 import scfe
 from scfe import prox

@@ -1,4 +1,4 @@
-"""Each value against a twin or scikit-learn, and each gradient against finite differences."""
+"""Each value against a reference or scikit-learn, and each gradient against finite differences."""
 
 from functools import partial
 from itertools import pairwise
@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.mixture import GaussianMixture
-from support import twins
+from support import references
 
 import scfe
 from scfe._core import GravityStage
+from scfe._kernels.arrays import nearest
 from scfe._kernels.block import Block, Shape, Stage
 from scfe._kernels.dispatch import kernels
-from scfe._kernels.nearest import nearest
 from scfe._models.forms import ACTIVATIONS, Layer, Network
 from scfe._search.gradient.margins import NetworkMargin
 
@@ -28,7 +28,7 @@ def assert_matches(result, function, X, step=1e-6):
     assert value.dtype == gradient.dtype == X.dtype
     near = (2e-4, 1e-3) if X.dtype == np.float32 else (1e-9, 1e-5)
     assert_allclose(value, function(X.astype(float)), rtol=near[0], atol=near[0])
-    slopes = twins.finite_differences(function, X, step)
+    slopes = references.finite_differences(function, X, step)
     assert_allclose(gradient, slopes, atol=near[1] * np.abs(slopes).max())
 
 
@@ -41,14 +41,14 @@ def test_kde(dtype, n, d, gap, form):
     kde = scfe.KDE(bandwidth=0.7).fit(rows)
     result = kde.value_and_grad(X)
     assert kde._mixture._packed[np.dtype(dtype)][0] == (form if n > 1 else "kde")
-    assert_matches(result, partial(twins.log_kde, rows=rows, bandwidth=0.7), X)
+    assert_matches(result, partial(references.log_kde, rows=rows, bandwidth=0.7), X)
 
 
 @pytest.mark.parametrize("distance", [1e2, 1e6, 1e15])
 def test_kde_is_stable_far_from_the_data(dtype, distance):
     rows, X = normal(300, 3), (distance * normal(9, 3, seed=1)).astype(dtype)
-    twin = partial(twins.log_kde, rows=rows, bandwidth=0.3)
-    assert_matches(scfe.KDE(0.3).fit(rows).value_and_grad(X), twin, X, step=1e-7 * distance)
+    reference = partial(references.log_kde, rows=rows, bandwidth=0.3)
+    assert_matches(scfe.KDE(0.3).fit(rows).value_and_grad(X), reference, X, step=1e-7 * distance)
 
 
 @pytest.mark.parametrize(("n", "gap"), [(2, 0), (600, 0), (600, 3000)])
@@ -58,7 +58,7 @@ def test_leave_one_out(dtype, n, gap, monkeypatch):
     rows[1::2] += gap
     mixture = scfe.KDE(0.4).fit(rows)._mixture
     values = mixture.evaluate(mixture.centres.astype(dtype), leave_out=True)[0]
-    expected = twins.log_kde(rows, rows, 0.4, leave_out=True) + np.log((n - 1) / n)
+    expected = references.log_kde(rows, rows, 0.4, leave_out=True) + np.log((n - 1) / n)
     assert_allclose(values, expected, atol=3e-3 if dtype is np.float32 else 1e-9)
 
 
@@ -68,24 +68,24 @@ def test_gmm(dtype, covariance, k, d):
     rows = normal(200, d) @ normal(d, d, seed=2) + 9 * (np.arange(200) % k)[:, None]
     rows = (rows - rows.mean(axis=0)) / np.sqrt(rows.var(axis=0).mean())
     X = (rows[:19] + 0.1 * normal(19, d, seed=1)).astype(dtype)
-    twin = GaussianMixture(k, covariance_type=covariance, random_state=0).fit(rows)
-    assert_matches(scfe.GMM(k, covariance).fit(rows).value_and_grad(X), twin.score_samples, X)
+    reference = GaussianMixture(k, covariance_type=covariance, random_state=0).fit(rows)
+    assert_matches(scfe.GMM(k, covariance).fit(rows).value_and_grad(X), reference.score_samples, X)
 
 
 @pytest.mark.parametrize("k", [1, 3, 20])
 def test_gravity(dtype, k):
     rows, factuals, X = normal(300, 3), normal(19, 3, seed=1), normal(19, 3, seed=2).astype(dtype)
-    centres = twins.gravity_centres(factuals, rows, k)
+    centres = references.gravity_centres(factuals, rows, k)
 
-    def twin(X):
+    def reference(X):
         return -((X - centres) ** 2).sum(axis=1)
 
-    assert_matches(scfe.Gravity(k).fit(rows).value_and_grad(X, factuals), twin, X)
+    assert_matches(scfe.Gravity(k).fit(rows).value_and_grad(X, factuals), reference, X)
     block = Block(Shape(0, 3, 3, n_centre=3), dtype, len(X), 1)
     block.write("point", X)
     block.write("centre", centres)
     block.run([Stage(GravityStage(kernels(dtype), 3), 0)])
-    assert_matches((block.scalars("height"), block.read("height_grad")), twin, X)
+    assert_matches((block.scalars("log_density"), block.read("log_density_grad")), reference, X)
 
 
 @pytest.mark.parametrize(("n", "k"), [(1, 1), (7, 7), (252, 1), (600, 16)])
@@ -111,8 +111,8 @@ def test_networks(dtype, activation, leak, widths, soft):
     block.write("point", X)
     block.write("offsets", offsets)
     block.run(margin.term(dtype, soft)(block))
-    twin = partial(twins.network_margin, layers=layers, soft=soft, offsets=offsets)
-    assert_matches((block.scalars("margin"), block.read("margin_grad")), twin, X)
+    reference = partial(references.network_margin, layers=layers, soft=soft, offsets=offsets)
+    assert_matches((block.scalars("margin"), block.read("margin_grad")), reference, X)
 
 
 @pytest.mark.parametrize("density", [scfe.KDE(), scfe.GMM(), scfe.GMM(2, "full"), scfe.Gravity()])

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import twins
-from support.twins import POWERS
+from support import references
+from support.references import POWERS
 
 from scfe import prox
 
@@ -24,7 +24,7 @@ def boxes(shape, dtype, forced):
 
 def rows_with_room(shape, dtype, p, most):
     z, lower, upper = boxes(shape, dtype, forced=0.1)
-    room = twins.raised(np.clip(0, lower, upper), p).sum(axis=1) <= most
+    room = references.raised(np.clip(0, lower, upper), p).sum(axis=1) <= most
     return z[room], lower[room], upper[room]
 
 
@@ -39,8 +39,8 @@ def test_thresholds_are_exact_on_a_box(dtype, p, weight):
     x = THRESHOLDS[p](z, weight, lower, upper)
     assert x.dtype == dtype
     assert ((lower <= x) & (x <= upper)).all()
-    least = twins.least_prox_cost(z, weight, p, lower, upper)
-    assert_allclose(twins.prox_cost(x, z, weight, p), least, rtol=slack(dtype), atol=1e-9)
+    least = references.least_prox_cost(z, weight, p, lower, upper)
+    assert_allclose(references.prox_cost(x, z, weight, p), least, rtol=slack(dtype), atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +79,10 @@ def test_top_m_is_exact(dtype, p, weight, d, m):
     x = prox.project_l0(z, m, lower, upper, p=p, weight=weight)
     assert ((lower <= x) & (x <= upper)).all()
     assert np.count_nonzero(x, axis=1).max() <= m
-    least = twins.least_top_m_cost(z, m, weight, p, lower, upper)
-    assert_allclose(twins.prox_cost(x, z, weight, p).sum(1), least, rtol=slack(dtype), atol=1e-9)
+    least = references.least_top_m_cost(z, m, weight, p, lower, upper)
+    assert_allclose(
+        references.prox_cost(x, z, weight, p).sum(1), least, rtol=slack(dtype), atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("m", [1, 3, 12, 13, 200, 499, 10**30])
@@ -96,9 +98,9 @@ def test_the_l1_ball_is_exact(dtype, radius, d):
     z, lower, upper = boxes((19, d), dtype, forced=0)
     lower[::2, 0], upper[::2, 0] = radius / 4, radius
     x = prox.project_l1(z, radius, lower, upper)
-    expected = [twins.l1_projection(z[i], radius, lower[i], upper[i]) for i in range(len(z))]
+    expected = [references.l1_projection(z[i], radius, lower[i], upper[i]) for i in range(len(z))]
     assert_allclose(x, expected, atol=2 * slack(dtype))
-    assert twins.raised(x, 1).sum(axis=1).max() <= radius * (1 + float(np.finfo(dtype).eps))
+    assert references.raised(x, 1).sum(axis=1).max() <= radius * (1 + float(np.finfo(dtype).eps))
 
 
 @pytest.mark.parametrize("p", [1 / 2, 2 / 3])
@@ -107,8 +109,8 @@ def test_other_balls_give_a_feasible_point_that_beats_plain_shrinking(dtype, p, 
     z, lower, upper = rows_with_room((200, 4), dtype, p, radius)
     x, clipped = prox.project_lp(z, p, radius, lower, upper), np.clip(z, lower, upper)
     assert ((lower <= x) & (x <= upper)).all()
-    assert twins.raised(x, p).sum(axis=1).max() <= radius
-    sizes = twins.raised(clipped, p).sum(axis=1)
+    assert references.raised(x, p).sum(axis=1).max() <= radius
+    sizes = references.raised(clipped, p).sum(axis=1)
     assert_array_equal(x[sizes < radius], clipped[sizes < radius])
     free = ((lower <= 0) & (upper >= 0)).all(axis=1)
     shrunk = clipped * (radius / np.maximum(sizes, radius))[:, None] ** (1 / p)

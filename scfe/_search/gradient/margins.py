@@ -1,4 +1,4 @@
-"""A model's margin and its gradient, as a term of the APG loop."""
+"""A model's margin: as a term of the APG loop, and as a proof for a linear model."""
 
 from __future__ import annotations
 
@@ -8,16 +8,24 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from scfe import _core
-from scfe._densities.fitted import Term
-from scfe._goal import ClassGoal, Goal
-from scfe._kernels.block import Block, Stage
+from scfe._features.embedding import SLOT
+from scfe._goal import ClassGoal, Goal, Range
+from scfe._kernels.block import Block, Stage, Term
 from scfe._kernels.dispatch import kernels
 from scfe._models.forms import ACTIVATIONS, Differentiable, Layer, Network
-from scfe._typing import Floats
+from scfe._problem.objective import Objective
+from scfe._problem.task import Task
+from scfe._typing import Bools, Floats
+
+# The most that an old tangent plane may outweigh the new. More would round the new away in float32.
+_MOST_OLD_SLOPE = 1e6
+# A proof must hold by this share of its terms' sizes, since the model may work in float32. Less
+# proves more rows, and risks a false proof.
+_ROUNDING = 1e-6
 
 
 class NetworkMargin:
-    """A network for one goal, with the fold multiplied into its first layer."""
+    """A network for one goal, with its preprocessing (the fold) multiplied into layer one."""
 
     compiled = True
 
@@ -29,6 +37,7 @@ class NetworkMargin:
             biases=fold.intercept @ first.weights + first.biases,
         )
         self.layers = [folded, *rest]
+        # Whether the target must beat several other classes.
         self.has_rivals = isinstance(goal, ClassGoal) and len(self.layers[-1].biases) > 1
         self.work = sum(2 * layer.weights.size + 8 * len(layer.biases) for layer in self.layers)
         self._packed: dict[Any, tuple[Any, ...]] = {}
@@ -37,9 +46,16 @@ class NetworkMargin:
     def is_linear(self) -> bool:
         return len(self.layers) == 1 and self.layers[0].activation == "identity"
 
+    @property
+    def greatest(self) -> float:
+        """For a Range, the margin in its middle. Its two shortfalls sum to a constant."""
+        biases = self.layers[-1].biases
+        return -float(biases.mean()) if len(biases) == 2 else np.inf
+
     def offsets(self, of_inputs: Floats) -> Floats:
-        """What a row's `offsets` field must hold, given what its odd cells add to the inputs."""
-        return np.asarray(np.einsum("ij,jk->ik", of_inputs, self._entry))  # BLAS varies by batch
+        """What a row's `offsets` field must hold, given what its missing or unseen cells add."""
+        # Not BLAS, whose rounding of a row depends on the batch.
+        return np.asarray(np.einsum("ij,jk->ik", of_inputs, self._entry))
 
     def term(self, dtype: DTypeLike, has_offsets: bool) -> Term:
         dtype = np.dtype(dtype)
@@ -65,8 +81,14 @@ class SuppliedMargin(NamedTuple):
     goal: Goal
     compiled: bool = False
     is_linear: bool = False
-    has_rivals: bool = True  # for all that is known
+    has_rivals: bool = True  # it may have, and there is no way to ask
     work: int = 0
+
+    @property
+    def greatest(self) -> float:
+        """For a Range, the margin in its middle."""
+        assert isinstance(self.goal, Range)
+        return (self.goal.high - self.goal.low) / 2
 
     def offsets(self, of_inputs: Floats) -> Floats:
         return of_inputs
@@ -93,3 +115,86 @@ Margin = NetworkMargin | SuppliedMargin
 
 def margin_of(model: Network | Differentiable, goal: Goal) -> Margin:
     return NetworkMargin(model, goal) if isinstance(model, Network) else SuppliedMargin(model, goal)
+
+
+class TwoPlaneTerm:
+    """A margin's term that finds the corner where two rival classes both just lose.
+
+    A step linearises the margin over one rival, and meeting it may let the other win. So after a
+    step that ends invalid, the slope becomes a mixture of the old tangent plane and the new, chosen
+    so that the next step ends on both (Haugazeau's method). It suits steps of full length only.
+    """
+
+    def __init__(self, margin: Term, objective: Objective) -> None:
+        self._margin, embedding = margin, objective.embedding
+        self._numbers = np.flatnonzero(embedding.is_number)
+        self._coordinates = embedding.coordinate[self._numbers]
+        self._hessian = 2 * objective.costs[self._numbers] ** 2
+        if objective.density is not None:
+            self._hessian += objective.weight * objective.density.curvature[self._coordinates]
+        self._block: Block | None = None
+        self._old: Floats = np.empty(0)
+
+    def __call__(self, block: Block) -> list[Stage]:
+        block.run(self._margin(block), only_active=True)
+        slope = block.read("margin_grad").astype(np.float64)
+        if block is self._block:
+            slope += self._share_of_old(block, slope)[:, None] * self._old
+            block.write("margin_grad", slope)
+        self._block, self._old = block, slope
+        return []
+
+    def _share_of_old(self, block: Block, slope: Floats) -> Floats:
+        """The ratio of the two planes' multipliers, on the numbers that are free to move."""
+        delta, lower, upper = (block.read(f)[:, self._numbers] for f in ("delta", "lower", "upper"))
+        inverse = ((delta != 0) & (lower < delta) & (delta < upper)) / self._hessian
+        old, new = self._old[:, self._coordinates], slope[:, self._coordinates]
+        a, b, c = (_row_sums(inverse * x * y) for x, y in ((old, old), (old, new), (new, new)))
+        clearance = block.scalars("clearance").astype(np.float64)
+        shortfall = clearance - block.scalars("margin").astype(np.float64)
+        failed = (shortfall > clearance / 2) & (a > 0) & (block.scalars("active") != 0)
+        with np.errstate(all="ignore"):
+            share = block.scalars("gamma") * (c - b * b / a) / shortfall - b / a
+            most = _MOST_OLD_SLOPE * np.sqrt(_row_sums(slope**2) / _row_sums(self._old**2))
+            return np.where(failed & (share > 0), np.minimum(share, most), 0)
+
+
+def _row_sums(terms: Floats) -> Floats:
+    """In C order, so that a row's sum is the same in any batch."""
+    return np.asarray(np.ascontiguousarray(terms).sum(axis=1))
+
+
+def out_of_reach(task: Task, layer: Layer, offsets: Floats) -> Bools:
+    """Which rows of a linear model provably have no answer.
+
+    That is so if some shortfall stays positive even after the m moves that lower it most.
+    """
+    box, m = task.box, task.rules.max_changes
+    points = task.objective.embedding.points(task.codes)
+    proved = np.zeros(len(task), bool)
+    for k, (weights, bias) in enumerate(zip(layer.weights.T, layer.biases, strict=True)):
+        falls = np.where(box.movable, _greatest_falls(task, points, weights), 0)
+        falls = np.where(box.forced, falls, np.maximum(falls, 0))
+        order = np.argsort(np.where(box.forced, -np.inf, -falls), axis=1)[:, :m]
+        fall = np.take_along_axis(falls, order, axis=1).sum(axis=1)
+        terms = points * weights
+        shortfall = terms.sum(axis=1) + bias + (offsets[:, k] if offsets.size else 0)
+        proved |= shortfall - fall > _ROUNDING * (np.abs(terms).sum(1) + abs(bias) + np.abs(fall))
+    return proved
+
+
+def _greatest_falls(task: Task, points: Floats, weights: Floats) -> Floats:
+    """How far a move of each cell can lower points @ weights."""
+    box, embedding = task.box, task.objective.embedding
+    rate = np.where(embedding.is_category, 0, weights[embedding.coordinate]) / embedding.scale
+    falls = -np.minimum(rate * (box.lower - box.own), rate * (box.upper - box.own))
+    for j, levels in box.choices.items():
+        if embedding.is_number[j] or not len(levels):
+            continue
+        slots = slice(embedding.first_slot[j], embedding.first_slot[j] + embedding.n_levels[j])
+        own = (points[:, slots] * weights[slots]).sum(axis=1, keepdims=True)
+        rises = SLOT * weights[slots][levels.astype(int)] - own
+        rises += rate[j] * (levels - box.own[:, [j]])
+        inside = (box.lower[:, [j]] <= levels) & (levels <= box.upper[:, [j]])
+        falls[:, j] = -np.where(inside, rises, np.inf).min(axis=1)
+    return np.asarray(falls)

@@ -14,15 +14,21 @@ from scfe._models.forms import Differentiable, Network
 from scfe._problem.objective import Objective
 from scfe._problem.task import Found, SearchContext, Task
 from scfe._rules.rules import Rules
-from scfe._search.gradient.long_run import search_by_width
-from scfe._search.gradient.margins import Margin, NetworkMargin, margin_of
-from scfe._search.gradient.precision import suits_single
-from scfe._search.gradient.proof import out_of_reach
+from scfe._search.gradient.margins import Margin, NetworkMargin, margin_of, out_of_reach
 from scfe._search.gradient.solver import Solver
-from scfe._typing import Floats
+from scfe._search.gradient.strategies import search_by_width
+from scfe._typing import Bools, Floats
 
-_CLEARANCE = 2e-5  # of the margin's spread over training rows: well above float32's rounding
-_MOST_GOALS = 64
+# How far past the boundary every row aims, as a share of the margin's spread. More lengthens the
+# answers, and less lets float32's rounding put them on the wrong side.
+_CLEARANCE = 2e-5
+_SPREAD_ROWS = 32  # that measure the spread: more is steadier, and slows the first call for a goal
+_MOST_GOALS = 64  # whose margins are cached: more saves setting them up again, and costs memory
+
+# The limits of float32. Wider ones give more rows its speed, and risk their precision.
+_SIZES = 1e-4, 1e6  # of units, costs and spreads, whose squares and products must stay in range
+_MOST_RATIO = 1e3  # of a term or a value to a unit of distance, which it would otherwise round away
+_FURTHEST_BOUND = 1e9  # the widest box, in units
 
 
 class GradientSearch:
@@ -35,7 +41,11 @@ class GradientSearch:
     def for_model(cls, context: SearchContext) -> GradientSearch | None:
         if not isinstance(context.form, Network | Differentiable):
             return None
-        return cls(context.form, context.space.embedding.points(context.sample[:32]), context.unit)
+        return cls(
+            context.form,
+            context.space.embedding.points(context.sample[:_SPREAD_ROWS]),
+            context.unit,
+        )
 
     @property
     def is_compiled(self) -> bool:
@@ -67,7 +77,7 @@ class GradientSearch:
         return None
 
     def __call__(self, task: Task) -> Found:
-        single = suits_single(task, self._unit, self._prepared(task.goal)[1] / _CLEARANCE)
+        single = suits_single(task, self._unit, self._prepared(task.goal)[1])
         if single.all() or not single.any():
             return self._solve(task, np.float32 if single.all() else np.float64)
         found = Found.nothing(task)
@@ -75,18 +85,15 @@ class GradientSearch:
             found.put(rows, self(task.take(rows)))
         return found
 
-    def solver(self, task: Task, dtype: DTypeLike) -> Solver:
-        margin, clearance = self._prepared(task.goal)
-        clearance *= 1 + task.requirement.clearance.max(initial=0) / _CLEARANCE
-        if isinstance(task.goal, Range):
-            clearance = min(clearance, self._deepest(margin) / 2)
-        offsets = self._model.fold.offsets(task.rows, task.codes)
-        return Solver(task, margin, offsets, dtype, clearance, self._unit)
-
     def _solve(self, task: Task, dtype: DTypeLike) -> Found:
-        solver = self.solver(task, dtype)
+        margin, spread = self._prepared(task.goal)
+        clearance = (_CLEARANCE + task.requirement.clearance) * spread
+        if isinstance(task.goal, Range):  # aiming deeper would leave too little of a narrow one
+            clearance = np.minimum(clearance, margin.greatest / 2)
+        offsets = self._model.fold.offsets(task.rows, task.codes)
+        solver = Solver(task, margin, offsets, dtype, clearance, self._unit)
         self._strategy(solver)
-        found, margin = solver.found(), solver.margin
+        found = solver.found()
         if isinstance(margin, NetworkMargin) and margin.is_linear and not found.solved.all():
             rows = np.flatnonzero(~found.solved)
             proved = out_of_reach(task.take(rows), margin.layers[0], solver.offsets[rows])
@@ -94,7 +101,7 @@ class GradientSearch:
         return found
 
     def _prepared(self, goal: Goal) -> tuple[Margin, float]:
-        """The margin for a goal, and how far past 0 an answer must take it."""
+        """The margin for a goal, and its standard deviation over the training rows."""
         prepared = self._goals.get(goal)
         if prepared is None:
             margin, (n, width) = margin_of(self._model, goal), self._sample.shape
@@ -102,16 +109,34 @@ class GradientSearch:
             block.write("point", self._sample)
             block.write("active", np.ones(n))
             block.run(margin.term(np.float64, False)(block))
-            prepared = margin, _CLEARANCE * (float(block.scalars("margin").std()) or 1.0)
+            prepared = margin, float(block.scalars("margin").std()) or 1.0
             known = self._goals if len(self._goals) < _MOST_GOALS else {}
             self._goals = known | {goal: prepared}
         return prepared
 
-    @staticmethod
-    def _deepest(margin: Margin) -> float:
-        """The margin in the middle of a closed Range, whose two shortfalls sum to a constant."""
-        if isinstance(margin, NetworkMargin):
-            biases = margin.layers[-1].biases
-            return -float(biases.mean()) if len(biases) == 2 else np.inf
-        assert isinstance(margin.goal, Range)
-        return (margin.goal.high - margin.goal.low) / 2
+
+def suits_single(task: Task, unit: float, margin_spread: float) -> Bools:
+    """Which rows float32 can search. The choice never depends on the other rows of a batch."""
+    embedding, box = task.objective.embedding, task.box
+    if not _moderate_objective(task, unit, margin_spread):
+        return np.zeros(len(task), bool)
+    units = np.where(embedding.is_number, unit * embedding.scale, np.inf)
+    ends = np.where(box.forced, np.clip(box.own, box.lower, box.upper), box.own)
+    near = np.abs(ends - embedding.centre) < _MOST_RATIO * units
+    near &= np.abs(box.own - ends) < _MOST_RATIO * units
+    near &= box.upper - box.lower < _FURTHEST_BOUND * units
+    # A row has a clearance once the model has refused its answer, perhaps for float32's rounding.
+    return np.asarray(near.all(axis=1) & (task.requirement.clearance == 0))
+
+
+def _moderate_objective(task: Task, unit: float, margin_spread: float) -> bool:
+    objective = task.objective
+    sizes = [unit, objective.costs.min(), objective.costs.max(), margin_spread]
+    ratios = [0.0]
+    if objective.lp is not None:
+        ratios.append(objective.lp.weight / unit ** (2 - objective.lp.p))
+    if objective.density is not None:
+        curvature = float(objective.density.curvature.max())
+        sizes.append(curvature**-0.5)
+        ratios.append(objective.weight * curvature)
+    return all(_SIZES[0] < size < _SIZES[1] for size in sizes) and max(ratios) < _MOST_RATIO

@@ -6,9 +6,7 @@ from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
 
 import scfe
-from scfe._search.gradient.long_run import _narrowing, long_search
-from scfe._search.gradient.restarts import restart_search
-from scfe._search.gradient.starts import unchanged
+from scfe._search.gradient.strategies import _shrinking_cap, long_search, restart_search, unchanged
 
 X, y = load_digits(return_X_y=True)
 X, y = X[y < 4] / 16, y[y < 4]
@@ -66,9 +64,9 @@ def test_iterates_over_the_cap_never_count(perceptron):
 
     def only_wide_steps(solver):
         starts = unchanged(solver, np.arange(len(ROWS)))._replace(gamma=1e6)
-        leads = solver.run(starts, _narrowing(6, 60, 0.9)[:20])
+        results = solver.run(starts, _shrinking_cap(6, 60, 0.9)[:20])
         counts.append(
-            (np.count_nonzero(leads.delta, axis=2), np.count_nonzero(solver.best, axis=1))
+            (np.count_nonzero(results.delta, axis=2), np.count_nonzero(solver.best, axis=1))
         )
 
     explain_with(only_wide_steps, perceptron, max_changes=5)

@@ -8,9 +8,9 @@ from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from support import twins
+from support import references
 from support.problems import OwnDensity, OwnModel, OwnPenalty, classifier, refused, scaled, table
-from support.twins import POWERS
+from support.references import POWERS
 
 import scfe
 from scfe import Constraints, Lp, LpBall
@@ -20,8 +20,8 @@ MEMBERS, TAU = scaled(X[y == 1]), 1.5
 GRID = list(np.linspace(X.min(axis=0), X.max(axis=0), 31).T)
 DENSITIES = {
     "none": (None, lambda Z, row: 0),
-    "kde": (scfe.KDE(1.0), lambda Z, row: twins.log_kde(Z, MEMBERS, 1.0)),
-    "knn": ("knn", lambda Z, row: -((Z - twins.gravity_centres(row, MEMBERS, 3)) ** 2).sum(1)),
+    "kde": (scfe.KDE(1.0), lambda Z, row: references.log_kde(Z, MEMBERS, 1.0)),
+    "knn": ("knn", lambda Z, row: -((Z - references.gravity_centres(row, MEMBERS, 3)) ** 2).sum(1)),
     "own": (OwnDensity(), lambda Z, row: -((Z - MEMBERS.mean(axis=0)) ** 2).sum(axis=1) / 2),
 }
 
@@ -52,13 +52,15 @@ def assert_near_optimal(result, allowed, objective, values=GRID, m=2):
     assert np.mean(close) >= 0.9
 
 
-def objective_with(height=DENSITIES["none"][1], penalty=None, costs=1):
+def objective_with(log_density=DENSITIES["none"][1], penalty=None, costs=1):
     def objective(rows, row):
         delta = scaled(rows - row)
-        value = ((costs * delta) ** 2).sum(axis=1) - TAU * height(scaled(rows), scaled(row[None]))
+        value = ((costs * delta) ** 2).sum(axis=1) - TAU * log_density(
+            scaled(rows), scaled(row[None])
+        )
         if penalty is None:
             return value
-        size = twins.raised(delta, penalty.p).sum(axis=1)
+        size = references.raised(delta, penalty.p).sum(axis=1)
         if isinstance(penalty, Lp):
             return value + penalty.weight * size
         return np.where(size <= penalty.radius, value, np.inf)
@@ -116,11 +118,11 @@ def test_costs_weigh_the_distance_and_not_the_density():
 
 
 def test_the_floor():
-    model, height = classifier("relu"), DENSITIES["kde"][1]
-    floor = np.quantile(twins.log_kde(MEMBERS, MEMBERS, 1.0, leave_out=True), 0.5)
+    model, log_density = classifier("relu"), DENSITIES["kde"][1]
+    floor = np.quantile(references.log_kde(MEMBERS, MEMBERS, 1.0, leave_out=True), 0.5)
 
     def allowed(rows):
-        return accepts(model)(rows) & (height(scaled(rows), None) >= floor)
+        return accepts(model)(rows) & (log_density(scaled(rows), None) >= floor)
 
     result = explain(model, "kde", density_weight=0, min_plausibility=0.5)
     assert_near_optimal(result, allowed, objective_with())

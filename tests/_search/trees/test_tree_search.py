@@ -16,8 +16,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from support.trees import Compiled
 
 import scfe
-from scfe._densities.fitted import MixtureDensity
-from scfe._densities.mixture import Mixture
+from scfe._densities.mixture import Mixture, MixtureDensity
 from scfe._goal import ClassGoal, Range
 from scfe._penalties import Lp, LpBall
 from scfe._rules.constraints import Constraints

@@ -1,4 +1,4 @@
-"""Slow, obvious twins of the kernels, in float64."""
+"""Slow, obvious versions of the kernels, in float64."""
 
 from itertools import combinations
 

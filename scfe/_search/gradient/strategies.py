@@ -1,0 +1,341 @@
+"""Which starts to run, and on which schedules of steps.
+
+`restart_search` is the default. Most poor answers change the wrong features, so it spends its steps
+on many short runs from different starts, and refines only the best few supports.
+
+`long_search` is for wide problems with many changes, such as images. They have too many supports
+to compare, and a linearised margin holds only for a short way. So one long run follows a running
+mean of the gradients. Where that fails, further runs begin with several times the changes allowed
+and drop them slowly. That finds features which help only together, as a stroke's pixels do.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from scfe._kernels.arrays import nearest
+from scfe._problem.objective import BELOW_FLOOR, VALUE
+from scfe._search.gradient.apg import Step, StepKind
+from scfe._search.gradient.problem import ON_GRID
+from scfe._search.gradient.solver import WORST_MERIT, RunResults, Solver, Starts
+from scfe._typing import Bools, Floats, Ints
+
+# Schedules of the restarts. In each, more steps give closer answers, at one gradient a start.
+_TOLERANCE = 1e-3  # a valid start stops at steps below this share of δ: less is closer, and slower
+_OVERSHOOT = 0.5  # for short steps: more makes an iterate valid sooner, and further than it need be
+_FULL_STEP = Step(momentum=1.0, tolerance=_TOLERANCE)
+_FIRST_RUN = [_FULL_STEP] * 2  # enough to find a first support
+_SCREENING = [_FULL_STEP] * 3  # enough to rank the starts by merit
+# An optimum often lies on a kink of the boundary, which full steps jump across. So these shrink.
+_REFINEMENT_LENGTHS = np.geomspace(0.5, 0.05, 5).tolist()
+_FIXED_SUPPORT_LENGTH = (
+    0.2  # shorter steps keep their support: quicker, but they find no better one
+)
+_REFINEMENT = [_FULL_STEP] * 2 + [
+    Step(
+        StepKind.SOLVE_GAMMA if length > _FIXED_SUPPORT_LENGTH else StepKind.FIXED_SUPPORT,
+        length,
+        overshoot=_OVERSHOOT,
+        tolerance=_TOLERANCE * length,
+    )
+    for length in _REFINEMENT_LENGTHS
+]
+_TWO_PLANE_STEPS = [Step(tolerance=_TOLERANCE)] * 8
+# Steps so short that the objective hardly pulls on them, so they only raise the margin. They enter
+# a narrow wedge of valid rows between rival classes, across which longer steps zigzag.
+_FEASIBILITY_STEPS = [Step(length=0.002, overshoot=_OVERSHOOT, momentum=1.0, tolerance=1e-6)] * 40
+_FEASIBILITY_AT_CORNERS = _FEASIBILITY_STEPS[:6]  # few, since a corner is nearly valid already
+
+# Numbers of starts for a row. In each, more miss the best support less often, at one run a start.
+_NEIGHBOURS, _FURTHER_NEIGHBOURS = 6, 16  # target rows: for every row, and more for an unsolved one
+_MOST_DROPPED = 3  # of the best δ's moves, each left out in turn
+_MOST_COARSE_STEPS = 6  # single steps along coarse grids
+_MOST_ENDS = 48  # ends of the box, for an unsolved row
+_MOST_SHIFTED = 2  # of the best δ's moves on grids, each shifted both ways
+_REFINED, _REFINED_AGAIN, _REFINED_UNSOLVED = 5, 2, 6  # supports: in each round, and in a retry
+_CAPS_WITHOUT_PENALTY = 2, 3, 4, 8  # tried in turn, for an unsolved row
+
+# A result is refined unless its merit is worse than the row's best by this share of its squared
+# distance. More refines more results that go on to lose.
+_EXPECTED_GAIN = 0.5
+_COARSE = (
+    0.3  # a grid whose step is over this many units gets starts: less gives them to more grids
+)
+_GRID_SHIFT = 0.1  # as a share of the move: more looks further, and skips more grid points
+_RETRY_CELLS = 1 << 15  # in the unsolved rows retried at once: more saves calls, and costs memory
+
+# Long runs need this many numbers that are not listed, and this many changes. Lower limits give
+# closer answers to more problems, at over a hundred gradients a row.
+_WIDE, _MANY_CHANGES = 48, 5
+# The steps at the true cap, for each step in which it shrinks. More leaves longer to recover from
+# the last dropped change, and drops the others faster.
+_TIME_AT_CAP = 0.2
+_SLOW_GROWTH = 1.005  # of γ, while the cap shrinks: more reaches validity sooner, and less steadily
+
+
+def _shrinking_cap(widest: float, n_steps: int, memory: float) -> list[Step]:
+    """The cap falls from `widest` times its size, and stays there for the end of the run."""
+    widths = np.maximum(widest ** np.linspace(1, -_TIME_AT_CAP, n_steps), 1).tolist()
+    return [
+        Step(StepKind.ADAPTIVE_GAMMA, overshoot=width - 1, memory=memory, growth=_SLOW_GROWTH)
+        for width in widths
+    ]
+
+
+# More memory smooths a rougher model, and follows it more slowly. γ changes fast at first, to find
+# the boundary, and then slowly, to stay near it.
+_LONG_RUN = [
+    Step(StepKind.ADAPTIVE_GAMMA, memory=0.93, growth=1 + rate)
+    for rate in np.geomspace(0.25, 0.03, 90).tolist()
+]
+# Each is wider and longer than the last, so only the hardest rows pay for the dearest.
+_LONG_RETRIES = (
+    _shrinking_cap(2, 60, 0.95),
+    _shrinking_cap(6, 300, 0.95),
+    _shrinking_cap(10, 400, 0.96),
+)
+_HUGE_GAMMA = 1e12  # a first γ that the kernel cuts down to the greatest that is of any use
+# Shorter than the restarts' refinement steps, since the linearised margin holds less far.
+_LONG_REFINEMENT = [
+    Step(length=length, overshoot=_OVERSHOOT, tolerance=_TOLERANCE * length)
+    for length in np.geomspace(0.2, 0.01, 25).tolist()
+]
+
+
+def search_by_width(solver: Solver) -> None:
+    """Restarts, and long runs for the rows of a wide problem that need many changes."""
+    task, objective = solver.task, solver.task.objective
+    n, d = task.codes.shape
+    if not _suits_long_runs(solver):
+        restart_search(solver)
+    elif task.rules.max_changes < d and objective.floor is None and not solver.margin.compiled:
+        long_search(solver, np.arange(n))  # restarts would call a slow model too often
+    else:
+        restart_search(solver)
+        changes = np.count_nonzero(solver.best, axis=1)
+        long_search(solver, np.union1d(solver.unsolved, np.flatnonzero(changes >= _MANY_CHANGES)))
+
+
+def _suits_long_runs(solver: Solver) -> bool:
+    """A linear margin's gradient needs no averaging, and long runs know no ball or own penalty."""
+    task, objective = solver.task, solver.task.objective
+    n_numbers = task.codes.shape[1] - len(task.box.choices)
+    return (
+        n_numbers >= max(_WIDE, 2 * len(task.box.choices))
+        and task.rules.max_changes >= _MANY_CHANGES
+        and objective.own_penalty is None
+        and task.rules.ball is None
+        and not solver.margin.is_linear
+    )
+
+
+def restart_search(solver: Solver) -> None:
+    """Many short runs. docs/method.md has a table of the phases."""
+    rows = np.arange(len(solver.task))
+    first = solver.run(
+        Starts.join([unchanged(solver, rows), _numbers_only(solver, rows)]), _FIRST_RUN
+    )
+    first_best = first.best(1)
+
+    # Without a density, a linear model has one gradient everywhere, so neighbours add nothing.
+    same_everywhere = solver.margin.is_linear and solver.task.objective.density is None
+    starts = [
+        _without_moves(solver, rows, first_best.delta[0]),
+        _coarse_steps(solver, rows),
+        _target_neighbours(solver, rows, 0, 0 if same_everywhere else _NEIGHBOURS),
+    ]
+    screened = first.plus(solver.run(Starts.join(starts), _SCREENING))
+    best = _refine(solver, rows, screened.best(_REFINED)).best(1)
+
+    # A second round, for the rows whose best support has changed.
+    again = _without_moves(solver, rows, best.delta[0])
+    is_new = best.support_hash != first_best.support_hash
+    screened = solver.run(again._replace(wanted=again.wanted & is_new), _SCREENING)
+    _refine(solver, rows, screened.best(_REFINED_AGAIN))
+
+    if solver.margin.has_rivals:
+        _seek_corners(solver, rows, best.delta)
+    unsolved, at_once = solver.unsolved, max(_RETRY_CELLS // solver.best.shape[1], 1)
+    for first_row in range(0, len(unsolved), at_once):
+        _retry(solver, unsolved[first_row : first_row + at_once])
+    if len((nearby := _grid_neighbours(solver, rows)).delta):
+        solver.run(nearby, _SCREENING)
+
+
+def _refine(solver: Solver, rows: Ints, results: RunResults) -> RunResults:
+    """Go on from the results that may yet beat the row's best valid iterate."""
+    # A rough squared distance, with any change of level as 1. The objective's own would need every
+    # result turned into codes, and this only decides where to spend steps.
+    sizes = results.delta
+    if listed := list(solver.deltas.levels):
+        sizes = sizes.copy()
+        sizes[..., listed] = sizes[..., listed] != 0
+    squares = np.einsum("srj,srj,j->sr", sizes, sizes, solver.task.objective.costs**2)
+    score = solver.score.take(rows, axis=0)
+    to_beat = np.where(score[:, BELOW_FLOOR] > 0, np.inf, score[:, VALUE])
+    wanted = (results.merit - _EXPECTED_GAIN * squares <= to_beat) & (results.merit < WORST_MERIT)
+    return solver.run(Starts(rows, results.delta, wanted=wanted), _REFINEMENT)
+
+
+def _seek_corners(solver: Solver, rows: Ints, best: Floats) -> None:
+    starts = Starts.join([Starts(rows, best), unchanged(solver, rows)])
+    results = solver.with_two_planes().run(starts, _TWO_PLANE_STEPS)
+    solver.run(Starts(rows, results.delta), _FEASIBILITY_AT_CORNERS)
+
+
+def _retry(solver: Solver, rows: Ints) -> None:
+    """More starts, from further away, for unsolved rows."""
+    far = _target_neighbours(solver, rows, _NEIGHBOURS, _FURTHER_NEIGHBOURS)
+    screened = solver.run(Starts.join([_box_ends(solver, rows), far]), _SCREENING)
+    refined = _refine(solver, rows, screened.best(_REFINED_UNSOLVED))
+    _seek_feasibility(solver, rows, refined.best(1).delta)
+    if solver.task.objective.lp or solver.task.objective.own_penalty is not None:
+        _retry_without_penalty(solver, rows)
+
+
+def _retry_without_penalty(solver: Solver, rows: Ints) -> None:
+    """Find a valid row under a cap in the penalty's place, and then refine it with the penalty.
+
+    Where too few changes almost reach the boundary, the linearised margin says that they will, so
+    no step pays the penalty for the further change that is needed.
+    """
+    most = solver.task.rules.max_changes
+    for cap in sorted({min(cap, most) for cap in (*_CAPS_WITHOUT_PENALTY, most)}):
+        rows = rows[~solver.has_valid[rows]]
+        able = rows[solver.task.box.forced[rows].sum(axis=1) <= cap]
+        if len(able):
+            capped = solver.without_penalty(cap)
+            results = capped.run(unchanged(capped, able), _SCREENING + _REFINEMENT)
+            _seek_feasibility(capped, able, results.delta)
+            starts = Starts(able, capped.best[None, able], wanted=capped.has_valid[None, able])
+            solver.run(starts, _REFINEMENT)
+
+
+def _seek_feasibility(solver: Solver, rows: Ints, delta: Floats) -> None:
+    """Seek validity alone, for the rows that still lack it."""
+    solver.run(Starts(rows, delta, wanted=~solver.has_valid[None, rows]), _FEASIBILITY_STEPS)
+
+
+def long_search(solver: Solver, rows: Ints) -> None:
+    """One run that seeks the least γ, then ever longer ones that seek only a valid answer."""
+    _long_run(solver, unchanged(solver, rows), _LONG_RUN)
+    for schedule in _LONG_RETRIES:
+        rows = rows[~solver.has_valid[rows]]
+        _long_run(solver, unchanged(solver, rows)._replace(gamma=_HUGE_GAMMA), schedule)
+
+
+def _long_run(solver: Solver, starts: Starts, schedule: list[Step]) -> None:
+    """A long run, and then short steps that solve for γ, to end on the boundary and the floor."""
+    if not len(starts.rows):
+        return
+    results = solver.run(starts, schedule)
+    if not solver.task.overdue:  # a run that was cut short may still be over the cap
+        solver.run(Starts(starts.rows, results.delta), _LONG_REFINEMENT)
+
+
+# The kinds of start.
+
+
+def unchanged(solver: Solver, rows: Ints, count: int = 1) -> Starts:
+    return Starts(rows, np.zeros((count, len(rows), solver.best.shape[1]), solver.dtype))
+
+
+def _numbers_only(solver: Solver, rows: Ints) -> Starts:
+    """The row with its levels pinned. Otherwise one large change of level can hide small moves."""
+    listed = ~solver.task.objective.embedding.is_number
+    return unchanged(solver, rows, int(listed.any()))._replace(pinned=listed)
+
+
+def _without_moves(solver: Solver, rows: Ints, best: Floats) -> Starts:
+    """`best` with each of its largest moves pinned at 0 in turn, and then with all of them."""
+    pinned = _largest(np.abs(best), min(solver.task.rules.max_changes, _MOST_DROPPED))
+    if len(pinned) > 1:
+        pinned = np.concatenate([pinned, (best != 0)[None]])
+    wanted = (pinned & (best != 0)).any(axis=2)
+    if len(pinned) > 1:
+        wanted[-1] = wanted[1]  # with one move, "all" repeats "each"
+    return Starts(rows, best * ~pinned, pinned, wanted=wanted)
+
+
+def _target_neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Starts:
+    """The nearest target rows, where the gradients see another part of the boundary."""
+    task, deltas = solver.task, solver.deltas
+    count = min(skip + count, len(task.target_rows))
+    if count <= skip:
+        return unchanged(solver, rows, 0)
+    points = task.objective.embedding.density_points(task.target_rows)
+    queries = solver.points[rows, : points.shape[1]].astype(solver.dtype)
+    picks = nearest(queries, points, count, task.threads)[:, skip:].T
+    return Starts(rows, deltas.to_rows(task.target_rows, picks, rows, solver.dtype), legal=False)
+
+
+def _box_ends(solver: Solver, rows: Ints) -> Starts:
+    """One feature pinned at an end of its box."""
+    return _single_moves(
+        solver, rows, solver.deltas.lower[rows], solver.deltas.upper[rows], _MOST_ENDS
+    )
+
+
+def _coarse_steps(solver: Solver, rows: Ints) -> Starts:
+    """One feature pinned a step along a coarse grid, a move that the prox can miss at every γ."""
+    steps = solver.task.box.step / solver.task.objective.embedding.scale
+    steps = np.where(steps > _COARSE * solver.unit, steps, 0)
+    if not steps.any():
+        return unchanged(solver, rows, 0)
+    offset, coarse = solver.deltas.grid_offset[rows], steps > 0
+    down, up = (_clipped(solver, rows, offset + way * steps) * coarse for way in (-1, 1))
+    return _single_moves(solver, rows, down, up, min(_MOST_COARSE_STEPS, 2 * int(coarse.sum())))
+
+
+def _grid_neighbours(solver: Solver, rows: Ints) -> Starts:
+    """The best δ with one move on a grid pinned a little longer or shorter.
+
+    A step picks a grid point by the linearised margin. These try nearby ones on the model itself.
+    """
+    best, steps = solver.best[rows], _grids(solver)
+    if not steps.any():
+        return unchanged(solver, rows, 0)
+    moved = _largest(np.abs(best) * (steps > 0), _MOST_SHIFTED) & (best != 0) & (steps > 0)
+    shift = (
+        moved
+        * steps
+        * np.maximum(np.rint(_GRID_SHIFT * np.abs(best) / np.where(steps, steps, 1)), 1)
+    )
+    delta = np.concatenate([best - shift, best + shift])
+    delta = np.where(np.concatenate([moved, moved]), _clipped(solver, rows, delta), delta)
+    delta[np.abs(delta) < ON_GRID * steps] = 0
+    pinned = moved | solver.task.objective.embedding.is_category
+    # A neighbouring level may be one that the constraints leave out.
+    legal = solver.task.objective.embedding.is_category[list(solver.deltas.levels)].all()
+    pinned, wanted = np.concatenate([pinned, pinned]), (delta != best).any(axis=2)
+    return Starts(rows, delta.astype(solver.dtype), pinned, bool(legal), wanted)
+
+
+def _single_moves(solver: Solver, rows: Ints, down: Floats, up: Floats, count: int) -> Starts:
+    """Of the single moves in `down` and `up`, those that the margin's slope favours most."""
+    slopes, d = solver.slopes(rows), down.shape[1]
+    moves = np.concatenate([down, up], axis=1)
+    effects = np.where(moves != 0, moves * np.tile(slopes, 2), -np.inf)
+    order = np.argsort(-effects, axis=1, kind="stable")[:, :count].T
+    picked = moves[np.arange(len(rows)), order].astype(solver.dtype)
+    pinned = (order % d)[:, :, None] == np.arange(d)
+    return Starts(rows, pinned * picked[:, :, None], pinned, False, picked != 0)
+
+
+def _largest(sizes: Floats, count: int) -> Bools:
+    """For each rank up to `count`, a mask of each row's entry of that rank."""
+    order = np.argsort(-sizes, axis=1, kind="stable")[:, :count].T
+    return np.asarray(order[:, :, None] == np.arange(sizes.shape[1]))
+
+
+def _grids(solver: Solver) -> Floats:
+    """The δ between neighbouring values: 1 for ordered levels, and 0 where there are none."""
+    embedding = solver.task.objective.embedding
+    steps: Floats = solver.task.box.step / embedding.scale
+    steps[list(solver.deltas.levels)] = 1
+    steps[embedding.is_category] = 0
+    return steps
+
+
+def _clipped(solver: Solver, rows: Ints, delta: Floats) -> Floats:
+    return np.asarray(np.clip(delta, solver.deltas.lower[rows], solver.deltas.upper[rows]))

@@ -1,0 +1,9 @@
+import pytest
+
+from scfe._search.gradient import GradientSearch
+
+
+@pytest.fixture(autouse=True)
+def no_fallback(monkeypatch):
+    """Otherwise the black-box search would mend what the gradient search gets wrong."""
+    monkeypatch.setattr("scfe._engine.fitted.SEARCHES", (GradientSearch.for_model,))
