@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from support.problems import fit_quietly
 
 import scfe
-from support.problems import fit_quietly
 
 LEVELS = {
     "years": range(7),

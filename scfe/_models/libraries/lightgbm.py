@@ -55,7 +55,9 @@ def _read_trees(estimator: Any) -> LibraryTrees:
     weight = unit * n_scores / max(len(blocks), 1) if "average_output" in header else unit
     trees = [_tree(block, weight, index % n_scores) for index, block in enumerate(blocks)]
     blanks = (0.0,) if any(np.any(tree.takes_blanks) for tree in trees) else ()
-    return LibraryTrees(trees, np.zeros(n_scores), _LINKS[objective], False, blanks, decision_unit=unit)
+    return LibraryTrees(
+        trees, np.zeros(n_scores), _LINKS[objective], False, blanks, decision_unit=unit
+    )
 
 
 class LightGBMAdapter(Adapter):

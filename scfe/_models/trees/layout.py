@@ -121,7 +121,9 @@ def _number_edges(
     which = np.flatnonzero(is_number[owner[splits.input]])
     for split in which[splits.subset[which] >= 0][:1]:
         name = probe.space.features[owner[splits.input[split]]].name
-        raise NotCompilable(f"it takes {name!r} as a category, which `categorical` should then list")
+        raise NotCompilable(
+            f"it takes {name!r} as a category, which `categorical` should then list"
+        )
     precision = np.float32 if splits.single else np.float64
     ends = [(np.nextafter(precision(b), precision(-np.inf)), b) for b in splits.blanks]
     used, position = np.unique(splits.input[which], return_inverse=True)

@@ -97,7 +97,9 @@ def compile_trees(
     return TreeModel(fold, space, ensemble, layout, _leaf_sum(library_trees, ensemble, decision))
 
 
-def _leaf_sum(library_trees: LibraryTrees, ensemble: Ensemble, decision: Decision | None) -> LeafSum:
+def _leaf_sum(
+    library_trees: LibraryTrees, ensemble: Ensemble, decision: Decision | None
+) -> LeafSum:
     if decision is not None and decision.response_method == "decision_function":
         decision = decision._replace(cut=decision.cut * library_trees.decision_unit)
     head = Head(len(library_trees.base), library_trees.link, decision)
