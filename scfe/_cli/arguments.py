@@ -33,12 +33,11 @@ def make_parser() -> argparse.ArgumentParser:
         usage="scfe explain MODEL TRAINING ROWS [options]",
         allow_abbrev=False,
     )
-    for add in (_add_files, _add_goal, _add_features, _add_search, _add_reading):
-        add(explain)
+    _add_explain_arguments(explain)
     return parser
 
 
-def _add_files(parser: argparse.ArgumentParser) -> None:
+def _add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a skops, XGBoost or LightGBM file")
     add("training", type=Path, metavar="TRAINING", help="the training table, CSV or Parquet")
@@ -46,16 +45,12 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, metavar="FILE", help="a .csv, .parquet or .json file to write")
     add("--config", type=Path, metavar="FILE", help="a TOML file of constraints and options")
 
-
-def _add_goal(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what the model should say").add_argument
     add("--target", metavar="LABEL", help="a class (default: each row's likeliest other class)")
     add("--threshold", type=float, metavar="P", help="the least probability of that class")
     add("--at-least", type=float, metavar="VALUE", help="a regressor's lowest prediction")
     add("--at-most", type=float, metavar="VALUE", help="a regressor's highest prediction")
 
-
-def _add_features(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what may change").add_argument
     add("--max-changes", type=_max_changes, metavar="N", help="most features changed, or 'fewest'")
     for flag, meaning in {
@@ -66,8 +61,6 @@ def _add_features(parser: argparse.ArgumentParser) -> None:
     }.items():
         add(flag, nargs="+", action="extend", metavar="COLUMN", help=f"columns that {meaning}")
 
-
-def _add_search(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the search").add_argument
     add("--density", choices=("kde", "gmm", "knn", "none"), help="what is typical (default: kde)")
     add("--min-plausibility", type=float, metavar="Q", help="a floor on density, as a quantile")
@@ -75,8 +68,6 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     add("--time-limit", type=float, metavar="SECONDS", help="for the whole search")
     add("--n-threads", type=int, metavar="N", help="default: all cores")
 
-
-def _add_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the files").add_argument
     add("--label", metavar="COLUMN", help="the training table's column of true classes")
     add("--decimal", choices=("point", "comma"), help="the decimal mark, where 1,234 is ambiguous")

@@ -11,6 +11,7 @@ import pandas as pd
 
 from scfe._cli.text import is_number
 from scfe._results.explanations import Explanations
+from scfe._results.frames import free_name
 from scfe._results.storage.files import replacing
 
 _FORMATS = ".csv", ".parquet", ".json"
@@ -33,7 +34,8 @@ def write_output(result: Explanations, path: Path) -> None:
     if path.suffix.lower() == ".json":
         result.to_json(path)
         return
-    table = _flat_table(result)
+    table = result.to_frame()
+    table = table.reset_index(names=free_name("row", table.columns))
     with replacing(path) as file:
         if path.suffix.lower() == ".csv":
             _escape_table(table).to_csv(file, index=False, lineterminator="\r\n")
@@ -41,22 +43,13 @@ def write_output(result: Explanations, path: Path) -> None:
             table.to_parquet(file, index=False)
 
 
-def _flat_table(result: Explanations) -> Any:
-    table, name = result.to_frame(), "row"
-    while name in table:
-        name = f"scfe_{name}"
-    return table.reset_index(names=name)
-
-
 def _escape_table(table: Any) -> Any:
     columns = {}
     for position, (_, cells) in enumerate(table.items()):
-        columns[position] = cells if cells.dtype.kind in "biufmM" else _escape_column(cells)
+        if cells.dtype.kind not in "biufmM":
+            cells = cells.astype(object).map(_escape_formula, na_action="ignore")
+        columns[position] = cells
     return pd.DataFrame(columns).set_axis(list(map(_escape_formula, table)), axis=1)
-
-
-def _escape_column(cells: Any) -> Any:
-    return cells.astype(object).map(_escape_formula, na_action="ignore")
 
 
 def _escape_formula(cell: Any) -> Any:

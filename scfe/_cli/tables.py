@@ -218,10 +218,10 @@ def _column_type(schema: Schema, column: int, cells: Any, categorical: bool) -> 
     words = sum(count for text, count in counts.items() if not is_number(text))
     if words <= (0 if categorical else half):
         return ColumnType(CellType.NUMBERS)
-    return ColumnType(CellType.TEXT, sorted(set(map(_plain, cells.dropna().unique())) - MISSING))
+    return ColumnType(CellType.TEXT, sorted(set(map(_tidied, cells.dropna().unique())) - MISSING))
 
 
-def _plain(text: str) -> str:
+def _tidied(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
@@ -279,7 +279,7 @@ def _levels(sheet: Sheet, at: int, levels: Sequence[Any]) -> Any:
         if text.strip() in MISSING and str(level).strip() != text.strip():
             level = np.nan
         elif level is None:
-            level = _plain(text)
+            level = _tidied(text)
             unknown.append(code)
         values[code] = level
     if unknown:

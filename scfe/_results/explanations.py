@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import operator
 import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -11,16 +10,17 @@ from pathlib import Path
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
+from narwhals.dependencies import is_pandas_dataframe
 from numpy.typing import NDArray
 
-from scfe._results.frames import changes_table, flat_table
+from scfe._results.frames import changes_table, flat_table, is_misaligned
 from scfe._results.record import STATUSES, Record, Termination
 from scfe._results.sentences import headline, sentences
 from scfe._results.storage import from_text, to_text
 from scfe._results.storage.files import replacing
 from scfe._results.summary import Summary
-from scfe._results.wording import counted, html_table, plain, short_number
+from scfe._results.wording import counted, html_table, short_number, unquoted
+from scfe._tables.names import plain
 from scfe._typing import Bools, Floats, Ints
 
 _ROWS_SHOWN = 10
@@ -79,8 +79,7 @@ class Explanation:
 
     @property
     def target(self) -> Any:
-        label = self._batch.target[self._position]
-        return label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
+        return plain(self._batch.target[self._position])
 
     @property
     def n_changes(self) -> int:
@@ -289,10 +288,9 @@ class Explanations:
 
     def __getitem__(self, key: Any) -> Explanation | Explanations:
         if isinstance(key, int | np.integer) and not isinstance(key, bool):
-            position = operator.index(key)
-            if not -len(self) <= position < len(self):
+            if not -len(self) <= key < len(self):
                 raise IndexError(f"There is no position {key} among {len(self):,} rows.")
-            return Explanation(self._records, position % len(self))
+            return Explanation(self._records, int(key) % len(self))
         index = self._positions(key)
         first, *further = (record.take(index) for record in self._records)
         return Explanations(first, further)
@@ -319,19 +317,19 @@ class Explanations:
     def _check_mask(self, mask: Any) -> None:
         if len(mask) != len(self):
             raise IndexError(f"The mask has {len(mask):,} entries for {len(self):,} rows.")
-        rows = self.factuals
-        if (
-            is_pandas_series(mask)
-            and is_pandas_dataframe(rows)
-            and not mask.index.equals(rows.index)
-        ):
+        if is_misaligned(mask, self.factuals):
             raise ValueError(
                 "The mask has another index than the explained rows. Align it, or pass "
                 "mask.to_numpy() to match by position."
             )
 
     def __str__(self) -> str:
-        return _as_text(self._record)
+        head = self._record.head(_ROWS_SHOWN)
+        rows = zip(_row_labels(head), sentences(head), strict=True)
+        lines = [headline(self._record), *(f"{label}: {text}" for label, text in rows)]
+        if len(self) > len(head):
+            lines.append(f"... and {counted(len(self) - len(head), 'more row')}")
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return f"<Explanations of {headline(self._record)}>"
@@ -344,16 +342,6 @@ def _read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def _as_text(record: Record) -> str:
-    head = record.head(_ROWS_SHOWN)
-    lines = [
-        f"{label}: {text}" for label, text in zip(_row_labels(head), sentences(head), strict=True)
-    ]
-    if len(record) > len(head):
-        lines.append(f"... and {counted(len(record) - len(head), 'more row')}")
-    return "\n".join([headline(record), *lines])
 
 
 def _as_html(record: Record, first_row: int = 0) -> str:
@@ -373,5 +361,5 @@ def _as_html(record: Record, first_row: int = 0) -> str:
 def _row_labels(record: Record, first_row: int = 0) -> list[str]:
     native = record.factuals.native
     if is_pandas_dataframe(native):
-        return [plain(label) for label in native.index]
+        return [unquoted(label) for label in native.index]
     return [str(first_row + position) for position in range(len(record))]

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series, is_polars_dataframe
 from numpy.typing import NDArray
 
 from scfe._features.feature import Kind
 from scfe._results.record import STATUSES, Record, changes_by_feature
 from scfe._results.sentences import sentences
-from scfe._results.wording import plain
+from scfe._results.wording import unquoted
 from scfe._tables.storage import objects
 
 # A list is a column of text, so that an empty one still has a type.
@@ -27,29 +27,29 @@ def frame_like(native: Any, columns: dict[str, Column]) -> Any:
     if is_pandas_dataframe(native):
         import pandas as pd
 
-        return pd.DataFrame(
-            {
-                name: pd.Series(
-                    column, dtype="string" if isinstance(column, list) else column.dtype
-                )
-                for name, column in columns.items()
-            }
-        )
+        series = {
+            name: pd.Series(column, dtype="string" if isinstance(column, list) else column.dtype)
+            for name, column in columns.items()
+        }
+        return pd.DataFrame(series)
     if is_polars_dataframe(native):
-        return _polars_frame(columns)
+        import polars as pl
+
+        return pl.DataFrame([_polars_series(pl, name, column) for name, column in columns.items()])
     return {name: _as_array(column) for name, column in columns.items()}
 
 
-def _polars_frame(columns: dict[str, Column]) -> Any:
-    import polars as pl
+def _polars_series(pl: Any, name: str, column: Column) -> Any:
+    if isinstance(column, list) or column.dtype == object:
+        # Polars can do next to nothing with a column of mixed objects.
+        return pl.Series(name, [None if v is None else unquoted(v) for v in column], pl.String)
+    return pl.Series(name, column)
 
-    def series(name: str, column: Column) -> Any:
-        if isinstance(column, list) or column.dtype == object:
-            # Polars can do next to nothing with a column of mixed objects.
-            return pl.Series(name, [None if v is None else plain(v) for v in column], pl.String)
-        return pl.Series(name, column)
 
-    return pl.DataFrame([series(name, column) for name, column in columns.items()])
+def is_misaligned(given: Any, rows: Any) -> bool:
+    """Whether `given` is a pandas Series with another index than the pandas frame `rows`."""
+    both_pandas = is_pandas_series(given) and is_pandas_dataframe(rows)
+    return both_pandas and not given.index.equals(rows.index)
 
 
 def _as_array(column: Column) -> NDArray[Any]:
@@ -144,7 +144,7 @@ def _added_columns(record: Record, rank: int) -> dict[str, Column]:
         "row": np.arange(len(record), dtype=np.int64),
         "alternative": np.full(len(record), rank, dtype=np.int64),
         "status": pick(list(STATUSES), record.status_codes),
-        "target": target if target.dtype.kind in "biuf" else [plain(label) for label in target],
+        "target": target if target.dtype.kind in "biuf" else [unquoted(label) for label in target],
         **{name: record.figures[name] for name in ("probability", "prediction")},
         "n_changes": record.n_changes.astype(np.int64),
         **{name: record.figures[name] for name in ("distance", "plausibility")},
@@ -159,10 +159,10 @@ def _joined(columns: list[Column]) -> Column:
 
 
 def _without_clashes(taken: Iterable[Any], ours: dict[str, Column]) -> dict[str, Column]:
-    """Our columns, with "scfe_" before each name that the user's table already has."""
     theirs = set(taken)
+    return {free_name(name, theirs): column for name, column in ours.items()}
 
-    def free(name: str) -> str:
-        return free(f"scfe_{name}") if name in theirs else name
 
-    return {free(name): column for name, column in ours.items()}
+def free_name(name: str, taken: Container[Any]) -> str:
+    """The name for one of our columns, with "scfe_" before it if the user's table has it."""
+    return free_name(f"scfe_{name}", taken) if name in taken else name

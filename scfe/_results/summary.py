@@ -7,10 +7,9 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from numpy.typing import NDArray
 
-from scfe._results.frames import Column, frame_like, labels, pick
+from scfe._results.frames import Column, frame_like, is_misaligned, labels, pick
 from scfe._results.record import STATUSES, Record, values_of
 from scfe._results.sentences import headline
 from scfe._results.wording import (
@@ -19,9 +18,9 @@ from scfe._results.wording import (
     feature_name,
     html_table,
     percent,
-    plain,
     short_number,
     text_table,
+    unquoted,
 )
 from scfe._tables.names import suggestion
 from scfe._tables.storage import is_missing, objects
@@ -125,7 +124,7 @@ def _left_out(total: int, shown: int, noun: str) -> str:
 
 
 def _group_name(name: Any) -> str:
-    return "(missing)" if name is None else plain(name)
+    return "(missing)" if name is None else unquoted(name)
 
 
 def _statistics(record: Record, group: Ints, n_changed: Ints) -> dict[str, NDArray[Any]]:
@@ -175,13 +174,12 @@ def _column(record: Record, by: Hashable) -> NDArray[Any]:
 
 
 def _given(record: Record, by: Any) -> NDArray[Any]:
-    native = record.factuals.native
     if np.shape(by) != (len(record),):
         raise ValueError(
             f"by must name one column, or hold one label for each of the {len(record):,} rows, "
             f"but its shape is {np.shape(by)}."
         )
-    if is_pandas_series(by) and is_pandas_dataframe(native) and not by.index.equals(native.index):
+    if is_misaligned(by, record.factuals.native):
         raise ValueError(
             "by has another index than the explained rows. Align it with "
             "by.loc[result.factuals.index], or pass by.to_numpy() to match by position."

@@ -17,8 +17,7 @@ _LONG_TEXT = 12  # characters, past which a number is too long to read
 
 def exact(number: Any) -> str:
     """The shortest text that reads back as this very number, in its own dtype."""
-    text = str(number)
-    return text.removesuffix(".0")
+    return str(number).removesuffix(".0")
 
 
 def old_number(old: Any, new: Any) -> str:
@@ -41,7 +40,7 @@ def short_number(value: Any) -> str:
     return "" if math.isnan(value) else f"{value:.3g}"
 
 
-def plain(value: Any) -> str:
+def unquoted(value: Any) -> str:
     """A label, a level or a Range, without quotes."""
     if isinstance(value, Range):
         if math.isinf(value.high):
@@ -54,15 +53,15 @@ def plain(value: Any) -> str:
 
 def quoted(value: Any) -> str:
     """A label or a level, where text is quoted and stays on one line."""
-    return repr(str(value)) if isinstance(value, str) else plain(value)
+    return repr(str(value)) if isinstance(value, str) else unquoted(value)
 
 
 def goal_name(target: Any) -> str:
     """The target as it follows "To get" in a sentence, such as "class 1"."""
     if isinstance(target, Range):
         bounded = math.isfinite(target.low) and math.isfinite(target.high)
-        return f"a prediction {'from' if bounded else 'of'} {plain(target)}"
-    return quoted(target) if isinstance(target, str) else f"class {plain(target)}"
+        return f"a prediction {'from' if bounded else 'of'} {unquoted(target)}"
+    return quoted(target) if isinstance(target, str) else f"class {unquoted(target)}"
 
 
 def feature_name(name: Hashable) -> str:

@@ -93,7 +93,8 @@ class ArrayTable(Table):
 
     def imitate(self, table: Table) -> Table:
         values = table.values if isinstance(table, ArrayTable) else _stacked(table)
-        if type(table) is type(self) and _form(values) == _form(self.values):
+        same_form = values.dtype == self.values.dtype and values.shape[1:] == self.row_shape
+        if type(table) is type(self) and same_form:
             return table
         return self._like(self._cast(values).reshape(len(table), *self.row_shape))
 
@@ -125,10 +126,6 @@ class TensorTable(ArrayTable):
         if min(imitation.values.strides) < 0:  # which torch cannot share
             return imitation.copy()
         return imitation
-
-
-def _form(values: Cells) -> tuple[Any, ...]:
-    return values.dtype, values.shape[1:]
 
 
 def _stacked(table: Table) -> Cells:

@@ -42,7 +42,7 @@ def pandas_table(X: Any) -> Table:
             for (_, column), dtype in zip(X.items(), dtypes, strict=True)
         ]
         table = PandasTable(arrays, X.columns, X.index)
-    table.frame = X
+    table.native = X
     return table
 
 
@@ -62,43 +62,34 @@ class PandasMatrix(ArrayTable):
     def __init__(self, values: Cells, labels: Any, index: Any) -> None:
         super().__init__(values, tuple(labels.tolist()))
         self.labels = labels
-        self._index = index
+        self.index = index
 
     def _like(self, values: Cells) -> ArrayTable:
-        return PandasMatrix(values, self.labels, self._index)
+        return PandasMatrix(values, self.labels, self.index)
 
     @cached_property
-    def frame(self) -> Any:
-        # Views of the labels, so that naming this frame's index does not rename the user's.
-        return pd.DataFrame(self.values, self._index.view(), self.labels.view(), copy=False)
-
-    @property
     def native(self) -> Any:
-        return self.frame
-
-    @property
-    def index(self) -> Any:
-        return self._index
+        # Views of the labels, so that naming this frame's index does not rename the user's.
+        return pd.DataFrame(self.values, self.index.view(), self.labels.view(), copy=False)
 
     def take(self, index: Ints) -> Table:
-        return PandasMatrix(self.values[index], self.labels, self._index.take(index))
+        return PandasMatrix(self.values[index], self.labels, self.index.take(index))
 
     def slice(self, start: int, stop: int) -> Table:
-        return PandasMatrix(self.values[start:stop], self.labels, self._index[start:stop])
+        return PandasMatrix(self.values[start:stop], self.labels, self.index[start:stop])
 
     def select(self, positions: Ints) -> Table:
-        return PandasMatrix(self.values[:, positions], self.labels[positions], self._index)
+        return PandasMatrix(self.values[:, positions], self.labels[positions], self.index)
 
     def imitate(self, table: Table) -> Table:
-        matrix = table.matrix
-        if matrix is None:
-            return _converted(table, [self.values.dtype] * self.n_columns, self.labels)
-        values = self._cast(matrix)
-        if values is matrix and type(table) is PandasMatrix and table.names == self.names:
-            return table
-        if values.dtype != self.values.dtype:  # some columns may still fit
-            return _converted(table, [self.values.dtype] * self.n_columns, self.labels)
-        return PandasMatrix(values, self.labels, _index_of(table))
+        if (matrix := table.matrix) is not None:
+            values = self._cast(matrix)
+            if values is matrix and type(table) is PandasMatrix and table.names == self.names:
+                return table
+            if values.dtype == self.values.dtype:
+                return PandasMatrix(values, self.labels, _index_of(table))
+        # Not every cell fits, but some columns may.
+        return _converted(table, [self.values.dtype] * self.n_columns, self.labels)
 
     def adopt(self, table: Table) -> Table:
         return _adopted(table, dict.fromkeys(self.labels, self.values.dtype))
@@ -110,12 +101,12 @@ class PandasTable(Table):
     def __init__(self, arrays: list[Any], labels: Any, index: Any) -> None:
         self.arrays = arrays
         self.labels = labels
-        self._index = index
+        self.index = index
         self.names = tuple(labels.tolist())
         self.n_columns = len(arrays)
 
     @cached_property
-    def frame(self) -> Any:
+    def native(self) -> Any:
         rows = pd.RangeIndex(len(self))
         columns = {
             # A bare object array would have its dtype inferred again.
@@ -123,35 +114,27 @@ class PandasTable(Table):
             for at, array in enumerate(self.arrays)
         }
         frame = pd.DataFrame(columns, index=rows, copy=False)
-        frame.index, frame.columns = self._index.view(), self.labels.view()  # as in PandasMatrix
+        frame.index, frame.columns = self.index.view(), self.labels.view()  # as in PandasMatrix
         return frame
-
-    @property
-    def native(self) -> Any:
-        return self.frame
 
     @cached_property
     def storages(self) -> Sequence[Storage]:
         return [_storage_of(array.dtype) for array in self.arrays]
 
-    @property
-    def index(self) -> Any:
-        return self._index
-
     def __len__(self) -> int:
-        return len(self._index)
+        return len(self.index)
 
     def take(self, index: Ints) -> Table:
         arrays = [array.take(index) for array in self.arrays]
-        return PandasTable(arrays, self.labels, self._index.take(index))
+        return PandasTable(arrays, self.labels, self.index.take(index))
 
     def slice(self, start: int, stop: int) -> Table:
         arrays = [array[start:stop] for array in self.arrays]
-        return PandasTable(arrays, self.labels, self._index[start:stop])
+        return PandasTable(arrays, self.labels, self.index[start:stop])
 
     def select(self, positions: Ints) -> Table:
         arrays = [self.arrays[at] for at in positions]
-        return PandasTable(arrays, self.labels[positions], self._index)
+        return PandasTable(arrays, self.labels[positions], self.index)
 
     def column(self, position: int) -> Cells:
         array, storage = self.arrays[position], self.storages[position]
@@ -182,16 +165,14 @@ class PandasTable(Table):
             _edited_array(array, edits[at]) if at in edits else array.copy()
             for at, array in enumerate(self.arrays)
         ]
-        return PandasTable(arrays, self.labels, self._index)
+        return PandasTable(arrays, self.labels, self.index)
 
     def with_rows(self, parts: Sequence[tuple[Ints, Any]]) -> Table:
         if len(parts) == 1 and len(parts[0][0]) == len(self):
-            return PandasTable(parts[0][1].arrays, self.labels, self._index)
+            return PandasTable(parts[0][1].arrays, self.labels, self.index)
         order = stacking_order(len(self), parts)
         columns = zip(self.arrays, *(table.arrays for _, table in parts), strict=True)
-        return PandasTable(
-            [_concatenated(c).take(order) for c in columns], self.labels, self._index
-        )
+        return PandasTable([_concatenated(c).take(order) for c in columns], self.labels, self.index)
 
     def imitate(self, table: Table) -> Table:
         dtypes = [array.dtype for array in self.arrays]
@@ -207,15 +188,15 @@ class PandasTable(Table):
 
 
 def _concatenated(arrays: Sequence[Any]) -> Any:
-    first = arrays[0]
-    return (
-        np.concatenate(arrays) if isinstance(first, np.ndarray) else first._concat_same_type(arrays)
-    )
+    if isinstance(arrays[0], np.ndarray):
+        return np.concatenate(arrays)
+    return arrays[0]._concat_same_type(arrays)
 
 
 def _index_of(table: Table) -> Any:
-    is_frame = isinstance(table, PandasTable | PandasMatrix)
-    return table.index if is_frame else pd.RangeIndex(len(table))
+    if isinstance(table, PandasTable | PandasMatrix):
+        return table.index
+    return pd.RangeIndex(len(table))
 
 
 def _adopted(table: Table, dtypes: Mapping[Any, Any]) -> Table:
@@ -318,10 +299,9 @@ def _cast_levels(places: Ints, values: list[Any], dtype: Any, storage: Storage) 
 def _cast_other(cells: Cells, dtype: Any) -> Any:
     """Dates and the like, as a dict or an object array holds them."""
     try:
-        cast = pd.Series(cells).astype(dtype)
-        same = (
-            cast.to_numpy(dtype=object) == pd.Series(cells).to_numpy(dtype=object)
-        ) | cast.isna()
+        given = pd.Series(cells)
+        cast = given.astype(dtype)
+        same = (cast.to_numpy(dtype=object) == given.to_numpy(dtype=object)) | cast.isna()
     except (TypeError, ValueError):
         return None
     if not same.all():

@@ -93,10 +93,8 @@ class PolarsTable(Table):
         return self._converted(table, [str(name) for name in table.names])
 
     def _converted(self, table: Table, names: list[str]) -> Table:
-        ours = {
-            name: (dtype, storage)
-            for (name, dtype), storage in zip(self.frame.schema.items(), self.storages, strict=True)
-        }
+        typed = zip(self.frame.dtypes, self.storages, strict=True)
+        ours = dict(zip(self.frame.columns, typed, strict=True))
         columns = []
         for position, name in enumerate(names):
             series = _series(table, position)

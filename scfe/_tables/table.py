@@ -51,11 +51,6 @@ class Table(ABC):
         return None
 
     @property
-    def index(self) -> Any:
-        """Row labels: a pandas index, or else positions."""
-        return np.arange(len(self))
-
-    @property
     def row_shape(self) -> tuple[int, ...]:
         return (self.n_columns,)
 

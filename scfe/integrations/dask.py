@@ -61,11 +61,10 @@ def explain(
         kind = "Series" if is_frame else "array"
         raise TypeError(f"target must be one label, a Range, or a Dask {kind} of labels.")
     options = {"constraints": constraints, "n_counterfactuals": n_counterfactuals}
-    if not per_row:
-        options["target"] = target
-    return (_over_frame if is_frame else _over_array)(
-        explainer, X, target if per_row else None, options
-    )
+    over = _over_frame if is_frame else _over_array
+    if per_row:
+        return over(explainer, X, target, options)
+    return over(explainer, X, None, {**options, "target": target})
 
 
 def _shipped(explainer: Explainer, options: dict[str, Any]) -> Any:

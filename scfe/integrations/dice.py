@@ -175,9 +175,8 @@ class Dice(ExplainerBase):  # type: ignore[misc]
 
     def _generate_counterfactuals(self, query_instance: Any, total_CFs: int, **options: Any) -> Any:
         """The one-row form, which DiCE's base class demands."""
-        return self.generate_counterfactuals(query_instance, total_CFs, **options).cf_examples_list[
-            0
-        ]
+        batch = self.generate_counterfactuals(query_instance, total_CFs, **options)
+        return batch.cf_examples_list[0]
 
     @property
     def _is_estimator(self) -> bool:

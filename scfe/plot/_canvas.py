@@ -43,11 +43,13 @@ def axes_or_new(ax: Axes | None, width: float, height: float) -> Axes:
     return ax
 
 
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
 def literal(text: str, most: int = 28) -> str:
     """The user's text, kept short, and with its dollar signs not read as maths."""
-    if len(text) > most:
-        text = text[: most - 1] + "…"
-    return text.replace("$", r"\$")
+    return shortened(text, most).replace("$", r"\$")
 
 
 def label_of(name: Hashable) -> str:

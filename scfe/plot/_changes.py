@@ -13,7 +13,7 @@ from scfe._features.feature import Feature, Kind
 from scfe._goal import Range
 from scfe._results.explanations import Explanation, Explanations
 from scfe._results.record import FeatureChanges, Record, changes_by_feature, values_of
-from scfe._results.wording import counted, exact, goal_name, plain, quoted
+from scfe._results.wording import counted, exact, goal_name, quoted, unquoted
 from scfe._tables import as_table
 from scfe._tables.storage import Cells, missing_cells
 from scfe._tables.table import Table
@@ -30,6 +30,7 @@ from scfe.plot._canvas import (
     legend_below,
     literal,
     record_of,
+    shortened,
 )
 
 if TYPE_CHECKING:
@@ -178,19 +179,12 @@ def _level_panel(ax: Axes, base: float, move: FeatureChanges, cells: Cells) -> t
     room = max(int(0.9 * points * width / _POINTS_A_LETTER), 4)
     for level, centre in zip(levels, centres, strict=True):
         colour = OLD if level == old else NEW if level == new else "gray"
-        name = plain(level)
         # The old and the new level get two lines. Other names are cut to one.
-        lines = 1 if colour == "gray" else 2
-        name = "\n".join(literal(line) for line in _wrapped(name, room, lines))
+        text = shortened(unquoted(level), room if colour == "gray" else 2 * room)
+        name = "\n".join(literal(text[at : at + room]) for at in range(0, len(text), room))
         weight = "normal" if colour == "gray" else "bold"
         _caption(ax, centre, base, name, color=colour, ha="center", fontweight=weight)
     return centres[levels.index(old)], centres[levels.index(new)]
-
-
-def _wrapped(text: str, room: int, lines: int) -> list[str]:
-    if len(text) > room * lines:
-        text = text[: room * lines - 1] + "…"
-    return [text[start : start + room] for start in range(0, len(text), room)]
 
 
 def _bars(ax: Axes, base: float, lefts: Floats, width: float, counts: Any) -> None:
@@ -247,9 +241,8 @@ def features(result: Explanations, *, top: int = 12, ax: Axes | None = None) -> 
     record, top = record_of(result), whole_number("top", top, least=1)
     changed = sorted(changes_by_feature(record), key=lambda move: -len(move.entries))
     moves, answers = changed[:top], int(np.count_nonzero(record.n_changes))
-    shares = (
-        100 * np.array([_direction_counts(move) for move in moves]).reshape(-1, 3) / max(answers, 1)
-    )
+    counts = np.array([_direction_counts(move) for move in moves]).reshape(-1, 3)
+    shares = 100 * counts / max(answers, 1)
 
     ax = axes_or_new(ax, 6.4, 1.5 + 0.3 * len(moves))
     positions, left = -np.arange(len(moves)), np.zeros(len(moves))

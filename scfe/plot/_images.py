@@ -10,7 +10,7 @@ import numpy as np
 from scfe._checks import whole_number
 from scfe._libraries import optional_module
 from scfe._results.explanations import Explanation, Explanations
-from scfe._results.wording import counted, plain
+from scfe._results.wording import counted, unquoted
 from scfe._tables.table import Table
 from scfe._typing import Floats
 from scfe.plot._canvas import NEW, OLD, axes_or_new, first_rows, literal
@@ -61,7 +61,7 @@ def images(
             x, y = column * across, line * down
             ax.imshow(image, extent=(x, x + width, y + height, y), interpolation="nearest")
     captions = [
-        f"to {literal(plain(target))}\n{counted(count, 'change') if valid else 'no answer'}"
+        f"to {literal(unquoted(target))}\n{counted(count, 'change') if valid else 'no answer'}"
         for target, count, valid in zip(record.target, record.n_changes, record.valid, strict=True)
     ]
     ax.set(xlim=(0, (len(record) - 1) * across + width), ylim=(2 * down + height, 0))

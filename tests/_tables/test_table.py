@@ -28,7 +28,6 @@ def test_every_container_reads_alike(container):
     table = as_table(CONTAINERS[container]())
     assert (len(table), table.n_columns) == (4, 3)
     assert table.column(1).tolist() == [1, 4, 7, 10]
-    assert list(table.index) == [0, 1, 2, 3]
     assert (table.copy().to_floats() == VALUES).all()
     assert (table.take(np.array([3, 0, 3])).to_floats() == VALUES[[3, 0, 3]]).all()
     assert (table.slice(1, 9).to_floats() == VALUES[1:]).all()

@@ -223,10 +223,6 @@ def _write_cells(holder: Any) -> dict[str, Any]:
         filled = cells.to_numpy(dtype=dtype.numpy_dtype, na_value=0)
         missing = np.flatnonzero(cells.isna()).tolist()
         return {"type": "nullable", "missing": missing, **write_column(filled)}
-    return _write_rarer_cells(pd, dtype, cells)
-
-
-def _write_rarer_cells(pd: Any, dtype: Any, cells: Any) -> dict[str, Any]:
     if isinstance(dtype, pd.DatetimeTZDtype):
         utc = cells.tz_convert(None).to_numpy()
         return {"type": "zoned", "zone": write_zone(dtype.tz), **write_column(utc)}
