@@ -41,10 +41,8 @@ class CustomDensity(ClassDensity):
         self._density.fit(points + self._shift)
         self.reference = np.sort(self._evaluate(points[:SAMPLE_SIZE])[0])
         curvature = self._greatest_curvature(points[:_PROBES], context)
-        self.curvature, self.natural_weight = (
-            np.full(points.shape[1], curvature),
-            _WEIGHT / curvature,
-        )
+        self.curvature = np.full(points.shape[1], curvature)
+        self.natural_weight = _WEIGHT / curvature
 
     def _greatest_curvature(self, points: Floats, context: DensityContext) -> float:
         steps = np.random.default_rng(context.seed).normal(

@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import logsumexp
 from sklearn.cluster import KMeans
-from sklearn.utils import gen_batches
 from sklearn.utils.extmath import safe_sparse_dot
 from threadpoolctl import threadpool_limits
 
 from scfe._checks import positive
 from scfe._densities.base import SAMPLE_SIZE, ClassDensity, DensityContext, centred_rows, spread
 from scfe._densities.mixture import Mixture, MixtureDensity, MixtureEstimator
+from scfe._rows import slices
 from scfe._typing import Floats
 
 # Scott's rule and maximum likelihood give bandwidths too narrow to guide a search from afar.
@@ -108,7 +108,7 @@ def _left_out(points: Any, log_weight: float, variance: float) -> Floats:
     n, halves = points.shape[0], (points * points).sum(axis=1) / 2
     sums = np.empty(min(n, SAMPLE_SIZE))
     with threadpool_limits(1, "blas"):  # one thread is repeatable
-        for rows in gen_batches(len(sums), max(_PAIRS_AT_ONCE // n, 1)):
+        for rows in slices(len(sums), _PAIRS_AT_ONCE // n):
             products = safe_sparse_dot(points[rows], points.T, dense_output=True)
             exponents = (products - halves[rows, None] - halves) / variance
             np.fill_diagonal(exponents[:, rows], -np.inf)

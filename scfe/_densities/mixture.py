@@ -90,10 +90,8 @@ class Mixture:
             block = Block(shape, dtype, part.stop - part.start, threads)
             block.write("point", points[part])
             block.run([self.stage(dtype, part.start if leave_out else -1)])
-            values[part], gradients[part] = (
-                block.scalars("log_density"),
-                block.read("log_density_grad"),
-            )
+            values[part] = block.scalars("log_density")
+            gradients[part] = block.read("log_density_grad")
         return values, gradients
 
     def value_and_grad(self, X: ArrayLike, origin: Floats) -> tuple[Floats, Floats]:

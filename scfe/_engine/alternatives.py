@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scfe._engine.answers import Answers, Solve
+from scfe._engine.last_check import Answers, Solve
 from scfe._features.feature import differs
 from scfe._problem.objective import VALUE, best_in_groups
 from scfe._problem.task import Task
 from scfe._results.record import Termination
+from scfe._rows import put, take
 from scfe._typing import Bools, Floats
 
 BRANCHES = 4  # of an answer's features, the largest moves are banned in turn
@@ -67,7 +68,7 @@ def _branches(solve: Solve, task: Task, parent: _Candidates, fewest: bool) -> li
             break
         banned, answers, part = parent.banned.copy(), Answers.none(task.codes), task.take(rows)
         banned[rows, feature[rows]] = True
-        answers.put(rows, solve(replace(part, box=part.box.without(banned[rows]))))
+        put(answers, rows, solve(replace(part, box=part.box.without(banned[rows]))))
         branches.append(_ranked(task, answers, banned, fewest))
     return branches
 
@@ -84,7 +85,7 @@ def _take_best(task: Task, pool: list[_Candidates], first: Answers) -> _Candidat
         winner = best_in_groups(np.tile(np.arange(len(task)), len(pool)), ranks) // len(task)
         for at, candidates in enumerate(pool):
             rows = np.flatnonzero((winner == at) & np.isfinite(candidates.rank[:, 0]))
-            answers.put(rows, candidates.answers.take(rows))
+            put(answers, rows, take(candidates.answers, rows))
             banned[rows] = candidates.banned[rows]
     answers.figures["lower_bound"] = -np.inf  # it held for one branch only
     return _Candidates(answers, banned, differs(task.codes, answers.codes), np.empty(0))

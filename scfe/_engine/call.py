@@ -11,10 +11,9 @@ import numpy as np
 
 from scfe._densities.base import ClassDensity
 from scfe._engine.alternatives import BRANCHES, solve_alternatives
-from scfe._engine.answers import Answers, Solve
 from scfe._engine.fewest import most_searches, solve_fewest
 from scfe._engine.fitted import Fitted, Plan
-from scfe._engine.last_check import LastCheck
+from scfe._engine.last_check import Answers, LastCheck, Solve
 from scfe._engine.targets import Targets
 from scfe._engine.threads import run_blocks, split
 from scfe._features.feature import Changes
@@ -24,6 +23,7 @@ from scfe._problem.requirement import Requirement
 from scfe._problem.task import Task
 from scfe._results.explanations import Explanations
 from scfe._results.record import Figures, Limit, Record, Termination, enter_verdict
+from scfe._rows import join, put, take
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
@@ -82,10 +82,10 @@ class Call:
             limits = self._model_calls(), self.deadline, threads, self.cancelled
             task = Task(table, codes, box, rules, objective, requirement, target_rows, *limits)
             task = task.subset(group)
-            answers = self._answer(check, task, verdict.take(group))
+            answers = self._answer(check, task, take(verdict, group))
             for whole, part in zip(ranks, answers, strict=True):
                 _measure_plausibility(task, part, density)
-                whole.put(group, part)
+                put(whole, group, part)
         return [self._block_record(rows.start, codes, goals, check, answers) for answers in ranks]
 
     def _answer(self, check: LastCheck, task: Task, verdict: Verdict) -> list[Answers]:
@@ -99,10 +99,10 @@ class Call:
             first = solve(part := task.subset(rows))
             others = solve_alternatives(solve, part, first, count - 1, fewest) if count > 1 else []
             for answers, found in zip(ranks, [first, *others], strict=True):
-                answers.put(rows, found)
+                put(answers, rows, found)
         for answers in ranks:
             if len(unchanged := np.flatnonzero(already | ~answers.valid)):
-                enter_verdict(answers.figures, unchanged, verdict.take(unchanged), task.goal)
+                enter_verdict(answers.figures, unchanged, take(verdict, unchanged), task.goal)
         return ranks
 
     def _model_calls(self) -> int | None:
@@ -146,7 +146,7 @@ class Call:
             factuals,
             factuals.with_rows([part for parts in confirmed for part in parts]),
             self.fitted.space.describe(factuals),
-            Changes(*map(_joined, zip(*changes, strict=True))),
+            join(changes),
             termination,
             self.targets.labels[goal],
             figures,

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from scfe._engine.answers import Answers, Solve
+from scfe._engine.last_check import Answers, Solve
 from scfe._features.feature import differs
 from scfe._problem.task import Task
 from scfe._results.record import Termination
-from scfe._typing import Ints
+from scfe._rows import put, take
 
 _COUNT_UP_TO = 4  # most rows need no more; the rest are bisected
 
@@ -37,13 +37,9 @@ def solve_fewest(solve: Solve, task: Task) -> Answers:
             found = answers.termination == Termination.FOUND
             works[group[found]] = differs(part.codes, answers.codes).sum(axis=1)[found]
             failed[group[~found]] = cap
-            _keep_better(best, group, answers)
+            # An answer that meets the floor has fewer changes than any before it. Of those that
+            # miss the floor, the earliest has the fewest.
+            better = found | ~best.valid[group]
+            put(best, group[better], take(answers, better))
     best.figures["lower_bound"][best.valid] = -np.inf  # it held under one cap only
     return best
-
-
-def _keep_better(best: Answers, rows: Ints, new: Answers) -> None:
-    """An answer that meets the floor has fewer changes than any before it. Of those that miss the
-    floor, the earliest has the fewest."""
-    better = (new.termination == Termination.FOUND) | ~best.valid[rows]
-    best.put(rows[better], new.take(better))

@@ -2,21 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from scfe._engine.answers import Answers
 from scfe._features.feature import Changes
 from scfe._problem.task import Search, Task
-from scfe._results.record import Termination, enter_verdict
+from scfe._results.record import Figures, Termination, blank_figures, enter_verdict
+from scfe._rows import put, take
 from scfe._tables.table import Table, groups_of
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
 _TRIES = 3  # of a search on a compiled form, each with more clearance than the last
 _MOST_GROWTH = 3e-4  # the share by which a move may grow, to end on a short decimal
 _EXACT_POWERS = 22  # of ten, in float64
+
+
+class Answers(NamedTuple):
+    """For each row of a task, an answer that the model has confirmed, or why there is none."""
+
+    codes: Floats  # the row's own where it has no answer
+    termination: Ints
+    figures: Figures
+    confirmed_row: Ints  # its place among the rows that `LastCheck` has kept, or −1
+
+    @classmethod
+    def none(cls, codes: Floats, termination: Termination = Termination.NOT_FOUND) -> Answers:
+        n = len(codes)
+        return cls(codes.copy(), np.full(n, termination, np.int8), blank_figures(n), np.full(n, -1))
+
+    @property
+    def valid(self) -> Bools:
+        return np.asarray(self.termination <= Termination.IMPLAUSIBLE)
+
+
+Solve = Callable[[Task], Answers]
 
 
 class LastCheck:
@@ -49,7 +71,7 @@ class LastCheck:
                 if is_retry:  # the first answer showed that the form and the model disagree
                     tried.termination[~tried.valid] = Termination.UNCONFIRMED
                     tried.figures["lower_bound"] = -np.inf
-                answers.put(rows, tried)
+                put(answers, rows, tried)
                 rows, is_retry = rows[tried.termination == Termination.UNCONFIRMED], True
                 requirement = requirement.raised()
         return answers
@@ -71,7 +93,7 @@ class LastCheck:
         lower_bound = np.where(task.requirement.clearance > 0, -np.inf, found.lower_bound)
         answers.termination[lower_bound == np.inf] = Termination.PROVED
         if len(rows := np.flatnonzero(found.solved)):
-            answers.put(rows, self._confirm(task.subset(rows), found.codes[rows]))
+            put(answers, rows, self._confirm(task.subset(rows), found.codes[rows]))
         answers.figures["lower_bound"] = lower_bound
         return answers
 
@@ -85,7 +107,7 @@ class LastCheck:
             part = task.take(rows)
             again = self._check(part, Changes.between(part.codes, proposed[rows]))
             better = again.termination < answers.termination[rows]
-            answers.put(rows[better], again.take(better))
+            put(answers, rows[better], take(again, better))
         return answers
 
     def _check(self, task: Task, changes: Changes) -> Answers:
@@ -106,7 +128,7 @@ class LastCheck:
             answers.figures["plausibility"] = objective.density.plausibility(log_density)
             answers.termination[log_density < objective.floor] = Termination.IMPLAUSIBLE
         if len(failed := np.flatnonzero(~passed)):
-            answers.put(failed, Answers.none(task.codes[failed], Termination.UNCONFIRMED))
+            put(answers, failed, Answers.none(task.codes[failed], Termination.UNCONFIRMED))
         return answers
 
 

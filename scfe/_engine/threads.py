@@ -66,7 +66,7 @@ def _in_threads(
     work: Callable[[slice, int], T], blocks: list[slice], threads: int, cancelled: Event
 ) -> Generator[T, None, None]:
     def alone(block: slice) -> T:
-        with serial_openmp():
+        with _limit("openmp"):  # OpenMP's limit belongs to the calling thread
             return work(block, 1)
 
     with ThreadPoolExecutor(threads, "scfe") as pool:
@@ -89,11 +89,6 @@ def _controller(n_modules: int) -> Any:
 
 def _limit(api: str) -> Any:
     return _controller(len(sys.modules)).select(user_api=api).limit(limits=1)
-
-
-def serial_openmp() -> Any:
-    """OpenMP's limit belongs to the calling thread."""
-    return _limit("openmp")
 
 
 class _SharedLimit:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from scfe._features.feature import Feature, Kind
+from scfe._rows import slices
 from scfe._typing import Floats
 
 SCALES = ("std", "range", "mad")
@@ -31,21 +32,17 @@ def summarise(codes: Floats) -> ColumnStatistics:
     unit = np.ldexp(0.5, np.frexp(high / 2 - low / 2)[1])
     unit[low == high] = np.maximum(np.abs(low), 1)[low == high]
     origin = low / unit
+    blocks = [codes[rows] for rows in slices(len(codes), _BLOCK_CELLS // codes.shape[1])]
     count, total, squares = np.zeros((3, codes.shape[1]))
-    for block in _blocks(codes):
+    for block in blocks:
         count += len(block) - np.isnan(block).sum(axis=0)
         total += np.nansum(block / unit - origin, axis=0)
     count = np.maximum(count, 1)
     shift = total / count
-    for block in _blocks(codes):
+    for block in blocks:
         squares += np.nansum((block / unit - origin - shift) ** 2, axis=0)
     mean = np.clip((origin + shift) * unit, low, high)
     return ColumnStatistics(low, high, mean, np.sqrt(squares / count) * unit)
-
-
-def _blocks(codes: Floats) -> Iterator[Floats]:
-    size = max(1, _BLOCK_CELLS // codes.shape[1])
-    return (codes[start : start + size] for start in range(0, len(codes), size))
 
 
 def named_spread(scale: str, codes: Floats, stats: ColumnStatistics) -> Floats:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from scfe import _core
 from scfe._kernels.dispatch import kernels, threads_for
+from scfe._rows import slices
 from scfe._typing import Floats, Ints
 
 _ALIGNMENT = 64
@@ -146,5 +147,4 @@ def batches(n: int, shape: Shape, dtype: DTypeLike, work: int, most: int) -> Ite
     lanes = kernels(dtype).lanes
     tile_bytes = _layout(shape)["size"] * lanes * np.dtype(dtype).itemsize
     n_tiles = min(_MOST_BYTES // tile_bytes, _MOST_WORK // max(work, 1), most // lanes)
-    size = lanes * max(n_tiles, 1)
-    return (slice(first, min(first + size, n)) for first in range(0, n, size))
+    return slices(n, lanes * max(n_tiles, 1))

@@ -13,8 +13,8 @@ import numpy as np
 
 from scfe._goal import Goal
 from scfe._libraries import comes_from, is_frame, is_pandas
+from scfe._models import NotCompilable
 from scfe._models.base_oracle import Oracle
-from scfe._models.errors import NotCompilable
 from scfe._models.head import Perceptron
 from scfe._models.pipelines import Parts
 from scfe._typing import Bools, Floats, Ints
@@ -98,7 +98,7 @@ class Adapter:
         raise NotCompilable(f"scfe has no compiled form of {type(estimator).__name__}")
 
     def gradients(self, estimator: Any, request: GradientRequest) -> tuple[MarginAndGrad, str]:
-        """A function for its margin and gradient, and a clause likewise. Or raise `NotCompilable`."""
+        """Its margin and gradient as a function, and such a clause. Or raise `NotCompilable`."""
         raise request.no_network
 
     def trying_gradients(self) -> AbstractContextManager[None]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from scfe._models.verdict import Verdict, log_probability
+from scfe._rows import join, slices
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
@@ -48,12 +49,13 @@ class Oracle(ABC):
         """
         if not len(table):
             return self._empty()
-        size = max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(self.widest, table.n_columns)))
+        size = min(_BATCH_ROWS, _BATCH_CELLS // max(self.widest, table.n_columns))
         parts = []
-        for start in range(0, len(table), size):
-            batch = table.slice(start, min(start + size, len(table)))
-            parts.append(self._read(self._call_naming_rows(batch, first_row + start), len(batch)))
-        verdict = Verdict.join(parts)
+        for rows in slices(len(table), size):
+            batch = table.slice(rows.start, rows.stop)
+            output = self._call_naming_rows(batch, first_row + rows.start)
+            parts.append(self._read(output, len(batch)))
+        verdict = join(parts)
         unusable = np.isnan(verdict.predicted) if self.classes is None else verdict.predicted < 0
         if unusable.any() and not trial:
             row = int(unusable.argmax())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,16 +12,16 @@ import numpy as np
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._limits import MAX_WEIGHTS, check_limit
-from scfe._models.adapter import GradientRequest
+from scfe._models import NotCompilable
+from scfe._models.adapter import GradientRequest, MarginAndGrad
 from scfe._models.columns import InputAdapter
-from scfe._models.errors import NotCompilable
 from scfe._models.fold import Fold, build_fold
-from scfe._models.forms import Differentiable, Network
-from scfe._models.head import Perceptron, forward, margin_of
+from scfe._models.head import Layer, Perceptron, forward, margin_of
 from scfe._models.libraries import adapter_of, tree_class
 from scfe._models.oracle import Oracle, Verdict
 from scfe._models.pipelines import Parts, unwrap
 from scfe._models.trees import TreeModel, compile_trees
+from scfe._rows import take
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
 
@@ -35,6 +35,30 @@ _MOST_GOALS_BY_GRADIENT = 3  # fewer, since each costs a pass of the model's own
 _NEAR = 1e-4  # of a typical margin: float32 rounding may put such a row on either side
 _OUTPUT_TOLERANCE = 1e-3  # of a probability, or of the standard deviation of a regressor's values
 _ROUNDING = 1e-5  # relative error of a model that works in float32
+
+
+@dataclass(frozen=True)
+class Network:
+    """A linear model or a perceptron on the fold's inputs.
+
+    `shortfalls(goal)` gives its layers with the goal folded into the last, so that each output
+    is a shortfall: the goal is met when all are negative. The margin is then −max(outputs), or
+    −logsumexp(outputs) where the second result is True (a threshold on a softmax).
+    """
+
+    fold: Fold
+    shortfalls: Callable[[Goal], tuple[list[Layer], bool]]
+
+
+@dataclass(frozen=True)
+class Differentiable:
+    """A model that supplies its own gradients, on the fold's inputs.
+
+    `margin_and_grad(inputs, goal)` takes (n, inputs) in float64, and gives (n,) and (n, inputs).
+    """
+
+    fold: Fold
+    margin_and_grad: MarginAndGrad
 
 
 def compile_model(
@@ -69,7 +93,7 @@ class _Compiler:
         picked = np.linspace(0, len(train) - 1, size).astype(np.intp)
         verdict = oracle.judge(space.for_model(train.take(picked)), trial=True)
         usable = ~np.isnan(verdict.predicted) if oracle.classes is None else verdict.predicted >= 0
-        self.sample, self.verdict = train.take(picked[usable]), verdict.take(usable)
+        self.sample, self.verdict = train.take(picked[usable]), take(verdict, usable)
 
     @cached_property
     def fold(self) -> Fold:
@@ -131,7 +155,7 @@ class _Compiler:
         return Differentiable(self.fold, margin_and_grad), clause
 
     def _confirm(self, margin: Callable[[Goal], Floats], most_goals: int = _MOST_GOALS) -> None:
-        """Raise `NotCompilable` if a margin's sign departs from the model, away from the boundary."""
+        """Raise `NotCompilable` if a margin's sign departs from the model, off the boundary."""
         for goal in _goals(self.verdict, self.threshold)[:most_goals]:
             ours = margin(goal)
             on_boundary = _is_near(ours) | _is_tied(self.verdict, goal)

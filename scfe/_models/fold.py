@@ -21,9 +21,10 @@ from scfe._features.embedding import SLOT
 from scfe._features.feature import UNSEEN, Changes, Feature, Kind
 from scfe._features.space import FeatureSpace
 from scfe._libraries import is_frame, is_pandas
+from scfe._models import NotCompilable
 from scfe._models.columns import InputAdapter, used_columns
-from scfe._models.errors import NotCompilable
 from scfe._models.pipelines import PROJECTIONS, check_foldable, leaves, takes_unseen_levels
+from scfe._rows import slices
 from scfe._tables import as_table
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
@@ -81,7 +82,7 @@ def _missing_or_unseen(space: FeatureSpace, codes: Floats) -> Bools:
 
 
 def build_fold(input_adapter: InputAdapter, space: FeatureSpace, sample: Table) -> Fold:
-    """Fold the steps and check the result on a sample of training rows, or raise `NotCompilable`."""
+    """Fold the steps and check the result on some training rows, or raise `NotCompilable`."""
     check_foldable(input_adapter.parts.steps)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Found unknown categories")
@@ -203,8 +204,8 @@ class _Prober:
         self, run: Callable[[Ints], Floats], probes: Ints, n_rows: int, *, optional: bool
     ) -> Any:
         """Each probe's effect, as a row of a sparse matrix. An optional one that fails has none."""
-        size = max(1, _CELLS // max(len(self.base_inputs), self.base.n_columns))
-        groups = [probes[start : start + size] for start in range(0, len(probes), size)]
+        size = _CELLS // max(len(self.base_inputs), self.base.n_columns)
+        groups = [probes[part] for part in slices(len(probes), size)]
         entries = [(np.empty(0), probes[:0], probes[:0])]
         while groups:
             group = groups.pop()

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
 from scfe._goal import ClassGoal, Goal, Range
-from scfe._models.errors import NotCompilable
+from scfe._models import NotCompilable
 from scfe._models.verdict import log_odds
 from scfe._typing import Floats
 

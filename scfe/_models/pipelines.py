@@ -20,7 +20,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from scfe._libraries import defining_class
-from scfe._models.errors import NotCompilable
+from scfe._models import NotCompilable
 from scfe._models.head import Decision
 
 ENCODERS = (prep.OneHotEncoder, prep.OrdinalEncoder, prep.TargetEncoder)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scfe._goal import ClassGoal, Goal, Range
+from scfe._goal import Goal, Range
 from scfe._typing import Bools, Floats, Ints
 
 _TINY = float(np.finfo(np.float32).tiny)
@@ -36,20 +35,6 @@ class Verdict(NamedTuple):
     scores: Floats | None = None  # (n, classes): log probabilities, logits or decision values
     probabilities: Floats | None = None  # (n, classes)
 
-    @classmethod
-    def join(cls, parts: Sequence[Verdict]) -> Verdict:
-        """The verdicts on consecutive batches, as one."""
-        if len(parts) == 1:
-            return parts[0]
-        fields: Any = zip(*parts, strict=True)
-        joined: Any = (None if field[0] is None else np.concatenate(field) for field in fields)
-        return cls(*joined)
-
-    def take(self, index: Ints | Bools | slice) -> Verdict:
-        """The verdict on some of the rows."""
-        fields: Any = (None if field is None else field[index] for field in self)
-        return Verdict(*fields)
-
     def meets(self, goal: Goal) -> Bools:
         """Which rows the model puts in the goal."""
         if isinstance(goal, Range):
@@ -69,7 +54,9 @@ class Verdict(NamedTuple):
         if isinstance(goal, Range):
             raw = np.minimum(self.predicted - goal.low, goal.high - self.predicted)
         elif goal.threshold is None:
-            raw = self._lead(goal)
+            assert self.scores is not None
+            own = self.scores[np.arange(len(self.scores)), goal.index]
+            raw = own - self._without(goal.index).max(axis=1)
         else:
             raw = log_odds(self.probability(goal)) - log_odds(goal.threshold)
         return np.asarray(np.nan_to_num(raw, nan=-_HUGE, posinf=_HUGE, neginf=-_HUGE))
@@ -83,11 +70,6 @@ class Verdict(NamedTuple):
     def likeliest_other(self) -> Ints:
         """For each row, the position of the best class but the predicted one."""
         return np.asarray(self._without(self.predicted).argmax(axis=1))
-
-    def _lead(self, goal: ClassGoal) -> Floats:
-        assert self.scores is not None
-        own = self.scores[np.arange(len(self.scores)), goal.index]
-        return np.asarray(own - self._without(goal.index).max(axis=1))
 
     def _without(self, index: int | Ints) -> Floats:
         assert self.scores is not None

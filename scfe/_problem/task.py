@@ -79,11 +79,6 @@ class Found(NamedTuple):
     def nothing(cls, task: Task) -> Found:
         return cls(task.codes.copy(), np.zeros(len(task), bool), np.full(len(task), -np.inf))
 
-    def put(self, index: Ints, part: Found) -> None:
-        """Overwrite the rows at `index` with `part`."""
-        for ours, theirs in zip(self, part, strict=True):
-            ours[index] = theirs
-
 
 class SearchContext(NamedTuple):
     """What a search may learn from at `fit`."""

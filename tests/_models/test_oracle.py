@@ -17,6 +17,7 @@ from support.compiling import NUMBERS, TEXT, applicants, blobs, prepared
 
 from scfe._goal import ClassGoal, Range
 from scfe._models.oracle import make_oracle
+from scfe._rows import take
 from scfe._tables import as_table
 
 X, Y = blobs(3)
@@ -61,7 +62,7 @@ def test_margins_are_log_odds_and_the_runner_up_is_the_other_class():
     )
     np.testing.assert_allclose(verdict.margin(ClassGoal(2, 0.3)), logit(p[:, 2]) - logit(0.3))
     assert (verdict.likeliest_other() == p.argsort(axis=1)[:, 1]).all()
-    assert (verdict.take(np.array([5, 5])).probability(ClassGoal(1)) == p[5, 1]).all()
+    assert (take(verdict, np.array([5, 5])).probability(ClassGoal(1)) == p[5, 1]).all()
 
 
 def test_a_range_includes_its_ends():

@@ -8,7 +8,7 @@ from scipy.special import logit
 from support.compiling import applicants, blobs, compiled, prepared
 
 from scfe._goal import ClassGoal, Range
-from scfe._models.forms import Differentiable, Network
+from scfe._models.compile import Differentiable, Network
 from scfe._tables import as_table
 
 torch = pytest.importorskip("torch")

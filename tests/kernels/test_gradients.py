@@ -15,7 +15,8 @@ from scfe._core import GravityStage
 from scfe._kernels.arrays import nearest
 from scfe._kernels.block import Block, Shape, Stage
 from scfe._kernels.dispatch import kernels
-from scfe._models.forms import ACTIVATIONS, Layer, Network
+from scfe._models.compile import Network
+from scfe._models.head import ACTIVATIONS, Layer
 from scfe._search.gradient.margins import NetworkMargin
 
 

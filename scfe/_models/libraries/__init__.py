@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from scfe._libraries import defining_class, loaded_class
+from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter, LibraryTrees
-from scfe._models.errors import NotCompilable
 from scfe._models.libraries.lightgbm import LightGBMAdapter
 from scfe._models.libraries.plain import FunctionAdapter, OwnModelAdapter
 from scfe._models.libraries.pytorch import PyTorchAdapter
@@ -43,9 +43,8 @@ def read_trees(estimator: Any) -> LibraryTrees:
     """The trees of an estimator that has a `tree_class`, or `NotCompilable`."""
     name = tree_class(estimator)
     assert name is not None
+    library_class = loaded_class(name)
     for method in ("predict", "predict_proba", "decision_function"):
-        if defining_class(type(estimator), method) is not defining_class(
-            loaded_class(name), method
-        ):
+        if defining_class(type(estimator), method) is not defining_class(library_class, method):
             raise NotCompilable(f"{type(estimator).__name__} has its own {method}")
     return adapter_of(estimator).tree_readers[name](estimator)

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scfe._libraries import is_frame, is_instance, is_pandas
+from scfe._models import NotCompilable
 from scfe._models.adapter import (
     Adapter,
     BoosterCall,
@@ -26,7 +27,6 @@ from scfe._models.adapter import (
     set_bits,
     with_level_codes,
 )
-from scfe._models.errors import NotCompilable
 from scfe._models.pipelines import Parts
 from scfe._typing import Floats
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from scfe._goal import ClassGoal, Goal
 from scfe._libraries import is_frame, is_pandas
+from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter, GradientRequest, MarginAndGrad
 from scfe._models.base_oracle import Oracle, OutputOracle
-from scfe._models.errors import NotCompilable
 from scfe._models.head import Perceptron, finite
 from scfe._models.libraries.sklearn import SklearnAdapter
 from scfe._tables.table import Table

@@ -15,10 +15,11 @@ import numpy as np
 from scfe._goal import Goal
 from scfe._libraries import is_instance, optional_module
 from scfe._limits import MAX_WEIGHTS
+from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter, GradientRequest, MarginAndGrad
 from scfe._models.base_oracle import Oracle, OutputOracle, as_columns
-from scfe._models.errors import NotCompilable
 from scfe._models.head import Head, Layer, Perceptron, finite
+from scfe._rows import slices
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
@@ -88,9 +89,8 @@ def _batches(module: Any, inputs: Floats, shape: tuple[int, ...]) -> Iterator[An
     torch = optional_module("torch", "torch")
     tensors = chain(module.parameters(), module.buffers())
     like = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
-    size = max(1, min(_BATCH_ROWS, _BATCH_CELLS // inputs.shape[1]))
-    for start in range(0, len(inputs), size):
-        rows = np.array(inputs[start : start + size], order="C").reshape(-1, *shape)
+    for part in slices(len(inputs), min(_BATCH_ROWS, _BATCH_CELLS // inputs.shape[1])):
+        rows = np.array(inputs[part], order="C").reshape(-1, *shape)
         yield torch.from_numpy(rows).to(dtype=like.dtype).to(like.device)
 
 

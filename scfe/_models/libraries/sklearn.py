@@ -19,9 +19,9 @@ from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 from sklearn.tree import BaseDecisionTree
 
 from scfe._libraries import comes_from, defining_class
+from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter, CategorySplit, LibraryTrees, Schema, Tree, set_bits
 from scfe._models.base_oracle import Oracle
-from scfe._models.errors import NotCompilable
 from scfe._models.head import Head, Layer, Perceptron
 from scfe._models.pipelines import ENCODERS, SCALERS, Parts, branches, flatten, unwrap
 from scfe._typing import Floats, Ints

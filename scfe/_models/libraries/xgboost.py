@@ -17,6 +17,7 @@ import numpy as np
 from scipy.special import logit
 
 from scfe._libraries import is_instance
+from scfe._models import NotCompilable
 from scfe._models.adapter import (
     Adapter,
     BoosterCall,
@@ -26,7 +27,6 @@ from scfe._models.adapter import (
     Tree,
     with_level_codes,
 )
-from scfe._models.errors import NotCompilable
 from scfe._models.pipelines import Parts
 from scfe._typing import Floats
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from scfe._features.feature import Changes
 from scfe._features.space import FeatureSpace
-from scfe._models.errors import NotCompilable
+from scfe._models import NotCompilable
 from scfe._models.fold import Fold
 from scfe._models.trees.ensemble import Splits
 from scfe._tables.table import Table

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from scfe._limits import MAX_TREE_NODES, check_limit
+from scfe._models import NotCompilable
 from scfe._models.adapter import CategorySplit, LibraryTrees
-from scfe._models.errors import NotCompilable
 from scfe._typing import Bools, Floats, Ints
 
 MAX_DEPTH = 1000  # the search recurses down a tree

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scfe._models.errors import NotCompilable
+from scfe._models import NotCompilable
 from scfe._models.trees.edges import Crossings, Probe, find_edges
 from scfe._models.trees.ensemble import Ensemble, Splits
 from scfe._tables.table import groups_of

@@ -17,6 +17,7 @@ from scfe._models.trees.edges import Probe
 from scfe._models.trees.ensemble import Ensemble
 from scfe._models.trees.layout import Layout, lay_out
 from scfe._models.trees.scores import LeafSum, MarginTrees
+from scfe._rows import slices
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
@@ -74,13 +75,13 @@ class TreeModel:
     def margin(self, rows: Table, goal: Goal) -> Floats:
         """Each row's margin as the search sees it: positive where the goal is met."""
         trees, margins = self.margin_trees(goal), np.empty(len(rows))
-        for start in range(0, len(rows), self.rows_at_once):
-            part = rows.slice(start, start + self.rows_at_once)
-            own, _, unbinned_sides = self.locate(part, self.space.encode(part, start))
+        for block in slices(len(rows), self.rows_at_once):
+            part = rows.slice(block.start, block.stop)
+            own, _, unbinned_sides = self.locate(part, self.space.encode(part, block.start))
             sides, is_unbinned = self.layout.go_right(own), own[:, -1] < 0
             has_no_bin = (own[is_unbinned] < 0)[:, self.layout.splits[:, 0]]
             sides[is_unbinned] = np.where(has_no_bin, unbinned_sides, sides[is_unbinned])
-            margins[start : start + len(part)] = trees.margin(self.ensemble.leaves_reached(sides))
+            margins[block] = trees.margin(self.ensemble.leaves_reached(sides))
         return margins
 
 

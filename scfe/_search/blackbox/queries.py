@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from scfe._goal import Range
 from scfe._models.oracle import Verdict
 from scfe._problem.objective import best_in_groups, precedes
 from scfe._problem.task import Task
+from scfe._rows import put, slices, take
 from scfe._search.blackbox.moves import MoveSpace
 from scfe._typing import Bools, Floats, Ints
 
@@ -53,19 +54,6 @@ class Candidates(NamedTuple):
         n = len(codes)
         return cls(np.arange(n), codes.copy(), np.full((n, GAP + 1), np.inf), np.full(n, -np.inf))
 
-    @classmethod
-    def join(cls, *parts: Candidates) -> Candidates:
-        fields: Any = (np.concatenate(field) for field in zip(*parts, strict=True))
-        return cls(*fields)
-
-    def take(self, index: Ints | Bools) -> Candidates:
-        fields: Any = (field[index] for field in self)
-        return Candidates(*fields)
-
-    def put(self, index: Ints, part: Candidates) -> None:
-        for ours, theirs in zip(self, part, strict=True):
-            ours[index] = theirs
-
     def improve(self, index: Ints, others: Candidates, allowed: Bools) -> Ints:
         """Let each allowed `others[i]` replace `self[index[i]]` if it is better, the best winning.
 
@@ -74,7 +62,7 @@ class Candidates(NamedTuple):
         at = np.flatnonzero(allowed & beats(others.scores, self.scores[index]))
         at = at[best_in_groups(index[at], others.scores[at, _RANKING])]
         changed = index[at]
-        self.put(changed, others.take(at))
+        put(self, changed, take(others, at))
         return changed
 
 
@@ -110,9 +98,7 @@ class ModelQueries:
     def score(self, rows: Ints, codes: Floats) -> Candidates:
         """Candidates with scores, and no margins yet. `codes` must lie in the box."""
         old, scores = self.task.codes[rows], np.empty((len(rows), GAP + 1))
-        size = max(WORKING_CELLS // max(self.task.objective.embedding.width, 1), 1)
-        for start in range(0, len(rows), size):
-            part = slice(start, start + size)
+        for part in slices(len(rows), WORKING_CELLS // max(self.task.objective.embedding.width, 1)):
             scores[part] = self._scores(old[part], codes[part])
         return Candidates(rows, codes, scores, np.full(len(rows), np.nan))
 
@@ -148,7 +134,7 @@ class ModelQueries:
         owners = rows[at[unseen]]
         unseen = unseen[rank_in_group(owners) < np.minimum(allowance, self.left)[owners]]
         if len(unseen) and not self.task.overdue:
-            fresh = asked.take(at[unseen])
+            fresh = take(asked, at[unseen])
             spent = np.bincount(fresh.rows, minlength=len(self.left))
             self.left -= spent
             allowance -= spent
@@ -191,7 +177,7 @@ class ModelQueries:
         self.best_reaching.improve(rows, asked, asked.margins > 0)
         at = np.flatnonzero(legal & (asked.margins > self.highest_margin.margins[rows]))
         at = at[best_in_groups(rows[at], -asked.margins[at, None])]
-        self.highest_margin.put(rows[at], asked.take(at))
+        put(self.highest_margin, rows[at], take(asked, at))
 
 
 class _QueryCache:

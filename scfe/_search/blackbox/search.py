@@ -11,6 +11,7 @@ from scfe._features.space import FeatureSpace
 from scfe._goal import Range
 from scfe._problem.objective import Objective, best_in_groups
 from scfe._problem.task import Found, SearchContext, Task
+from scfe._rows import join, put, slices, take
 from scfe._rules.rules import Rules
 from scfe._search.blackbox.effects import (
     SingleMoveEffects,
@@ -110,11 +111,10 @@ class BlackBoxSearch:
         prior = MovePrior(self._summary, task.target_rows, embedding)
         n_moves = 2 * effort.grid_depth * embedding.n_ranked + embedding.density_width
         row_cells = max(effort.batch * n_features, _CELLS_PER_MOVE * n_moves)
-        size = _clamp(WORKING_CELLS // row_cells, 1, _MOST_BLOCK_ROWS)
-        for start in range(0, len(task), size):
+        for block in slices(len(task), min(WORKING_CELLS // row_cells, _MOST_BLOCK_ROWS)):
             if task.overdue:
                 break
-            index = np.arange(start, min(start + size, len(task)))
+            index = np.arange(block.start, block.stop)
             queries = ModelQueries(task.take(index), budget)
             LocalSearch(queries, self._summary, prior, effort).run()
             found.codes[index], found.solved[index] = queries.incumbent.codes, queries.solved
@@ -267,18 +267,18 @@ class LocalSearch:
         A row with no incumbent takes its legal candidate of highest margin.
         """
         queries = self._queries
-        centre = queries.base.take(rows)
+        centre = take(queries.base, rows)
         if cycle % 2 == 0 and cycle and self._max_changes > 1:
             for source in (queries.highest_margin, queries.incumbent):
                 at = np.flatnonzero(source.scores[rows, EXCESS] == 0)
-                centre.put(at, source.take(rows[at]))
+                put(centre, at, take(source, rows[at]))
         return centre
 
     def _follow_boundary(self, rows: Ints) -> Candidates:
         queries = self._queries
         rows = rows[queries.solved[rows] & self._may_explore()[rows]]
         if not len(rows) or self._max_changes < 2:
-            return queries.base.take(rows[:0])
+            return take(queries.base, rows[:0])
         radius, allowance = self._radius(rows), queries.share(_TANGENT_SHARE)
         surrogate = tangent_effects(queries, rows, radius, allowance, self._effort.batch)
         return self._try_combinations(surrogate)
@@ -295,12 +295,12 @@ class LocalSearch:
     def _try_starts(self, rows: Ints, cycle: int) -> Candidates:
         queries, effort = self._queries, self._effort
         if not len(rows):
-            return queries.base.take(rows)
+            return take(queries.base, rows)
         targets, radius = self._task.target_rows, self._radius(rows)
         new = random_starts(self._space, self._prior, targets, rows, radius, effort.n_starts, cycle)
         starts = queries.ask(queries.score(*new), queries.share(_STARTS_SHARE))
-        starts = starts.take(starts.margins > 0)
-        return starts.take(rank_in_group(starts.rows) < effort.n_starts_kept)
+        starts = take(starts, starts.margins > 0)
+        return take(starts, rank_in_group(starts.rows) < effort.n_starts_kept)
 
     def _try_steps(self, rows: Ints, seed: int, share: float) -> Candidates:
         queries = self._queries
@@ -326,15 +326,15 @@ class LocalSearch:
         cutoff, asked = queries.incumbent.scores[rows], queries.score(rows, codes)
         # Only where the objective's value decides between the two is there a length to aim at.
         at = np.flatnonzero((cutoff[:, BELOW_FLOOR] == 0) & (asked.scores[:, EXCESS] == 0))
-        scaled = asked.take(at)
+        scaled = take(asked, at)
         for _ in range(_RESCALINGS):
             scaled = self._rescaled(scaled, cutoff[at, VALUE])
             wins = beats(scaled.scores, cutoff[at])
-            asked.put(at[wins], scaled.take(wins))
+            put(asked, at[wins], take(scaled, wins))
         asked = queries.ask(asked, allowance, cutoff)
-        reaching = asked.take(asked.margins > 0)
+        reaching = take(asked, asked.margins > 0)
         order = np.column_stack([reaching.scores[:, EXCESS], -reaching.margins])
-        return reaching.take(best_in_groups(reaching.rows, order))
+        return take(reaching, best_in_groups(reaching.rows, order))
 
     def _rescaled(self, candidates: Candidates, limits: Floats) -> Candidates:
         """The candidates, with their numbers scaled to bring the objective just under `limits`."""
@@ -347,12 +347,12 @@ class LocalSearch:
 
     def _tighten(self, rows: Ints, others: list[Candidates], resolution: int, share: float) -> None:
         queries, effort = self._queries, self._effort
-        best = (queries.incumbent.take(rows), queries.best_reaching.take(rows))
-        members = Candidates.join(*best, *others)
-        members = members.take((members.margins > 0) & (queries.left[members.rows] > 0))
+        best = (take(queries.incumbent, rows), take(queries.best_reaching, rows))
+        members = join([*best, *others])
+        members = take(members, (members.margins > 0) & (queries.left[members.rows] > 0))
         is_small_budget = effort.arity == 2
         if is_small_budget:  # too few calls to tighten more than one candidate for each row
-            members = members.take(rank_in_group(members.rows) == 0)
+            members = take(members, rank_in_group(members.rows) == 0)
         allowance = np.maximum(queries.share(share), _LEAST_TIGHTEN_CALLS)
         tightener = Tightener(queries, members, allowance, effort.arity)
         # On a slope, or with few calls, a legal candidate gains most by being shortened as a whole.
@@ -372,7 +372,7 @@ class LocalSearch:
         boundary may not hold.
         """
         queries, incumbent = self._queries, self._queries.incumbent
-        old = incumbent.take(queries.solved)
+        old = take(incumbent, queries.solved)
         codes = self._space.scaled(old.rows, old.codes, np.full(len(old.rows), 1 + _STEP_CLEAR), 0)
         cutoff = old.scores.copy()
         cutoff[:, VALUE] = np.inf  # a higher objective is fine, but falling below the floor is not
@@ -380,4 +380,4 @@ class LocalSearch:
         incumbent.scores[old.rows] = np.inf
         queries.ask(queries.score(old.rows, codes), queries.share(1.0), cutoff)
         failed = ~queries.solved[old.rows] | (incumbent.margins[old.rows] < old.margins)
-        incumbent.put(old.rows[failed], old.take(failed))
+        put(incumbent, old.rows[failed], take(old, failed))

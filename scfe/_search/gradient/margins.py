@@ -12,7 +12,8 @@ from scfe._features.embedding import SLOT
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._kernels.block import Block, Stage, Term
 from scfe._kernels.dispatch import kernels
-from scfe._models.forms import ACTIVATIONS, Differentiable, Layer, Network
+from scfe._models.compile import Differentiable, Network
+from scfe._models.head import ACTIVATIONS, Layer
 from scfe._problem.objective import Objective
 from scfe._problem.task import Task
 from scfe._typing import Bools, Floats

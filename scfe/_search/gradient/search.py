@@ -10,9 +10,10 @@ from numpy.typing import DTypeLike
 
 from scfe._goal import Goal, Range
 from scfe._kernels.block import Block, Shape
-from scfe._models.forms import Differentiable, Network
+from scfe._models.compile import Differentiable, Network
 from scfe._problem.objective import Objective
 from scfe._problem.task import Found, SearchContext, Task
+from scfe._rows import put
 from scfe._rules.rules import Rules
 from scfe._search.gradient.margins import Margin, NetworkMargin, margin_of, out_of_reach
 from scfe._search.gradient.solver import Solver
@@ -41,11 +42,8 @@ class GradientSearch:
     def for_model(cls, context: SearchContext) -> GradientSearch | None:
         if not isinstance(context.form, Network | Differentiable):
             return None
-        return cls(
-            context.form,
-            context.space.embedding.points(context.sample[:_SPREAD_ROWS]),
-            context.unit,
-        )
+        sample = context.space.embedding.points(context.sample[:_SPREAD_ROWS])
+        return cls(context.form, sample, context.unit)
 
     @property
     def is_compiled(self) -> bool:
@@ -82,7 +80,7 @@ class GradientSearch:
             return self._solve(task, np.float32 if single.all() else np.float64)
         found = Found.nothing(task)
         for rows in (np.flatnonzero(single), np.flatnonzero(~single)):
-            found.put(rows, self(task.take(rows)))
+            put(found, rows, self(task.take(rows)))
         return found
 
     def _solve(self, task: Task, dtype: DTypeLike) -> Found:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -56,10 +56,6 @@ class RunResults(NamedTuple):
     merit: Floats  # the objective plus a price on each violation: lower is better
     support_hash: Floats  # equal where the same features change, to the same levels
     value: Floats  # the objective of the start's best valid iterate, or infinity
-
-    def plus(self, others: RunResults) -> RunResults:
-        fields: Any = zip(self, others, strict=True)
-        return RunResults(*map(np.concatenate, fields))
 
     def best(self, count: int) -> RunResults:
         """Each row's best results that differ in support. Where they run out, merit is infinite."""
@@ -170,7 +166,7 @@ class Solver:
     def run(self, starts: Starts, schedule: Sequence[Step]) -> RunResults:
         """Descend from every start that is wanted."""
         grid, flat = starts.delta.shape[:2], self._flattened(starts)
-        live = self._live(flat, _broadcast(starts.wanted, grid, bool).ravel())
+        live = self._live(flat, np.full(grid, starts.wanted, bool).ravel())
         best, ranks = np.empty_like(flat.delta), np.full((len(flat.rows), 4), np.inf, self.dtype)
         for part in batches(len(live), self._shape, self.dtype, self._work, _STARTS_A_BLOCK):
             block = self._block(flat, at := live[part])
@@ -189,13 +185,13 @@ class Solver:
 
     def _flattened(self, starts: Starts) -> _Flat:
         shape, dtype = starts.delta.shape, self.dtype
-        rows = _broadcast(starts.rows, shape[:2], np.int64).ravel()
-        delta = _broadcast(starts.delta, shape, dtype).reshape(len(rows), shape[2])
-        pinned = _broadcast(starts.pinned, shape, dtype).reshape(delta.shape)
-        legal = _broadcast(starts.legal, shape[:2], dtype).reshape(-1, 1)
+        rows = np.full(shape[:2], starts.rows, np.int64).ravel()
+        delta = np.full(shape, starts.delta, dtype).reshape(len(rows), shape[2])
+        pinned = np.full(shape, starts.pinned, dtype).reshape(delta.shape)
+        legal = np.full(shape[:2], starts.legal, dtype).reshape(-1, 1)
         if (forced := self.task.box.forced).any():
             legal[(forced[rows] & (delta == 0)).any(axis=1)] = 0
-        gamma = _broadcast(starts.gamma, shape[:2], dtype).reshape(-1, 1)
+        gamma = np.full(shape[:2], starts.gamma, dtype).reshape(-1, 1)
         return _Flat(rows, delta, pinned, legal, gamma)
 
     def _live(self, flat: _Flat, wanted: Bools) -> Ints:
@@ -231,10 +227,3 @@ class Solver:
     def found(self) -> Found:
         solved = self.has_valid
         return Found(self.deltas.codes(self.best, solved), solved, np.full(len(solved), -np.inf))
-
-
-def _broadcast(values: Any, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
-    """A new array of `values`, broadcast to `shape`."""
-    out = np.empty(shape, dtype)
-    out[...] = values
-    return out

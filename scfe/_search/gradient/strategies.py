@@ -15,6 +15,7 @@ import numpy as np
 
 from scfe._kernels.arrays import nearest
 from scfe._problem.objective import BELOW_FLOOR, VALUE
+from scfe._rows import join, slices
 from scfe._search.gradient.apg import Step, StepKind
 from scfe._search.gradient.problem import ON_GRID
 from scfe._search.gradient.solver import WORST_MERIT, RunResults, Solver, Starts
@@ -28,9 +29,8 @@ _FIRST_RUN = [_FULL_STEP] * 2  # enough to find a first support
 _SCREENING = [_FULL_STEP] * 3  # enough to rank the starts by merit
 # An optimum often lies on a kink of the boundary, which full steps jump across. So these shrink.
 _REFINEMENT_LENGTHS = np.geomspace(0.5, 0.05, 5).tolist()
-_FIXED_SUPPORT_LENGTH = (
-    0.2  # shorter steps keep their support: quicker, but they find no better one
-)
+# Shorter steps keep their support: quicker, but they find no better one.
+_FIXED_SUPPORT_LENGTH = 0.2
 _REFINEMENT = [_FULL_STEP] * 2 + [
     Step(
         StepKind.SOLVE_GAMMA if length > _FIXED_SUPPORT_LENGTH else StepKind.FIXED_SUPPORT,
@@ -58,9 +58,8 @@ _CAPS_WITHOUT_PENALTY = 2, 3, 4, 8  # tried in turn, for an unsolved row
 # A result is refined unless its merit is worse than the row's best by this share of its squared
 # distance. More refines more results that go on to lose.
 _EXPECTED_GAIN = 0.5
-_COARSE = (
-    0.3  # a grid whose step is over this many units gets starts: less gives them to more grids
-)
+# A grid whose step is over this many units gets starts. Less gives them to more grids.
+_COARSE = 0.3
 _GRID_SHIFT = 0.1  # as a share of the move: more looks further, and skips more grid points
 _RETRY_CELLS = 1 << 15  # in the unsolved rows retried at once: more saves calls, and costs memory
 
@@ -144,7 +143,7 @@ def restart_search(solver: Solver) -> None:
         _coarse_steps(solver, rows),
         _target_neighbours(solver, rows, 0, 0 if same_everywhere else _NEIGHBOURS),
     ]
-    screened = first.plus(solver.run(Starts.join(starts), _SCREENING))
+    screened = join([first, solver.run(Starts.join(starts), _SCREENING)])
     best = _refine(solver, rows, screened.best(_REFINED)).best(1)
 
     # A second round, for the rows whose best support has changed.
@@ -155,9 +154,9 @@ def restart_search(solver: Solver) -> None:
 
     if solver.margin.has_rivals:
         _seek_corners(solver, rows, best.delta)
-    unsolved, at_once = solver.unsolved, max(_RETRY_CELLS // solver.best.shape[1], 1)
-    for first_row in range(0, len(unsolved), at_once):
-        _retry(solver, unsolved[first_row : first_row + at_once])
+    unsolved = solver.unsolved
+    for part in slices(len(unsolved), _RETRY_CELLS // solver.best.shape[1]):
+        _retry(solver, unsolved[part])
     if len((nearby := _grid_neighbours(solver, rows)).delta):
         solver.run(nearby, _SCREENING)
 
@@ -296,11 +295,8 @@ def _grid_neighbours(solver: Solver, rows: Ints) -> Starts:
     if not steps.any():
         return unchanged(solver, rows, 0)
     moved = _largest(np.abs(best) * (steps > 0), _MOST_SHIFTED) & (best != 0) & (steps > 0)
-    shift = (
-        moved
-        * steps
-        * np.maximum(np.rint(_GRID_SHIFT * np.abs(best) / np.where(steps, steps, 1)), 1)
-    )
+    n_steps = np.rint(_GRID_SHIFT * np.abs(best) / np.where(steps, steps, 1))
+    shift = moved * steps * np.maximum(n_steps, 1)
     delta = np.concatenate([best - shift, best + shift])
     delta = np.where(np.concatenate([moved, moved]), _clipped(solver, rows, delta), delta)
     delta[np.abs(delta) < ON_GRID * steps] = 0

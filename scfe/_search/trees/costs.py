@@ -14,6 +14,7 @@ from scfe._densities.mixture import Mixture
 from scfe._features.embedding import SLOT
 from scfe._penalties import Penalty
 from scfe._problem.task import Task
+from scfe._rows import slices
 from scfe._search.trees.kernel import KernelRows, SeparableCosts
 from scfe._typing import Bools, Floats, Ints
 
@@ -61,13 +62,11 @@ def is_exact(task: Task) -> bool:
 def _fit_penalty(penalty: Penalty, d: int) -> tuple[Floats, Floats]:
     """Each feature's slope and fixed cost: the line through a small and a unit move's penalty."""
     small, values = _SMALL_MOVE, np.empty((2, d))
-    size = max(1, _PENALTY_INPUTS_AT_ONCE // d)
-    for start in range(0, d, size):
-        unit = np.eye(min(size, d - start), d, start)
+    for part in slices(d, _PENALTY_INPUTS_AT_ONCE // d):
+        unit = np.eye(part.stop - part.start, d, part.start)
         for line, length in enumerate((small, 1.0)):
-            values[line, start : start + size] = np.minimum(
-                penalty.value(length * unit), penalty.value(-length * unit)
-            )
+            up, down = penalty.value(length * unit), penalty.value(-length * unit)
+            values[line, part] = np.minimum(up, down)
     with np.errstate(invalid="ignore"):
         near, far = np.nan_to_num(values - penalty.value(np.zeros((1, d))), posinf=0, neginf=0)
     slope = np.maximum(far - near, 0) / (1 - small)
@@ -127,11 +126,10 @@ class DensitySurrogate:
         gains = np.zeros(codes.shape)
         probed = self._task.box.movable[:, features] & (codes != self._centres[:, features])
         all_rows, all_columns = np.nonzero(probed)
-        size = max(1, _DENSITY_INPUTS_AT_ONCE // self._embedding.width)
-        for start in range(0, len(all_rows), size):
+        for part in slices(len(all_rows), _DENSITY_INPUTS_AT_ONCE // self._embedding.width):
             if self._task.overdue:
                 break
-            rows, columns = all_rows[start : start + size], all_columns[start : start + size]
+            rows, columns = all_rows[part], all_columns[part]
             trials = self._moved(rows, features[columns], codes[rows, columns])
             with np.errstate(invalid="ignore"):
                 rises = self._log_density(trials, self._task.codes[rows]) - self._at_centres[rows]
@@ -149,10 +147,8 @@ class DensitySurrogate:
 
     def level_gains(self, inputs: KernelRows) -> Floats:
         """q̂'s rise for each choice of a category, from the row's own level."""
-        features, gains = (
-            inputs.choice_feature,
-            np.zeros((len(inputs.codes), len(inputs.choice_code))),
-        )
+        features = inputs.choice_feature
+        gains = np.zeros((len(inputs.codes), len(features)))
         categories = np.flatnonzero(self._embedding.is_category)
         probed = np.flatnonzero(self._embedding.is_category[features] & self._is_common(inputs))
         codes = np.broadcast_to(inputs.choice_code[probed], (len(gains), len(probed)))

@@ -14,6 +14,7 @@ from scfe._models.trees.layout import Layout
 from scfe._models.trees.scores import MarginTrees
 from scfe._problem.objective import BELOW_FLOOR, VALUE, Objective, best_in_groups, precedes
 from scfe._problem.task import Found, SearchContext, Task
+from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
 from scfe._search.trees.costs import costs_with_density, is_exact, plain_costs
 from scfe._search.trees.kernel import KeptRows, KernelRows, SeparableCosts, Shortlist, run_kernel
@@ -75,12 +76,12 @@ class TreeSearch:
         if clearance.any():
             # The margin moves in jumps, so every valid row may be nearer the boundary than asked.
             rows = np.flatnonzero(~found.solved & (least < required))
-            found.put(rows, self._solve(task.take(rows), trees, least[rows]))
+            put(found, rows, self._solve(task.take(rows), trees, least[rows]))
             found.lower_bound[clearance > 0] = -np.inf  # they were asked for more than the goal
         if leaf_sum.noise and len(rows := np.flatnonzero(found.lower_bound == np.inf)):
             # A proof must also cover the rows that the library's float32 sums might let pass.
             lenient = np.full(len(rows), -leaf_sum.tolerance)
-            found.put(rows, self._solve(task.take(rows), trees, lenient))
+            put(found, rows, self._solve(task.take(rows), trees, lenient))
         return found
 
     def _solve(self, task: Task, trees: MarginTrees, required_margin: Floats) -> Found:
@@ -88,13 +89,13 @@ class TreeSearch:
         size = min(_COORDINATES_AT_ONCE // self._space.embedding.width, self._model.rows_at_once)
         size = max(size, _LEAST_ROWS_PER_THREAD * task.threads)
         rows = np.flatnonzero(~(task.box.forced & ~task.box.movable).any(axis=1))
-        for start in range(0, len(rows), size):
+        for block in slices(len(rows), size):
             if task.overdue:
                 break
-            index = rows[start : start + size]
+            index = rows[block]
             part = task.subset(index)
             inputs = KernelRows.of(self._model, part, required_margin[index])
-            found.put(index, _BlockSearch(self._model, trees, part, inputs).solve())
+            put(found, index, _BlockSearch(self._model, trees, part, inputs).solve())
         return found
 
 
@@ -200,8 +201,7 @@ class _BinnedAnswers(NamedTuple):
         """Take the best of `others` for each of `rows` where it is better, and say which won."""
         first = best_in_groups(rows, others.scores)
         winners = first[precedes(others.scores[first], self.scores[rows[first]])]
-        for ours, theirs in zip(self, others, strict=True):
-            ours[rows[winners]] = theirs[winners]
+        put(self, rows[winners], take(others, winners))
         return np.asarray(winners)
 
 
@@ -231,7 +231,7 @@ def _refine(task: Task, layout: Layout, best: _BinnedAnswers) -> None:
             return
         at, signs = np.tile(live, 2), np.repeat([1, -1], len(live))
         now = best.codes[rows[at], features[at]]
-        values = ranges.take(at).snap(task, now + signs * steps[at])
+        values = take(ranges, at).snap(task, now + signs * steps[at])
         useful = (values != now) & (values != task.codes[rows[at], features[at]])
         at, values = at[useful], values[useful]
         codes = best.codes[rows[at]]
@@ -261,9 +261,6 @@ class _BinRanges(NamedTuple):
         lower, upper = task.box.lower[rows, features], task.box.upper[rows, features]
         ends = (np.clip(end, lower, upper) for end in (low, high, low + gap, high - gap))
         return cls(rows, features, *ends)
-
-    def take(self, index: Ints) -> _BinRanges:
-        return _BinRanges._make(field[index] for field in self)
 
     def snap(self, task: Task, values: Floats) -> Floats:
         """The nearest legal values that keep their gap from the thresholds."""

@@ -1,0 +1,37 @@
+"""Rows in blocks, and rows of a NamedTuple whose arrays each have one entry a row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from scfe._typing import Bools, Ints
+
+Arrays = TypeVar("Arrays", bound=tuple[Any, ...])  # `take` and `join` keep a field that is None
+
+
+def slices(n_rows: int, size: int) -> Iterator[slice]:
+    """Consecutive blocks of at most `size` rows. A `size` of 0 gives one row a block."""
+    size = max(size, 1)
+    return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+
+
+def take(arrays: Arrays, index: Ints | Bools | slice) -> Arrays:
+    fields: Any = [None if field is None else field[index] for field in arrays]
+    return type(arrays)(*fields)
+
+
+def put(arrays: Arrays, index: Ints, part: Arrays) -> None:
+    """Overwrite the rows at `index` with `part`."""
+    for ours, theirs in zip(arrays, part, strict=True):
+        ours[index] = theirs
+
+
+def join(parts: Sequence[Arrays]) -> Arrays:
+    """The rows of all the parts, in order. A single part is not copied."""
+    if len(parts) == 1:
+        return parts[0]
+    fields: Any = [None if f[0] is None else np.concatenate(f) for f in zip(*parts, strict=True)]
+    return type(parts[0])(*fields)
