@@ -181,14 +181,12 @@ def _unicode_form(content: bytes) -> str | None:
 def _encoding_of_words(content: bytes, words: Sequence[str]) -> str | None:
     """The encoding in which the file holds the most of `words` that are not ASCII."""
     non_ascii = [word for word in words if not word.isascii()][:_MOST_WORDS]
-    best, most = None, 0
+    counts = {}
     for encoding in _LEGACY_ENCODINGS if non_ascii else ():
         with suppress(UnicodeDecodeError):
             text = content.decode(encoding)
-            count = sum(word in text for word in non_ascii)
-            if count > most:
-                best, most = encoding, count
-    return best
+            counts[encoding] = sum(word in text for word in non_ascii)
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 
 def _guess_encoding(content: bytes, path: Path) -> str:

@@ -14,6 +14,7 @@ from scfe._features.feature import Kind
 from scfe._results.record import STATUSES, Record, changes_by_feature
 from scfe._results.sentences import sentences
 from scfe._results.wording import unquoted
+from scfe._tables.names import plain
 from scfe._tables.storage import objects
 
 # A list is a column of text, so that an empty one still has a type.
@@ -58,7 +59,7 @@ def _as_array(column: Column) -> NDArray[Any]:
 
 def labels(items: Iterable[Any]) -> Column:
     """Names or levels as a column of the one type that they share, if any."""
-    values = [item.item() if isinstance(item, np.number | np.bool_) else item for item in items]
+    values = [plain(item) for item in items]
     kinds = {str if isinstance(value, str) else type(value) for value in values}
     if kinds <= {str}:
         return [str(value) for value in values]

@@ -259,7 +259,7 @@ def _edited_array(array: Any, edit: Edit) -> Any:
     # Appending and gathering suits every extension array, even those that refuse assignment.
     source = np.arange(len(array))
     source[rows] = len(array) + picks
-    return array._concat_same_type([array, pd.array(values, dtype=array.dtype)]).take(source)
+    return _concatenated([array, pd.array(values, dtype=array.dtype)]).take(source)
 
 
 def _cast_column(table: Table, position: int, dtype: Any) -> Any:

@@ -98,7 +98,8 @@ class Table(ABC):
 
     def with_numbers(self, rows: Ints, columns: Ints, values: Floats) -> Table:
         """A copy with numbers written to some cells."""
-        return self.edited(number_edits(rows, columns, values))
+        groups = groups_of(columns)
+        return self.edited({c: Edit(rows[at], values[at], np.arange(len(at))) for c, at in groups})
 
     def shaped(self, row_shape: tuple[int, ...]) -> Table:
         """As a batch of one, if the whole table is a single row of that shape."""
@@ -147,9 +148,3 @@ def groups_of(keys: Ints) -> list[tuple[int, Ints]]:
     order = np.argsort(keys, kind="stable")
     starts = [0, *(np.flatnonzero(np.diff(keys[order])) + 1).tolist(), len(keys)]
     return [(int(keys[order[a]]), order[a:b]) for a, b in pairwise(starts)]
-
-
-def number_edits(rows: Ints, columns: Ints, values: Floats) -> dict[int, Edit]:
-    return {
-        column: Edit(rows[at], values[at], np.arange(len(at))) for column, at in groups_of(columns)
-    }

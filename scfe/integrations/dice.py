@@ -132,7 +132,7 @@ class Dice(ExplainerBase):  # type: ignore[misc]
             posthoc_sparsity_param=posthoc_sparsity_param,
             posthoc_sparsity_algorithm=posthoc_sparsity_algorithm,
         )
-        levels = _level_lookup(data, rows)
+        levels = {name: _levels(data, name, rows[name]) for name in data.categorical_feature_names}
         rows = _with_all_levels(rows, levels)
         constraints = _constraints_for(data, levels, permitted_range, features_to_vary)
 
@@ -296,15 +296,9 @@ def _query_rows(data: Any, query_instances: Any) -> Any:
     return rows[data.feature_names].astype(fractional)
 
 
-def _level_lookup(data: Any, rows: Any) -> dict[str, dict[str, Any]]:
-    """For each categorical feature, the level behind each of DiCE's texts."""
-    return {
-        name: _levels(name, data.data_df[name].cat.categories, rows[name])
-        for name in data.categorical_feature_names
-    }
-
-
-def _levels(name: str, texts: Iterable[str], query: Any) -> dict[str, Any]:
+def _levels(data: Any, name: str, query: Any) -> dict[str, Any]:
+    """For a categorical feature, the level behind each of DiCE's texts."""
+    texts = data.data_df[name].cat.categories
     is_category = isinstance(query.dtype, pd.CategoricalDtype)
     examples = (query.cat.categories if is_category else query.drop_duplicates()).tolist()
     known = {str(level): level for level in examples}

@@ -88,7 +88,7 @@ def write_floats(values: NDArray[Any]) -> list[Any]:
         return [str(value) for value in values]
     items: list[Any] = values.tolist()
     for position in np.flatnonzero(~np.isfinite(values)).tolist():
-        items[position] = None if math.isnan(items[position]) else {"$float": str(items[position])}
+        items[position] = None if math.isnan(items[position]) else write_value(items[position])
     return items
 
 
@@ -121,7 +121,7 @@ def read_floats(items: list[Any], dtype: Any = np.float64) -> NDArray[Any]:
     if np.dtype(dtype).itemsize > 8:
         return np.array(expect(items, str), dtype=dtype)
     with np.errstate(over="raise"):
-        return np.array(expect(items, float, int, type(None)), dtype=np.float64).astype(dtype)
+        return np.array(expect(items, float, int, _NULL), dtype=np.float64).astype(dtype)
 
 
 def _read_array(node: Any) -> NDArray[Any]:
@@ -371,7 +371,7 @@ def _read_polars(node: Any) -> Any:
             stored = field(column, "dtype", list)
             dtype, values = _read_polars_dtype(stored), read_values(field(column, "values", list))
             if stored[0] in _POLARS_PLAIN:
-                expect(values, *_POLARS_PLAIN[stored[0]], type(None))
+                expect(values, *_POLARS_PLAIN[stored[0]], _NULL)
             series = pl.Series(field(column, "name", str), values, dtype=_stored_as(dtype))
             if columns and len(series) != len(columns[0]):
                 raise Damage(f"there are {len(series):,} values for {len(columns[0]):,} rows")
