@@ -202,8 +202,8 @@ class _Rows(NamedTuple):
         limits = np.finfo(self.z.dtype)
         size = max(weight, radius)
         if limits.bits == 32 and (0 < size < float(limits.tiny) or size > float(limits.max)):
-            z, lower, upper = (a.astype(np.float64) for a in self[:3])  # to hold the parameter
-            wide = _Rows(z, lower, upper, self.shape).solve(name, p, weight, radius, m)
+            z64, low, high = (a.astype(np.float64) for a in self[:3])  # to hold the parameter
+            wide = _Rows(z64, low, high, self.shape).solve(name, p, weight, radius, m)
             narrow = wide.astype(np.float32)  # towards 0, which stays in the box and the ball
             return np.where(abs(narrow) > abs(wide), np.nextafter(narrow, np.float32(0)), narrow)
         table, out = kernels(self.z.dtype), np.empty_like(self.z)
