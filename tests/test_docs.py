@@ -39,6 +39,7 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", containing("```python", [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
 )
@@ -54,6 +55,7 @@ def test_page(page):
             exec(compile(lines_above + textwrap.dedent(block[2]), ROOT / page, "exec"), namespace)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", containing(">>> ", ROOT.glob("scfe/**/*.py")))
 def test_docstrings(source):
     name = source.removesuffix(".py").removesuffix("/__init__").replace("/", ".")

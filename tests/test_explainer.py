@@ -46,6 +46,7 @@ def assert_same(ours, theirs):
             assert_array_equal(getattr(ours, name), getattr(theirs, name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["linear", "identity", "relu", "tanh", "logistic"])
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("threshold", [None, 0.6])
@@ -98,6 +99,7 @@ def test_distance_is_in_scaled_units_times_costs(scale, units):
     assert_allclose(result.distance, np.linalg.norm(delta, axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [2.0**-100, 2.0**-20, 2.0**20, 2.0**100])
 @pytest.mark.parametrize("scale", ["std", None])
 @pytest.mark.parametrize("density", ["kde", "gmm", "knn", None])
@@ -126,6 +128,7 @@ def test_the_default_penalty_is_sparse_and_is_off_under_a_cap():
     assert_same(fitted(max_changes=99).explain(ROWS, 1), free)
 
 
+@pytest.mark.slow
 def test_the_users_own_prox_is_not_trusted_with_grids():
     explainer = fitted(penalty=OwnPenalty(), constraints=Constraints(multiple_of={0: 1}))
     assert explainer.search_.startswith("black box")
@@ -144,6 +147,7 @@ def test_an_l0_ball_is_a_cap():
     assert_same(fitted(penalty=LpBall(0, 2.5)).explain(ROWS, 1), capped)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", ["kde", "gmm", scfe.GMM(2, "full"), OwnDensity()])
 def test_a_density_draws_answers_in_and_a_floor_holds_them(density):
     def explain(**options):
@@ -164,6 +168,7 @@ def test_plausibility_needs_a_true_density(density):
     assert np.isnan(fitted(density=density).explain(ROWS, 1).plausibility).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("floor", [None, 0.5])
 def test_fewest_is_the_lowest_cap_that_works(floor):
     steps = Constraints(max_step=dict(enumerate(1.2 * SPREADS)))
@@ -225,6 +230,7 @@ def test_constraints_of_a_call_go_on_top_and_do_not_last():
     assert_same(explainer.explain(ROWS, 1), before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "last", [LinearRegression(), MLPRegressor(solver="lbfgs", max_iter=30, random_state=0)]
 )
@@ -251,6 +257,7 @@ def test_a_target_without_training_rows_warns_or_refuses_a_floor():
         scfe.Explainer(LINEAR, min_plausibility=0.1).fit(ROWS).explain(ROWS, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_changes", [1, 2, None, "fewest"])
 def test_alternatives_change_other_features(max_changes):
     explainer = fitted(max_changes=max_changes)
@@ -286,6 +293,7 @@ def test_time_limit_keeps_the_best_so_far(monkeypatch):
     assert set(result.status) <= {"found", "not_found"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lie", [0.01, 1, 100])
 def test_the_last_check_refuses_a_margin_that_lies(lie):
     model = OwnModel(lie)
@@ -297,6 +305,7 @@ def test_the_last_check_refuses_a_margin_that_lies(lie):
     assert lie > 0.01 or result.valid.all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [60, 300])
 @pytest.mark.parametrize(
     ("options", "count"), [({}, 1), ({"max_changes": "fewest"}, 1), ({"min_plausibility": 0.3}, 3)]
@@ -315,6 +324,7 @@ def test_max_model_calls_is_kept(budget, options, count):
         assert 1 < sum(sent) <= budget
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -363,6 +373,7 @@ def test_scikit_learns_conventions():
     assert_same(explainer.set_params(density__bandwidth=9, max_changes=1).explain(ROWS), result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     "layout",
@@ -413,6 +424,7 @@ def spoilt(value):
     return rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "message"),
     [

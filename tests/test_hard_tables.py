@@ -34,6 +34,7 @@ def test_a_pinned_start_never_takes_the_place_of_a_forced_change(kind, grids, mo
     assert_array_equal(result.valid, model.predict(rows) == 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outlier", [1, 1e9])
 @pytest.mark.parametrize("n_numbers", [1, 150])
 def test_wide_points_give_the_exact_leave_one_out_density(n_numbers, outlier):
@@ -50,6 +51,7 @@ def test_wide_points_give_the_exact_leave_one_out_density(n_numbers, outlier):
     assert_allclose(density.reference, np.sort(expected), rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("last", [LogisticRegression(), DecisionTreeClassifier(max_depth=2)])
 def test_an_encoded_id_takes_bounded_memory(last):
     pd = pytest.importorskip("pandas")

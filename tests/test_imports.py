@@ -5,6 +5,8 @@ import re
 from importlib.util import resolve_name
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 BELOW_ALL = {"__version__", "_core", "_forest"}
 
@@ -27,6 +29,7 @@ def imported_names(path):
             yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
+@pytest.mark.slow
 def test_each_part_imports_only_those_listed_before_it():
     order, scfe = listed_parts(), ROOT / "scfe"
     parts = {path: Path(path.relative_to(scfe).parts[0]).stem for path in scfe.rglob("*.py")}

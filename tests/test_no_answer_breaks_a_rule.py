@@ -89,6 +89,7 @@ def check_rows(result, model, changed, options):
     assert not isinstance(cap, int) or result.n_changes.max() <= cap
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["linear", "relu"])
 @seeded
 @given(rules_for(dict(enumerate(SPREADS))), OPTIONS, st.sampled_from([np.float32, np.float64]))
@@ -104,6 +105,7 @@ def test_arrays(kind, rules, options, dtype):
         assert raised(scaled(new.astype(float) - old), ball.p).sum(axis=1).max() <= ball.radius
 
 
+@pytest.mark.slow
 @seeded
 @given(
     st.sampled_from(LAYOUTS),
@@ -149,6 +151,7 @@ def mixed_problem(kind):
     return X, fit_quietly(model, X, (score > 4.5).astype(int))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["linear", "relu"])
 @seeded
 @given(rules_for({"age": 20, "debt": 1}), OPTIONS, st.sets(st.sampled_from(JOBS), min_size=1))

@@ -39,6 +39,7 @@ def test_the_test_extra_brings_nothing_that_pulls_gpu_libraries():
     assert not brought_by("test") & {"torch", "xgboost", "dice-ml"}
 
 
+@pytest.mark.slow
 def test_the_extra_that_an_error_names_brings_the_missing_library():
     calls = [
         [argument.value for argument in node.args]

@@ -65,6 +65,7 @@ def run(script):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_the_import_is_light_and_leaves_subnormals_alone():
     run("""
 import sys
@@ -79,6 +80,7 @@ assert sys.float_info.min / 4 * 4 == sys.float_info.min
 """)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
 def test_a_failed_allocation_in_a_kernel_raises_memory_error():
     """The row and its bounds fit, but not the kernel's scratch space."""

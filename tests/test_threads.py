@@ -37,6 +37,7 @@ def test_kernels_under_openmp_give_the_serial_answers(serial, monkeypatch):
     np.testing.assert_array_equal(fitted(2).explain(ROWS[:100]).counterfactuals, serial[:100])
 
 
+@pytest.mark.slow
 def test_one_explainer_serves_several_threads_and_restores_their_pools(serial):
     explainer, before = fitted(2), threadpool_info()
     with ThreadPoolExecutor(3) as pool:
@@ -60,6 +61,7 @@ def test_the_default_follows_threadpoolctl():
         assert dispatch.available_threads(3) == 3
 
 
+@pytest.mark.slow
 def test_an_interrupt_stops_the_other_blocks():
     cancelled, begun = threading.Event(), []
 
@@ -84,6 +86,7 @@ def _explain_under_openmp(rows):
     return fitted(2).explain(rows).counterfactuals
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="fork is safe only on Linux")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_forked_after_openmp_ran(serial, monkeypatch):

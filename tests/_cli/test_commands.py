@@ -54,6 +54,7 @@ def test_csv_advice_is_valid_and_keeps_the_rules(capsys):
     assert not err
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_library_s_answers():
     explainer = scfe.Explainer(MODEL, max_changes=2).fit(X, Y)
     expected = explainer.explain(REFUSED, "approved").counterfactuals
@@ -63,6 +64,7 @@ def test_the_command_gives_the_library_s_answers():
     )
 
 
+@pytest.mark.slow
 def test_the_label_column_and_dropped_columns_are_optional():
     expected = advice()["advice"]
     X.drop(columns="id").to_csv("training.csv", index=False)
@@ -77,6 +79,7 @@ def test_without_output_it_prints_sentences(capsys):
     assert re.search(r"Row 0: .*from .* to .*and 3 more", capsys.readouterr().out, re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "typed"),
     [((0, 1), "1.0"), ((-1.0, 1.0), "1"), ((False, True), "true"), (("1", "01"), "01")],
@@ -140,6 +143,7 @@ def test_a_model_that_starts_with_the_user_s_own_step(monkeypatch, capsys):
     assert "annual_income" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
 def test_a_booster_s_own_file_with_categories(library):
     module = pytest.importorskip(library)
@@ -194,6 +198,7 @@ def test_a_failed_write_leaves_the_earlier_output(monkeypatch, tmp_path):
     assert set(tmp_path.iterdir()) == before
 
 
+@pytest.mark.slow
 def test_missing_cells_that_the_model_cannot_take(capsys):
     X.assign(age=X["age"].mask(X.index == 3)).to_csv("training.csv", index=False)
     assert advice()["age"].dtype.kind == "i"

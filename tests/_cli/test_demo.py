@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 import scfe
 
 WITHOUT_EXTRAS = """
@@ -24,6 +26,7 @@ def run(*arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_demo():
     done = run("demo")
     assert (done.returncode, done.stderr) == (0, "")

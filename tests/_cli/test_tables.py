@@ -89,6 +89,7 @@ SAME = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAME)
 def test_other_spellings_give_the_clean_table(read, name):
     for tables in (read(CLEAN, training=SAME[name]), read(SAME[name], training=CLEAN)):

@@ -65,6 +65,7 @@ def test_the_density_integrates_to_one(density):
     ).sum() / 10 == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", [*BUILT_IN, OwnDensity()], ids=lambda d: type(d).__name__)
 @pytest.mark.parametrize("copies", [1, 2, 30])
 def test_a_class_of_one_distinct_row_still_guides(density, copies):
@@ -114,6 +115,7 @@ def test_a_faulty_density_is_named(answer, message):
         scfe.Explainer(classifier(), density=faulty()).fit(X, y)
 
 
+@pytest.mark.slow
 def test_the_summary_and_sample_of_a_large_class_stay_close_to_the_exact_kde():
     rng = np.random.default_rng(0)
     labels = (np.arange(13_000) >= 1000).astype(int)

@@ -390,6 +390,7 @@ def test_bad_options_are_named(options, words):
         fit(PEOPLE, **options)
 
 
+@pytest.mark.slow
 def test_limits():
     with pytest.raises(ValueError, match="columns is over"):
         fit(np.zeros((1, MAX_FEATURES + 1)))

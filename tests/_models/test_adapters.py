@@ -84,6 +84,7 @@ def test_the_command_line_opens_a_listed_adapters_files(listed, tmp_path, capsys
     np.testing.assert_array_equal(answers.b > 5, X.b <= 5)
 
 
+@pytest.mark.slow
 def test_the_table_imports_no_optional_library():
     code = (
         "import sys, scfe._models.compile;"

@@ -94,6 +94,7 @@ def assert_folds(model, X, rows, **options):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", STEPS)
 def test_the_fold_gives_the_pipelines_own_inputs_on_new_rows(name):
@@ -104,6 +105,7 @@ def test_the_fold_gives_the_pipelines_own_inputs_on_new_rows(name):
     assert result.form.fold.offsets(as_table(X), result.space.encode(as_table(X))) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "container", ["pandas", "category", "polars", "enum", "objects", "integers"]
 )

@@ -88,6 +88,7 @@ def test_a_plain_stack_is_compiled(output, n_outputs, ending):
         assert ((result.margin(rows, goal) > 0) == verdict.meets(goal)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [nn.Sequential, Opaque])
 @pytest.mark.parametrize(("output", "n_outputs", "ending"), ENDINGS)
 def test_autograd_agrees_with_finite_differences(output, n_outputs, ending, wrap):

@@ -32,6 +32,7 @@ def test_the_wording(library):
     )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(st.floats(-(2.0**60), 2.0**60), st.floats(-(2.0**60), 2.0**60), st.booleans(), st.booleans())
 def test_printed_advice_is_the_checked_value_and_looks_like_a_move(old, new, single, adjacent):

@@ -244,6 +244,7 @@ def obeys(rules, old, new, whole):
     )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(
     constraints_on(QUARTERS, st.sampled_from([0.25, 0.5, 0.75, 1.5, 2])), QUARTERS, st.booleans()
@@ -269,6 +270,7 @@ def test_the_box_and_the_check_agree_with_brute_force(constraints, old, whole):
     assert (reached == legal)[trials != old].all()
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.data(), st.sampled_from(["f8", "f4", "f2", "i2", "i8"]), st.sampled_from([1, 1e-8, 1e16]))
 def test_whatever_the_box_offers_is_legal_and_survives_storage(data, dtype, unit):
@@ -294,6 +296,7 @@ def test_whatever_the_box_offers_is_legal_and_survives_storage(data, dtype, unit
     assert (direction * (new[:, 0] - clipped) >= 0).all()
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.lists(constraints_on(QUARTERS, st.sampled_from([0.1, 2])), min_size=4, max_size=4))
 def test_a_feature_is_unaffected_by_its_neighbours(each):

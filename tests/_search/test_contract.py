@@ -92,6 +92,7 @@ def test_every_search_is_under_contract():
     assert {make.__self__.name for make in SEARCHES} == {search for _, search in PAIRS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize(("family", "name"), PAIRS)
 def test_a_search_alone(family, name, case, monkeypatch):

@@ -66,6 +66,7 @@ def test_an_autoencoder_pulls_answers_towards_what_it_can_rebuild():
     assert pulled < 0.4 * last_feature()
 
 
+@pytest.mark.slow
 def test_a_module_gives_the_exact_gradient_of_the_autoencoder_term():
     torch = pytest.importorskip("torch")
     torch.manual_seed(0)

@@ -22,6 +22,7 @@ def test_the_verdicts_name_what_is_worse():
     assert baseline_wins(wine) == "in ℓ2, Wine DCFE; in time, Wine DCFE, Wine CEM"
 
 
+@pytest.mark.slow
 def test_a_quick_run_refreshes_only_its_own_section(tmp_path):
     main(["--quick", "--only", "gaussians", "--out", str(tmp_path / "out")])
     text, copy = (tmp_path / "out" / "gaussians.md").read_text("utf-8"), tmp_path / "paper.md"

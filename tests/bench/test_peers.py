@@ -41,6 +41,7 @@ def scored(loans, edits, seconds=1.0):
     return Scorer(case).score("method", answers, seconds, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "usable"),
     [
@@ -75,6 +76,7 @@ def test_the_ratio_is_against_the_fastest_that_answers_over_shared_rows(loans):
     assert ratio["peer_distance"] == pytest.approx(2 * ratio["distance"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["wine-mlp", "loans-linear"])
 def test_a_case_holds_rows_that_its_model_rejects(name):
     case, model = catalogue(None, None)[name](7)

@@ -47,6 +47,7 @@ def assert_same(lazy, local):
     assert [dtype.kind for dtype in lazy.dtypes] == [dtype.kind for dtype in computed.dtypes]
 
 
+@pytest.mark.slow
 def test_a_frame_gives_the_local_table(lender):
     options = {"constraints": scfe.Constraints(immutable=["age"]), "n_counterfactuals": 2}
     lazy = explain(lender, dd.from_pandas(TABLE, npartitions=3), 1, **options)
@@ -54,6 +55,7 @@ def test_a_frame_gives_the_local_table(lender):
     assert lazy.known_divisions
 
 
+@pytest.mark.slow
 def test_targets_by_row_and_empty_partitions(lender):
     rows = dd.from_pandas(TABLE, npartitions=3)
     rows, local = rows[rows["job"] != "clerk"], TABLE[TABLE["job"] != "clerk"]
@@ -61,6 +63,7 @@ def test_targets_by_row_and_empty_partitions(lender):
     assert_same(explain(lender, rows, rows["age"] % 2), expected)
 
 
+@pytest.mark.slow
 def test_a_partition_can_use_a_category_that_only_another_holds(lender):
     rows = dd.from_pandas(TABLE, npartitions=3).astype({"job": "category"})
     local = lender.explain(rows.compute(), 1)
@@ -137,6 +140,7 @@ def pids(folder, event):
     return [int(path.name.split("-")[1]) for path in Path(folder).glob(f"{event}-*")]
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_writes_the_local_table(tmp_path):
     table = TABLE.assign(id=np.arange(len(TABLE)))
     rules = scfe.Constraints(immutable=["id"])

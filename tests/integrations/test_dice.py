@@ -52,6 +52,7 @@ def answers(result):
     return pd.concat(example.final_cfs_df for example in result.cf_examples_list)
 
 
+@pytest.mark.slow
 def test_the_whole_batch_is_explained_at_once_on_the_compiled_path(monkeypatch):
     calls, explain = [], scfe.Explainer.explain
 
@@ -78,6 +79,7 @@ def test_opposite_is_chosen_for_each_row():
     assert (pipeline.predict(found[X.columns]) != pipeline.predict(X[:8])).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("desired", [2, np.int64(2), "mid"])
 def test_desired_class_is_a_position_or_a_text_label(desired):
     dice, pipeline = build(pd.qcut(SCORE, 3, labels=["low", "mid", "high"]).astype(str))
@@ -87,6 +89,7 @@ def test_desired_class_is_a_position_or_a_text_label(desired):
         dice.generate_counterfactuals(X[:5], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("desired", "stop"), [(1, 0.9), (0, 0.9), (0, 0.1)])
 def test_stopping_threshold(desired, stop):
     dice, pipeline = build()
@@ -94,6 +97,7 @@ def test_stopping_threshold(desired, stop):
     assert (pipeline.predict_proba(answers(result)[X.columns])[:, desired] >= 0.9).all()
 
 
+@pytest.mark.slow
 def test_desired_range():
     dice, pipeline = build(SCORE, LinearRegression())
     result = dice.generate_counterfactuals(REFUSED, 2, desired_range=[8, 8.5])
@@ -103,6 +107,7 @@ def test_desired_range():
     assert CounterfactualExplanations.from_json(result.to_json()) == result
 
 
+@pytest.mark.slow
 def test_ranges_precision_and_features_to_vary():
     data = {"permitted_range": {"income": [1, 8]}, "continuous_features_precision": {"income": 1}}
     dice, _ = build(data=data)
@@ -120,6 +125,7 @@ def test_ranges_precision_and_features_to_vary():
         assert all(value in (old["income"], round(value, 1)) for value in new["income"])
 
 
+@pytest.mark.slow
 def test_rows_without_an_answer():
     dice, _ = build()
     near = X[GAP.between(-0.5, -0.3) & ~X["owner"]]
@@ -131,6 +137,7 @@ def test_rows_without_an_answer():
         dice.generate_counterfactuals(rows[1:], 3, features_to_vary=["owner"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("y", [LABELS, LABELS == "yes", (LABELS == "yes") * 1.0])
 def test_dices_display_and_json(y, capsys, monkeypatch):
     shown = []
@@ -144,6 +151,7 @@ def test_dices_display_and_json(y, capsys, monkeypatch):
     assert answers(again).to_numpy().tolist() == answers(result).to_numpy().tolist()
 
 
+@pytest.mark.slow
 def test_dices_feature_importance():
     dice, _ = build()
     varied = ["age", "income", "job", "grade"]
@@ -159,6 +167,7 @@ def test_dices_feature_importance():
     assert (again.local_importance, again.summary_importance) == (overall.local_importance, None)
 
 
+@pytest.mark.slow
 def test_queries_in_other_forms_and_dtypes():
     table = X.astype({"job": "category", "grade": "category"})
     dice, pipeline = build(table=table, max_changes=1)
@@ -170,6 +179,7 @@ def test_queries_in_other_forms_and_dtypes():
         assert list((found.astype(object) != pd.Series(row)[X.columns]).sum(axis=1)) == [1]
 
 
+@pytest.mark.slow
 def test_a_model_behind_dices_own_transform():
     data = data_of(X, LABELS)
     encoded = data.get_ohe_min_max_normalized_data(X)
@@ -190,6 +200,7 @@ def test_a_pytorch_model_with_one_output():
     assert (found["age"] / 10 + found["income"] > 12).all() and list(found["y"]) == [1, 1]
 
 
+@pytest.mark.slow
 def test_the_explainer_survives_dices_serialisation(tmp_path):
     dice, _ = build()
     first = answers(dice.generate_counterfactuals(REFUSED, 1))
@@ -198,6 +209,7 @@ def test_the_explainer_survives_dices_serialisation(tmp_path):
     assert answers(again.generate_counterfactuals(REFUSED, 1)).equals(first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [

@@ -45,6 +45,7 @@ def explain(model, rows, strategy=None, **options):
     return explainer.explain(rows, target=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("m", [1, 2, 4])
 def test_a_linear_model_gets_the_closed_form(m):
     """On the m steepest features, δ = −margin·w/‖w‖²."""
@@ -56,6 +57,7 @@ def test_a_linear_model_gets_the_closed_form(m):
     assert_allclose(scaled(result.counterfactuals - rows), expected, atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("m", [5, 20])
 def test_a_wide_table_changes_its_steepest_features(m):
     rows = np.random.default_rng(0).normal(size=(200, 70))
@@ -67,6 +69,7 @@ def test_a_wide_table_changes_its_steepest_features(m):
     assert_allclose(result.distance, expected, atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("penalty", "floor"),
@@ -88,6 +91,7 @@ def test_the_search_alone_meets_every_constraint(kind, penalty, floor, monkeypat
     assert not any(attempts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", ["kde", "knn", scfe.GMM(2, "full")])
 @pytest.mark.parametrize("penalty", [None, LpBall(1, 6)])
 def test_categories_and_ordinals(density, penalty):
@@ -108,6 +112,7 @@ def test_categories_and_ordinals(density, penalty):
     assert np.isin(answers, range(4)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["numbers", "levels"])
 @pytest.mark.parametrize(
     "step",
@@ -128,6 +133,7 @@ def test_each_kind_of_step_for_a_given_gamma_finds_valid_rows(kind, step):
     assert model.predict(result.counterfactuals).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("p", "weight", "m"), [(0, 0, 2), *((p, 0.3, 4) for p in POWERS)])
 def test_with_fixed_gamma_the_objective_falls_to_a_fixed_point(dtype, p, weight, m):
     model, gamma, tau, path, state = classifier("tanh"), 4.0, 1.5, [], {}
@@ -178,6 +184,7 @@ def mixed_solver(**options):
     return solvers[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -197,6 +204,7 @@ def test_the_kernels_score_is_the_objectives(dtype, options):
     assert below_floor.any() == ("min_plausibility" in options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("p", POWERS[1:])
 def test_the_kernels_ball_is_the_rules(p):
     solver, rng = mixed_solver(penalty=LpBall(p, 5), density=None), np.random.default_rng(1)
@@ -212,6 +220,7 @@ def test_the_kernels_ball_is_the_rules(p):
     assert_array_equal(np.isfinite(results.value[0, accepted]), inside)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("m", [1, 2, 3, 4])
 def test_the_kernels_cap_is_the_rules(m):
     solver = mixed_solver(max_changes=m, density=None)

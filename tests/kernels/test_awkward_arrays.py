@@ -28,6 +28,7 @@ OPERATORS = {
 DENSITIES = [scfe.KDE(), scfe.KDE(1.0), scfe.GMM(2), scfe.GMM(2, "full"), scfe.Gravity()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPERATORS)
 @seeded
 @given(st.data(), st.sampled_from([0, 1e-300, 1e-42, 1e-20, 1, 3, 1e30, 1e300]))
@@ -51,6 +52,7 @@ def test_operators(dtype, name, data, size):
         assert_array_equal(x, nearest)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", DENSITIES, ids=repr)
 @settings(seeded, max_examples=8)
 @given(st.data(), st.integers(1, 5), st.integers(0, 3), st.integers(1, 3))

@@ -63,6 +63,7 @@ def test_leave_one_out(dtype, n, gap, monkeypatch):
     assert_allclose(values, expected, atol=3e-3 if dtype is np.float32 else 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("covariance", ["diag", "full"])
 @pytest.mark.parametrize(("k", "d"), [(1, 1), (3, 4), (2, 17)])
 def test_gmm(dtype, covariance, k, d):

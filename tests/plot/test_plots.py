@@ -91,6 +91,7 @@ def drawn_boundary(ax):
     return np.concatenate([path.vertices for path in line.get_paths()])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threshold", [None, 0.8])
 def test_boundary_is_the_models_own_through_the_first_answer(ax, threshold):
     X = pd.DataFrame(SQUARE, columns=["a", "b", "c"])

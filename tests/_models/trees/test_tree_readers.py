@@ -106,6 +106,7 @@ def assert_agrees(model, train, *others):
     return compiled
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TARGETS)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_scores_agree_at_every_threshold(family, kind):
@@ -113,6 +114,7 @@ def test_scores_agree_at_every_threshold(family, kind):
     assert_agrees(make(family, kind).fit(train, TARGETS[kind]), train)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
 @pytest.mark.parametrize("family", ["forest", "histogram", "xgboost", "lightgbm"])
 def test_edges_are_exact_behind_a_scaler(family, dtype):
@@ -128,6 +130,7 @@ def test_a_step_may_reverse_a_number():
     assert_agrees(make_pipeline(scaler, forest), X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TARGETS)
 @pytest.mark.parametrize(
     ("family", "options"),
@@ -143,6 +146,7 @@ def test_native_categories(family, options, kind):
     assert assert_agrees(model, FRAME).trees.ensemble.splits.subsets
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["forest", "xgboost", "lightgbm"])
 @pytest.mark.parametrize("sparse_threshold", [0, 1])
 def test_encoders_imputers_and_unseen_levels(family, sparse_threshold):
@@ -158,6 +162,7 @@ def test_encoders_imputers_and_unseen_levels(family, sparse_threshold):
     assert_agrees(model, train, train.assign(kind="new"), train.assign(count=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "kind", "options"),
     [

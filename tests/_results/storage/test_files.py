@@ -123,6 +123,7 @@ def places(node, path=()):
             yield (*path, key)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_any_damage_is_refused_or_leaves_a_result_that_works(library):
     text = Explanations(loans(library)[[1, 3]]._record).to_json()

@@ -113,6 +113,7 @@ PANDAS_CELLS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cells", PANDAS_CELLS, ids=lambda cells: str(cells.dtype))
 def test_pandas_dtypes_in_a_column_and_in_the_index(cells):
     index = pd.Index(cells, dtype=cells.dtype, name="id")

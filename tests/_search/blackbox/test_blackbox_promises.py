@@ -63,6 +63,7 @@ RULES = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=12, deadline=None, database=None)
 @given(
     st.sampled_from(list(MODELS)),
@@ -81,6 +82,7 @@ def test_any_answer_is_legal_and_the_same_in_any_batch(model, rules, cap, budget
     np.testing.assert_array_equal(apart.solved, together.solved[part])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [1, 3, 20, 200, 2500])
 @pytest.mark.parametrize("hard", [False, True])
 def test_the_budget_holds_for_each_row_and_no_row_is_sent_twice(budget, hard):
@@ -100,6 +102,7 @@ def test_the_budget_holds_for_each_row_and_no_row_is_sent_twice(budget, hard):
     assert len(np.unique(sent, axis=0)) == len(sent)
 
 
+@pytest.mark.slow
 def test_rows_share_their_calls_and_blocks_change_nothing():
     problem = Problem(lambda X: X[:, 0] + X[:, 1] ** 2 > 4, POINTS, POINTS[:140], budget=450)
     found = problem.solve()
@@ -164,6 +167,7 @@ class WithoutGradient:
             self.predict_proba = model.predict_proba
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [OwnModel, WithScores])
 def test_answers_after_a_refused_search_are_as_close_as_from_the_black_box_alone(kind, monkeypatch):
     model, train = kind(), table()[0]
@@ -210,6 +214,7 @@ def test_a_model_that_fails_on_some_candidates_is_searched_where_it_works():
     np.testing.assert_allclose(problem.solve().codes, [[2, 2, 0, 0]], atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-30, 1e30])
 @pytest.mark.parametrize("scale", ["std", None])
 def test_any_units_will_do(unit, scale):
@@ -218,6 +223,7 @@ def test_any_units_will_do(unit, scale):
     np.testing.assert_allclose(problem.solve().codes / unit, [[0.5, 0.5, 0, 0]], atol=0.06)
 
 
+@pytest.mark.slow
 def test_memory_is_bounded_with_thousands_of_features():
     train = np.random.default_rng(0).uniform(size=(100, 3000))
     problem = Problem(lambda X: X[:, 7] > 0.8, train, train[:1] / 2, max_changes=2, budget=2500)
@@ -231,6 +237,7 @@ def test_memory_is_bounded_with_thousands_of_features():
     assert peak < 120e6
 
 
+@pytest.mark.slow
 def test_the_automatic_budget_grows_with_the_features():
     train = np.random.default_rng(0).uniform(size=(100, 200))
     problem = Problem(lambda X: np.zeros(len(X)), train, train[:1])

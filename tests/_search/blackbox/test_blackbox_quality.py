@@ -31,6 +31,7 @@ def to_plane(weights, train, rows, m):
     return (rows @ weights) ** 2 / np.sort((weights * train.std(axis=0)) ** 2)[-m:].sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("d", "m", "budget"),
     [(10, 1, "auto"), (10, 3, "auto"), (10, 10, "auto"), (60, 60, "auto"), (5, 2, 20), (10, 9, 50)],
@@ -43,6 +44,7 @@ def test_a_linear_model_is_near_its_closed_form(d, m, budget):
     assert (problem.values < slack * to_plane(weights, train, rows, m)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("m", [3, 10])
 def test_an_oblique_boundary_is_followed_from_labels_alone(m):
     weights, train, rows = plane(10)
@@ -51,6 +53,7 @@ def test_an_oblique_boundary_is_followed_from_labels_alone(m):
     assert (problem.values < 1.04 * to_plane(weights, train, rows, m)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [1, -1])
 def test_a_narrow_range_is_hit_from_either_side(side):
     weights, train, rows = plane(10)
@@ -59,6 +62,7 @@ def test_a_narrow_range_is_hit_from_either_side(side):
     assert (problem.values < 1.02 * to_plane(weights, train, rows, 2)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("d", "n_conditions", "target_rows", "budget", "slack"),
     [
@@ -137,6 +141,7 @@ def lattice_model(request):
     return (lambda X: table[tuple(X.T)]), every[outputs > 0.5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "terms",
     [

@@ -103,6 +103,7 @@ def test_a_rows_answer_is_the_same_alone(perceptron, options):
     np.testing.assert_array_equal(alone.counterfactuals, together.counterfactuals[2:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", ["kde", "gmm", "knn"])
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 50)])
 def test_images_and_time_series_come_back_in_their_shape(shape, density):

@@ -77,6 +77,7 @@ def accepts(model):
     return lambda rows: model.predict(rows) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", DENSITIES)
 @pytest.mark.parametrize("kind", ["linear", "relu"])
 def test_each_density(kind, density):
@@ -85,6 +86,7 @@ def test_each_density(kind, density):
     assert_near_optimal(explain(model, density), accepts(model), objective)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "penalty",
     [*(Lp(p, 1) for p in POWERS), LpBall(1 / 2, 1.8), LpBall(2 / 3, 1.8), LpBall(1, 1.8)],
@@ -111,12 +113,14 @@ def test_the_users_own_model():
     assert_near_optimal(result, lambda rows: model.margin(rows) > 0, objective_with())
 
 
+@pytest.mark.slow
 def test_costs_weigh_the_distance_and_not_the_density():
     model, costs = classifier("relu"), np.array([3, 1, 0.3, 1])
     result = explain(model, "kde", constraints=Constraints(costs=dict(enumerate(costs))))
     assert_near_optimal(result, accepts(model), objective_with(DENSITIES["kde"][1], costs=costs))
 
 
+@pytest.mark.slow
 def test_the_floor():
     model, log_density = classifier("relu"), DENSITIES["kde"][1]
     floor = np.quantile(references.log_kde(MEMBERS, MEMBERS, 1.0, leave_out=True), 0.5)
@@ -128,6 +132,7 @@ def test_the_floor():
     assert_near_optimal(result, allowed, objective_with())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", [None, Lp(0, 1), Lp(1 / 2, 1), LpBall(1, 2.5)], ids=repr)
 @pytest.mark.parametrize("field", ["multiple_of", "allowed"])
 @pytest.mark.parametrize("listed", [2, 4])
@@ -143,6 +148,7 @@ def test_grids_and_lists(field, listed, penalty):
     assert_near_optimal(result, accepts(model), objective_with(penalty=penalty), values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("m", [1, 2, 3])
 def test_categories_ordinals_and_whole_numbers(m):
     rng, levels = np.random.default_rng(0), np.arange(5.0)

@@ -113,6 +113,7 @@ RULES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["forest", "histogram", "sparse xgboost", "lightgbm"])
 @settings(max_examples=15, derandomize=True, deadline=None, database=None)
 @given(
@@ -129,6 +130,7 @@ def test_the_answer_is_the_best_or_none_exists(family, goal, penalty, rules, max
     np.testing.assert_array_equal(proved(found), ~found.solved)
 
 
+@pytest.mark.slow
 def test_an_unseen_level_may_stay_or_be_left():
     compiled, rules = compiled_for("forest", 2), Constraints(multiple_of=TENTHS)
     tasks = [compiled.task(TABLE[:30].assign(kind="new"), ClassGoal(c), 2, rules) for c in (0, 1)]
@@ -146,6 +148,7 @@ class Bowl:
         return -((points - self.centre) ** 2).sum(axis=1) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_changes", [1, 2, 5])
 @pytest.mark.parametrize("penalty", [None, Lp(0, 0.5), Lp(1, 0.5)])
 def test_a_density_is_part_of_the_objective(penalty, max_changes):
@@ -180,6 +183,7 @@ def test_a_kdes_gradient_gives_what_probes_measure():
         np.testing.assert_allclose(quick.level_gains(moves), slow.level_gains(moves), atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("with_floor", "share"), [(False, 0.95), (True, 0.75)])
 def test_under_a_kde_most_answers_are_the_best(with_floor, share):
     compiled, rules = compiled_for("histogram", 2), Constraints(multiple_of=TENTHS)
@@ -193,6 +197,7 @@ def test_under_a_kde_most_answers_are_the_best(with_floor, share):
     assert (value <= least + 0.05)[possible].mean() >= share
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", ["kde", "gmm", "knn", None])
 def test_the_explainer_takes_this_path(density):
     model = estimator("histogram", regression=False).fit(TABLE, VALUE > 2)
@@ -228,6 +233,7 @@ class FixedCosts:
         return (delta != 0) @ np.array([3.0, 0.0, 1.0, 0.0, 0.2]) + np.abs(delta).sum(axis=1)
 
 
+@pytest.mark.slow
 def test_the_users_own_penalty_steers():
     compiled, rules = compiled_for("forest", 2), Constraints(multiple_of=TENTHS)
     assert_optimal(
@@ -308,6 +314,7 @@ def test_an_answer_depends_on_no_other_row_nor_on_threads(monkeypatch):
     np.testing.assert_array_equal(compiled.search(task.take(order[:1])).codes, shuffled[:1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["forest", "histogram", "sparse xgboost", "lightgbm"])
 @pytest.mark.parametrize(("n_classes", "goal"), [GOALS[1], GOALS[4], GOALS[6]])
 def test_the_lower_bound_is_sound_and_tight(family, n_classes, goal):
@@ -319,6 +326,7 @@ def test_the_lower_bound_is_sound_and_tight(family, n_classes, goal):
     assert (bound >= 0.99 * least)[moved].mean() >= 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", PENALTIES)
 def test_the_kernels_costs_cap_and_ball_are_those_of_the_objective_and_rules(penalty):
     compiled = compiled_for("forest", 4)
