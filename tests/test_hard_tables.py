@@ -16,7 +16,7 @@ from support.problems import SPREADS, classifier, refused, table
 
 import scfe
 from scfe._densities.base import DensityContext
-from scfe._search.blackbox import BlackBoxSearch
+from scfe._search.blackbox.search import BlackBoxSearch
 
 
 @pytest.mark.parametrize("kind", ["linear", "relu"])

@@ -21,7 +21,8 @@ from scfe._cli.tables import Tables, make_tables
 from scfe._cli.text import Spellings, find_label, listing, name_key
 from scfe._explainer import Explainer
 from scfe._goal import Range
-from scfe._models.oracle import Oracle, make_oracle
+from scfe._models.base_oracle import Oracle
+from scfe._models.oracle import make_oracle
 from scfe._results.explanations import Explanations
 from scfe._rules.constraints import Constraints, read_toml
 from scfe._tables import as_table

@@ -15,16 +15,17 @@ from scfe._engine.settings import Settings
 from scfe._engine.targets import positions
 from scfe._features.space import FeatureSpace
 from scfe._limits import MAX_DENSITY_CELLS
+from scfe._models.base_oracle import Oracle
 from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
-from scfe._models.oracle import Oracle, make_oracle
+from scfe._models.oracle import make_oracle
 from scfe._problem.objective import Objective
 from scfe._problem.task import Search, SearchContext
 from scfe._rules.constraints import Constraints
 from scfe._rules.rules import Rules
-from scfe._search.blackbox import BlackBoxSearch
-from scfe._search.gradient import GradientSearch
-from scfe._search.trees import TreeSearch
+from scfe._search.blackbox.search import BlackBoxSearch
+from scfe._search.gradient.search import GradientSearch
+from scfe._search.trees.search import TreeSearch
 from scfe._tables.table import Table
 from scfe._typing import Floats
 

@@ -14,13 +14,14 @@ from scfe._goal import ClassGoal, Goal, Range
 from scfe._limits import MAX_WEIGHTS, check_limit
 from scfe._models import NotCompilable
 from scfe._models.adapter import GradientRequest, MarginAndGrad
+from scfe._models.base_oracle import Oracle
 from scfe._models.columns import InputAdapter
 from scfe._models.fold import Fold, build_fold
 from scfe._models.head import Layer, Perceptron, forward, margin_of
 from scfe._models.libraries import adapter_of, tree_class
-from scfe._models.oracle import Oracle, Verdict
 from scfe._models.pipelines import Parts, unwrap
-from scfe._models.trees import TreeModel, compile_trees
+from scfe._models.trees.model import TreeModel, compile_trees
+from scfe._models.verdict import Verdict
 from scfe._rows import take
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats

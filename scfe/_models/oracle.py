@@ -18,8 +18,6 @@ from scfe._models.verdict import Verdict, log_odds, log_probability
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
-__all__ = ["Oracle", "Verdict", "make_oracle"]
-
 _OUTPUTS = ("auto", "logits", "probabilities", "value")
 _ONE_OUTPUT = "scfe explains one label a row: wrap the model in a function that returns one output."
 

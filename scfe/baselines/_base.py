@@ -11,7 +11,7 @@ from scfe._engine.fitted import Fitted
 from scfe._explainer import Explainer
 from scfe._penalties import Lp
 from scfe._problem.task import Search
-from scfe._search.gradient import GradientSearch
+from scfe._search.gradient.search import GradientSearch
 from scfe._tables.table import Table
 from scfe.baselines._hinge import HingeSearch
 

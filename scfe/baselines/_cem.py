@@ -14,7 +14,7 @@ from scfe._problem.task import Found, Search, Task
 from scfe._rules.box import Box
 from scfe._rules.constraints import Constraints
 from scfe._rules.rules import Rules
-from scfe._search.gradient import GradientSearch
+from scfe._search.gradient.search import GradientSearch
 from scfe._tables.table import Table
 from scfe._typing import Floats
 from scfe.baselines._autoencoder import Reconstruction

@@ -23,7 +23,7 @@ from support.compiling import applicants, blobs, compiled
 from scfe import Explainer
 from scfe._goal import ClassGoal, Range
 from scfe._models.compile import Differentiable, Network
-from scfe._models.trees import TreeModel
+from scfe._models.trees.model import TreeModel
 from scfe._tables import as_table
 from scfe.models import Model
 

@@ -11,7 +11,3 @@ which a better one could lie:
 `search` orders the steps and divides the budget. Every candidate is scored, and sent to the model,
 in `queries`. Rows are searched in blocks, so that they share their calls to the model.
 """
-
-from scfe._search.blackbox.search import BlackBoxSearch
-
-__all__ = ["BlackBoxSearch"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from scfe._features.feature import Changes
 from scfe._goal import Range
-from scfe._models.oracle import Verdict
+from scfe._models.verdict import Verdict
 from scfe._problem.objective import best_in_groups, precedes
 from scfe._problem.task import Task
 from scfe._rows import put, slices, take

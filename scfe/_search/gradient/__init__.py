@@ -1,5 +1,1 @@
 """Accelerated proximal gradient, for models that have gradients."""
-
-from scfe._search.gradient.search import GradientSearch
-
-__all__ = ["GradientSearch"]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe import _forest
-from scfe._models.trees import TreeModel
+from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import MarginTrees
 from scfe._problem.task import Task
 from scfe._typing import Bools, Floats, Ints

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._features.space import FeatureSpace
-from scfe._models.trees import TreeModel
 from scfe._models.trees.layout import Layout
+from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import MarginTrees
 from scfe._problem.objective import BELOW_FLOOR, VALUE, Objective, best_in_groups, precedes
 from scfe._problem.task import Found, SearchContext, Task

@@ -18,7 +18,7 @@ from support.problems import OwnModel, scaled, table
 import scfe
 from scfe import Constraints, Lp, LpBall, Range
 from scfe._rules.rules import Rules
-from scfe._search.blackbox import BlackBoxSearch
+from scfe._search.blackbox.search import BlackBoxSearch
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from scfe._search.gradient import GradientSearch
+from scfe._search.gradient.search import GradientSearch
 
 
 @pytest.fixture(autouse=True)

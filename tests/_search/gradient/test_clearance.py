@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 from support.problems import OwnPenalty, classifier, refused, table
 
 import scfe
-from scfe._search.gradient import GradientSearch
+from scfe._search.gradient.search import GradientSearch
 
 X, y = table()
 CLEARANCES = np.tile([0, 3e-4, 0.01, 0.1], 3)
