@@ -103,7 +103,7 @@ class _Compiler:
     def compile(self) -> tuple[Network | Differentiable | TreeModel, str]:
         _, estimator, decision = self.parts
         if tree_class(estimator):
-            trees = compile_trees(estimator, self.fold, self.space, self.train, decision)
+            trees = compile_trees(estimator, self.fold, self.train, decision)
             self._confirm(lambda goal: trees.margin(self.sample, goal))
             return trees, f"{type(estimator).__name__} is made of trees"
         try:

@@ -49,6 +49,6 @@ class Compiled:
 
     def search(self, task):
         assert self.trees is not None, self.why
-        return TreeSearch(self.trees, self.space)(task)
+        return TreeSearch(self.trees)(task)
 
     accepts, brute_force = staticmethod(accepts), staticmethod(brute_force)

@@ -12,7 +12,6 @@ import numpy as np
 from scipy import sparse
 
 from scfe._features.feature import Changes
-from scfe._features.space import FeatureSpace
 from scfe._models import NotCompilable
 from scfe._models.fold import Fold
 from scfe._models.trees.ensemble import Splits
@@ -31,7 +30,8 @@ _HUGE_FLOAT32, _HUGE_FLOAT64 = 1e37, 1e299
 class Probe:
     """Runs the pipeline's steps on changed copies of one plain row: one with no missing cell."""
 
-    def __init__(self, fold: Fold, space: FeatureSpace, train: Table) -> None:
+    def __init__(self, fold: Fold, train: Table) -> None:
+        space = fold.space
         self.fold, self.space = fold, space
         features = np.arange(len(space.features))
         codes = space.low.copy()

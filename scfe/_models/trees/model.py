@@ -7,22 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
-from scfe._models.adapter import LibraryTrees
 from scfe._models.fold import Fold
-from scfe._models.head import Decision, Head
+from scfe._models.head import Decision
 from scfe._models.libraries import read_trees
 from scfe._models.trees.edges import Probe
 from scfe._models.trees.ensemble import Ensemble
 from scfe._models.trees.layout import Layout, lay_out
-from scfe._models.trees.scores import LeafSum, MarginTrees
+from scfe._models.trees.scores import LeafSum
 from scfe._rows import slices
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
 _SIDES_AT_ONCE = 4_000_000  # rows × splits in a block: more is quicker, and takes more memory
-_WHOLE_VOTE_ERROR = 1e-14  # from dividing a vote by the number of trees, and multiplying it back
 
 
 class RowBins(NamedTuple):
@@ -38,7 +35,6 @@ class TreeModel:
     """Made by `compile_trees`."""
 
     fold: Fold
-    space: FeatureSpace
     ensemble: Ensemble
     layout: Layout
     leaf_sum: LeafSum
@@ -47,9 +43,6 @@ class TreeModel:
     def rows_at_once(self) -> int:
         """How many rows can have a side at every split in bounded memory."""
         return max(1, _SIDES_AT_ONCE // (len(self.ensemble.splits) + len(self.ensemble.roots)))
-
-    def margin_trees(self, goal: Goal) -> MarginTrees:
-        return self.leaf_sum.margin_trees(self.ensemble, goal)
 
     def bins(self, codes: Floats) -> Ints:
         """The bin of each code, or −1."""
@@ -60,7 +53,7 @@ class TreeModel:
 
     def locate(self, rows: Table, codes: Floats) -> RowBins:
         # The edges of a whole number are exact only for whole values.
-        bins = np.where(self.space.whole & (codes != np.rint(codes)), -1, self.bins(codes))
+        bins = np.where(self.fold.space.whole & (codes != np.rint(codes)), -1, self.bins(codes))
         is_unbinned = np.asarray((bins < 0).any(axis=1) | self.fold.has_fixed_columns)
         own = np.column_stack([bins, np.where(is_unbinned, -1, self.layout.bin_start[-2])])
         splits = self.ensemble.splits
@@ -74,10 +67,10 @@ class TreeModel:
 
     def margin(self, rows: Table, goal: Goal) -> Floats:
         """Each row's margin as the search sees it: positive where the goal is met."""
-        trees, margins = self.margin_trees(goal), np.empty(len(rows))
+        trees, margins = self.leaf_sum.margin_trees(goal), np.empty(len(rows))
         for block in slices(len(rows), self.rows_at_once):
             part = rows.slice(block.start, block.stop)
-            own, _, unbinned_sides = self.locate(part, self.space.encode(part, block.start))
+            own, _, unbinned_sides = self.locate(part, self.fold.space.encode(part, block.start))
             sides, is_unbinned = self.layout.go_right(own), own[:, -1] < 0
             has_no_bin = (own[is_unbinned] < 0)[:, self.layout.splits[:, 0]]
             sides[is_unbinned] = np.where(has_no_bin, unbinned_sides, sides[is_unbinned])
@@ -85,40 +78,12 @@ class TreeModel:
         return margins
 
 
-def compile_trees(
-    estimator: Any, fold: Fold, space: FeatureSpace, train: Table, decision: Decision | None
-) -> TreeModel:
-    """Restate an estimator's trees on the features of `space`, or raise NotCompilable."""
+def compile_trees(estimator: Any, fold: Fold, train: Table, decision: Decision | None) -> TreeModel:
+    """Restate an estimator's trees on the features of the fold's space, or raise NotCompilable."""
     library_trees = read_trees(estimator)
-    probe = Probe(fold, space, train)
+    probe = Probe(fold, train)
     if library_trees.absent_is_missing and probe.is_sparse:
         library_trees = replace(library_trees, blanks=tuple({*library_trees.blanks, 0.0}))
     ensemble = Ensemble.of(library_trees)
     layout = lay_out(ensemble, probe)
-    return TreeModel(fold, space, ensemble, layout, _leaf_sum(library_trees, ensemble, decision))
-
-
-def _leaf_sum(
-    library_trees: LibraryTrees, ensemble: Ensemble, decision: Decision | None
-) -> LeafSum:
-    if decision is not None and decision.response_method == "decision_function":
-        decision = decision._replace(cut=decision.cut * library_trees.decision_unit)
-    head = Head(len(library_trees.base), library_trees.link, decision)
-    typical_sum = np.abs(ensemble.leaves).mean() * len(ensemble.roots)
-    magnitude = float(np.abs(library_trees.base).max() + typical_sum)
-    if library_trees.link != "identity":
-        magnitude += 1  # the link's own rounding does not shrink with the scores
-    spread = float(ensemble.leaves.std()) * len(ensemble.roots)
-    votes = ensemble.leaves * len(ensemble.roots)
-    counts_votes = not (library_trees.noise or library_trees.base.any()) and bool(
-        np.abs(votes - np.rint(votes)).max() < _WHOLE_VOTE_ERROR
-    )
-    return LeafSum(
-        head,
-        library_trees.base,
-        magnitude or 1.0,
-        spread,
-        library_trees.noise,
-        counts_votes,
-        library_trees.tie_winner,
-    )
+    return TreeModel(fold, ensemble, layout, LeafSum(library_trees, ensemble, decision))

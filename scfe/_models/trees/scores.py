@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from scfe._goal import Goal, Range
-from scfe._models.head import Head, margin_of
+from scfe._models.adapter import LibraryTrees
+from scfe._models.head import Decision, Head, margin_of
 from scfe._models.trees.ensemble import Ensemble
 from scfe._typing import Bools, Floats, Ints
 
 _ROUNDING = 1e-13  # far over the relative error of a float64 sum, and far under any real gap
 # The worst error of a sum, in usual errors. More makes proofs safer, and fewer rows get one.
 _WORST_ROUNDINGS = 9
+_WHOLE_VOTE_ERROR = 1e-14  # from dividing a vote by the number of trees, and multiplying it back
 
 
 class MarginTrees(NamedTuple):
@@ -37,36 +38,40 @@ class MarginTrees(NamedTuple):
         return np.asarray(totals[:, 0] + margin_of(-totals[:, 1:], self.soft))
 
 
-@dataclass(frozen=True)
 class LeafSum:
     """How a library turns the leaves that a row reaches into a prediction, and how exactly."""
 
-    head: Head
-    base: Floats
-    magnitude: float  # of the partial sums, which sets the size of their rounding errors
-    spread: float  # the usual size of a margin
-    noise: float  # the relative error of the library's sums, or 0 if they are float64
-    counts_votes: bool  # each tree casts a whole vote, so the library's sums are exact
-    tie_winner: int
+    def __init__(self, library: LibraryTrees, ensemble: Ensemble, decision: Decision | None):
+        if decision is not None and decision.response_method == "decision_function":
+            decision = decision._replace(cut=decision.cut * library.decision_unit)
+        self.head = Head(len(library.base), library.link, decision)
+        self._ensemble, self._base, self._tie_winner = ensemble, library.base, library.tie_winner
+        self.noise = library.noise  # the relative error of its sums, or 0 if they are float64
+        n_trees = len(ensemble.roots)
+        self.spread = float(ensemble.leaves.std()) * n_trees  # the usual size of a margin
 
-    @property
-    def rounding(self) -> float:
-        """The usual rounding error of a margin."""
-        return self.magnitude * max(self.noise, _ROUNDING)
+        # The size of the partial sums sets `rounding`, the usual rounding error of a margin.
+        magnitude = float(np.abs(library.base).max() + np.abs(ensemble.leaves).mean() * n_trees)
+        if library.link != "identity":
+            magnitude += 1  # the link's own rounding does not shrink with the scores
+        self.rounding = (magnitude or 1.0) * max(library.noise, _ROUNDING)
 
-    @property
-    def tolerance(self) -> float:
-        """How far below 0 a margin may be while the library's rounding still accepts the row."""
-        return 0.0 if self.counts_votes else _WORST_ROUNDINGS * self.rounding
+        # If each tree casts a whole vote, the library's sums are exact.
+        votes = ensemble.leaves * n_trees
+        counts_votes = not (library.noise or library.base.any()) and bool(
+            np.abs(votes - np.rint(votes)).max() < _WHOLE_VOTE_ERROR
+        )
+        # How far below 0 a margin may be while the library's rounding still accepts the row.
+        self.tolerance = 0.0 if counts_votes else _WORST_ROUNDINGS * self.rounding
 
-    def margin_trees(self, ensemble: Ensemble, goal: Goal) -> MarginTrees:
+    def margin_trees(self, goal: Goal) -> MarginTrees:
         """Trees whose margin is 0 or more just where the goal is met.
 
         A row within rounding of the boundary is taken for a tie, and settled as the library would.
         """
         layer, soft = self.head.shortfalls(goal)
-        weights = -layer.weights
-        base = self.base @ weights - layer.biases
+        ensemble, weights = self._ensemble, -layer.weights
+        base = self._base @ weights - layer.biases
         base += np.where(self._wins_ties(goal, len(base)), self.rounding, -self.rounding)
 
         several = len(base) > 1
@@ -89,7 +94,7 @@ class LeafSum:
         if self.head.n_scores > 1:
             return np.arange(n_rivals) >= goal.index  # argmax takes the first
         decision = self.head.decision
-        return np.array([goal.index == (self.tie_winner if decision is None else decision[2])])
+        return np.array([goal.index == (self._tie_winner if decision is None else decision[2])])
 
 
 def _product(leaves: Floats, weights: Floats) -> Floats:

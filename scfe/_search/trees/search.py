@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scfe._features.space import FeatureSpace
 from scfe._models.trees.layout import Layout
 from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import MarginTrees
@@ -55,19 +54,19 @@ class TreeSearch:
     queries_model = False
     is_compiled = True
 
-    def __init__(self, tree_model: TreeModel, space: FeatureSpace) -> None:
-        self._model, self._space = tree_model, space
+    def __init__(self, tree_model: TreeModel) -> None:
+        self._model = tree_model
 
     @classmethod
     def for_model(cls, context: SearchContext) -> TreeSearch | None:
-        return cls(context.form, context.space) if isinstance(context.form, TreeModel) else None
+        return cls(context.form) if isinstance(context.form, TreeModel) else None
 
     def declines(self, objective: Objective, rules: Rules) -> str | None:
         return None
 
     def __call__(self, task: Task) -> Found:
         leaf_sum, clearance = self._model.leaf_sum, task.requirement.clearance
-        trees = self._model.margin_trees(task.goal)
+        trees = leaf_sum.margin_trees(task.goal)
         least = (
             np.minimum(_ROUNDINGS_PER_CLEARANCE * clearance, _MOST_ROUNDINGS) * leaf_sum.rounding
         )
@@ -86,7 +85,7 @@ class TreeSearch:
 
     def _solve(self, task: Task, trees: MarginTrees, required_margin: Floats) -> Found:
         found = Found.nothing(task)
-        size = min(_COORDINATES_AT_ONCE // self._space.embedding.width, self._model.rows_at_once)
+        size = min(_COORDINATES_AT_ONCE // task.objective.embedding.width, self._model.rows_at_once)
         size = max(size, _LEAST_ROWS_PER_THREAD * task.threads)
         rows = np.flatnonzero(~(task.box.forced & ~task.box.movable).any(axis=1))
         for block in slices(len(rows), size):
@@ -178,11 +177,6 @@ class _BinnedAnswers(NamedTuple):
     scores: Floats
 
     @classmethod
-    def nothing(cls, task: Task) -> _BinnedAnswers:
-        scores = np.full((len(task), 2), np.inf)
-        return cls(task.codes.copy(), np.full(task.codes.shape, -1), scores)
-
-    @classmethod
     def scored(cls, task: Task, rows: Ints, codes: Floats, bins: Ints) -> _BinnedAnswers:
         """Candidates for `rows`. One that breaks a joint rule, or has no score, is no answer."""
         if not len(rows):
@@ -207,7 +201,8 @@ class _BinnedAnswers(NamedTuple):
 
 def _best_of(task: Task, layout: Layout, kept: KeptRows) -> _BinnedAnswers:
     """The best of each row's shortlist, by the true objective."""
-    best = _BinnedAnswers.nothing(task)
+    no_scores = np.full((len(task), 2), np.inf)
+    best = _BinnedAnswers(task.codes.copy(), np.full(task.codes.shape, -1), no_scores)
     rows, slots = np.nonzero(kept.costs < np.inf)
     if len(rows):
         bins, codes = kept.bins[rows, slots], task.codes[rows]
