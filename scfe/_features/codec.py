@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from scfe._features.feature import UNSEEN, Changes, Feature, Kind
-from scfe._tables.names import plain
+from scfe._tables.names import match_columns, plain
 from scfe._tables.storage import NUMBER_TYPES, all_instances, missing_cells, objects
 from scfe._tables.table import Edit, Table, groups_of
 from scfe._typing import Floats, Ints
@@ -19,43 +19,58 @@ class Codec:
     `positions` says where each training column is in that table. None means the same places.
     """
 
-    def __init__(self, features: Sequence[Feature], groups: frozenset[int]) -> None:
-        self._features = features
-        self.groups = groups  # the features that are one-hot groups
-        self.column = np.array([feature.columns[0] for feature in features], dtype=np.intp)
+    def __init__(self, table: Table, features: Sequence[Feature], groups: frozenset[int]) -> None:
+        self._training = table.take(np.empty(0, dtype=np.intp))
+        self.features = tuple(features)
+        self._groups = groups  # the features that are one-hot groups
+        self._column = np.array([feature.columns[0] for feature in features], dtype=np.intp)
         self._is_number = np.array([feature.kind is Kind.NUMBER for feature in features])
-        self.numbers = np.flatnonzero(self._is_number)
-        self.code_of = {
+        self._numbers = np.flatnonzero(self._is_number)
+        self._level_codes = {
             at: {level: float(code) for code, level in enumerate(feature.levels)}
             for at, feature in enumerate(features)
             if feature.levels
         }
 
-    def encode(self, table: Table, positions: Ints | None, first_row: int) -> Floats:
-        columns = self.column if positions is None else positions[self.column]
+    def is_group(self, feature: int) -> bool:
+        return feature in self._groups
+
+    def code_of(self, feature: int, level: Hashable) -> float | None:
+        """A level's code, or None if the feature has no such level."""
+        return self._level_codes[feature].get(level)
+
+    def columns_in(self, table: Table) -> Ints:
+        """Where each feature's first column is in `table`."""
+        positions = match_columns(self._training, table)
+        return self._column if positions is None else positions[self._column]
+
+    def encode(self, table: Table, first_row: int = 0) -> Floats:
+        """A new (n, d) array of codes. Errors count rows from `first_row`."""
+        positions = match_columns(self._training, table)
+        columns = self._column if positions is None else positions[self._column]
         matrix = table.matrix
         if matrix is None:
             codes = np.empty((len(table), len(columns)))
-            for at in self.numbers.tolist():
-                codes[:, at] = _numbers(table, columns[at], self._features[at].name, first_row)
+            for at in self._numbers.tolist():
+                codes[:, at] = _numbers(table, columns[at], self.features[at].name, first_row)
         else:
-            in_place = positions is None and len(columns) == table.n_columns and not self.groups
+            in_place = positions is None and len(columns) == table.n_columns and not self._groups
             codes = np.array(matrix if in_place else matrix[:, columns], np.float64, order="C")
-        for at in self.code_of:
-            if at in self.groups:
+        for at in self._level_codes:
+            if at in self._groups:
                 codes[:, at] = self._group_codes(table, at, positions, first_row)
             else:
-                codes[:, at] = self._level_codes(table, at, int(columns[at]))
+                codes[:, at] = self._codes_of_levels(table, at, int(columns[at]))
         if np.isinf(codes).any():
             row, at = np.argwhere(np.isinf(codes))[0].tolist()
             raise ValueError(
                 f"Row {first_row + row} has an infinite value for feature "
-                f"{self._features[at].name!r}. Replace it with a number, or with NaN."
+                f"{self.features[at].name!r}. Replace it with a number, or with NaN."
             )
         return codes
 
-    def _level_codes(self, table: Table, at: int, column: int) -> Floats:
-        feature, code_of = self._features[at], self.code_of[at]
+    def _codes_of_levels(self, table: Table, at: int, column: int) -> Floats:
+        feature, code_of = self.features[at], self._level_codes[at]
         # An unknown level has no rank, so an ordinal's stays as it is, like a missing one.
         unknown = UNSEEN if feature.kind is Kind.CATEGORY else np.nan
         try:
@@ -65,20 +80,22 @@ class Codec:
         return np.array([*(code_of.get(value, unknown) for value in values), np.nan])[places]
 
     def _group_codes(self, table: Table, at: int, positions: Ints | None, first_row: int) -> Floats:
-        feature = self._features[at]
+        feature = self.features[at]
         cells = one_hot_cells(table, feature.name, placed(feature, positions), first_row)
         all_zero = len(feature.columns) if len(feature.levels) > len(feature.columns) else UNSEEN
         total = cells.sum(axis=1)
         return np.select([total == 1, total == 0], [cells.argmax(axis=1), all_zero], np.nan)
 
-    def decode(self, table: Table, positions: Ints | None, changes: Changes) -> Table:
+    def decode(self, table: Table, changes: Changes) -> Table:
+        """A copy of `table` with the changed cells set, and all others bit-identical."""
         rows, features, codes = changes
-        columns = self.column if positions is None else positions[self.column]
-        if table.dtype is not None and (not self.code_of or self._is_number[features].all()):
+        positions = match_columns(self._training, table)
+        columns = self._column if positions is None else positions[self._column]
+        if table.dtype is not None and (not self._level_codes or self._is_number[features].all()):
             return table.with_numbers(rows, columns[features], codes)
         edits: dict[int, Edit] = {}
         for at, cells in groups_of(features):
-            feature, column = self._features[at], int(columns[at])
+            feature, column = self.features[at], int(columns[at])
             if feature.kind is Kind.NUMBER:
                 values = codes[cells]
                 if feature.whole and not table.storages[column].is_numeric:
@@ -86,7 +103,7 @@ class Codec:
                 edits[column] = Edit(rows[cells], values, np.arange(len(cells)))
                 continue
             levels = _checked_levels(feature, codes[cells])
-            if at in self.groups:
+            if at in self._groups:
                 for level, member in enumerate(placed(feature, positions)):
                     is_hot = (levels == level).astype(np.intp)
                     edits[member] = Edit(rows[cells], np.array([0, 1]), is_hot)

@@ -11,19 +11,18 @@ import numpy as np
 from scfe._checks import real_number
 from scfe._features.codec import Codec, placed
 from scfe._features.embedding import Embedding
-from scfe._features.feature import Changes, Feature, Kind
+from scfe._features.feature import Feature, Kind
 from scfe._features.inference import Declared, infer_features
 from scfe._features.scales import ColumnStatistics, named_spread, summarise, units
 from scfe._limits import MAX_FEATURES, check_limit
 from scfe._tables.names import Directory, match_columns
 from scfe._tables.table import Table
-from scfe._typing import Bools, Floats, Ints
+from scfe._typing import Bools, Floats
 
 
-class FeatureSpace:
+class FeatureSpace(Codec):
     """Made by `fit`. It keeps the training table's columns and dtypes, and none of its rows."""
 
-    features: tuple[Feature, ...]
     embedding: Embedding
     low: Floats  # `low`, `high` and `whole` are each feature's field of that name, as arrays
     high: Floats
@@ -31,14 +30,11 @@ class FeatureSpace:
     seen: dict[int, Floats]  # the codes that training rows hold, for each feature with levels
 
     def __init__(self, table: Table, features: Sequence[Feature], groups: Iterable[Hashable]):
-        self._training = table.take(np.empty(0, dtype=np.intp))
-        self.names = table.names
-        self.features = tuple(features)
         group_names = set(groups)
         grouped = [at for at, feature in enumerate(features) if feature.name in group_names]
-        self._codec = Codec(self.features, frozenset(grouped))
-        self._labels = (*(table.names or range(table.n_columns)), *groups)
-        self._directory = Directory(self._labels)
+        super().__init__(table, features, frozenset(grouped))
+        self.names = table.names
+        self._directory = Directory((*(table.names or range(table.n_columns)), *groups))
         self._feature_of_column = {
             column: at for at, f in enumerate(features) for column in f.columns
         }
@@ -82,7 +78,7 @@ class FeatureSpace:
             for f, (low, high, mean, size) in zip(self.features, fields, strict=True)
         )
         self.embedding = Embedding(self.features)
-        self.seen = {at: _codes_held(codes[:, at]) for at in self._codec.code_of}
+        self.seen = {at: _codes_held(codes[:, at]) for at in self._level_codes}
 
     def _given_spread(self, scale: Any, stats: ColumnStatistics) -> Floats:
         if scale is None:
@@ -103,12 +99,12 @@ class FeatureSpace:
             raise TypeError(f"{option} must hold numbers, not {values!r}.") from error
         shape, n_columns = self._training.row_shape, self._training.n_columns
         if array.shape == (n_columns,):
-            return array[self._codec.column]
+            return array[self._column]
         if array.shape == (len(self.features),):
             return array
         try:
             if array.size == 1 or array.ndim > 1:  # such as one number a channel
-                return np.broadcast_to(array, (1, *shape)).ravel()[self._codec.column]
+                return np.broadcast_to(array, (1, *shape)).ravel()[self._column]
         except ValueError:
             pass
         raise ValueError(
@@ -120,24 +116,12 @@ class FeatureSpace:
         """The position of a feature, or None for a column that only passes through."""
         place = self._directory.find(name, option)
         at = self._feature_of_column.get(place)
-        if at in self._codec.groups and place < self._training.n_columns:
+        if at in self._groups and place < self._training.n_columns:
             raise ValueError(
                 f"{option} names {name!r}, a column of the one-hot group "
                 f"{self.features[at].name!r}. Name the group instead."
             )
         return at
-
-    def is_group(self, feature: int) -> bool:
-        return feature in self._codec.groups
-
-    def code_of(self, feature: int, level: Hashable) -> float | None:
-        """A level's code, or None if the feature has no such level."""
-        return self._codec.code_of[feature].get(level)
-
-    def columns_in(self, table: Table) -> Ints:
-        """Where each feature's first column is in `table`."""
-        positions = match_columns(self._training, table)
-        return self._codec.column if positions is None else positions[self._codec.column]
 
     def conform(self, table: Table) -> Table:
         """The caller's rows as a batch, checked against the training table's columns."""
@@ -146,14 +130,6 @@ class FeatureSpace:
         table = table.shaped(self._training.row_shape)
         match_columns(self._training, table)
         return table
-
-    def encode(self, table: Table, first_row: int = 0) -> Floats:
-        """A new (n, d) array of codes. Errors count rows from `first_row`."""
-        return self._codec.encode(table, match_columns(self._training, table), first_row)
-
-    def decode(self, table: Table, changes: Changes) -> Table:
-        """A copy of `table` with the changed cells set, and all others bit-identical."""
-        return self._codec.decode(table, match_columns(self._training, table), changes)
 
     def for_model(self, table: Table) -> Table:
         """The rows in the training table's container, order and dtypes, where no cell changes."""
