@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -14,9 +14,6 @@ from scfe._features.embedding import Embedding
 from scfe._kernels.arrays import finite_matrix
 from scfe._kernels.block import Term
 from scfe._typing import Floats
-
-if TYPE_CHECKING:
-    from scfe._densities.mixture import Mixture
 
 SAMPLE_SIZE = 8192  # rows of a class that stand for a larger one
 
@@ -34,7 +31,6 @@ class ClassDensity(ABC):
 
     natural_weight: float  # the default τ
     curvature: Floats  # for each coordinate, a bound on how fast q̂ can curve down
-    mixture: Mixture | None = None
     reference: Floats | None = None  # q̂ on the class's rows, sorted; None if it is no density
 
     @abstractmethod

@@ -65,7 +65,7 @@ class KDE(MixtureEstimator):
         self._check_options()
         centres, origin = centred_rows(rows)
         self.bandwidth_, self._origin = self._bandwidth(spread(centres)), origin
-        self._mixture = _kernels(centres, np.ones(len(centres)), self.bandwidth_**2)
+        self._mixture = _mixture_at(centres, np.ones(len(centres)), self.bandwidth_**2)
         return self
 
     def _check_options(self) -> None:
@@ -84,7 +84,7 @@ class KDE(MixtureEstimator):
     def _for_class(self, points: Floats, context: DensityContext) -> ClassDensity:
         self._check_options()
         variance = self._bandwidth(context.unit) ** 2
-        mixture = guide = _kernels(points, np.ones(len(points)), variance)
+        mixture = guide = _mixture_at(points, np.ones(len(points)), variance)
         n, is_sparse = len(points), np.count_nonzero(points) * _SPARSENESS < points.size
         rows = sparse.csr_array(points) if is_sparse else points  # as one-hot columns often are
         if not self.exact and n > _MOST_GUIDE_ROWS:
@@ -98,7 +98,7 @@ class KDE(MixtureEstimator):
         return MixtureDensity(mixture, guide, reference, _WEIGHT * variance)
 
 
-def _kernels(centres: Floats, counts: Floats, variance: float) -> Mixture:
+def _mixture_at(centres: Floats, counts: Floats, variance: float) -> Mixture:
     constant = centres.shape[1] / 2 * log(2 * pi * variance)
     return Mixture(centres, np.log(counts / counts.sum()) - constant, 1 / variance)
 
@@ -125,6 +125,6 @@ def _summary(points: Any, variance: float, seed: int) -> Mixture:
         clusters.fit(points)
     counts = np.bincount(clusters.labels_, minlength=size).astype(np.float64)
     within_clusters = float(clusters.inertia_) / prod(points.shape)
-    return _kernels(
+    return _mixture_at(
         clusters.cluster_centers_[counts > 0], counts[counts > 0], variance + within_clusters
     )

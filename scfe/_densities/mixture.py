@@ -94,22 +94,8 @@ class Mixture:
             gradients[part] = block.read("log_density_grad")
         return values, gradients
 
-    def value_and_grad(self, X: ArrayLike, origin: Floats) -> tuple[Floats, Floats]:
-        """The same for a user's rows, where the centres are relative to `origin`."""
-        rows = finite_matrix("X", X, len(origin))
-        with np.errstate(over="ignore", invalid="ignore"):
-            points = rows - origin
-            if rows.dtype == np.float64 or not self._suits_single:
-                return held_in(rows.dtype, *self.evaluate(points))
-            values, gradients = self.evaluate(points.astype(np.float32))
-            if np.abs(points).max(initial=0) > _SINGLE_RANGE:
-                # Only the far rows are redone in float64, so that no row affects another.
-                far = np.abs(points).max(axis=1) > _SINGLE_RANGE
-                values[far], gradients[far] = self.evaluate(points[far])
-        return held_in(rows.dtype, values, gradients)
-
     @cached_property
-    def _suits_single(self) -> bool:
+    def suits_single(self) -> bool:
         """Whether the squares of near points' gaps stay well inside the range of float32."""
         sharpest = np.abs(np.asarray(self.precisions)).max()
         size = max(sharpest, 1 / sharpest, np.abs(self.centres).max())
@@ -118,8 +104,6 @@ class Mixture:
 
 class MixtureDensity(ClassDensity):
     """A KDE or a GMM. `guide` is a cheaper mixture that may steer the search in its place."""
-
-    mixture: Mixture
 
     def __init__(self, mixture: Mixture, guide: Mixture, reference: Floats, weight: float) -> None:
         self.mixture, self._guide, self.reference = mixture, guide, np.sort(reference)
@@ -155,4 +139,14 @@ class MixtureEstimator(BuiltInDensity):
         gradient : ndarray of shape (n, d)
         """
         self._check_fitted()
-        return self._mixture.value_and_grad(X, self._origin)
+        rows = finite_matrix("X", X, len(self._origin))
+        with np.errstate(over="ignore", invalid="ignore"):
+            points = rows - self._origin
+            if rows.dtype == np.float64 or not self._mixture.suits_single:
+                return held_in(rows.dtype, *self._mixture.evaluate(points))
+            values, gradients = self._mixture.evaluate(points.astype(np.float32))
+            if np.abs(points).max(initial=0) > _SINGLE_RANGE:
+                # Only the far rows are redone in float64, so that no row affects another.
+                far = np.abs(points).max(axis=1) > _SINGLE_RANGE
+                values[far], gradients[far] = self._mixture.evaluate(points[far])
+        return held_in(rows.dtype, values, gradients)

@@ -17,7 +17,7 @@ from scfe._models.adapter import GradientRequest, MarginAndGrad
 from scfe._models.base_oracle import Oracle
 from scfe._models.columns import InputAdapter
 from scfe._models.fold import Fold, build_fold
-from scfe._models.head import Layer, Perceptron, forward, margin_of
+from scfe._models.head import Layer, Perceptron, forward, margin_of, merged
 from scfe._models.libraries import adapter_of, tree_class
 from scfe._models.pipelines import Parts, unwrap
 from scfe._models.trees.model import TreeModel, compile_trees
@@ -39,16 +39,19 @@ _ROUNDING = 1e-5  # relative error of a model that works in float32
 
 
 @dataclass(frozen=True)
-class Network:
-    """A linear model or a perceptron on the fold's inputs.
-
-    `shortfalls(goal)` gives its layers with the goal folded into the last, so that each output
-    is a shortfall: the goal is met when all are negative. The margin is then −max(outputs), or
-    −logsumexp(outputs) where the second result is True (a threshold on a softmax).
-    """
+class Network(Perceptron):
+    """A linear model or a perceptron on the fold's inputs."""
 
     fold: Fold
-    shortfalls: Callable[[Goal], tuple[list[Layer], bool]]
+
+    def shortfalls(self, goal: Goal) -> tuple[list[Layer], bool]:
+        """Its layers with the goal folded into the last, so that each output is a shortfall.
+
+        The goal is met when all are negative. The margin is then −max(outputs), or
+        −logsumexp(outputs) where the second result is True (a threshold on a softmax).
+        """
+        last, soft = self.head.shortfalls(goal)
+        return merged([*self.layers, last]), soft
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ class _Compiler:
             return margin_of(forward([layer], scores), soft)
 
         self._confirm(margin)
-        return Network(fold, replace(perceptron, head=head).shortfalls)
+        return Network(perceptron.layers, head, fold)
 
     def _differentiable(self, no_network: NotCompilable) -> tuple[Differentiable, str]:
         def example() -> Any:

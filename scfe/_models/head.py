@@ -132,10 +132,6 @@ class Perceptron:
     layers: tuple[Layer, ...]
     head: Head
 
-    def shortfalls(self, goal: Goal) -> tuple[list[Layer], bool]:
-        last, soft = self.head.shortfalls(goal)
-        return merged([*self.layers, last]), soft
-
 
 def merged(layers: Sequence[Layer]) -> list[Layer]:
     """The same function in fewer layers, so that a linear model is a single one."""

@@ -114,10 +114,6 @@ class SuppliedMargin(NamedTuple):
 Margin = NetworkMargin | SuppliedMargin
 
 
-def margin_of(model: Network | Differentiable, goal: Goal) -> Margin:
-    return NetworkMargin(model, goal) if isinstance(model, Network) else SuppliedMargin(model, goal)
-
-
 class TwoPlaneTerm:
     """A margin's term that finds the corner where two rival classes both just lose.
 

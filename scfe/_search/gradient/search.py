@@ -15,7 +15,7 @@ from scfe._problem.objective import Objective
 from scfe._problem.task import Found, SearchContext, Task
 from scfe._rows import put
 from scfe._rules.rules import Rules
-from scfe._search.gradient.margins import Margin, NetworkMargin, margin_of, out_of_reach
+from scfe._search.gradient.margins import Margin, NetworkMargin, SuppliedMargin, out_of_reach
 from scfe._search.gradient.solver import Solver
 from scfe._search.gradient.strategies import search_by_width
 from scfe._typing import Bools, Floats
@@ -102,7 +102,12 @@ class GradientSearch:
         """The margin for a goal, and its standard deviation over the training rows."""
         prepared = self._goals.get(goal)
         if prepared is None:
-            margin, (n, width) = margin_of(self._model, goal), self._sample.shape
+            model, (n, width) = self._model, self._sample.shape
+            margin = (
+                NetworkMargin(model, goal)
+                if isinstance(model, Network)
+                else SuppliedMargin(model, goal)
+            )
             block = Block(Shape(0, width, 0), np.float64, n, threads=1)
             block.write("point", self._sample)
             block.write("active", np.ones(n))

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from scfe._densities.mixture import Mixture
+from scfe._densities.mixture import Mixture, MixtureDensity
 from scfe._features.embedding import SLOT
 from scfe._penalties import Penalty
 from scfe._problem.task import Task
@@ -89,7 +89,8 @@ def costs_with_density(
 
 def density_surrogate(task: Task, centres: Floats) -> DensitySurrogate:
     """The surrogate of the task's density around `centres`, a row of codes for each row."""
-    mixture = getattr(task.objective.density, "mixture", None)
+    density = task.objective.density
+    mixture = density.mixture if isinstance(density, MixtureDensity) else None
     low, high = _USUAL_PRECISIONS
     if mixture and isinstance(mixture.precisions, float) and low < mixture.precisions < high:
         return _KdeSurrogate(task, centres, mixture)
