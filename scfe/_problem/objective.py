@@ -12,7 +12,8 @@ from scfe._penalties import Lp, Penalty
 from scfe._typing import Bools, Floats, Ints
 
 # The columns of a score. Of two scores, the lower in the first column that differs is the better.
-BELOW_FLOOR, VALUE = 0, 1
+# They count from the end, so that a search may put columns of its own before them.
+BELOW_FLOOR, VALUE = -2, -1
 
 
 @dataclass(frozen=True)

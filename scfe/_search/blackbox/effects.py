@@ -8,15 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._features.feature import differs
+from scfe._problem.objective import BELOW_FLOOR, VALUE
 from scfe._search.blackbox.moves import MoveGrid, MovePrior
-from scfe._search.blackbox.queries import (
-    BELOW_FLOOR,
-    GAP,
-    VALUE,
-    Candidates,
-    ModelQueries,
-    rank_in_group,
-)
+from scfe._search.blackbox.queries import GAP, Candidates, ModelQueries, rank_in_group
 from scfe._typing import Bools, Floats, Ints
 
 # What a move adds to the margin, to the objective, and to the gap of the floor or the ball.

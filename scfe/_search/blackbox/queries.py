@@ -15,12 +15,11 @@ from scfe._rows import put, slices, take
 from scfe._search.blackbox.moves import MoveSpace
 from scfe._typing import Bools, Floats, Ints
 
-# The columns of a candidate's score: `Objective.score`, with one more at each end.
-EXCESS = 0  # how far from legal; 0 for a legal row
-BELOW_FLOOR = 1
-VALUE = 2
-GAP = 3  # the larger of the floor's gap and the ball's, which is negative where both have slack
-_RANKING = slice(GAP)  # the gap only steers the surrogate, and ranks nothing
+# The columns of a candidate's score: these two, and then those of `Objective.score`.
+GAP = 0  # the larger of the floor's gap and the ball's, which is negative where both have slack
+EXCESS = 1  # how far from legal; 0 for a legal row
+_N_COLUMNS = 4
+_RANKING = slice(EXCESS, None)  # the gap only steers the surrogate, and ranks nothing
 
 WORKING_CELLS = 1 << 21  # in one array: more take fewer passes, and more memory
 _MOST_SLACK = 1024.0  # keeps the gap finite without a floor, since gaps are subtracted
@@ -52,7 +51,9 @@ class Candidates(NamedTuple):
     def placeholders(cls, codes: Floats) -> Candidates:
         """One for each row, which any real candidate beats."""
         n = len(codes)
-        return cls(np.arange(n), codes.copy(), np.full((n, GAP + 1), np.inf), np.full(n, -np.inf))
+        return cls(
+            np.arange(n), codes.copy(), np.full((n, _N_COLUMNS), np.inf), np.full(n, -np.inf)
+        )
 
     def improve(self, index: Ints, others: Candidates, allowed: Bools) -> Ints:
         """Let each allowed `others[i]` replace `self[index[i]]` if it is better, the best winning.
@@ -97,7 +98,7 @@ class ModelQueries:
 
     def score(self, rows: Ints, codes: Floats) -> Candidates:
         """Candidates with scores, and no margins yet. `codes` must lie in the box."""
-        old, scores = self.task.codes[rows], np.empty((len(rows), GAP + 1))
+        old, scores = self.task.codes[rows], np.empty((len(rows), _N_COLUMNS))
         for part in slices(len(rows), WORKING_CELLS // max(self.task.objective.embedding.width, 1)):
             scores[part] = self._scores(old[part], codes[part])
         return Candidates(rows, codes, scores, np.full(len(rows), np.nan))
@@ -117,7 +118,7 @@ class ModelQueries:
             delta = objective.embedding.delta(old[barred], new[barred])
             excess[barred] += 1 + np.abs(delta).sum(axis=1)
         below_floor = np.where(excess > 0, 0, np.maximum(floor_gap, 0))
-        return np.column_stack([excess, below_floor, value, gap])
+        return np.column_stack([gap, excess, below_floor, value])
 
     def ask(self, asked: Candidates, allowance: Ints, cutoff: Floats | None = None) -> Candidates:
         """Fill in margins. Each row's candidates go in order, and are taken from its `allowance`.

@@ -9,7 +9,7 @@ import numpy as np
 
 from scfe._features.space import FeatureSpace
 from scfe._goal import Range
-from scfe._problem.objective import Objective, best_in_groups
+from scfe._problem.objective import BELOW_FLOOR, VALUE, Objective, best_in_groups
 from scfe._problem.task import Found, SearchContext, Task
 from scfe._rows import join, put, slices, take
 from scfe._rules.rules import Rules
@@ -30,9 +30,7 @@ from scfe._search.blackbox.moves import (
     without_two_changes,
 )
 from scfe._search.blackbox.queries import (
-    BELOW_FLOOR,
     EXCESS,
-    VALUE,
     WORKING_CELLS,
     Candidates,
     ModelQueries,
