@@ -15,7 +15,6 @@ from scfe._core import GravityStage
 from scfe._kernels.arrays import nearest
 from scfe._kernels.block import Block, Shape, Stage
 from scfe._kernels.dispatch import kernels
-from scfe._models.compile import Network
 from scfe._models.head import ACTIVATIONS, Layer
 from scfe._search.gradient.margins import NetworkMargin
 
@@ -108,7 +107,7 @@ def test_networks(dtype, activation, leak, widths, soft):
     layers[-1] = layers[-1]._replace(activation="identity")
     X, offsets = normal(19, widths[0], seed=2).astype(dtype), normal(19, widths[1], seed=3) * soft
     fold = SimpleNamespace(matrix=np.eye(widths[0]), intercept=np.zeros(widths[0]))
-    margin = NetworkMargin(Network(fold, lambda goal: (layers, soft)), None)
+    margin = NetworkMargin(SimpleNamespace(fold=fold, shortfalls=lambda goal: (layers, soft)), None)
     block = Block(Shape(0, widths[0], 0, n_offsets=widths[1]), dtype, len(X), 1)
     block.write("point", X)
     block.write("offsets", offsets)
