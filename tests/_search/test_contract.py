@@ -117,3 +117,16 @@ def test_a_search_alone(family, name, case, monkeypatch):
         assert (result.status[~valid] == "infeasible").all()
     is_best = objective(rows, new, price)[valid] <= least[valid] + 1e-9
     assert is_best.mean() >= (1 if name == "trees" else 0.8)
+
+
+@pytest.mark.parametrize("family", ["linear", "three classes", "regressor"])
+def test_a_row_that_the_steps_miss_is_not_called_infeasible(family):
+    (model, target), (options, is_legal, price) = model_and_target(family), CASES["one change"]
+    rows = TRAIN[~reaches(family, TRAIN)][:N_ROWS].reset_index(drop=True)
+    explainer = scfe.Explainer(model, density=None, **options).fit(TRAIN)
+    (search,) = (search for search in explainer._fitted.searches if search.name == "gradient")
+    result = with_searches(explainer, search.with_strategy(lambda _: None)).explain(rows, target)
+
+    least = by_enumeration(family, rows, is_legal, price)
+    assert np.isfinite(least).any() and not result.valid.any()
+    assert (result._record.figures["lower_bound"] <= least).all()
