@@ -9,6 +9,7 @@ MAX_COUNTERFACTUALS = 100  # for one row
 MAX_WEIGHTS = 100_000_000  # of a compiled network
 MAX_TREE_NODES = 50_000_000  # of a compiled ensemble
 MAX_DENSITY_CELLS = 8_000_000  # of one class's sample: fewer rows are kept of a very wide table
+MAX_DENSE_CELLS = 50_000_000  # of a sparse matrix, made dense at once
 MAX_THREADS = 1024
 MAX_CONSTRAINTS_BYTES = 50_000_000  # of a constraints file
 

@@ -15,6 +15,7 @@ from scfe._engine.targets import positions
 from scfe._features.feature import UNSEEN, Changes
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Goal, Range
+from scfe._problem.requirement import judge_as_given
 from scfe._rules.constraints import Constraints
 from scfe._rules.rules import Rules
 from scfe._tables import as_table
@@ -197,7 +198,7 @@ class Evaluator:
             )
         new = self._space.encode(after)
         whole = np.flatnonzero(~(np.isnan(new) & ~np.isnan(old)).any(axis=1))
-        verdict = self._oracle.judge(self._space.for_model(after.take(whole)), trial=True)
+        verdict, _ = judge_as_given(self._oracle, self._space, after.take(whole), trial=True)
         if isinstance(goal, ClassGoal):
             goal = ClassGoal(np.asarray(goal.index)[whole], goal.threshold)
         valid = np.zeros(len(old), dtype=bool)

@@ -19,7 +19,7 @@ from scfe._engine.threads import run_blocks, split
 from scfe._features.feature import Changes
 from scfe._kernels.dispatch import available_threads
 from scfe._models.verdict import Verdict
-from scfe._problem.requirement import Requirement
+from scfe._problem.requirement import Requirement, judge_as_given
 from scfe._problem.task import Task
 from scfe._results.explanations import Explanations
 from scfe._results.record import Figures, Limit, Record, Termination, enter_verdict
@@ -70,7 +70,7 @@ class Call:
         fitted, rules = self.fitted, self.plan.rules
         space, table = fitted.space, self.table.slice(rows.start, rows.stop)
         codes = space.encode(table, rows.start)
-        verdict = fitted.oracle.judge(space.for_model(table), rows.start)
+        verdict, own_numbers = judge_as_given(fitted.oracle, space, table, rows.start)
         goals, box = self.targets.of_rows(rows, verdict), rules.box(codes)
         check = LastCheck(self.plan.searches)
         ranks = [Answers.none(codes) for _ in range(self.n_counterfactuals)]
@@ -78,7 +78,7 @@ class Call:
             goal, group = self.targets.goals[at], np.flatnonzero(goals == at)
             target_rows, density = fitted.populations.of(goal)
             objective = fitted.settings.with_density(self.plan.objective, density)
-            requirement = Requirement(fitted.oracle, space, goal, np.zeros(len(codes)))
+            requirement = Requirement(fitted.oracle, space, goal, np.zeros(len(codes)), own_numbers)
             limits = self._model_calls(), self.deadline, threads, self.cancelled
             task = Task(table, codes, box, rules, objective, requirement, target_rows, *limits)
             task = task.subset(group)

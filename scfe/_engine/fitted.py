@@ -26,6 +26,8 @@ from scfe._rules.rules import Rules
 from scfe._search.blackbox.search import BlackBoxSearch
 from scfe._search.gradient.search import GradientSearch
 from scfe._search.trees.search import TreeSearch
+from scfe._tables import check_training
+from scfe._tables.sampling import rows_to_encode
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
@@ -51,6 +53,7 @@ class Training(NamedTuple):
 
     @classmethod
     def learn(cls, model: Any, options: Mapping[str, Any], train: Table, y: Any) -> Training:
+        check_training(train)
         oracle = make_oracle(model, options["model_output"])
         ignored, also_categorical = inspect_columns(model, train)
         declared = {name: options[name] for name in _SPACE_OPTIONS}
@@ -73,6 +76,8 @@ class Training(NamedTuple):
             groups = oracle.judge(train).predicted
         else:
             groups = positions("y", y, oracle.classes, len(train))
+        if (kept := rows_to_encode(train, None if oracle.classes is None else groups)) is not None:
+            train, groups = train.take(kept), groups[kept]
         return cls(oracle, space, space.encode(train), groups)
 
 

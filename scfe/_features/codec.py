@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from scfe._features.feature import UNSEEN, Changes, Feature, Kind
+from scfe._tables.decimals import places_in, rounded
 from scfe._tables.names import match_columns, plain
 from scfe._tables.storage import NUMBER_TYPES, all_instances, missing_cells, objects
 from scfe._tables.table import Edit, Table, groups_of
@@ -57,10 +58,7 @@ class Codec:
             in_place = positions is None and len(columns) == table.n_columns and not self._groups
             codes = np.array(matrix if in_place else matrix[:, columns], np.float64, order="C")
         for at in self._level_codes:
-            if at in self._groups:
-                codes[:, at] = self._group_codes(table, at, positions, first_row)
-            else:
-                codes[:, at] = self._codes_of_levels(table, at, int(columns[at]))
+            codes[:, at] = self._codes_of(table, at, positions, first_row)
         if np.isinf(codes).any():
             row, at = np.argwhere(np.isinf(codes))[0].tolist()
             raise ValueError(
@@ -68,6 +66,12 @@ class Codec:
                 f"{self.features[at].name!r}. Replace it with a number, or with NaN."
             )
         return codes
+
+    def _codes_of(self, table: Table, at: int, positions: Ints | None, first_row: int) -> Floats:
+        """The codes of one feature that has levels."""
+        if at in self._groups:
+            return self._group_codes(table, at, positions, first_row)
+        return self._codes_of_levels(table, at, placed(self.features[at], positions)[0])
 
     def _codes_of_levels(self, table: Table, at: int, column: int) -> Floats:
         feature, code_of = self.features[at], self._level_codes[at]
@@ -98,7 +102,10 @@ class Codec:
             feature, column = self.features[at], int(columns[at])
             if feature.kind is Kind.NUMBER:
                 values = codes[cells]
-                if feature.whole and not table.storages[column].is_numeric:
+                storage = table.storages[column]
+                if (places := decimal_places(table, column, feature)) is not None:
+                    values = rounded(values, places, storage)
+                elif feature.whole and not storage.is_numeric:
                     values = objects([int(value) for value in values.tolist()])
                 edits[column] = Edit(rows[cells], values, np.arange(len(cells)))
                 continue
@@ -112,6 +119,15 @@ class Codec:
                 values = objects([feature.levels[level] for level in np.flatnonzero(in_use)])
                 edits[column] = Edit(rows[cells], values, (np.cumsum(in_use) - 1)[levels])
         return table.edited(edits)
+
+
+def decimal_places(table: Table, column: int, feature: Feature) -> int | None:
+    """The places of a number's new cells, or None if the column does not hold decimals."""
+    storage = table.storages[column]
+    if storage.kind != "object":
+        return storage.places
+    own = places_in(table.column(column))
+    return max((places for places in (own, feature.places) if places is not None), default=None)
 
 
 def placed(feature: Feature, positions: Ints | None) -> tuple[int, ...]:

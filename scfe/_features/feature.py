@@ -38,6 +38,7 @@ class Feature:
     high: float = 0.0
     centre: float = 0.0
     scale: float = 1.0  # codes per scaled unit; 1 for a category
+    places: int | None = None  # after the point, if the training column holds decimals
 
 
 def differs(old: Floats, new: Floats) -> Bools:

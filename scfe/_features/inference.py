@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,17 +16,21 @@ import numpy as np
 from scfe._features.codec import one_hot_cells
 from scfe._features.feature import Feature, Kind
 from scfe._limits import MAX_COORDINATES, MAX_LEVELS, check_limit
+from scfe._tables.decimals import places_in
 from scfe._tables.names import Directory, listing, name_list, plain
 from scfe._tables.storage import NUMBER_TYPES, Storage, all_instances, is_missing, missing_cells
 from scfe._tables.table import Table
 
 # Two kinds of text column are left unchanged, and not taken for a category. One is an identifier:
 # it has over FEW_LEVELS values, and NEARLY_ALL rows have their own. The other is numbers stored as
-# text: it has over MANY_LEVELS of them, some with decimals.
+# text: it has over MANY_LEVELS of them, some with decimals, separators or a sign for a unit.
 FEW_LEVELS = 20
 NEARLY_ALL = 0.9
 MANY_LEVELS = 100
-_NUMBER_OR_BLANK = re.compile(r"\s*([-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?)?\s*")
+_PLAIN_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_GROUPED_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}((,\d\d)*,\d{3}|([,.'\u2019\s]\d{3})+)([.,]\d+)?")
+_UNIT = re.compile(r"[A-Z]{0,2}\$|%|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD")
+_BLANKS = frozenset(["", "-", "--", "?", "na", "n/a", "nan", "none", "null", "unknown", "missing"])
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,8 @@ def infer_features(
                 features.append(feature)
     if not features:
         raise ValueError(
-            "X has no column that can change. scfe needs numbers or categories that the model uses."
+            "X has no column that can change. scfe needs numbers or categories that the model "
+            "uses, and cannot change free text, identifiers or dates."
         )
     _check_size(features)
     return sorted(features, key=lambda feature: min(feature.columns))
@@ -151,15 +157,17 @@ class _Column:
         if at in declared.categorical:
             return self._category(asked=True)
         kind = self._kind()
-        if at in declared.integer and kind not in ("int", "float", "bool"):
+        if at in declared.integer and kind not in ("int", "float", "decimal", "bool"):
             raise ValueError(f"integer names {self.name!r}, which does not hold numbers.")
         if self.storage.ordered and self.storage.levels:
             return self._ordinal(self.storage.levels)
-        if kind in ("int", "float") and not encoded:
-            return Feature(
-                self.name, (at,), Kind.NUMBER, (), kind == "int" or at in declared.integer
-            )
-        return None if kind == "other" else self._category(asked=False)
+        if kind in ("int", "float", "decimal") and not encoded:
+            places = self.storage.places
+            if self.storage.kind == "object":
+                places = places_in(self.table.column(at))
+            whole = kind == "int" or at in declared.integer or places == 0
+            return Feature(self.name, (at,), Kind.NUMBER, (), whole, places=places)
+        return None if kind == "other" else self._category(asked=False, encoded=encoded)
 
     def _kind(self) -> str:
         """The storage's kind. An object column goes by what is in it."""
@@ -196,19 +204,31 @@ class _Column:
             )
         return Feature(self.name, (self.position,), Kind.ORDINAL, levels)
 
-    def _category(self, asked: bool) -> Feature | None:
+    def _category(self, asked: bool, encoded: bool = False) -> Feature | None:
         n_present, values = self._distinct()
         if not values:
             return None
-        if not asked and _are_numbers_as_text(values):
-            warnings.warn(
-                f"Column {self.name!r} holds numbers as text, so scfe leaves it unchanged. "
-                "To let it change, convert it to numbers before training the model.",
-                stacklevel=2,
-            )
-            return None
-        if not asked and len(values) > max(FEW_LEVELS, NEARLY_ALL * n_present):
-            return None
+        if not asked:
+            is_identifier = len(values) > max(FEW_LEVELS, NEARLY_ALL * n_present)
+            style, is_many = _style_of_numbers(values), len(values) > MANY_LEVELS
+            if (style and is_many) or (style == "amounts" and is_identifier):
+                warnings.warn(
+                    f"Column {self.name!r} holds numbers as text, so scfe leaves it unchanged. "
+                    "To let it change, convert it to numbers before training the model.",
+                    stacklevel=2,
+                )
+                return None
+            if is_identifier:
+                return None
+            # A few prices or rates that the dtype or the model calls levels are just that.
+            are_levels = (encoded or self.storage.kind == "category") and len(values) <= FEW_LEVELS
+            if style == "amounts" and not are_levels:
+                warnings.warn(
+                    f"Column {self.name!r} holds numbers as text, which scfe takes for the levels "
+                    "of a category. Convert it to numbers before training the model, or list it "
+                    "in categorical.",
+                    stacklevel=2,
+                )
         # Sorted, so that codes do not depend on the order of the rows or on the container.
         values.sort(
             key=lambda v: ("", v) if isinstance(v, NUMBER_TYPES) else (str(type(v)), str(v))
@@ -216,10 +236,28 @@ class _Column:
         return Feature(self.name, (self.position,), Kind.CATEGORY, tuple(values))
 
 
-def _are_numbers_as_text(values: list[Any]) -> bool:
-    return (
-        len(values) > MANY_LEVELS
-        and any(isinstance(value, str) for value in values)
-        and all(_NUMBER_OR_BLANK.fullmatch(str(value)) for value in values)
-        and any("." in str(value) or "," in str(value) for value in values)
-    )
+def _style_of_numbers(values: list[Any]) -> str | None:
+    """How text spells numbers, or None if it holds other text, or bare digits such as postcodes.
+
+    It is "amounts" with a currency sign, a percent sign or thousands separators, else "decimals".
+    """
+    if not any(isinstance(value, str) for value in values):
+        return None
+    style = None
+    for value in values:
+        text = str(value).strip()
+        if text.lower() in _BLANKS:
+            continue
+        signs = "".join("$" if unicodedata.category(c) == "Sc" else c for c in text)
+        bare, n_units = _UNIT.subn("", signs.replace("\N{MINUS SIGN}", "-"))
+        bare = re.sub(r"^([-+]?)\s+", r"\1", bare.strip("() \N{NO-BREAK SPACE}")).strip()
+        is_plain = _PLAIN_NUMBER.fullmatch(bare)
+        if not is_plain and not _GROUPED_NUMBER.fullmatch(bare):
+            if n_units and bare in _BLANKS:  # a spreadsheet's "$ -" for zero
+                continue
+            return None
+        if n_units or not is_plain or ("," in bare and _GROUPED_NUMBER.fullmatch(bare)):
+            style = "amounts"
+        elif "." in bare or "," in bare:
+            style = style or "decimals"
+    return style

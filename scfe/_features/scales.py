@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,13 +45,31 @@ def summarise(codes: Floats) -> ColumnStatistics:
     return ColumnStatistics(low, high, mean, np.sqrt(squares / count) * unit)
 
 
-def named_spread(scale: str, codes: Floats, stats: ColumnStatistics) -> Floats:
+def summarise_sparse(by_column: Any) -> ColumnStatistics:
+    """`summarise` for a CSC matrix, from its stored cells alone."""
+    (n_rows, width), n_stored = by_column.shape, np.diff(by_column.indptr)
+    present = ~np.isnan(by_column.data)
+    columns = np.repeat(np.arange(width), n_stored)[present]
+    values, n_zeros = by_column.data[present].astype(np.float64), n_rows - n_stored
+    low, high = np.tile(np.where(n_zeros > 0, 0.0, np.nan), (2, 1))
+    np.fmin.at(low, columns, values)
+    np.fmax.at(high, columns, values)
+    low, high = np.nan_to_num(low), np.nan_to_num(high)
+    unit = np.ldexp(0.5, np.frexp(np.maximum(-low, high))[1])  # so that no sum overflows
+    values /= unit[columns]
+    count = np.maximum(np.bincount(columns, minlength=width) + n_zeros, 1)
+    mean = np.clip(np.bincount(columns, values, width) / count, low / unit, high / unit)
+    squares = np.bincount(columns, (values - mean[columns]) ** 2, width) + n_zeros * mean**2
+    return ColumnStatistics(low, high, mean * unit, np.sqrt(squares / count) * unit)
+
+
+def named_spread(scale: str, columns: Iterable[Floats], stats: ColumnStatistics) -> Floats:
     if scale not in SCALES:
         raise ValueError(
             f"scale must be 'std', 'range', 'mad', None or one number a feature, not {scale!r}."
         )
     if scale == "mad":
-        return np.array([_mad(column) for column in codes.T])
+        return np.array([_mad(column) for column in columns])
     with np.errstate(over="ignore"):
         return stats.std if scale == "std" else stats.high - stats.low
 

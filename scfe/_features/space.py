@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +10,16 @@ import numpy as np
 
 from scfe._checks import real_number
 from scfe._features.codec import Codec, placed
+from scfe._features.dummies import warn_of_dummies
 from scfe._features.embedding import Embedding
 from scfe._features.feature import Feature, Kind
 from scfe._features.inference import Declared, infer_features
-from scfe._features.scales import ColumnStatistics, named_spread, summarise, units
+from scfe._features.scales import ColumnStatistics, named_spread, summarise, summarise_sparse, units
 from scfe._limits import MAX_FEATURES, check_limit
+from scfe._tables import refuse_documents
+from scfe._tables.dicts import DictRows
 from scfe._tables.names import Directory, match_columns
+from scfe._tables.sparse_table import SparseTable
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
 
@@ -34,6 +38,7 @@ class FeatureSpace(Codec):
         grouped = [at for at, feature in enumerate(features) if feature.name in group_names]
         super().__init__(table, features, frozenset(grouped))
         self.names = table.names
+        self.decimals = [at for at, feature in enumerate(features) if feature.places is not None]
         self._directory = Directory((*(table.names or range(table.n_columns)), *groups))
         self._feature_of_column = {
             column: at for at, f in enumerate(features) for column in f.columns
@@ -62,13 +67,38 @@ class FeatureSpace(Codec):
         declared = Declared.read(columns, categorical, integer, ordinal, one_hot_groups)
         features = infer_features(table, declared, set(ignored), set(also_categorical))
         space = cls(table, features, list(declared.groups))
-        space._measure(space.encode(table), scale)
+        if isinstance(table, SparseTable):
+            space._measure_sparse(table, scale)
+        else:
+            codes = space.encode(table)
+            space.seen = {at: _codes_held(codes[:, at]) for at in space._level_codes}
+            space._measure(summarise(codes), codes.T, scale)
+        warn_of_dummies(table, space.features, declared.groups)
         return space
 
-    def _measure(self, codes: Floats, scale: Any) -> None:
-        stats = summarise(codes)
+    def _measure_sparse(self, table: SparseTable, scale: Any) -> None:
+        """Measure every row, with at most one column dense at a time."""
+        if len(infinite := table.by_column.indices[np.isinf(table.by_column.data)]):
+            row = int(infinite.min())
+            self.encode(table.slice(row, row + 1), row)  # raises, and names the cell
+        stats = np.array(summarise_sparse(table.by_column))[:, self._column]
+        self.seen = {}
+        for at in self._level_codes:
+            codes = self._codes_of(table, at, None, 0)
+            stats[:, at], self.seen[at] = np.ravel(summarise(codes[:, None])), _codes_held(codes)
+
+        def columns() -> Iterator[Floats]:
+            for at, column in enumerate(self._column.tolist()):
+                if at in self._level_codes:
+                    yield self._codes_of(table, at, None, 0)
+                else:
+                    yield table.column(column).astype(np.float64)
+
+        self._measure(ColumnStatistics(*stats), columns(), scale)
+
+    def _measure(self, stats: ColumnStatistics, columns: Iterable[Floats], scale: Any) -> None:
         given = not isinstance(scale, str)
-        spread = self._given_spread(scale, stats) if given else named_spread(scale, codes, stats)
+        spread = self._given_spread(scale, stats) if given else named_spread(scale, columns, stats)
         unit = units(spread, stats, self.features, given)
         self.low, self.high = stats.low, stats.high
         self.whole = np.array([feature.whole for feature in self.features])
@@ -78,7 +108,6 @@ class FeatureSpace(Codec):
             for f, (low, high, mean, size) in zip(self.features, fields, strict=True)
         )
         self.embedding = Embedding(self.features)
-        self.seen = {at: _codes_held(codes[:, at]) for at in self._level_codes}
 
     def _given_spread(self, scale: Any, stats: ColumnStatistics) -> Floats:
         if scale is None:
@@ -125,16 +154,36 @@ class FeatureSpace(Codec):
 
     def conform(self, table: Table) -> Table:
         """The caller's rows as a batch, checked against the training table's columns."""
-        if table.untyped:
-            table = self._training.adopt(table)
+        if isinstance(table, DictRows):
+            table = self._training.adopt(table.fitted_to(self._training))
+        else:
+            shares_names = not set(table.names or ()).isdisjoint(self.names or ())
+            if table.n_columns != self._training.n_columns and not shares_names:
+                refuse_documents(table)
+            if table.untyped:
+                table = self._training.adopt(table)
         table = table.shaped(self._training.row_shape)
         match_columns(self._training, table)
         return table
 
-    def for_model(self, table: Table) -> Table:
-        """The rows in the training table's container, order and dtypes, where no cell changes."""
+    def for_model(self, table: Table, own_numbers: bool = False) -> Table:
+        """The rows in the training table's container, order and dtypes, where no cell changes.
+
+        With `own_numbers`, numbers keep their dtypes, and stay sparse or dense as they are.
+        """
+        if own_numbers and table.is_sparse and table.row_shape == self._training.row_shape:
+            return table.imitate(table, own_numbers)
         positions = match_columns(self._training, table)
-        return self._training.imitate(table if positions is None else table.select(positions))
+        ordered = table if positions is None else table.select(positions)
+        return self._training.imitate(ordered, own_numbers)
+
+    def has_training_dtypes(self, table: Table) -> bool:
+        """Whether a table from `for_model` holds its cells as the training table does."""
+        return tuple(table.storages) == tuple(self._training.storages)
+
+    def reads_zeros_otherwise(self, table: Table) -> bool:
+        """Whether a model that tells absent cells from zeros sees them otherwise than at `fit`."""
+        return table.is_sparse != self._training.is_sparse or table.stores_zeros
 
     def describe(self, table: Table) -> tuple[Feature, ...]:
         """The features, with `columns` as positions in `table`."""

@@ -17,6 +17,23 @@ from scfe._typing import Bools, Floats, Ints
 _FIRST_CLEARANCE, _CLEARANCE_GROWTH = 3e-4, 16
 
 
+def judge_as_given(
+    oracle: Oracle, space: FeatureSpace, table: Table, first_row: int = 0, *, trial: bool = False
+) -> tuple[Verdict, bool]:
+    """The verdict on the user's rows, and whether the model took them in their own dtypes.
+
+    Only a model that cannot do so gets the training table's dtypes.
+    """
+    given = space.for_model(table, own_numbers=True)
+    try:
+        return oracle.judge(given, first_row, trial=trial), True
+    except Exception:  # each library refuses a dtype in its own way
+        cast = space.for_model(table)
+        if cast is given:
+            raise
+    return oracle.judge(cast, first_row, trial=trial), False
+
+
 @dataclass(frozen=True)
 class Requirement:
     """A row is valid if the user's own model puts it in `goal`.
@@ -30,10 +47,11 @@ class Requirement:
     space: FeatureSpace
     goal: Goal
     clearance: Floats
+    own_numbers: bool = True  # False if the model cannot take the rows in their own dtypes
 
     def judge(self, table: Table) -> Verdict:
         """The model's verdict on candidates. One that it cannot score meets no goal."""
-        return self.oracle.judge(self.space.for_model(table), trial=True)
+        return self.oracle.judge(self.space.for_model(table, self.own_numbers), trial=True)
 
     def is_met(self, verdict: Verdict) -> Bools:
         return verdict.meets(self.goal)

@@ -40,7 +40,7 @@ class Explanation:
     Attributes
     ----------
     counterfactuals, factuals
-        A frame of one row, which keeps the dtypes, or for an array its row `X[i]`.
+        A frame or sparse matrix of one row, or for an array its row `X[i]`.
     status, valid, target, probability, prediction, n_changes, distance, plausibility
         This row's entry in the member of `Explanations`.
     alternatives : list of Explanation
@@ -104,7 +104,8 @@ class Explanation:
 
 
 def _single(batch_of_one: Any) -> Any:
-    return batch_of_one if hasattr(batch_of_one, "columns") else batch_of_one[0]
+    stays_whole = hasattr(batch_of_one, "columns") or hasattr(batch_of_one, "tocsr")
+    return batch_of_one if stays_whole else batch_of_one[0]
 
 
 class Explanations:

@@ -122,6 +122,7 @@ def flat_table(records: Sequence[Record]) -> Any:
         frames = [nw.from_native(record.counterfactuals.native) for record in records]
         rows = nw.concat(frames).to_native()[order]
         return rows.hstack(frame_like(native, _without_clashes(native.columns, ours)))
+    first.counterfactuals.check_fits_densely()
     cells = {
         f"x{position}": np.concatenate([r.counterfactuals.column(position) for r in records])[order]
         for position in range(first.counterfactuals.n_columns)

@@ -17,6 +17,7 @@ from scfe._features.space import FeatureSpace
 from scfe._penalties import LpBall, power_sum
 from scfe._rules.box import Box, Grid, LegalLevels, common_step, nearest_listed
 from scfe._rules.constraints import Constraints
+from scfe._tables.decimals import largest, places_in
 from scfe._tables.names import suggestion
 from scfe._tables.storage import NUMBER_TYPES, Storage, numpy_storage
 from scfe._tables.table import Table, groups_of
@@ -84,8 +85,10 @@ class Rules:
 
     def _make_grid(self) -> Grid:
         numerator, denominator = self._whole.astype(np.float64), np.ones(len(self.costs))
-        for at, steps in self._asked.steps.items():
-            numerator[at], denominator[at] = common_step([*steps, *[1.0] * int(self._whole[at])])
+        asked, decimal = self._asked.steps, self._dtypes.steps
+        for at in {*asked, *decimal}:
+            steps = [*asked.get(at, ()), *decimal.get(at, ()), *[1.0] * int(self._whole[at])]
+            numerator[at], denominator[at] = common_step(steps)
         return Grid(numerator, denominator, self._dtypes.bits)
 
     def _list_choices(self) -> None:
@@ -341,6 +344,7 @@ class DtypeLimits(NamedTuple):
     whole: Bools
     bits: Ints  # the width of its floats; 64 for whole numbers
     listed: dict[int, Floats]  # all the codes that it can hold, if they are few
+    steps: dict[int, list[float]]  # of decimals
 
 
 def _dtype_limits(space: FeatureSpace, table: Table) -> DtypeLimits:
@@ -361,7 +365,18 @@ def _dtype_limits(space: FeatureSpace, table: Table) -> DtypeLimits:
     for at in np.flatnonzero(is_number).tolist() if table.dtype is None else ():
         if (levels := storages[at].levels) is not None:  # numbers in a category column
             listed[at] = np.unique([float(v) for v in levels if isinstance(v, NUMBER_TYPES)])
-    return DtypeLimits(least, most, whole > 0, bits.astype(np.intp), listed)
+    steps = {}
+    for at in np.flatnonzero(is_number).tolist() if table.dtype is None else space.decimals:
+        feature, storage = space.features[at], storages[at]
+        places = [feature.places, storage.places]
+        if storage.kind == "decimal":
+            most[at] = float(largest(storage))
+            least[at] = -most[at]
+        elif storage.kind == "object" and feature.places is None:
+            places.append(places_in(table.column(int(columns[at]))))
+        if known := [count for count in places if count is not None and count <= _MOST_PLACES]:
+            steps[at] = [float(f"1e{-min(known)}")]
+    return DtypeLimits(least, most, whole > 0, bits.astype(np.intp), listed, steps)
 
 
 def _levels_held(levels: tuple[Any, ...], storage: Storage, is_group: bool) -> Floats:
@@ -383,6 +398,7 @@ def _limits(dtype: np.dtype[Any]) -> tuple[float, float, float, float]:
     return float(info.min), most if most <= info.max else math.nextafter(most, 0), True, 64
 
 
+_MOST_PLACES = 15  # a decimal with more is as good as continuous
 _FAR = 1e6  # an open end lies this many training ranges away, since a search needs finite ends
 _ALL = slice(None)
 _INWARD = np.array([[1], [-1]])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from scfe._libraries import optional_module
-from scfe._tables.storage import Cells, Storage, narrowed, numpy_storage, objects, recast
+from scfe._tables.storage import Cells, Storage, has_decimals, narrowed, numpy_storage, recast
 from scfe._tables.table import Edit, Table
 from scfe._typing import Floats, Ints
 
@@ -91,12 +91,14 @@ class ArrayTable(Table):
             return self._like(np.empty((0, *row_shape)))
         return self
 
-    def imitate(self, table: Table) -> Table:
+    def imitate(self, table: Table, own_numbers: bool = False) -> Table:
         values = table.values if isinstance(table, ArrayTable) else _stacked(table)
-        same_form = values.dtype == self.values.dtype and values.shape[1:] == self.row_shape
-        if type(table) is type(self) and same_form:
+        own = table.array_dtype if own_numbers and self.dtype is not None else None
+        kept = None if own is None else recast(values, own)
+        cast = self._cast(values) if kept is None else kept
+        if type(table) is type(self) and cast is values and values.shape[1:] == self.row_shape:
             return table
-        return self._like(self._cast(values).reshape(len(table), *self.row_shape))
+        return self._like(cast.reshape(len(table), *self.row_shape))
 
     def adopt(self, table: Table) -> Table:
         if type(table) is not ArrayTable:
@@ -120,8 +122,8 @@ class TensorTable(ArrayTable):
         values = np.require(self.values, requirements="W")  # torch warns of read-only memory
         return optional_module("torch", "torch").from_numpy(values)
 
-    def imitate(self, table: Table) -> Table:
-        imitation = super().imitate(table)
+    def imitate(self, table: Table, own_numbers: bool = False) -> Table:
+        imitation = super().imitate(table, own_numbers)
         assert isinstance(imitation, ArrayTable)
         if min(imitation.values.strides) < 0:  # which torch cannot share
             return imitation.copy()
@@ -130,10 +132,12 @@ class TensorTable(ArrayTable):
 
 def _stacked(table: Table) -> Cells:
     """A frame's cells as one array, of objects unless floats hold them all exactly."""
+    if (matrix := table.matrix) is not None:
+        return matrix
     columns = [table.column(position) for position in range(table.n_columns)]
     floats = [recast(column, np.dtype(np.float64)) for column in columns]
     exact = [column for column in floats if column is not None]
-    if len(exact) == len(columns):
+    if len(exact) == len(columns) and not any(map(has_decimals, columns)):
         return np.stack(exact, axis=1)
     return np.stack([column.astype(object) for column in columns], axis=1)
 
@@ -155,9 +159,7 @@ def tensor_table(tensor: Any) -> Table:
 
 
 def array_table(X: Any) -> Table:
-    if isinstance(X, Mapping):
-        table = _from_dict(X)
-    elif isinstance(X, list | tuple):
+    if isinstance(X, list | tuple):
         table = _from_list(X)
     else:
         if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
@@ -167,20 +169,11 @@ def array_table(X: Any) -> Table:
     return table
 
 
-def _from_dict(row: Mapping[Hashable, Any]) -> ArrayTable:
-    for name, value in row.items():
-        if np.ndim(value):
-            raise TypeError(
-                f"A dict is one row, but {name!r} holds several values. Pass a DataFrame."
-            )
-    return ArrayTable(objects(row.values())[None], tuple(row))
-
-
 def _from_list(rows: Sequence[Any]) -> ArrayTable:
     if not rows:
         return ArrayTable(np.empty((0, 0)))
-    if isinstance(rows[0], Mapping):
-        raise TypeError("X is a list of dicts. Pass a DataFrame of them.")
+    if all(isinstance(cell, str) for cell in rows):  # NumPy would pad each to the longest
+        return ArrayTable(np.array(rows, dtype=object)[None])
     try:
         values = np.asarray(rows)
     except ValueError as error:

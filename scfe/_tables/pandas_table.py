@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from scfe._tables import dictionaries
 from scfe._tables.array_table import ArrayTable, as_numbers
+from scfe._tables.decimals import as_decimals
 from scfe._tables.storage import (
     Cells,
     Storage,
@@ -19,7 +23,7 @@ from scfe._tables.storage import (
     objects,
     recast,
 )
-from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in, stacking_order
+from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in, keeps_dtype, stacking_order
 from scfe._typing import Ints
 
 _MOST_COPIED = 1 << 22  # cells; a larger frame is never copied just to make it one array
@@ -81,15 +85,17 @@ class PandasMatrix(ArrayTable):
     def select(self, positions: Ints) -> Table:
         return PandasMatrix(self.values[:, positions], self.labels[positions], self.index)
 
-    def imitate(self, table: Table) -> Table:
+    def imitate(self, table: Table, own_numbers: bool = False) -> Table:
         if (matrix := table.matrix) is not None:
-            values = self._cast(matrix)
+            storages = numpy_storage(matrix.dtype), numpy_storage(self.values.dtype)
+            kept = own_numbers and keeps_dtype(*storages, isinstance(table, PandasMatrix))
+            values = matrix if kept else self._cast(matrix)
             if values is matrix and type(table) is PandasMatrix and table.names == self.names:
                 return table
-            if values.dtype == self.values.dtype:
+            if kept or values.dtype == self.values.dtype:
                 return PandasMatrix(values, self.labels, _index_of(table))
         # Not every cell fits, but some columns may.
-        return _converted(table, [self.values.dtype] * self.n_columns, self.labels)
+        return _converted(table, [self.values.dtype] * self.n_columns, self.labels, own_numbers)
 
     def adopt(self, table: Table) -> Table:
         return _adopted(table, dict.fromkeys(self.labels, self.values.dtype))
@@ -119,7 +125,15 @@ class PandasTable(Table):
 
     @cached_property
     def storages(self) -> Sequence[Storage]:
-        return [_storage_of(array.dtype) for array in self.arrays]
+        return [_storage_of_array(array) for array in self.arrays]
+
+    @property
+    def array_dtype(self) -> np.dtype[Any] | None:
+        dtypes = {array.dtype for array in self.arrays}
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
+            return np.result_type(*dtypes)
+        # scikit-learn reads nullable and Arrow numbers as float64, whatever their width.
+        return np.dtype(np.float64) if all(s.is_numeric for s in self.storages) else None
 
     def __len__(self) -> int:
         return len(self.index)
@@ -144,6 +158,9 @@ class PandasTable(Table):
             return np.asarray(array.to_numpy(dtype=storage.dtype, na_value=np.nan))
         if _is_short_arrow_text(array):
             return objects(array.__arrow_array__().to_pylist())
+        if dictionaries.is_dictionary(array.dtype):
+            codes, levels = dictionaries.codes_and_levels(array)
+            return objects([*levels, None])[codes]
         missing = np.asarray(array.isna())
         if storage.is_numeric and not missing.any():
             return np.asarray(array.to_numpy(dtype=storage.dtype))
@@ -155,6 +172,8 @@ class PandasTable(Table):
         array = self.arrays[position]
         if _is_short_arrow_text(array):
             return distinct_in(array.__arrow_array__().to_pylist())
+        if dictionaries.is_dictionary(array.dtype):  # pandas would list unused levels too
+            return distinct_in(self.column(position).tolist())
         if array.dtype.kind in "mM":  # NumPy would list them as bare integers
             array = pd.array(array)
         places, values = pd.factorize(array) if isinstance(array, np.ndarray) else array.factorize()
@@ -174,13 +193,13 @@ class PandasTable(Table):
         columns = zip(self.arrays, *(table.arrays for _, table in parts), strict=True)
         return PandasTable([_concatenated(c).take(order) for c in columns], self.labels, self.index)
 
-    def imitate(self, table: Table) -> Table:
+    def imitate(self, table: Table, own_numbers: bool = False) -> Table:
         dtypes = [array.dtype for array in self.arrays]
         if isinstance(table, PandasTable) and table.names == self.names:
             theirs = (array.dtype for array in table.arrays)
             if all(map(_same_dtype, dtypes, theirs)):
                 return table
-        return _converted(table, dtypes, self.labels)
+        return _converted(table, dtypes, self.labels, own_numbers)
 
     def adopt(self, table: Table) -> Table:
         dtypes = (array.dtype for array in self.arrays)
@@ -206,17 +225,27 @@ def _adopted(table: Table, dtypes: Mapping[Any, Any]) -> Table:
     return _converted(table, [dtypes.get(name) for name in table.names], labels)
 
 
-def _converted(table: Table, dtypes: list[Any], labels: Any) -> Table:
+def _converted(table: Table, dtypes: list[Any], labels: Any, own_numbers: bool = False) -> Table:
     arrays = []
+    storages, is_pandas = table.storages, isinstance(table, PandasTable | PandasMatrix)
     for position, dtype in enumerate(dtypes):
         own = table.arrays[position] if isinstance(table, PandasTable) else None
         if own is not None and _same_dtype(own.dtype, dtype):
             arrays.append(own)
+        elif own_numbers and keeps_dtype(storages[position], _storage_of(dtype), is_pandas):
+            arrays.append(narrowed(table.column(position)) if own is None else own)
         elif dtype is not None and (cast := _cast_column(table, position, dtype)) is not None:
             arrays.append(cast)
         else:
             arrays.append(narrowed(table.column(position)) if own is None else own)
     return PandasTable(arrays, labels, _index_of(table))
+
+
+def _storage_of_array(array: Any) -> Storage:
+    storage = _storage_of(array.dtype)
+    if dictionaries.is_dictionary(array.dtype) and array.dtype.pyarrow_dtype.ordered:
+        return replace(storage, levels=tuple(dictionaries.codes_and_levels(array)[1]), ordered=True)
+    return storage
 
 
 def _storage_of(dtype: Any) -> Storage:
@@ -226,6 +255,14 @@ def _storage_of(dtype: Any) -> Storage:
         return Storage("category", None, tuple(dtype.categories.tolist()), bool(dtype.ordered))
     if isinstance(dtype, pd.SparseDtype):
         return numpy_storage(dtype.subtype)
+    if dictionaries.is_dictionary(dtype):
+        values = _storage_of(pd.ArrowDtype(dtype.pyarrow_dtype.value_type))
+        if values.is_numeric or values.kind == "text":
+            return Storage("category", values.dtype)
+        return Storage("other")
+    if isinstance(dtype, pd.ArrowDtype) and dtype.type is Decimal:
+        kind = dtype.pyarrow_dtype
+        return Storage("decimal", digits=kind.precision, places=kind.scale)
     if dtype.kind in "fiub" and hasattr(dtype, "numpy_dtype"):
         return numpy_storage(dtype.numpy_dtype)
     return Storage("text" if dtype.type is str else "other")
@@ -250,6 +287,8 @@ def _edited_array(array: Any, edit: Edit) -> Any:
         array = array.copy()
         array[rows] = values.astype(array.dtype)[picks]
         return array
+    if dictionaries.is_dictionary(array.dtype):
+        return dictionaries.edited(array, edit)
     if _is_short_arrow_text(array):
         cells = objects(array.__arrow_array__().to_pylist())
         cells[rows] = values[picks]
@@ -270,6 +309,9 @@ def _cast_column(table: Table, position: int, dtype: Any) -> Any:
     cells = table.column(position)
     if storage.kind == "other":
         return _cast_other(cells, dtype)
+    if storage.kind == "decimal":
+        decimals = as_decimals(cells, storage)
+        return None if decimals is None else pd.array(decimals, dtype=dtype)
     missing = missing_cells(cells)
     if storage.kind == "object":
         if table.storages[position].kind == "object":
@@ -293,6 +335,8 @@ def _cast_levels(places: Ints, values: list[Any], dtype: Any, storage: Storage) 
     elif storage.levels is not None:
         own = {level: level for level in storage.levels}  # so that 1.0 becomes 1
         values = [own[value] for value in values]
+    if dictionaries.is_dictionary(dtype):
+        return dictionaries.from_codes(places, values, dtype)
     return pd.array(objects(values), dtype=dtype).take(places, allow_fill=True)
 
 

@@ -11,8 +11,9 @@ import numpy as np
 import polars as pl
 
 from scfe._tables.array_table import as_numbers
+from scfe._tables.decimals import as_decimals
 from scfe._tables.storage import Cells, Storage, missing_cells, numpy_storage, objects, recast
-from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in, stacking_order
+from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in, keeps_dtype, stacking_order
 from scfe._typing import Ints
 
 
@@ -31,7 +32,13 @@ class PolarsTable(Table):
     @cached_property
     def storages(self) -> Sequence[Storage]:
         schema = nw.from_native(self.frame, eager_only=True).schema
-        return [_storage(dtype) for dtype in schema.values()]
+        return list(map(_storage, schema.values(), self.frame.dtypes))
+
+    @property
+    def array_dtype(self) -> np.dtype[Any] | None:
+        if not all(storage.is_numeric for storage in self.storages):
+            return None
+        return np.dtype(self.frame.head(1).to_numpy().dtype)
 
     def _like(self, frame: Any) -> PolarsTable:
         """Other rows of the same columns, whose dtypes need no second reading."""
@@ -53,7 +60,8 @@ class PolarsTable(Table):
 
     def column(self, position: int) -> Cells:
         series, kind = self.frame.to_series(position), self.storages[position].kind
-        if kind == "other" or (kind == "int" and series.null_count()):  # floats would round them
+        # Floats would round these.
+        if kind in ("other", "decimal") or (kind == "int" and series.null_count()):
             return objects(series.to_list())
         return np.asarray(series.to_numpy())
 
@@ -81,25 +89,26 @@ class PolarsTable(Table):
         frame = pl.concat([_with_dtypes(f, dict.fromkeys(coded, pl.String)) for f in frames])
         return self._like(_with_dtypes(frame[stacking_order(len(self), parts)], coded))
 
-    def imitate(self, table: Table) -> Table:
+    def imitate(self, table: Table, own_numbers: bool = False) -> Table:
         is_polars = isinstance(table, PolarsTable)
         if is_polars and table.names == self.names and table.native.dtypes == self.frame.dtypes:
             return table
-        return self._converted(table, self.frame.columns)
+        return self._converted(table, self.frame.columns, own_numbers)
 
     def adopt(self, table: Table) -> Table:
         if table.names is None:
             return as_numbers(table)
         return self._converted(table, [str(name) for name in table.names])
 
-    def _converted(self, table: Table, names: list[str]) -> Table:
+    def _converted(self, table: Table, names: list[str], own_numbers: bool = False) -> Table:
         typed = zip(self.frame.dtypes, self.storages, strict=True)
         ours = dict(zip(self.frame.columns, typed, strict=True))
-        columns = []
+        columns, storages, is_polars = [], table.storages, isinstance(table, PolarsTable)
         for position, name in enumerate(names):
             series = _series(table, position)
             if name in ours and series.dtype != ours[name][0]:
-                series = _cast(series, *ours[name])
+                kept = own_numbers and keeps_dtype(storages[position], ours[name][1], is_polars)
+                series = series if kept else _cast(series, *ours[name])
             columns.append(series.alias(name))
         return PolarsTable(pl.DataFrame(columns))
 
@@ -112,13 +121,15 @@ def _with_dtypes(frame: Any, dtypes: Mapping[int, Any]) -> Any:
     return pl.DataFrame([s.cast(dtypes[at]) if at in dtypes else s for at, s in columns])
 
 
-def _storage(dtype: Any) -> Storage:
+def _storage(dtype: Any, native: Any) -> Storage:
     if dtype == nw.Enum:
         return Storage("category", None, tuple(dtype.categories), ordered=True)
     if dtype == nw.Categorical:
         return Storage("category")
     if dtype == nw.String:
         return Storage("text")
+    if dtype == nw.Decimal:
+        return Storage("decimal", digits=native.precision or 38, places=native.scale)
     if dtype == nw.Boolean:
         return numpy_storage(np.dtype(bool))
     if (dtype.is_integer() or dtype.is_float()) and "128" not in str(dtype):
@@ -132,7 +143,7 @@ def _edited(series: Any, storage: Storage, edit: Edit) -> Any:
     rows, cells = rows[order], values[picks[order]]
     if storage.dtype is not None:
         return series.clone().scatter(rows, pl.Series(cells.astype(storage.dtype)))
-    if storage.kind == "other":
+    if storage.kind in ("other", "decimal"):
         every = objects(series.to_list())
         every[rows] = cells
         return pl.Series(series.name, every.tolist(), dtype=series.dtype)
@@ -152,6 +163,9 @@ def _series(table: Table, position: int) -> Any:
 
 def _cast(series: Any, dtype: Any, storage: Storage) -> Any:
     """`series` as `dtype`, or as it is if that would alter a cell."""
+    if storage.kind == "decimal":
+        decimals = as_decimals(objects(series.to_list()), storage)
+        return series if decimals is None else pl.Series(decimals, dtype=dtype)
     present = series.drop_nulls()
     if storage.dtype is not None:
         fits = not len(present) or recast(present.to_numpy(), storage.dtype) is not None

@@ -22,10 +22,12 @@ NUMBER_TYPES = (Real, Decimal, np.bool_)
 class Storage:
     """A column's dtype, in terms common to all containers."""
 
-    kind: Literal["float", "int", "bool", "text", "category", "object", "other"]
+    kind: Literal["float", "int", "bool", "decimal", "text", "category", "object", "other"]
     dtype: np.dtype[Any] | None = None  # of numbers, and of text of a fixed width
     levels: tuple[Any, ...] | None = None  # the only values that it takes, if it lists them
     ordered: bool = False
+    digits: int | None = None  # of a decimal, in all
+    places: int | None = None  # of a decimal, after the point
 
     @property
     def is_numeric(self) -> bool:
@@ -111,6 +113,8 @@ def _recast_numbers(values: Cells, dtype: np.dtype[Any]) -> Cells | None:
         values = np.where(missing, np.nan, values)
         if not all_instances(values, NUMBER_TYPES):
             return None
+        if dtype.kind == "f" and has_decimals(values):
+            values = np.frompyfunc(_float_of_decimal, 1, 1)(values)
     try:
         with np.errstate(invalid="ignore", over="ignore"):
             cast = values.astype(dtype)
@@ -122,9 +126,20 @@ def _recast_numbers(values: Cells, dtype: np.dtype[Any]) -> Cells | None:
     return cast if (same | missing).all() else None
 
 
+def has_decimals(values: Cells) -> bool:
+    return values.dtype.kind == "O" and Decimal in set(map(type, values.flat))
+
+
+def _float_of_decimal(cell: Any) -> Any:
+    """The float that prints as a Decimal does, if there is one. Otherwise the cell."""
+    if isinstance(cell, Decimal) and Decimal(repr(float(cell))) == cell:
+        return float(cell)
+    return cell
+
+
 def narrowed(values: Cells) -> Cells:
     """An object array in the plainest dtype that holds it exactly."""
-    if values.dtype.kind != "O":
+    if values.dtype.kind != "O" or has_decimals(values):
         return values
     if all_instances(values, (bool, np.bool_)):
         return values.astype(bool)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._tables.storage import Cells, Storage, is_missing
+from scfe._tables.storage import Cells, Storage, is_missing, missing_cells
 from scfe._typing import Floats, Ints
 
 FEW_ROWS = 256  # up to this many, a Python list is faster than a call into pandas or Polars
@@ -29,6 +29,7 @@ class Table(ABC):
     names: tuple[Hashable, ...] | None  # None for an array
     n_columns: int
     untyped = False  # a list, a dict or a Series, whose dtypes the user never chose
+    is_sparse = False
 
     @property
     @abstractmethod
@@ -44,6 +45,16 @@ class Table(ABC):
     def dtype(self) -> np.dtype[Any] | None:
         """The dtype of `matrix`, if there is one."""
         return None
+
+    @property
+    def array_dtype(self) -> np.dtype[Any] | None:
+        """The numeric dtype that a library gets when it makes the rows one array, if known."""
+        return self.dtype
+
+    @property
+    def stores_zeros(self) -> bool:
+        """Whether it is sparse, and yet stores a zero."""
+        return False
 
     @property
     def matrix(self) -> Cells | None:
@@ -86,8 +97,11 @@ class Table(ABC):
         """
 
     @abstractmethod
-    def imitate(self, table: Table) -> Table:
-        """`table` in this one's container, names and shape, and its dtypes if no cell changes."""
+    def imitate(self, table: Table, own_numbers: bool = False) -> Table:
+        """`table` in this one's container, names and shape, and its dtypes if no cell changes.
+
+        With `own_numbers`, numbers keep their own dtypes, since a model may compute in those.
+        """
 
     @abstractmethod
     def adopt(self, table: Table) -> Table:
@@ -114,6 +128,17 @@ class Table(ABC):
         missing = np.isnan(values)  # which sorts last
         return np.where(missing[places], -1, places), values[~missing].tolist()
 
+    def rows_of_ones(self, position: int) -> Ints | None:
+        """The rows in which a column is 1, or None unless it is 0 in all the others."""
+        cells = self.column(position)
+        for part in (cells[:FEW_ROWS], cells):  # most columns show it in their first rows
+            if missing_cells(part).any() or not ((part == 0) | (part == 1)).all():
+                return None
+        return np.flatnonzero(cells == 1)
+
+    def check_fits_densely(self) -> None:  # noqa: B027
+        """Raise if the table is sparse, and too large to be made dense."""
+
     def to_floats(self) -> Floats:
         """A new (n, n_columns) float64 array of an all-numeric table."""
         if (matrix := self.matrix) is not None:
@@ -122,6 +147,17 @@ class Table(ABC):
         for position in range(self.n_columns):
             floats[:, position] = self.column(position)
         return floats
+
+
+def keeps_dtype(own: Storage, training: Storage, same_library: bool) -> bool:
+    """For `imitate` with `own_numbers`: whether a column stays in its own dtype."""
+    if not all(storage.is_numeric or storage.kind == "decimal" for storage in (own, training)):
+        return False
+    if same_library:
+        return True
+    # An array has to hold a frame's integers and flags in its one dtype. They get theirs back,
+    # unless the array's is narrow, and so would make the model compute less exactly.
+    return own.dtype is not None and (training.kind == "float" or own.dtype.itemsize < 8)
 
 
 def stacking_order(n_rows: int, parts: Sequence[tuple[Ints, Table]]) -> Ints:

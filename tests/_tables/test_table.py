@@ -78,15 +78,14 @@ def test_distinct_values_rebuild_the_column(cells, make, repeats):
 @pytest.mark.parametrize(
     ("X", "words"),
     [
-        (scipy.sparse.csr_matrix(VALUES), "toarray"),
-        (scipy.sparse.csr_array(VALUES), "toarray"),
+        (scipy.sparse.csr_array(VALUES * 1j), "real numbers"),
         (pl.DataFrame(VALUES).lazy(), "collect"),
         (np.ma.masked_equal(VALUES, 1), "filled"),
         (np.zeros(2, dtype=[("a", float)]), "structured"),
         (None, "not NoneType"),
         ("rows.csv", "not str"),
         ({"a": [1, 2]}, "'a' holds several"),
-        ([{"a": 1}], "list of dicts"),
+        ([{"a": 1}, [1]], "Row 1 is a list"),
         ([[1, 2], [3]], "differ in length"),
     ],
 )

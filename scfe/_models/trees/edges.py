@@ -118,6 +118,8 @@ class _StorableValues:
         self.least, self.most = limits[features].T
         self.is_whole = probe.space.whole[features]
         self.is_single = np.array([dtype == np.float32 for dtype in probe.dtypes])[features]
+        steps = [0.0 if f.places is None else 10.0**-f.places for f in probe.space.features]
+        self._step = np.maximum(np.array(steps)[features], self.is_whole)
 
     def nearest(self, index: Ints, values: Floats) -> Floats:
         values = np.clip(values, self.least[index], self.most[index])
@@ -127,8 +129,8 @@ class _StorableValues:
 
     def spacing(self, index: Ints, sizes: Floats) -> Floats:
         gaps = sizes * np.where(self.is_single[index], 2.0**-23, 2.0**-52)
-        # A step of 0.75 rounds to the next whole number.
-        return np.maximum(gaps, np.where(self.is_whole[index], 0.75, 0))
+        # A step of 0.75 rounds to the next whole number or decimal.
+        return np.maximum(gaps, 0.75 * self._step[index])
 
 
 def _limits(dtype: np.dtype[np.generic]) -> tuple[float, float]:

@@ -38,6 +38,7 @@ class TreeModel:
     ensemble: Ensemble
     layout: Layout
     leaf_sum: LeafSum
+    absent_is_missing: bool = False  # as in `LibraryTrees`
 
     @property
     def rows_at_once(self) -> int:
@@ -51,19 +52,40 @@ class TreeModel:
             bins[:, feature] = self.layout.bins_of(feature, codes[:, feature])
         return bins
 
-    def locate(self, rows: Table, codes: Floats) -> RowBins:
+    def locate(self, rows: Table, codes: Floats, own_numbers: bool = False) -> RowBins:
         # The edges of a whole number are exact only for whole values.
         bins = np.where(self.fold.space.whole & (codes != np.rint(codes)), -1, self.bins(codes))
+        given = self._inputs_as_given(rows) if own_numbers else None
+        if given is not None:
+            self._unbin_misplaced(bins, given)
         is_unbinned = np.asarray((bins < 0).any(axis=1) | self.fold.has_fixed_columns)
         own = np.column_stack([bins, np.where(is_unbinned, -1, self.layout.bin_start[-2])])
         splits = self.ensemble.splits
         unbinned_sides = np.zeros((int(is_unbinned.sum()), len(splits)), dtype=np.uint8)
         if len(unbinned_sides):
             which = np.flatnonzero(own.min(axis=0)[self.layout.splits[:, 0]] < 0)
-            inputs = self.fold.transform(rows.take(np.flatnonzero(is_unbinned)))
+            at = np.flatnonzero(is_unbinned)
+            inputs = self.fold.transform(rows.take(at)) if given is None else given[at]
             unbinned_sides[:, which] = splits.go_right(inputs, which)
         unbinned_index = np.where(is_unbinned, np.cumsum(is_unbinned, dtype=np.int64) - 1, 0)
         return RowBins(np.ascontiguousarray(own), unbinned_index, unbinned_sides)
+
+    def _inputs_as_given(self, rows: Table) -> Floats | None:
+        """The rows' inputs, or None if the edges, found in the training dtypes, hold for them."""
+        space = self.fold.space
+        table = space.for_model(rows, own_numbers=True)
+        if space.has_training_dtypes(table) and not space.decimals:
+            return None
+        return self.fold.input_adapter.as_numbers(table)
+
+    def _unbin_misplaced(self, bins: Ints, inputs: Floats) -> None:
+        """In another dtype, the steps can round a value to the other side of a threshold."""
+        features = self.layout.splits[:, 0]
+        which = np.flatnonzero(features < bins.shape[1])
+        padded = np.column_stack([bins, np.full(len(bins), self.layout.bin_start[-2])])
+        real = self.ensemble.splits.go_right(inputs, which)
+        rows, splits = np.nonzero(self.layout.go_right(padded)[:, which] != real)
+        bins[rows, features[which[splits]]] = -1
 
     def margin(self, rows: Table, goal: Goal) -> Floats:
         """Each row's margin as the search sees it: positive where the goal is met."""
@@ -86,4 +108,5 @@ def compile_trees(estimator: Any, fold: Fold, train: Table, decision: Decision |
         library_trees = replace(library_trees, blanks=tuple({*library_trees.blanks, 0.0}))
     ensemble = Ensemble.of(library_trees)
     layout = lay_out(ensemble, probe)
-    return TreeModel(fold, ensemble, layout, LeafSum(library_trees, ensemble, decision))
+    leaf_sum = LeafSum(library_trees, ensemble, decision)
+    return TreeModel(fold, ensemble, layout, leaf_sum, library_trees.absent_is_missing)

@@ -1,4 +1,4 @@
-"""Arrays, tensors, and pandas and Polars frames in the result file, with their dtypes."""
+"""Arrays, sparse matrices, tensors, and pandas and Polars frames in the result file, with their dtypes."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
 from numpy.typing import NDArray
+from scipy import sparse
 
 from scfe._libraries import optional_module
+from scfe._limits import MAX_FEATURES
 from scfe._results.storage.values import (
     Damage,
     expect,
@@ -28,6 +30,7 @@ from scfe._results.storage.values import (
     write_zone,
 )
 from scfe._tables import as_table
+from scfe._tables.sparse_table import FORMATS, SparseTable, sparse_table
 from scfe._tables.storage import objects
 from scfe._tables.table import Table
 
@@ -51,6 +54,8 @@ def write_table(native: Any) -> dict[str, Any]:
         return {"container": "pandas", **_write_pandas(native)}
     if is_polars_dataframe(native):
         return {"container": "polars", **_write_polars(native)}
+    if sparse.issparse(native):
+        return {"container": "scipy", **_write_sparse_table(sparse_table(native))}
     container = "numpy" if isinstance(native, np.ndarray) else "torch"
     with storing("the rows"):
         array = np.asarray(native)
@@ -61,6 +66,7 @@ def read_table(node: Any) -> Table:
     readers = {
         "numpy": _read_array,
         "torch": _read_tensor,
+        "scipy": _read_sparse_table,
         "pandas": _read_pandas,
         "polars": _read_polars,
     }
@@ -134,6 +140,38 @@ def _read_array(node: Any) -> NDArray[Any]:
 
 def _read_tensor(node: Any) -> Any:
     return optional_module("torch", "torch").from_numpy(_read_array(node))
+
+
+def _write_sparse_table(table: SparseTable) -> dict[str, Any]:
+    return {
+        "format": table.format,
+        "class": "array" if table.is_array else "matrix",
+        "shape": [len(table), table.n_columns],
+        "indptr": table.rows.indptr.tolist(),
+        "indices": table.rows.indices.tolist(),
+        **write_column(table.rows.data),
+    }
+
+
+def _read_sparse_table(node: Any) -> Table:
+    format = one_of(field(node, "format"), {name: name for name in FORMATS})
+    is_array = one_of(field(node, "class"), {"array": True, "matrix": False})
+    shape, starts, columns = (
+        np.array(expect(field(node, key, list), int), dtype=np.int64)
+        for key in ("shape", "indptr", "indices")
+    )
+    values = read_column(node)
+    # SciPy's compiled code follows these numbers without checking them.
+    if len(shape) != 2 or shape.min() < 0 or shape[1] > MAX_FEATURES or len(starts) != shape[0] + 1:
+        raise Damage(f"'shape' {shape.tolist()!r:.60} does not describe the stored rows")
+    if starts[0] or (np.diff(starts) < 0).any() or not starts[-1] == len(columns) == len(values):
+        raise Damage("'indptr' must rise from 0 to the number of 'indices' and of 'values'")
+    if ((columns < 0) | (columns >= shape[1])).any():
+        raise Damage(f"'indices' must be positions among the {shape[1]:,} columns")
+    rows = sparse.csr_matrix((values, columns, starts), shape=tuple(shape.tolist()))
+    if not rows.has_canonical_format or values.dtype.kind not in "fiub":
+        raise Damage("each row must have rising 'indices', and numbers as its 'values'")
+    return SparseTable(rows, format, is_array)
 
 
 def _write_pandas(frame: Any) -> dict[str, Any]:
@@ -235,6 +273,8 @@ def _write_cells(holder: Any) -> dict[str, Any]:
         dense = write_column(cells.to_dense())
         return {"type": "sparse", "fill": write_value(dtype.fill_value), **dense}
     if isinstance(dtype, pd.ArrowDtype):
+        if getattr(dtype.pyarrow_dtype, "ordered", False):
+            return _write_ordered_dictionary(cells)
         kind = _write_arrow_type(dtype.pyarrow_dtype)
         values = _arrow().array(cells).to_pylist()
         return {"type": "arrow", "dtype": kind, "values": write_values(values)}
@@ -304,6 +344,19 @@ def _read_arrow(node: Any) -> Any:
     return pandas().arrays.ArrowExtensionArray(values)
 
 
+def _write_ordered_dictionary(cells: Any) -> dict[str, Any]:
+    whole = cells.__arrow_array__().unify_dictionaries().combine_chunks()
+    arrays = (pandas().arrays.ArrowExtensionArray(a) for a in (whole.indices, whole.dictionary))
+    codes, levels = (_write_cells(pandas().Series(array)) for array in arrays)
+    return {"type": "ordered dictionary", "codes": codes, "levels": levels}
+
+
+def _read_ordered_dictionary(node: Any) -> Any:
+    pa = _arrow()
+    parts = (pa.array(read_part(node, key, _read_arrow)) for key in ("codes", "levels"))
+    return pandas().arrays.ArrowExtensionArray(pa.DictionaryArray.from_arrays(*parts, ordered=True))
+
+
 def _arrow() -> Any:
     return optional_module("pyarrow", "cli")
 
@@ -312,8 +365,8 @@ def _write_arrow_type(kind: Any) -> list[Any]:
     pa = _arrow()
     if pa.types.is_timestamp(kind):
         return ["timestamp", kind.unit, kind.tz]
-    if pa.types.is_decimal128(kind):
-        return ["decimal128", kind.precision, kind.scale]
+    if pa.types.is_decimal(kind):
+        return [f"decimal{kind.bit_width}", kind.precision, kind.scale]
     if pa.types.is_dictionary(kind) and not kind.ordered:
         return ["dictionary", *map(_write_arrow_type, (kind.index_type, kind.value_type))]
     try:
@@ -328,7 +381,8 @@ def _read_arrow_type(node: list[Any]) -> Any:
     if name == "dictionary":
         return pa.dictionary(*map(_read_arrow_type, arguments))
     if arguments:
-        return one_of(name, {"timestamp": pa.timestamp, "decimal128": pa.decimal128})(*arguments)
+        names = ("timestamp", "decimal32", "decimal64", "decimal128", "decimal256")
+        return getattr(pa, one_of(name, {known: known for known in names}))(*arguments)
     return pa.type_for_alias(name)
 
 
@@ -342,6 +396,7 @@ _PANDAS_READERS = {
     "interval": _read_intervals,
     "sparse": _read_sparse,
     "arrow": _read_arrow,
+    "ordered dictionary": _read_ordered_dictionary,
 }
 
 

@@ -65,7 +65,7 @@ class KernelRows(NamedTuple):
             _floats(box.lower),
             _floats(box.upper),
             np.ascontiguousarray(states, dtype=np.uint8),
-            *model.locate(task.rows, task.codes),
+            *model.locate(task.rows, task.codes, task.requirement.own_numbers),
             np.cumsum(counts),
             np.concatenate([counts[:0], *bins], dtype=np.int64),
             np.concatenate([np.zeros(0), *(box.choices[feature] for feature in listed)]),

@@ -81,6 +81,10 @@ class TreeSearch:
             # A proof must also cover the rows that the library's float32 sums might let pass.
             lenient = np.full(len(rows), -leaf_sum.tolerance)
             put(found, rows, self._solve(task.take(rows), trees, lenient))
+        if self._model.absent_is_missing and task.requirement.space.reads_zeros_otherwise(
+            task.rows
+        ):
+            found.lower_bound[:] = -np.inf
         return found
 
     def _solve(self, task: Task, trees: MarginTrees, required_margin: Floats) -> Found:
