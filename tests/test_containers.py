@@ -113,7 +113,7 @@ def test_arrow_dictionaries_are_categories(levels, ordered):
     X = LOANS.assign(plan=pd.arrays.ArrowExtensionArray(plan))
     model = pipeline(LogisticRegression()).fit(X, Y)
     explainer = scfe.Explainer(model, constraints=scfe.Constraints(immutable=["pay"])).fit(X, Y)
-    result = explainer.explain(X[(Y == 0) & (X["pay"] > 40)][:5], 1)
+    result = explainer.explain(X[(model.predict(X) == 0) & (X["pay"] > 40)][:5], 1)
     for new in (r.counterfactuals for r in (result, result.from_json(result.to_json()))):
         assert new["plan"].dtype == X["plan"].dtype and set(new["plan"]) == {levels[2]}
     assert explainer.explain({"pay": 45, "plan": levels[0]}, 1).valid.all()

@@ -10,7 +10,6 @@ import math
 import re
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from os.path import commonprefix
 
 import numpy as np
 
@@ -60,12 +59,17 @@ def _may_be_flag(feature: Feature) -> bool:
     return len(feature.levels) <= 2 and set(feature.levels) <= {0, 1}
 
 
+def _prefixes(name: Hashable) -> list[str]:
+    if not isinstance(name, str):
+        return []
+    return [name[: separator.start()] for separator in _SEPARATOR.finditer(name)]
+
+
 def _by_name(ones: dict[int, Ints], labels: Sequence[Hashable], n_rows: int) -> Iterator[list[int]]:
     sharing: dict[str, list[int]] = {}
     for at in ones:
-        if isinstance(name := labels[at], str):
-            for separator in _SEPARATOR.finditer(name):
-                sharing.setdefault(name[: separator.start()], []).append(at)
+        for prefix in _prefixes(labels[at]):
+            sharing.setdefault(prefix, []).append(at)
     used: set[int] = set()
     for prefix in sorted(sharing, key=len):
         group = sharing[prefix]
@@ -118,9 +122,8 @@ def _log_orders(n: int, k: int) -> float:
 
 
 def _free_name(members: list[Hashable], taken: set[Hashable]) -> str:
-    shared = commonprefix([name if isinstance(name, str) else "" for name in members])
-    ends = [separator.start() for separator in _SEPARATOR.finditer(shared)]
-    stem = shared[: max(ends, default=0)] or "group"
+    shared = set.intersection(*(set(_prefixes(name)) for name in members))
+    stem = max(shared, key=len, default="") or "group"
     name, count = stem, 1
     while name in taken:
         count += 1

@@ -8,7 +8,7 @@ from typing import Any
 from scfe._libraries import is_instance
 from scfe._tables.array_table import array_table, tensor_table
 from scfe._tables.dicts import DictRows
-from scfe._tables.sparse_table import sparse_table
+from scfe._tables.sparse_table import from_scipy
 from scfe._tables.storage import all_instances, missing_cells
 from scfe._tables.table import Table
 
@@ -27,7 +27,7 @@ def as_table(X: Any) -> Table:
 
         return PolarsTable(X)
     if is_instance(X, "scipy.sparse", "spmatrix", "sparray"):
-        return sparse_table(X)
+        return from_scipy(X)
     if isinstance(X, Mapping) or (isinstance(X, list | tuple) and X and isinstance(X[0], Mapping)):
         return DictRows(X)
     if is_instance(X, "polars", "LazyFrame"):

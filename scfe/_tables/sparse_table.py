@@ -23,7 +23,7 @@ FORMATS = ("csr", "csc", "coo", "bsr", "lil", "dok", "dia")
 _COMPUTING_FORMATS = FORMATS[:3]  # libraries turn the others into CSR before they use them
 
 
-def sparse_table(X: Any) -> SparseTable:
+def from_scipy(X: Any) -> SparseTable:
     if X.ndim > 2 or X.dtype.kind not in "fiub":
         raise TypeError(
             f"X is a sparse array of {X.ndim} axes and dtype {X.dtype}. "

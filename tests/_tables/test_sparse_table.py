@@ -47,7 +47,7 @@ def test_only_the_users_own_zeros_are_stored():
 def test_scales_match_those_of_the_dense_table(scale):
     X = np.column_stack([DENSE, DENSE[:, 0] + 5, 0 * Y, Y * 3])
     X[3, 1] = np.nan
-    options = dict(scale=scale, categorical=[8])
+    options = {"scale": scale, "categorical": [8]}
     ours, dense = (FeatureSpace.fit(as_table(t), **options) for t in (sparse.csc_array(X), X))
     for a, b in zip(ours.features, dense.features, strict=True):
         assert (a.low, a.high, a.centre, a.scale) == pytest.approx(

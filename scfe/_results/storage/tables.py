@@ -1,4 +1,4 @@
-"""Arrays, sparse matrices, tensors, and pandas and Polars frames in the result file, with their dtypes."""
+"""Arrays, sparse matrices, tensors and frames in the result file, with their dtypes."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from scfe._results.storage.values import (
     write_zone,
 )
 from scfe._tables import as_table
-from scfe._tables.sparse_table import FORMATS, SparseTable, sparse_table
+from scfe._tables.sparse_table import FORMATS, SparseTable, from_scipy
 from scfe._tables.storage import objects
 from scfe._tables.table import Table
 
@@ -55,7 +55,7 @@ def write_table(native: Any) -> dict[str, Any]:
     if is_polars_dataframe(native):
         return {"container": "polars", **_write_polars(native)}
     if sparse.issparse(native):
-        return {"container": "scipy", **_write_sparse_table(sparse_table(native))}
+        return {"container": "scipy", **_write_sparse_table(from_scipy(native))}
     container = "numpy" if isinstance(native, np.ndarray) else "torch"
     with storing("the rows"):
         array = np.asarray(native)

@@ -256,6 +256,14 @@ class _BinRanges(NamedTuple):
         low, high = layout.bin_low[bins], layout.bin_high[bins]
         unit = task.objective.embedding.scale * task.box.continuous
         gap = (_LEAST_GAP + _GAP_PER_CLEARANCE * task.requirement.clearance[rows]) * unit[features]
+        if task.requirement.clearance.any():
+            # A pipeline that computes in the rows' narrow floats errs by their spacing.
+            size = np.abs(task.codes[rows, features]) + np.abs(
+                task.objective.embedding.centre[features]
+            )
+            spacing = np.where(task.box.grid.bits[features] == 16, 2.0**-10, 2.0**-23)
+            is_narrow = (task.box.grid.bits < 64) & task.box.continuous
+            gap += is_narrow[features] * spacing * (size + unit[features])
         gap = np.minimum(gap, (high - low) / 2)
         lower, upper = task.box.lower[rows, features], task.box.upper[rows, features]
         ends = (np.clip(end, lower, upper) for end in (low, high, low + gap, high - gap))
