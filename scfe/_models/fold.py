@@ -251,7 +251,7 @@ def _confirm(fold: Fold, sample: Table) -> None:
 
 def _with_unseen_levels(rows: Table, features: Sequence[Feature]) -> Table:
     """A copy in which row i has a new level of `features[i]`, in a dtype that can hold it."""
-    data = rows.to_floats() if rows.is_sparse else rows.copy().native
+    data: Any = rows.to_floats() if rows.is_sparse else rows.copy().native
     for row, feature in enumerate(features):
         (position,) = feature.columns
         level = _new_level(feature.levels)

@@ -33,6 +33,14 @@ def from_codes(codes: Ints, levels: list[Any], dtype: Any) -> Any:
     return pd.arrays.ArrowExtensionArray(whole)
 
 
+def recoded(array: Any, like: Any) -> Any:
+    """The same cells, with a dictionary that starts with all the levels of `like`."""
+    codes, own = codes_and_levels(array)
+    levels = list(dict.fromkeys([*codes_and_levels(like)[1], *own]))
+    code_of = {level: code for code, level in enumerate(levels)}
+    return from_codes(np.array([*map(code_of.get, own), -1])[codes], levels, array.dtype)
+
+
 def edited(array: Any, edit: Edit) -> Any:
     """A copy with new cells. A level that the dictionary lacks is added at its end."""
     codes, levels = codes_and_levels(array)

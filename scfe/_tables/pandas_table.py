@@ -203,7 +203,13 @@ class PandasTable(Table):
 
     def adopt(self, table: Table) -> Table:
         dtypes = (array.dtype for array in self.arrays)
-        return _adopted(table, dict(zip(self.labels, dtypes, strict=True)))
+        adopted = _adopted(table, dict(zip(self.labels, dtypes, strict=True)))
+        if isinstance(adopted, PandasTable):  # Arrow keeps the levels in the array, not the dtype
+            ours = dict(zip(self.labels, self.arrays, strict=True))
+            for at, (name, array) in enumerate(zip(adopted.labels, adopted.arrays, strict=True)):
+                if dictionaries.is_dictionary(array.dtype):
+                    adopted.arrays[at] = dictionaries.recoded(array, ours[name])
+        return adopted
 
 
 def _concatenated(arrays: Sequence[Any]) -> Any:

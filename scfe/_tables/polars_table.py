@@ -38,7 +38,7 @@ class PolarsTable(Table):
     def array_dtype(self) -> np.dtype[Any] | None:
         if not all(storage.is_numeric for storage in self.storages):
             return None
-        return np.dtype(self.frame.head(1).to_numpy().dtype)
+        return np.asarray(self.frame.head(1).to_numpy()).dtype
 
     def _like(self, frame: Any) -> PolarsTable:
         """Other rows of the same columns, whose dtypes need no second reading."""

@@ -72,7 +72,7 @@ class SparseTable(Table):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.rows.dtype)
+        return np.asarray(self.rows.data).dtype
 
     @property
     def matrix(self) -> Cells:
@@ -146,7 +146,7 @@ class SparseTable(Table):
             dense = like.imitate(table, own_numbers)
             if own_numbers or dense.dtype is None:
                 return dense
-            rows = sparse.csr_matrix(dense.matrix)
+            rows = sparse.csr_matrix(dense.native)
         format = self.format if self.format in _COMPUTING_FORMATS else "csr"
         return SparseTable(rows, format, self.is_array)
 

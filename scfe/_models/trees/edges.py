@@ -130,7 +130,7 @@ class _StorableValues:
     def spacing(self, index: Ints, sizes: Floats) -> Floats:
         gaps = sizes * np.where(self.is_single[index], 2.0**-23, 2.0**-52)
         # A step of 0.75 rounds to the next whole number or decimal.
-        return np.maximum(gaps, 0.75 * self._step[index])
+        return np.asarray(np.maximum(gaps, 0.75 * self._step[index]))
 
 
 def _limits(dtype: np.dtype[np.generic]) -> tuple[float, float]:
