@@ -81,6 +81,10 @@ class TreeSearch:
             # A proof must also cover the rows that the library's float32 sums might let pass.
             lenient = np.full(len(rows), -leaf_sum.tolerance)
             put(found, rows, self._solve(task.take(rows), trees, lenient))
+        if self._model.absent_is_missing and task.requirement.space.reads_zeros_otherwise(
+            task.rows
+        ):
+            found.lower_bound[:] = -np.inf
         return found
 
     def _solve(self, task: Task, trees: MarginTrees, required_margin: Floats) -> Found:
@@ -252,6 +256,14 @@ class _BinRanges(NamedTuple):
         low, high = layout.bin_low[bins], layout.bin_high[bins]
         unit = task.objective.embedding.scale * task.box.continuous
         gap = (_LEAST_GAP + _GAP_PER_CLEARANCE * task.requirement.clearance[rows]) * unit[features]
+        if task.requirement.clearance.any():
+            # A pipeline that computes in the rows' narrow floats errs by their spacing.
+            size = np.abs(task.codes[rows, features]) + np.abs(
+                task.objective.embedding.centre[features]
+            )
+            spacing = np.where(task.box.grid.bits[features] == 16, 2.0**-10, 2.0**-23)
+            is_narrow = (task.box.grid.bits < 64) & task.box.continuous
+            gap += is_narrow[features] * spacing * (size + unit[features])
         gap = np.minimum(gap, (high - low) / 2)
         lower, upper = task.box.lower[rows, features], task.box.upper[rows, features]
         ends = (np.clip(end, lower, upper) for end in (low, high, low + gap, high - gap))
