@@ -19,7 +19,7 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from scfe._libraries import defining_class
+from scfe._libraries import defining_class, loaded_class
 from scfe._models import NotCompilable
 from scfe._models.head import Decision
 
@@ -46,10 +46,8 @@ def unwrap(model: Any) -> Parts:
     # The user's own estimator may have nothing to learn, and so no sign of having been fitted.
     if type(model).__module__.startswith("sklearn."):
         check_fitted(model)
-    if _behaves_as(model, Pipeline):
-        inner = unwrap(model.steps[-1][1])
-        steps = [part for _, step in model.steps[:-1] for part in flatten(step)]
-        return inner._replace(steps=(*steps, *inner.steps))
+    if any(_behaves_as(model, kind) for kind in _pipeline_classes()):
+        return pipeline_parts(model)
     if _behaves_as(model, BaseSearchCV) and hasattr(model, "best_estimator_"):
         return unwrap(model.best_estimator_)
     if type(model) is FrozenEstimator:
@@ -60,14 +58,30 @@ def unwrap(model: Any) -> Parts:
     return Parts((), model)
 
 
+def pipeline_parts(pipeline: Any) -> Parts:
+    inner = unwrap(pipeline.steps[-1][1])
+    return inner._replace(steps=(*_transformers(pipeline, pipeline.steps[:-1]), *inner.steps))
+
+
+def _pipeline_classes() -> tuple[Any, ...]:
+    return Pipeline, loaded_class("imblearn.pipeline.Pipeline")
+
+
+def _transformers(pipeline: Any, steps: Iterable[tuple[str, Any]]) -> list[Any]:
+    """The steps that act at prediction. imbalanced-learn's Pipeline skips its samplers then."""
+    resamples = isinstance(pipeline, loaded_class("imblearn.pipeline.Pipeline"))
+    acting = (step for _, step in steps if not (resamples and hasattr(step, "fit_resample")))
+    return [part for step in acting for part in flatten(step)]
+
+
 def flatten(step: Any) -> list[Any]:
     """A transformer as a flat list of steps, without those that stand for doing nothing."""
     if step is None or step == "passthrough":
         return []
     if type(step) is FrozenEstimator:
         return flatten(step.estimator)
-    if type(step) is Pipeline:
-        return [part for _, inner in step.steps for part in flatten(inner)]
+    if type(step) in _pipeline_classes():
+        return _transformers(step, step.steps)
     return [step]
 
 

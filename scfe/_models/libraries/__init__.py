@@ -7,6 +7,8 @@ from typing import Any
 from scfe._libraries import defining_class, loaded_class
 from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter, LibraryTrees
+from scfe._models.libraries.catboost import CatBoostAdapter
+from scfe._models.libraries.interpret import InterpretAdapter
 from scfe._models.libraries.lightgbm import LightGBMAdapter
 from scfe._models.libraries.plain import FunctionAdapter, OwnModelAdapter
 from scfe._models.libraries.pytorch import PyTorchAdapter
@@ -19,6 +21,8 @@ ADAPTERS: tuple[Adapter, ...] = (
     PyTorchAdapter(),
     XGBoostAdapter(),
     LightGBMAdapter(),
+    CatBoostAdapter(),
+    InterpretAdapter(),
     FunctionAdapter(),
     SklearnAdapter(),
 )

@@ -154,6 +154,11 @@ class SklearnAdapter(Adapter):
         return True
 
     def categorical_inputs(self, estimator: Any) -> list[int]:
+        if isinstance(estimator, ENCODERS):
+            return list(range(getattr(estimator, "n_features_in_", 0)))
+        if listed := _encoded_names(estimator):
+            names = self.input_names(estimator) or ()
+            return [position for position, name in enumerate(names) if name in listed]
         mask = getattr(estimator, "is_categorical_", None)
         return [] if mask is None else np.flatnonzero(mask).tolist()
 
@@ -196,6 +201,15 @@ class SklearnAdapter(Adapter):
             for iteration in getattr(part, "_predictors", ()):
                 for predictor in iteration:
                     _check_predictor(predictor, part.n_features_in_)
+
+
+def _encoded_names(step: Any) -> list[Any]:
+    """The columns of an encoder that picks its own, as in category_encoders and feature-engine."""
+    kinds = type(getattr(step, "transformer_", step)).__mro__  # it may wrap another's encoder
+    if not any(kind.__name__.endswith("Encoder") for kind in kinds):
+        return []
+    listed = getattr(step, "variables_", getattr(step, "cols", None))
+    return list(listed) if np.ndim(listed) == 1 else []  # type: ignore[arg-type]
 
 
 def _is_linear(estimator: Any) -> bool:
