@@ -1,4 +1,4 @@
-"""Choose the fastest form of a model, and check on training rows that it agrees with the model."""
+"""Choose the fastest form of a model, and check that it agrees with the model."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from scfe._goal import ClassGoal, Goal, Range
 from scfe._limits import MAX_WEIGHTS, check_limit
 from scfe._models import NotCompilable
 from scfe._models.adapter import GradientRequest, MarginAndGrad
+from scfe._models.agreement import Judged, with_boundary_rows
 from scfe._models.base_oracle import Oracle
 from scfe._models.columns import InputAdapter
 from scfe._models.fold import Fold, build_fold
-from scfe._models.head import Layer, Perceptron, forward, margin_of, merged
+from scfe._models.head import Head, Layer, Perceptron, forward, margin_of, merged
 from scfe._models.libraries import adapter_of, tree_class
 from scfe._models.pipelines import Parts, unwrap
 from scfe._models.trees.model import TreeModel, compile_trees
 from scfe._models.verdict import Verdict
-from scfe._rows import take
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
 
@@ -34,6 +34,7 @@ _LEAST_ROWS = 32
 _MOST_GOALS = 10  # a model of more classes is checked on the commonest
 _MOST_GOALS_BY_GRADIENT = 3  # fewer, since each costs a pass of the model's own gradients
 _NEAR = 1e-4  # of a typical margin: float32 rounding may put such a row on either side
+_NEAR_BETWEEN = 1e-3  # the same, for the rows that were put near the boundary on purpose
 _OUTPUT_TOLERANCE = 1e-3  # of a probability, or of the standard deviation of a regressor's values
 _ROUNDING = 1e-5  # relative error of a model that works in float32
 
@@ -43,6 +44,7 @@ class Network(Perceptron):
     """A linear model or a perceptron on the fold's inputs."""
 
     fold: Fold
+    checked: Judged | None = None  # the rows on which it agreed with the model
 
     def shortfalls(self, goal: Goal) -> tuple[list[Layer], bool]:
         """Its layers with the goal folded into the last, so that each output is a shortfall.
@@ -80,7 +82,7 @@ def compile_model(
 
 
 class _Compiler:
-    """Builds each form, and confirms it on a sample of the training rows."""
+    """Builds each form, and confirms it on a sample of the training rows and on rows between."""
 
     def __init__(
         self,
@@ -95,46 +97,77 @@ class _Compiler:
         room = min(_SAMPLE_CELLS // train.n_columns, _SAMPLE_INPUTS // oracle.widest)
         size = min(len(train), _SAMPLE_ROWS, max(_LEAST_ROWS, room))
         picked = np.linspace(0, len(train) - 1, size).astype(np.intp)
-        verdict = oracle.judge(space.for_model(train.take(picked)), trial=True)
-        usable = ~np.isnan(verdict.predicted) if oracle.classes is None else verdict.predicted >= 0
-        self.sample, self.verdict = train.take(picked[usable]), take(verdict, usable)
+        self.judged = Judged.of(train.take(picked), oracle, space)
+        self.sample, self.verdict = self.judged
 
     @cached_property
     def fold(self) -> Fold:
         return build_fold(InputAdapter.of(self.parts, self.sample), self.space, self.sample)
 
+    @cached_property
+    def checked(self) -> Judged:
+        """The rows for a form that can prove a row infeasible."""
+        goals = _goals(self.verdict, self.threshold)[:_MOST_GOALS]
+        return with_boundary_rows(self.judged, goals, self.oracle, self.space)
+
     def compile(self) -> tuple[Network | Differentiable | TreeModel, str]:
-        _, estimator, decision = self.parts
+        estimator = self.parts.estimator
         if tree_class(estimator):
-            trees = compile_trees(estimator, self.fold, self.train, decision)
-            self._confirm(lambda goal: trees.margin(self.sample, goal))
-            return trees, f"{type(estimator).__name__} is made of trees"
+            return self._trees(), f"{type(estimator).__name__} is made of trees"
         try:
             perceptron, clause = self.adapter.read_network(estimator, self.oracle)
             return self._network(perceptron), clause
         except NotCompilable as no_network:
             return self._differentiable(no_network)
 
+    def _trees(self) -> TreeModel:
+        trees = compile_trees(self.parts.estimator, self.fold, self.train, self.parts.decision)
+        reached, leaf_sum = trees.leaves_reached(self.checked.rows), trees.leaf_sum
+        link = self._link(leaf_sum.head, leaf_sum.scores(reached))
+        if link is None and leaf_sum.head.link is not None:
+            raise NotCompilable("the sum of its leaves disagrees with its own outputs")
+        leaf_sum = leaf_sum.with_link(link)
+        self._confirm(lambda goal: leaf_sum.margin_trees(goal).margin(reached), self.checked)
+        return replace(trees, leaf_sum=leaf_sum, checked=self.checked)
+
+    def _link(self, head: Head, scores: Floats) -> str | None:
+        """The link that turns these scores into the model's outputs, if one does.
+
+        An objective only suggests it: `model_output` says how a Booster's raw scores are read.
+        """
+        verdict = self.checked.verdict
+        if head.link is None:
+            return None
+        as_logits = "logistic" if head.n_scores == 1 else "softmax"
+        for link in (head.link, "identity" if verdict.scores is None else as_logits):
+            if _outputs_agree(replace(head, link=link).outputs(scores), verdict):
+                return link
+        return None
+
     def _network(self, perceptron: Perceptron) -> Network:
         fold, head = self.fold, replace(perceptron.head, decision=self.parts.decision)
         n_weights = sum(layer.weights.size for layer in perceptron.layers)
         check_limit(n_weights, MAX_WEIGHTS, "weights", "Wrap the model in a function.")
-        scores = forward(perceptron.layers, fold.transform(self.sample))
+        scores = forward(perceptron.layers, fold.transform(self.checked.rows))
         if not np.isfinite(scores).all():
             raise NotCompilable("its scores are not finite on the training rows")
+        head, verdict = replace(head, link=self._link(head, scores)), self.checked.verdict
         if self.oracle.classes is None:
-            if head.link is None or not _outputs_agree(head.outputs(scores), self.verdict):
+            if head.link is None:
                 raise NotCompilable("its weights do not give its predictions on training rows")
-            head = replace(head, spread=_spread(scores))
-        elif head.link is not None and not _outputs_agree(head.outputs(scores), self.verdict):
-            head = replace(head, link=None)
+            head = replace(head, spread=_spread(scores[: len(self.sample)]))
 
         def margin(goal: Goal) -> Floats:
             layer, soft = head.shortfalls(goal)
             return margin_of(forward([layer], scores), soft)
 
-        self._confirm(margin)
-        return Network(perceptron.layers, head, fold)
+        self._confirm(margin, self.checked)
+        if verdict.scores is not None and verdict.probabilities is None:
+            theirs = verdict.raw_margin(ClassGoal(0))
+            slack = _OUTPUT_TOLERANCE * np.abs(theirs).max()
+            if (np.abs(margin(ClassGoal(0)) - theirs) > slack).any():
+                raise NotCompilable("its weights do not give its decision function")
+        return Network(perceptron.layers, head, fold, self.checked)
 
     def _differentiable(self, no_network: NotCompilable) -> tuple[Differentiable, str]:
         def example() -> Any:
@@ -153,21 +186,23 @@ class _Compiler:
             return margins
 
         with self.adapter.trying_gradients():
-            self._confirm(margin, _MOST_GOALS_BY_GRADIENT)
+            self._confirm(margin, self.judged, _MOST_GOALS_BY_GRADIENT)
         if not any(has_slope):
             raise NotCompilable("its gradient is zero on the training rows")
         return Differentiable(self.fold, margin_and_grad), clause
 
-    def _confirm(self, margin: Callable[[Goal], Floats], most_goals: int = _MOST_GOALS) -> None:
+    def _confirm(
+        self, margin: Callable[[Goal], Floats], judged: Judged, most_goals: int = _MOST_GOALS
+    ) -> None:
         """Raise `NotCompilable` if a margin's sign departs from the model, off the boundary."""
         for goal in _goals(self.verdict, self.threshold)[:most_goals]:
             ours = margin(goal)
-            on_boundary = _is_near(ours) | _is_tied(self.verdict, goal)
-            wrong = ((ours > 0) != self.verdict.meets(goal)) & ~on_boundary
+            on_boundary = _is_near(ours, len(self.sample)) | _is_tied(judged.verdict, goal)
+            wrong = ((ours > 0) != judged.verdict.meets(goal)) & ~on_boundary
             if wrong.any():
                 raise NotCompilable(
                     f"its margin disagrees with its own predictions on {wrong.sum()} of "
-                    f"{len(wrong)} training rows"
+                    f"{len(wrong)} rows"
                 )
 
 
@@ -193,13 +228,17 @@ def _outputs_agree(outputs: Floats, verdict: Verdict) -> bool:
         values = verdict.predicted
         slack = _OUTPUT_TOLERANCE * values.std() + _ROUNDING * np.abs(values).max()
         return bool((np.abs(outputs[:, -1] - values) <= slack).all())
-    assert verdict.probabilities is not None
+    if verdict.probabilities is None or outputs.shape != verdict.probabilities.shape:
+        return False
     return bool((np.abs(outputs - verdict.probabilities) <= _OUTPUT_TOLERANCE).all())
 
 
-def _is_near(margins: Floats) -> Bools:
-    sizes = np.abs(margins[np.isfinite(margins)])
-    return np.asarray(np.abs(margins) < _NEAR * (np.median(sizes) if len(sizes) else 0))
+def _is_near(margins: Floats, n_training: int) -> Bools:
+    """The first `n_training` margins are those of training rows, which set the typical size."""
+    sizes = np.abs(margins[:n_training])
+    sizes = sizes[np.isfinite(sizes)]
+    share = np.where(np.arange(len(margins)) < n_training, _NEAR, _NEAR_BETWEEN)
+    return np.asarray(np.abs(margins) < share * (np.median(sizes) if len(sizes) else 0))
 
 
 def _is_tied(verdict: Verdict, goal: Goal) -> Bools:

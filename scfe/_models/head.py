@@ -76,6 +76,8 @@ class Head:
         if self.n_scores == 1:
             sign = 1.0 if goal.index == 1 else -1.0
             return Layer(np.array([[-sign]]), np.array([self._binary_cut(goal)])), False
+        if self.decision is not None and goal.threshold is None:
+            raise NotCompilable("its wrapper cuts one of two separate scores")
         weights = np.zeros((self.n_scores, 1))
         weights[goal.index] = -1
         if goal.threshold is not None and self.link != "softmax":

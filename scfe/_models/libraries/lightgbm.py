@@ -44,6 +44,8 @@ _NOTHING_IS_MISSING, _ZERO_IS_MISSING = 0, 1
 
 def _read_trees(estimator: Any) -> LibraryTrees:
     """Read the text model, which stops at the best round, as `predict` does."""
+    if getattr(estimator, "pred_early_stop", False):  # an estimator passes this on to `predict`
+        raise NotCompilable("its predictions skip some trees (pred_early_stop=True)")
     text = _booster(estimator).model_to_string().partition("\nend of trees")[0]
     header, *blocks = (_fields(block) for block in text.split("\nTree="))
     objective, *words = header.get("objective", "custom").split()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scfe._goal import Goal
+from scfe._models.agreement import Judged
 from scfe._models.fold import Fold
 from scfe._models.head import Decision
 from scfe._models.libraries import read_trees
@@ -38,6 +39,7 @@ class TreeModel:
     ensemble: Ensemble
     layout: Layout
     leaf_sum: LeafSum
+    checked: Judged | None = None  # the rows on which it agreed with the model
 
     @property
     def rows_at_once(self) -> int:
@@ -67,15 +69,19 @@ class TreeModel:
 
     def margin(self, rows: Table, goal: Goal) -> Floats:
         """Each row's margin as the search sees it: positive where the goal is met."""
-        trees, margins = self.leaf_sum.margin_trees(goal), np.empty(len(rows))
+        return self.leaf_sum.margin_trees(goal).margin(self.leaves_reached(rows))
+
+    def leaves_reached(self, rows: Table) -> Ints:
+        """Each row's leaf in each tree, found by its bins."""
+        reached = np.empty((len(rows), len(self.ensemble.roots)), dtype=np.int64)
         for block in slices(len(rows), self.rows_at_once):
             part = rows.slice(block.start, block.stop)
             own, _, unbinned_sides = self.locate(part, self.fold.space.encode(part, block.start))
             sides, is_unbinned = self.layout.go_right(own), own[:, -1] < 0
             has_no_bin = (own[is_unbinned] < 0)[:, self.layout.splits[:, 0]]
             sides[is_unbinned] = np.where(has_no_bin, unbinned_sides, sides[is_unbinned])
-            margins[block] = trees.margin(self.ensemble.leaves_reached(sides))
-        return margins
+            reached[block] = self.ensemble.leaves_reached(sides)
+        return reached
 
 
 def compile_trees(estimator: Any, fold: Fold, train: Table, decision: Decision | None) -> TreeModel:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from copy import copy
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +31,7 @@ class MarginTrees(NamedTuple):
 
     def margin(self, reached: Ints) -> Floats:
         """The margin of rows that reach these leaves: (n, trees) gives (n,)."""
-        totals, width = np.tile(self.base, (len(reached), 1)), self.leaves.shape[1]
-        for output in np.unique(self.trees[:, 1]):
-            leaves = self.leaves[reached[:, self.trees[:, 1] == output]]
-            totals[:, output : output + width] += leaves.sum(axis=1)
+        totals = _totals(self.base, self.leaves, self.trees[:, 1], reached)
         if len(self.base) == 1:
             return totals[:, 0]
         return np.asarray(totals[:, 0] + margin_of(-totals[:, 1:], self.soft))
@@ -63,6 +62,17 @@ class LeafSum:
         )
         # How far below 0 a margin may be while the library's rounding still accepts the row.
         self.tolerance = 0.0 if counts_votes else _WORST_ROUNDINGS * self.rounding
+
+    def scores(self, reached: Ints) -> Floats:
+        """The scores that `head` reads, of rows that reach these leaves."""
+        ensemble = self._ensemble
+        return _totals(self._base, ensemble.leaves, ensemble.outputs, reached)
+
+    def with_link(self, link: str | None) -> LeafSum:
+        """The same sums, read through another link."""
+        other = copy(self)
+        other.head = replace(self.head, link=link)
+        return other
 
     def margin_trees(self, goal: Goal) -> MarginTrees:
         """Trees whose margin is 0 or more just where the goal is met.
@@ -95,6 +105,14 @@ class LeafSum:
             return np.arange(n_rivals) >= goal.index  # argmax takes the first
         decision = self.head.decision
         return np.array([goal.index == (self._tie_winner if decision is None else decision[2])])
+
+
+def _totals(base: Floats, leaves: Floats, outputs: Ints, reached: Ints) -> Floats:
+    """Each row's sums of leaves. `outputs` has the first score that each tree adds to."""
+    totals, width = np.tile(base, (len(reached), 1)), leaves.shape[1]
+    for output in np.unique(outputs):
+        totals[:, output : output + width] += leaves[reached[:, outputs == output]].sum(axis=1)
+    return totals
 
 
 def _product(leaves: Floats, weights: Floats) -> Floats:
