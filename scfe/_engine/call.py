@@ -55,12 +55,15 @@ class Call:
     def run(self, options: dict[str, Any], progress: bool) -> Explanations:
         """Explain every row. `options` are the settings, as the result records them."""
         fitted, settings = self.fitted, self.fitted.settings
+        fitted.premises.check_parts()
+        options = options | fitted.premises.for_record()
         threads = available_threads(settings.n_threads)
         # The user's own objects may not be safe to call from several threads.
         side_by_side = self.plan.searches[0].is_compiled and settings.all_built_in
         width = max(fitted.space.embedding.width, fitted.oracle.widest // _INPUTS_A_COORDINATE)
         blocks = split(len(self.table), width, threads if side_by_side else 1)
         done = run_blocks(self._explain, blocks, threads, side_by_side, self.cancelled, progress)
+        fitted.premises.check_outputs(rank.termination for block in done for rank in block)
         factuals = self.table.copy()
         first, *further = (self._record(factuals, r, options) for r in zip(*done, strict=True))
         return Explanations(first, further)

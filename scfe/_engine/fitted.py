@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from scfe._densities.base import SAMPLE_SIZE, DensityContext, spread
 from scfe._engine.populations import Populations
+from scfe._engine.premises import Premises
 from scfe._engine.settings import Settings
 from scfe._engine.targets import positions
 from scfe._features.space import FeatureSpace
@@ -94,6 +95,7 @@ class Fitted:
     unit: float  # the root of the mean feature variance, in scaled units
     searches: tuple[Search, ...]  # those that suit the model, in order of preference
     why: str  # a clause on the model's compiled form, or on why it has none
+    premises: Premises
 
     @classmethod
     def learn(cls, model: Any, options: dict[str, Any], train: Table, y: Any) -> Fitted:
@@ -109,7 +111,8 @@ class Fitted:
         populations = Populations(codes, groups, oracle.classes, settings, for_densities)
         context = SearchContext(form, space, sample, unit)
         searches = tuple(search for make in SEARCHES if (search := make(context)) is not None)
-        return cls(settings, space, oracle, populations, unit, searches, why)
+        premises = Premises.learn(model, form, oracle, space, train)
+        return cls(settings, space, oracle, populations, unit, searches, why, premises)
 
     def plan(self, table: Table, *constraints: Constraints | None) -> Plan:
         """The plan for rows with the dtypes of `table`."""

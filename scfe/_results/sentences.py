@@ -10,7 +10,13 @@ import numpy as np
 
 from scfe._features.feature import Feature, Kind
 from scfe._goal import Range
-from scfe._results.record import STATUSES, Limit, Record, Termination, changes_by_feature
+from scfe._results.record import (
+    STATUSES,
+    Limit,
+    Record,
+    Termination,
+    changes_by_feature,
+)
 from scfe._results.wording import (
     counted,
     exact,
@@ -70,7 +76,7 @@ def sentences(record: Record) -> list[str]:
     phrases = _phrases(record)
     starts = np.searchsorted(record.changes.rows, np.arange(len(record) + 1)).tolist()
     messages: dict[tuple[int, Any], str] = {}
-    outside = _outside_bounds(record)
+    notes = _outside_bounds(record) | _left_as_they_are(record)
     texts = []
     for row, termination in enumerate(record.termination.tolist()):
         target = record.target[row]
@@ -82,7 +88,7 @@ def sentences(record: Record) -> list[str]:
             messages[termination, target] = _failure_message(
                 record, Termination(termination), goal_name(target)
             )
-        texts.append(messages[termination, target] + outside.get(row, ""))
+        texts.append(messages[termination, target] + notes.get(row, ""))
     return texts
 
 
@@ -184,6 +190,29 @@ def _looser_rules(record: Record) -> list[str]:
     if "bounds" not in rules:
         remedies.append("setting bounds wider than the training range")
     return remedies
+
+
+def _left_as_they_are(record: Record) -> dict[int, str]:
+    """For each row that the model keeps refusing, a sentence naming what scfe could not move."""
+    refused = (Termination.NOT_FOUND, Termination.NO_MOVE, Termination.PROVED)
+    rows = np.flatnonzero(np.isin(record.termination, refused))
+    fixed = [feature_name(name) for name in record.options.get("fixed_columns") or ()]
+    names = {row: fixed.copy() for row in rows.tolist()}
+    table = record.factuals.take(rows)
+    for feature in record.features if len(rows) else ():
+        cells, name = table.column(feature.columns[0]), feature_name(feature.name)
+        missing = missing_cells(cells)
+        for row in rows[missing].tolist():
+            names[row].append(f"{name} (missing)")
+        if feature.kind is Kind.ORDINAL:
+            for row, cell in zip(rows[~missing].tolist(), cells[~missing], strict=True):
+                if cell not in feature.levels:
+                    names[row].append(f"{name} (an unknown level)")
+    return {
+        row: f" This leaves out {listed(found)}, which scfe cannot change."
+        for row, found in names.items()
+        if found
+    }
 
 
 def _outside_bounds(record: Record) -> dict[int, str]:
