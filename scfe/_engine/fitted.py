@@ -58,7 +58,10 @@ class Training(NamedTuple):
             train, **declared, ignored=ignored, also_categorical=also_categorical
         )
         Rules.resolve(space, train, options["constraints"])  # so that a mistake shows at once
-        oracle.prepare(train)
+        oracle.prepare(train, y)
+        if oracle.code_columns:
+            codes = (*also_categorical, *oracle.code_columns)
+            space = FeatureSpace.fit(train, **declared, ignored=ignored, also_categorical=codes)
         if options["threshold"] is not None and not oracle.has_probabilities:
             advice = (
                 "Calibrate the model"

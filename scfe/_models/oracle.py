@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import copy
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, is_regressor
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
+from sklearn.metrics import euclidean_distances
+from sklearn.utils import get_tags
 
 from scfe._models.adapter import BoosterCall
 from scfe._models.base_oracle import Oracle, OutputOracle, as_columns, as_probabilities, read_values
 from scfe._models.columns import InputAdapter
+from scfe._models.eval_mode import evaluating
+from scfe._models.labels import are_few, as_labels, column_labels, label_positions, one_hot
 from scfe._models.libraries import adapter_of, is_from_library
-from scfe._models.pipelines import check_fitted, unwrap
+from scfe._models.pipelines import Parts, check_fitted, unwrap
 from scfe._models.verdict import Verdict, log_odds, log_probability
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
@@ -38,13 +44,52 @@ def make_oracle(model: Any, model_output: str = "auto") -> Oracle:
     if call is not None:
         return BoosterOracle(model, model_output, call)
     if hasattr(model, "predict"):
-        return EstimatorOracle(model, model_output)
+        return _estimator_oracle(model, model_output)
+    if getattr(model, "novelty", None) is False:
+        raise ValueError(f"The {type(model).__name__} cannot predict. Fit it with novelty=True.")
     if getattr(model, "refit", None) is False:
         raise ValueError(f"The {type(model).__name__} kept no model. Fit it with refit=True.")
     raise TypeError(
         f"model is a {type(model).__name__}, which cannot predict. Pass a fitted estimator or "
         "Pipeline, a Booster, a PyTorch module, a scfe.models.Model or a function."
     )
+
+
+def _estimator_oracle(model: Any, output: str) -> Oracle:
+    parts = unwrap(model)
+    estimator, first = parts.estimator, type(parts.first).__name__
+    if isinstance(parts.first, CountVectorizer | HashingVectorizer | DictVectorizer):
+        takes = "dicts" if isinstance(parts.first, DictVectorizer) else "raw text documents"
+        raise TypeError(
+            f"The model starts with a {first}, which takes {takes}, and scfe changes the columns "
+            "of a table. Explain the later steps, model[1:], on model[0].transform(X)."
+        )
+    if is_from_library(estimator):
+        check_fitted(estimator)
+    classes = _classes(estimator, output)
+    if classes is not None or output == "value" or _kind(estimator) in ("regressor", "ranker"):
+        return EstimatorOracle(model, parts, classes)
+    if hasattr(estimator, "predict_proba"):
+        return UnlistedClassesOracle(model, parts)
+    return PredictOracle(model, output)
+
+
+class PredictOracle(OutputOracle):
+    """An object with only `predict`, such as a ranker, which does not say what it returns."""
+
+    def _learn(self, sample: Table) -> None:
+        self._inputs = InputAdapter.of(unwrap(self.model), sample)
+
+    def _call(self, table: Table) -> Any:
+        with evaluating(self._inputs.parts.estimator):
+            return self._inputs.parts.estimator.predict(self._inputs.for_estimator(table))
+
+    def _are_labels(self, labels: NDArray[Any]) -> bool:
+        clusters = _kind(self._inputs.parts.estimator) == "clusterer"
+        return clusters or labels.dtype.kind not in "biuf" or are_few(labels)
+
+    def _guess(self, columns: Floats, train: Table) -> str:
+        return "value" if columns.shape[1] == 1 else "probabilities"
 
 
 class BoosterOracle(OutputOracle):
@@ -59,10 +104,10 @@ class BoosterOracle(OutputOracle):
             )
         self.has_probabilities &= call.has_probabilities
         self._predict = call.predict
+        self._one_class_a_row = call.objective.startswith("multi")
 
     def _learn(self, sample: Table) -> None:
         self._inputs = InputAdapter.of(unwrap(self.model), sample)
-        super()._learn(sample)
 
     def _call(self, table: Table) -> Any:
         return self._predict(self.model, self._inputs.for_model(table))
@@ -71,14 +116,13 @@ class BoosterOracle(OutputOracle):
 class EstimatorOracle(Oracle):
     """Anything with `predict`. A Pipeline's steps run once for all of its estimator's methods."""
 
-    def __init__(self, model: Any, model_output: str) -> None:
-        self._parts = unwrap(model)
-        estimator, decision = self._parts.estimator, self._parts.decision
-        if is_from_library(estimator):
-            check_fitted(estimator)
+    def __init__(self, model: Any, parts: Parts, classes: NDArray[Any] | None) -> None:
+        self._parts = parts
+        estimator, decision = parts.estimator, parts.decision
         # A threshold wrapper's own `predict` must decide, so such a model is called whole.
         self._predictor = estimator if decision is None else model
-        self.classes = _classes(estimator, model_output)
+        self.classes = classes
+        self._centres = _centres(estimator)
         self.widest = getattr(estimator, "n_features_in_", None) or 1
         self._use_decision_function = False
         if self.classes is None:
@@ -96,6 +140,9 @@ class EstimatorOracle(Oracle):
     def _learn(self, sample: Table) -> None:
         self._inputs = InputAdapter.of(self._parts, sample)
 
+    def _learn_outputs(self, sample: Table, train: Table, y: Any) -> None:
+        """Nothing: the estimator says what it returns."""
+
     def _call(self, table: Table) -> tuple[Any, Any, Any]:
         whole = self._parts.decision is not None
         data = self._inputs.for_model(table) if whole else self._inputs.for_estimator(table)
@@ -106,9 +153,12 @@ class EstimatorOracle(Oracle):
         ]
         # A step, or the user's own code, may overwrite its input, so each call gets a copy.
         needs_copy = whole or not is_from_library(self._predictor)
-        labels, probabilities, decisions = (
-            method and method(copy.deepcopy(data) if needs_copy else data) for method in methods
-        )
+        with evaluating(self._predictor):
+            labels, probabilities, decisions = (
+                method and method(copy.deepcopy(data) if needs_copy else data) for method in methods
+            )
+        if self._centres is not None and self.classes is not None and decisions is None:
+            decisions = -euclidean_distances(data, self._centres, squared=True)
         return labels, probabilities, decisions
 
     def _read(self, output: tuple[Any, Any, Any], n_rows: int) -> Verdict:
@@ -117,14 +167,14 @@ class EstimatorOracle(Oracle):
             return read_values(as_columns(labels, n_rows))
         predicted = _positions(labels, self.classes, n_rows)
         if probabilities is not None:
-            probabilities = _checked(as_columns(probabilities, n_rows), len(self.classes))
+            probabilities = _checked(_class_columns(probabilities, n_rows), len(self.classes))
         if decisions is not None:
             scores = as_columns(decisions, n_rows)
             scores = np.hstack([-scores, scores]) / 2 if scores.shape[1] == 1 else scores
         elif probabilities is not None:
             scores = log_probability(probabilities)
         else:
-            scores = (predicted[:, None] == np.arange(len(self.classes))).astype(np.float64)
+            scores = one_hot(predicted, len(self.classes))
         predicted[np.isnan(scores).any(axis=1)] = -1
         return Verdict(predicted, self._shifted(scores), probabilities)
 
@@ -136,20 +186,41 @@ class EstimatorOracle(Oracle):
         return scores
 
 
+class UnlistedClassesOracle(EstimatorOracle):
+    """An object with `predict` and `predict_proba`, whose labels the training rows must show."""
+
+    def __init__(self, model: Any, parts: Parts) -> None:
+        super().__init__(model, parts, None)
+        self.has_probabilities = True
+
+    def _learn_outputs(self, sample: Table, train: Table, y: Any) -> None:
+        labels, probabilities = [], []
+        for (predicted, columns, _), n_rows in self._outputs(train):
+            if (found := as_labels(predicted, n_rows)) is None:
+                raise ValueError(
+                    "The model has a predict_proba, so its predict must return one label a row: "
+                    "text or a whole number. Otherwise pass its predict_proba as the model."
+                )
+            labels.append(found)
+            probabilities.append(_class_columns(columns, n_rows))
+        self.classes = column_labels(np.concatenate(labels), np.concatenate(probabilities), y)
+
+
 def _classes(estimator: Any, model_output: str) -> NDArray[Any] | None:
-    """The estimator's labels, or None for a regressor."""
+    """The estimator's labels, or None if it has none or does not list them."""
     name, classes = type(estimator).__name__, getattr(estimator, "classes_", None)
-    if classes is None:
-        if model_output in ("logits", "probabilities") and _is_regressor(estimator):
+    if classes is None or not len(classes):  # CatBoost's regressors have an empty list
+        kind = _kind(estimator)
+        if model_output in ("logits", "probabilities") and kind == "regressor":
             raise ValueError(
                 f"model_output={model_output!r} is for classifiers, but {name} is a regressor."
             )
-        if model_output == "value" or _is_regressor(estimator):
+        if model_output == "value":
             return None
-        raise ValueError(
-            f"The {name} has no classes_. If it is a classifier that is not fitted, fit it. If it "
-            "is a regressor, pass model_output='value'. Otherwise wrap it in a function."
-        )
+        if kind == "outlier_detector":
+            return np.array([-1, 1])
+        centres = _centres(estimator)
+        return None if centres is None or len(centres) < 2 else np.arange(len(centres))
     if model_output == "value":
         raise ValueError(f"model_output='value' is for regressors, but {name} is a classifier.")
     if any(np.ndim(label) for label in classes):
@@ -159,8 +230,24 @@ def _classes(estimator: Any, model_output: str) -> NDArray[Any] | None:
     return np.array(classes)
 
 
-def _is_regressor(estimator: Any) -> bool:
-    return isinstance(estimator, BaseEstimator) and bool(is_regressor(estimator))
+def _kind(estimator: Any) -> str | None:
+    """What an estimator says that it is, in scikit-learn's words."""
+    if hasattr(estimator, "__sklearn_tags__"):
+        with suppress(AttributeError):  # a mixin without BaseEstimator has no tags to add to
+            if kind := get_tags(estimator).estimator_type:
+                return str(kind)
+    return getattr(estimator, "_estimator_type", None)
+
+
+def _centres(estimator: Any) -> Any:
+    """The centres of one of scikit-learn's clusterers, in the order of its labels, or None."""
+    return getattr(estimator, "cluster_centers_", None) if is_from_library(estimator) else None
+
+
+def _class_columns(probabilities: Any, n_rows: int) -> Floats:
+    """A column for each class. A single one stands for the second of two."""
+    columns = as_columns(probabilities, n_rows)
+    return np.hstack([1 - columns, columns]) if columns.shape[1] == 1 else columns
 
 
 def _checked(probabilities: Floats, n_classes: int) -> Floats:
@@ -178,11 +265,11 @@ def _positions(labels: Any, classes: NDArray[Any], n_rows: int) -> Ints:
         raise ValueError(
             f"The model's predict returned shape {labels.shape} for {n_rows} rows. {_ONE_OUTPUT}"
         )
-    matches = labels.reshape(-1, 1) == classes
-    known = matches.any(axis=1)
+    positions = label_positions(labels, classes)
+    known = positions >= 0
     if not known.all():
         raise ValueError(
             f"The model predicted {labels.ravel()[~known].tolist()[0]!r}, which is not in its "
             "classes_. Its predict must return labels, not positions or probabilities."
         )
-    return np.asarray(matches.argmax(axis=1))
+    return positions

@@ -7,6 +7,7 @@ dtypes. Only the query rows still show those, so the training table is rebuilt t
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from dice_ml.explainer_interfaces.explainer_base import ExplainerBase  # noqa: E
 
 from scfe._explainer import Explainer  # noqa: E402
 from scfe._goal import Range  # noqa: E402
+from scfe._models.eval_mode import evaluating  # noqa: E402
 from scfe._rules.constraints import Constraints  # noqa: E402
 
 if TYPE_CHECKING:
@@ -141,7 +143,7 @@ class Dice(ExplainerBase):  # type: ignore[misc]
             outcomes, wanted, threshold = self._classes(rows, desired_class, stopping_threshold)
             target = wanted if self._is_estimator else self._positions(wanted)
         else:
-            outcomes = np.ravel(self.model.get_output(rows))
+            outcomes = np.ravel(_output(self.model, rows))
             target, wanted, threshold = Range(*desired_range), None, None
         result = self._explainer(rows, levels, threshold).explain(
             rows, target, constraints=constraints, n_counterfactuals=total_CFs, progress=verbose
@@ -192,7 +194,8 @@ class Dice(ExplainerBase):  # type: ignore[misc]
 
     def _classes(self, rows: Any, desired: Any, stop: float) -> tuple[Any, Any, float | None]:
         """Each row's label now, the label that it should get, and the least probability of that."""
-        scores = np.asarray(self.predict_fn(rows))
+        with evaluating(self.model.model):
+            scores = np.asarray(self.predict_fn(rows))
         if scores.shape[1] == 1:
             scores = np.column_stack([1 - scores, scores])
         n_classes = scores.shape[1]
@@ -219,7 +222,7 @@ class Dice(ExplainerBase):  # type: ignore[misc]
         if key not in self._fitted:
             model, output = self.model.model, "auto"
             if not self._is_estimator:
-                model = self.model.get_output
+                model = partial(_output, self.model)
                 output = "probabilities" if self.model.model_type == "classifier" else "value"
             explainer = Explainer(
                 model,
@@ -261,6 +264,12 @@ class Dice(ExplainerBase):  # type: ignore[misc]
                 )
             )
         return examples
+
+
+def _output(interface: Any, rows: Any) -> Any:
+    """DiCE's call of the model, which by itself leaves a module in training mode."""
+    with evaluating(interface.model):
+        return interface.get_output(rows)
 
 
 def _storable(label: Any) -> int | str:

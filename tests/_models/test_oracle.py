@@ -149,7 +149,7 @@ def test_an_estimators_outputs_are_checked():
         (lambda: np.abs, "odds", "model_output must be"),
         (lambda: np.abs, "auto", "not a probability"),
         (lambda: np.transpose, "logits", r"shape \(4, 64\) for 64 rows"),
-        (lambda: lambda X: ["yes"] * len(X), "auto", "array of numbers"),
+        (lambda: lambda X: ["yes"] * len(X), "auto", "every training row the label 'yes'"),
         (lambda: lambda X: None, "auto", "array of numbers"),
     ],
 )

@@ -11,6 +11,7 @@ from scfe._models.libraries.lightgbm import LightGBMAdapter
 from scfe._models.libraries.plain import FunctionAdapter, OwnModelAdapter
 from scfe._models.libraries.pytorch import PyTorchAdapter
 from scfe._models.libraries.sklearn import SklearnAdapter
+from scfe._models.libraries.statsmodels import StatsmodelsAdapter
 from scfe._models.libraries.xgboost import XGBoostAdapter
 
 # The first that owns a model is its adapter. The last owns whatever is left.
@@ -20,6 +21,7 @@ ADAPTERS: tuple[Adapter, ...] = (
     XGBoostAdapter(),
     LightGBMAdapter(),
     FunctionAdapter(),
+    StatsmodelsAdapter(),
     SklearnAdapter(),
 )
 

@@ -106,12 +106,18 @@ class LightGBMAdapter(Adapter):
             schema.numbers = set(range(schema.width)) - schema.categories
 
     def accepted(self, data: Any) -> Any:
+        # It reads an array of integers as float32. Cast here, so that the trees are probed with the
+        # same numbers, and so that they stay the same if the array is given column names.
+        if isinstance(data, np.ndarray) and data.dtype.kind in "iu":
+            return data.astype(np.float32)
         if not is_frame(data) or is_pandas(data):
             return data
         # LightGBM can abort the process on an Arrow column of categories.
         frame = nw.from_native(data, eager_only=True)
         numeric = all(kind.is_numeric() or kind == nw.Boolean for kind in frame.schema.dtypes())
-        return frame.to_numpy() if numeric else frame.to_pandas()
+        if not numeric:
+            return frame.to_pandas()
+        return frame.to_numpy().astype(np.float64)  # as it reads a frame's integers
 
     def as_numbers(self, data: Any, estimator: Any) -> Floats:
         def levels(positions: list[int]) -> list[Any]:

@@ -13,6 +13,7 @@ from scfe._libraries import is_frame, is_pandas
 from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter, GradientRequest, MarginAndGrad
 from scfe._models.base_oracle import Oracle, OutputOracle
+from scfe._models.eval_mode import evaluating
 from scfe._models.head import Perceptron, finite
 from scfe._models.libraries.sklearn import SklearnAdapter
 from scfe._tables.table import Table
@@ -32,14 +33,15 @@ class FunctionAdapter(Adapter):
         return _is_function(model)
 
     def oracle(self, model: Any, output: str) -> Oracle:
-        return FunctionOracle(model, "probabilities" if output == "auto" else output)
+        return FunctionOracle(model, output)
 
 
 class FunctionOracle(OutputOracle):
     """A plain function of a table."""
 
     def _call(self, table: Table) -> Any:
-        return self.model(table.copy().native)
+        with evaluating(self.model):
+            return self.model(table.copy().native)
 
 
 class OwnModelAdapter(SklearnAdapter):
@@ -72,7 +74,8 @@ class OwnGradients:
 
     def __call__(self, inputs: Floats, goal: Goal) -> tuple[Floats, Floats]:
         assert isinstance(goal, ClassGoal)
-        result = self.model.margin_and_grad(self._like_template(inputs.copy()), int(goal.index))
+        with evaluating(self.model):
+            result = self.model.margin_and_grad(self._like_template(inputs.copy()), int(goal.index))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError("The model's margin_and_grad must return a pair: (margin, gradient).")
         margins, gradients = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +10,15 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scfe._goal import Goal
 from scfe._libraries import is_instance, optional_module
 from scfe._limits import MAX_WEIGHTS
 from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter, GradientRequest, MarginAndGrad
-from scfe._models.base_oracle import Oracle, OutputOracle, as_columns
+from scfe._models.base_oracle import Oracle, OutputOracle, are_probabilities, as_columns, sum_to_one
+from scfe._models.eval_mode import evaluating
 from scfe._models.head import Head, Layer, Perceptron, finite
 from scfe._rows import slices
 from scfe._tables.table import Table
@@ -26,13 +27,10 @@ from scfe._typing import Floats
 _ACTIVATIONS = {"ReLU": "relu", "LeakyReLU": "relu", "Tanh": "tanh", "Sigmoid": "logistic"}
 _NO_OPS = ("Identity", "Dropout", "AlphaDropout")  # in eval mode
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
-_SUM_TOLERANCE = 1e-3  # outputs that add up to 1 within this look like probabilities
+_PROBE_ROWS = 64
+_STRETCHES = (-30.0, 30.0)  # of a row's offset from the mean: far enough for logits to leave [0, 1]
 _BATCH_CELLS = 128 * 784  # on a CPU, larger batches of images are no quicker
 _BATCH_ROWS = 2048
-
-_lock = threading.Lock()
-# By the id of each submodule that was in training mode, how many calls now hold it in eval mode.
-_eval_counts: dict[int, int] = {}
 
 
 class PyTorchAdapter(Adapter):
@@ -45,13 +43,14 @@ class PyTorchAdapter(Adapter):
     def read_network(self, estimator: Any, oracle: Oracle) -> tuple[Perceptron, str]:
         if not isinstance(oracle, ModuleOracle):  # a Pipeline calls the module's own `predict`
             return super().read_network(estimator, oracle)
-        if oracle.takes_indices:
-            raise NotCompilable("it takes integer indices, which have no gradient")
-        stack = _read_stack(estimator, oracle.shape, oracle.output)
+        if oracle.no_gradient:
+            raise NotCompilable(oracle.no_gradient)
+        with evaluating(estimator):
+            stack = _read_stack(estimator, oracle.shape, oracle.output)
         return stack, "the module is a plain stack of Linear layers"
 
     def gradients(self, estimator: Any, request: GradientRequest) -> tuple[MarginAndGrad, str]:
-        if not isinstance(request.oracle, ModuleOracle) or request.oracle.takes_indices:
+        if not isinstance(request.oracle, ModuleOracle) or request.oracle.no_gradient:
             return super().gradients(estimator, request)
         clause = f"the module supplies gradients by autograd, since {request.no_network}"
         return Autograd.of(request.oracle, request.spread), clause
@@ -65,25 +64,6 @@ class PyTorchAdapter(Adapter):
             raise NotCompilable(f"autograd gives no gradient for it ({said})") from error
 
 
-@contextmanager
-def _evaluating(module: Any) -> Iterator[None]:
-    """Hold a module in eval mode. The last thread to leave puts each submodule's mode back."""
-    with _lock:
-        held = [part for part in module.modules() if part.training or id(part) in _eval_counts]
-        for part in held:
-            _eval_counts[id(part)] = _eval_counts.get(id(part), 0) + 1
-            part.training = False
-    try:
-        yield
-    finally:
-        with _lock:
-            for part in held:
-                _eval_counts[id(part)] -= 1
-                if not _eval_counts[id(part)]:
-                    del _eval_counts[id(part)]
-                    part.training = True
-
-
 def _batches(module: Any, inputs: Floats, shape: tuple[int, ...]) -> Iterator[Any]:
     """Copies of the rows, a few at a time, on the module's device and in its dtype."""
     torch = optional_module("torch", "torch")
@@ -95,17 +75,18 @@ def _batches(module: Any, inputs: Floats, shape: tuple[int, ...]) -> Iterator[An
 
 
 class ModuleOracle(OutputOracle):
-    """A module, which returns logits unless the user or its last layer says otherwise."""
+    """A module, which returns logits unless the user, its last layer or its outputs say not."""
 
     def __init__(self, model: Any, output: str) -> None:
         if any(map(optional_module("torch", "torch").nn.parameter.is_lazy, model.parameters())):
             raise ValueError("The module is not fitted: a lazy layer is empty. Train it first.")
-        self._guessed = output == "auto"
-        if self._guessed:
-            output = "probabilities" if _final_link(model) else "logits"
+        if output == "auto" and _final_link(model):
+            output = "probabilities"
         super().__init__(model, output)
         self.shape: tuple[int, ...] = ()
         self.takes_indices = False
+        self.no_gradient = ""  # a clause that says why, if gradients cannot guide the search
+        self._returns_integers = False
 
     def _learn(self, sample: Table) -> None:
         self.shape = sample.row_shape
@@ -117,39 +98,127 @@ class ModuleOracle(OutputOracle):
                 "function that encodes the table and calls the module."
             ) from error
         try:
-            super()._learn(sample)
+            self._call_naming_rows(sample)
         except RuntimeError as error:
             self._learn_with_indices(sample, inputs, error)
-        if self._guessed and self.output == "logits":
-            self._warn_of_probabilities(self._call(sample))
+        self._refusals = (*self._refusals, IndexError)  # an embedding's, on a code that it lacks
 
     def _learn_with_indices(self, sample: Table, inputs: Floats, error: Exception) -> None:
         """An embedding refuses floats, so whole numbers get a second try as integers."""
         self.takes_indices = bool((inputs == np.round(inputs)).all())
         try:
-            super()._learn(sample)
+            self._call_naming_rows(sample)
         except (RuntimeError, IndexError):
             raise ValueError(
                 f"The module cannot take rows of shape {self.shape}. Pass X in the shape that it "
                 f"was trained on. It said: {error}"
             ) from error
 
-    def _warn_of_probabilities(self, outputs: Floats) -> None:
-        adds_up = outputs.shape[1] == 1 or np.allclose(outputs.sum(axis=1), 1, atol=_SUM_TOLERANCE)
-        if adds_up and ((outputs >= 0) & (outputs <= 1)).all():
+    def _learn_outputs(self, sample: Table, train: Table, y: Any) -> None:
+        super()._learn_outputs(sample, train, y)
+        if self.takes_indices:
+            self.no_gradient = "it takes integer indices, which have no gradient"
+        elif self.output == "labels":
+            self.no_gradient = "it returns labels, which have no gradient"
+        elif not all(map(_kind, self.model.modules())):  # torch's own layers cast no input
+            self._find_columns_without_gradient(train)
+
+    def _are_labels(self, labels: NDArray[Any]) -> bool:
+        # A whole float may be a logit by chance, and so may a negative integer.
+        return self._returns_integers and labels.min() >= 0 and super()._are_labels(labels)
+
+    def _guess(self, columns: Floats, train: Table) -> str:
+        outputs = (output for output, _ in self._outputs(train))
+        if not are_probabilities(columns) or not all(map(are_probabilities, outputs)):
+            return "logits"
+        output = "probabilities" if self._stays_in_range(_probe_rows(train)) else "logits"
+        if output == "probabilities" or sum_to_one(columns):
             warnings.warn(
-                "The module's outputs look like probabilities, but are read as logits. "
-                "Pass model_output='probabilities', or model_output='logits' if they are.",
+                f"The module's outputs look like probabilities on the training rows, and are read "
+                f"as {output}, going by rows far from those. Pass model_output='probabilities' or "
+                "model_output='logits' to say which they are.",
                 stacklevel=2,
             )
+        return output
 
-    def _call(self, table: Table) -> Floats:
-        parts = []
-        with _evaluating(self.model), optional_module("torch", "torch").no_grad():
-            for batch in _batches(self.model, table.to_floats(), self.shape):
+    def _stays_in_range(self, rows: Floats) -> bool:
+        """Whether outputs stay from 0 to 1 far from the training rows, which logits do not."""
+        movable = (rows != np.rint(rows)).any(axis=0) | (not _has_embedding(self.model))
+        offsets = (rows - rows.mean(axis=0)) * movable
+        try:
+            return all(are_probabilities(self._run(rows + far * offsets)) for far in _STRETCHES)
+        except (RuntimeError, ValueError, IndexError, AssertionError):  # it checks its inputs
+            return True
+
+    def _find_columns_without_gradient(self, train: Table) -> None:
+        """Note the columns that change the outputs although their gradient is always 0."""
+        rows = _probe_rows(train)
+        try:
+            flat = np.flatnonzero(~_has_gradient(self.model, rows, self.shape))
+        except RuntimeError:  # no gradient at all, which compiling reports
+            return
+        if not len(flat):
+            return
+        before = self._run(rows)
+
+        def matters(columns: Any) -> bool:
+            moved = rows.copy()
+            for column in columns:  # to both ends of its range, which the probe rows may miss
+                cells = train.column(column).astype(np.float64)
+                moved[::2, column], moved[1::2, column] = np.nanmin(cells), np.nanmax(cells)
+            return not np.array_equal(self._run(moved), before, equal_nan=True)
+
+        if not matters(flat):
+            return
+        self.no_gradient = "it reads a column that has no gradient, such as an embedding's index"
+        if _has_embedding(self.model):
+            gapped = (int(column) for column in flat if _skips_codes(train.column(column)))
+            self.code_columns = tuple(column for column in gapped if matters([column]))
+
+    def _call(self, table: Table) -> NDArray[Any]:
+        columns = self._run(table.to_floats())
+        return columns.astype(np.int64) if self._returns_integers else columns
+
+    def _run(self, inputs: Floats) -> Floats:
+        torch, parts = optional_module("torch", "torch"), []
+        with evaluating(self.model), torch.no_grad():
+            for batch in _batches(self.model, inputs, self.shape):
                 output = self.model(batch.long() if self.takes_indices else batch)
                 parts.append(as_columns(output, len(batch)))
+                self._returns_integers = torch.is_tensor(output) and not output.is_floating_point()
         return np.concatenate(parts)
+
+
+def _probe_rows(train: Table) -> Floats:
+    picked = np.linspace(0, len(train) - 1, min(len(train), _PROBE_ROWS)).astype(np.intp)
+    return train.take(picked).to_floats()
+
+
+def _has_embedding(module: Any) -> bool:
+    parts = module.modules()
+    return any(is_instance(part, "torch.nn", "Embedding", "EmbeddingBag") for part in parts)
+
+
+def _skips_codes(cells: NDArray[Any]) -> bool:
+    """Whether a column holds whole numbers, and lacks some between its least and its greatest."""
+    codes = np.unique(cells.astype(np.float64))
+    return bool((codes == np.rint(codes)).all() and (np.diff(codes) > 1).any())
+
+
+def _has_gradient(module: Any, rows: Floats, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """For each column, whether the outputs have a gradient by it in any of the rows."""
+    torch, found = optional_module("torch", "torch"), np.zeros(rows.shape[1], dtype=bool)
+    with evaluating(module), torch.inference_mode(False), torch.enable_grad():
+        for batch in _batches(module, rows, shape):
+            output = module(batch.requires_grad_().clone())
+            if not torch.is_tensor(output):
+                raise RuntimeError("its output is not a tensor")
+            output = output.reshape(len(batch), -1)
+            # Unequal weights, since the plain sum of a softmax is constant.
+            weights = torch.arange(1, output.shape[1] + 1, device=output.device).sqrt()
+            (gradient,) = torch.autograd.grad((output * weights).sum(), batch)
+            found |= (gradient != 0).reshape(len(batch), -1).any(0).cpu().numpy()
+    return found
 
 
 @dataclass(frozen=True)
@@ -160,6 +229,7 @@ class Autograd:
     shape: tuple[int, ...]
     head: Head
     takes_log: bool = False  # whether the module gives probabilities, and not the head's scores
+    skips_last: bool = False  # whether the head stands for the last layer of a Sequential
 
     @classmethod
     def of(cls, oracle: ModuleOracle, spread: float) -> Autograd:
@@ -174,7 +244,7 @@ class Autograd:
             and not list(module[-1].children())
         ):
             # Leave out the last layer: its gradient vanishes where probabilities round to 0 or 1.
-            return cls(module[:-1], oracle.shape, Head(width, link))
+            return cls(module, oracle.shape, Head(width, link), skips_last=True)
         if oracle.output == "logits":
             return cls(module, oracle.shape, Head(width, "softmax" if width > 1 else "logistic"))
         return cls(module, oracle.shape, Head(width, "exp" if width > 1 else "logistic"), True)
@@ -184,7 +254,7 @@ class Autograd:
         layer, soft = self.head.shortfalls(goal)
         margins, gradients = np.empty(len(inputs)), np.empty(inputs.shape)
         done = 0
-        with _evaluating(self.module), torch.inference_mode(False), torch.enable_grad():
+        with evaluating(self.module), torch.inference_mode(False), torch.enable_grad():
             weights, biases = torch.tensor(layer.weights), torch.tensor(layer.biases)
             for batch in _batches(self.module, inputs, self.shape):
                 shortfalls = self._scores(batch.requires_grad_()) @ weights + biases
@@ -199,7 +269,10 @@ class Autograd:
 
     def _scores(self, batch: Any) -> Any:
         # The clone lets a first layer work in place.
-        output = self.module(batch.clone()).reshape(len(batch), -1).cpu().double()
+        output = batch.clone()
+        for layer in list(self.module)[:-1] if self.skips_last else [self.module]:
+            output = layer(output)
+        output = output.reshape(len(batch), -1).cpu().double()
         if not self.takes_log:
             return output
         tiny = float(np.finfo(np.float32).tiny)

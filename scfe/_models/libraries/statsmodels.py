@@ -1,0 +1,173 @@
+"""statsmodels: the results of a fit, by the formula API or the array API."""
+
+from __future__ import annotations
+
+import ast
+import re
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scfe._libraries import is_instance, is_pandas
+from scfe._models.adapter import Adapter
+from scfe._models.base_oracle import Oracle, OutputOracle
+from scfe._tables.table import Table
+
+_DISCRETE = "statsmodels.discrete.discrete_model"
+_ORDINAL = "statsmodels.miscmodels.ordinal_model"
+
+
+class StatsmodelsAdapter(Adapter):
+    name = "statsmodels"
+    package = "statsmodels"
+    never_compiled = "the model is from statsmodels, which scfe can only call"
+
+    def oracle(self, model: Any, output: str) -> Oracle:
+        name = type(model).__name__
+        if not (hasattr(model, "params") and hasattr(model, "model")):
+            raise ValueError(f"The {name} is not fitted. Pass the results that its fit() returns.")
+        if type(model.model).__module__.startswith("statsmodels.tsa."):
+            raise TypeError(f"A {name} predicts from dates, and not from rows of features.")
+        own = "probabilities" if _classifies(model.model) else "value"
+        if output == "logits":
+            raise ValueError(f"A {name} does not return logits. Leave model_output at 'auto'.")
+        kind = FormulaOracle if hasattr(model.model, "formula") else ArrayOracle
+        return kind(model, own if output == "auto" else output)
+
+    def input_names(self, estimator: Any) -> list[str] | None:
+        """A formula's variables. `ArrayOracle` matches its own, since the constant is optional."""
+        factors = _factors(estimator.model)
+        frame = getattr(estimator.model.data, "frame", None)
+        if not factors or frame is None:
+            return None
+        used = {name for code in factors for name in _variables(code)}
+        return [name for name in frame if name in used]
+
+    def categorical_inputs(self, estimator: Any) -> list[int]:
+        codes = [code for code, is_category in _factors(estimator.model).items() if is_category]
+        encoded = set(map(_encoded_variable, codes))
+        return [at for at, name in enumerate(self.input_names(estimator) or ()) if name in encoded]
+
+
+class _ResultsOracle(OutputOracle):
+    def _learn_outputs(self, sample: Table, train: Table, y: Any) -> None:
+        super()._learn_outputs(sample, train, y)
+        if self.classes is not None and len(labels := _labels(self.model.model)) == self.n_outputs:
+            self.classes = labels
+
+
+class FormulaOracle(_ResultsOracle):
+    """Results that build their design matrix from a pandas frame."""
+
+    def _learn(self, sample: Table) -> None:
+        if sample.names is None:
+            raise TypeError("The model was fitted with a formula, so X must be a data frame.")
+
+    def _call(self, table: Table) -> Any:
+        if is_pandas(table.native):
+            # Rows with a missing cell are dropped and put back by index, so it must be unique.
+            frame = table.native.reset_index(drop=True)
+        else:
+            columns = {name: table.column(at) for at, name in enumerate(table.names or ())}
+            frame = import_module("pandas").DataFrame(columns)
+        try:
+            return self.model.predict(frame)
+        except Exception as error:
+            if type(error).__module__.partition(".")[0] not in ("patsy", "formulaic"):
+                raise
+            raise ValueError(str(error.__cause__ or error)) from error
+
+
+class ArrayOracle(_ResultsOracle):
+    """Results whose `predict` goes by position, and needs the constant that X may lack."""
+
+    def _learn(self, sample: Table) -> None:
+        model = self.model.model
+        # An ordered model lists its thresholds after its columns.
+        names = list(map(str, model.data.xnames))[: getattr(model.exog, "shape", (0, None))[1]]
+        constant = getattr(model.data, "const_idx", None)
+        features = [name for at, name in enumerate(names) if at != constant]
+        given = list(map(str, sample.names or ()))
+        absent = [name for name in features if name not in given]
+        if not absent:
+            wanted = features if constant is None or names[constant] not in given else names
+            self._columns = [given.index(name) for name in wanted]
+        elif given and not all(re.fullmatch(r"x\d+", name) for name in features):
+            raise ValueError(
+                f"X lacks {len(absent)} of the columns that the model was fitted on, such as "
+                f"{absent[0]!r}. Pass the columns that the model takes."
+            )
+        elif sample.n_columns in (len(features), len(names)):
+            self._columns = list(range(sample.n_columns))
+        else:
+            raise ValueError(
+                f"The model was fitted on {len(features)} features, but X has {sample.n_columns}. "
+                "Pass the columns that the model takes, without the label."
+            )
+        self._constant_at = constant if len(self._columns) < len(names) else None
+        stored = self._constant_at is not None and model.exog is not None
+        self._constant = float(model.exog[0, constant]) if stored else 1.0
+
+    def _call(self, table: Table) -> Any:
+        design = table.select(np.array(self._columns)).to_floats()
+        if self._constant_at is not None:
+            design = np.insert(design, self._constant_at, self._constant, axis=1)
+        return self.model.predict(design)
+
+
+def _classifies(model: Any) -> bool:
+    return (
+        is_instance(model, _DISCRETE, "BinaryModel")  # which MNLogit is, too
+        or is_instance(model, _ORDINAL, "OrderedModel")
+        or is_instance(getattr(model, "family", None), "statsmodels.genmod.families", "Binomial")
+    )
+
+
+def _labels(model: Any) -> NDArray[Any]:
+    """The labels of a model with a probability for each class. Empty for other models."""
+    if is_instance(model, _ORDINAL, "OrderedModel"):
+        return np.array(list(model.labels))
+    labels = list(getattr(model, "_ynames_map", {}).values())
+    if labels and all(isinstance(label, str) for label in labels):
+        if hasattr(model, "formula"):  # which names the level "a" of y "y[a]"
+            labels = [re.sub(r"^.*?\[(.*)\]$", r"\1", label) for label in labels]
+        if all(re.fullmatch(r"0|-?[1-9]\d*", label) for label in labels):
+            labels = list(map(int, labels))  # `summary` turns whole numbers into text, in place
+    return np.array(labels)
+
+
+def _factors(model: Any) -> dict[str, bool]:
+    """The code of each factor on a formula's right side, and whether it is categorical."""
+    data = model.data
+    spec = getattr(data, "model_spec", None) or getattr(data, "design_info", None)
+    if hasattr(spec, "factor_infos"):  # patsy
+        return {f.name(): info.type == "categorical" for f, info in spec.factor_infos.items()}
+    if hasattr(spec, "encoder_state"):  # formulaic
+        kinds = {code: kind.value for code, (kind, _) in spec.encoder_state.items()}
+        codes = (factor.expr for term in spec.terms for factor in term.factors)
+        return {code: kinds.get(code) == "categorical" for code in codes}
+    return {}
+
+
+def _variables(code: str) -> set[str]:
+    """Whatever in a factor's code may name a column: itself, names and quoted text."""
+    found = {code, *re.findall(r"`(.*?)`", code)}
+    try:
+        nodes = list(ast.walk(ast.parse(re.sub(r"`.*?`", "_", code))))
+    except SyntaxError:
+        return found
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    for node in nodes:
+        if isinstance(node, ast.Name) and node not in called:
+            found.add(node.id)
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Q":
+            found.update(str(arg.value) for arg in node.args if isinstance(arg, ast.Constant))
+    return found
+
+
+def _encoded_variable(code: str) -> str:
+    """The column whose own values are a categorical factor's levels: x in C(x), not in x > 0."""
+    match = re.fullmatch(r"""C\(\s*(?:Q\(['"](.*?)['"]\)|`(.*?)`|(\w+))\s*(?:,.*)?\)""", code)
+    return next(name for name in match.groups() if name is not None) if match else code
