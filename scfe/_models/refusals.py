@@ -30,8 +30,9 @@ def describe_refusal(
     said = str(error).partition("\n")[0]
     cause = missing_cells(alone) if _ABOUT_MISSING.search(said) else ""
     if not cause:
-        column = _refused_column(alone, table.slice(0, 1) if row else accepted, refusal)
-        column = _quoted_column(alone, said) if column is None else column
+        column = _quoted_column(alone, said)
+        if column is None:
+            column = _refused_column(alone, table.slice(0, 1) if row else accepted, refusal)
         if column is not None:
             name = alone.names[column] if alone.names else column
             cause = f". It refuses {alone.column(column).tolist()[0]!r:.60} in feature {name!r}."

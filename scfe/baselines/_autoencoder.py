@@ -12,7 +12,8 @@ from scfe._densities.base import ClassDensity
 from scfe._features.space import FeatureSpace
 from scfe._kernels.block import Block, Stage, Term
 from scfe._libraries import is_instance
-from scfe._models.libraries.pytorch import _batches, _evaluating
+from scfe._models.eval_mode import evaluating
+from scfe._models.libraries.pytorch import _batches
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
@@ -60,7 +61,7 @@ class Reconstruction(ClassDensity):
     def _by_autograd(self, rows: Floats, torch: Any) -> tuple[Floats, Floats]:
         """The scaled gaps, and the gradient of their product with the scaled output."""
         gaps, pulled_back, done = np.empty(rows.shape), np.empty(rows.shape), 0
-        with _evaluating(self._autoencoder), torch.inference_mode(False), torch.enable_grad():
+        with evaluating(self._autoencoder), torch.inference_mode(False), torch.enable_grad():
             for batch in _batches(self._autoencoder, rows, self._shape):
                 output = self._autoencoder(batch.requires_grad_().clone())
                 if not isinstance(output, torch.Tensor):

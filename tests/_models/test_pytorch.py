@@ -7,6 +7,7 @@ import pytest
 from scipy.special import logit
 from support.compiling import applicants, blobs, compiled, prepared
 
+import scfe
 from scfe._goal import ClassGoal, Range
 from scfe._models.compile import Differentiable, Network
 from scfe._tables import as_table
@@ -179,7 +180,43 @@ def test_probabilities_are_not_taken_for_logits_in_silence():
     layers = nn.Linear(4, 1), nn.Sigmoid()
     assert prepared(nn.Sequential(*layers), X).output == "probabilities"
     with pytest.warns(UserWarning, match="look like probabilities"):
-        prepared(Opaque(*layers), X)
+        assert prepared(Opaque(*layers), X).output == "probabilities"
+
+
+def test_logits_that_happen_to_lie_from_0_to_1_stay_logits():
+    layer = nn.Linear(4, 1)
+    nn.init.constant_(layer.weight, 0.2 / np.abs(X).sum(axis=1).max())
+    nn.init.constant_(layer.bias, 0.5)
+    with pytest.warns(UserWarning, match="read as logits"):
+        assert prepared(layer, X).output == "logits"
+
+
+def test_a_module_may_return_labels_but_not_a_tuple():
+    class Labels(nn.Module):
+        def forward(self, x):
+            return x.argmax(1)
+
+    verdict = prepared(Labels(), X).judge(as_table(X))
+    assert verdict.probabilities is None and (verdict.predicted == X.argmax(axis=1)).all()
+    with pytest.raises(TypeError, match=r"^The model returns a tuple of 2"):
+        prepared(nn.GRU(4, 2), X)
+
+
+@pytest.mark.slow
+def test_an_embedded_column_is_searched_among_its_codes():
+    class Embeds(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = nn.Embedding.from_pretrained(torch.arange(-3.0, 7)[:, None])
+
+        def forward(self, x):
+            return self.table(x[:, 0].long()) + 0.1 * x[:, 1:]
+
+    rows = np.column_stack([np.resize([0, 1, 9], len(X)), X[:, 0]])
+    explainer = scfe.Explainer(Embeds(), density=None).fit(rows)
+    assert explainer.explain(rows[:2], 1).counterfactuals[:, 0].tolist() == [9, 9]
+    with pytest.raises(ValueError, match=r"12\.0 in feature 0"):
+        explainer.explain(np.array([[12.0, 0]]), 1)
 
 
 class Detached(Opaque):

@@ -239,3 +239,16 @@ def test_bad_construction():
     private = dice_ml.Data(features={"age": [18, 70]}, outcome_name="y")
     with pytest.raises(TypeError, match="needs the training rows"):
         Dice(private, build()[0].model)
+
+
+@pytest.mark.slow
+def test_a_module_is_called_in_eval_mode_and_put_back():
+    nn, modes = pytest.importorskip("torch").nn, set()
+    module = nn.Sequential(nn.Linear(2, 1), nn.Sigmoid())
+    nn.init.ones_(module[0].weight), nn.init.zeros_(module[0].bias)
+    module.register_forward_pre_hook(lambda part, _: modes.add(part.training))
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 2)), columns=["a", "b"])
+    frame = rows.assign(y=(rows.sum(axis=1) > 0).astype(int))
+    data = dice_ml.Data(dataframe=frame, continuous_features=["a", "b"], outcome_name="y")
+    Dice(data, dice_ml.Model(model=module, backend="PYT")).generate_counterfactuals(rows[:1], 1)
+    assert modes == {False} and module.training

@@ -172,7 +172,7 @@ class ModuleOracle(OutputOracle):
             return
         self.no_gradient = "it reads a column that has no gradient, such as an embedding's index"
         if _has_embedding(self.model):
-            gapped = (int(column) for column in flat if _skips_codes(train.column(column)))
+            gapped = (column for column in flat.tolist() if _skips_codes(train.column(column)))
             self.code_columns = tuple(column for column in gapped if matters([column]))
 
     def _call(self, table: Table) -> NDArray[Any]:

@@ -141,7 +141,7 @@ def _labels(model: Any) -> NDArray[Any]:
 def _factors(model: Any) -> dict[str, bool]:
     """The code of each factor on a formula's right side, and whether it is categorical."""
     data = model.data
-    spec = getattr(data, "model_spec", None) or getattr(data, "design_info", None)
+    spec: Any = getattr(data, "model_spec", None) or getattr(data, "design_info", None)
     if hasattr(spec, "factor_infos"):  # patsy
         return {f.name(): info.type == "categorical" for f, info in spec.factor_infos.items()}
     if hasattr(spec, "encoder_state"):  # formulaic
