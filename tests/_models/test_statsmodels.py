@@ -76,3 +76,13 @@ def test_classifiers_keep_their_labels():
 def test_a_model_without_results_is_refused():
     with pytest.raises(ValueError, match="not fitted"):
         prepared(sm.OLS(SCORE, X), X)
+
+
+def test_columns_go_by_position_where_the_model_kept_no_names():
+    rows = X.set_axis(["x3", "x1", "x2"], axis=1)
+    model = sm.OLS(SCORE, sm.add_constant(rows.to_numpy())).fit()
+    slim = sm.OLS(SCORE, sm.add_constant(rows)).fit()
+    slim.remove_data()
+    for results in (model, slim):
+        verdict = prepared(results, rows).judge(as_table(rows))
+        np.testing.assert_allclose(verdict.predicted, model.fittedvalues)

@@ -85,16 +85,20 @@ class ArrayOracle(_ResultsOracle):
 
     def _learn(self, sample: Table) -> None:
         model = self.model.model
-        # An ordered model lists its thresholds after its columns.
-        names = list(map(str, model.data.xnames))[: getattr(model.exog, "shape", (0, None))[1]]
+        # `remove_data` drops the names. An ordered model lists its thresholds after its columns.
+        names = list(map(str, model.data.xnames or range(len(self.model.params))))
+        names = names[: getattr(model.exog, "shape", (0, None))[1]]
         constant = getattr(model.data, "const_idx", None)
         features = [name for at, name in enumerate(names) if at != constant]
         given = list(map(str, sample.names or ()))
         absent = [name for name in features if name not in given]
-        if not absent:
+        # For an array, statsmodels makes up the names x1, x2, ..., which a frame may share.
+        made_up = all(re.fullmatch(r"x?\d+", name) for name in features)
+        by_name = given and (is_pandas(model.data.orig_exog) or not made_up)
+        if by_name and not absent:
             wanted = features if constant is None or names[constant] not in given else names
             self._columns = [given.index(name) for name in wanted]
-        elif given and not all(re.fullmatch(r"x\d+", name) for name in features):
+        elif by_name:
             raise ValueError(
                 f"X lacks {len(absent)} of the columns that the model was fitted on, such as "
                 f"{absent[0]!r}. Pass the columns that the model takes."
