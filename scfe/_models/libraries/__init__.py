@@ -13,6 +13,7 @@ from scfe._models.libraries.lightgbm import LightGBMAdapter
 from scfe._models.libraries.plain import FunctionAdapter, OwnModelAdapter
 from scfe._models.libraries.pytorch import PyTorchAdapter
 from scfe._models.libraries.sklearn import SklearnAdapter
+from scfe._models.libraries.statsmodels import StatsmodelsAdapter
 from scfe._models.libraries.xgboost import XGBoostAdapter
 
 # The first that owns a model is its adapter. The last owns whatever is left.
@@ -24,6 +25,7 @@ ADAPTERS: tuple[Adapter, ...] = (
     CatBoostAdapter(),
     InterpretAdapter(),
     FunctionAdapter(),
+    StatsmodelsAdapter(),
     SklearnAdapter(),
 )
 
