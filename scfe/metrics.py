@@ -14,7 +14,8 @@ from scfe._engine.fitted import Training
 from scfe._engine.targets import positions
 from scfe._features.feature import UNSEEN, Changes
 from scfe._features.space import FeatureSpace
-from scfe._goal import ClassGoal, Goal, Range
+from scfe._goal import ClassGoal, Range
+from scfe._process import restoring
 from scfe._rules.constraints import Constraints
 from scfe._rules.rules import Rules
 from scfe._tables import as_table
@@ -22,6 +23,8 @@ from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
 
 __all__ = ["Evaluator", "Scores", "Stability"]
+
+_Goals = ClassGoal | Floats  # for a regressor, the ends of each row's Range: (n, 2)
 
 
 class Evaluator:
@@ -91,6 +94,7 @@ class Evaluator:
         )
         self._points = self._space.embedding.density_points(codes)
 
+    @restoring()
     def score(self, factuals: Any, counterfactuals: Any, target: Any) -> Scores:
         """Score each row's counterfactual.
 
@@ -99,7 +103,7 @@ class Evaluator:
         factuals, counterfactuals : table
             The old and the new rows, matched by position. Where a method has no answer, repeat
             the old row or give missing values: a row with a newly missing cell is not valid.
-        target : label, array of labels, or Range
+        target : label or Range, or an array of one a row
             What the model should say of the new rows.
 
         Returns
@@ -122,6 +126,7 @@ class Evaluator:
         )
         return Scores(valid, *(np.where(valid, figure, np.nan) for figure in figures))
 
+    @restoring()
     def stability(
         self,
         explain: Callable[[Any], Any],
@@ -140,7 +145,7 @@ class Evaluator:
             Takes rows like `X`, and returns their counterfactuals or `Explanations`.
         X : table
             The rows to explain.
-        target : label, array of labels, or Range
+        target : label or Range, or an array of one a row
             The target that `explain` aims at.
         sizes : list of float
             The lengths of the shifts, in scaled units.
@@ -178,17 +183,19 @@ class Evaluator:
     def _table(self, X: Any) -> Table:
         return self._space.conform(as_table(X))
 
-    def _goal(self, target: Any, n_rows: int) -> Goal:
-        if isinstance(target, Range) != (self._oracle.classes is None):
-            raise TypeError("target must be a scfe.Range for a regressor, and else a label.")
-        if isinstance(target, Range):
-            return target
-        assert self._oracle.classes is not None
+    def _goal(self, target: Any, n_rows: int) -> _Goals:
         labels = np.asarray(target, dtype=object)
+        is_regressor = self._oracle.classes is None
+        if any(isinstance(label, Range) != is_regressor for label in labels.flat):
+            raise TypeError("target must be a scfe.Range for a regressor, and else a label.")
         labels = labels.ravel() if labels.ndim else np.full(n_rows, labels)
+        if self._oracle.classes is None:
+            if len(labels) != n_rows:
+                raise ValueError(f"target has {len(labels):,} ranges for {n_rows:,} rows.")
+            return np.array([(goal.low, goal.high) for goal in labels]).reshape(-1, 2)
         return ClassGoal(positions("target", labels, self._oracle.classes, n_rows), self._threshold)
 
-    def _judged(self, old: Floats, after: Table, goal: Goal) -> tuple[Floats, Bools]:
+    def _judged(self, old: Floats, after: Table, goal: _Goals) -> tuple[Floats, Bools]:
         """The codes of some counterfactuals, and which of them are valid."""
         if len(after) != len(old):
             raise ValueError(
@@ -198,10 +205,12 @@ class Evaluator:
         new = self._space.encode(after)
         whole = np.flatnonzero(~(np.isnan(new) & ~np.isnan(old)).any(axis=1))
         verdict = self._oracle.judge(self._space.for_model(after.take(whole)), trial=True)
-        if isinstance(goal, ClassGoal):
-            goal = ClassGoal(np.asarray(goal.index)[whole], goal.threshold)
         valid = np.zeros(len(old), dtype=bool)
-        valid[whole] = verdict.meets(goal)
+        if isinstance(goal, ClassGoal):
+            valid[whole] = verdict.meets(ClassGoal(np.asarray(goal.index)[whole], goal.threshold))
+        else:
+            low, high = goal[whole].T
+            valid[whole] = (low <= verdict.predicted) & (verdict.predicted <= high)
         return new, valid
 
     def _delta(self, before: Table, after: Table, old: Floats, new: Floats) -> Floats:
@@ -220,12 +229,19 @@ class Evaluator:
             delta[at, feature] = was != now
         return delta
 
-    def _outlier_factors(self, codes: Floats, valid: Bools, goal: Goal) -> Floats:
+    def _outlier_factors(self, codes: Floats, valid: Bools, goal: _Goals) -> Floats:
         """NaN where the target has under two training rows."""
-        if isinstance(goal, Range):
-            groups = [(valid, (goal.low <= self._groups) & (self._groups <= goal.high))]
-        else:
+        groups: Iterable[tuple[Bools, Bools]]
+        if isinstance(goal, ClassGoal):
             groups = [(valid & (goal.index == c), self._groups == c) for c in np.unique(goal.index)]
+        else:
+            groups = (
+                (
+                    valid & (goal == (low, high)).all(axis=1),
+                    (low <= self._groups) & (self._groups <= high),
+                )
+                for low, high in np.unique(goal, axis=0).tolist()
+            )
         factors = np.full(len(codes), np.nan)
         for rows, members in groups:
             if rows.any() and (n_others := int(members.sum()) - 1) > 0:

@@ -3,16 +3,20 @@
 import multiprocessing
 import sys
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import sklearn
 from support.problems import classifier, table
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
 import scfe
 from scfe._engine.threads import run_blocks, split
 from scfe._kernels import dispatch
+from scfe._process import _resize, one_thread, restoring
 
 X, y = table()
 ROWS = np.random.default_rng(1).uniform(X.min(axis=0), X.max(axis=0), (1200, X.shape[1]))
@@ -95,3 +99,63 @@ def test_a_child_forked_after_openmp_ran(serial, monkeypatch):
     with multiprocessing.get_context("fork").Pool(1) as pool:
         answers = pool.apply_async(_explain_under_openmp, [ROWS[:100]]).get(120)
     np.testing.assert_array_equal(answers, serial[:100])
+
+
+def overlapping(first, second):
+    """Enter two contexts on two threads that both live on, and leave them in the same order."""
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        one.submit(first.__enter__).result()
+        other.submit(second.__enter__).result()
+        one.submit(first.__exit__, None, None, None).result()
+        other.submit(second.__exit__, None, None, None).result()
+
+
+@pytest.fixture
+def two_blas_threads():
+    blas = ThreadpoolController().select(user_api="blas")
+    sizes = [(pool, pool.num_threads) for pool in blas.lib_controllers]
+    _resize([(pool, 2) for pool, _ in sizes])  # `threadpool_limits` would lock other threads out
+    yield lambda: {pool.num_threads for pool, _ in sizes}
+    _resize(sizes)
+
+
+def test_the_last_thread_to_leave_restores_blas(two_blas_threads):
+    overlapping(one_thread(), one_thread())
+    assert two_blas_threads() == {2}
+
+
+def test_a_models_own_overlapping_changes_are_undone(two_blas_threads):
+    @contextmanager
+    def like_scikit_learn():
+        with restoring(), threadpool_limits(1, "blas"), warnings.catch_warnings():
+            warnings.simplefilter("error", BytesWarning)
+            yield
+
+    filters = list(warnings.filters)
+    overlapping(like_scikit_learn(), like_scikit_learn())
+    assert two_blas_threads() == {2} and warnings.filters == filters
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("density", ["kde", "gmm"])
+def test_fits_on_several_threads_leave_no_trace(density, two_blas_threads):
+    rows = np.random.default_rng(0).integers(0, 3, (2400, 2)) * 1.0  # fewer rows than clusters
+
+    def fit(_):
+        scfe.Explainer(lambda X: 1.0 * (X[:, 0] > 0), density=density).fit(rows)
+
+    fit(0)
+    filters = list(warnings.filters)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(fit, range(6)))
+    assert two_blas_threads() == {2} and warnings.filters == filters
+
+
+def test_blocks_get_the_callers_settings():
+    def work(block, n_threads):
+        return sklearn.get_config()["transform_output"], np.geterr()["under"]
+
+    with sklearn.config_context(transform_output="pandas"), np.errstate(under="raise"):
+        seen = run_blocks(work, [slice(0, 1), slice(1, 2)], 2, True, threading.Event(), False)
+    assert seen == [("pandas", "raise")] * 2

@@ -48,4 +48,6 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 def _say(kind: str, message: object) -> None:
-    print(f"scfe: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+    from scfe._results.wording import escaped  # late, since it imports NumPy
+
+    print(f"scfe: {kind}: {escaped(' '.join(str(message).split()))}", file=sys.stderr)

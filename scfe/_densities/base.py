@@ -30,6 +30,7 @@ class ClassDensity(ABC):
     """q̂ on the points of an `Embedding`."""
 
     natural_weight: float  # the default τ
+    scale: float = 1.0  # one unit of q̂, in the units that the user's `density_weight` multiplies
     curvature: Floats  # for each coordinate, a bound on how fast q̂ can curve down
     reference: Floats | None = None  # q̂ on the class's rows, sorted; None if it is no density
 

@@ -29,7 +29,11 @@ class Density(Protocol):
 
 
 class CustomDensity(ClassDensity):
-    """Calls the user's density on scaled but uncentred rows, and estimates its curvature."""
+    """Calls the user's density on scaled but uncentred rows, and estimates its curvature.
+
+    q̂ is the user's value, shifted and scaled to vary as a log density does. The searches'
+    tolerances then mean the same, whatever units that value has.
+    """
 
     def __init__(self, density: Density, points: Floats, context: DensityContext) -> None:
         embedding = context.embedding
@@ -39,8 +43,14 @@ class CustomDensity(ClassDensity):
         ]
         self._density = deepcopy(density)
         self._density.fit(points + self._shift)
-        self.reference = np.sort(self._evaluate(points[:SAMPLE_SIZE])[0])
+        self._level = 0.0
+        values, slopes = self._evaluate(points[:SAMPLE_SIZE])
         curvature = self._greatest_curvature(points[:_PROBES], context)
+        slope = float(np.median(np.abs(slopes).max(axis=1)))
+        scale = max(curvature * context.unit**2, slope * context.unit) or float(np.ptp(values))
+        self._level, self.scale = float(np.median(values)), scale or 1.0
+        self.reference = np.sort((values - self._level) / self.scale)
+        curvature = curvature / self.scale or 1 / context.unit**2
         self.curvature = np.full(points.shape[1], curvature)
         self.natural_weight = _WEIGHT / curvature
 
@@ -49,8 +59,7 @@ class CustomDensity(ClassDensity):
             0, _PROBE_DISTANCE * context.unit, points.shape
         )
         turn = self._evaluate(points + steps)[1] - self._evaluate(points)[1]
-        curvature = float((np.linalg.norm(turn, axis=1) / np.linalg.norm(steps, axis=1)).max())
-        return curvature or 1 / context.unit**2
+        return float((np.linalg.norm(turn, axis=1) / np.linalg.norm(steps, axis=1)).max())
 
     def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:
         result = self._density.value_and_grad(points + self._shift)
@@ -65,7 +74,7 @@ class CustomDensity(ClassDensity):
             )
         if not (np.isfinite(value).all() and np.isfinite(gradient).all()):
             raise ValueError(f"{name} returned NaN or infinity. Work with logarithms throughout.")
-        return value, gradient
+        return (value - self._level) / self.scale, gradient / self.scale
 
     def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
         return self._evaluate(points)[0] if len(points) else np.empty(0)

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import warnings
 from math import log, pi
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
-from threadpoolctl import threadpool_limits
 
 from scfe._checks import whole_number
 from scfe._densities.base import ClassDensity, DensityContext, centred_rows, spread
 from scfe._densities.mixture import Mixture, MixtureDensity, MixtureEstimator
 from scfe._limits import MAX_WEIGHTS, check_limit
+from scfe._process import one_thread
 from scfe._typing import Floats
 
 # Added to each variance, as a share of the mean feature variance. In a search, a component that
 # collapses on a constant or discrete feature would forbid every move of it.
 _RIDGE, _SEARCH_RIDGE = 1e-6, 0.1
+_MOST_STEPS, _TOLERANCE = 100, 1e-3  # of EM, as in scikit-learn
 
 
 class GMM(MixtureEstimator):
@@ -52,15 +51,14 @@ class GMM(MixtureEstimator):
                 f"covariance_type must be 'diag' or 'full', not {self.covariance_type!r}."
             )
         k, width = whole_number("n_components", self.n_components, least=1), points.shape[1]
-        k = min(k, len(np.unique(points, axis=0)))
+        k = min(k, len(np.unique(np.round(points / unit, 6), axis=0)))  # or k-means would warn
         if self.covariance_type == "full":
             check_limit(k * width**2, MAX_WEIGHTS, "covariances", "Use covariance_type='diag'.")
         model = GaussianMixture(
             k, covariance_type=self.covariance_type, reg_covar=ridge, random_state=seed
         )
-        with threadpool_limits(1, "openmp"), warnings.catch_warnings():  # one thread is repeatable
-            warnings.simplefilter("ignore", ConvergenceWarning)  # a rough fit guides as well
-            model.fit(np.repeat(points, 1 + (len(points) == 1), axis=0) / unit)
+        with one_thread():  # one thread is repeatable
+            _fit_quietly(model, np.repeat(points, 1 + (len(points) == 1), axis=0) / unit)
         factors = model.precisions_cholesky_ / unit
         diagonals = factors if factors.ndim == 2 else np.diagonal(factors, axis1=1, axis2=2)
         log_weights = np.log(model.weights_) + np.log(diagonals).sum(1) - width / 2 * log(2 * pi)
@@ -72,3 +70,12 @@ class GMM(MixtureEstimator):
         mixture = self._fitted(points, context.unit, _SEARCH_RIDGE, context.seed)
         weight = context.unit**2  # which gives answers about as far as the default KDE's
         return MixtureDensity(mixture, mixture, mixture.evaluate(points)[0], weight)
+
+
+def _fit_quietly(model: GaussianMixture, points: Floats) -> None:
+    """EM, a step at a time. One `fit` would warn if it ran out of steps. A rough fit will do."""
+    model.set_params(tol=float(np.finfo(float).max), warm_start=True).fit(points)  # two steps
+    for _ in range(_MOST_STEPS - 2):
+        before = model.lower_bound_
+        if abs(model.fit(points).lower_bound_ - before) < _TOLERANCE:
+            break

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from math import log, pi, prod
 from typing import Any, Self
 
@@ -12,11 +11,11 @@ from scipy import sparse
 from scipy.special import logsumexp
 from sklearn.cluster import KMeans
 from sklearn.utils.extmath import safe_sparse_dot
-from threadpoolctl import threadpool_limits
 
 from scfe._checks import positive
 from scfe._densities.base import SAMPLE_SIZE, ClassDensity, DensityContext, centred_rows, spread
 from scfe._densities.mixture import Mixture, MixtureDensity, MixtureEstimator
+from scfe._process import one_thread
 from scfe._rows import slices
 from scfe._typing import Floats
 
@@ -29,6 +28,7 @@ _LEAST_CENTRES, _MOST_CENTRES = 64, 252
 _SUMMARY_ENTRIES = 100_000  # more would not stay in the cache
 _SPARSENESS = 32  # sparse products are quicker if under one entry in this many is not 0
 _CACHED_ENTRIES, _WIDE = 250_000, 200  # past both, BLAS is quicker than the kernel
+_RESOLUTION = 1e-7  # k-means cannot tell apart points nearer than this share of their size
 _PAIRS_AT_ONCE = 1 << 20  # bounds the memory of those products
 
 
@@ -107,7 +107,7 @@ def _left_out(points: Any, log_weight: float, variance: float) -> Floats:
     """The log sum, at the first points, of all the others' kernels, by matrix products."""
     n, halves = points.shape[0], (points * points).sum(axis=1) / 2
     sums = np.empty(min(n, SAMPLE_SIZE))
-    with threadpool_limits(1, "blas"):  # one thread is repeatable
+    with one_thread():  # one thread is repeatable
         for rows in slices(len(sums), _PAIRS_AT_ONCE // n):
             products = safe_sparse_dot(points[rows], points.T, dense_output=True)
             exponents = (products - halves[rows, None] - halves) / variance
@@ -119,10 +119,11 @@ def _left_out(points: Any, log_weight: float, variance: float) -> Floats:
 def _summary(points: Any, variance: float, seed: int) -> Mixture:
     """Kernels on cluster centres, widened by the variance within the clusters."""
     size = min(max(_SUMMARY_ENTRIES // points.shape[1], _LEAST_CENTRES), _MOST_CENTRES)
-    clusters = KMeans(size, n_init=1, max_iter=10, random_state=seed)
-    with threadpool_limits(1, "openmp"), warnings.catch_warnings():  # one thread is repeatable
-        warnings.simplefilter("ignore")  # few distinct rows only leave clusters empty
-        clusters.fit(points)
+    with one_thread():  # one thread is repeatable
+        # KMeans warns if it has more clusters than distinct points. A projection counts those.
+        along = np.sort(points @ np.random.default_rng(seed).normal(size=points.shape[1]))
+        size = min(size, 1 + int((np.diff(along) > _RESOLUTION * np.abs(along).max()).sum()))
+        clusters = KMeans(size, n_init=1, max_iter=10, random_state=seed).fit(points)
     counts = np.bincount(clusters.labels_, minlength=size).astype(np.float64)
     within_clusters = float(clusters.inertia_) / prod(points.shape)
     return _mixture_at(

@@ -76,7 +76,7 @@ class Call:
         ranks = [Answers.none(codes) for _ in range(self.n_counterfactuals)]
         for at in np.flatnonzero(np.bincount(goals)).tolist():
             goal, group = self.targets.goals[at], np.flatnonzero(goals == at)
-            target_rows, density = fitted.populations.of(goal)
+            target_rows, density = fitted.populations.of(goal, len(self.targets.goals))
             objective = fitted.settings.with_density(self.plan.objective, density)
             requirement = Requirement(fitted.oracle, space, goal, np.zeros(len(codes)))
             limits = self._model_calls(), self.deadline, threads, self.cancelled

@@ -21,6 +21,7 @@ from scfe._models.compile import compile_model
 from scfe._models.oracle import make_oracle
 from scfe._problem.objective import Objective
 from scfe._problem.task import Search, SearchContext
+from scfe._process import restoring
 from scfe._rules.constraints import Constraints
 from scfe._rules.rules import Rules
 from scfe._search.blackbox.search import BlackBoxSearch
@@ -50,6 +51,7 @@ class Training(NamedTuple):
     groups: NDArray[Any]  # each row's class position, or its prediction for a regressor
 
     @classmethod
+    @restoring()
     def learn(cls, model: Any, options: Mapping[str, Any], train: Table, y: Any) -> Training:
         oracle = make_oracle(model, options["model_output"])
         ignored, also_categorical = inspect_columns(model, train)
@@ -96,6 +98,7 @@ class Fitted:
     why: str  # a clause on the model's compiled form, or on why it has none
 
     @classmethod
+    @restoring()
     def learn(cls, model: Any, options: dict[str, Any], train: Table, y: Any) -> Fitted:
         settings = Settings.read(options)
         oracle, space, codes, groups = Training.learn(model, options, train, y)

@@ -17,7 +17,9 @@ from scfe._typing import Floats
 
 _TARGET_ROWS = 504  # kept of each target, for searches to start from
 _REGRESSION_ROWS = 16 * SAMPLE_SIZE  # kept, since the Range comes only with the rows to explain
-_MOST_RANGES = 32
+_MOST_KEPT_ROWS = 32 * SAMPLE_SIZE  # in the densities that are remembered for Ranges
+_MOST_EXACT_RANGES = 16  # in a call with more, Ranges that hold much the same rows share a density
+_STEPS_IN_RANGE = 4  # a shared density's ends are rounded to at most this fraction of its rows
 
 
 class Population(NamedTuple):
@@ -40,39 +42,60 @@ class Populations:
         self._exact = getattr(settings.density, "exact", False) is True
         # In random order, any first rows are a fair sample.
         order = np.random.default_rng(context.seed).permutation(len(codes))
-        self._known: dict[int | Range, Population] = {}
+        self._known: list[Population] = []  # for each class
+        self._by_ranks: dict[tuple[int, int], ClassDensity | None] = {}
         if classes is None:
             order = order if self._exact else order[:_REGRESSION_ROWS]
             self._codes, self._values = codes[order], groups[order]
+            self._rising = np.argsort(self._values, kind="stable")
         else:
             shuffled = groups[order]
             for at in range(len(classes)):
-                self._known[at] = self._population(codes, order[shuffled == at])
+                members = order[shuffled == at]
+                density = self._density(codes, members)
+                self._known.append(Population(self._target_rows(codes, members), density))
 
-    def _population(self, codes: Floats, members: NDArray[Any]) -> Population:
-        density, embedding = self._settings.density, self._context.embedding
-        affordable = max(MAX_DENSITY_CELLS // embedding.width, 1)
-        target_rows = codes[members[: min(_TARGET_ROWS, max(affordable // 16, 8))]]
+    @property
+    def _affordable(self) -> int:
+        return max(MAX_DENSITY_CELLS // self._context.embedding.width, 1)
+
+    def _target_rows(self, codes: Floats, members: NDArray[Any]) -> Floats:
+        return np.asarray(codes[members[: min(_TARGET_ROWS, max(self._affordable // 16, 8))]])
+
+    def _density(self, codes: Floats, members: NDArray[Any]) -> ClassDensity | None:
+        density = self._settings.density
         if density is None or not len(members):
-            return Population(target_rows, None)
-        kept = members if self._exact else members[: min(SAMPLE_SIZE, affordable)]
-        points = embedding.density_points(codes[kept])
+            return None
+        kept = members if self._exact else members[: min(SAMPLE_SIZE, self._affordable)]
+        points = self._context.embedding.density_points(codes[kept])
         if isinstance(density, BuiltInDensity):
-            return Population(target_rows, density._for_class(points, self._context))
-        return Population(target_rows, CustomDensity(density, points, self._context))
+            return density._for_class(points, self._context)
+        return CustomDensity(density, points, self._context)
 
-    def of(self, goal: Goal) -> Population:
+    def of(self, goal: Goal, n_goals: int = 1) -> Population:
+        """The population of one of a call's `n_goals` goals."""
         key = goal if isinstance(goal, Range) else int(goal.index)
-        population = self._known.get(key)
-        if population is None:
-            assert isinstance(key, Range)
-            inside = np.flatnonzero((key.low <= self._values) & (self._values <= key.high))
-            population = self._population(self._codes, inside)
-            known = self._known if len(self._known) < _MOST_RANGES else {}
-            self._known = known | {key: population}
+        population = self._within(key, n_goals) if isinstance(key, Range) else self._known[key]
         if population.density is None and self._settings.density is not None:
             self._report_empty(key)
         return population
+
+    def _within(self, goal: Range, n_goals: int) -> Population:
+        inside = np.flatnonzero((goal.low <= self._values) & (self._values <= goal.high))
+        start = int(np.count_nonzero(self._values < goal.low))
+        ranks = start, start + len(inside)
+        # A floor is a promise about the Range's own rows.
+        is_exact = self._exact or self._settings.min_plausibility is not None
+        if n_goals > _MOST_EXACT_RANGES and not is_exact:
+            ranks = _rounded(*ranks, len(self._values))
+        known = self._by_ranks  # it is replaced and never changed, so threads may share it
+        if ranks not in known:
+            density = self._density(self._codes, np.sort(self._rising[slice(*ranks)]))
+            most = len(self._values) if self._exact else SAMPLE_SIZE
+            if sum(min(stop - start, most) for start, stop in known) > _MOST_KEPT_ROWS:
+                known = {}
+            self._by_ranks = known = known | {ranks: density}
+        return Population(self._target_rows(self._codes, inside), known[ranks])
 
     def _report_empty(self, key: int | Range) -> None:
         name = key if self._classes is None else self._classes.tolist()[key]
@@ -80,3 +103,10 @@ class Populations:
         if self._settings.min_plausibility is not None:
             raise ValueError(f"{fault} for min_plausibility. Fit on rows that include some.")
         warnings.warn(f"{fault}: its answers are the closest, typical or not.", stacklevel=2)
+
+
+def _rounded(start: int, stop: int, n_rows: int) -> tuple[int, int]:
+    """Ranks on a grid whose step is a power of two, so that similar spans become the same."""
+    step = 1 << max(((stop - start) // _STEPS_IN_RANGE).bit_length() - 1, 0)
+    last = n_rows if stop == n_rows else min(round(stop / step) * step, n_rows)
+    return round(start / step) * step, last

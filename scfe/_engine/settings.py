@@ -70,7 +70,7 @@ class Settings:
         return replace(
             objective,
             density=density,
-            weight=density.natural_weight if weight is None else weight,
+            weight=density.natural_weight if weight is None else weight * density.scale,
             floor=None if quantile is None else density.floor(quantile),
         )
 

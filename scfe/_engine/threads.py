@@ -8,18 +8,15 @@ kernels use OpenMP where the work repays it.
 
 from __future__ import annotations
 
-import os
-import sys
-import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager, nullcontext
-from functools import lru_cache
+from contextlib import closing, nullcontext
 from threading import Event
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
+
+from scfe._process import ThreadSettings, one_thread, restoring
 
 T = TypeVar("T")
 
@@ -54,7 +51,7 @@ def run_blocks(
     bar: Any = tqdm(total=blocks[-1].stop, unit="row") if progress else nullcontext()
     # The model's small products gain nothing from BLAS's threads, which spin on between calls.
     is_large = side_by_side and (len(blocks) > 1 or blocks[-1].stop >= _LEAST_SHARE)
-    with bar, serial_blas() if is_large else nullcontext(), closing(results):
+    with bar, restoring(serial_blas=is_large), closing(results):
         for block, result in zip(blocks, results, strict=True):
             done.append(result)
             if progress:
@@ -65,8 +62,10 @@ def run_blocks(
 def _in_threads(
     work: Callable[[slice, int], T], blocks: list[slice], threads: int, cancelled: Event
 ) -> Generator[T, None, None]:
+    settings = ThreadSettings.current()
+
     def alone(block: slice) -> T:
-        with _limit("openmp"):  # OpenMP's limit belongs to the calling thread
+        with one_thread(), settings.applied():
             return work(block, 1)
 
     with ThreadPoolExecutor(threads, "scfe") as pool:
@@ -79,42 +78,3 @@ def _in_threads(
             cancelled.set()
             pool.shutdown(cancel_futures=True)
             raise
-
-
-@lru_cache(maxsize=1)
-def _controller(n_modules: int) -> Any:
-    """Finding the libraries takes milliseconds, and only an import can add one."""
-    return ThreadpoolController()
-
-
-def _limit(api: str) -> Any:
-    return _controller(len(sys.modules)).select(user_api=api).limit(limits=1)
-
-
-class _SharedLimit:
-    """BLAS has one limit for the process, so the last call to leave restores it."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._held = threading.Lock(), 0, ExitStack()
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._held.enter_context(_limit("blas"))
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._held.close()
-
-    def renew_lock(self) -> None:
-        self._lock = threading.Lock()
-
-
-serial_blas = _SharedLimit()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=serial_blas.renew_lock)

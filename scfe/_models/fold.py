@@ -7,15 +7,16 @@ row is the change that it makes to any row. No encoder's attributes need be read
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
+from sklearn.preprocessing import OneHotEncoder
 
 from scfe._features.embedding import SLOT
 from scfe._features.feature import UNSEEN, Changes, Feature, Kind
@@ -84,16 +85,33 @@ def _missing_or_unseen(space: FeatureSpace, codes: Floats) -> Bools:
 def build_fold(input_adapter: InputAdapter, space: FeatureSpace, sample: Table) -> Fold:
     """Fold the steps and check the result on some training rows, or raise `NotCompilable`."""
     check_foldable(input_adapter.parts.steps)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Found unknown categories")
-        try:
-            prober = _Prober(input_adapter, space, sample)
-            fold = prober.fold()
-            _confirm(fold, prober.complete_rows(sample))
-        except (ValueError, TypeError) as error:
-            said = str(error).partition("\n")[0]
-            raise NotCompilable(f"its inputs are not numbers for every level ({said})") from error
-    return fold
+    try:
+        prober = _Prober(_without_warnings(input_adapter), space, sample)
+        fold = prober.fold()
+        _confirm(fold, prober.complete_rows(sample))
+    except (ValueError, TypeError) as error:
+        said = str(error).partition("\n")[0]
+        raise NotCompilable(f"its inputs are not numbers for every level ({said})") from error
+    return replace(fold, input_adapter=input_adapter)
+
+
+def _without_warnings(input_adapter: InputAdapter) -> InputAdapter:
+    """The same steps, or a copy whose encoders do not warn of the probes' unseen levels."""
+
+    def warns(step: Any) -> bool:
+        if type(step) is not OneHotEncoder or step.handle_unknown == "error":
+            return False
+        return step.handle_unknown == "warn" or step.drop is not None
+
+    parts = input_adapter.parts
+    if not any(map(warns, leaves(parts.steps))):
+        return input_adapter
+    steps = deepcopy(parts.steps)
+    for encoder in filter(warns, leaves(steps)):
+        encoder.drop = None  # once it is fitted, this decides only whether it warns
+        if encoder.handle_unknown == "warn":
+            encoder.handle_unknown = "infrequent_if_exist"
+    return replace(input_adapter, parts=parts._replace(steps=steps))
 
 
 class _Prober:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scfe._features.feature import Kind
 from scfe._results.record import STATUSES, Record, changes_by_feature
 from scfe._results.sentences import sentences
-from scfe._results.wording import unquoted
+from scfe._results.wording import as_text
 from scfe._tables.names import plain
 from scfe._tables.storage import objects
 
@@ -43,7 +43,7 @@ def frame_like(native: Any, columns: dict[str, Column]) -> Any:
 def _polars_series(pl: Any, name: str, column: Column) -> Any:
     if isinstance(column, list) or column.dtype == object:
         # Polars can do next to nothing with a column of mixed objects.
-        return pl.Series(name, [None if v is None else unquoted(v) for v in column], pl.String)
+        return pl.Series(name, [None if v is None else as_text(v) for v in column], pl.String)
     return pl.Series(name, column)
 
 
@@ -145,7 +145,7 @@ def _added_columns(record: Record, rank: int) -> dict[str, Column]:
         "row": np.arange(len(record), dtype=np.int64),
         "alternative": np.full(len(record), rank, dtype=np.int64),
         "status": pick(list(STATUSES), record.status_codes),
-        "target": target if target.dtype.kind in "biuf" else [unquoted(label) for label in target],
+        "target": target if target.dtype.kind in "biuf" else [as_text(label) for label in target],
         **{name: record.figures[name] for name in ("probability", "prediction")},
         "n_changes": record.n_changes.astype(np.int64),
         **{name: record.figures[name] for name in ("distance", "plausibility")},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Hashable, Sequence
 from html import escape
 from typing import Any
@@ -13,6 +14,13 @@ from scfe._goal import Range
 
 _SHORT_DIGITS = 6  # the fewest significant digits that a shortened old value keeps
 _LONG_TEXT = 12  # characters, past which a number is too long to read
+# What a terminal obeys rather than shows: control codes, line breaks and changes of direction.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def escaped(text: str) -> str:
+    """`text` with each control code spelled out, as `repr` does."""
+    return _CONTROLS.sub(lambda code: repr(code[0])[1:-1], text)
 
 
 def exact(number: Any) -> str:
@@ -41,7 +49,12 @@ def short_number(value: Any) -> str:
 
 
 def unquoted(value: Any) -> str:
-    """A label, a level or a Range, without quotes."""
+    """A label, a level or a Range, without quotes, and safe to print."""
+    return escaped(as_text(value))
+
+
+def as_text(value: Any) -> str:
+    """A label, a level or a Range as a table's cell, in which text stays as it is."""
     if isinstance(value, Range):
         if math.isinf(value.high):
             return f"at least {exact(value.low)}"

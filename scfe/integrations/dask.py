@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import pickle
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from scfe._libraries import optional_module
+from scfe._process import ThreadSettings
 
 if TYPE_CHECKING:
     from scfe._explainer import Explainer
@@ -28,8 +29,9 @@ def explain(
 ) -> Any:
     """Explain every row of a Dask collection. No row is read until the result is computed.
 
-    The explainer is copied now, and sent once to each worker. A worker that dies costs only time:
-    its partitions are explained again elsewhere, with the same answers.
+    The explainer and scikit-learn's configuration are copied now, and sent once to each worker. A
+    worker that dies costs only time: its partitions are explained again elsewhere, with the same
+    answers.
 
     Parameters
     ----------
@@ -62,40 +64,51 @@ def explain(
         raise TypeError(f"target must be one label, a Range, or a Dask {kind} of labels.")
     options = {"constraints": constraints, "n_counterfactuals": n_counterfactuals}
     over = _over_frame if is_frame else _over_array
-    if per_row:
-        return over(explainer, X, target, options)
-    return over(explainer, X, None, {**options, "target": target})
+    if not per_row:
+        options["target"] = target
+    return over(_Job(explainer, options, ThreadSettings.current()), X, target if per_row else None)
 
 
-def _shipped(explainer: Explainer, options: dict[str, Any]) -> Any:
+class _Job(NamedTuple):
+    """All that a worker needs but the rows."""
+
+    explainer: Explainer
+    options: dict[str, Any]
+    settings: ThreadSettings
+
+    def run(self, rows: Any, targets: Any) -> Any:
+        options = self.options if targets is None else {**self.options, "target": targets}
+        with self.settings.applied():
+            return self.explainer.explain(rows, **options).to_frame()
+
+
+def _shipped(job: _Job) -> Any:
     """One task that every partition depends on, so that a worker fetches its result once.
 
     `Client.scatter` would lose the explainer if its workers died. It is sent as bytes, so that
     Dask does not walk through it or unpickle it on the scheduler.
     """
-    data = optional_module("cloudpickle", "dask").dumps((explainer, options))
+    data = optional_module("cloudpickle", "dask").dumps(job)
     return optional_module("dask", "dask").delayed(pickle.loads)(data)
 
 
-def _over_frame(explainer: Explainer, X: Any, targets: Any, options: dict[str, Any]) -> Any:
+def _over_frame(job: _Job, X: Any, targets: Any) -> Any:
     levels = _all_levels(X)
     if targets is not None:
         X = X.assign(**{_TARGET: targets})
     # No rows are needed to learn the output's columns, or to find a bad option now.
-    meta = _explain_frame(X._meta, (explainer, options), None)
-    return X.map_partitions(_explain_frame, _shipped(explainer, options), levels, meta=meta)
+    meta = _explain_frame(X._meta, job, None)
+    return X.map_partitions(_explain_frame, _shipped(job), levels, meta=meta)
 
 
-def _explain_frame(rows: Any, job: Any, levels: dict[Any, Any] | None) -> Any:
-    explainer, options = job
+def _explain_frame(rows: Any, job: _Job, levels: dict[Any, Any] | None) -> Any:
     if levels:
         rows = rows.copy(deep=False)
         for name, categories in levels.items():
             rows[name] = rows[name].cat.set_categories(categories)
     if _TARGET in rows.columns:
-        options = {**options, "target": rows[_TARGET].to_numpy()}
-        rows = rows.drop(columns=_TARGET)
-    return explainer.explain(rows, **options).to_frame()
+        return job.run(rows.drop(columns=_TARGET), rows[_TARGET].to_numpy())
+    return job.run(rows, None)
 
 
 def _all_levels(X: Any) -> Any:
@@ -121,7 +134,7 @@ def _merge_levels(parts: list[dict[Any, Any]]) -> dict[Any, Any]:
     return {name: first[name].append([part[name] for part in others]).unique() for name in first}
 
 
-def _over_array(explainer: Explainer, X: Any, targets: Any, options: dict[str, Any]) -> Any:
+def _over_array(job: _Job, X: Any, targets: Any) -> Any:
     if X.ndim < 2:
         raise ValueError(f"X has shape {X.shape}, but needs one row along its first axis each.")
     if np.isnan([*X.shape, *(() if targets is None else targets.shape)]).any():
@@ -129,25 +142,22 @@ def _over_array(explainer: Explainer, X: Any, targets: Any, options: dict[str, A
     if targets is not None and targets.shape != X.shape[:1]:
         raise ValueError(f"target has shape {targets.shape}, but X has {len(X):,} rows.")
     no_targets = None if targets is None else np.empty(0, targets.dtype)
-    meta = _explain_block(np.empty((0, *X.shape[1:]), X.dtype), no_targets, (explainer, options), 0)
+    meta = _explain_block(np.empty((0, *X.shape[1:]), X.dtype), no_targets, job, 0)
 
     X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))  # a block must hold whole rows
     blocks = X.to_delayed().ravel()
     labels = [None] * len(blocks) if targets is None else targets.rechunk(X.chunks[:1]).to_delayed()
     starts = np.cumsum([0, *X.chunks[0][:-1]]).tolist()
-    job, lazy = _shipped(explainer, options), optional_module("dask", "dask").delayed
+    shipped, lazy = _shipped(job), optional_module("dask", "dask").delayed
     parts = [
-        lazy(_explain_block)(block, block_labels, job, start)
+        lazy(_explain_block)(block, block_labels, shipped, start)
         for block, block_labels, start in zip(blocks, labels, starts, strict=True)
     ]
     return optional_module("dask.dataframe", "dask").from_delayed(parts, meta=meta)
 
 
-def _explain_block(rows: Any, targets: Any, job: Any, first_row: int) -> Any:
-    explainer, options = job
-    if targets is not None:
-        options = {**options, "target": targets}
-    columns = explainer.explain(rows, **options).to_frame()
+def _explain_block(rows: Any, targets: Any, job: _Job, first_row: int) -> Any:
+    columns = job.run(rows, targets)
     columns["row"] = columns["row"] + first_row
     # Typed by hand, since pandas would guess differently for an empty block.
     text = [name for name in ("status", "target", "advice") if columns[name].dtype == object]

@@ -22,7 +22,9 @@ from dice_ml.explainer_interfaces.explainer_base import ExplainerBase  # noqa: E
 
 from scfe._explainer import Explainer  # noqa: E402
 from scfe._goal import Range  # noqa: E402
+from scfe._process import restoring  # noqa: E402
 from scfe._rules.constraints import Constraints  # noqa: E402
+from scfe.integrations._variations import variations  # noqa: E402
 
 if TYPE_CHECKING:
     from scfe._results.explanations import Explanations
@@ -72,6 +74,7 @@ class Dice(ExplainerBase):  # type: ignore[misc]
         self._options = options
         self._fitted: dict[tuple[Any, ...], Explainer] = {}
 
+    @restoring()
     def generate_counterfactuals(
         self,
         query_instances: Any,
@@ -93,7 +96,7 @@ class Dice(ExplainerBase):  # type: ignore[misc]
         query_instances : DataFrame, dict or list of dicts
             The rows, in the dtypes that the model was trained on.
         total_CFs : int
-            The most answers for each row, up to 100.
+            The number of distinct answers for each row, up to 100.
         desired_class : "opposite", int or str
             A position among the model's classes, or a text label.
         desired_range : (low, high), optional
@@ -113,12 +116,14 @@ class Dice(ExplainerBase):  # type: ignore[misc]
         Returns
         -------
         dice_ml CounterfactualExplanations
-            Up to `total_CFs` answers a row, each changing another set of features.
+            `total_CFs` answers a row, if that many are found. Those that change other features
+            come first, and then the same answers with other values.
         """
         for name in kwargs.keys() - _TUNING:
             raise TypeError(f"generate_counterfactuals has no option {name!r}.")
         data = self.data_interface
         rows = _query_rows(data, query_instances)
+        _check_whole_numbers(data, rows)
         if not isinstance(features_to_vary, str):
             features_to_vary = list(features_to_vary)
         elif features_to_vary != "all":
@@ -143,10 +148,15 @@ class Dice(ExplainerBase):  # type: ignore[misc]
         else:
             outcomes = np.ravel(self.model.get_output(rows))
             target, wanted, threshold = Range(*desired_range), None, None
-        result = self._explainer(rows, levels, threshold).explain(
+        explainer = self._explainer(rows, levels, threshold)
+        result = explainer.explain(
             rows, target, constraints=constraints, n_counterfactuals=total_CFs, progress=verbose
         )
-        examples = self._examples(result, outcomes, wanted, desired_range, posthoc_sparsity_param)
+        layers = [explainer.constraints, constraints]
+        more = variations(explainer._fitted, result, layers, total_CFs)
+        examples = self._examples(
+            result, more, outcomes, wanted, desired_range, posthoc_sparsity_param
+        )
         self._check_any_counterfactuals_computed(examples)
         return CounterfactualExplanations(cf_examples_list=examples)
 
@@ -233,20 +243,31 @@ class Dice(ExplainerBase):  # type: ignore[misc]
         return self._fitted[key]
 
     def _examples(
-        self, result: Explanations, outcomes: Any, wanted: Any, span: Any, sparsity: float | None
+        self,
+        result: Explanations,
+        more: tuple[Any, Any, Any],
+        outcomes: Any,
+        wanted: Any,
+        span: Any,
+        sparsity: float | None,
     ) -> list[Any]:
-        """DiCE's object for each row."""
+        """DiCE's object for each row. `more` is what `variations` gave."""
         outcome = self.data_interface.outcome_name
         batches = [result, *result.alternatives]
-        answers = pd.concat(
-            b.counterfactuals.assign(**{outcome: b.prediction if wanted is None else wanted})
+        parts = [
+            (np.flatnonzero(b.valid), b.counterfactuals[b.valid], b.prediction[b.valid])
             for b in batches
-        )
-        valid = np.array([batch.valid for batch in batches])
+        ]
+        owners, frames, predictions = zip(*parts, more, strict=True)
+        owner = np.concatenate(owners)
+        labels = np.concatenate(predictions) if wanted is None else wanted[owner]
+        answers = pd.concat(frames).assign(**{outcome: labels})
+        order = np.argsort(owner, kind="stable")
+        starts = np.searchsorted(owner[order], np.arange(len(result) + 1))
         queries = result.factuals.assign(**{outcome: outcomes})
         examples = []
         for row in range(len(result)):
-            found = np.flatnonzero(valid[:, row]) * len(result) + row
+            found = order[starts[row] : starts[row + 1]]
             frame = answers.iloc[found].reset_index(drop=True) if len(found) else None
             examples.append(
                 CounterfactualExamples(
@@ -294,6 +315,25 @@ def _query_rows(data: Any, query_instances: Any) -> Any:
         if data.data_df[name].dtype.kind == "f" and rows[name].dtype.kind in "iu"
     }
     return rows[data.feature_names].astype(fractional)
+
+
+def _check_whole_numbers(data: Any, rows: Any) -> None:
+    """Refuse a column that `dice_ml.Data` has wrapped around in casting it to int32.
+
+    The true values are lost. The signs are a query that does not fit, or a training column that
+    spreads over most of int32, on both sides of zero.
+    """
+    limits = np.iinfo(np.int32)
+    for name in data.continuous_feature_names:
+        held, query = data.data_df[name], rows[name]
+        if held.dtype != np.int32 or query.dtype == np.int32 or query.dtype.kind not in "iuf":
+            continue
+        is_spread = int(held.max()) - int(held.min()) > limits.max
+        if is_spread or ((query < limits.min) | (query > limits.max)).any():
+            raise ValueError(
+                f"{name!r} seems to hold whole numbers past 32 bits, which dice_ml.Data garbles. "
+                f"Give it that column as floats: dataframe.astype({{{name!r}: float}})."
+            )
 
 
 def _levels(data: Any, name: str, query: Any) -> dict[str, Any]:

@@ -174,3 +174,17 @@ def test_a_cluster_that_loses_a_worker_writes_the_local_table(tmp_path):
     assert (local["status"] == "found").sum() > 48
     loads = pids(tmp_path, "loaded")
     assert len(loads) == len(set(loads)) >= 2 and os.getpid() not in loads
+
+
+@pytest.mark.slow
+def test_workers_get_scikit_learns_configuration():
+    sklearn, arrays = pytest.importorskip("sklearn"), pytest.importorskip("dask.array")
+
+    def model(rows):
+        assert sklearn.get_config()["working_memory"] == 77
+        return 1.0 * (rows[:, 0] > 0)
+
+    rows = np.random.default_rng(0).normal(size=(20, 2))
+    with sklearn.config_context(working_memory=77):
+        lazy = explain(scfe.Explainer(model).fit(rows), arrays.from_array(rows, (10, 2)))
+    assert set(lazy.compute(scheduler="threads")["status"]) == {"found"}

@@ -159,8 +159,9 @@ def test_dices_feature_importance():
     assert overall.summary_importance["owner"] == 0 < overall.summary_importance["income"]
     (local,) = dice.local_feature_importance(REFUSED[:1]).local_importance
     assert set(local) == set(X.columns) and sum(local.values()) >= 1
-    given = overall.cf_examples_list
-    assert max(len(example.final_cfs_df) for example in given) < 10
+    assert {len(example.final_cfs_df) for example in overall.cf_examples_list} == {10}
+    given = dice.generate_counterfactuals(REFUSED, 3).cf_examples_list
+    overall = dice.feature_importance(REFUSED, given)
     again = dice.global_feature_importance(REFUSED, cf_examples_list=given)
     assert again.summary_importance == overall.summary_importance
     again = dice.local_feature_importance(REFUSED, cf_examples_list=given)
@@ -176,7 +177,7 @@ def test_queries_in_other_forms_and_dtypes():
     for query in (row, [pd.DataFrame([row])], lone_levels):
         found = answers(dice.generate_counterfactuals(query, 2))[X.columns]
         assert set(pipeline.predict(found)) == {"yes"} and found["income"].dtype == float
-        assert list((found.astype(object) != pd.Series(row)[X.columns]).sum(axis=1)) == [1]
+        assert list((found.astype(object) != pd.Series(row)[X.columns]).sum(axis=1)) == [1, 1]
 
 
 @pytest.mark.slow
@@ -239,3 +240,37 @@ def test_bad_construction():
     private = dice_ml.Data(features={"age": [18, 70]}, outcome_name="y")
     with pytest.raises(TypeError, match="needs the training rows"):
         Dice(private, build()[0].model)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("varied", [["income"], ["income", "job"], "all"])
+def test_a_row_gets_total_cfs_distinct_answers(varied):
+    dice, pipeline = build(max_changes=2)
+    rows = REFUSED[REFUSED["income"] < 5][:3]
+    result = dice.generate_counterfactuals(rows, 12, features_to_vary=varied)
+    for example, (_, row) in zip(result.cf_examples_list, rows.iterrows(), strict=True):
+        found = example.final_cfs_df[X.columns]
+        assert len(found.drop_duplicates()) == len(found) == 12 and found.dtypes.equals(X.dtypes)
+        assert set(pipeline.predict(found)) == {"yes"} and (found != row).sum(axis=1).max() <= 2
+        assert varied == "all" or (found == row).drop(columns=varied).all(axis=None)
+
+
+@pytest.mark.slow
+def test_every_answer_is_given_when_there_are_fewer_than_total_cfs():
+    dice, pipeline = build()
+    row = X[GAP.between(-0.5, -0.2) & (X["job"] != "pilot") & ~X["owner"]].head(1)
+    ways = X[LEVELS].drop_duplicates().assign(**row[NUMBERS].iloc[0])
+    found = answers(dice.generate_counterfactuals(row, 30, features_to_vary=LEVELS))
+    assert len(found.drop_duplicates()) == len(found) == (pipeline.predict(ways) == "yes").sum()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("row", [X["age"].idxmin(), X["age"].idxmax()])
+def test_whole_numbers_past_32_bits_are_refused_by_name_and_work_as_floats(row):
+    table = X.assign(age=X["age"] * 10**8)
+    dice, pipeline = build(table=table)
+    with pytest.raises(ValueError, match="'age' seems to hold whole numbers past 32 bits"):
+        dice.generate_counterfactuals(table.loc[[row]], 1)
+    dice = Dice(data_of(table.astype({"age": float}), LABELS), dice.model)
+    found = answers(dice.generate_counterfactuals(table.loc[[row]], 1))[X.columns]
+    assert pipeline.predict(found) != pipeline.predict(table.loc[[row]])

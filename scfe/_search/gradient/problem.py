@@ -17,9 +17,9 @@ from scfe._search.gradient.apg import Step, StepKind
 from scfe._typing import Bools, Floats, Ints
 
 ON_GRID = 1e-6  # a number within this share of a step from a grid point is on it
-# A step aims above the floor by the first, plus the second times the floor's size. More survives
-# more rounding in the log density, and lengthens the answers.
-_FLOOR_CLEARANCE, _FLOOR_SHARE = 4e-4, 1e-5
+# A step aims above the floor by the first, plus the second times the floor's rounding error. More
+# survives more rounding in the log density, and lengthens the answers.
+_FLOOR_CLEARANCE, _FLOOR_ROUNDINGS = 4e-4, 84
 # With a user's own penalty, γ is sought this many doublings to either side of the one that moves δ
 # by a unit. Each further bisection ends nearer the boundary, and calls the user's prox once more.
 _DOUBLINGS, _BISECTIONS = 16, 22
@@ -126,7 +126,7 @@ class CompiledProblem:
             radius=None if ball is None else ball.radius,
             density_weight=objective.weight,
             floor=floor,
-            floor_clearance=_FLOOR_CLEARANCE + _FLOOR_SHARE * abs(floor or 0),
+            floor_clearance=_floor_clearance(floor or 0, curvature, unit, dtype),
             unit=unit,
         )
         # A rough count of vector operations. A floor or a ball repeats the search for γ 8 times.
@@ -144,6 +144,13 @@ class CompiledProblem:
 
     def __call__(self, block: Block, pending: list[Stage], step: Step) -> None:
         block.run([*pending, self.step_stage(step)], only_active=True)
+
+
+def _floor_clearance(floor: float, curvature: Floats, unit: float, dtype: DTypeLike) -> float:
+    """It shrinks with a density that varies little over the data, as a very wide KDE does."""
+    variation = min(1.0, 2 * float(curvature.max(initial=0)) * unit**2)
+    rounding = float(np.finfo(np.dtype(dtype).name).eps) * abs(floor)
+    return _FLOOR_CLEARANCE * variation + _FLOOR_ROUNDINGS * rounding
 
 
 @lru_cache(maxsize=16)

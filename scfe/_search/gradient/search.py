@@ -142,4 +142,6 @@ def _moderate_objective(task: Task, unit: float, margin_spread: float) -> bool:
         curvature = float(objective.density.curvature.max())
         sizes.append(curvature**-0.5)
         ratios.append(objective.weight * curvature)
+        if objective.floor is not None:  # float32 would round away a nearly flat density's slope
+            ratios.append(1 / (curvature * unit**2))
     return all(_SIZES[0] < size < _SIZES[1] for size in sizes) and max(ratios) < _MOST_RATIO
