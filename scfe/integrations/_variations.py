@@ -127,7 +127,7 @@ class _Filler:
 
 
 def _key(answer: Floats) -> bytes:
-    return np.nan_to_num(answer + 0.0, nan=np.inf).tobytes()
+    return np.where(np.isnan(answer), np.inf, answer + 0.0).tobytes()
 
 
 def _varied(box: Box, answer: Floats, count: int, features: Ints, stride: float) -> Floats:
