@@ -22,6 +22,7 @@ from scfe._models.compile import compile_model
 from scfe._models.oracle import make_oracle
 from scfe._problem.objective import Objective
 from scfe._problem.task import Search, SearchContext
+from scfe._process import restoring
 from scfe._rules.constraints import Constraints
 from scfe._rules.rules import Rules
 from scfe._search.blackbox.search import BlackBoxSearch
@@ -53,6 +54,7 @@ class Training(NamedTuple):
     groups: NDArray[Any]  # each row's class position, or its prediction for a regressor
 
     @classmethod
+    @restoring()
     def learn(cls, model: Any, options: Mapping[str, Any], train: Table, y: Any) -> Training:
         check_training(train)
         oracle = make_oracle(model, options["model_output"])
@@ -106,6 +108,7 @@ class Fitted:
     premises: Premises
 
     @classmethod
+    @restoring()
     def learn(cls, model: Any, options: dict[str, Any], train: Table, y: Any) -> Fitted:
         settings = Settings.read(options)
         oracle, space, codes, groups = Training.learn(model, options, train, y)
