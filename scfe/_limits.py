@@ -11,6 +11,7 @@ MAX_TREE_NODES = 50_000_000  # of a compiled ensemble
 MAX_DENSITY_CELLS = 8_000_000  # of one class's sample: fewer rows are kept of a very wide table
 MAX_THREADS = 1024
 MAX_CONSTRAINTS_BYTES = 50_000_000  # of a constraints file
+MAX_KEY_PARTS = 8  # of a dotted key in such a file; the deepest setting has 3
 
 
 def check_limit(count: int, limit: int, what: str, advice: str) -> None:

@@ -7,21 +7,28 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 
 from scfe._cli.arguments import make_parser
+from scfe._cli.worker import run_in_worker
 from scfe._libraries import optional_module
 
 _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141  # exit statuses, as shells use them
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status."""
+    """Run one command and return its exit status.
+
+    Without `argv` this process is the command, and `explain` runs in a worker that may crash.
+    """
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # the locale may be plain ASCII
     try:
         arguments = make_parser().parse_args(argv)
+        if argv is None and arguments.command == "explain":
+            return run_in_worker(partial(main, sys.argv[1:]), arguments.model)
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             if arguments.command == "explain":

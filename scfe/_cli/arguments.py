@@ -40,8 +40,8 @@ def make_parser() -> argparse.ArgumentParser:
 def _add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a skops, XGBoost or LightGBM file")
-    add("training", type=Path, metavar="TRAINING", help="the training table, CSV or Parquet")
-    add("rows", type=Path, metavar="ROWS", help="the rows to explain, CSV or Parquet")
+    add("training", type=Path, metavar="TRAINING", help="the training table: CSV, .xlsx, Parquet")
+    add("rows", type=Path, metavar="ROWS", help="the rows to explain: CSV, .xlsx, Parquet")
     add("-o", "--output", type=Path, metavar="FILE", help="a .csv, .parquet or .json file to write")
     add("--config", type=Path, metavar="FILE", help="a TOML file of constraints and options")
 
@@ -71,6 +71,7 @@ def _add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the files").add_argument
     add("--label", metavar="COLUMN", help="the training table's column of true classes")
     add("--decimal", choices=("point", "comma"), help="the decimal mark, where 1,234 is ambiguous")
+    add("--percent", choices=("fraction", "number"), help="whether 12%% means 0.12 or 12")
     add("--encoding", metavar="NAME", help="of tables that are not Unicode, such as cp1252")
     add("--trust", nargs="+", action="extend", metavar="TYPE", help="more types for skops to load")
     add("--allow-pickle", action="store_true", help="load a pickle or joblib file, which runs code")

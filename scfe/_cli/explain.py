@@ -9,24 +9,28 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from scfe._cli.model_files import load_model, schema_of
+from scfe._cli.model_files import load_model, naming_model, schema_of
 from scfe._cli.output import check_output, write_output
 from scfe._cli.sheets import Sheet, read_sheet
 from scfe._cli.tables import Tables, make_tables
-from scfe._cli.text import Spellings, find_label, listing, name_key
+from scfe._cli.text import Spellings, find_column, find_label, listing, name_key
 from scfe._explainer import Explainer
 from scfe._goal import Range
 from scfe._models.base_oracle import Oracle
 from scfe._models.oracle import make_oracle
 from scfe._results.explanations import Explanations
-from scfe._rules.constraints import Constraints, read_toml
+from scfe._rules.constraints import Constraints
 from scfe._tables import as_table
 from scfe._tables.names import name_list, suggestion
+from scfe._toml import read_toml
+from scfe._typing import Bools, Ints
 
 _ROWS_SHOWN, _CLASSES_SHOWN = 5, 20
 # The settings, by what receives them.
@@ -38,6 +42,7 @@ _EXPLAINER = (
 )
 _EXPLAIN = "n_counterfactuals", "time_limit"
 _COLUMN_LISTS = "immutable", "increase_only", "decrease_only", "categorical", "integer"
+_BY_COLUMN = "bounds", "max_step", "multiple_of", "allowed", "costs", "ordinal", "scale"
 # A file cannot grant trust in a model: --trust and --allow-pickle are flags alone.
 _KEYS = (*_CONSTRAINTS, *_EXPLAINER, *_EXPLAIN, "target", "at_least", "at_most", "label")
 
@@ -48,19 +53,33 @@ def run(arguments: Namespace) -> None:
         check_output(arguments.output, filter(None, inputs))
     settings = _read_settings(arguments)
     model = load_model(arguments.model, arguments.trust or (), arguments.allow_pickle)
-    oracle, schema = make_oracle(model), schema_of(model)
+    with naming_model(arguments.model):
+        oracle, schema = make_oracle(model), schema_of(model)
     training = read_sheet(arguments.training, schema, arguments.encoding)
+    training = training.without(training.empty_records())  # they say nothing of what is typical
     rows = read_sheet(arguments.rows, schema, arguments.encoding)
-    tables = make_tables(
+    read = partial(
+        make_tables,
         training,
-        rows,
-        schema,
+        schema=schema,
         label=settings.get("label"),
         decimal=arguments.decimal,
+        percent=arguments.percent,
         categorical=settings.get("categorical", ()),
     )
+    tables = read(rows)
+    try:
+        known = _usable_training_rows(oracle, tables.training, training, arguments.model)
+    except ValueError:
+        # A user's own step does not say whether it takes "$5" or 5, so the text was tried first.
+        read = partial(read, signed_numbers=True)
+        tables = read(rows)
+        known = _usable_training_rows(oracle, tables.training, training, arguments.model)
+    left_out = _refused_empty_records(oracle, tables, rows)
+    if left_out.any():
+        rows = rows.without(left_out)
+        tables = read(rows)
 
-    known = _usable_training_rows(oracle, tables.training, training)
     target = _choose_target(settings, oracle.classes)
     labels = None
     if tables.label_at is not None and oracle.classes is not None:
@@ -73,22 +92,19 @@ def run(arguments: Namespace) -> None:
         result = explainer.explain(tables.rows, target, progress=sys.stderr.isatty(), **options)
 
     if arguments.output:
-        write_output(result, arguments.output)
-    _report(result, arguments)
+        write_output(result, arguments.output, np.flatnonzero(~left_out))
+    _report(result, arguments, np.flatnonzero(~left_out))
 
 
-def _usable_training_rows(oracle: Oracle, frame: Any, sheet: Sheet) -> Any:
+def _usable_training_rows(oracle: Oracle, frame: Any, sheet: Sheet, model: Path) -> Any:
     """Prepare the oracle, and leave out incomplete rows if the model refuses them.
 
     People often drop such rows to train, and yet keep them in the file.
     """
     incomplete = frame.isna().any(axis=1)
     sample = frame if incomplete.all() else frame[~incomplete]
-    with _naming_lines(sheet, sample.index):
-        try:
-            oracle.prepare(as_table(sample))
-        except (LookupError, AttributeError) as error:  # the user's own step, or an old pickle
-            raise ValueError(f"The model fails on {sheet.path}, with {error!r}.") from error
+    with _naming_lines(sheet, sample.index), naming_model(model):
+        oracle.prepare(as_table(sample))
     try:
         oracle.judge(as_table(frame[incomplete]))
     except ValueError:
@@ -101,11 +117,49 @@ def _usable_training_rows(oracle: Oracle, frame: Any, sheet: Sheet) -> Any:
     return frame
 
 
+def _refused_empty_records(oracle: Oracle, tables: Tables, sheet: Sheet) -> Bools:
+    """The records with only empty fields, if the model cannot judge them. Spreadsheets add such."""
+    empty = sheet.empty_records()
+    if not empty.any():
+        return empty
+    try:
+        oracle.judge(as_table(tables.rows.loc[empty, list(tables.training)]))
+        fate, left_out = "are explained as rows of missing cells", np.zeros_like(empty)
+    except (ValueError, TypeError):
+        fate, left_out = "get no advice, since the model takes no missing cells", empty
+    warnings.warn(
+        f"{sheet.place(int(empty.argmax()))}: records with only empty fields {fate} "
+        f"({empty.sum():,} of {len(empty):,}).",
+        stacklevel=1,
+    )
+    return left_out
+
+
+def _with_model_names(settings: dict[str, Any], names: Spellings) -> dict[str, Any]:
+    """The settings, with every column spelled as the model spells it."""
+
+    def listed(columns: Any) -> Any:
+        is_list = isinstance(columns, list | tuple)
+        return [find_column(column, names) for column in columns] if is_list else columns
+
+    spelled = dict(settings)
+    for key, given in settings.items():
+        if key in _COLUMN_LISTS:
+            spelled[key] = listed(given)
+        elif key == "one_hot_groups" and isinstance(given, dict):
+            spelled[key] = {group: listed(columns) for group, columns in given.items()}
+        elif key in _BY_COLUMN and isinstance(given, dict):
+            columns = listed(list(given))
+            spelled[key] = dict(zip(columns, given.values(), strict=True))
+            if len(spelled[key]) < len(given):
+                twice = max(columns, key=columns.count)
+                raise ValueError(f"{key} names column {twice!r} twice. Keep one.")
+    return spelled
+
+
 def _make_explainer(model: Any, settings: dict[str, Any], tables: Tables) -> Explainer:
-    names = Spellings(tables.training, name_key)
     settings = settings | {"integer": [*settings.get("integer", ()), *tables.whole]}
-    for key, columns in _pick(settings, _COLUMN_LISTS).items():
-        settings[key] = [names.find(str(column)) or column for column in columns]
+    settings = _with_model_names(settings, Spellings(tables.training, name_key))
     constraints = Constraints(**_pick(settings, _CONSTRAINTS))
     return Explainer(model, constraints=constraints, **_pick(settings, _EXPLAINER))
 
@@ -123,9 +177,9 @@ def _naming_lines(sheet: Sheet, rows: Sequence[int]) -> Iterator[None]:
         raise ValueError(f"{sheet.place(rows[int(named[1])])}: {message}") from error
 
 
-def _report(result: Explanations, arguments: Namespace) -> None:
+def _report(result: Explanations, arguments: Namespace, positions: Ints) -> None:
     if arguments.output is None:
-        for row, explanation in enumerate(result[:_ROWS_SHOWN]):
+        for row, explanation in zip(positions, result[:_ROWS_SHOWN], strict=False):
             print(f"Row {row}: {explanation}")
         if len(result) > _ROWS_SHOWN:
             print(

@@ -69,6 +69,17 @@ def schema_of(model: Any) -> Schema:
 
 
 @contextmanager
+def naming_model(path: Path) -> Iterator[None]:
+    """A damaged model may load, and then raise anything when it is first used."""
+    try:
+        yield
+    except Exception as error:
+        plain = isinstance(error, ValueError | TypeError | ImportError)
+        cause = str(error).partition("Stack trace:")[0] if plain else repr(error)
+        raise ValueError(f"{path}: {cause}") from error
+
+
+@contextmanager
 def _reading(path: Path, form: str) -> Iterator[None]:
     """Loaders raise all sorts of things on a damaged file."""
     try:

@@ -13,6 +13,7 @@ from scfe._cli.text import is_number
 from scfe._results.explanations import Explanations
 from scfe._results.frames import free_name
 from scfe._results.storage.files import replacing
+from scfe._typing import Ints
 
 _FORMATS = ".csv", ".parquet", ".json"
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their full-width forms
@@ -30,11 +31,20 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
         raise ValueError(f"--output {path} is in a folder that is missing or read-only.")
 
 
-def write_output(result: Explanations, path: Path) -> None:
-    if path.suffix.lower() == ".json":
-        result.to_json(path)
-        return
-    table = result.to_frame()
+def write_output(result: Explanations, path: Path, positions: Ints) -> None:
+    """`positions` has the place of each explained row among the records of its file."""
+    try:
+        if path.suffix.lower() == ".json":
+            result.to_json(path)
+        else:
+            _write_table(result.to_frame(), path, positions)
+    except (OSError, ValueError, TypeError, NotImplementedError) as error:  # the last is Arrow's
+        cause = getattr(error, "strerror", None) or error
+        raise ValueError(f"{path} cannot be written: {cause}.") from error
+
+
+def _write_table(table: Any, path: Path, positions: Ints) -> None:
+    table.index = positions[table.index]
     table = table.reset_index(names=free_name("row", table.columns))
     with replacing(path) as file:
         if path.suffix.lower() == ".csv":

@@ -5,29 +5,29 @@ from __future__ import annotations
 import unicodedata
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from scfe._cli.levels import place_levels
+from scfe._cli.numbers import Notation, NumberReader
 from scfe._cli.sheets import Sheet
 from scfe._cli.text import (
-    DECIMAL_MARKS,
     MISSING,
     Spellings,
+    find_column,
     is_blank,
     is_number,
     level_key,
     listing,
     name_key,
-    to_number,
+    split_unit,
 )
 from scfe._models.adapter import Schema
-from scfe._typing import Floats
 
 _BOOLEANS = {"true": True, "false": False}
 _EXACT_INTEGERS = 2**53  # float64 holds every whole number below this
@@ -44,10 +44,14 @@ class CellType(Enum):
     AS_IS = auto()  # a column that the model drops, or a Parquet type of another kind
 
 
+_WORDS = CellType.TEXT, CellType.BOOLEANS
+
+
 @dataclass(frozen=True)
 class ColumnType:
     cell_type: CellType
     levels: Sequence[Any] = ()
+    signs: set[str] = field(default_factory=set)  # the currency or percent sign, once it is met
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,11 @@ def make_tables(
     *,
     label: str | None = None,
     decimal: str | None = None,
+    percent: str | None = None,
     categorical: Sequence[str] = (),
+    signed_numbers: bool = False,
 ) -> Tables:
+    """With `signed_numbers`, $5 is a number even where the model does not say what it takes."""
     label_at = None if label is None else _find_label_column(training, str(label))
     names = schema.names or _names_by_position(training, schema, label_at)
     in_training, in_rows = (_locate(sheet, names, schema) for sheet in (training, rows))
@@ -75,22 +82,27 @@ def make_tables(
     if not len(training.columns[0]):
         raise ValueError(f"{training.path} has a header, but no rows.")
     shared = [column for column in in_training if column in in_rows]
-    declared = set(map(name_key, categorical))
-    types = {}
-    for column in shared:
-        cells = training.columns[in_training[column]]
-        types[column] = _column_type(schema, column, cells, name_key(names[column]) in declared)
-    known = _model_columns(training, in_training, types, decimal)
-    asked = _model_columns(rows, in_rows, types, decimal)
+    spellings = Spellings(names, name_key)
+    named = {find_column(name, spellings) for name in categorical}
+    declared = {column for column in shared if names[column] in named}
+    cells = {column: training.columns[in_training[column]] for column in shared}
+    schema = place_levels(schema, cells, names, declared)
+    types = {c: _column_type(schema, c, cells[c], c in declared, signed_numbers) for c in shared}
+    known = _model_columns(training, in_training, types, Notation(decimal, percent))
+    asked = _model_columns(rows, in_rows, types, Notation(decimal, percent))
 
     whole = []
     for column in shared:
         old, new = known[column], asked[column]
-        if column in schema.categories or old.dtype == "category":
+        is_numbers = types[column].cell_type is CellType.NUMBERS
+        if is_numbers and column in schema.numbers:
+            old, new = _without_categories(old), _without_categories(new)
+        is_codes = is_numbers and column in schema.coded
+        if (column in schema.categories and not is_codes) or old.dtype == "category":
             old, new = _as_categories(old, new, types[column].levels)
-        elif types[column].cell_type is CellType.NUMBERS:
-            from_text = _is_text(training.columns[in_training[column]])
-            if old.dtype.kind in "iu" or (from_text and _is_whole(old)):
+        elif is_numbers:
+            exact = _is_text(cells[column]) or _is_decimal(cells[column])
+            if old.dtype.kind in "iu" or (exact and _is_whole(old)):
                 whole.append(names[column])
                 old, new = _integers(old), _integers(new)
         known[column], asked[column] = old, new
@@ -152,18 +164,22 @@ def _locate(sheet: Sheet, names: Sequence[str], schema: Schema) -> dict[int, int
 
 
 def _model_columns(
-    sheet: Sheet, places: dict[int, int], types: dict[int, ColumnType], decimal: str | None
+    sheet: Sheet, places: dict[int, int], types: dict[int, ColumnType], notation: Notation
 ) -> dict[int, Any]:
     wanted = {places[column]: kind for column, kind in types.items()}
     _refuse_notes(sheet, wanted)
-    typed = _typed_columns(sheet, wanted, decimal)
-    _refuse_sums(sheet, [typed[at] for at in wanted if wanted[at].cell_type is CellType.NUMBERS])
+    typed = _typed_columns(sheet, wanted, notation)
+    _refuse_totals(sheet, wanted, typed)
     return {column: typed[places[column]] for column in types}
 
 
 def _integers(numbers: Any) -> Any:
     exact = numbers.dtype == np.float64 and not numbers.hasnans and _is_whole(numbers)
     return numbers.astype(np.int64) if exact else numbers
+
+
+def _without_categories(cells: Any) -> Any:
+    return pd.Series(np.asarray(cells)) if cells.dtype == "category" else cells
 
 
 def _as_categories(known: Any, asked: Any, levels: Sequence[Any]) -> tuple[Any, Any]:
@@ -186,7 +202,8 @@ def _with_other_columns(sheet: Sheet, typed: dict[int, tuple[str, Any]]) -> Any:
         name, cells = typed.get(at, (heading.strip(), sheet.columns[at]))
         while at not in typed and (name in columns or name in taken):
             name += "_"
-        columns[name] = cells
+        is_text = sheet.lines is not None and at not in typed
+        columns[name] = cells.map(str).astype(object) if is_text else cells  # no StoredNumber
     return pd.DataFrame(columns)
 
 
@@ -197,13 +214,21 @@ def _is_text(cells: Any) -> bool:
     return pd.api.types.infer_dtype(cells) in ("string", "empty")
 
 
-def _column_type(schema: Schema, column: int, cells: Any, categorical: bool) -> ColumnType:
+def _is_decimal(cells: Any) -> bool:
+    return bool(pd.api.types.infer_dtype(cells) == "decimal")
+
+
+def _column_type(
+    schema: Schema, column: int, cells: Any, categorical: bool, signed: bool
+) -> ColumnType:
     """What the model says that a column holds, or else what its training cells suggest."""
     if column in schema.unused:
         return ColumnType(CellType.AS_IS)
     if column in schema.levels:
         levels = [level for level in schema.levels[column] if not pd.isna(level)]
         return ColumnType(_cell_type(levels), levels)
+    if _is_decimal(cells):
+        return ColumnType(CellType.NUMBERS)
     if not _is_text(cells):
         values = cells.dropna().unique().tolist()
         return ColumnType(_cell_type(values), values if _cell_type(values) is CellType.TEXT else ())
@@ -215,14 +240,15 @@ def _column_type(schema: Schema, column: int, cells: Any, categorical: bool) -> 
         return ColumnType(CellType.BOOLEANS)
     if column in schema.numbers:
         return ColumnType(CellType.NUMBERS)
-    words = sum(count for text, count in counts.items() if not is_number(text))
+    plain = {text for text in counts if is_number(split_unit(text)[0] if signed else text)}
+    words = sum(count for text, count in counts.items() if text not in plain)
     if words <= (0 if categorical else half):
         return ColumnType(CellType.NUMBERS)
     return ColumnType(CellType.TEXT, sorted(set(map(_tidied, cells.dropna().unique())) - MISSING))
 
 
 def _tidied(text: str) -> str:
-    return unicodedata.normalize("NFC", text).strip()
+    return unicodedata.normalize("NFC", str(text)).strip()
 
 
 def _cell_type(values: Sequence[Any]) -> CellType:
@@ -234,17 +260,20 @@ def _cell_type(values: Sequence[Any]) -> CellType:
 
 
 def _typed_columns(
-    sheet: Sheet, types: dict[int, ColumnType], decimal: str | None
+    sheet: Sheet, types: dict[int, ColumnType], notation: Notation
 ) -> dict[int, Any]:
     """The sheet's columns at the keys of `types`. Parquet's own types are kept."""
     columns = {at: sheet.columns[at] for at in types}
     texts = [at for at in types if _is_text(columns[at])]
     numbers = NumberReader(
-        sheet, [at for at in texts if types[at].cell_type is CellType.NUMBERS], decimal
+        sheet, [at for at in texts if types[at].cell_type is CellType.NUMBERS], notation
     )
+    for at in types:
+        if types[at].cell_type is CellType.NUMBERS and _is_decimal(columns[at]):
+            columns[at] = columns[at].astype(np.float64)
     for at in texts:
         if types[at].cell_type is CellType.NUMBERS:
-            columns[at] = pd.Series(numbers.read(at))
+            columns[at] = pd.Series(numbers.read(at, types[at].signs))
         elif types[at].cell_type is CellType.BOOLEANS:
             columns[at] = _booleans(sheet, at)
         elif types[at].cell_type is CellType.TEXT:
@@ -292,107 +321,51 @@ def _levels(sheet: Sheet, at: int, levels: Sequence[Any]) -> Any:
     return pd.Series(values[codes], dtype=object)
 
 
-class NumberReader:
-    """Reads one sheet's columns of text. Where 1,234 is ambiguous, other columns may settle it."""
-
-    def __init__(self, sheet: Sheet, columns: Sequence[int], decimal: str | None) -> None:
-        self._sheet, self._columns, self._decimal = sheet, columns, decimal
-
-    def read(self, column: int) -> Floats:
-        codes, texts = pd.factorize(self._sheet.columns[column].fillna(""))
-        readings = _readings(texts)
-        if not readings:
-            raise self._unreadable(column, texts)
-        if len(readings) == 1:
-            return np.asarray(next(iter(readings.values()))[codes])
-        point, comma = readings.values()
-        differ = np.flatnonzero((point != comma) & ~np.isnan(point))
-        if not len(differ):
-            return np.asarray(point[codes])
-        text = texts[differ[0]]
-        decimal = self._decimal or self._shown_elsewhere
-        if decimal is None and self._sheet.separator == "," and "," not in text:
-            decimal = "point"
-        if decimal is None:
-            raise ValueError(
-                f"{self._cell(column, text)} could be {point[differ[0]]:g} or "
-                f"{comma[differ[0]]:g}. Give --decimal point or --decimal comma."
-            )
-        return np.asarray(readings[decimal][codes])
-
-    @cached_property
-    def _shown_elsewhere(self) -> str | None:
-        """The mark of the columns that can be read in one way only, if they agree."""
-        shown: set[str] = set()
-        for column in self._columns:
-            readings = _readings(self._sheet.columns[column].dropna().unique())
-            if len(readings) == 1:
-                shown.update(readings)
-        return shown.pop() if len(shown) == 1 else None
-
-    def _unreadable(self, column: int, texts: Any) -> ValueError:
-        for text in texts:
-            if not is_number(text) and not is_blank(text):
-                return ValueError(
-                    f"{self._cell(column, text)} is not a finite number. "
-                    "Write a plain number, or leave the cell empty."
-                )
-        misfits = (
-            [text for text in texts if to_number(text, mark) is None] for mark in DECIMAL_MARKS
-        )
-        return ValueError(
-            f"{self._cell(column, min(misfits, key=len)[0])} has another decimal mark "
-            "than the rest of its column."
-        )
-
-    def _cell(self, column: int, text: str) -> str:
-        return self._sheet.cell(column, self._sheet.columns[column] == text)
-
-
-def _readings(texts: Sequence[str]) -> dict[str, Floats]:
-    """The numbers, under each decimal mark that fits all the texts."""
-    readings: dict[str, Floats] = {}
-    for decimal in DECIMAL_MARKS:
-        numbers = []
-        for text in texts:
-            if (number := to_number(text, decimal)) is None:
-                break
-            numbers.append(number)
-        else:
-            readings[decimal] = np.array(numbers, dtype=np.float64)
-    return readings
-
-
 # Last lines that are totals or notes
 
 
+def _last_record(sheet: Sheet, types: dict[int, ColumnType]) -> tuple[int, list[str]]:
+    """The last row that holds anything, and its filled cells unless the first is a level."""
+    rows = np.flatnonzero(~sheet.empty_records())
+    if sheet.lines is None or not len(rows):
+        return -1, []
+    last = int(rows[-1])
+    cells = {at: text for at, column in enumerate(sheet.columns) if (text := column[last].strip())}
+    first = min(cells)
+    is_level = first in types and cells[first] in types[first].levels
+    return last, [] if is_level else list(cells.values())
+
+
 def _refuse_notes(sheet: Sheet, types: dict[int, ColumnType]) -> None:
-    """A spreadsheet pads a total or a footnote to full width, where it could pass for a row."""
-    last = len(sheet.columns[0]) - 1
-    if sheet.separator is None or last < 0:
-        return
-    cells = [column.iloc[last].strip() for column in sheet.columns]
-    filled = [at for at, text in enumerate(cells) if text]
-    if not filled:
-        return
-    first = filled[0]
-    if first in types and cells[first] in types[first].levels:
-        return
-    if name_key(cells[first]) in _TOTALS:
-        raise ValueError(f"{sheet.place(last)} looks like a row of totals. Remove it.")
-    if len(filled) == 1 and len(cells) > 2 and not is_number(cells[first]):
+    """A spreadsheet pads a footnote to full width, where it could pass for a row."""
+    last, cells = _last_record(sheet, types)
+    if len(cells) == 1 and len(sheet.columns) > 2 and not is_number(split_unit(cells[0])[0]):
         raise ValueError(f"{sheet.place(last)} looks like a note, not a row. Remove it.")
 
 
-def _refuse_sums(sheet: Sheet, numbers: Sequence[Any]) -> None:
-    """Refuse a last row whose every number is the sum of its column, whatever its label."""
-    last = len(sheet.columns[0]) - 1
-    if sheet.separator is None or last < _FEWEST_TO_SUM:
+def _refuse_totals(sheet: Sheet, types: dict[int, ColumnType], typed: dict[int, Any]) -> None:
+    """A label is not enough to refuse the last row, since Sum is a surname too."""
+    last, cells = _last_record(sheet, types)
+    if last < 0:
         return
+    numbers = [typed[at] for at in types if types[at].cell_type is CellType.NUMBERS]
     filled = [column for column in numbers if column.notna()[last] and column[last] != 0]
-    if len(filled) > 1 and all(
-        np.count_nonzero(column[:last]) >= _FEWEST_TO_SUM
-        and np.isclose(column[:last].sum(), column[last], rtol=_SUM_TOLERANCE)
+    n_terms = [  # of each number that is the sum of those above it
+        np.count_nonzero(column[:last].fillna(0))
         for column in filled
-    ):
+        if np.isclose(column[:last].sum(), column[last], rtol=_SUM_TOLERANCE)
+    ]
+    is_total = len(n_terms) == len(filled) > 1 and min(n_terms) >= _FEWEST_TO_SUM
+    is_labelled = bool(cells) and name_key(cells[0]) in _TOTALS
+    if is_labelled:
+        words = [typed[at] for at in types if types[at].cell_type in _WORDS]
+        lacks_words = len(words) > 1 and all(column.isna()[last] for column in words)
+        is_total |= lacks_words or 2 * sum(n > 1 for n in n_terms) >= max(len(filled), 1)
+    if is_total:
         raise ValueError(f"{sheet.place(last)} looks like a row of totals. Remove it.")
+    if is_labelled:
+        warnings.warn(
+            f"{sheet.place(last)} starts with {cells[0]!r}, but does not add up the rows above, "
+            "so it was read as a record.",
+            stacklevel=1,
+        )

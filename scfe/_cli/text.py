@@ -30,6 +30,32 @@ def _pattern(mark: str, other: str) -> re.Pattern[str]:
 _PATTERNS = {"point": _pattern(".", ","), "comma": _pattern(",", ".")}
 
 
+_SIGNS = (
+    "".join(sign for sign in map(chr, range(0x2100)) if unicodedata.category(sign) == "Sc")
+    + "\uffe0\uffe1\uffe5\uffe6"
+)
+_UNIT = rf"(?:[A-Z]{{0,3}}[{_SIGNS}]|%)"  # with a country's letters, as in R$ and US$
+_UNIT_FIRST = re.compile(rf"(?P<sign>[+-]?) ?(?P<unit>{_UNIT}) *(?P<number>.+)")
+_UNIT_LAST = re.compile(rf"(?P<sign>)(?P<number>.*[\d.,)]) ?(?P<unit>{_UNIT})")
+
+
+def split_unit(text: str) -> tuple[str, str]:
+    """The number in `text` and its currency or percent sign, or else `text` and no sign."""
+    plain = (text if text.isascii() else text.translate(_TO_ASCII)).strip()
+    inner = _unbracketed(plain)
+    match = _UNIT_FIRST.fullmatch(inner) or _UNIT_LAST.fullmatch(inner)
+    if match is None:
+        return text, ""
+    digits = _unbracketed(match["number"])
+    # Accountants put a negative amount in brackets, with the sign inside or outside.
+    number = "-" * ((inner != plain) + (digits != match["number"])) + match["sign"] + digits
+    return (number, match["unit"]) if is_number(number) else (text, "")
+
+
+def _unbracketed(text: str) -> str:
+    return text[1:-1].strip() if text.startswith("(") and text.endswith(")") else text
+
+
 def is_blank(text: str) -> bool:
     return text.strip().casefold() in _NO_NUMBER
 
@@ -83,6 +109,12 @@ class Spellings:
                 return self._exact[form]
         close = self._loose.get(self._key(text), [])
         return close[0] if len(close) == 1 else None
+
+
+def find_column(name: Any, columns: Spellings) -> Any:
+    """The column that a flag or a setting means, or else `name`, for the library to judge."""
+    found = columns.find(str(name))
+    return name if found is None else found
 
 
 def find_label(text: str, classes: Iterable[Any]) -> Any:

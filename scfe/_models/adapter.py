@@ -148,10 +148,16 @@ class Schema:
     levels: dict[int, list[Any]] = field(default_factory=dict)
     categories: set[int] = field(default_factory=set)  # these need pandas' category dtype
     unused: set[int] = field(default_factory=set)
+    coded: set[int] = field(default_factory=set)  # categories that it took as plain numbers
+    # Lists of levels in column order, for columns that the model does not name, and as a clue
+    # the lowest and highest number that reached it in each column.
+    unplaced_levels: list[list[Any]] = field(default_factory=list)
+    ranges: dict[int, tuple[float, float]] = field(default_factory=dict)
 
     def words(self) -> list[str]:
         """Text that the tables are likely to hold."""
-        levels = (level for column in self.levels.values() for level in column)
+        lists = (*self.levels.values(), *self.unplaced_levels)
+        levels = (level for column in lists for level in column)
         return [*(self.names or ()), *(level for level in levels if isinstance(level, str))]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import tomllib
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
@@ -13,9 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from scfe._checks import positive, real_number
-from scfe._limits import MAX_CONSTRAINTS_BYTES, check_limit
 from scfe._tables.names import name_list, plain, suggestion
 from scfe._tables.storage import is_missing
+from scfe._toml import read_toml
 
 T = TypeVar("T")
 
@@ -224,18 +223,3 @@ def _json_ready(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     return value if value is None or isinstance(value, str | int) else str(value)
-
-
-def read_toml(path: str | os.PathLike[str], build: Callable[[dict[str, Any]], T]) -> T:
-    """`build` of the file's content. A fault in either is a ValueError."""
-    with open(path, "rb") as file:
-        content = file.read(MAX_CONSTRAINTS_BYTES + 1)
-    try:
-        check_limit(len(content), MAX_CONSTRAINTS_BYTES, "bytes or more", "Is it the right file?")
-        return build(tomllib.loads(content.decode("utf-8-sig")))
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid TOML: {error}.") from error
-    except (TypeError, ValueError, OverflowError) as error:
-        raise ValueError(f"{path}: {error}") from error

@@ -259,7 +259,7 @@ def test_the_bank_table():
 
 
 def test_a_config_file_has_the_limit_of_a_constraints_file(monkeypatch, capsys):
-    monkeypatch.setattr("scfe._rules.constraints.MAX_CONSTRAINTS_BYTES", 10)
+    monkeypatch.setattr("scfe._toml.MAX_CONSTRAINTS_BYTES", 10)
     Path("rules.toml").write_text("max_changes = 2")
     assert explain("--config rules.toml") == 2
     assert re.search("rules.toml: .*over scfe's limit", capsys.readouterr().err)

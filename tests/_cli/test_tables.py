@@ -74,7 +74,7 @@ SAME = {
     "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "old mac": CLEAN.replace("\n", "\r").encode("mac_roman"),
     "separate accents": unicodedata.normalize("NFD", CLEAN),
-    "blank rows": "\n".join([HEADER, "", "  ", *LINES, ",,,,,,", ""]),
+    "blank rows": "\n".join([HEADER, "", "  ", *LINES, ",,", ""]),
     "title": f"Applicants; by age, 2024\n\n{CLEAN}",
     "sep line": "sep=;\n" + saved(sep=";"),
     "joined files": "\n".join([HEADER, *LINES[:5], HEADER, *LINES[5:]]),
@@ -116,7 +116,7 @@ REFUSED = {
     "2 columns called 'age'": CLEAN.replace("id,", "age,", 1),
     "no header that names": "\n".join(LINES),
     "is empty": "\n",
-    "is a spreadsheet": b"PK\x03\x04 and so on",
+    "cannot be read as .xlsx": b"PK\x03\x04 and so on",
     "cannot be read as Parquet": X.to_parquet()[:200],
 }
 

@@ -6,7 +6,6 @@ categories that a split lists go left, and a missing category goes right.
 
 from __future__ import annotations
 
-import re
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -27,6 +26,7 @@ from scfe._models.adapter import (
     set_bits,
     with_level_codes,
 )
+from scfe._models.libraries.damage import check_splits
 from scfe._models.pipelines import Parts
 from scfe._typing import Floats
 
@@ -96,14 +96,16 @@ class LightGBMAdapter(Adapter):
 
     def fill_schema(self, parts: Parts, schema: Schema) -> None:
         booster = _booster(parts.first)
-        # The levels are stored in column order, and only the parameters say for which columns.
-        stored = booster.pandas_categorical or []
-        listed = re.search(r"(?m)^\[categorical_feature: (.*)\]", booster.model_to_string(1))
-        columns = sorted(map(int, re.findall(r"\d+", listed[1]))) if listed else []
-        if len(columns) == len(stored):
-            schema.levels, schema.categories = dict(zip(columns, stored, strict=True)), set(columns)
-        if not stored or schema.levels:
-            schema.numbers = set(range(schema.width)) - schema.categories
+        schema.numbers = set(range(schema.width))
+        schema.unplaced_levels = booster.pandas_categorical or []
+        header = _fields(booster.model_to_string(1).partition("\nTree=")[0])
+        for column, info in enumerate(header["feature_infos"].split()):
+            if info.startswith("["):
+                low, high = map(float, info.strip("[]").split(":"))
+                schema.ranges[column] = low, high
+            elif info != "none":  # a list of codes, less the rarest. -1 stands for missing.
+                schema.coded.add(column)
+                schema.ranges[column] = 0, max(map(int, info.split(":")))
 
     def accepted(self, data: Any) -> Any:
         if not is_frame(data) or is_pandas(data):
@@ -123,7 +125,20 @@ class LightGBMAdapter(Adapter):
         lightgbm, text = import_module("lightgbm"), path.read_text(encoding="utf-8")
         if "\nend of parameters" not in text:  # LightGBM aborts the process on such a file
             raise ValueError("it is cut short.")
-        return lightgbm.Booster(model_str=text)
+        booster = lightgbm.Booster(model_str=text)
+        self.check_loaded(booster)
+        return booster
+
+    def check_loaded(self, part: Any) -> None:
+        if not is_instance(part, "lightgbm", "Booster"):
+            return
+        text = part.model_to_string(-1).partition("\nend of trees")[0]
+        for tree in map(_fields, text.split("\nTree=")[1:]):
+            n_splits = int(tree["num_leaves"]) - 1
+            children = np.array(f"{tree['left_child']} {tree['right_child']}".split(), np.int64)
+            children = np.where(children < 0, n_splits + ~children, children)
+            inputs = np.array(tree["split_feature"].split(), np.int64)
+            check_splits(children, 2 * n_splits + 1, inputs, part.num_feature())
 
 
 def _booster(estimator: Any) -> Any:

@@ -27,6 +27,7 @@ from scfe._models.adapter import (
     Tree,
     with_level_codes,
 )
+from scfe._models.libraries.damage import check_splits
 from scfe._models.pipelines import Parts
 from scfe._typing import Floats
 
@@ -45,6 +46,8 @@ _LINKS = {
     **dict.fromkeys(["rank:pairwise", "rank:ndcg", "rank:map"], "identity"),
     "binary:hinge": None,
 }
+# Since 3.1 a file has a place for levels, with this key. `load` marks a booster from an older one.
+_LEVELS_KEY, _OLDER_FILE = b"sorted_idx", "scfe_older_file"
 
 
 def _read_trees(estimator: Any) -> LibraryTrees:
@@ -108,7 +111,12 @@ class XGBoostAdapter(Adapter):
     def fill_schema(self, parts: Parts, schema: Schema) -> None:
         schema.categories = set(self.categorical_inputs(parts.first))
         schema.numbers = set(range(schema.width)) - schema.categories
-        schema.levels = _stored_levels(_booster(parts.first))
+        booster = _booster(parts.first)
+        if not schema.categories:
+            return
+        schema.levels = _stored_levels(booster)
+        if _took_codes(booster):
+            schema.coded = set(schema.categories)
 
     def as_numbers(self, data: Any, estimator: Any) -> Floats:
         def levels(positions: list[int]) -> list[Any]:
@@ -119,14 +127,28 @@ class XGBoostAdapter(Adapter):
     def load(self, path: Path) -> Any:
         xgboost, content = import_module("xgboost"), bytearray(path.read_bytes())
         booster = xgboost.Booster(model_file=content)
-        saved_by = booster.attr("scikit_learn")
-        if saved_by is None:
-            return booster
-        # Unlike a bare booster, the estimator that saved it stops at its best iteration.
-        classifier = json.loads(saved_by).get("_estimator_type") == "classifier"
-        model = xgboost.XGBClassifier() if classifier else xgboost.XGBRegressor()
-        model.load_model(content)
-        return model.set_params(enable_categorical="c" in (booster.feature_types or ()))
+        self.check_loaded(booster)
+        model = booster
+        if (saved_by := booster.attr("scikit_learn")) is not None:
+            # Unlike a bare booster, the estimator that saved it stops at its best iteration.
+            classifier = json.loads(saved_by).get("_estimator_type") == "classifier"
+            model = xgboost.XGBClassifier() if classifier else xgboost.XGBRegressor()
+            model.load_model(content)
+            # Not `set_params`, which would hand the booster every setting again.
+            model.enable_categorical = "c" in (booster.feature_types or ())
+        if _LEVELS_KEY not in content:
+            _booster(model).set_attr(**{_OLDER_FILE: "1"})
+        return model
+
+    def check_loaded(self, part: Any) -> None:
+        if not is_instance(part, "xgboost", "Booster"):
+            return
+        booster = json.loads(part.save_raw("json"))["learner"]["gradient_booster"]
+        for tree in booster.get("gbtree", booster)["model"].get("trees", ()):
+            left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+            splits = left != -1
+            inputs = np.array(tree["split_indices"])[splits]
+            check_splits(np.r_[left[splits], right[splits]], len(left), inputs, part.num_features())
 
 
 def _booster(estimator: Any) -> Any:
@@ -151,6 +173,14 @@ def _stored_levels(booster: Any) -> dict[int, list[Any]]:
         for position, (_, levels) in enumerate(columns)
         if levels is not None and not _garbled(levels)
     }
+
+
+def _took_codes(booster: Any) -> bool:
+    """Whether `feature_types` declared its categories, rather than pandas' category dtype."""
+    if hasattr(booster, "get_categories") and not booster.attr(_OLDER_FILE):
+        return bool(booster.get_categories().empty())
+    # No levels were stored then. But a frame has names, and its numbers never get the type "q".
+    return booster.feature_names is None or "q" in booster.feature_types
 
 
 def _garbled(levels: Any) -> bool:
