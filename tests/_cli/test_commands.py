@@ -1,7 +1,11 @@
 """The commands from end to end, with every answer put to the model again."""
 
+import errno
+import json
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +15,10 @@ pd = pytest.importorskip("pandas")
 skops = pytest.importorskip("skops.io")
 
 from sklearn.compose import make_column_transformer  # noqa: E402
+from sklearn.ensemble import HistGradientBoostingClassifier  # noqa: E402
 from sklearn.linear_model import LinearRegression, LogisticRegression  # noqa: E402
 from sklearn.pipeline import make_pipeline  # noqa: E402
-from sklearn.preprocessing import OneHotEncoder, StandardScaler  # noqa: E402
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler  # noqa: E402
 from support.applicants import NUMBERS, applicants, pipeline  # noqa: E402
 
 import scfe  # noqa: E402
@@ -263,3 +268,140 @@ def test_a_config_file_has_the_limit_of_a_constraints_file(monkeypatch, capsys):
     Path("rules.toml").write_text("max_changes = 2")
     assert explain("--config rules.toml") == 2
     assert re.search("rules.toml: .*over scfe's limit", capsys.readouterr().err)
+
+
+def test_the_config_spells_columns_as_freely_as_a_flag(capsys):
+    Path("rules.toml").write_text(
+        'immutable = ["Ratio", "CITY"]\nmultiple_of = { "Annual Income" = 500 }\n'
+        'costs = { AGE = 9 }\nordinal = { Branch = ["007", "012"] }\n'
+    )
+    assert (advice("--config rules.toml")["annual_income"] % 500 == 0).all()
+    Path("rules.toml").write_text("costs = { age = 1, Age = 2 }")
+    assert explain("--config rules.toml") == 2
+    assert "'age' twice" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("output", ["advice.csv", "advice.parquet", "advice.json"])
+def test_a_failed_write_names_its_file(output, monkeypatch, capsys):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    monkeypatch.setattr("os.fsync", fail)
+    assert explain(f"-o {output}") == 2
+    assert f"{output} cannot be written: No space left" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    [(HistGradientBoostingClassifier(max_iter=5), [0, 1, 2]), (LogisticRegression(), [0, 2])],
+)
+def test_a_record_of_empty_fields_keeps_its_place(model, rows, capsys):
+    skops.dump(model.fit(X[["age", "ratio"]], Y), "model")
+    Path("rows.csv").write_text("age,ratio\n30,2.5\n,\n\n40,1.5\n")
+    assert advice()["row"].tolist() == rows
+    assert "rows.csv, line 3: records with only empty fields" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*'price'")
+@pytest.mark.parametrize("takes_text", [True, False])
+def test_the_user_s_own_step_gets_money_as_it_takes_it(takes_text, monkeypatch):
+    def parse(table):
+        return table["price"].str[1:].astype(float).to_frame() if takes_text else np.log(table)
+
+    numbers = pd.DataFrame({"price": np.tile(np.arange(1, 9), 5)})
+    texts = "$" + numbers.astype(str)
+    model = make_pipeline(FunctionTransformer(parse), LogisticRegression())
+    model.fit(texts if takes_text else numbers, numbers["price"] > 4)
+    monkeypatch.setattr("scfe._cli.explain.load_model", lambda *_: model)
+    texts.to_csv("training.csv", index=False)
+    texts.head(2).to_csv("rows.csv", index=False)
+    assert model.predict(advice()[["price"]]).all()
+
+
+def coded_table():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({name: rng.choice([1, 2, 3, 7], 200) for name in ("a", "b", "c")})
+    table.to_csv("training.csv", index=False)
+    table.head(12).to_csv("rows.csv", index=False)
+    return table, ((table["a"] > 1) & (table["b"] != 2) & (table["c"] < 7)).astype(int)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("as_categories", "ordered", "categorical"),
+    [("a", True, ["c"]), ("b", True, "auto"), ("ac", False, ["b"]), ("c", False, ["a", "c"])],
+)
+def test_lightgbm_s_levels_go_to_their_own_columns(as_categories, ordered, categorical):
+    table, labels = coded_table()
+    dtypes = dict.fromkeys(as_categories, pd.CategoricalDtype([7, 1, 3, 2], ordered))
+    model = pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=20, n_jobs=1, verbose=-1)
+    model.fit(table.astype(dtypes), labels, categorical_feature=categorical)
+    model.booster_.save_model("model")
+    new = advice("--target 1")
+    probability = model.predict_proba(new[list(table)].astype(dtypes))[:, 1]
+    assert (probability > 0.5).all()
+    np.testing.assert_allclose(new["probability"], probability, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_lightgbm_s_levels_that_fit_two_columns_are_announced(capsys):
+    table, labels = coded_table()
+    table = table.replace(7, 0)
+    table.to_csv("training.csv", index=False)
+    table.head(3).to_csv("rows.csv", index=False)
+    model = pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1)
+    dtypes = {"b": pd.CategoricalDtype([3, 2, 1, 0], True)}
+    model.fit(table.astype(dtypes), labels)
+    model.booster_.save_model("model")
+    advice()
+    assert "--categorical" in capsys.readouterr().err
+    new = advice("--categorical b --target 1")
+    probability = model.predict_proba(new[list(table)].astype(dtypes))[:, 1]
+    np.testing.assert_allclose(new["probability"], probability, atol=1e-6)
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [{"booster": "gblinear"}, {"feature_types": ["q", "c", "c"], "enable_categorical": True}],
+)
+def test_other_xgboost_models(options):
+    table, labels = coded_table()
+    model = pytest.importorskip("xgboost").XGBClassifier(n_estimators=8, n_jobs=1, **options)
+    model.fit(table, labels).save_model("model.json")
+    Path("model.json").replace("model")
+    new = advice("--target 1")
+    probability = model.predict_proba(new[list(table)])[:, 1]
+    assert (probability > 0.5).all()
+    np.testing.assert_allclose(new["probability"], probability, atol=1e-6)
+
+
+@pytest.mark.parametrize(("part", "value"), [("left_child", 0), ("split_feature", 99)])
+def test_a_lightgbm_tree_that_leads_astray_is_refused(part, value, capsys):
+    model = pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=2, n_jobs=1, verbose=-1)
+    text = re.sub("tree_sizes=.*\n", "", model.fit(*coded_table()).booster_.model_to_string())
+    Path("model").write_text(re.sub(rf"{part}=\S+", f"{part}={value}", text))
+    assert explain() == 2
+    assert "trees is damaged" in capsys.readouterr().err
+
+
+def test_an_xgboost_tree_that_leads_astray_is_refused(capsys):
+    model = pytest.importorskip("xgboost").XGBClassifier(n_estimators=2, n_jobs=1)
+    stored = json.loads(model.fit(*coded_table()).get_booster().save_raw("json"))
+    stored["learner"]["gradient_booster"]["model"]["trees"][0]["split_indices"][0] = 99
+    Path("model").write_text(json.dumps(stored))
+    assert explain() == 2
+    assert "trees is damaged" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_crash_in_a_library_gets_status_2():
+    pytest.importorskip("xgboost")
+    Path("model").write_text('{"a":' + "[" * 1_000_000)
+    command = [sys.executable, "-m", "scfe", "explain", "model", "training.csv", "rows.csv"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert re.search("scfe: error: .*model (crashed|cannot be read)", done.stderr)

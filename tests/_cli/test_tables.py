@@ -1,7 +1,9 @@
 """Files as people save them give the clean table, or a message that names the cause."""
 
 import csv
+import io
 import unicodedata
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -67,6 +69,11 @@ SAME = {
     "thousands commas": saved(incomes(",", ".")),
     "thousands points": saved(incomes(".", ","), sep=";", decimal=","),
     "thousands spaces": saved(incomes("\u202f", ","), sep=";", decimal=","),
+    "dollars": saved(X.assign(annual_income=X["annual_income"].map("${:,}".format))),
+    "euros": saved(incomes(".", ",").replace({"annual_income": "$"}, " €", regex=True), sep=";"),
+    "parquet decimals": X.assign(
+        **{name: [Decimal(str(value)) for value in X[name]] for name in NUMBERS}
+    ).to_parquet(),
     "whole floats": saved(X.astype({"age": float})),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": saved(sep="\t").encode("utf-16"),
@@ -204,3 +211,77 @@ def test_a_model_without_names_takes_the_training_order(read):
     assert read("a;b\n1,5;2,5\n", schema=schema).rows.to_dict("list") == {"a": [1.5], "b": [2.5]}
     with pytest.raises(ValueError, match="Add a header"):
         read("1.5,2\n3,4\n", schema=schema)
+
+
+A_B = Schema(["a", "b"], 2, numbers={0, 1})
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [("-$5", -5), ("$-5", -5), ("($1200.5)", -1200.5), ("£ (5)", -5), ("R$ 5", 5), ("5\xa0€", 5)],
+)
+def test_currency_signs(read, text, number):
+    assert read(f"a,b\n{text},1\n", schema=A_B).rows["a"][0] == number
+
+
+@pytest.mark.parametrize("text", ["€5", "5%", "$", "$5k", "(-$5)", "$5$"])
+def test_another_unit_than_in_training_is_refused(read, text):
+    with pytest.raises(ValueError, match=r"rows\.csv, line 2, column 'a'"):
+        read(f"a,b\n{text},1\n", "a,b\n$5,1\n", schema=A_B, percent="number")
+
+
+def test_a_percent_sign_needs_its_flag(read):
+    text = "a,b\n1.1%,1\n"
+    with pytest.raises(ValueError, match=r"line 2.*0\.011 or 1\.1.*--percent"):
+        read(text, schema=A_B)
+    assert read(text, schema=A_B, percent="fraction").rows["a"][0] == 0.011
+    assert read(text, schema=A_B, percent="number").rows["a"][0] == 1.1
+
+
+def test_copied_text_is_exact(read):
+    notes = ["x" * 200_000, "  indented ", ' "so", he said', "two\r\nlines", " "]
+    assert read(saved(X.head().assign(note=notes)), CLEAN).rows["note"].tolist() == notes
+    assert read('a,b,note\n1, 2, "x, y"\n', schema=A_B).rows["note"][0] == "x, y"
+    assert read("a, b, note\n1, 2, x\n", schema=A_B).rows["note"][0] == "x"
+
+
+def test_sum_is_a_surname_unless_the_row_adds_up(read):
+    text = "name,a,b\nLee,1,5\nDiaz,2,6\nSum,{},7\n"
+    with pytest.warns(UserWarning, match="line 4 starts with 'Sum'"):
+        assert read(text.format(4), schema=A_B).rows["name"][2] == "Sum"
+    with pytest.raises(ValueError, match="line 4 looks like a row of totals"):
+        read(text.format(3) + ",,\n", schema=A_B)
+
+
+def workbook(rows, change=lambda sheet: None):
+    book, file = pytest.importorskip("openpyxl").Workbook(), io.BytesIO()
+    book.active.append(["Notes on the next sheet"])
+    sheet = book.create_sheet("Data")
+    for row in rows:
+        sheet.append(row)
+    change(sheet)
+    book.save(file)
+    return file.getvalue()
+
+
+def test_a_workbook_gives_the_clean_table(read):
+    tables = read(workbook([["Applicants"], [], list(X), *X.to_numpy().tolist()]))
+    assert tables.rows.to_dict("list") == X.to_dict("list")
+
+
+def test_a_workbook_s_formats_and_merged_cells(read):
+    def change(sheet):
+        sheet["A2"].number_format, sheet["C2"].number_format = "0.0%", "000"
+        sheet.merge_cells("B2:B3")
+
+    content = workbook([["a", "b", "id"], [0.125, 1.234, 7], ["0,5", None, 8]], change)
+    with pytest.warns(UserWarning, match=r"row 2.*'12\.5%' was read as 0\.125.*--percent"):
+        rows = read(content, schema=A_B).rows
+    assert rows.to_dict("list") == {"a": [0.125, 0.5], "b": [1.234, 1.234], "id": ["007", "8"]}
+    assert read(content, schema=A_B, percent="number").rows["a"][0] == 12.5
+
+
+@pytest.mark.parametrize("cell", ["=1+1", "#DIV/0!", "1.234"])
+def test_a_workbook_s_doubtful_cells_are_named(read, cell):
+    with pytest.raises(ValueError, match="row 3, column 'b'"):
+        read(workbook([["a", "b"], [1, 2.5], [3, cell]]), schema=A_B)
