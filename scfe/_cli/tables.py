@@ -351,11 +351,11 @@ def _refuse_totals(sheet: Sheet, types: dict[int, ColumnType], typed: dict[int, 
     numbers = [typed[at] for at in types if types[at].cell_type is CellType.NUMBERS]
     filled = [column for column in numbers if column.notna()[last] and column[last] != 0]
     n_terms = [  # of each number that is the sum of those above it
-        np.count_nonzero(column[:last].fillna(0))
+        int(np.count_nonzero(column[:last].fillna(0)))
         for column in filled
         if np.isclose(column[:last].sum(), column[last], rtol=_SUM_TOLERANCE)
     ]
-    is_total = len(n_terms) == len(filled) > 1 and int(min(n_terms)) >= _FEWEST_TO_SUM
+    is_total = len(n_terms) == len(filled) > 1 and min(n_terms) >= _FEWEST_TO_SUM
     is_labelled = bool(cells) and name_key(cells[0]) in _TOTALS
     if is_labelled:
         words = [typed[at] for at in types if types[at].cell_type in _WORDS]

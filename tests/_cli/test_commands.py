@@ -335,7 +335,8 @@ def coded_table():
 )
 def test_lightgbm_s_levels_go_to_their_own_columns(as_categories, ordered, categorical):
     table, labels = coded_table()
-    dtypes = dict.fromkeys(as_categories, pd.CategoricalDtype([7, 1, 3, 2], ordered))
+    # With so many levels any column's range could be one of codes, so only the cells can tell.
+    dtypes = dict.fromkeys(as_categories, pd.CategoricalDtype([7, 1, 3, 2, 4, 5, 6, 8], ordered))
     model = pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=20, n_jobs=1, verbose=-1)
     model.fit(table.astype(dtypes), labels, categorical_feature=categorical)
     model.booster_.save_model("model")
