@@ -1,6 +1,10 @@
 from scfe._models.trees.layout import Layout
+from scfe._models.trees.model import RowBins
 from scfe._models.trees.scores import MarginTrees
-from scfe._search.trees.kernel import KeptRows, KernelRows, NodeBudget, SeparableCosts
+from scfe._search.exact.kernel import KeptChoices, KernelMenus
+from scfe._search.separable import SeparableCosts
+from scfe._search.trees.kernel import KeptRows, KernelRows, NodeBudget
+from scfe._typing import Floats
 
 def search(
     layout: Layout,
@@ -9,4 +13,22 @@ def search(
     costs: SeparableCosts,
     budget: NodeBudget,
     kept: KeptRows,
+) -> None: ...
+def choose_for_trees(
+    layout: Layout,
+    trees: MarginTrees,
+    bins: RowBins,
+    menus: KernelMenus,
+    kept: KeptChoices,
+    per_call: int,
+    threads: int,
+) -> None: ...
+def choose_for_network(
+    layers: list[tuple[Floats, Floats, int, float]],
+    soft: bool,
+    sums: Floats,
+    menus: KernelMenus,
+    kept: KeptChoices,
+    per_call: int,
+    threads: int,
 ) -> None: ...

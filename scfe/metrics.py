@@ -90,7 +90,7 @@ class Evaluator:
             "one_hot_groups": one_hot_groups,
             "model_output": model_output,
         }
-        self._oracle, self._space, codes, self._groups = Training.learn(
+        self._oracle, self._space, codes, self._groups, self._training = Training.learn(
             model, options, as_table(X), y
         )
         self._points = self._space.embedding.density_points(codes)
@@ -117,8 +117,11 @@ class Evaluator:
         new, valid = self._judged(old, after, goal)
         delta = self._delta(before, after, old, new)
         new = np.where(delta != 0, new, old)
-        broken = Rules.resolve(self._space, after, self._constraints).broken(old, new)
+        rules = Rules.resolve(self._space, after, self._constraints, training=self._training)
+        broken = rules.broken(old, new)
         broken |= (delta != 0) & (old == new)  # from one unknown level to another
+        broken = np.hstack([broken, rules.relations.broken(old, new, before)])
+        delta[:, rules.is_derived] = 0
         figures = (
             np.linalg.norm(delta, axis=1),
             np.count_nonzero(delta, axis=1),

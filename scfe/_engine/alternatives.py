@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._engine.last_check import Answers, Solve
-from scfe._features.feature import differs
 from scfe._problem.objective import VALUE
 from scfe._problem.task import Task
 from scfe._results.record import Termination
@@ -123,11 +122,11 @@ def solve_alternatives(
     def candidates(rows: Ints, answers: Answers, bans: list[Features]) -> list[_Candidate]:
         nonlocal n_found
         old, objective = task.codes[rows], task.objective
-        changed = differs(old, answers.codes)
+        changed = task.rules.changed(old, answers.codes)
         scores = objective.score(old, answers.codes)
         ranks = np.insert(scores, VALUE, fewest * changed.sum(axis=1), axis=1).tolist()
         free = changed & ~task.box.forced[rows]
-        sizes = np.where(free, np.abs(objective.embedding.delta(old, answers.codes)), -1)
+        sizes = np.where(free, np.abs(objective.delta(old, answers.codes)), -1)
         order = np.argsort(-sizes, axis=1, kind="stable")[:, :_MOST_BRANCHES].tolist()
         largest = [each[:n] for each, n in zip(order, free.sum(axis=1).tolist(), strict=True)]
         positions = range(n_found, n_found + len(rows))

@@ -14,6 +14,7 @@ from scfe._engine.alternatives import BRANCHES, solve_alternatives
 from scfe._engine.fewest import most_searches, solve_fewest
 from scfe._engine.fitted import Fitted, Plan
 from scfe._engine.last_check import Answers, LastCheck, Solve
+from scfe._engine.obstacles import name_obstacles
 from scfe._engine.targets import Targets
 from scfe._engine.threads import run_blocks, split
 from scfe._features.feature import Changes
@@ -94,12 +95,16 @@ class Call:
     def _answer(self, check: LastCheck, task: Task, verdict: Verdict) -> list[Answers]:
         """Rows that need no change, or get none, keep the model's verdict on them as they are."""
         already = task.requirement.is_met(verdict) & ~task.box.forced.any(axis=1)
+        if relations := task.rules.relations:  # a derived feature may start outside its bounds
+            already &= ~relations.broken(task.codes, task.codes).any(axis=1)
         count, fewest = self.n_counterfactuals, self.fitted.settings.fewest
         ranks = [Answers.none(task.codes, Termination.NO_MORE) for _ in range(count)]
         ranks[0].termination[:] = Termination.ALREADY
         if len(rows := np.flatnonzero(~already)):
             solve: Solve = partial(solve_fewest, check) if fewest else check
             first = solve(part := task.subset(rows))
+            if relations and self.plan.searches[0].is_compiled:
+                name_obstacles(self.plan.searches[0], part, first)
             others = solve_alternatives(solve, part, first, count - 1, fewest) if count > 1 else []
             for answers, found in zip(ranks, [first, *others], strict=True):
                 put(answers, rows, found)
@@ -155,6 +160,8 @@ class Call:
             figures,
             options,
             frozenset(limit for limit, holds in in_force.items() if holds),
+            tuple(np.flatnonzero(self.plan.rules.is_derived).tolist()),
+            tuple(relation.text for relation in self.plan.rules.relations.everything),
         )
 
 

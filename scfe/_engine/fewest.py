@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from scfe._engine.last_check import Answers, Solve
-from scfe._features.feature import differs
 from scfe._problem.task import Task
 from scfe._results.record import Termination
 from scfe._rows import put, take
@@ -35,7 +34,7 @@ def solve_fewest(solve: Solve, task: Task) -> Answers:
             part = replace(task.take(group), rules=task.rules.with_cap(cap))
             answers = solve(part)
             found = answers.termination == Termination.FOUND
-            works[group[found]] = differs(part.codes, answers.codes).sum(axis=1)[found]
+            works[group[found]] = task.rules.changed(part.codes, answers.codes).sum(axis=1)[found]
             failed[group[~found]] = cap
             # An answer that meets the floor has fewer changes than any before it. Of those that
             # miss the floor, the earliest has the fewest.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scfe._densities.base import SAMPLE_SIZE, DensityContext, spread
 from scfe._engine.populations import Populations
 from scfe._engine.premises import Premises
-from scfe._engine.settings import Settings
+from scfe._engine.settings import Settings, checked_constraints
 from scfe._engine.targets import positions
 from scfe._features.space import FeatureSpace
 from scfe._limits import MAX_DENSITY_CELLS
@@ -23,20 +23,24 @@ from scfe._models.oracle import make_oracle
 from scfe._problem.objective import Objective
 from scfe._problem.task import Search, SearchContext
 from scfe._process import restoring
+from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints
+from scfe._rules.contradictions import warn_of_contradictions
+from scfe._rules.relations import related_names
 from scfe._rules.rules import Rules
 from scfe._search.blackbox.search import BlackBoxSearch
+from scfe._search.exact.search import ExactSearch
 from scfe._search.gradient.search import GradientSearch
-from scfe._search.trees.search import TreeSearch
 from scfe._tables import check_training
+from scfe._tables.names import Directory
 from scfe._tables.sampling import rows_to_encode
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
 # In order of preference. Each gives None for a model whose form it cannot search.
 SEARCHES: tuple[Callable[[SearchContext], Search | None], ...] = (
+    ExactSearch.for_model,  # it starts with the gradient search or the tree search
     GradientSearch.for_model,
-    TreeSearch.for_model,
     BlackBoxSearch.for_model,
 )
 
@@ -52,6 +56,7 @@ class Training(NamedTuple):
     space: FeatureSpace
     codes: Floats
     groups: NDArray[Any]  # each row's class position, or its prediction for a regressor
+    kept: TrainingCodes
 
     @classmethod
     @restoring()
@@ -59,11 +64,13 @@ class Training(NamedTuple):
         check_training(train)
         oracle = make_oracle(model, options["model_output"])
         ignored, also_categorical = inspect_columns(model, train)
+        related = related_names(options["constraints"])
+        columns = Directory(train.names or range(train.n_columns))
+        ignored = set(ignored).difference(*map(columns.places, related))
         declared = {name: options[name] for name in _SPACE_OPTIONS}
         space = FeatureSpace.fit(
             train, **declared, ignored=ignored, also_categorical=also_categorical
         )
-        Rules.resolve(space, train, options["constraints"])  # so that a mistake shows at once
         oracle.prepare(train, y)
         if oracle.code_columns:
             codes = (*also_categorical, *oracle.code_columns)
@@ -84,7 +91,16 @@ class Training(NamedTuple):
             groups = positions("y", y, oracle.classes, len(train))
         if (kept := rows_to_encode(train, None if oracle.classes is None else groups)) is not None:
             train, groups = train.take(kept), groups[kept]
-        return cls(oracle, space, space.encode(train), groups)
+        codes, constraints = space.encode(train), checked_constraints(options["constraints"])
+        combined = (
+            [name for names in constraints.combinations for name in names] if constraints else []
+        )
+        stored = TrainingCodes(
+            space, codes, [space.find(name, "combinations") for name in combined]
+        )
+        rules = Rules.resolve(space, train, constraints, training=stored)
+        warn_of_contradictions(rules.relations, codes)
+        return cls(oracle, space, codes, groups, stored)
 
 
 class Plan(NamedTuple):
@@ -106,12 +122,13 @@ class Fitted:
     searches: tuple[Search, ...]  # those that suit the model, in order of preference
     why: str  # a clause on the model's compiled form, or on why it has none
     premises: Premises
+    training: TrainingCodes
 
     @classmethod
     @restoring()
     def learn(cls, model: Any, options: dict[str, Any], train: Table, y: Any) -> Fitted:
         settings = Settings.read(options)
-        oracle, space, codes, groups = Training.learn(model, options, train, y)
+        oracle, space, codes, groups, training = Training.learn(model, options, train, y)
         _check_units(space)
         form, why = compile_model(model, oracle, space, train, settings.threshold)
 
@@ -123,20 +140,34 @@ class Fitted:
         context = SearchContext(form, space, sample, unit)
         searches = tuple(search for make in SEARCHES if (search := make(context)) is not None)
         premises = Premises.learn(model, form, oracle, space, train)
-        return cls(settings, space, oracle, populations, unit, searches, why, premises)
+        return cls(settings, space, oracle, populations, unit, searches, why, premises, training)
 
     def plan(self, table: Table, *constraints: Constraints | None) -> Plan:
         """The plan for rows with the dtypes of `table`."""
         settings = self.settings
         rules = Rules.resolve(
-            self.space, table, *constraints, max_changes=settings.max_changes, ball=settings.ball
+            self.space,
+            table,
+            *constraints,
+            max_changes=settings.max_changes,
+            ball=settings.ball,
+            training=self.training,
         )
         if not 1 / _EXTREME < rules.costs.min() <= rules.costs.max() < _EXTREME:
             raise ValueError(f"costs must lie between {1 / _EXTREME:g} and {_EXTREME:g}.")
-        objective = settings.objective(self.space.embedding, rules.costs, self.unit)
+        objective = settings.objective(self.space.embedding, rules, self.unit)
         objections = [search.declines(objective, rules) for search in self.searches]
-        able = tuple(s for s, no in zip(self.searches, objections, strict=True) if no is None)
-        return Plan(rules, objective, able, f"{able[0].name}: {objections[0] or self.why}")
+        able: dict[str, Search] = {}  # a search that another starts with is no fallback for it
+        for search, objection in zip(self.searches, objections, strict=True):
+            if objection is None:
+                able.setdefault(search.name, search)
+        if not able:  # a baseline has one search, and no black box to fall back on
+            raise ValueError(f"This method cannot take these options: {objections[0]}.")
+        first, *_ = searches = tuple(able.values())
+        why = objections[0] or self.why
+        if isinstance(first, ExactSearch) and rules.relations.stated:
+            why += ". An exact search settles the rules between features"
+        return Plan(rules, objective, searches, f"{first.name}: {why}")
 
 
 def _check_units(space: FeatureSpace) -> None:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scfe._features.feature import Changes
+from scfe._features.feature import Changes, differs
+from scfe._goal import Range
 from scfe._problem.task import Search, Task
 from scfe._results.record import Figures, Termination, blank_figures, enter_verdict
 from scfe._rows import put, take
@@ -17,6 +18,9 @@ from scfe._typing import Bools, Floats, Ints
 
 _TRIES = 3  # of a search on a compiled form, each with more clearance than the last
 _MOST_GROWTH = 3e-4  # the share by which a move may grow, to end on a short decimal
+_BREAKS_RELATION = max(Termination) + 1  # in place of a termination, until the next search
+# Rounding may raise the user's own penalty by this share of the objective, and no more.
+_MOST_PENALTY_GROWTH = 0.01
 _EXACT_POWERS = 22  # of ten, in float64
 
 
@@ -45,7 +49,8 @@ class LastCheck:
     """Runs searches on the tasks of one block of rows, and keeps the tables that it confirms.
 
     A row whose answer is refused is searched again further from the boundary, and then by the next
-    of `searches`.
+    of `searches`. One whose answer breaks a relation, which that search could not read, goes
+    straight to the next.
     """
 
     def __init__(self, searches: Sequence[Search]) -> None:
@@ -57,23 +62,29 @@ class LastCheck:
         answers = Answers.none(task.codes)
         answers.termination[:] = _obstacles(task)
         rows = np.flatnonzero(answers.termination == Termination.NOT_FOUND)
-        is_retry = False
+        is_doubted = np.zeros(len(task), dtype=bool)  # the form and the model have disagreed
         for search in self._searches:
-            requirement = task.requirement
+            asked = task
             for _ in range(1 if search.queries_model else _TRIES):
                 if not len(rows):
-                    return answers
+                    break
                 if task.overdue:
                     answers.termination[rows] = Termination.OUT_OF_TIME
-                    return answers
-                asked = replace(task, requirement=requirement) if is_retry else task
+                    break
                 tried = self._try(search, asked.subset(rows))
-                if is_retry:  # the first answer showed that the form and the model disagree
-                    tried.termination[~tried.valid] = Termination.UNCONFIRMED
-                    tried.figures["lower_bound"] = -np.inf
+                tried.termination[is_doubted[rows] & ~tried.valid] = Termination.UNCONFIRMED
+                tried.figures["lower_bound"][is_doubted[rows]] = -np.inf
                 put(answers, rows, tried)
-                rows, is_retry = rows[tried.termination == Termination.UNCONFIRMED], True
-                requirement = requirement.raised()
+                rows = rows[tried.termination == Termination.UNCONFIRMED]
+                is_doubted[rows] = True
+                asked = (
+                    replace(asked, requirement=asked.requirement.raised()) if len(rows) else asked
+                )
+            ends = answers.termination
+            rows = np.flatnonzero((ends == Termination.UNCONFIRMED) | (ends == _BREAKS_RELATION))
+            if not len(rows):
+                return answers
+        answers.termination[answers.termination == _BREAKS_RELATION] = Termination.NOT_FOUND
         return answers
 
     def confirmed_rows(self, answers: Answers) -> list[tuple[Ints, Table]]:
@@ -95,12 +106,18 @@ class LastCheck:
         if len(rows := np.flatnonzero(found.solved)):
             put(answers, rows, self._confirm(task.subset(rows), found.codes[rows]))
         answers.figures["lower_bound"] = lower_bound
+        missed = np.flatnonzero(~found.solved)
+        if len(rows := missed[differs(task.codes[missed], found.codes[missed]).any(axis=1)]):
+            answers.figures["nearest"][rows] = _outcome(task.subset(rows), found.codes[rows])
         return answers
 
     def _confirm(self, task: Task, proposed: Floats) -> Answers:
         """Check the rounded answers. Where rounding broke one, check it unrounded."""
+        proposed = np.where(task.rules.is_derived, task.codes, proposed)
         exact = Changes.between(task.codes, proposed)
         rounded = _with_short_decimals(task, exact)
+        if task.objective.own_penalty is not None:
+            rounded = _short_of_walls(task, exact, rounded)
         answers = self._check(task, rounded)
         altered = np.bincount(exact.rows, rounded.codes != exact.codes, len(task)) > 0
         if len(rows := np.flatnonzero(altered & (answers.termination != Termination.FOUND))):
@@ -112,10 +129,12 @@ class LastCheck:
 
     def _check(self, task: Task, changes: Changes) -> Answers:
         requirement, objective = task.requirement, task.objective
-        table = requirement.space.decode(task.rows, changes)
+        table = _table(task, changes)
         stored = requirement.space.encode(table)  # what the user's dtypes made of the proposal
         verdict = requirement.judge(table)
-        passed = requirement.is_met(verdict) & (task.rules.excess(task.codes, stored) == 0)
+        passed = requirement.is_met(verdict) & (
+            task.rules.excess(task.codes, stored, task.rows) == 0
+        )
 
         answers = Answers.none(stored, Termination.FOUND)
         answers.confirmed_row[:] = self._starts[-1] + np.arange(len(table))
@@ -129,7 +148,26 @@ class LastCheck:
             answers.termination[log_density < objective.floor] = Termination.IMPLAUSIBLE
         if len(failed := np.flatnonzero(~passed)):
             put(answers, failed, Answers.none(task.codes[failed], Termination.UNCONFIRMED))
+            if relations := task.rules.relations:
+                broken = relations.broken(
+                    task.codes[failed], stored[failed], task.rows.take(failed)
+                )
+                answers.termination[failed[broken.any(axis=1)]] = _BREAKS_RELATION
         return answers
+
+
+def _table(task: Task, changes: Changes) -> Table:
+    """The rows after the changes, which derived features follow."""
+    if (relations := task.rules.relations).derived:
+        new = relations.complete(task.codes, changes.applied_to(task.codes), task.rows)
+        changes = Changes.between(task.codes, new)
+    return task.requirement.space.decode(task.rows, changes)
+
+
+def _outcome(task: Task, codes: Floats) -> Floats:
+    """The model's probability of the target for these rows, or its prediction."""
+    verdict = task.requirement.judge(_table(task, Changes.between(task.codes, codes)))
+    return verdict.predicted if isinstance(task.goal, Range) else verdict.probability(task.goal)
 
 
 def _obstacles(task: Task) -> Ints:
@@ -141,6 +179,16 @@ def _obstacles(task: Task) -> Ints:
         obstacles[box.forced.sum(axis=1) > cap] = Termination.TOO_MANY_FORCED
         obstacles[(box.forced & ~box.movable).any(axis=1)] = Termination.STUCK
     return obstacles
+
+
+def _short_of_walls(task: Task, exact: Changes, rounded: Changes) -> Changes:
+    """The rounded changes, except in rows where the user's own penalty jumps on the way to them."""
+    objective = replace(task.objective, density=None)
+    before, after = (
+        objective.evaluate(task.codes, c.applied_to(task.codes))[0] for c in (exact, rounded)
+    )
+    is_safe = np.isfinite(after) & (after <= before + _MOST_PENALTY_GROWTH * np.abs(before))
+    return exact._replace(codes=np.where(is_safe[exact.rows], rounded.codes, exact.codes))
 
 
 def _with_short_decimals(task: Task, changes: Changes) -> Changes:

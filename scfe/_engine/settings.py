@@ -19,7 +19,7 @@ from scfe._limits import MAX_THREADS
 from scfe._penalties import Lp, LpBall, Penalty
 from scfe._problem.objective import Objective
 from scfe._rules.constraints import Constraints
-from scfe._typing import Floats
+from scfe._rules.rules import Rules
 
 _DENSITIES = {"kde": KDE, "gmm": GMM, "knn": Gravity}
 _LEAST_MODEL_CALLS, _MOST_MODEL_CALLS = 8, 10**12
@@ -50,7 +50,7 @@ class Settings:
             self.penalty, Lp | str | None
         )
 
-    def objective(self, embedding: Embedding, costs: Floats, unit: float) -> Objective:
+    def objective(self, embedding: Embedding, rules: Rules, unit: float) -> Objective:
         """The objective without its density. `unit` is the root of the mean feature variance."""
         penalty = self.penalty
         if isinstance(penalty, str):
@@ -60,7 +60,10 @@ class Settings:
             )
         lp, own_penalty = (penalty, None) if isinstance(penalty, Lp) else (None, penalty)
         floor = None if self.min_plausibility is None else -math.inf  # until a density places it
-        return Objective(embedding, costs, lp, own_penalty, floor=floor)
+        is_derived = rules.is_derived if rules.is_derived.any() else None
+        return Objective(
+            embedding, rules.costs, lp, own_penalty, floor=floor, is_derived=is_derived
+        )
 
     def with_density(self, objective: Objective, density: ClassDensity | None) -> Objective:
         """The whole objective, given the density of a target."""

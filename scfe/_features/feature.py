@@ -57,3 +57,8 @@ class Changes(NamedTuple):
     def between(cls, old: Floats, new: Floats) -> Changes:
         rows, features = np.nonzero(differs(old, new))
         return cls(rows, features, new[rows, features])
+
+    def applied_to(self, old: Floats) -> Floats:
+        new = old.copy()
+        new[self.rows, self.features] = self.codes
+        return new

@@ -32,6 +32,8 @@ class FeatureSpace(Codec):
     high: Floats
     whole: Bools
     seen: dict[int, Floats]  # the codes that training rows hold, for each feature with levels
+    # Numbers that only the model takes for categories. A constraint may still go by their values.
+    coded_categories: frozenset[int]
 
     def __init__(self, table: Table, features: Sequence[Feature], groups: Iterable[Hashable]):
         group_names = set(groups)
@@ -72,7 +74,15 @@ class FeatureSpace(Codec):
         else:
             codes = space.encode(table)
             space.seen = {at: _codes_held(codes[:, at]) for at in space._level_codes}
-            space._measure(summarise(codes), codes.T, scale)
+            space.coded_categories = frozenset(
+                at
+                for at, feature in enumerate(features)
+                if feature.kind is Kind.CATEGORY
+                and feature.columns[0] not in declared.categorical
+                and not space.is_group(at)
+                and all(type(level) in (int, float) for level in feature.levels)
+            )
+        space._measure(summarise(codes), codes.T, scale)
         warn_of_dummies(table, space.features, declared.groups)
         return space
 

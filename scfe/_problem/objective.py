@@ -20,7 +20,8 @@ BELOW_FLOOR, VALUE = -2, -1
 class Objective:
     """‖costs·δ‖² − weight·q̂ + penalty, and before that, how far q̂ is below `floor`.
 
-    The penalty is `lp` or `own_penalty`, the user's. `density` is None where it steers nothing.
+    The penalty is `lp` or `own_penalty`, the user's. `density` is None where it steers nothing. A
+    derived feature has no δ, and counts in q̂ alone.
     """
 
     embedding: Embedding
@@ -30,23 +31,29 @@ class Objective:
     density: ClassDensity | None = None
     weight: float = 0.0
     floor: float | None = None
+    is_derived: Bools | None = None
 
     @property
     def is_separable(self) -> bool:
         """Whether it is a sum of one known term for each feature."""
         return self.density is None and self.own_penalty is None
 
+    def delta(self, old: Floats, new: Floats, features: Ints | slice = slice(None)) -> Floats:
+        """δ for each cell. The arguments broadcast."""
+        delta = self.embedding.delta(old, new, features)
+        return delta if self.is_derived is None else np.where(self.is_derived[features], 0, delta)
+
     def squares(self, features: Ints, old: Floats, new: Floats) -> Floats:
         """Each cell's share of ‖costs·δ‖². The arguments broadcast."""
-        return np.asarray((self.costs[features] * self.embedding.delta(old, new, features)) ** 2)
+        return np.asarray((self.costs[features] * self.delta(old, new, features)) ** 2)
 
     def squared_distance(self, old: Floats, new: Floats) -> Floats:
         """‖costs·δ‖² for each row."""
-        return np.asarray(((self.costs * self.embedding.delta(old, new)) ** 2).sum(axis=1))
+        return np.asarray(((self.costs * self.delta(old, new)) ** 2).sum(axis=1))
 
     def evaluate(self, old: Floats, new: Floats) -> tuple[Floats, Floats]:
         """Each new row's value, and the floor less its q̂, which is −inf without a floor."""
-        delta = self.embedding.delta(old, new)
+        delta = self.delta(old, new)
         value = ((self.costs * delta) ** 2).sum(axis=1)
         floor_gap = np.full(len(new), -np.inf)
         if (penalty := self.own_penalty if self.lp is None else self.lp) is not None:

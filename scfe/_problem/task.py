@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from threading import Event
 from typing import NamedTuple, Protocol
@@ -14,6 +15,7 @@ from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
 from scfe._problem.objective import Objective
 from scfe._problem.requirement import Requirement
+from scfe._rows import put
 from scfe._rules.box import Box
 from scfe._rules.rules import Rules
 from scfe._tables.table import Table
@@ -69,7 +71,9 @@ class Task:
 class Found(NamedTuple):
     """A search's answers, which the user's own model has yet to confirm."""
 
-    codes: Floats  # the task's own codes where there is no answer
+    # Derived cells may be out of date. Where there is no answer: the legal row that came nearest to
+    # being valid, or the task's own.
+    codes: Floats
     solved: Bools
     # No legal, valid row in the box has a lower objective value. +inf proves that there is no such
     # row, and −inf says nothing. The engine ignores it for a row with a clearance.
@@ -78,6 +82,17 @@ class Found(NamedTuple):
     @classmethod
     def nothing(cls, task: Task) -> Found:
         return cls(task.codes.copy(), np.zeros(len(task), bool), np.full(len(task), -np.inf))
+
+
+def search_within(search: Callable[[Task], Found], task: Task, box: Box) -> Found:
+    """Search another box, in which some rows may have no legal move."""
+    found, cap = Found.nothing(task), task.rules.max_changes
+    is_stuck = (box.forced & ~box.movable).any(axis=1) | (box.forced.sum(axis=1) > cap)
+    is_stuck |= ~box.movable.any(axis=1)
+    found.lower_bound[is_stuck] = np.inf
+    if len(rows := np.flatnonzero(~is_stuck)):
+        put(found, rows, search(replace(task, box=box).subset(rows)))
+    return found
 
 
 class SearchContext(NamedTuple):

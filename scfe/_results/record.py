@@ -52,6 +52,9 @@ FIGURES = {
     "distance": np.nan,
     "plausibility": np.nan,
     "lower_bound": -np.inf,  # on the objective of any legal, valid row
+    # For a row without an answer: a relation in its way, as a position in `Record.relations`,
+    "obstacle": np.nan,
+    "nearest": np.nan,  # and the best probability or prediction that the search met
 }
 Figures: TypeAlias = NDArray[np.void]  # a structured array, with a float64 field for each figure
 _BLANK = np.array([tuple(FIGURES.values())], dtype=[(name, np.float64) for name in FIGURES])
@@ -92,6 +95,8 @@ class Record:
     figures: Figures
     options: dict[str, Any]  # the explainer's settings, ready for JSON
     limits: frozenset[Limit] = frozenset()
+    derived: tuple[int, ...] = ()  # the features that follow others, and are no change of their own
+    relations: tuple[str, ...] = ()  # the text of each, derived features first
     version: str = __version__  # of the scfe that found these answers
 
     def __len__(self) -> int:
@@ -104,7 +109,12 @@ class Record:
 
     @cached_property
     def n_changes(self) -> Ints:
-        return np.bincount(self.changes.rows, minlength=len(self))
+        return np.bincount(self.changes.rows[~self.is_side_effect], minlength=len(self))
+
+    @cached_property
+    def is_side_effect(self) -> Bools:
+        """Which of the changes are those of derived features."""
+        return np.isin(self.changes.features, self.derived)
 
     @property
     def valid(self) -> Bools:

@@ -88,7 +88,7 @@ def sentences(record: Record) -> list[str]:
             messages[termination, target] = _failure_message(
                 record, Termination(termination), goal_name(target)
             )
-        texts.append(messages[termination, target] + notes.get(row, ""))
+        texts.append(messages[termination, target] + _nearest(record, row) + notes.get(row, ""))
     return texts
 
 
@@ -160,6 +160,14 @@ def _plausibility(record: Record, row: int, changed: bool) -> str:
     if quantile == 0:
         return f"{subject} is less typical than any of the target's training rows."
     return f"{subject} is more typical than {percent(quantile, 0)} of the target's training rows."
+
+
+def _nearest(record: Record, row: int) -> str:
+    if math.isnan(nearest := float(record.figures["nearest"][row])):
+        return ""
+    if isinstance(record.target[row], Range):
+        return f" The nearest prediction that the search met was {nearest:.5g}."
+    return f" The best probability that the search met was {percent(nearest)}."
 
 
 def _failure_message(record: Record, termination: Termination, goal: str) -> str:

@@ -8,12 +8,24 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
+
+
+class ChoiceList(NamedTuple):
+    """The `choices` of all features, end to end."""
+
+    start: Ints  # of each feature's, and then their count
+    codes: Floats
+    features: Ints
+
+    def find(self, features: Ints, codes: Floats) -> Ints:
+        """The positions of some features' codes, which must be listed."""
+        return np.searchsorted(self.features + 1j * self.codes, features + 1j * codes)
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,16 @@ class Box:
         continuous = self.step == 0
         continuous[list(self.choices)] = False
         return np.asarray(continuous)
+
+    @cached_property
+    def choice_list(self) -> ChoiceList:
+        listed = sorted(self.choices)
+        counts = np.zeros(self.own.shape[1] + 1, dtype=np.int64)
+        counts[1:][listed] = [len(self.choices[feature]) for feature in listed]
+        codes = np.concatenate([np.zeros(0), *(self.choices[feature] for feature in listed)])
+        return ChoiceList(
+            np.cumsum(counts), codes, np.repeat(np.arange(len(counts) - 1), counts[1:])
+        )
 
     def take(self, index: Ints) -> Box:
         arrays = ("lower", "upper", "movable", "forced", "own")

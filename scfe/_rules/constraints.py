@@ -56,6 +56,22 @@ class Constraints:
         ``{feature: values that it may change to}``. It may always stay as it is.
     costs : dict
         ``{feature: factor on its scaled move}``. The default is 1.
+    mutable : list of features
+        Only these may change. Derived columns still follow.
+    derived : dict
+        ``{column: formula}``, such as ``{"ltv": "loan / value"}``. The column is worked out again
+        when one of its inputs changes. That is no change of its own, and costs nothing.
+    rules : list of formulas
+        Conditions on an answer, such as ``"if change(education) > 0: change(age) >= 2"``. A rule
+        binds only when one of its columns changes, and passes if it reads a missing cell.
+    combinations : list of lists of features
+        If one of them changes, together they must hold values that some training row holds.
+
+    Notes
+    -----
+    docs/constraints.md describes formulas. In place of one, a rule may be a function
+    ``(old, new) -> booleans`` and a derived column a function ``(old, new) -> values``, on tables
+    like the ones explained.
 
     Examples
     --------
@@ -71,6 +87,10 @@ class Constraints:
     multiple_of: Mapping[Any, float] | None = None
     allowed: Mapping[Any, Collection[Any]] | None = None
     costs: Mapping[Any, float] | None = None
+    mutable: Iterable[Hashable] | None = None
+    derived: Mapping[Any, str | Callable[[Any, Any], Any]] | None = None
+    rules: Iterable[str | Callable[[Any, Any], Any]] = ()
+    combinations: Iterable[Iterable[Hashable]] = ()
 
     def __post_init__(self) -> None:
         checked = {
@@ -82,12 +102,17 @@ class Constraints:
             "multiple_of": _by_feature("multiple_of", self.multiple_of, _grid),
             "allowed": _by_feature("allowed", self.allowed, _levels),
             "costs": _by_feature("costs", self.costs, positive),
+            "mutable": None if self.mutable is None else name_list("mutable", self.mutable),
+            "derived": _by_feature("derived", self.derived, _formula),
+            "rules": _rules(self.rules),
+            "combinations": _combinations(self.combinations),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
     def _given(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name)}
+        values = ((field, getattr(self, field.name)) for field in fields(self))
+        return {field.name: value for field, value in values if value != field.default}
 
     def __repr__(self) -> str:
         given = ", ".join(f"{name}={value!r}" for name, value in self._given().items())
@@ -133,6 +158,35 @@ def _by_feature(option: str, given: Any, check: Callable[[str, Any], T]) -> Mapp
         raise TypeError(f"{option} must be a dict of {{feature: value}}, not {given!r}.")
     checked = {plain(name): check(f"{option}[{name!r}]", value) for name, value in given.items()}
     return _FrozenDict(checked) or None
+
+
+def _formula(name: str, given: Any) -> Any:
+    if not isinstance(given, str) and not callable(given):
+        raise TypeError(f"{name} must be a formula in a string, or a function, not {given!r}.")
+    return given
+
+
+def _rules(given: Any) -> tuple[Any, ...]:
+    if isinstance(given, Mapping):
+        raise TypeError(f"rules must be a list of formulas, not {given!r}.")
+    is_one = isinstance(given, str) or not isinstance(given, Iterable | None)
+    return tuple(_formula("Each of rules", rule) for rule in ([given] if is_one else given or ()))
+
+
+def _combinations(given: Any) -> tuple[tuple[Any, ...], ...]:
+    is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+    groups = list(given) if is_list else [] if given is None else [given]
+    if any(isinstance(names, str) or not isinstance(names, Iterable) for names in groups):
+        raise TypeError(f"combinations must be a list of lists of features, not {given!r}.")
+    combinations = tuple(name_list("combinations", names) for names in groups)
+    if not all(combinations):
+        raise ValueError("combinations has an empty list. Name its features.")
+    return combinations
+
+
+def function_name(function: Any) -> str:
+    """What results and messages call a function that stands in for a formula."""
+    return f"{getattr(function, '__name__', type(function).__name__)}(old, new)"
 
 
 def _largest_move(name: str, value: Any) -> float:
@@ -220,6 +274,8 @@ def _json_ready(value: Any) -> Any:
         return {str(key): _json_ready(part) for key, part in value.items()}
     if isinstance(value, tuple):
         return [_json_ready(part) for part in value]
+    if callable(value):
+        return function_name(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     return value if value is None or isinstance(value, str | int) else str(value)

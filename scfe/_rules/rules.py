@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from copy import copy
 from functools import lru_cache
-from numbers import Real
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._checks import real_number
 from scfe._features.feature import Kind, differs
 from scfe._features.space import FeatureSpace
 from scfe._penalties import LpBall, power_sum
 from scfe._rules.box import Box, Grid, LegalLevels, common_step, nearest_listed
+from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints
+from scfe._rules.intervals import IntervalRules
+from scfe._rules.relations import Relations
+from scfe._rules.resolved import ResolvedConstraints
 from scfe._tables.decimals import largest, places_in
-from scfe._tables.names import suggestion
 from scfe._tables.storage import NUMBER_TYPES, Storage, numpy_storage
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -27,8 +28,9 @@ from scfe._typing import Bools, Floats, Ints
 class Rules:
     """What an answer may be. Every array has one entry a feature.
 
-    Most rules limit one cell, and `box` states those for a search. The cap on changes and the ball
-    are *joint* rules, which limit a row's cells together. `excess` checks a row against them all.
+    Most rules limit one cell, and `box` states those for a search. The cap on changes, the ball
+    and the `relations` are *joint* rules, which limit a row's cells together. `excess` checks a row
+    against them all. A derived feature is immovable in the box, and `relations.complete` sets it.
     """
 
     @classmethod
@@ -39,9 +41,12 @@ class Rules:
         *constraints: Constraints | None,
         max_changes: int | None = None,
         ball: LpBall | None = None,
+        training: TrainingCodes | None = None,
     ) -> Rules:
         """Merge the constraints, within what the dtypes of `table` can hold."""
-        return cls(space, table, ResolvedConstraints(space, constraints), max_changes, ball)
+        return cls(
+            space, table, ResolvedConstraints(space, constraints), max_changes, ball, training
+        )
 
     def __init__(
         self,
@@ -50,6 +55,7 @@ class Rules:
         asked: ResolvedConstraints,
         max_changes: int | None,
         ball: LpBall | None,
+        training: TrainingCodes | None,
     ) -> None:
         self._space, self._asked, d = space, asked, len(space.features)
         self.max_changes = d if max_changes is None else min(max_changes, d)
@@ -76,6 +82,38 @@ class Rules:
         self._bounds = _feature_bounds(
             space, asked, self._dtypes, self._grid, self._choices, self._decimal
         )
+        self.relations = Relations(space, asked.layers, training, self._as_held)
+        self.relations.rules += asked.rules
+        self.is_derived = self.relations.is_derived
+        self._fixed = asked.immutable | asked.unlisted | self.is_derived
+        for at in np.flatnonzero(self.is_derived).tolist():
+            self.relations.rules += asked.rules_on_derived(at, self._bounds.stay[:, at])
+            self._bounds.stay[:, at] = np.nan
+        self._intervals = IntervalRules(self.relations, asked.immutable | asked.unlisted)
+
+    @property
+    def movable(self) -> Bools:
+        """The features that a person may change, in some row."""
+        return ~self._fixed
+
+    def without_relations(self) -> Rules:
+        """The rules on single features, the cap and the ball. Derived features stay as they are."""
+        rules = copy(self)
+        rules.relations = Relations(self._space, (), None, self._as_held)
+        rules._intervals = IntervalRules(rules.relations, self._fixed)
+        return rules
+
+    def _as_held(self, at: int, values: Floats) -> Floats:
+        """A derived feature's values as codes. NaN where its column or `allowed` has none."""
+        feature, choices = self._space.features[at], self._choices.get(at)
+        if feature.kind is Kind.NUMBER:
+            codes = self._grid.stored(values, at) + 0.0
+            fits = (codes >= self._dtypes.least[at]) & (codes <= self._dtypes.most[at])
+            fits &= ~self._dtypes.whole[at] | (codes == np.rint(codes))
+        else:
+            codes = (matches := values[:, None] == feature.levels).argmax(axis=1).astype(np.float64)
+            fits = matches.any(axis=1)
+        return np.where(fits if choices is None else fits & np.isin(codes, choices), codes, np.nan)
 
     def with_cap(self, max_changes: int) -> Rules:
         """The same rules with another cap on changes."""
@@ -135,10 +173,12 @@ class Rules:
             np.minimum(upper, codes, out=upper, where=asked.decrease_only)
         self._limit_steps(codes, lower, upper)
         self._snap_inward(lower, upper)
+        if self._intervals:
+            self._intervals.narrow(codes, lower, upper, self._space.embedding.scale, self._snap)
 
         movable = (lower < upper) | ((lower == upper) & (lower != codes))
         missing = np.isnan(codes)
-        movable &= ~(missing | asked.immutable)
+        movable &= ~(missing | self._fixed)
         if len(categories := self._categories):
             lower[:, categories] = 0
             upper[:, categories] = self._space.embedding.n_levels[categories] - 1
@@ -176,13 +216,32 @@ class Rules:
         if len(self._categories):
             lower[:, self._categories], upper[:, self._categories] = self._spans
 
-    def excess(self, old: Floats, new: Floats) -> Floats:
-        """How far each new row is from legal. It is 0 for a legal row, and otherwise positive."""
-        return np.asarray(self.broken(old, new).sum(axis=1) + self.joint_excess(old, new))
+    def _snap(self, values: Floats, at: int, direction: int) -> Floats:
+        if at in self._choices:
+            return nearest_listed(self._choices[at], values, direction)
+        return self._grid.round(values, at, direction)
 
-    def joint_excess(self, old: Floats, new: Floats) -> Floats:
-        """`excess` for rows that are known to lie in the box."""
-        excess = np.maximum(np.count_nonzero(differs(old, new), axis=1) - self.max_changes, 0.0)
+    def changed(self, old: Floats, new: Floats) -> Bools:
+        """The cells that the person changes, which leaves out the derived ones."""
+        return differs(old, new) & ~self.is_derived
+
+    def excess(self, old: Floats, new: Floats, rows: Table | None = None) -> Floats:
+        """How far each new row is from legal. It is 0 for a legal row, and otherwise positive.
+
+        The user's own functions count only if the old `rows` are given as a table.
+        """
+        return np.asarray(self.broken(old, new).sum(axis=1) + self.joint_excess(old, new, rows))
+
+    def joint_excess(self, old: Floats, new: Floats, rows: Table | None = None) -> Floats:
+        """`excess` for rows that are known to lie in the box, but for their derived cells."""
+        excess = self.size_excess(old, new)
+        if self.relations:
+            excess += self.relations.broken(old, new, rows).sum(axis=1)
+        return excess
+
+    def size_excess(self, old: Floats, new: Floats) -> Floats:
+        """How far each row is past the cap and the ball."""
+        excess = np.maximum(self.changed(old, new).sum(axis=1) - self.max_changes, 0.0)
         if self.ball is not None:
             excess += np.maximum(self.ball_gap(old, new), 0)
         return np.asarray(excess)
@@ -190,11 +249,12 @@ class Rules:
     def ball_gap(self, old: Floats, new: Floats) -> Floats:
         """Σ|δ|^p less the ball's radius, which is negative inside the ball."""
         assert self.ball is not None
-        return power_sum(self._space.embedding.delta(old, new), self.ball.p) - self.ball.radius
+        delta = self._space.embedding.delta(old, new) * ~self.is_derived
+        return power_sum(delta, self.ball.p) - self.ball.radius
 
     def broken(self, old: Floats, new: Floats) -> Bools:
         """Which cells break a rule of their own. It reads the rules themselves, never a `Box`."""
-        changed = differs(old, new)
+        changed = self.changed(old, new)
         broken = (self._outside(old) & ~changed) | (np.isnan(old) & ~np.isnan(new))
         rows, features = np.divmod(np.flatnonzero(changed), old.shape[1])
         with np.errstate(invalid="ignore", over="ignore"):
@@ -204,7 +264,7 @@ class Rules:
 
     def _may_move(self, features: Ints, old: Floats, new: Floats) -> Bools:
         asked = self._asked
-        legal: Bools = np.isfinite(new) & ~asked.immutable[features]
+        legal: Bools = np.isfinite(new) & ~self._fixed[features]
         legal &= ~np.where(new > old, asked.decrease_only[features], asked.increase_only[features])
         legal &= np.abs(new - old) <= self._longest_move(old, features)
         legal &= (new >= self._bounds.hard[0, features]) & (new <= self._bounds.hard[1, features])
@@ -226,111 +286,6 @@ class Rules:
 def _common(codes: Floats, others: Floats) -> Floats:
     """The `codes` that are among `others`. On short lists a set is far quicker than NumPy."""
     return np.array(sorted(set(codes.tolist()).intersection(others.tolist())), dtype=np.float64)
-
-
-class ResolvedConstraints:
-    """Several `Constraints` as one entry a feature, in codes. The stricter wins."""
-
-    def __init__(self, space: FeatureSpace, constraints: Iterable[Constraints | None]) -> None:
-        self._space = space
-        d = len(space.features)
-        self.immutable, self.increase_only, self.decrease_only = np.zeros((3, d), dtype=bool)
-        self.low, self.high = np.full((2, d), np.nan)  # NaN where none is given
-        self.max_step = np.full(d, np.inf)
-        self.costs = np.ones(d)
-        self.steps: dict[int, list[float]] = {}
-        self.allowed: dict[int, Floats] = {}
-        for given in constraints:
-            if isinstance(given, Constraints):
-                self._add(given)
-            elif given is not None:
-                raise TypeError(f"constraints must be scfe.Constraints or None, not {given!r}.")
-
-    def _add(self, given: Constraints) -> None:
-        for option in ("immutable", "increase_only", "decrease_only"):
-            names = dict.fromkeys(getattr(given, option))
-            for at, _ in self._entries(option, names, ranked=option != "immutable"):
-                getattr(self, option)[at] = True
-        self._add_bounds(given.bounds)
-        for at, move in self._entries("max_step", given.max_step, ranked=True):
-            self.max_step[at] = min(self.max_step[at], move)
-        for at, step in self._entries("multiple_of", given.multiple_of):
-            if (feature := self._space.features[at]).kind is not Kind.NUMBER:
-                raise ValueError(
-                    f"multiple_of needs a number, but {feature.name!r} has levels. Use allowed."
-                )
-            self.steps.setdefault(at, []).append(step)
-        for at, values in self._entries("allowed", given.allowed):
-            codes = np.unique(np.array([self._allowed(at, v) for v in values], dtype=np.float64))
-            self.allowed[at] = np.intersect1d(self.allowed.get(at, codes), codes)
-        for at, cost in self._entries("costs", given.costs):
-            self.costs[at] = cost
-
-    def _entries(
-        self, option: str, given: Mapping[Any, Any] | None, ranked: bool = False
-    ) -> Iterator[tuple[int, Any]]:
-        """Each feature's position and value, without the columns that only pass through."""
-        for name, value in (given or {}).items():
-            if (at := self._space.find(name, option)) is None:
-                continue
-            if ranked and self._space.embedding.is_category[at]:
-                raise ValueError(
-                    f"{option} needs an order, but {name!r} is a category. "
-                    "List its levels in the explainer's `ordinal`, or use allowed."
-                )
-            yield at, value
-
-    def _add_bounds(self, bounds: Any) -> None:
-        if bounds is None:
-            return
-        low, high = np.full((2, len(self.low)), np.nan)
-        if isinstance(bounds, Mapping):
-            for at, ends in self._entries("bounds", bounds, ranked=True):
-                low[at], high[at] = self._end(at, ends[0], "left"), self._end(at, ends[1], "right")
-                if low[at] > high[at]:
-                    raise ValueError(
-                        f"bounds[{self._space.features[at].name!r}] is crossed: no level lies "
-                        f"from {ends[0]!r} up to {ends[1]!r}."
-                    )
-        else:
-            is_number = self._space.embedding.is_number
-            low[is_number], high[is_number] = (
-                self._space.per_feature("bounds", end)[is_number] for end in bounds
-            )
-        if (empty := (low == np.inf) | (high == -np.inf)).any():
-            name = self._space.features[int(empty.argmax())].name
-            raise ValueError(f"The bounds of {name!r} hold no finite value. Check their signs.")
-        self.low, self.high = np.fmax(self.low, low), np.fmin(self.high, high)
-
-    def _end(self, at: int, end: Any, side: Literal["left", "right"]) -> float:
-        """One end of a bound, as a code. An ordinal of rising numbers takes any number."""
-        feature = self._space.features[at]
-        if end is None:
-            return math.nan
-        if feature.kind is Kind.NUMBER or end in (math.inf, -math.inf):
-            return real_number(f"Each end of bounds[{feature.name!r}]", end)
-        levels = feature.levels
-        if all(isinstance(value, Real) for value in (end, *levels)) and (np.diff(levels) > 0).all():
-            return float(np.searchsorted(levels, end, side=side)) - (side == "right")
-        return self._level("bounds", at, end)
-
-    def _allowed(self, at: int, value: Any) -> float:
-        feature = self._space.features[at]
-        if feature.kind is not Kind.NUMBER:
-            return self._level("allowed", at, value)
-        number = real_number(f"Each value in allowed[{feature.name!r}]", value)
-        if math.isinf(number):
-            raise ValueError(f"allowed[{feature.name!r}] must list finite numbers, not {number}.")
-        return number
-
-    def _level(self, option: str, at: int, level: Any) -> float:
-        if (code := self._space.code_of(at, level)) is None:
-            feature = self._space.features[at]
-            raise ValueError(
-                f"{option}[{feature.name!r}] has {level!r}, which is not a level of the training "
-                f"rows. {suggestion(level, feature.levels)}"
-            )
-        return code
 
 
 _FLOAT64 = np.dtype(np.float64)

@@ -32,7 +32,8 @@ class Baseline(Explainer):
     def _learn(self, options: dict[str, Any], train: Table, y: Any) -> Fitted:
         strategy = HingeSearch(self.initial_weight, self.n_rounds, self.n_steps)
         fitted, name = super()._learn(options, train, y), type(self).__name__
-        if not isinstance(gradient := fitted.searches[0], GradientSearch):
+        gradient = next((s for s in fitted.searches if isinstance(s, GradientSearch)), None)
+        if gradient is None:
             raise TypeError(
                 f"{name} needs gradients, and this model has none ({fitted.why}). Pass a linear "
                 "model, a perceptron, a PyTorch module or a scfe.models.Model, or use "

@@ -92,12 +92,11 @@ class _Filler:
             owners = np.repeat(rows, [len(each) for each in proposed])
             if not len(owners):
                 continue
-            old = self._codes[owners]
-            table = space.decode(
-                self._table.take(owners), Changes.between(old, np.vstack(proposed))
-            )
+            old, factuals, rules = self._codes[owners], self._table.take(owners), self._plan.rules
+            new = rules.relations.complete(old, np.vstack(proposed), factuals)
+            table = space.decode(factuals, Changes.between(old, new))
             stored, verdict = space.encode(table), requirement.judge(table)
-            passed = requirement.is_met(verdict) & (self._plan.rules.excess(old, stored) == 0)
+            passed = requirement.is_met(verdict) & (rules.excess(old, stored, factuals) == 0)
             if not len(good := np.flatnonzero(passed)):
                 continue
             below_floor, value = objective.score(old[good], stored[good]).T
@@ -116,6 +115,7 @@ class _Filler:
         if len(candidates) > _MOST_CANDIDATES:
             candidates = np.random.default_rng(0).permutation(candidates)[:_MOST_CANDIDATES]
         old = np.tile(self._codes[row], (len(candidates), 1))
+        candidates = self._plan.rules.relations.complete(old, candidates) if len(old) else old
         return candidates[self._plan.rules.excess(old, candidates) == 0] if len(old) else old
 
     def _keep(self, row: int, answer: Floats) -> bool:

@@ -1,7 +1,8 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""Hands arrays to the tree search. forest.h says what each one holds."""
+"""Hands arrays to the tree search and the exact search. forest.h and exact.h describe each one."""
 
 from libc.stdint cimport int64_t, uint8_t
+from libc.stdlib cimport free, malloc
 
 
 cdef extern from "forest.h" nogil:
@@ -65,10 +66,63 @@ cdef extern from "forest.h" nogil:
     int forest_search(const Forest *, const Batch *, const Budget *, const KeptRows *)
 
 
+cdef extern from "../exact/exact.h" nogil:
+    ctypedef struct DenseLayer:
+        int64_t n_inputs, n_outputs, activation
+        double leak
+        const double *weights
+        const double *biases
+
+    ctypedef struct DenseNetwork:
+        int64_t n_layers
+        int soft
+        const DenseLayer *layers
+        const double *sums
+
+    ctypedef struct BinnedRows:
+        Forest forest
+        const int64_t *own
+        const int64_t *unbinned_index
+        const uint8_t *unbinned_sides
+
+    ctypedef struct Model:
+        const DenseNetwork *network
+        const BinnedRows *trees
+
+    ctypedef struct Menus:
+        int64_t n_rows, n_blocks, max_changes
+        double radius
+        const int64_t *first
+        const int64_t *count
+        const uint8_t *forced
+        const int64_t *n_leading
+        const double *cost
+        const double *ball_use
+        const int64_t *changes
+        const int64_t *support
+        const int64_t *entry_start
+        const int64_t *entry_index
+        const double *entry_value
+        const double *limit
+        const double *required
+        const double *tolerance
+        const int64_t *budget
+
+    ctypedef struct KeptChoices:
+        int64_t n_kept
+        double slack
+        double *costs
+        int64_t *options
+        uint8_t *progress
+        double *lower_bounds
+
+    int exact_search(const Model *, const Menus *, const KeptChoices *, int64_t, int)
+
+
 cdef object flat(array, Py_ssize_t size):
     """A flat view. The caller's array keeps its memory alive, so a copy would not do."""
     if not array.flags.c_contiguous or array.size != size:
-        raise ValueError(f"The tree search needs {size} contiguous items, not {array.shape}.")
+        raise ValueError(f"The search needs {size} contiguous items, not {array.shape}.")
     return array.reshape(-1)
 
 
@@ -148,3 +202,65 @@ def search(layout, trees, rows, costs, budget, kept):
         succeeded = forest_search(&forest, &batch, &work, &out)
     if not succeeded:
         raise MemoryError("The tree search ran out of memory.")
+
+
+cdef int choose(const Model *model, menus, kept, int64_t per_call, int threads) except -1:
+    cdef Menus m
+    cdef KeptChoices out
+    cdef int64_t n = len(menus.first), n_options = len(menus.cost)
+    cdef int succeeded
+    m.n_rows, m.n_blocks = menus.first.shape
+    m.max_changes, m.radius = menus.max_changes, menus.radius
+    m.first = integers(menus.first, n * m.n_blocks)
+    m.count = integers(menus.counts, n * m.n_blocks)
+    m.forced = flags(menus.forced, n * m.n_blocks)
+    m.n_leading = integers(menus.n_leading, n)
+    m.cost, m.ball_use = reals(menus.cost, n_options), reals(menus.ball_use, n_options)
+    m.changes, m.support = integers(menus.changes, n_options), integers(menus.support, n_options)
+    m.entry_start = integers(menus.entry_start, n_options + 1)
+    m.entry_index = integers(menus.entry_index, m.entry_start[n_options])
+    m.entry_value = reals(menus.entry_value, m.entry_start[n_options])
+    m.limit, m.required = reals(menus.limit, n), reals(menus.required, n)
+    m.tolerance, m.budget = reals(menus.tolerance, n), integers(menus.budget, n)
+    out.n_kept, out.slack = kept.costs.shape[1], kept.slack
+    out.costs = reals(kept.costs, n * out.n_kept)
+    out.options = integers(kept.options, n * out.n_kept * m.n_blocks)
+    out.progress, out.lower_bounds = flags(kept.progress, n), reals(kept.lower_bounds, n)
+    with nogil:
+        succeeded = exact_search(model, &m, &out, per_call, threads)
+    if not succeeded:
+        raise MemoryError("The exact search ran out of memory.")
+    return 0
+
+
+def choose_for_trees(layout, trees, bins, menus, kept, per_call, threads):
+    """Run the exact search on some of the pending rows, and write into `kept`."""
+    cdef BinnedRows rows
+    cdef Model model = Model(NULL, &rows)
+    cdef int64_t n = len(menus.first)
+    read_forest(&rows.forest, layout, trees)
+    rows.own = integers(bins.own, n * (rows.forest.n_features + 1))
+    rows.unbinned_index = integers(bins.unbinned_index, n)
+    rows.unbinned_sides = flags(
+        bins.unbinned_sides, len(bins.unbinned_sides) * rows.forest.n_splits
+    )
+    choose(&model, menus, kept, per_call, threads)
+
+
+def choose_for_network(layers, soft, sums, menus, kept, per_call, threads):
+    """Likewise. Each layer is its weights, its biases, its activation's number and its leak."""
+    cdef DenseLayer *dense = <DenseLayer *>malloc(len(layers) * sizeof(DenseLayer))
+    cdef DenseNetwork network = DenseNetwork(len(layers), soft, dense, NULL)
+    cdef Model model = Model(&network, NULL)
+    if dense == NULL:
+        raise MemoryError("The exact search ran out of memory.")
+    try:
+        for at, (weights, biases, activation, leak) in enumerate(layers):
+            dense[at].n_inputs, dense[at].n_outputs = weights.shape
+            dense[at].activation, dense[at].leak = activation, leak
+            dense[at].weights = reals(weights, weights.size)
+            dense[at].biases = reals(biases, dense[at].n_outputs)
+        network.sums = reals(sums, len(menus.first) * dense[0].n_outputs)
+        choose(&model, menus, kept, per_call, threads)
+    finally:
+        free(dense)

@@ -41,6 +41,13 @@ typedef struct {
     const double *leaves, *base;
 } Forest;
 
+static inline int side_of_bin(const Forest *forest, int64_t split_index, int64_t bin) {
+    const Split *split = forest->splits + split_index;
+    if (split->mask >= 0)
+        return forest->masks[split->mask + bin - forest->bin_start[split->feature]];
+    return (bin < split->first[0]) | (bin > split->last[0]);
+}
+
 /* A move of d scaled units costs square * d^2 + slope * d + weight * |d|^power + fixed. */
 typedef struct {
     double square, slope, weight, fixed;

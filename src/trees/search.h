@@ -90,12 +90,7 @@ static inline double lower_of(double a, double b) { return a < b ? a : b; }
 static inline double higher_of(double a, double b) { return a > b ? a : b; }
 
 static inline int side_of(const Search *s, int64_t split_index, int64_t bin) {
-    const Split *split = s->forest->splits + split_index;
-    if (bin < 0)
-        return s->unbinned_sides[split_index];
-    if (split->mask >= 0)
-        return s->forest->masks[split->mask + bin - s->forest->bin_start[split->feature]];
-    return (bin < split->first[0]) | (bin > split->last[0]);
+    return bin < 0 ? s->unbinned_sides[split_index] : side_of_bin(s->forest, split_index, bin);
 }
 
 static inline const double *leaf_values(const Forest *forest, int64_t leaf) {

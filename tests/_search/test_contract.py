@@ -23,6 +23,9 @@ from support.grid import (  # noqa: E402
 import scfe  # noqa: E402
 from scfe._engine import last_check  # noqa: E402
 from scfe._engine.fitted import SEARCHES  # noqa: E402
+from scfe._search.blackbox.search import BlackBoxSearch  # noqa: E402
+from scfe._search.exact.search import ExactSearch  # noqa: E402
+from scfe._search.gradient.search import GradientSearch  # noqa: E402
 
 N_ROWS = 16
 
@@ -69,10 +72,13 @@ CASES = {
     ),
     "price": ({"penalty": scfe.Lp(0, 0.7)}, lambda old, new: n_changes(old, new) >= 0, 0.7),
 }
+# Without relations, the exact search leaves trees to the tree search.
+KINDS = {"exact": ExactSearch, "gradient": GradientSearch, "black box": BlackBoxSearch}
 PAIRS = [
     (family, search)
     for family in FAMILIES
-    for search in ("trees" if family in ("forest", "booster") else "gradient", "black box")
+    for search in KINDS
+    if search != "gradient" or family not in ("forest", "booster")
 ]
 
 
@@ -89,7 +95,7 @@ def by_enumeration(family, rows, is_legal, price):
 
 
 def test_every_search_is_under_contract():
-    assert {make.__self__.name for make in SEARCHES} == {search for _, search in PAIRS}
+    assert {make.__self__ for make in SEARCHES} == set(KINDS.values())
 
 
 @pytest.mark.slow
@@ -99,7 +105,7 @@ def test_a_search_alone(family, name, case, monkeypatch):
     (model, target), (options, is_legal, price) = model_and_target(family), CASES[case]
     rows = TRAIN[~reaches(family, TRAIN)][:N_ROWS].reset_index(drop=True)
     explainer = scfe.Explainer(model, density=None, **options).fit(TRAIN)
-    (search,) = (search for search in explainer._fitted.searches if search.name == name)
+    (search,) = (search for search in explainer._fitted.searches if type(search) is KINDS[name])
     monkeypatch.setattr(last_check, "_TRIES", 1)
     result = with_searches(explainer, search).explain(rows, target)
 
@@ -113,10 +119,10 @@ def test_a_search_alone(family, name, case, monkeypatch):
     np.testing.assert_array_equal(valid, np.isfinite(least))
     assert (reaches(family, new) & is_legal(rows, new))[valid].all()
     assert (result._record.figures["lower_bound"] <= least + 1e-9).all()
-    if name == "trees":
+    if name == "exact":
         assert (result.status[~valid] == "infeasible").all()
     is_best = objective(rows, new, price)[valid] <= least[valid] + 1e-9
-    assert is_best.mean() >= (1 if name == "trees" else 0.8)
+    assert is_best.mean() >= (1 if name == "exact" else 0.8)
 
 
 @pytest.mark.parametrize("family", ["linear", "three classes", "regressor"])
@@ -124,7 +130,7 @@ def test_a_row_that_the_steps_miss_is_not_called_infeasible(family):
     (model, target), (options, is_legal, price) = model_and_target(family), CASES["one change"]
     rows = TRAIN[~reaches(family, TRAIN)][:N_ROWS].reset_index(drop=True)
     explainer = scfe.Explainer(model, density=None, **options).fit(TRAIN)
-    (search,) = (search for search in explainer._fitted.searches if search.name == "gradient")
+    _, search, _ = explainer._fitted.searches
     result = with_searches(explainer, search.with_strategy(lambda _: None)).explain(rows, target)
 
     least = by_enumeration(family, rows, is_legal, price)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 from support import references
-from support.problems import classifier, refused, scaled, table
+from support.problems import classifier, gradient_alone, refused, scaled, table
 from support.references import POWERS
 from support.tasks import accepts
 
@@ -41,7 +41,7 @@ def no_fallback(monkeypatch):
 def explain(model, rows, strategy=None, **options):
     explainer = scfe.Explainer(model, **options).fit(X, y)
     if strategy is not None:
-        explainer._fitted.searches[0]._strategy = strategy
+        gradient_alone(explainer, strategy)
     return explainer.explain(rows, target=1)
 
 
@@ -179,7 +179,7 @@ def mixed_solver(**options):
         constraints=Constraints(costs={0: 0.5, 1: 0.7, 3: 2}),
         **options,
     ).fit(rows, labels)
-    explainer._fitted.searches[0]._strategy = lambda s: solvers.append(s) or restart_search(s)
+    gradient_alone(explainer, lambda s: solvers.append(s) or restart_search(s))
     explainer.explain(rows[rows.sum(axis=1) < 7][:40], 1)
     return solvers[0]
 

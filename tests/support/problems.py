@@ -86,3 +86,10 @@ class OwnPenalty:
 
     def prox(self, z, step, lower, upper):
         return np.clip(np.sign(z) * np.maximum(np.abs(z) - step, 0), lower, upper)
+
+
+def gradient_alone(explainer, strategy):
+    """Give the fitted explainer's gradient search this strategy, and no exact search after it."""
+    _, gradient, black_box = explainer._fitted.searches
+    searches = gradient.with_strategy(strategy), black_box
+    object.__setattr__(explainer._fitted, "searches", searches)

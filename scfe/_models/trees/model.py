@@ -47,6 +47,10 @@ class TreeModel:
         """How many rows can have a side at every split in bounded memory."""
         return max(1, _SIDES_AT_ONCE // (len(self.ensemble.splits) + len(self.ensemble.roots)))
 
+    def is_exact_for(self, rows: Table) -> bool:
+        """False where the library reads these rows' zeros otherwise than the training rows'."""
+        return not (self.absent_is_missing and self.fold.space.reads_zeros_otherwise(rows))
+
     def bins(self, codes: Floats) -> Ints:
         """The bin of each code, or −1."""
         bins = np.empty(codes.shape, dtype=np.int64)

@@ -17,6 +17,9 @@ from scfe._typing import Bools, Floats, Ints
 _ROUNDING = 1e-13  # far over the relative error of a float64 sum, and far under any real gap
 # The worst error of a sum, in usual errors. More makes proofs safer, and fewer rows get one.
 _WORST_ROUNDINGS = 9
+# `least_margin` in rounding errors. More is refused less often, and loses more of the rows that are
+# only just valid.
+_ROUNDINGS_PER_CLEARANCE, _MOST_ROUNDINGS = 2e4, 60
 _WHOLE_VOTE_ERROR = 1e-14  # from dividing a vote by the number of trees, and multiplying it back
 
 
@@ -73,6 +76,10 @@ class LeafSum:
         other = copy(self)
         other.head = replace(self.head, link=link)
         return other
+
+    def least_margin(self, clearance: Floats) -> Floats:
+        """The margin that a row settles for if no leaves give its whole clearance."""
+        return np.minimum(_ROUNDINGS_PER_CLEARANCE * clearance, _MOST_ROUNDINGS) * self.rounding
 
     def margin_trees(self, goal: Goal) -> MarginTrees:
         """Trees whose margin is 0 or more just where the goal is met.

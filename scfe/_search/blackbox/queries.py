@@ -106,6 +106,7 @@ class ModelQueries:
     def _scores(self, old: Floats, new: Floats) -> Floats:
         """The only place where the search learns whether a candidate is legal, and how good."""
         objective, rules = self.task.objective, self.task.rules
+        new = rules.relations.complete(old, new)
         value, floor_gap = objective.evaluate(old, new)
         excess = rules.joint_excess(old, new)
         gap = np.maximum(floor_gap, -_MOST_SLACK)
@@ -146,7 +147,8 @@ class ModelQueries:
     def _judge(self, asked: Candidates) -> Verdict:
         """The only place where the search decodes candidates, and calls the model."""
         task = self.task
-        changes = Changes.between(task.codes[asked.rows], asked.codes)
+        old = task.codes[asked.rows]
+        changes = Changes.between(old, task.rules.relations.complete(old, asked.codes))
         table = task.requirement.space.decode(task.rows.take(asked.rows), changes)
         return task.requirement.judge(table)
 

@@ -115,7 +115,9 @@ class BlackBoxSearch:
             index = np.arange(block.start, block.stop)
             queries = ModelQueries(task.take(index), budget)
             LocalSearch(queries, self._summary, prior, effort).run()
-            found.codes[index], found.solved[index] = queries.incumbent.codes, queries.solved
+            found.solved[index] = queries.solved
+            nearest = queries.highest_margin.codes
+            found.codes[index] = np.where(queries.solved[:, None], queries.incumbent.codes, nearest)
         return found
 
 

@@ -66,6 +66,8 @@ class GradientSearch:
         return GradientSearch(self._model, self._sample, self._unit, strategy)
 
     def declines(self, objective: Objective, rules: Rules) -> str | None:
+        if rules.relations.derived:
+            return "the model's own gradients know nothing of derived columns"
         if objective.own_penalty is None:
             return None
         if not rules.box(np.empty((0, len(rules.costs)))).continuous.all():
@@ -75,7 +77,7 @@ class GradientSearch:
         return None
 
     def __call__(self, task: Task) -> Found:
-        single = suits_single(task, self._unit, self._prepared(task.goal)[1])
+        single = suits_single(task, self._unit, self.prepared(task.goal)[1])
         if single.all() or not single.any():
             return self._solve(task, np.float32 if single.all() else np.float64)
         found = Found.nothing(task)
@@ -84,7 +86,7 @@ class GradientSearch:
         return found
 
     def _solve(self, task: Task, dtype: DTypeLike) -> Found:
-        margin, spread = self._prepared(task.goal)
+        margin, spread = self.prepared(task.goal)
         clearance = (_CLEARANCE + task.requirement.clearance) * spread
         if isinstance(task.goal, Range):  # aiming deeper would leave too little of a narrow one
             clearance = np.minimum(clearance, margin.greatest / 2)
@@ -98,7 +100,7 @@ class GradientSearch:
             found.lower_bound[rows[proved]] = np.inf
         return found
 
-    def _prepared(self, goal: Goal) -> tuple[Margin, float]:
+    def prepared(self, goal: Goal) -> tuple[Margin, float]:
         """The margin for a goal, and its standard deviation over the training rows."""
         prepared = self._goals.get(goal)
         if prepared is None:

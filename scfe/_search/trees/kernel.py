@@ -13,6 +13,7 @@ from scfe import _forest
 from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import MarginTrees
 from scfe._problem.task import Task
+from scfe._search.separable import SeparableCosts, Shortlist
 from scfe._typing import Bools, Floats, Ints
 
 _FIXED, _FREE, _FORCED = 0, 1, 2
@@ -53,10 +54,7 @@ class KernelRows(NamedTuple):
         scale = np.where(embedding.is_category, 0, embedding.scale)
         states = np.where(box.forced, _FORCED, np.where(box.movable, _FREE, _FIXED))
 
-        listed = sorted(box.choices)
-        counts = np.zeros(len(scale) + 1, dtype=np.int64)
-        counts[1:][listed] = [len(box.choices[feature]) for feature in listed]
-        bins = [model.layout.bins_of(feature, box.choices[feature]) for feature in listed]
+        bins = [model.layout.bins_of(at, box.choices[at]) for at in sorted(box.choices)]
         targets = task.target_rows[:: max(1, -(-len(task.target_rows) // _MOST_TARGET_ROWS))]
         return cls(
             max_changes,
@@ -66,16 +64,12 @@ class KernelRows(NamedTuple):
             _floats(box.upper),
             np.ascontiguousarray(states, dtype=np.uint8),
             *model.locate(task.rows, task.codes, task.requirement.own_numbers),
-            np.cumsum(counts),
-            np.concatenate([counts[:0], *bins], dtype=np.int64),
-            np.concatenate([np.zeros(0), *(box.choices[feature] for feature in listed)]),
+            box.choice_list.start,
+            np.concatenate([np.zeros(0, np.int64), *bins], dtype=np.int64),
+            box.choice_list.codes,
             model.bins(targets),
             _floats(required_margin),
         )
-
-    @property
-    def choice_feature(self) -> Ints:
-        return np.repeat(np.arange(len(self.grids)), np.diff(self.choice_start))
 
     def take(self, index: Ints) -> KernelRows:
         by_row = ("codes", "lower", "upper", "states", "own", "unbinned_index", "required_margin")
@@ -84,22 +78,6 @@ class KernelRows(NamedTuple):
 
 def _floats(array: Floats) -> Floats:
     return np.ascontiguousarray(array, dtype=np.float64)
-
-
-class SeparableCosts(NamedTuple):
-    """The objective as a sum over features, and the ball: the other fields of `Batch`."""
-
-    move_costs: Floats  # (n, d, 4): a `MoveCost` for each cell
-    choice_cost: Floats  # (n, choices)
-    power: float
-    radius: float
-
-    def divided(self, units: Floats) -> SeparableCosts:
-        """The same costs, with each row's divided by its own unit."""
-        return self._replace(
-            move_costs=self.move_costs / units[:, None, None],
-            choice_cost=self.choice_cost / units[:, None],
-        )
 
 
 class NodeBudget(NamedTuple):
@@ -116,13 +94,6 @@ class NodeBudget(NamedTuple):
         exact = np.clip(_EXACT_PREDICTIONS * length, *_EXACT_RANGE)
         improve = np.clip(_IMPROVE_PREDICTIONS * length, *_IMPROVE_RANGE)
         return cls(int(exact), int(improve), _NODES_PER_CALL, threads)
-
-
-class Shortlist(NamedTuple):
-    """How many answers a row keeps, and how far above the cheapest the search looks for them."""
-
-    size: int
-    slack: float
 
 
 class KeptRows(NamedTuple):

@@ -11,36 +11,32 @@ import numpy as np
 from scfe._models.trees.layout import Layout
 from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import MarginTrees
-from scfe._problem.objective import BELOW_FLOOR, VALUE, Objective, best_in_groups, precedes
+from scfe._problem.objective import BELOW_FLOOR, VALUE, Objective, precedes
 from scfe._problem.task import Found, SearchContext, Task
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
-from scfe._search.trees.costs import costs_with_density, is_exact, plain_costs
-from scfe._search.trees.kernel import KeptRows, KernelRows, SeparableCosts, Shortlist, run_kernel
+from scfe._search.separable import (
+    BEST_ONLY,
+    BOUND_SLACK,
+    FOR_FLOOR,
+    NEAR_BEST,
+    SeparableCosts,
+    Shortlist,
+    costs_around,
+    is_exact,
+    keep_better,
+    plain_costs,
+    raise_to_floor,
+)
+from scfe._search.trees.kernel import KeptRows, KernelRows, run_kernel
 from scfe._typing import Bools, Floats, Ints
 
 # The size of a block of rows. A larger one takes more memory, and keeps the threads busier.
 _COORDINATES_AT_ONCE, _LEAST_ROWS_PER_THREAD = 250_000, 4
 
-# The true objective ranks a shortlist. A longer one holds its best row more often, and prunes less.
-_BEST_ONLY = Shortlist(size=2, slack=0.0)  # a spare, in case rounding puts the best outside a ball
-_NEAR_BEST = Shortlist(size=6, slack=0.1)  # where the kernel's costs only approximate the objective
-_FOR_FLOOR = Shortlist(size=16, slack=0.3)  # the best row above a floor may win at no weight
-
-# To reach a floor, the density's weight grows by a factor each round. Slower growth finds closer
-# rows, in more rounds. Above the usual weight, a row stops after `_PATIENCE` rounds without a gain.
-_LEAST_WEIGHT, _USUAL_WEIGHT, _WEIGHT_GROWTH = 0.25, 4.0, 1.8
-_FLOOR_ROUNDS, _PATIENCE = 16, 3
-
 # A continuous value stops this far past a threshold, in scaled units, and further with a clearance.
 # A wider gap survives more rounding in the user's pipeline, and makes the move longer.
 _LEAST_GAP, _GAP_PER_CLEARANCE = 1e-6, 0.1
-# The margin that a row settles for if no leaves give its whole clearance, in rounding errors. More
-# is refused less often, and loses more of the rows that are only just valid.
-_ROUNDINGS_PER_CLEARANCE, _MOST_ROUNDINGS = 2e4, 60
-# A lower bound gives up this share, since a pipeline's rounding moves a threshold a little when the
-# rows' dtype is not the training rows'.
-_BOUND_SLACK = 1e-4
 
 # The pattern search inside bins: its rounds, its first and least steps in scaled units, and what a
 # failed step is divided by. More rounds and finer steps gain a little, and evaluate more densities.
@@ -67,9 +63,7 @@ class TreeSearch:
     def __call__(self, task: Task) -> Found:
         leaf_sum, clearance = self._model.leaf_sum, task.requirement.clearance
         trees = leaf_sum.margin_trees(task.goal)
-        least = (
-            np.minimum(_ROUNDINGS_PER_CLEARANCE * clearance, _MOST_ROUNDINGS) * leaf_sum.rounding
-        )
+        least = leaf_sum.least_margin(clearance)
         required = np.maximum(clearance * leaf_sum.spread, least)
         found = self._solve(task, trees, required)
         if clearance.any():
@@ -81,9 +75,7 @@ class TreeSearch:
             # A proof must also cover the rows that the library's float32 sums might let pass.
             lenient = np.full(len(rows), -leaf_sum.tolerance)
             put(found, rows, self._solve(task.take(rows), trees, lenient))
-        if self._model.absent_is_missing and task.requirement.space.reads_zeros_otherwise(
-            task.rows
-        ):
+        if not self._model.is_exact_for(task.rows):
             found.lower_bound[:] = -np.inf
         return found
 
@@ -114,29 +106,29 @@ class _BlockSearch:
     def solve(self) -> Found:
         task, objective = self.task, self.task.objective
         if objective.density is None or objective.weight == 0:
-            best, lower_bound = self._search(plain_costs(task, self.inputs))
+            best, lower_bound = self._search(plain_costs(task))
         else:
             weights = np.full(len(task), objective.weight)
-            costs = costs_with_density(task, self.inputs, task.codes, weights)
-            best, lower_bound = self._search_with_density(costs, _NEAR_BEST)
+            costs = costs_around(task, task.codes, weights)
+            best, lower_bound = self._search_with_density(costs, NEAR_BEST)
         if objective.floor is not None:
-            self._raise_to_floor(best)
+            raise_to_floor(task, best, lambda at, w: self._take(at)._for_floor(best.codes[at], w))
         return Found(best.codes, best.solved, lower_bound)
 
     def _take(self, index: Ints) -> _BlockSearch:
         return _BlockSearch(self.model, self.trees, self.task.take(index), self.inputs.take(index))
 
     def _search(
-        self, costs: SeparableCosts, shortlist: Shortlist = _NEAR_BEST
+        self, costs: SeparableCosts, shortlist: Shortlist = NEAR_BEST
     ) -> tuple[_BinnedAnswers, Floats]:
         """Each row's best answer, and a lower bound on its objective value."""
         task, separable = self.task, self.task.objective.is_separable
-        shortlist = _BEST_ONLY if separable else shortlist
+        shortlist = BEST_ONLY if separable else shortlist
         kept = run_kernel(self.model, self.trees, task, self.inputs, costs, shortlist)
         best = _best_of(task, self.model.layout, kept)
         if not separable:
             _refine(task, self.model.layout, best)
-        bound = kept.lower_bounds * (1 - _BOUND_SLACK) if is_exact(task) else -np.inf
+        bound = kept.lower_bounds * (1 - BOUND_SLACK) if is_exact(task) else -np.inf
         return best, np.where(kept.none_exists, np.inf, bound)
 
     def _search_with_density(
@@ -147,30 +139,14 @@ class _BlockSearch:
         if costs.radius < math.inf and len(rows):
             # The density draws values deep into their bins, and perhaps out of the ball.
             rest = self._take(rows)
-            nearest, lower_bound[rows] = rest._search(plain_costs(rest.task, rest.inputs))
-            best.offer(rows, nearest)
+            nearest, lower_bound[rows] = rest._search(plain_costs(rest.task))
+            keep_better(best, rows, nearest)
         return best, lower_bound
 
-    def _raise_to_floor(self, best: _BinnedAnswers) -> None:
-        """Try the rows that are below the floor at ever greater weights on the density.
-
-        Each set of features reaches the floor at a weight of its own, so the first weight that
-        lifts a row need not give its best answer.
-        """
-        rows = np.flatnonzero(best.solved & (best.scores[:, BELOW_FLOOR] > 0))
-        weight = max(self.task.objective.weight, _LEAST_WEIGHT)
-        idle = np.zeros(len(rows), dtype=int)  # rounds since a row last improved
-        for _ in range(_FLOOR_ROUNDS):
-            if not len(rows) or self.task.overdue:
-                return
-            weight *= _WEIGHT_GROWTH
-            part, weights = self._take(rows), np.full(len(rows), weight)
-            costs = costs_with_density(part.task, part.inputs, best.codes[rows], weights)
-            # Dividing keeps the shortlist's slack in proportion to the costs.
-            tried, _ = part._search_with_density(costs.divided(1 + weights), _FOR_FLOOR)
-            idle += weight > _USUAL_WEIGHT
-            idle[best.offer(rows, tried)] = 0
-            rows, idle = rows[idle < _PATIENCE], idle[idle < _PATIENCE]
+    def _for_floor(self, centres: Floats, weights: Floats) -> _BinnedAnswers:
+        # Dividing keeps the shortlist's slack in proportion to the costs.
+        costs = costs_around(self.task, centres, weights).divided(1 + weights)
+        return self._search_with_density(costs, FOR_FLOOR)[0]
 
 
 class _BinnedAnswers(NamedTuple):
@@ -182,25 +158,18 @@ class _BinnedAnswers(NamedTuple):
 
     @classmethod
     def scored(cls, task: Task, rows: Ints, codes: Floats, bins: Ints) -> _BinnedAnswers:
-        """Candidates for `rows`. One that breaks a joint rule, or has no score, is no answer."""
+        """Candidates for `rows`. One past the cap or the ball, or with no score, is no answer."""
         if not len(rows):
             return cls(codes, bins, np.zeros((0, 2)))
         old = task.codes[rows]
         scores = task.objective.score(old, codes)
         usable = (scores[:, VALUE] < np.inf) & ~np.isnan(scores[:, BELOW_FLOOR])
-        scores[~usable | (task.rules.joint_excess(old, codes) != 0)] = np.inf
+        scores[~usable | (task.rules.size_excess(old, codes) != 0)] = np.inf
         return cls(codes, bins, scores)
 
     @property
     def solved(self) -> Bools:
         return np.asarray(self.scores[:, VALUE] < np.inf)
-
-    def offer(self, rows: Ints, others: _BinnedAnswers) -> Ints:
-        """Take the best of `others` for each of `rows` where it is better, and say which won."""
-        first = best_in_groups(rows, others.scores)
-        winners = first[precedes(others.scores[first], self.scores[rows[first]])]
-        put(self, rows[winners], take(others, winners))
-        return np.asarray(winners)
 
 
 def _best_of(task: Task, layout: Layout, kept: KeptRows) -> _BinnedAnswers:
@@ -213,7 +182,7 @@ def _best_of(task: Task, layout: Layout, kept: KeptRows) -> _BinnedAnswers:
         at, features = np.nonzero(bins >= 0)
         ranges = _BinRanges.of(task, layout, rows[at], features, bins[at, features])
         codes[at, features] = ranges.snap(task, kept.codes[rows[at], slots[at], features])
-        best.offer(rows, _BinnedAnswers.scored(task, rows, codes, bins))
+        keep_better(best, rows, _BinnedAnswers.scored(task, rows, codes, bins))
     return best
 
 
@@ -237,7 +206,7 @@ def _refine(task: Task, layout: Layout, best: _BinnedAnswers) -> None:
         codes[np.arange(len(at)), features[at]] = values
         trials = _BinnedAnswers.scored(task, rows[at], codes, best.bins[rows[at]])
         gains = precedes(trials.scores, best.scores[rows[at]])
-        best.offer(rows[at], trials)
+        keep_better(best, rows[at], trials)
         steps[np.setdiff1d(live, at[gains])] /= _STEP_DIVISOR
 
 

@@ -1,4 +1,4 @@
-"""The objective as a sum over features, which is what the compiled search can bound.
+"""The objective as a sum over features, which is what the tree and exact searches can bound.
 
 Distance and the built-in penalties are such sums already. A density and the user's own penalty are
 measured one feature at a time, and the true objective later ranks what the search finds.
@@ -7,19 +7,24 @@ measured one feature at a time, and the true objective later ranks what the sear
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scfe._densities.mixture import Mixture, MixtureDensity
 from scfe._features.embedding import SLOT
+from scfe._features.feature import Changes, differs
 from scfe._penalties import Penalty
+from scfe._problem.objective import BELOW_FLOOR, best_in_groups, precedes
 from scfe._problem.task import Task
-from scfe._rows import slices
-from scfe._search.trees.kernel import KernelRows, SeparableCosts
+from scfe._rows import put, slices, take
+from scfe._rules.box import ChoiceList
 from scfe._typing import Bools, Floats, Ints
 
 _SQUARE, _SLOPE, _WEIGHT, _FIXED_COST = range(4)  # the fields of the kernel's `MoveCost`
 _LEAST_SQUARE = 1e-12  # keeps the best move finite where a feature costs nothing
+_FREE_MOVE = _LEAST_SQUARE, 0, 0, 0
 _MOST_GAIN = 1e12  # keeps costs finite where a density is zero
 
 # Where the user's penalty and the density are probed, in scaled units. A shorter probe fits short
@@ -33,9 +38,131 @@ _PENALTY_INPUTS_AT_ONCE, _DENSITY_INPUTS_AT_ONCE = 1_000_000, 100_000
 _USUAL_PRECISIONS = (1e-6, 16.0)  # of a KDE for which the quicker float32 is exact enough
 
 
-def plain_costs(task: Task, inputs: KernelRows) -> SeparableCosts:
+# To reach a floor, the density's weight grows by a factor each round. Slower growth finds closer
+# rows, in more rounds. Above the usual weight, a row stops after `_PATIENCE` rounds without a gain.
+_LEAST_WEIGHT, _USUAL_WEIGHT, _WEIGHT_GROWTH = 0.25, 4.0, 1.8
+_FLOOR_ROUNDS, _PATIENCE = 16, 3
+
+# A lower bound gives up this share, since a pipeline's rounding moves a threshold a little when the
+# rows' dtype is not the training rows'.
+BOUND_SLACK = 1e-4
+
+
+class Shortlist(NamedTuple):
+    """How many answers a row keeps, and how far above the cheapest the search looks for them."""
+
+    size: int
+    slack: float
+
+
+# The true objective ranks a shortlist. A longer one holds its best row more often, and prunes less.
+BEST_ONLY = Shortlist(size=2, slack=0.0)  # a spare, in case rounding puts the best outside a ball
+NEAR_BEST = Shortlist(size=6, slack=0.1)  # where these costs only approximate the objective
+FOR_FLOOR = Shortlist(size=16, slack=0.3)  # the best row above a floor may win at no weight
+
+
+class SeparableCosts(NamedTuple):
+    """The objective as a sum over features, and the ball: fields of forest.h's `Batch`."""
+
+    move_costs: Floats  # (n, d, 4): a `MoveCost` for each cell
+    choice_cost: Floats  # (n, choices), in the order of `Box.choice_list`
+    power: float
+    radius: float
+
+    def divided(self, units: Floats) -> SeparableCosts:
+        """The same costs, with each row's divided by its own unit."""
+        return self._replace(
+            move_costs=self.move_costs / units[:, None, None],
+            choice_cost=self.choice_cost / units[:, None],
+        )
+
+    def of_cells(self, task: Task, rows: Ints, features: Any, codes: Floats) -> Floats:
+        """The cost of giving cells these codes, which is 0 for a cell's own."""
+        embedding = task.objective.embedding
+        delta = embedding.delta(task.codes[rows, features], codes, features)
+        square, slope, weight, fixed = self.move_costs[rows, features].T
+        size = delta != 0 if self.power == 0 else np.abs(delta) ** self.power
+        cost = (square * delta + slope) * delta + weight * size + fixed * (delta != 0)
+        if task.objective.density is not None and self.choice_cost.size:
+            at = np.flatnonzero(embedding.is_category[features] & (delta != 0))
+            chosen = np.broadcast_to(features, codes.shape)[at]
+            cost[at] += self.choice_cost[rows[at], task.box.choice_list.find(chosen, codes[at])]
+        return np.asarray(cost)
+
+    def of_rows(self, task: Task, codes: Floats) -> Floats:
+        rows, features, new = Changes.between(task.codes, codes)
+        return np.asarray(np.bincount(rows, self.of_cells(task, rows, features, new), len(codes)))
+
+    def _constant_parts(self, task: Task) -> Floats:
+        """The least that any move of each cell costs, beside its terms in δ² and δ."""
+        least = self.move_costs[..., _FIXED_COST] + self.move_costs[..., _WEIGHT] * (
+            self.power == 0
+        )
+        for at in np.flatnonzero(task.objective.embedding.is_category).tolist():
+            start, stop = task.box.choice_list.start[at : at + 2]
+            least[:, at] += self.choice_cost[:, start:stop].min(axis=1, initial=0)
+        return np.asarray(least)
+
+    def least(self, task: Task) -> Floats:
+        """No row costs less. It is 0 unless a density pays for some moves."""
+        if task.objective.density is None:
+            return np.zeros(len(task))
+        square, slope = self.move_costs[..., _SQUARE], self.move_costs[..., _SLOPE]
+        varying = np.where(task.objective.embedding.is_category, square, -(slope**2) / (4 * square))
+        gains = np.minimum(varying + self._constant_parts(task), 0) * task.box.movable
+        return np.asarray(np.sort(gains, axis=1)[:, : task.rules.max_changes].sum(axis=1))
+
+    def within(self, task: Task, room: Floats) -> tuple[Floats, Floats]:
+        """The box's ends, cut down to the moves that cost at most `room`. They may then cross."""
+        box, embedding = task.box, task.objective.embedding
+        square, slope = self.move_costs[..., _SQUARE], self.move_costs[..., _SLOPE]
+        spare = room[:, None] - self._constant_parts(task)
+        with np.errstate(invalid="ignore", over="ignore"):
+            middle = -slope / (2 * square)
+            reach = np.sqrt(middle**2 + spare / square) * (1 + 1e-9)
+            low, high = (box.own + (middle + way * reach) * embedding.scale for way in (-1, 1))
+        if self.radius < math.inf:
+            longest = min(self.radius, 1e100) ** (1 / self.power) * embedding.scale
+            low, high = np.maximum(low, box.own - longest), np.minimum(high, box.own + longest)
+        is_category = embedding.is_category
+        low = np.where(is_category, box.lower, np.maximum(low, box.lower))
+        high = np.where(is_category, box.upper, np.minimum(high, box.upper))
+        is_empty = np.where(is_category, square > spare, np.isnan(reach))
+        return np.where(is_empty, 1.0, low), np.where(is_empty, 0.0, high)
+
+
+def keep_better(best: Any, rows: Ints, others: Any) -> Ints:
+    """Put in `best` the best of `others` for each of `rows`, if it is better. Say which won.
+
+    Both are tuples of arrays, with one named `scores`.
+    """
+    first = best_in_groups(rows, others.scores)
+    winners = first[precedes(others.scores[first], best.scores[rows[first]])]
+    put(best, rows[winners], take(others, winners))
+    return np.asarray(winners)
+
+
+def raise_to_floor(task: Task, best: Any, search: Callable[[Ints, Floats], Any]) -> None:
+    """Call `search(rows, weights)` on the rows below the floor, at ever greater weights on q̂.
+
+    Each set of features reaches the floor at a weight of its own, so the first weight that lifts a
+    row need not give its best answer.
+    """
+    rows = np.flatnonzero(best.solved & (best.scores[:, BELOW_FLOOR] > 0))
+    weight = max(task.objective.weight, _LEAST_WEIGHT)
+    idle = np.zeros(len(rows), dtype=int)  # rounds since a row last improved
+    for _ in range(_FLOOR_ROUNDS):
+        if not len(rows) or task.overdue:
+            return
+        weight *= _WEIGHT_GROWTH
+        idle += weight > _USUAL_WEIGHT
+        idle[keep_better(best, rows, search(rows, np.full(len(rows), weight)))] = 0
+        rows, idle = rows[idle < _PATIENCE], idle[idle < _PATIENCE]
+
+
+def plain_costs(task: Task) -> SeparableCosts:
     """Distance and penalty."""
-    (n, d), objective, ball = inputs.codes.shape, task.objective, task.rules.ball
+    (n, d), objective, ball = task.codes.shape, task.objective, task.rules.ball
     move_costs, power, radius = np.zeros((d, 4)), 0.0, math.inf
     move_costs[:, _SQUARE] = np.maximum(objective.costs**2, _LEAST_SQUARE)
     if objective.lp is not None:
@@ -45,9 +172,9 @@ def plain_costs(task: Task, inputs: KernelRows) -> SeparableCosts:
     elif objective.own_penalty is not None:
         move_costs[:, _WEIGHT], move_costs[:, _FIXED_COST] = _fit_penalty(objective.own_penalty, d)
         power = 1.0
-    return SeparableCosts(
-        np.tile(move_costs, (n, 1, 1)), np.zeros((n, len(inputs.choice_code))), power, radius
-    )
+    move_costs[task.rules.is_derived] = _FREE_MOVE
+    choice_cost = np.zeros((n, len(task.box.choice_list.codes)))
+    return SeparableCosts(np.tile(move_costs, (n, 1, 1)), choice_cost, power, radius)
 
 
 def is_exact(task: Task) -> bool:
@@ -73,17 +200,17 @@ def _fit_penalty(penalty: Penalty, d: int) -> tuple[Floats, Floats]:
     return slope, np.maximum(near - small * slope, 0)
 
 
-def costs_with_density(
-    task: Task, inputs: KernelRows, centres: Floats, weights: Floats
-) -> SeparableCosts:
+def costs_around(task: Task, centres: Floats, weights: Floats) -> SeparableCosts:
     """Distance and penalty, less each row's weight times a model of q̂ around its centre."""
-    costs = plain_costs(task, inputs)
+    costs = plain_costs(task)
+    if task.objective.density is None or not weights.any():
+        return costs
     surrogate = density_surrogate(task, centres)
     numbers = np.flatnonzero(~task.objective.embedding.is_category)
     curvature, slope = surrogate.parabolas(numbers)
     costs.move_costs[:, numbers, _SQUARE] -= weights[:, None] * curvature
     costs.move_costs[:, numbers, _SLOPE] -= weights[:, None] * slope
-    costs.choice_cost[:] -= weights[:, None] * surrogate.level_gains(inputs)
+    costs.choice_cost[:] -= weights[:, None] * surrogate.level_gains(task.box.choice_list)
     return costs
 
 
@@ -125,7 +252,8 @@ class DensitySurrogate:
     def _gains(self, features: Ints, codes: Floats) -> Floats:
         """q̂'s rise when feature `features[j]` takes `codes[:, j]`. It is 0 for a fixed cell."""
         gains = np.zeros(codes.shape)
-        probed = self._task.box.movable[:, features] & (codes != self._centres[:, features])
+        may_move = self._task.box.movable | self._task.rules.is_derived
+        probed = may_move[:, features] & differs(self._centres[:, features], codes)
         all_rows, all_columns = np.nonzero(probed)
         for part in slices(len(all_rows), _DENSITY_INPUTS_AT_ONCE // self._embedding.width):
             if self._task.overdue:
@@ -146,27 +274,27 @@ class DensitySurrogate:
         shift = np.nan_to_num((centres - self._task.codes[:, features]) / scale)
         return curvature, (up - down) / (2 * _PROBE_DISTANCE) - 2 * curvature * shift
 
-    def level_gains(self, inputs: KernelRows) -> Floats:
+    def level_gains(self, choices: ChoiceList) -> Floats:
         """q̂'s rise for each choice of a category, from the row's own level."""
-        features = inputs.choice_feature
-        gains = np.zeros((len(inputs.codes), len(features)))
+        features = choices.features
+        gains = np.zeros((len(self._task.codes), len(features)))
         categories = np.flatnonzero(self._embedding.is_category)
-        probed = np.flatnonzero(self._embedding.is_category[features] & self._is_common(inputs))
-        codes = np.broadcast_to(inputs.choice_code[probed], (len(gains), len(probed)))
+        probed = np.flatnonzero(self._embedding.is_category[features] & self._is_common(choices))
+        codes = np.broadcast_to(choices.codes[probed], (len(gains), len(probed)))
         gains[:, probed] = self._gains(features[probed], codes)
-        for feature in categories[np.diff(inputs.choice_start)[categories] > _MOST_PROBES]:
+        for feature in categories[np.diff(choices.start)[categories] > _MOST_PROBES]:
             rare = np.setdiff1d(np.flatnonzero(features == feature), probed)
             gains[:, rare] = gains[:, features == feature].min(axis=1, keepdims=True)
-        staying = np.zeros(inputs.codes.shape)
-        staying[:, categories] = self._gains(categories, inputs.codes[:, categories])
+        staying = np.zeros(self._task.codes.shape)
+        staying[:, categories] = self._gains(categories, self._task.codes[:, categories])
         return np.asarray(gains - staying[:, features])
 
-    def _is_common(self, inputs: KernelRows) -> Bools:
+    def _is_common(self, choices: ChoiceList) -> Bools:
         """Which choices are among those that the target's rows hold most often."""
-        common = np.ones(len(inputs.choice_code), dtype=bool)
-        for feature in np.flatnonzero(np.diff(inputs.choice_start) > _MOST_PROBES):
-            start, end = inputs.choice_start[feature : feature + 2]
-            held = self._task.target_rows[:, feature, None] == inputs.choice_code[start:end]
+        common = np.ones(len(choices.codes), dtype=bool)
+        for feature in np.flatnonzero(np.diff(choices.start) > _MOST_PROBES):
+            start, end = choices.start[feature : feature + 2]
+            held = self._task.target_rows[:, feature, None] == choices.codes[start:end]
             counts = held.sum(axis=0)
             common[start + np.argsort(-counts, kind="stable")[_MOST_PROBES:]] = False
         return common
@@ -183,13 +311,13 @@ class _KdeSurrogate(DensitySurrogate):
         with np.errstate(over="ignore"):
             return self._mixture.evaluate(points.astype(np.float32), threads=1)[0].astype(float)
 
-    def level_gains(self, inputs: KernelRows) -> Floats:
-        embedding, features = self._embedding, inputs.choice_feature
-        gains = np.zeros((len(inputs.codes), len(features)))
-        choices = np.flatnonzero(embedding.is_category[features])
-        if not len(choices):
+    def level_gains(self, choices: ChoiceList) -> Floats:
+        embedding, features = self._embedding, choices.features
+        gains = np.zeros((len(self._task.codes), len(features)))
+        levelled = np.flatnonzero(embedding.is_category[features])
+        if not len(levelled):
             return gains
-        features, precision = features[choices], float(self._mixture.precisions)
+        features, precision = features[levelled], float(self._mixture.precisions)
         # The gradient points to the kernels' weighted mean. That mean's one-hot coordinates give
         # the share of the density that comes from training rows of each level.
         mean = self._points + self._mixture.evaluate(self._points, threads=1)[1] / precision
@@ -208,6 +336,6 @@ class _KdeSurrogate(DensitySurrogate):
             rises = np.log1p(factor) - precision / 4 * filled
             return np.asarray(np.where(levels == held, 0, rises))
 
-        levels = np.broadcast_to(inputs.choice_code[choices], held.shape)
-        gains[:, choices] = rise(levels) - rise(inputs.codes[:, features])
+        levels = np.broadcast_to(choices.codes[levelled], held.shape)
+        gains[:, levelled] = rise(levels) - rise(self._task.codes[:, features])
         return gains

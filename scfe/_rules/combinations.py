@@ -1,0 +1,90 @@
+"""The values that features hold together in the training rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from scfe._features.feature import differs
+from scfe._features.space import FeatureSpace
+from scfe._rules.expression import Columns
+from scfe._typing import Bools, Floats, Ints
+
+# Of a larger training table, only the levels and the columns that `fit` knows it needs are kept.
+_MOST_CELLS = 4_000_000
+
+
+class Combination:
+    """If one of `features` changes, together they must hold a row of `seen`."""
+
+    def __init__(self, text: str, features: Sequence[int], seen: Floats) -> None:
+        self.text, self.features = text, tuple(features)
+        self._seen = dict(zip(features, _comparable(seen).T, strict=True))
+        self._indexes: dict[tuple[int, ...], list[tuple[Floats, Ints]]] = {}
+
+    def values(self, feature: int) -> Floats:
+        """Every code that the feature can change to."""
+        values = np.unique(self._seen[feature])
+        return values[np.isfinite(values)]
+
+    def broken(self, old: Columns, new: Columns, among: Iterable[int] | None = None) -> Bools:
+        """Given `among`, where those of its features already rule out every training row."""
+        features = self.features if among is None else tuple(sorted({*among} & {*self.features}))
+        is_seen, key = np.True_, np.int64(0)
+        for at, (values, keys) in zip(features, self._index(features), strict=True):
+            digit, has_value = _find(values, _comparable(new[at]))
+            key, has_key = _find(keys, key * len(values) + digit)
+            is_seen = is_seen & has_value & has_key
+        touched = reduce(np.logical_or, (differs(old[at], new[at]) for at in features))
+        return np.asarray(touched & ~is_seen)
+
+    def _index(self, features: tuple[int, ...]) -> list[tuple[Floats, Ints]]:
+        """For each feature in turn: its values, and a key for each tuple of values so far."""
+        if features not in self._indexes:
+            index, key = [], np.int64(0)
+            for at in features:
+                values, digit = np.unique(self._seen[at], return_inverse=True)
+                keys, key = np.unique(key * len(values) + digit, return_inverse=True)
+                index.append((values, keys))
+            self._indexes[features] = index
+        return self._indexes[features]
+
+
+def _comparable(codes: Floats) -> Floats:
+    """A missing cell matches a missing cell."""
+    return np.where(np.isnan(codes), np.inf, codes)
+
+
+def _find(rising: Floats | Ints, wanted: Floats | Ints) -> tuple[Ints, Bools]:
+    at = np.minimum(np.searchsorted(rising, wanted), len(rising) - 1)
+    return at, rising[at] == wanted
+
+
+class TrainingCodes:
+    """The training rows, kept for the `combinations` that `explain` may yet be given."""
+
+    def __init__(self, space: FeatureSpace, codes: Floats, needed: Iterable[int | None]) -> None:
+        self._space, self._known = space, dict[tuple[int, ...], Combination]()
+        if codes.size <= _MOST_CELLS:
+            self._columns: dict[int, Floats] | Floats = codes.T
+        else:
+            # float32 holds every level's code.
+            self._columns = {at: codes[:, at].astype(np.float32) for at in space.seen}
+            self._columns |= {at: codes[:, at].copy() for at in needed if at is not None}
+
+    def combination(self, features: Sequence[int]) -> Combination:
+        key = tuple(sorted(set(features)))
+        if key not in self._known:
+            names = [self._space.features[at].name for at in key]
+            try:
+                columns = np.column_stack([self._columns[at] for at in key]).astype(np.float64)
+            except KeyError:
+                raise ValueError(
+                    f"combinations names {names}, but fit keeps no numbers of a training table of "
+                    f"over {_MOST_CELLS:,} cells. Give this constraint to the Explainer instead."
+                ) from None
+            text = f"the combinations of {', '.join(map(str, names))}"
+            self._known[key] = Combination(text, key, np.unique(_comparable(columns), axis=0))
+        return self._known[key]

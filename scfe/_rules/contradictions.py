@@ -1,0 +1,45 @@
+"""Warnings at `fit` about relations that the training rows do not keep to."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+
+from scfe._rules.relations import Derived, Relations, Rule
+from scfe._typing import Bools, Floats
+
+_MOST_ROWS = 20_000
+# The shares of rows past which a warning is worth its noise.
+_CONTRADICTED, _OFTEN_BROKEN = 0.01, 0.2
+# A stored ratio is often rounded. This much of its size, or of its column's, is no contradiction.
+_ROUNDED = 0.01
+
+
+def warn_of_contradictions(relations: Relations, codes: Floats) -> None:
+    """Check each formula on the training rows, as they stand."""
+    rows = codes[:: -(-len(codes) // _MOST_ROWS)].T
+    for relation in relations.stated:
+        if isinstance(relation, Derived):
+            own = rows[relation.feature]
+            values = relation.store(relation.feature, relation.expression(rows, rows))
+            known = ~np.isnan(own + values)
+            room = _ROUNDED * np.maximum(np.abs(own), own[known].std() if known.any() else 0)
+            fault = "contradict the derived column"
+            _warn((np.abs(own - values) > room)[known], _CONTRADICTED, fault, relation.text)
+        elif isinstance(relation, Rule) and not relation.always and not _is_on_moves(relation):
+            _warn(relation.fails(rows, rows), _OFTEN_BROKEN, "break the rule", relation.text)
+
+
+def _is_on_moves(rule: Rule) -> bool:
+    """A rule that reads the past is about moves, and a training row makes none."""
+    return any(cell.operation == "old" for cell in rule.expression.cells)
+
+
+def _warn(faulty: Bools, most: float, fault: str, text: str) -> None:
+    if faulty.any() and faulty.mean() > most:
+        warnings.warn(
+            f"{faulty.mean():.0%} of the training rows {fault} `{text}`. Check the formula: an "
+            "answer that changes one of its columns is held to it.",
+            stacklevel=2,
+        )

@@ -1,0 +1,301 @@
+"""Rules between features: derived columns, conditions, and the combinations that exist."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scfe._features.feature import Changes, Kind, differs
+from scfe._features.space import FeatureSpace
+from scfe._rules.combinations import Combination, TrainingCodes
+from scfe._rules.constraints import Constraints, function_name
+from scfe._rules.expression import Columns, Expression
+from scfe._rules.formula import Formula, related_feature
+from scfe._tables.table import Table
+from scfe._typing import Bools, Floats
+
+# Gives a feature's values as the codes that its column would hold, and NaN where it cannot.
+Store = Callable[[int, Floats], Floats]
+TableFunction = Callable[[Any, Any], Any]
+
+
+def _any(masks: Iterable[Bools]) -> Any:
+    return reduce(np.logical_or, masks, np.False_)
+
+
+def _touched(features: Iterable[int], old: Columns, new: Columns) -> Any:
+    return _any(differs(old[at], new[at]) for at in features)
+
+
+def _reads_missing(expression: Expression, old: Columns, new: Columns) -> Any:
+    return _any(np.isnan(cell(old, new)) for cell in expression.cells)
+
+
+class Rule(NamedTuple):
+    """A condition. It binds where one of its features changes, or `always`."""
+
+    text: str
+    expression: Expression
+    always: bool = False
+
+    @property
+    def features(self) -> tuple[int, ...]:
+        return self.expression.features
+
+    def fails(self, old: Columns, new: Columns) -> Bools:
+        """Where it is not true, whether or not it binds."""
+        return np.asarray((self.expression(old, new) != 1) & ~self.is_void(old, new))
+
+    def is_void(self, old: Columns, new: Columns) -> Bools:
+        return np.asarray(_reads_missing(self.expression, old, new))
+
+    def broken(self, old: Columns, new: Columns) -> Bools:
+        fails = self.fails(old, new)
+        return fails if self.always else fails & _touched(self.features, old, new)
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A feature that follows others."""
+
+    text: str
+    feature: int
+    expression: Expression
+    store: Store
+
+    @cached_property
+    def inputs(self) -> tuple[int, ...]:
+        return tuple(at for at in self.expression.features if at != self.feature)
+
+    @property
+    def features(self) -> tuple[int, ...]:
+        return (*self.inputs, self.feature)
+
+    def follow(self, old: Columns, new: Columns) -> tuple[Floats, Bools]:
+        """Its new codes, and where it has no legal one. It then keeps its own.
+
+        A missing cell stays missing, and a present one stays present.
+        """
+        own, touched = old[self.feature], _touched(self.inputs, old, new)
+        values = self.store(self.feature, np.broadcast_to(self.expression(old, new), own.shape))
+        unknown = _reads_missing(self.expression, old, new)
+        illegal = touched & np.where(np.isnan(own), ~unknown, np.isnan(values))
+        return np.where(touched & ~illegal & ~np.isnan(own), values, own), illegal
+
+    def broken(self, old: Columns, new: Columns) -> Bools:
+        values, illegal = self.follow(old, new)
+        actual = new[self.feature]
+        # The room is for answers from other tools, whose arithmetic may round another way.
+        return np.asarray(illegal | ~np.isclose(values, actual, 1e-9, 0, equal_nan=True))
+
+
+class Function(NamedTuple):
+    """The user's own rule, or their function for the derived `feature`. It sees whole tables."""
+
+    text: str
+    function: TableFunction
+    feature: int | None = None
+
+    def __call__(self, old: Table, new: Table) -> Any:
+        returned = np.asarray(self.function(old.copy().native, new.copy().native))
+        is_rule = self.feature is None
+        if returned.shape != (len(old),) or (is_rule and returned.dtype != bool):
+            raise ValueError(
+                f"{self.text} must return one {'boolean' if is_rule else 'value'} for each row. "
+                f"For {len(old):,} rows it returned {returned.dtype} of shape {returned.shape}."
+            )
+        return returned
+
+
+Relation = Rule | Derived | Combination
+
+
+class Relations:
+    """All the rules between the features of one call.
+
+    `rows`, in the methods, are the old rows as a table. Without them the user's functions are left
+    out, as they are by the compiled searches.
+    """
+
+    def __init__(
+        self,
+        space: FeatureSpace,
+        constraints: Sequence[Constraints],
+        training: TrainingCodes | None,
+        store: Store,
+    ) -> None:
+        self._space, self._store = space, store
+        self.derived = _in_order(list(self._read_derived(constraints)))
+        self.is_derived = np.zeros(len(space.features), dtype=bool)
+        self.is_derived[[derived.feature for derived in self.derived]] = True
+        self.rules: list[Rule | Combination | Function] = []
+        for given in constraints:
+            self.rules += [self._read_rule(rule) for rule in given.rules]
+            for names in given.combinations:
+                assert training is not None
+                features = [related_feature(space, name, "combinations") for name in names]
+                self.rules.append(training.combination(features))
+
+    def _read_rule(self, rule: str | TableFunction) -> Rule | Function:
+        if not isinstance(rule, str):
+            return Function(function_name(rule), rule)
+        formula = Formula(rule, "rules")
+        return Rule(formula.text, formula.rule(self._space))
+
+    def _read_derived(self, constraints: Sequence[Constraints]) -> Iterator[Derived | Function]:
+        space, stated = self._space, {}
+        for name, how in (pair for given in constraints for pair in (given.derived or {}).items()):
+            at, option = related_feature(space, name, "derived"), f"derived[{name!r}]"
+            if at in stated:
+                if stated[at] != how:
+                    raise ValueError(f"{option} is given twice: {stated[at]!r} and {how!r}.")
+                continue
+            stated[at], feature = how, space.features[at]
+            if not isinstance(how, str):
+                yield Function(f"{name} = {function_name(how)}", how, at)
+                continue
+            formula = Formula(how, option)
+            expression = formula.value(space)
+            if space.is_group(at) or any(isinstance(level, str) for level in feature.levels):
+                formula.fail(None, f"A formula gives numbers, and {name!r} has text levels.")
+            if at in expression.variables:
+                formula.fail(None, f"{name!r} depends on itself, which is a cycle. Use old().")
+            if feature.whole and not expression.whole:
+                fault = f"{name!r} holds whole numbers, and this can give a fraction. Use round()."
+                formula.fail(None, fault)
+            yield Derived(f"{name} = {formula.text}", at, expression, self._store)
+
+    def __bool__(self) -> bool:
+        return bool(self.derived or self.rules)
+
+    @property
+    def everything(self) -> list[Relation | Function]:
+        return [*self.derived, *self.rules]
+
+    @property
+    def stated(self) -> list[Relation]:
+        """Those that scfe can read: all but the user's functions. Derived features come first."""
+        return [each for each in self.everything if not isinstance(each, Function)]
+
+    @property
+    def has_derived_function(self) -> bool:
+        return any(isinstance(derived, Function) for derived in self.derived)
+
+    def complete(self, old: Floats, new: Floats, rows: Table | None = None) -> Floats:
+        """`new`, with its derived features worked out again where their inputs have changed."""
+        if not self.derived:
+            return new
+        new = np.where(self.is_derived, old, new)
+        for derived in self.derived:
+            if isinstance(derived, Derived):
+                new[:, derived.feature] = derived.follow(old.T, new.T)[0]
+            elif rows is not None:
+                new[:, derived.feature] = self._follow(derived, old, new, rows)[0]
+        return new
+
+    def is_inconsistent(self, codes: Floats) -> Bools:
+        """The rows in which a derived cell is missing and its inputs are not, or the reverse."""
+        rows = np.zeros(len(codes), dtype=bool)
+        for each in self.derived:
+            if isinstance(each, Derived):
+                unknown = _reads_missing(each.expression, codes.T, codes.T)
+                rows |= unknown != np.isnan(codes[:, each.feature])
+        return rows
+
+    def spans(self, codes: Floats, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        """Bounds on every cell, derived ones too, while the others stay or move within the ends."""
+        low, high = np.minimum(codes, lower), np.maximum(codes, upper)
+        for each in self.derived:
+            assert isinstance(each, Derived)
+            own, levels = codes[:, each.feature], self._space.features[each.feature].levels
+            ends = (0, len(levels) - 1) if levels else each.expression.span(codes.T, low.T, high.T)
+            low[:, each.feature] = np.minimum(own, ends[0])
+            high[:, each.feature] = np.maximum(own, ends[1])
+        return low, high
+
+    def _follow(
+        self, derived: Function, old: Floats, new: Floats, rows: Table
+    ) -> tuple[Floats, Bools]:
+        """As `Derived.follow`. A function's inputs have changed where its value has."""
+        at = derived.feature
+        assert at is not None
+        own, new = old[:, at], new.copy()
+        later = [each.feature for each in self.derived[self.derived.index(derived) :]]
+        new[:, later] = old[:, later]
+        before, after = (
+            self._codes(at, derived(rows, self._table(old, x, rows))) for x in (old, new)
+        )
+        touched = (before != after) & ~(np.isnan(before) & np.isnan(after))
+        illegal = touched & (np.isnan(after) | np.isnan(own))
+        return np.where(touched & ~illegal, after, own), illegal
+
+    def _codes(self, at: int, values: Any) -> Floats:
+        feature = self._space.features[at]
+        if feature.kind is not Kind.NUMBER:
+            codes = [self._space.code_of(at, value) for value in values.tolist()]
+            return np.array(codes, dtype=np.float64)
+        numbers = values.astype(np.float64)
+        if feature.whole and (numbers % 1 > 0).any():
+            raise ValueError(
+                f"derived[{feature.name!r}] returned the fraction {numbers[numbers % 1 > 0][0]}, "
+                "and that column holds whole numbers. Round it."
+            )
+        return self._store(at, numbers)
+
+    def _table(self, old: Floats, new: Floats, rows: Table) -> Table:
+        return rows if new is old else self._space.decode(rows, Changes.between(old, new))
+
+    def broken(self, old: Floats, new: Floats, rows: Table | None = None) -> Bools:
+        """For each row, which of `everything` it breaks."""
+        broken = np.zeros((len(old), len(self.derived) + len(self.rules)), dtype=bool)
+        table = None
+        for at, relation in enumerate(self.everything if len(old) else ()):
+            if not isinstance(relation, Function):
+                broken[:, at] = relation.broken(old.T, new.T)
+            elif rows is None:
+                continue
+            elif relation.feature is None:
+                table = self._table(old, new, rows) if table is None else table
+                broken[:, at] = ~relation(rows, table) & differs(old, new).any(axis=1)
+            else:
+                values, illegal = self._follow(relation, old, new, rows)
+                broken[:, at] = illegal | differs(values, new[:, relation.feature])
+        return broken
+
+
+def _in_order(derived: list[Derived | Function]) -> list[Derived | Function]:
+    """Each after those that it reads. A function comes after every formula that it can."""
+    by_feature = {each.feature: each for each in derived}
+    reads = {
+        each.feature: [at for at in each.inputs if at in by_feature]
+        if isinstance(each, Derived)
+        else []
+        for each in derived
+    }
+    try:
+        order = list(TopologicalSorter(reads).static_order())
+    except CycleError as error:
+        cycle = "; ".join(by_feature[at].text for at in error.args[1][1:])
+        raise ValueError(f"derived has a cycle, so no order can work them out: {cycle}.") from None
+    late = {at for at, each in by_feature.items() if isinstance(each, Function)}
+    for at in order:
+        if late.intersection(reads[at]):
+            late.add(at)
+    return [by_feature[at] for at in sorted(order, key=late.__contains__)]
+
+
+def related_names(constraints: Constraints | None) -> list[Any]:
+    """The names of the columns that relations read or set, which must therefore be features."""
+    if not isinstance(constraints, Constraints):
+        return []
+    derived = constraints.derived or {}
+    texts = [("rules", rule) for rule in constraints.rules]
+    texts += [(f"derived[{name!r}]", how) for name, how in derived.items()]
+    formulas = [Formula(text, option) for option, text in texts if isinstance(text, str)]
+    groups = (derived, *constraints.combinations, *(formula.names() for formula in formulas))
+    return [name for names in groups for name in names]

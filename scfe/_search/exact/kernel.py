@@ -1,0 +1,238 @@
+"""The arrays that the compiled exact search takes and gives, for each form of model.
+
+src/exact/exact.h describes each field.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from scfe import _forest
+from scfe._features.embedding import SLOT
+from scfe._models.fold import Fold
+from scfe._models.head import ACTIVATIONS
+from scfe._models.trees.model import TreeModel
+from scfe._problem.task import Task
+from scfe._search.exact.menus import Menus
+from scfe._search.exact.values import ragged
+from scfe._search.gradient.margins import NetworkMargin
+from scfe._search.separable import SeparableCosts, Shortlist
+from scfe._tables.table import groups_of
+from scfe._typing import Bools, Floats, Ints
+
+_PENDING, _EXHAUSTED = 0, 2
+# Work for each thread in one call. Less answers Ctrl-C and the deadline sooner, in more calls.
+_WORK_PER_CALL = 100_000_000
+# As shares of a network's margin: the least that counts as valid, and how far below 0 the model's
+# own rounding might still accept a row. The second allows for float32.
+_LEAST_MARGIN, _ROUNDING = 1e-9, 1e-5
+
+
+class KernelMenus(NamedTuple):
+    max_changes: int
+    radius: float
+    first: Ints
+    counts: Ints
+    forced: Ints
+    n_leading: Ints
+    cost: Floats
+    ball_use: Floats
+    changes: Ints
+    support: Ints
+    entry_start: Ints
+    entry_index: Ints
+    entry_value: Floats
+    limit: Floats
+    required: Floats
+    tolerance: Floats
+    budget: Ints
+
+
+class KeptChoices(NamedTuple):
+    slack: float
+    costs: Floats
+    options: Ints
+    progress: Ints
+    lower_bounds: Floats
+
+
+class Form(Protocol):
+    """A model as the kernel takes it, for the rows of one task."""
+
+    required: Floats  # the margin that each row needs
+    tolerance: Floats
+    thresholds: Mapping[int, Floats]  # for each number, those of a forest
+    is_monotonic: bool  # whether each number's best effect is at an end of its box
+    work: int  # of scoring one row
+    can_prove: bool  # whether the form is the model itself, for these rows
+
+    def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
+        """The kernel's entries for changed cells: (cells, entries for each)."""
+
+    def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
+        """Call the kernel once."""
+
+
+class NetworkForm:
+    can_prove = True
+
+    def __init__(self, task: Task, margin: NetworkMargin, fold: Fold, spread: float) -> None:
+        self._task, self._soft, first = task, margin.soft, margin.layers[0]
+        self._layers = [
+            (_floats(weights), _floats(biases), ACTIVATIONS.index(activation), leak)
+            for weights, biases, activation, leak in margin.layers
+        ]
+        points = task.objective.embedding.points(task.codes)
+        # Not BLAS, whose rounding of a row depends on the batch.
+        self._sums = _floats(np.einsum("ij,jk->ik", points, first.weights) + first.biases)
+        if (offsets := fold.offsets(task.rows, task.codes)) is not None:
+            self._sums += margin.offsets(offsets)
+        self.required = (_LEAST_MARGIN + task.requirement.clearance) * spread
+        if not margin.has_rivals:  # aiming deeper would leave too little of a narrow Range
+            self.required = np.minimum(self.required, margin.greatest / 2)
+        self.tolerance = _ROUNDING * (spread + np.abs(self._sums).max(axis=1))
+        self.thresholds: Mapping[int, Floats] = {}
+        self.is_monotonic = margin.is_linear and len(first.biases) == 1
+        self.work = sum(layer.weights.size for layer in margin.layers[1:]) + 4 * len(first.biases)
+
+    def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
+        """A number moves its coordinate. A level fills its slot, and empties the old level's."""
+        embedding, old = self._task.objective.embedding, self._task.codes[rows, features]
+        is_number, slots = embedding.is_number[features], embedding.first_slot[features]
+        has_old_slot = ~is_number & (old >= 0)
+        index = [
+            np.where(is_number, embedding.coordinate[features], slots + codes),
+            np.where(has_old_slot, slots + old, 0),
+        ]
+        value = [np.where(is_number, (codes - old) / embedding.scale[features], SLOT)]
+        return np.column_stack(index).astype(np.int64), np.column_stack(
+            [*value, -SLOT * has_old_slot]
+        )
+
+    def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
+        model = self._layers, self._soft, self._sums
+        _forest.choose_for_network(*model, menus, kept, _WORK_PER_CALL, threads)
+
+
+class TreeForm:
+    is_monotonic = False
+
+    def __init__(self, task: Task, model: TreeModel) -> None:
+        self._layout, self._trees = model.layout, model.leaf_sum.margin_trees(task.goal)
+        self._bins = model.locate(task.rows, task.codes, task.requirement.own_numbers)
+        self.required = model.leaf_sum.least_margin(task.requirement.clearance)
+        self.tolerance = np.full(len(task), model.leaf_sum.tolerance)
+        starts, numbers = (
+            self._layout.bin_start,
+            np.flatnonzero(model.fold.space.embedding.is_number),
+        )
+        self.thresholds: Mapping[int, Floats] = {
+            at: self._layout.bin_high[starts[at] : starts[at + 1] - 1] for at in numbers.tolist()
+        }
+        self.can_prove = model.is_exact_for(task.rows)
+        self.work = int(8 * model.ensemble.path_length)
+
+    def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
+        bins = np.empty(len(codes))
+        for feature, at in groups_of(features):
+            bins[at] = self._layout.bins_of(feature, codes[at])
+        return features[:, None].astype(np.int64), bins[:, None]
+
+    def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
+        model = self._layout, self._trees, self._bins
+        _forest.choose_for_trees(*model, menus, kept, _WORK_PER_CALL, threads)
+
+
+def _floats(array: Floats) -> Floats:
+    return np.ascontiguousarray(array, dtype=np.float64)
+
+
+class Chosen(NamedTuple):
+    """Valid answers, several for some rows, and what the search proved of each row."""
+
+    rows: Ints
+    codes: Floats
+    costs: Floats
+    lower_bounds: Floats  # on the cost of a valid choice; −inf where the search did not finish
+
+
+class Demand(NamedTuple):
+    """What the search is asked for. The arrays have one entry a row."""
+
+    limit: Floats  # only an answer that costs less is of use
+    n_leading: Ints  # only one that moves one of this many first blocks is looked for
+    budget: int
+    shortlist: Shortlist
+
+
+def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: Demand) -> Chosen:
+    """The cheapest valid choices of each row that the deadline leaves time for."""
+    options, (n, n_blocks) = menus.options, menus.forced.shape
+    n_options, features = len(options.rows), options.features
+    owners = np.repeat(np.arange(n_options), options.n_entries)
+    rows, is_own = options.rows[owners], ~task.rules.is_derived[features]
+
+    def totals(values: Floats | Bools) -> Floats:
+        return np.asarray(np.bincount(owners, values, n_options), dtype=np.float64)
+
+    ball_use = np.zeros(n_options)
+    if costs.radius < np.inf:
+        delta = task.objective.delta(task.codes[rows, features], options.codes, features)
+        ball_use = totals(np.abs(delta) ** costs.power * is_own)
+    # Under a density, a second choice of the same levels' features may be the better one.
+    is_kind = task.objective.embedding.is_category[features] & (not task.objective.is_separable)
+    marks = _marks(task.codes.shape[1])[features] * np.where(is_kind, options.codes + 1, is_own)
+    index, value = form.entries(rows, features, options.codes)
+    menu, first = options.rows * n_blocks + options.blocks, np.zeros(n * n_blocks, np.int64)
+    starts = np.flatnonzero(np.diff(menu, prepend=-1))
+    first[menu[starts]] = starts
+    entry_start = np.append(0, np.cumsum(options.n_entries)).astype(np.int64)
+    arrays = KernelMenus(
+        task.rules.max_changes,
+        costs.radius,
+        first.reshape(n, n_blocks),
+        np.bincount(menu, minlength=n * n_blocks).astype(np.int64),
+        menus.forced.view(np.uint8),
+        demand.n_leading.astype(np.int64),
+        totals(costs.of_cells(task, rows, features, options.codes)),
+        ball_use,
+        totals(is_own).astype(np.int64),
+        totals(marks).astype(np.int64),
+        entry_start * index.shape[1],
+        index,
+        value,
+        _floats(demand.limit),
+        _floats(form.required),
+        _floats(form.tolerance),
+        np.full(n, demand.budget, dtype=np.int64),
+    )
+    size, slack = demand.shortlist
+    kept = KeptChoices(
+        slack,
+        np.full((n, size), np.inf),
+        np.full((n, size, n_blocks), -1, dtype=np.int64),
+        np.full(n, _PENDING, dtype=np.uint8),
+        np.full(n, -np.inf),
+    )
+    while (pending := int((kept.progress == _PENDING).sum())) and not task.overdue:
+        form.choose(arrays, kept, max(1, min(task.threads, pending)))
+
+    best = kept.costs.min(axis=1, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        found = np.nonzero((kept.costs < np.inf) & (kept.costs <= best + slack * np.abs(best)))
+    codes, taken = task.codes[found[0]], kept.options[found]
+    answers, _ = np.nonzero(taken >= 0)
+    runs, places = ragged(options.n_entries[taken[taken >= 0]])
+    entries = entry_start[taken[taken >= 0]][runs] + places
+    codes[answers[runs], features[entries]] = options.codes[entries]
+    return Chosen(found[0], codes, kept.costs[found], kept.lower_bounds)
+
+
+@lru_cache(maxsize=16)
+def _marks(n_features: int) -> Floats:
+    """A random whole number for each feature. Their sum over an answer's features is its hash."""
+    return np.random.default_rng(0).integers(1, 1 << 30, n_features).astype(np.float64)

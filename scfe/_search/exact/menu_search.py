@@ -1,0 +1,204 @@
+"""One search over menus: list the moves within reach, choose among them, and refine a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from scfe._problem.objective import BELOW_FLOOR, VALUE
+from scfe._problem.task import Task
+from scfe._rows import put, slices, take
+from scfe._search.exact.kernel import Chosen, Demand, Form, choose
+from scfe._search.exact.menus import Blocks, MenuSize, build_menus
+from scfe._search.exact.values import Sampling, Window
+from scfe._search.separable import (
+    BEST_ONLY,
+    BOUND_SLACK,
+    FOR_FLOOR,
+    NEAR_BEST,
+    Shortlist,
+    costs_around,
+    is_exact,
+    keep_better,
+    raise_to_floor,
+)
+from scfe._typing import Bools, Floats, Ints
+
+
+class Effort(NamedTuple):
+    """More finds and proves more, and is slower. None of it depends on the machine or the batch."""
+
+    size: MenuSize
+    scores: int  # a row's budget is the work of scoring this many rows,
+    least_work: int  # but no less than this
+    rows_at_once: int  # which bounds the menus' memory
+
+
+USUAL = Effort(MenuSize(Sampling(128, 16), 2048, 192), 1500, 1_000_000, 256)
+UTMOST = Effort(MenuSize(Sampling(1024, 32), 32_768, 4096), 20_000, 20_000_000, 16)
+_REFINING = Effort(MenuSize(Sampling(9, 4), 256, 128), 400, 200_000, 1024)
+
+# A sampled answer is a little too long, so those within this share of the best are all refined.
+_OF_SAMPLES = Shortlist(size=3, slack=0.15)
+# Each round of refinement samples this far around the answer, as a share of its distance. More
+# rounds end nearer the boundary, and a faster fall follows the boundary less far.
+_REACHES = 0.4, 0.12, 0.03, 0.007, 0.0012
+
+
+class Best(NamedTuple):
+    """Legal answers that the form calls valid. The scores are infinite where there is none."""
+
+    codes: Floats
+    scores: Floats
+
+    @classmethod
+    def nothing(cls, task: Task) -> Best:
+        return cls(task.codes.copy(), np.full((len(task), 2), np.inf))
+
+    @classmethod
+    def scored(cls, task: Task, rows: Ints, codes: Floats) -> Best:
+        """Candidates for `rows`. One that breaks a joint rule, or has no score, is no answer."""
+        if not len(rows):
+            return cls(codes, np.zeros((0, 2)))
+        old = task.codes[rows]
+        codes = task.rules.relations.complete(old, codes)
+        scores = task.objective.score(old, codes)
+        usable = (scores[:, VALUE] < np.inf) & ~np.isnan(scores[:, BELOW_FLOOR])
+        scores[~usable | (task.rules.joint_excess(old, codes) != 0)] = np.inf
+        return cls(codes, scores)
+
+    @property
+    def solved(self) -> Bools:
+        return np.asarray(self.scores[:, VALUE] < np.inf)
+
+
+@dataclass(frozen=True)
+class MenuSearch:
+    """`form_for` gives the model's form for the rows of a task."""
+
+    blocks: Blocks
+    form_for: Callable[[Task], Form]
+
+    def improve(self, task: Task, best: Best, related_only: Bools, effort: Effort) -> Floats:
+        """Better `best` in place, and return a lower bound on each row's objective value.
+
+        Where `related_only`, both cover only the answers that move a block with relations.
+        """
+        bounds = np.full(len(task), -np.inf)
+        for part in slices(len(task), effort.rows_at_once):
+            if task.overdue:
+                break
+            rows = np.arange(part.start, part.stop)
+            some = take(best, rows)
+            bounds[rows] = self._improve(task.subset(rows), some, related_only[rows], effort)
+            put(best, rows, some)
+        return bounds
+
+    def _improve(self, task: Task, best: Best, related_only: Bools, effort: Effort) -> Floats:
+        weights = np.full(len(task), task.objective.weight)
+        had_none = ~best.solved
+        found, bounds, is_sampled = self._search(task, best, related_only, effort, weights, None)
+        keep_better(best, np.arange(len(task)), found)
+        # A first answer shows how far to look, and that narrower window is sampled more finely.
+        if len(rows := np.flatnonzero(had_none & best.solved & is_sampled)):
+            given = task.take(rows), take(best, rows), related_only[rows], USUAL, weights[rows]
+            keep_better(best, rows, self._search(*given, None)[0])
+
+        def for_floor(rows: Ints, weights: Floats) -> Best:
+            given = task.take(rows), take(best, rows), np.zeros(len(rows), dtype=bool), USUAL
+            return self._search(*given, weights, FOR_FLOOR)[0]
+
+        if task.objective.floor is not None:
+            raise_to_floor(task, best, for_floor)
+        return bounds
+
+    def _search(
+        self,
+        task: Task,
+        known: Best,
+        related_only: Bools,
+        effort: Effort,
+        weights: Floats,
+        shortlist: Shortlist | None,
+    ) -> tuple[Best, Floats, Bools]:
+        """Each row's best answer at these weights on q̂, its bound, and whether it was sampled."""
+        form, blocks, box = self.form_for(task), self.blocks, task.box
+        costs = costs_around(task, known.codes, weights)
+        has_numbers = bool((box.continuous | (box.step > 0))[task.rules.movable].any())
+        if shortlist is None:
+            shortlist = BEST_ONLY if task.objective.is_separable else NEAR_BEST
+        to_beat = np.where(known.solved, costs.of_rows(task, known.codes), np.inf)
+        # The slack is the same for every row, so that no answer depends on the batch.
+        slack = max(shortlist.slack, _OF_SAMPLES.slack * has_numbers)
+        shortlist = Shortlist(max(shortlist.size, _OF_SAMPLES.size), slack)
+        limit = to_beat + slack * np.where(known.solved, np.abs(to_beat), 0)
+
+        room = limit - costs.least(task)
+        low, high = costs.within(task, room)
+        movable = box.movable & (low <= high)
+        window = Window(movable, low, high, np.clip(box.own, low, high), ~known.solved)
+        menus = build_menus(task, blocks, window, effort.size, costs, room, form.thresholds)
+        n_leading = np.where(related_only, len(blocks.related), blocks.count)
+        demand = Demand(limit, n_leading, _budget(effort, form), shortlist)
+        chosen = choose(task, form, menus, costs, demand)
+
+        found = Best.nothing(task)
+        keep_better(found, chosen.rows, Best.scored(task, chosen.rows, chosen.codes))
+        # Between two of a forest's thresholds, a density may prefer another value than the nearest.
+        is_loose = menus.is_sampled | (bool(form.thresholds) and not task.objective.is_separable)
+        moved = task.rules.changed(task.codes[chosen.rows], chosen.codes)
+        is_loose = is_loose[chosen.rows] & moved & task.objective.embedding.is_number
+        if len(rough := np.flatnonzero(is_loose.any(axis=1))):
+            rows = chosen.rows[rough]
+            refined = self._refined(task.take(rows), chosen.codes[rough], weights[rows])
+            keep_better(found, rows, Best.scored(task, rows, refined))
+        return (
+            found,
+            self._bounds(task, form, menus.is_sampled, chosen),
+            menus.is_sampled.any(axis=1),
+        )
+
+    def _bounds(self, task: Task, form: Form, is_sampled: Bools, chosen: Chosen) -> Floats:
+        """What holds of all legal rows, given what the kernel proved of those on the menus."""
+        # A sample holds both ends of the box, and so a monotonic model's best value.
+        ends_suffice = form.is_monotonic and task.rules.ball is None
+        has_gaps = (is_sampled & (self.blocks.is_related | (not ends_suffice))).any(axis=1)
+        is_proved = (chosen.lower_bounds == np.inf) & ~has_gaps
+        is_bounded = is_exact(task) & ~is_sampled.any(axis=1)
+        bounds = np.where(is_bounded, chosen.lower_bounds * (1 - BOUND_SLACK), -np.inf)
+        # A derived cell that is missing for no clear reason could in truth be given a value.
+        is_unclear = task.rules.relations.is_inconsistent(task.codes) | (not form.can_prove)
+        return np.where(is_unclear, -np.inf, np.where(is_proved, np.inf, bounds))
+
+    def _refined(self, task: Task, codes: Floats, weights: Floats) -> Floats:
+        """Answers with the same features and levels, whose numbers are sampled ever more finely."""
+        form, box, objective = self.form_for(task), task.box, task.objective
+        costs, codes = costs_around(task, codes, weights), codes.copy()
+        distance = np.sqrt(objective.squared_distance(task.codes, codes))[:, None]
+        unit = np.where(
+            objective.embedding.is_number, objective.embedding.scale / objective.costs, 0
+        )
+        every_block, unbounded = np.full(len(task), self.blocks.count), np.zeros(len(task), bool)
+        for share in _REACHES:
+            if task.overdue:
+                break
+            movable, centre = task.rules.changed(task.codes, codes), np.nan_to_num(codes)
+            reach = np.where(unit > 0, np.maximum(share * distance * unit, box.step), 0)
+            low, high = np.maximum(centre - reach, box.lower), np.minimum(centre + reach, box.upper)
+            window = Window(movable, low, high, centre, unbounded)
+            limit = costs.of_rows(task, codes)
+            room = limit - costs.least(task)
+            thresholds = {at: form.thresholds[at] for at in form.thresholds if movable[:, at].any()}
+            size = _REFINING.size
+            menus = build_menus(task, self.blocks, window, size, costs, room, thresholds, True)
+            demand = Demand(limit, every_block, _budget(_REFINING, form), Shortlist(1, 0.0))
+            chosen = choose(task, form, menus, costs, demand)
+            codes[chosen.rows] = chosen.codes
+        return codes
+
+
+def _budget(effort: Effort, form: Form) -> int:
+    return max(effort.scores * form.work, effort.least_work)

@@ -1,0 +1,147 @@
+"""Which rows the exact search takes, after the gradient search or the tree search has had them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from scfe._models.compile import Network
+from scfe._models.trees.model import TreeModel
+from scfe._problem.objective import Objective
+from scfe._problem.task import Found, SearchContext, Task, search_within
+from scfe._rows import put, take
+from scfe._rules.rules import Rules
+from scfe._search.exact.kernel import Form, NetworkForm, TreeForm
+from scfe._search.exact.menu_search import USUAL, UTMOST, Best, Effort, MenuSearch
+from scfe._search.exact.menus import Blocks
+from scfe._search.gradient.margins import NetworkMargin
+from scfe._search.gradient.search import GradientSearch
+from scfe._search.separable import keep_better
+from scfe._search.trees.search import TreeSearch
+from scfe._typing import Bools, Ints
+
+# A grid with no more steps across its box is *coarse*: gradient steps handle it badly. Without
+# relations, a table of more movable features is left to them all the same, for its menus are long.
+_COARSE_STEPS, _MOST_FEATURES = 64, 64
+
+
+class ExactSearch:
+    """Runs the form's own search first, without the relations, and then settles what that leaves.
+
+    That is any row whose answer breaks a relation, or that could move a derived feature. Without
+    relations it is a network's rows with coarse features, if gradient steps may have missed.
+    """
+
+    queries_model = False
+    is_compiled = True
+
+    def __init__(self, first: GradientSearch | TreeSearch, model: Network | TreeModel) -> None:
+        self._first, self._model = first, model
+
+    @property
+    def name(self) -> str:
+        return self._first.name
+
+    @classmethod
+    def for_model(cls, context: SearchContext) -> ExactSearch | None:
+        first = GradientSearch.for_model(context) or TreeSearch.for_model(context)
+        if first is None or not isinstance(context.form, Network | TreeModel):
+            return None
+        return cls(first, context.form)
+
+    def declines(self, objective: Objective, rules: Rules) -> str | None:
+        if rules.relations.has_derived_function:
+            return "a derived column is a function, which only the model's own calls can follow"
+        return self._first.declines(objective, rules.without_relations())
+
+    def __call__(self, task: Task) -> Found:
+        if task.rules.relations.stated:
+            return self._with_relations(task, Blocks(task.rules))
+        found = self._first(task)
+        if isinstance(self._first, TreeSearch) or task.box.continuous.all():
+            return found
+        is_open = found.lower_bound < np.inf
+        rows = np.flatnonzero(is_open & self._gradients_may_miss(task, found.solved))
+        if len(rows):
+            part, proposed = task.subset(rows), take(found, rows)
+            best, nowhere = _legal(part, proposed), np.zeros(len(rows), dtype=bool)
+            search = MenuSearch(Blocks(task.rules), self._form)
+            bounds = search.improve(part, best, nowhere, USUAL)
+            put(found, rows, Found(best.codes, best.solved, bounds))
+        return found
+
+    def _gradients_may_miss(self, task: Task, solved: Bools) -> Bools:
+        box = task.box
+        if isinstance(self._first, TreeSearch) or task.rules.movable.sum() > _MOST_FEATURES:
+            return np.zeros(len(task), dtype=bool)
+        is_coarse = box.upper - box.lower <= _COARSE_STEPS * box.step
+        is_coarse[:, list(box.choices)] = True
+        some, only = (is_coarse & box.movable).any(axis=1), (is_coarse | ~box.movable).all(axis=1)
+        has_rivals = self._first.prepared(task.goal)[0].has_rivals
+        return np.asarray((some & (~solved | has_rivals)) | (only & task.objective.is_separable))
+
+    def _with_relations(self, task: Task, blocks: Blocks) -> Found:
+        relaxed = replace(task, rules=task.rules.without_relations())
+        first = search_within(self._first, relaxed, task.box.without(blocks.is_input))
+        best = _legal(task, first)
+        # Where no derived feature can move, the first search saw every legal row, and more.
+        saw_all = ~(task.box.movable & blocks.is_input).any(axis=1)
+        bounds = np.where(saw_all, first.lower_bound, -np.inf)
+        may_miss = self._gradients_may_miss(task, best.solved)
+        is_open = (bounds < np.inf) & (~saw_all | ~best.solved | may_miss)
+
+        # An answer that leaves all related features alone is legal, and shows how far to look.
+        unrelated = first.lower_bound.copy()
+        if len(rows := np.flatnonzero(first.solved & ~best.solved)):
+            part = relaxed.subset(rows)
+            second = search_within(self._first, part, part.box.without(blocks.is_related))
+            keep_better(best, rows, _legal(task.subset(rows), second))
+            unrelated[rows] = second.lower_bound
+
+        search, related_only = MenuSearch(blocks, self._form), best.solved & ~may_miss
+
+        def improve(rows: Ints, effort: Effort) -> None:
+            some = take(best, rows)
+            bound = search.improve(task.subset(rows), some, related_only[rows], effort)
+            bound = np.where(related_only[rows], np.minimum(bound, unrelated[rows]), bound)
+            put(best, rows, some)
+            bounds[rows] = np.maximum(bounds[rows], bound)
+
+        improve(np.flatnonzero(is_open), USUAL)
+        if len(rows := np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all)):
+            bounds[rows[self._is_hopeless(task.subset(rows))]] = np.inf
+        improve(np.flatnonzero(~best.solved & (bounds < np.inf)), UTMOST)
+        return Found(best.codes, best.solved, bounds)
+
+    def _is_hopeless(self, task: Task) -> Bools:
+        """Which rows have no answer even if each derived feature is free within its own range."""
+        box, rules = task.box, task.rules
+        low, high = rules.relations.spans(task.codes, box.lower, box.upper)
+        is_free = rules.is_derived & (low < high)
+        is_usable = (~is_free | np.isfinite(low + high)).all(axis=1)
+        is_usable &= ~rules.relations.is_inconsistent(task.codes)
+        is_free &= is_usable[:, None]
+        lower = np.where(is_free, box.grid.round(low, slice(None), -1), box.lower)
+        upper = np.where(is_free, box.grid.round(high, slice(None), 1), box.upper)
+        wider = replace(box, lower=lower, upper=upper, movable=(box.movable | is_free))
+        loose = rules.without_relations().with_cap(rules.max_changes + int(rules.is_derived.sum()))
+        loose.max_changes, loose.ball = min(loose.max_changes, len(rules.costs)), None
+        loose.is_derived = loose.relations.is_derived
+        objective = Objective(task.objective.embedding, np.ones(len(rules.costs)))
+        found = search_within(self._first, replace(task, rules=loose, objective=objective), wider)
+        return np.asarray(is_usable & (found.lower_bound == np.inf))
+
+    def _form(self, task: Task) -> Form:
+        if isinstance(self._model, TreeModel):
+            return TreeForm(task, self._model)
+        assert isinstance(self._first, GradientSearch)
+        margin, spread = self._first.prepared(task.goal)
+        assert isinstance(margin, NetworkMargin)
+        return NetworkForm(task, margin, self._model.fold, spread)
+
+
+def _legal(task: Task, found: Found) -> Best:
+    best, rows = Best.nothing(task), np.flatnonzero(found.solved)
+    keep_better(best, rows, Best.scored(task, rows, found.codes[rows]))
+    return best

@@ -1,0 +1,475 @@
+/* Branch and bound over a row's menus.
+ *
+ * An option's gain is its effect on a score when it is taken alone. Were gains to add up, any
+ * multiplier g >= 0 would bound the cost of making up a deficit D from below:
+ *
+ *     cost >= g * D + the least sum of (cost - g * gain) over the blocks that are still open.
+ *
+ * For a linear model they do add up, and one pass with this Lagrangian bound is exact. For other
+ * models it guides some first passes, which ask the gains to cover a falling share of the deficit.
+ * The last pass prunes by sound bounds alone, and so gives a proof if it ends within the budget. */
+#include "scorer.h"
+
+/* The multipliers, in units of the best cost over the deficit. More prune more, at more work. */
+static const double MULTIPLIERS[] = {0.3, 0.7, 1.2, 1.7, 2.3, 3.3, 6};
+/* Bound 0 is on cost alone, and bound 1 on gain alone. Each multiplier gives one more. */
+#define N_BOUNDS (2 + (int)(sizeof MULTIPLIERS / sizeof *MULTIPLIERS))
+/* The shares of the deficit in the guided passes. A lower one misses less, and prunes less. */
+static const double SHARES[] = {1, 0.7, 0.35};
+#define N_SHARES (int)(sizeof SHARES / sizeof *SHARES)
+#define MOST_COUNTED 8 /* the bounds ignore a higher cap on changes, to keep their tables small */
+#define COST_TIE 1e-12
+#define STAY (-1)
+
+typedef struct {
+    Scorer scorer;
+    const Menus *menus;
+    const KeptChoices *kept;
+    RowMenus row;
+    int64_t capacity; /* of row.options */
+
+    const uint8_t *forced;
+    int64_t n_leading;
+    double required, tolerance;
+    double *least_from; /* for each block, the least that it and all later ones can cost */
+    double *gains;      /* options x scores */
+    double *scores;     /* depths x scores */
+
+    /* `table` is scores x blocks x changes left x bounds. */
+    double *table, cost_weight[N_BOUNDS], *gain_weights;
+    int64_t n_counts;
+    double share;      /* 0 in the last pass */
+    int wants_restart; /* the tables were made without an answer, and now there is one */
+
+    int64_t *choice; /* for each block, a position in row.options or STAY */
+    double *kept_costs;
+    int64_t *kept_options;
+    uint64_t *kept_supports;
+    double best, limit, doubtful_cost;
+    int64_t stop;
+} Search;
+
+/* What a choice adds up to. */
+typedef struct {
+    double cost, ball_use;
+    int64_t changes, depth;
+} Totals;
+
+static int has_work_left(const Search *s) { return s->scorer.work < s->stop; }
+
+static Totals with_option(const Search *s, Totals totals, const Option *option) {
+    return (Totals){totals.cost + option->cost, totals.ball_use + s->menus->ball_use[option->id],
+                    totals.changes + s->menus->changes[option->id], totals.depth + 1};
+}
+
+static int is_allowed(const Search *s, Totals totals) {
+    return totals.changes <= s->menus->max_changes && totals.ball_use <= s->menus->radius;
+}
+
+/* ---- The answers kept ---- */
+
+static double just_under(double cost) {
+    return cost < INFINITY ? cost - COST_TIE * fabs(cost) : cost;
+}
+
+/* Offer `choice`, whose margin is known. Returns whether it is a valid answer. */
+static int offer(Search *s, double cost, double margin) {
+    int64_t n_blocks = s->menus->n_blocks, slot = 0, n_taken = 0;
+    if (!(margin >= -s->tolerance))
+        return 0;
+    uint64_t support = 0;
+    for (int64_t block = 0; block < n_blocks; block++) {
+        if (s->choice[block] == STAY && s->forced[block])
+            return 0;
+        if (s->choice[block] != STAY)
+            n_taken++, support += (uint64_t)s->menus->support[s->row.options[s->choice[block]].id];
+    }
+    if (margin < s->required || !n_taken) {
+        s->doubtful_cost = n_taken ? lower_of(s->doubtful_cost, cost) : s->doubtful_cost;
+        return 0;
+    }
+    for (int64_t at = 0; at < s->kept->n_kept; at++) {
+        if (s->kept_costs[at] < INFINITY && s->kept_supports[at] == support) {
+            slot = at;
+            break;
+        }
+        slot = s->kept_costs[at] > s->kept_costs[slot] ? at : slot;
+    }
+    if (cost < s->limit && cost < s->kept_costs[slot]) {
+        s->kept_costs[slot] = cost, s->kept_supports[slot] = support;
+        for (int64_t block = 0; block < n_blocks; block++)
+            s->kept_options[slot * n_blocks + block] =
+                s->choice[block] == STAY ? STAY : s->row.options[s->choice[block]].id;
+        s->wants_restart |= s->limit == INFINITY;
+        s->best = lower_of(s->best, cost);
+        s->limit = lower_of(s->limit, just_under(s->best + s->kept->slack * fabs(s->best)));
+    }
+    return 1;
+}
+
+/* ---- The Lagrangian bounds ---- */
+
+static double *bounds_at(const Search *s, int64_t k, int64_t block, int64_t changes_left) {
+    int64_t count = s->n_counts > 1 ? changes_left : 0;
+    return s->table + ((k * (s->menus->n_blocks + 1) + block) * s->n_counts + count) * N_BOUNDS;
+}
+
+/* Fill in score k's table, from the last block to the first. */
+static void tabulate(Search *s, int64_t k) {
+    int64_t n_blocks = s->menus->n_blocks, n_scores = s->scorer.n_scores;
+    double *gain_weight = s->gain_weights + k * N_BOUNDS, deficit = fabs(s->scores[k]);
+    for (int64_t other = 0; other < n_scores && s->scores[k] > 0; other++)
+        deficit = higher_of(deficit, -s->scores[other]);
+    double unit = (s->limit - s->least_from[0]) / deficit;
+    gain_weight[0] = 0, gain_weight[1] = 1;
+    for (int g = 2; g < N_BOUNDS; g++)
+        gain_weight[g] = unit > 0 && unit < 1e100 ? unit * MULTIPLIERS[g - 2] : 0;
+
+    memset(bounds_at(s, k, n_blocks, 0), 0, (size_t)s->n_counts * N_BOUNDS * sizeof(double));
+    for (int64_t block = n_blocks - 1; block >= 0; block--) {
+        double least[MOST_COUNTED + 1][N_BOUNDS]; /* by the option's count of changes */
+        int64_t most = 0;
+        for (int64_t count = 0; count < s->n_counts; count++)
+            for (int g = 0; g < N_BOUNDS; g++)
+                least[count][g] = count || s->forced[block] ? INFINITY : 0;
+        for (int64_t at = s->row.start[block]; at < s->row.start[block + 1]; at++) {
+            const Option *option = s->row.options + at;
+            int64_t count = s->n_counts > 1 ? s->menus->changes[option->id] : 0;
+            double gain = s->gains[at * n_scores + k];
+            most = count > most ? count : most;
+            for (int g = 0; g < N_BOUNDS; g++)
+                least[count][g] = lower_of(least[count][g], s->cost_weight[g] * option->cost -
+                                                                gain_weight[g] * gain);
+        }
+        for (int64_t left = 0; left < s->n_counts; left++) {
+            double *bounds = bounds_at(s, k, block, left);
+            for (int g = 0; g < N_BOUNDS; g++)
+                bounds[g] = INFINITY;
+            for (int64_t count = 0; count <= left && count <= most; count++) {
+                const double *later = bounds_at(s, k, block + 1, left - count);
+                for (int g = 0; g < N_BOUNDS; g++)
+                    bounds[g] = lower_of(bounds[g], least[count][g] + later[g]);
+            }
+        }
+    }
+    s->scorer.work += N_BOUNDS * (s->row.start[n_blocks] + 2 * n_blocks * s->n_counts);
+}
+
+/* Whether the blocks from `block` on may yet give a better answer. The scores are `scores` plus
+ * `gains`, which may be NULL. */
+static int may_improve(Search *s, Totals totals, int64_t block, const double *scores,
+                       const double *gains) {
+    int64_t changes_left = s->menus->max_changes - totals.changes;
+    double room = s->limit - totals.cost;
+    s->scorer.work += 2 * N_BOUNDS;
+    if (!(bounds_at(s, 0, block, changes_left)[0] < room))
+        return 0;
+    for (int64_t k = 0; s->share > 0 && k < s->scorer.n_scores; k++) {
+        if (scores[k] > 0 && !s->scorer.is_linear)
+            continue;
+        double deficit = -s->share * scores[k] - (gains ? gains[k] : 0) - s->tolerance;
+        const double *bounds = bounds_at(s, k, block, changes_left);
+        if (bounds[1] + deficit > 0)
+            return 0;
+        for (int g = 2; g < N_BOUNDS; g++)
+            if (bounds[g] + s->gain_weights[k * N_BOUNDS + g] * deficit >= room)
+                return 0;
+    }
+    return 1;
+}
+
+/* ---- Branch and bound ---- */
+
+/* Try every way to add options from `first` on. Returns 0 if it was cut short. */
+static int branch(Search *s, int64_t first, Totals totals) {
+    int64_t n_scores = s->scorer.n_scores, changes_left = s->menus->max_changes - totals.changes;
+    double *scores = s->scores + totals.depth * n_scores;
+    int64_t end = totals.depth ? s->menus->n_blocks : s->n_leading;
+    for (int64_t block = first; block < end && changes_left; block++) {
+        if (s->row.start[block] == s->row.start[block + 1])
+            continue;
+        if (!may_improve(s, totals, block, scores, NULL))
+            break;
+        double room = s->limit - totals.cost - s->least_from[block];
+        /* A bound costs a few scores, so it is worth having only before as many options. */
+        int is_worth_a_bound = block == first || s->row.start[block + 1] - s->row.start[block] > 3;
+        if (s->share == 0 && is_worth_a_bound &&
+            margin_bound(&s->scorer, totals.depth, block, changes_left, room) < -s->tolerance)
+            break;
+        for (int64_t at = s->row.start[block]; at < s->row.start[block + 1]; at++) {
+            const Option *option = s->row.options + at;
+            Totals next = with_option(s, totals, option);
+            if (!(next.cost + s->least_from[block + 1] < s->limit))
+                break;
+            if (!has_work_left(s) || s->wants_restart)
+                return 0;
+            if (!is_allowed(s, next) ||
+                !may_improve(s, next, block + 1, scores, s->gains + at * n_scores))
+                continue;
+            s->choice[block] = at;
+            take_option(&s->scorer, totals.depth, option->id);
+            if (totals.depth) { /* a single option has been scored and offered already */
+                offer(s, next.cost, score(&s->scorer, next.depth, scores + n_scores));
+            } else {
+                for (int64_t k = 0; k < n_scores; k++)
+                    scores[n_scores + k] = scores[k] + s->gains[at * n_scores + k];
+            }
+            int is_whole = branch(s, block + 1, next);
+            drop_option(&s->scorer, option->id);
+            s->choice[block] = STAY;
+            if (!is_whole)
+                return 0;
+        }
+        if (s->forced[block])
+            break;
+    }
+    return 1;
+}
+
+/* One pass, within `work`. Returns whether it ran to its end. */
+static int run_pass(Search *s, double share, int64_t work) {
+    int is_whole;
+    s->share = share, s->stop = s->scorer.work + work;
+    do {
+        s->wants_restart = 0;
+        for (int64_t k = 0; k < (share > 0 ? s->scorer.n_scores : 1); k++)
+            tabulate(s, k);
+        is_whole = branch(s, 0, (Totals){0, 0, 0, 0});
+    } while (!is_whole && s->wants_restart && has_work_left(s));
+    return is_whole;
+}
+
+/* ---- Greedy steps, for a row whose gains say little ---- */
+
+/* Take or drop the options of `choice` in all blocks but one, and return their totals. */
+static Totals apply_others(Search *s, int64_t left_out, int takes) {
+    Totals totals = {0, 0, 0, 0};
+    for (int64_t block = 0; block < s->menus->n_blocks; block++) {
+        if (block == left_out || s->choice[block] == STAY)
+            continue;
+        const Option *option = s->row.options + s->choice[block];
+        if (takes)
+            take_option(&s->scorer, totals.depth, option->id);
+        else
+            drop_option(&s->scorer, option->id);
+        totals = with_option(s, totals, option);
+    }
+    return totals;
+}
+
+/* With the other blocks held, a block's cheapest valid option, or else that of highest margin. */
+static int64_t best_option(Search *s, int64_t block, double *best_margin) {
+    Totals others = apply_others(s, block, 1);
+    int64_t held = s->choice[block], best = held, first = s->row.start[block];
+    double *scores = s->scores + s->scorer.n_scores;
+    *best_margin = -INFINITY;
+    for (int64_t at = first - !s->forced[block]; at < s->row.start[block + 1]; at++) {
+        Totals totals = at < first ? others : with_option(s, others, s->row.options + at);
+        if (!is_allowed(s, totals))
+            continue;
+        s->choice[block] = at < first ? STAY : at;
+        if (at >= first)
+            take_option(&s->scorer, others.depth, s->row.options[at].id);
+        double margin = score(&s->scorer, totals.depth, scores);
+        if (at >= first)
+            drop_option(&s->scorer, s->row.options[at].id);
+        if (margin > *best_margin)
+            *best_margin = margin, best = s->choice[block];
+        if (offer(s, totals.cost, margin) || !has_work_left(s))
+            break;
+    }
+    s->choice[block] = held;
+    apply_others(s, block, 0);
+    return best;
+}
+
+/* Raise the margin by the best change of one block at a time, and then cut the cost likewise. */
+static void climb(Search *s, int64_t work) {
+    int64_t n_blocks = s->menus->n_blocks;
+    double margin = -INFINITY, tried;
+    s->stop = s->scorer.work + work;
+    for (int64_t block = 0; block < n_blocks; block++)
+        s->choice[block] = s->forced[block] ? s->row.start[block] : STAY;
+    for (int64_t moved = 0; moved >= 0 && margin < s->required && has_work_left(s);) {
+        int64_t option = STAY;
+        moved = -1;
+        for (int64_t block = 0; block < n_blocks && has_work_left(s); block++) {
+            int64_t best = best_option(s, block, &tried);
+            if (tried > margin && best != s->choice[block])
+                margin = tried, moved = block, option = best;
+        }
+        if (moved >= 0)
+            s->choice[moved] = option;
+    }
+    for (int64_t block = 0; block < n_blocks && margin >= s->required; block++)
+        if (s->choice[block] != STAY) {
+            int64_t best = best_option(s, block, &tried);
+            s->choice[block] = tried >= s->required ? best : s->choice[block];
+        }
+    for (int64_t block = 0; block < n_blocks; block++)
+        s->choice[block] = STAY;
+}
+
+/* ---- One row ---- */
+
+static int by_cost(const void *first, const void *second) {
+    const Option *a = first, *b = second;
+    return a->cost != b->cost ? (a->cost > b->cost) - (a->cost < b->cost)
+                              : (a->id > b->id) - (a->id < b->id);
+}
+
+static int reserve(Search *s, int64_t n_options) {
+    if (n_options <= s->capacity)
+        return 1;
+    free(s->row.options), free(s->gains);
+    s->capacity = 2 * n_options;
+    s->row.options = malloc((size_t)s->capacity * sizeof(Option));
+    s->gains = malloc((size_t)(s->capacity * s->scorer.n_scores) * sizeof(double));
+    return !(s->scorer.out_of_memory |= !s->row.options || !s->gains);
+}
+
+/* List the options that could be part of an answer. Returns 0 if there can be none. */
+static int list_options(Search *s, int64_t row) {
+    const Menus *m = s->menus;
+    const int64_t *first = m->first + row * m->n_blocks, *count = m->count + row * m->n_blocks;
+    int64_t n = 0;
+    s->least_from[m->n_blocks] = 0;
+    for (int64_t block = m->n_blocks - 1; block >= 0; block--) {
+        double least = s->forced[block] ? INFINITY : 0;
+        for (int64_t id = first[block]; id < first[block] + count[block]; id++)
+            least = lower_of(least, m->cost[id]);
+        s->least_from[block] = s->least_from[block + 1] + least;
+        n += count[block];
+    }
+    if (!(s->least_from[0] < s->limit) || !reserve(s, n + 1))
+        return 0;
+    n = 0;
+    for (int64_t block = 0; block < m->n_blocks; block++) {
+        double least = s->least_from[block] - s->least_from[block + 1];
+        s->row.start[block] = n;
+        for (int64_t id = first[block]; id < first[block] + count[block]; id++) {
+            Option option = {m->cost[id], higher_of(m->cost[id] - least, 0), id};
+            if (s->least_from[0] + option.extra < s->limit &&
+                is_allowed(s, with_option(s, (Totals){0, 0, 0, 0}, &option)))
+                s->row.options[n++] = option;
+        }
+        if (n == s->row.start[block] && s->forced[block])
+            return 0;
+        qsort(s->row.options + s->row.start[block], (size_t)(n - s->row.start[block]),
+              sizeof(Option), by_cost);
+    }
+    s->row.start[m->n_blocks] = n;
+    return 1;
+}
+
+static void measure_gains(Search *s) {
+    int64_t n_scores = s->scorer.n_scores;
+    score(&s->scorer, 0, s->scores);
+    for (int64_t block = 0; block < s->menus->n_blocks; block++) {
+        for (int64_t at = s->row.start[block]; at < s->row.start[block + 1]; at++) {
+            const Option *option = s->row.options + at;
+            double *gains = s->gains + at * n_scores;
+            memset(gains, 0, (size_t)n_scores * sizeof(double));
+            if (!(s->least_from[0] + option->extra < s->limit))
+                continue;
+            s->choice[block] = at;
+            take_option(&s->scorer, 0, option->id);
+            offer(s, option->cost, score(&s->scorer, 1, gains));
+            drop_option(&s->scorer, option->id);
+            for (int64_t k = 0; k < n_scores; k++)
+                gains[k] -= s->scores[k];
+        }
+        s->choice[block] = STAY;
+    }
+}
+
+/* Returns whether every choice under the limit has been tried or ruled out. */
+static int search_row(Search *s, int64_t row) {
+    const Menus *m = s->menus;
+    s->forced = m->forced + row * m->n_blocks;
+    s->n_leading = m->n_leading[row];
+    s->required = m->required[row], s->tolerance = m->tolerance[row];
+    s->best = s->limit = m->limit[row], s->doubtful_cost = INFINITY;
+    s->kept_costs = s->kept->costs + row * s->kept->n_kept;
+    s->kept_options = s->kept->options + row * s->kept->n_kept * m->n_blocks;
+    if (!list_options(s, row))
+        return !s->scorer.out_of_memory;
+    begin_row(&s->scorer, row, &s->row, s->limit - s->least_from[0]);
+    measure_gains(s);
+
+    int64_t budget = m->budget[row], end = s->scorer.work + budget;
+    if (s->scorer.is_linear) {
+        if (run_pass(s, 1, budget))
+            return 1;
+        climb(s, budget / 4);
+        return 0;
+    }
+    for (int pass = 0; pass < N_SHARES; pass++) {
+        int is_whole = run_pass(s, SHARES[pass], budget / 5);
+        if (s->limit == INFINITY && (pass == 1 || !is_whole))
+            climb(s, budget / 5);
+        if (!is_whole && s->limit < INFINITY && pass)
+            return 0; /* later passes prune less, and would get no further */
+    }
+    begin_bounds(&s->scorer, &s->row);
+    return run_pass(s, 0, end - s->scorer.work);
+}
+
+/* ---- A batch ---- */
+
+static int open_search(Search *s, const Model *model, const Menus *menus, const KeptChoices *kept) {
+    *s = (Search){.menus = menus, .kept = kept};
+    if (!open_scorer(&s->scorer, model, menus))
+        return 0;
+    size_t levels = (size_t)menus->n_blocks + 2, n_scores = (size_t)s->scorer.n_scores;
+    s->n_counts = menus->max_changes <= MOST_COUNTED ? menus->max_changes + 1 : 1;
+    for (int g = 0; g < N_BOUNDS; g++)
+        s->cost_weight[g] = g != 1;
+    s->row.start = malloc(levels * sizeof(int64_t));
+    s->choice = malloc(levels * sizeof(int64_t));
+    s->least_from = malloc(levels * sizeof(double));
+    s->scores = malloc(levels * n_scores * sizeof(double));
+    s->table = malloc(levels * n_scores * (size_t)s->n_counts * N_BOUNDS * sizeof(double));
+    s->gain_weights = malloc(n_scores * N_BOUNDS * sizeof(double));
+    s->kept_supports = malloc((size_t)kept->n_kept * sizeof(uint64_t));
+    for (size_t block = 0; s->choice && block < levels; block++)
+        s->choice[block] = STAY;
+    return s->row.start && s->choice && s->least_from && s->scores && s->table && s->gain_weights &&
+           s->kept_supports;
+}
+
+static void close_search(Search *s) {
+    void *arrays[] = {s->row.start, s->row.options, s->choice,       s->least_from,   s->scores,
+                      s->table,     s->gains,       s->gain_weights, s->kept_supports};
+    for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
+        free(arrays[i]);
+    close_scorer(&s->scorer);
+}
+
+int exact_search(const Model *model, const Menus *menus, const KeptChoices *kept, int64_t per_call,
+                 int threads) {
+    int failed = 0;
+    (void)threads;
+#ifdef _OPENMP
+#pragma omp parallel num_threads(threads) if (threads > 1) reduction(| : failed)
+#endif
+    {
+        Search s;
+        int ready = open_search(&s, model, menus, kept);
+        int64_t row;
+#ifdef _OPENMP
+#pragma omp for schedule(dynamic)
+#endif
+        for (row = 0; row < menus->n_rows; row++) {
+            if (!ready || kept->progress[row] != PENDING || s.scorer.work > per_call)
+                continue;
+            kept->progress[row] = search_row(&s, row) ? EXHAUSTED : SEARCHED;
+            if (kept->progress[row] == EXHAUSTED)
+                kept->lower_bounds[row] = lower_of(just_under(s.best), s.doubtful_cost);
+            ready = !s.scorer.out_of_memory;
+        }
+        failed |= !ready;
+        close_search(&s);
+    }
+    return !failed;
+}
