@@ -14,6 +14,7 @@ from scfe._engine.populations import Populations
 from scfe._engine.premises import Premises
 from scfe._engine.settings import Settings, checked_constraints
 from scfe._engine.targets import positions
+from scfe._features.dummies import warn_of_dummies
 from scfe._features.space import FeatureSpace
 from scfe._limits import MAX_DENSITY_CELLS
 from scfe._models.base_oracle import Oracle
@@ -66,15 +67,15 @@ class Training(NamedTuple):
         ignored, also_categorical = inspect_columns(model, train)
         related = related_names(options["constraints"])
         columns = Directory(train.names or range(train.n_columns))
-        ignored = set(ignored).difference(*map(columns.places, related))
+        ignored = tuple(set(ignored).difference(*map(columns.places, related)))
         declared = {name: options[name] for name in _SPACE_OPTIONS}
         space = FeatureSpace.fit(
             train, **declared, ignored=ignored, also_categorical=also_categorical
         )
         oracle.prepare(train, y)
         if oracle.code_columns:
-            codes = (*also_categorical, *oracle.code_columns)
-            space = FeatureSpace.fit(train, **declared, ignored=ignored, also_categorical=codes)
+            indexes = (*also_categorical, *oracle.code_columns)
+            space = FeatureSpace.fit(train, **declared, ignored=ignored, also_categorical=indexes)
         if options["threshold"] is not None and not oracle.has_probabilities:
             advice = (
                 "Calibrate the model"
@@ -100,6 +101,11 @@ class Training(NamedTuple):
         )
         rules = Rules.resolve(space, train, constraints, training=stored)
         warn_of_contradictions(rules.relations, codes)
+        # A column that cannot move, or that the user's relations govern, needs no group.
+        is_free = rules.movable
+        is_free[[at for relation in rules.relations.stated for at in relation.features]] = False
+        free = [feature for feature, so in zip(space.features, is_free, strict=True) if so]
+        warn_of_dummies(train, free, options["one_hot_groups"] or {})
         return cls(oracle, space, codes, groups, stored)
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from scfe._checks import real_number
 from scfe._features.codec import Codec, placed
-from scfe._features.dummies import warn_of_dummies
 from scfe._features.embedding import Embedding
 from scfe._features.feature import Feature, Kind
 from scfe._features.inference import Declared, infer_features
@@ -74,16 +73,15 @@ class FeatureSpace(Codec):
         else:
             codes = space.encode(table)
             space.seen = {at: _codes_held(codes[:, at]) for at in space._level_codes}
-            space.coded_categories = frozenset(
-                at
-                for at, feature in enumerate(features)
-                if feature.kind is Kind.CATEGORY
-                and feature.columns[0] not in declared.categorical
-                and not space.is_group(at)
-                and all(type(level) in (int, float) for level in feature.levels)
-            )
-        space._measure(summarise(codes), codes.T, scale)
-        warn_of_dummies(table, space.features, declared.groups)
+            space._measure(summarise(codes), codes.T, scale)
+        space.coded_categories = frozenset(
+            at
+            for at, feature in enumerate(features)
+            if feature.kind is Kind.CATEGORY
+            and feature.columns[0] not in declared.categorical
+            and not space.is_group(at)
+            and all(type(level) in (int, float) for level in feature.levels)
+        )
         return space
 
     def _measure_sparse(self, table: SparseTable, scale: Any) -> None:

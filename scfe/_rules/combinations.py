@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -27,12 +28,13 @@ class Combination:
     def values(self, feature: int) -> Floats:
         """Every code that the feature can change to."""
         values = np.unique(self._seen[feature])
-        return values[np.isfinite(values)]
+        return np.asarray(values[np.isfinite(values)])
 
     def broken(self, old: Columns, new: Columns, among: Iterable[int] | None = None) -> Bools:
         """Given `among`, where those of its features already rule out every training row."""
         features = self.features if among is None else tuple(sorted({*among} & {*self.features}))
-        is_seen, key = np.True_, np.int64(0)
+        is_seen: Any = True
+        key: Any = 0
         for at, (values, keys) in zip(features, self._index(features), strict=True):
             digit, has_value = _find(values, _comparable(new[at]))
             key, has_key = _find(keys, key * len(values) + digit)
@@ -43,7 +45,8 @@ class Combination:
     def _index(self, features: tuple[int, ...]) -> list[tuple[Floats, Ints]]:
         """For each feature in turn: its values, and a key for each tuple of values so far."""
         if features not in self._indexes:
-            index, key = [], np.int64(0)
+            index: list[tuple[Floats, Ints]] = []
+            key: Any = 0
             for at in features:
                 values, digit = np.unique(self._seen[at], return_inverse=True)
                 keys, key = np.unique(key * len(values) + digit, return_inverse=True)

@@ -102,13 +102,14 @@ class Expression:
             return self.value if operation == "constant" else cells[self.value]
         values = [operand._evaluate(old, new) for operand in self.operands]
         if operation in COMPARISONS:
-            return self._compare(*values, old, new)
+            return self._compare(values[0], values[1], new)
         if operation in _WITH_VALUE:
             return _WITH_VALUE[operation](values[0], self.value)
         return _FUNCTIONS[operation](*values)
 
-    def _compare(self, left: Floats, right: Floats, old: Columns, new: Columns) -> Floats:
-        gap, room = left - right, 0.0
+    def _compare(self, left: Floats, right: Floats, new: Columns) -> Floats:
+        gap = left - right
+        room: Any = 0.0
         if self.value != "exact" and not all(operand.whole for operand in self.operands):
             size = np.maximum(np.abs(left), np.abs(right))
             if self.operation == "==":  # its terms may cancel, as in change(a) + change(b) == 0

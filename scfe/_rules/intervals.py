@@ -28,8 +28,8 @@ class IntervalRules:
 
     def __init__(self, relations: Relations, immutable: Bools) -> None:
         self._limits = []
-        for rule in relations.rules:
-            for comparison in rule.expression.clauses() if isinstance(rule, Rule) else ():
+        for rule in (each for each in relations.rules if isinstance(each, Rule)):
+            for comparison in rule.expression.clauses():
                 moving = [
                     at
                     for at in comparison.variables

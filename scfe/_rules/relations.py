@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -24,8 +25,8 @@ Store = Callable[[int, Floats], Floats]
 TableFunction = Callable[[Any, Any], Any]
 
 
-def _any(masks: Iterable[Bools]) -> Any:
-    return reduce(np.logical_or, masks, np.False_)
+def _any(masks: Iterable[Any]) -> Any:
+    return reduce(operator.or_, masks, np.False_)
 
 
 def _touched(features: Iterable[int], old: Columns, new: Columns) -> Any:
@@ -99,11 +100,11 @@ class Function(NamedTuple):
 
     text: str
     function: TableFunction
-    feature: int | None = None
+    feature: int = -1  # a rule has none
 
     def __call__(self, old: Table, new: Table) -> Any:
         returned = np.asarray(self.function(old.copy().native, new.copy().native))
-        is_rule = self.feature is None
+        is_rule = self.feature < 0
         if returned.shape != (len(old),) or (is_rule and returned.dtype != bool):
             raise ValueError(
                 f"{self.text} must return one {'boolean' if is_rule else 'value'} for each row. "
@@ -148,7 +149,7 @@ class Relations:
         return Rule(formula.text, formula.rule(self._space))
 
     def _read_derived(self, constraints: Sequence[Constraints]) -> Iterator[Derived | Function]:
-        space, stated = self._space, {}
+        space, stated = self._space, dict[int, Any]()
         for name, how in (pair for given in constraints for pair in (given.derived or {}).items()):
             at, option = related_feature(space, name, "derived"), f"derived[{name!r}]"
             if at in stated:
@@ -223,7 +224,6 @@ class Relations:
     ) -> tuple[Floats, Bools]:
         """As `Derived.follow`. A function's inputs have changed where its value has."""
         at = derived.feature
-        assert at is not None
         own, new = old[:, at], new.copy()
         later = [each.feature for each in self.derived[self.derived.index(derived) :]]
         new[:, later] = old[:, later]
@@ -259,7 +259,7 @@ class Relations:
                 broken[:, at] = relation.broken(old.T, new.T)
             elif rows is None:
                 continue
-            elif relation.feature is None:
+            elif relation.feature < 0:
                 table = self._table(old, new, rows) if table is None else table
                 broken[:, at] = ~relation(rows, table) & differs(old, new).any(axis=1)
             else:

@@ -79,7 +79,8 @@ class LeafSum:
 
     def least_margin(self, clearance: Floats) -> Floats:
         """The margin that a row settles for if no leaves give its whole clearance."""
-        return np.minimum(_ROUNDINGS_PER_CLEARANCE * clearance, _MOST_ROUNDINGS) * self.rounding
+        roundings = np.minimum(_ROUNDINGS_PER_CLEARANCE * clearance, _MOST_ROUNDINGS)
+        return np.asarray(roundings * self.rounding)
 
     def margin_trees(self, goal: Goal) -> MarginTrees:
         """Trees whose margin is 0 or more just where the goal is met.

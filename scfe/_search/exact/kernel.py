@@ -179,7 +179,7 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
     def totals(values: Floats | Bools) -> Floats:
         return np.asarray(np.bincount(owners, values, n_options), dtype=np.float64)
 
-    ball_use = np.zeros(n_options)
+    ball_use: Floats = np.zeros(n_options)
     if costs.radius < np.inf:
         delta = task.objective.delta(task.codes[rows, features], options.codes, features)
         ball_use = totals(np.abs(delta) ** costs.power * is_own)

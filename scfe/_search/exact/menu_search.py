@@ -158,7 +158,7 @@ class MenuSearch:
         return (
             found,
             self._bounds(task, form, menus.is_sampled, chosen),
-            menus.is_sampled.any(axis=1),
+            np.asarray(menus.is_sampled.any(axis=1)),
         )
 
     def _bounds(self, task: Task, form: Form, is_sampled: Bools, chosen: Chosen) -> Floats:

@@ -147,9 +147,8 @@ def build_menus(
     lists = dict(box.choices)
     for combination in blocks.combinations:
         for at in combination.features:
-            values = combination.values(at)
-            on_grid = box.grid.round(values, at)
-            lists[at] = np.intersect1d(lists.get(at, on_grid), values)
+            seen = combination.values(at)
+            lists[at] = np.intersect1d(lists.get(at, box.grid.round(seen, at)), seen)
     needs_more = blocks.is_related | between_thresholds
     values = cell_values(task, window, size.sampling, lists, thresholds, needs_more)
 
@@ -269,10 +268,13 @@ class _Builder(NamedTuple):
         is_over = np.bincount(moves.rows, counts, n) > most
         if not is_over.any():
             return counts
-        self.values.is_sampled[np.ix_(is_over, [step.feature for step in block.steps])] = True
+        self.values.is_sampled[
+            np.flatnonzero(is_over)[:, None], [s.feature for s in block.steps]
+        ] = True
 
         def taken(limits: Floats) -> Floats:
-            return np.clip(np.floor(np.exp2(limits)[moves.rows] / moves.rank) - 1, 0, counts)
+            places = np.floor(np.exp2(limits)[moves.rows] / moves.rank) - 1
+            return np.asarray(np.clip(places, 0, counts))
 
         low, high = np.ones(n), np.log2(most) + 4
         for _ in range(_THINNING_STEPS):

@@ -140,6 +140,5 @@ def _sample(
     ends = np.where(steps < 0, low, high)
     values = np.where(shares == 1, ends, centre + shares * (ends - centre))
     order = np.where(steps == 0, 0, 2 * per_side / np.maximum(steps & -steps, 1))
-    cells = (np.repeat(x, len(steps)) for x in (features, rows))
-    values = task.box.snap(*cells, values.ravel())
+    values = task.box.snap(features.repeat(len(steps)), rows.repeat(len(steps)), values.ravel())
     return np.repeat(owners, len(steps)), values, np.tile(order, len(rows))
