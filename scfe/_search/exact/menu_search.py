@@ -43,6 +43,7 @@ _REFINING = Effort(MenuSize(Sampling(9, 4), 256, 128), 400, 200_000, 1024)
 
 # A sampled answer is a little too long, so those within this share of the best are all refined.
 _OF_SAMPLES = Shortlist(size=3, slack=0.15)
+_MUCH_CLOSER = 0.4  # as a share of the squared distance. More searches more rows twice
 # Each round of refinement samples this far around the answer, as a share of its distance. More
 # rounds end nearer the boundary, and a faster fall follows the boundary less far.
 _REACHES = 0.4, 0.12, 0.03, 0.007, 0.0012
@@ -99,11 +100,12 @@ class MenuSearch:
 
     def _improve(self, task: Task, best: Best, related_only: Bools, effort: Effort) -> Floats:
         weights = np.full(len(task), task.objective.weight)
-        had_none = ~best.solved
+        reach = np.where(best.solved, task.objective.squared_distance(task.codes, best.codes), np.inf)
         found, bounds, is_sampled = self._search(task, best, related_only, effort, weights, None)
         keep_better(best, np.arange(len(task)), found)
-        # A first answer shows how far to look, and that narrower window is sampled more finely.
-        if len(rows := np.flatnonzero(had_none & best.solved & is_sampled)):
+        # A much closer answer narrows the window, which can then be sampled more finely.
+        is_closer = task.objective.squared_distance(task.codes, best.codes) < _MUCH_CLOSER * reach
+        if len(rows := np.flatnonzero(is_closer & best.solved & is_sampled)):
             given = task.take(rows), take(best, rows), related_only[rows], USUAL, weights[rows]
             keep_better(best, rows, self._search(*given, None)[0])
 
@@ -174,7 +176,7 @@ class MenuSearch:
         return np.where(is_unclear, -np.inf, np.where(is_proved, np.inf, bounds))
 
     def _refined(self, task: Task, codes: Floats, weights: Floats) -> Floats:
-        """Answers with the same features and levels, whose numbers are sampled ever more finely."""
+        """Better answers nearby, from ever finer samples of the numbers."""
         form, box, objective = self.form_for(task), task.box, task.objective
         costs, codes = costs_around(task, codes, weights), codes.copy()
         distance = np.sqrt(objective.squared_distance(task.codes, codes))[:, None]
@@ -185,12 +187,16 @@ class MenuSearch:
         for share in _REACHES:
             if task.overdue:
                 break
-            movable, centre = task.rules.changed(task.codes, codes), np.nan_to_num(codes)
+            # A small move of a number that stays so far may let a coarse one take a step less.
+            movable = task.rules.changed(task.codes, codes) | (box.movable & (unit > 0))
+            centre = np.nan_to_num(codes)
             reach = np.where(unit > 0, np.maximum(share * distance * unit, box.step), 0)
             low, high = np.maximum(centre - reach, box.lower), np.minimum(centre + reach, box.upper)
-            window = Window(movable, low, high, centre, unbounded)
             limit = costs.of_rows(task, codes)
             room = limit - costs.least(task)
+            affordable = costs.within(task, room)
+            movable &= (low <= high) & (affordable[0] <= affordable[1])
+            window = Window(movable, low, high, np.clip(centre, low, high), unbounded)
             thresholds = {at: form.thresholds[at] for at in form.thresholds if movable[:, at].any()}
             size = _REFINING.size
             menus = build_menus(task, self.blocks, window, size, costs, room, thresholds, True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,7 +67,7 @@ def cell_values(
     def add_run(at: Ints, values: Floats, start: Ints, stop: Ints, whole: Bools) -> None:
         """Offer values[start:stop] to the cells `at` where `whole`."""
         runs, places = ragged(np.where(whole, np.maximum(stop - start, 0), 0))
-        order = _coarse_to_fine(places, (stop - start)[runs])
+        order = _coarse_to_fine(places, (stop - start)[runs], window.is_whole_box[rows[at[runs]]])
         parts.append((at[runs], values[start[runs] + places], order))
 
     for feature, at in groups_of(features) if lists or thresholds else ():
@@ -94,7 +94,8 @@ def cell_values(
     on_grid = box.snap(
         features[at[runs]], rows[at[runs]], (least[at[runs]] + places) * step[at[runs]]
     )
-    parts.append((at[runs], on_grid, _coarse_to_fine(places, counts[runs])))
+    order = _coarse_to_fine(places, counts[runs], window.is_whole_box[rows[at[runs]]])
+    parts.append((at[runs], on_grid, order))
     is_done[at] = True
 
     at = np.flatnonzero(~is_done)
@@ -113,11 +114,14 @@ def cell_values(
     return CellValues(first, counts.reshape(n, d), is_sampled, cells[owners[kept]], codes[kept])
 
 
-def _coarse_to_fine(places: Ints, counts: Ints) -> Floats:
-    """A key that puts both ends of a run first, then its middle, then its quarters, and so on."""
-    return np.where(
-        (places == 0) | (places == counts - 1), 0, counts / np.maximum(places & -places, 1)
-    )
+def _coarse_to_fine(places: Ints, counts: Any, ends_first: Bools) -> Floats:
+    """A key that puts the middle of a run first, then its quarters, and so on.
+
+    The ends of a whole box come before those, since a row that has no answer yet may need them.
+    The ends of a narrower window cost too much to join with other moves.
+    """
+    order = counts / np.maximum(places & -places, 1)
+    return np.where((places == 0) | (places == counts - 1), np.where(ends_first, 0, counts), order)
 
 
 def _past(task: Task, rows: Ints, feature: int, edges: Floats, crossed: Floats) -> Floats:
@@ -139,6 +143,7 @@ def _sample(
     centre, low, high = (x[rows, features, None] for x in (window.centre, window.low, window.high))
     ends = np.where(steps < 0, low, high)
     values = np.where(shares == 1, ends, centre + shares * (ends - centre))
-    order = np.where(steps == 0, 0, 2 * per_side / np.maximum(steps & -steps, 1))
+    order = _coarse_to_fine(np.abs(steps), per_side + 1, window.is_whole_box[rows, None])
+    order[:, per_side] = 0
     values = task.box.snap(features.repeat(len(steps)), rows.repeat(len(steps)), values.ravel())
-    return np.repeat(owners, len(steps)), values, np.tile(order, len(rows))
+    return np.repeat(owners, len(steps)), values, order.ravel()
