@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from scfe._goal import Range
     from scfe._penalties import Lp, LpBall
     from scfe._results.explanations import Explanation, Explanations
+    from scfe._robust import Robust
     from scfe._rules.constraints import Constraints
 
 __version__ = "0.1.0"
@@ -35,6 +36,7 @@ __all__ = [
     "Lp",
     "LpBall",
     "Range",
+    "Robust",
 ]
 
 # In a clone's root the checkout shadows the installed package, which has the compiled modules.
@@ -53,6 +55,7 @@ _HOMES = {
     "Lp": "_penalties",
     "LpBall": "_penalties",
     "Range": "_goal",
+    "Robust": "_robust",
 }
 _SUBMODULES = ("baselines", "metrics", "models", "plot", "prox")
 

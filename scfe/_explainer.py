@@ -21,6 +21,7 @@ from scfe._engine.targets import Targets
 from scfe._limits import MAX_COUNTERFACTUALS
 from scfe._penalties import Lp, LpBall, Penalty
 from scfe._results.explanations import Explanations
+from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
 from scfe._tables import as_table
 from scfe._tables.table import Table
@@ -72,6 +73,20 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
     random_state : int, default 0
         Seeds the samples and clusters of `fit`. On one machine, a row's answer is the same in any
         batch, order and thread count, unless the model goes through BLAS or PyTorch.
+    prune : bool or "auto", default "auto"
+        True: every change is needed. Undoing any one loses the target, breaks a constraint, or
+        misses the floor or `robust`. False: a density may buy changes, as in the paper. "auto" is
+        True, unless `density_weight` is a number or `max_changes` is over 8.
+    sentinels : dict or list, optional
+        ``{column: values}``, or one list for every numeric column: codes such as −9, which are no
+        amounts. Such a cell stays, like a missing one. A code is never proposed, and plays no part
+        in scale, range or density. The model still gets it as it is.
+    continuous : list of columns or True, optional
+        Columns whose precision is not taken from the training rows. Otherwise, given 50 rows or
+        more, a float column of whole numbers stays whole, and one with up to six decimals gets no
+        more than that wherever such a value works.
+    robust : Robust, optional
+        What an answer must withstand, beyond getting the model's decision.
 
     Attributes
     ----------
@@ -114,6 +129,10 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         max_model_calls: int | str = "auto",
         n_threads: int | None = None,
         random_state: int = 0,
+        prune: bool | str = "auto",
+        sentinels: Any = None,
+        continuous: Any = None,
+        robust: Robust | None = None,
     ) -> None:
         self.model = model
         self.max_changes = max_changes
@@ -132,6 +151,10 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         self.max_model_calls = max_model_calls
         self.n_threads = n_threads
         self.random_state = random_state
+        self.prune = prune
+        self.sentinels = sentinels
+        self.continuous = continuous
+        self.robust = robust
 
     def __sklearn_clone__(self) -> Self:
         """An unfitted copy that shares the model, which so stays fitted."""
@@ -221,6 +244,9 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
             "constraints": [layer._as_dict() for layer in layers],
             "n_counterfactuals": count,
         }
+        if space.sentinels:
+            by_name = ((space.features[at].name, v) for at, v in space.sentinels.items())
+            options["sentinels"] = {str(name): _plain(values) for name, values in by_name}
         return Call(fitted, plan, table, targets, count, deadline).run(options, progress)
 
 

@@ -35,3 +35,9 @@ def join(parts: Sequence[Arrays]) -> Arrays:
         return parts[0]
     fields: Any = [None if f[0] is None else np.concatenate(f) for f in zip(*parts, strict=True)]
     return type(parts[0])(*fields)
+
+
+def ragged(counts: Ints) -> tuple[Ints, Ints]:
+    """For runs of these lengths: each item's run, and its place in that run."""
+    runs = np.repeat(np.arange(len(counts)), counts)
+    return runs, np.arange(len(runs)) - (np.cumsum(counts) - counts)[runs]

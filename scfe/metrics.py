@@ -89,6 +89,9 @@ class Evaluator:
             "ordinal": ordinal,
             "one_hot_groups": one_hot_groups,
             "model_output": model_output,
+            "sentinels": None,
+            "continuous": True,  # another method's long decimals break no constraint
+            "robust": None,
         }
         self._oracle, self._space, codes, self._groups, self._training = Training.learn(
             model, options, as_table(X), y

@@ -11,10 +11,12 @@ import numpy as np
 
 from scfe._densities.base import ClassDensity
 from scfe._engine.alternatives import BRANCHES, solve_alternatives
+from scfe._engine.fallbacks import solve_in_precision, solve_or_fragile
 from scfe._engine.fewest import most_searches, solve_fewest
 from scfe._engine.fitted import Fitted, Plan
-from scfe._engine.last_check import Answers, LastCheck, Solve
-from scfe._engine.obstacles import name_obstacles
+from scfe._engine.last_check import RANKED_CHANGES, Answers, LastCheck, Solve
+from scfe._engine.obstacles import explain_failures
+from scfe._engine.pruning import solve_pruned
 from scfe._engine.targets import Targets
 from scfe._engine.threads import run_blocks, split
 from scfe._features.feature import Changes
@@ -24,13 +26,16 @@ from scfe._problem.requirement import Requirement, judge_as_given
 from scfe._problem.task import Task
 from scfe._results.explanations import Explanations
 from scfe._results.record import Figures, Limit, Record, Termination, enter_verdict
-from scfe._rows import join, put, take
+from scfe._rows import join, put, ragged, take
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
 # A search holds many copies of a row's coordinates, and few of the model's inputs. Those can be far
 # more, as when an ID is one-hot encoded. This many inputs take the memory of one coordinate.
 _INPUTS_A_COORDINATE = 16
+# An answer is rounded to decimals that are finer than this many scaled units. Coarser ones are
+# searched as a grid, which finds closer answers and is slower.
+_ROUNDED_STEP = 0.004
 
 
 class _BlockRecord(NamedTuple):
@@ -41,6 +46,7 @@ class _BlockRecord(NamedTuple):
     goal: Ints
     termination: Ints
     figures: Figures
+    importance: Floats  # of each change
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class Call:
         options = options | fitted.premises.for_record()
         threads = available_threads(settings.n_threads)
         # The user's own objects may not be safe to call from several threads.
-        side_by_side = self.plan.searches[0].is_compiled and settings.all_built_in
+        side_by_side = self.plan.is_compiled and settings.all_built_in
         width = max(fitted.space.embedding.width, fitted.oracle.widest // _INPUTS_A_COORDINATE)
         blocks = split(len(self.table), width, threads if side_by_side else 1)
         done = run_blocks(self._explain, blocks, threads, side_by_side, self.cancelled, progress)
@@ -76,13 +82,15 @@ class Call:
         codes = space.encode(table, rows.start)
         verdict, own_numbers = judge_as_given(fitted.oracle, space, table, rows.start)
         goals, box = self.targets.of_rows(rows, verdict), rules.box(codes)
-        check = LastCheck(self.plan.searches)
+        check = LastCheck(self.plan.searches, self.plan.robust_searches)
         ranks = [Answers.none(codes) for _ in range(self.n_counterfactuals)]
         for at in np.flatnonzero(np.bincount(goals)).tolist():
             goal, group = self.targets.goals[at], np.flatnonzero(goals == at)
             target_rows, density = fitted.populations.of(goal, len(self.targets.goals))
             objective = fitted.settings.with_density(self.plan.objective, density)
             requirement = Requirement(fitted.oracle, space, goal, np.zeros(len(codes)), own_numbers)
+            if fitted.robust is not None:
+                requirement = fitted.robust.applied_to(requirement)
             limits = self._model_calls(), self.deadline, threads, self.cancelled
             task = Task(table, codes, box, rules, objective, requirement, target_rows, *limits)
             task = task.subset(group)
@@ -94,17 +102,17 @@ class Call:
 
     def _answer(self, check: LastCheck, task: Task, verdict: Verdict) -> list[Answers]:
         """Rows that need no change, or get none, keep the model's verdict on them as they are."""
-        already = task.requirement.is_met(verdict) & ~task.box.forced.any(axis=1)
+        already = task.requirement.plain().is_met(verdict) & ~task.box.forced.any(axis=1)
         if relations := task.rules.relations:  # a derived feature may start outside its bounds
             already &= ~relations.broken(task.codes, task.codes).any(axis=1)
         count, fewest = self.n_counterfactuals, self.fitted.settings.fewest
         ranks = [Answers.none(task.codes, Termination.NO_MORE) for _ in range(count)]
         ranks[0].termination[:] = Termination.ALREADY
         if len(rows := np.flatnonzero(~already)):
-            solve: Solve = partial(solve_fewest, check) if fewest else check
+            solve = self._solver(check)
             first = solve(part := task.subset(rows))
-            if relations and self.plan.searches[0].is_compiled:
-                name_obstacles(self.plan.searches[0], part, first)
+            if self.plan.searches[0].is_compiled and not first.valid.all():
+                explain_failures(self.plan.searches[0], part, first)
             others = solve_alternatives(solve, part, first, count - 1, fewest) if count > 1 else []
             for answers, found in zip(ranks, [first, *others], strict=True):
                 put(answers, rows, found)
@@ -113,17 +121,30 @@ class Call:
                 enter_verdict(answers.figures, unchanged, take(verdict, unchanged), task.goal)
         return ranks
 
+    def _solver(self, check: LastCheck) -> Solve:
+        """The last check, inside each of the steps that the options ask for."""
+        settings, plan = self.fitted.settings, self.plan
+        solve: Solve = partial(solve_fewest, check) if settings.fewest else check
+        if settings.prune:
+            solve = partial(solve_pruned, check, solve)
+        # A black box's calls are too dear to search twice, and a user's own prox knows no grid.
+        has_grids = not plan.queries_model and plan.objective.own_penalty is None
+        if has_grids and (grid := plan.rules.precise_grid(_ROUNDED_STEP)) is not None:
+            solve = partial(solve_in_precision, solve, grid)
+        return solve if self.fitted.robust is None else partial(solve_or_fragile, solve)
+
     def _model_calls(self) -> int | None:
         """Each search's share of `max_model_calls`."""
         settings = self.fitted.settings
         if settings.max_model_calls == "auto":
             return None
         n_searches = 1 + BRANCHES * (self.n_counterfactuals - 1)
+        n_searches *= 1 if self.fitted.robust is None else 2
         if settings.fewest:
             n_searches *= most_searches(len(self.fitted.space.features))
         # Budget: 1 call judged the input row, and confirming an answer takes up to 2.
         share = (settings.max_model_calls - 1) // n_searches - 2
-        if share < 1 and self.plan.searches[0].queries_model:
+        if share < 1 and self.plan.queries_model:
             raise ValueError(
                 f"These options take up to {n_searches} searches a row, so max_model_calls "
                 f"must be at least {3 * n_searches + 1}."
@@ -139,16 +160,23 @@ class Call:
         answers.figures["distance"] = np.where(answers.valid, distance, np.nan)
         confirmed = [(at + first_row, table) for at, table in check.confirmed_rows(answers)]
         changes = Changes(rows + first_row, features, new)
-        return _BlockRecord(changes, confirmed, goals, answers.termination, answers.figures)
+        importance = np.full(len(rows), np.nan)
+        if self.fitted.settings.prune:
+            own = np.flatnonzero(~self.plan.rules.is_derived[features])
+            places = ragged(np.bincount(rows[own], minlength=len(codes)))[1]
+            own, places = own[places < RANKED_CHANGES], places[places < RANKED_CHANGES]
+            importance[own] = answers.importance[rows[own], places]
+        by_row = goals, answers.termination, answers.figures
+        return _BlockRecord(changes, confirmed, *by_row, importance)
 
     def _record(
         self, factuals: Table, blocks: tuple[_BlockRecord, ...], options: dict[str, Any]
     ) -> Record:
         changes, confirmed, *by_row = zip(*blocks, strict=True)
-        goal, termination, figures = map(_joined, by_row)
+        goal, termination, figures, importance = map(_joined, by_row)
         in_force = {
             Limit.BALL: self.fitted.settings.ball is not None,
-            Limit.MODEL_CALLS: self.plan.searches[0].queries_model,
+            Limit.MODEL_CALLS: self.plan.queries_model,
         }
         return Record(
             factuals,
@@ -162,6 +190,7 @@ class Call:
             frozenset(limit for limit, holds in in_force.items() if holds),
             tuple(np.flatnonzero(self.plan.rules.is_derived).tolist()),
             tuple(relation.text for relation in self.plan.rules.relations.everything),
+            importance=importance if self.fitted.settings.prune else None,
         )
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scfe._densities.base import SAMPLE_SIZE, DensityContext, spread
 from scfe._engine.populations import Populations
 from scfe._engine.premises import Premises
+from scfe._engine.robust import FittedRobust
 from scfe._engine.settings import Settings, checked_constraints
 from scfe._engine.targets import positions
 from scfe._features.dummies import warn_of_dummies
@@ -24,6 +25,7 @@ from scfe._models.oracle import make_oracle
 from scfe._problem.objective import Objective
 from scfe._problem.task import Search, SearchContext
 from scfe._process import restoring
+from scfe._robust import Robust
 from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints
 from scfe._rules.contradictions import warn_of_contradictions
@@ -31,6 +33,7 @@ from scfe._rules.relations import related_names
 from scfe._rules.rules import Rules
 from scfe._search.blackbox.search import BlackBoxSearch
 from scfe._search.exact.search import ExactSearch
+from scfe._search.filling import FillingSearch
 from scfe._search.gradient.search import GradientSearch
 from scfe._tables import check_training
 from scfe._tables.names import Directory
@@ -47,7 +50,15 @@ SEARCHES: tuple[Callable[[SearchContext], Search | None], ...] = (
 
 _LEAST_SAMPLE = 32  # rows, however wide the table
 _EXTREME = 1e50  # products of a few such sizes still fit in float64
-_SPACE_OPTIONS = ("scale", "categorical", "integer", "ordinal", "one_hot_groups")
+_SPACE_OPTIONS = (
+    "scale",
+    "categorical",
+    "integer",
+    "ordinal",
+    "one_hot_groups",
+    "sentinels",
+    "continuous",
+)
 
 
 class Training(NamedTuple):
@@ -65,7 +76,9 @@ class Training(NamedTuple):
         check_training(train)
         oracle = make_oracle(model, options["model_output"])
         ignored, also_categorical = inspect_columns(model, train)
-        related = related_names(options["constraints"])
+        related, robust = related_names(options["constraints"]), options["robust"]
+        for other in robust.models if isinstance(robust, Robust) and ignored else ():
+            ignored = tuple(set(ignored).intersection(inspect_columns(other, train)[0]))
         columns = Directory(train.names or range(train.n_columns))
         ignored = tuple(set(ignored).difference(*map(columns.places, related)))
         declared = {name: options[name] for name in _SPACE_OPTIONS}
@@ -93,17 +106,14 @@ class Training(NamedTuple):
         if (kept := rows_to_encode(train, None if oracle.classes is None else groups)) is not None:
             train, groups = train.take(kept), groups[kept]
         codes, constraints = space.encode(train), checked_constraints(options["constraints"])
-        combined = (
-            [name for names in constraints.combinations for name in names] if constraints else []
-        )
-        stored = TrainingCodes(
-            space, codes, [space.find(name, "combinations") for name in combined]
-        )
+        given = constraints or Constraints()
+        needed = [space.find(name, "combinations") for each in given.combinations for name in each]
+        needed += [space.find(name, "fillable") for name in given.fillable]
+        stored = TrainingCodes(space, codes, needed)
         rules = Rules.resolve(space, train, constraints, training=stored)
         warn_of_contradictions(rules.relations, codes)
         # A column that cannot move, or that the user's relations govern, needs no group.
-        is_free = rules.movable
-        is_free[[at for relation in rules.relations.stated for at in relation.features]] = False
+        is_free = rules.movable & ~rules.relations.reads
         free = [feature for feature, so in zip(space.features, is_free, strict=True) if so]
         warn_of_dummies(train, free, options["one_hot_groups"] or {})
         return cls(oracle, space, codes, groups, stored)
@@ -115,7 +125,16 @@ class Plan(NamedTuple):
     rules: Rules
     objective: Objective  # without its density, which depends on the target
     searches: tuple[Search, ...]  # the one to use, then those for rows that it keeps getting wrong
+    robust_searches: tuple[Search, ...]  # likewise, for a robust requirement
     description: str  # for `Explainer.search_`
+
+    @property
+    def is_compiled(self) -> bool:
+        return all(search.is_compiled for search in (self.searches[0], *self.robust_searches[:1]))
+
+    @property
+    def queries_model(self) -> bool:
+        return any(search.queries_model for search in (self.searches[0], *self.robust_searches[:1]))
 
 
 @dataclass(frozen=True)
@@ -129,6 +148,8 @@ class Fitted:
     why: str  # a clause on the model's compiled form, or on why it has none
     premises: Premises
     training: TrainingCodes
+    robust: FittedRobust | None
+    robust_searches: tuple[Search, ...]
 
     @classmethod
     @restoring()
@@ -144,9 +165,24 @@ class Fitted:
         for_densities = DensityContext(space.embedding, unit, settings.seed)
         populations = Populations(codes, groups, oracle.classes, settings, for_densities)
         context = SearchContext(form, space, sample, unit)
-        searches = tuple(search for make in SEARCHES if (search := make(context)) is not None)
+        searches, robust, robust_searches = _searches(context), None, ()
+        if settings.robust is not None:
+            robust = FittedRobust.learn(settings.robust, options, model, oracle, form, space, train)
+            robust_searches = _searches(context._replace(form=robust.form))
         premises = Premises.learn(model, form, oracle, space, train)
-        return cls(settings, space, oracle, populations, unit, searches, why, premises, training)
+        return cls(
+            settings,
+            space,
+            oracle,
+            populations,
+            unit,
+            searches,
+            why,
+            premises,
+            training,
+            robust,
+            robust_searches,
+        )
 
     def plan(self, table: Table, *constraints: Constraints | None) -> Plan:
         """The plan for rows with the dtypes of `table`."""
@@ -161,19 +197,37 @@ class Fitted:
         )
         if not 1 / _EXTREME < rules.costs.min() <= rules.costs.max() < _EXTREME:
             raise ValueError(f"costs must lie between {1 / _EXTREME:g} and {_EXTREME:g}.")
-        objective = settings.objective(self.space.embedding, rules, self.unit)
-        objections = [search.declines(objective, rules) for search in self.searches]
-        able: dict[str, Search] = {}  # a search that another starts with is no fallback for it
-        for search, objection in zip(self.searches, objections, strict=True):
-            if objection is None:
-                able.setdefault(search.name, search)
-        if not able:  # a baseline has one search, and no black box to fall back on
-            raise ValueError(f"This method cannot take these options: {objections[0]}.")
-        first, *_ = searches = tuple(able.values())
-        why = objections[0] or self.why
-        if isinstance(first, ExactSearch) and rules.relations.stated:
-            why += ". An exact search settles the rules between features"
-        return Plan(rules, objective, searches, f"{first.name}: {why}")
+        objective = settings.objective(rules, self.unit)
+        searches, objection = _able(self.searches, objective, rules)
+        description = f"{searches[0].name}: {objection or self.why}"
+        if searches[0].is_compiled and rules.relations.stated:
+            description += ". An exact search settles the rules between features"
+        robust: tuple[Search, ...] = ()
+        if self.robust is not None:
+            robust, _ = _able(self.robust_searches, objective, rules)
+            if robust[0].name != searches[0].name:
+                description += (
+                    f". Robust answers take the {robust[0].name} search: {self.robust.why}"
+                )
+        return Plan(rules, objective, searches, robust, description)
+
+
+def _searches(context: SearchContext) -> tuple[Search, ...]:
+    return tuple(search for make in SEARCHES if (search := make(context)) is not None)
+
+
+def _able(
+    searches: tuple[Search, ...], objective: Objective, rules: Rules
+) -> tuple[tuple[Search, ...], str | None]:
+    """The searches that take this problem, and why the first does not, if so."""
+    objections = [search.declines(objective, rules) for search in searches]
+    able: dict[str, Search] = {}  # a search that another starts with is no fallback for it
+    for search, objection in zip(searches, objections, strict=True):
+        if objection is None:
+            able.setdefault(search.name, FillingSearch(search) if rules.fillable.any() else search)
+    if not able:  # a baseline has one search, and no black box to fall back on
+        raise ValueError(f"This method cannot take these options: {objections[0]}.")
+    return tuple(able.values()), objections[0]
 
 
 def _check_units(space: FeatureSpace) -> None:

@@ -9,10 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._features.feature import Changes, differs
+from scfe._features.precision import ANY
 from scfe._goal import Range
+from scfe._models.verdict import Verdict
 from scfe._problem.task import Search, Task
 from scfe._results.record import Figures, Termination, blank_figures, enter_verdict
 from scfe._rows import put, take
+from scfe._rules.box import Grid
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -21,6 +24,8 @@ _MOST_GROWTH = 3e-4  # the share by which a move may grow, to end on a short dec
 _BREAKS_RELATION = max(Termination) + 1  # in place of a termination, until the next search
 # Rounding may raise the user's own penalty by this share of the objective, and no more.
 _MOST_PENALTY_GROWTH = 0.01
+_PAST_SENTINEL = 1e-4  # in scaled units
+RANKED_CHANGES = 8  # of one answer. A sentence spells out no more
 _EXACT_POWERS = 22  # of ten, in float64
 
 
@@ -31,11 +36,14 @@ class Answers(NamedTuple):
     termination: Ints
     figures: Figures
     confirmed_row: Ints  # its place among the rows that `LastCheck` has kept, or −1
+    margin: Floats  # the model's own
+    importance: Floats  # for its first few changes: how far the margin falls if that one is undone
 
     @classmethod
     def none(cls, codes: Floats, termination: Termination = Termination.NOT_FOUND) -> Answers:
         n = len(codes)
-        return cls(codes.copy(), np.full(n, termination, np.int8), blank_figures(n), np.full(n, -1))
+        ends, unknown = np.full(n, termination, np.int8), np.full((n, RANKED_CHANGES), np.nan)
+        return cls(codes.copy(), ends, blank_figures(n), np.full(n, -1), np.zeros(n), unknown)
 
     @property
     def valid(self) -> Bools:
@@ -53,17 +61,23 @@ class LastCheck:
     straight to the next.
     """
 
-    def __init__(self, searches: Sequence[Search]) -> None:
-        self._searches = searches
+    def __init__(self, searches: Sequence[Search], robust: Sequence[Search] = ()) -> None:
+        self._plain, self._robust = searches, robust
         self._tables: list[Table] = []
         self._starts = [0]  # of each table among the kept rows, and then their count
+
+    def _searches(self, task: Task) -> Sequence[Search]:
+        return self._plain if task.requirement.robustness is None else self._robust
+
+    def queries_model(self, task: Task) -> bool:
+        return self._searches(task)[0].queries_model
 
     def __call__(self, task: Task) -> Answers:
         answers = Answers.none(task.codes)
         answers.termination[:] = _obstacles(task)
         rows = np.flatnonzero(answers.termination == Termination.NOT_FOUND)
         is_doubted = np.zeros(len(task), dtype=bool)  # the form and the model have disagreed
-        for search in self._searches:
+        for search in self._searches(task):
             asked = task
             for _ in range(1 if search.queries_model else _TRIES):
                 if not len(rows):
@@ -104,42 +118,37 @@ class LastCheck:
         lower_bound = np.where(task.requirement.clearance > 0, -np.inf, found.lower_bound)
         answers.termination[lower_bound == np.inf] = Termination.PROVED
         if len(rows := np.flatnonzero(found.solved)):
-            put(answers, rows, self._confirm(task.subset(rows), found.codes[rows]))
+            put(answers, rows, self._confirm_rounded(task.subset(rows), found.codes[rows]))
         answers.figures["lower_bound"] = lower_bound
         missed = np.flatnonzero(~found.solved)
         if len(rows := missed[differs(task.codes[missed], found.codes[missed]).any(axis=1)]):
-            answers.figures["nearest"][rows] = _outcome(task.subset(rows), found.codes[rows])
+            answers.figures["nearest"][rows] = model_output(task.subset(rows), found.codes[rows])
         return answers
 
-    def _confirm(self, task: Task, proposed: Floats) -> Answers:
+    def _confirm_rounded(self, task: Task, proposed: Floats) -> Answers:
         """Check the rounded answers. Where rounding broke one, check it unrounded."""
         proposed = np.where(task.rules.is_derived, task.codes, proposed)
+        _past_sentinels(task, proposed)
         exact = Changes.between(task.codes, proposed)
         rounded = _with_short_decimals(task, exact)
         if task.objective.own_penalty is not None:
             rounded = _short_of_walls(task, exact, rounded)
-        answers = self._check(task, rounded)
+        answers = self.confirm(task, rounded.applied_to(task.codes))
         altered = np.bincount(exact.rows, rounded.codes != exact.codes, len(task)) > 0
         if len(rows := np.flatnonzero(altered & (answers.termination != Termination.FOUND))):
-            part = task.take(rows)
-            again = self._check(part, Changes.between(part.codes, proposed[rows]))
+            again = self.confirm(task.take(rows), proposed[rows])
             better = again.termination < answers.termination[rows]
             put(answers, rows[better], take(again, better))
         return answers
 
-    def _check(self, task: Task, changes: Changes) -> Answers:
-        requirement, objective = task.requirement, task.objective
-        table = _table(task, changes)
-        stored = requirement.space.encode(table)  # what the user's dtypes made of the proposal
-        verdict = requirement.judge(table)
-        passed = requirement.is_met(verdict) & (
-            task.rules.excess(task.codes, stored, task.rows) == 0
-        )
-
+    def confirm(self, task: Task, codes: Floats) -> Answers:
+        """Check these very answers, and keep their table."""
+        objective, (table, stored, verdict, passed) = task.objective, judged(task, codes)
         answers = Answers.none(stored, Termination.FOUND)
         answers.confirmed_row[:] = self._starts[-1] + np.arange(len(table))
         self._tables.append(table)
         self._starts.append(self._starts[-1] + len(table))
+        answers.margin[:] = verdict.margin(task.goal)
         enter_verdict(answers.figures, slice(None), verdict, task.goal)
         if objective.density is not None and objective.floor is not None:
             points = objective.embedding.density_points(stored)
@@ -156,17 +165,27 @@ class LastCheck:
         return answers
 
 
-def _table(task: Task, changes: Changes) -> Table:
-    """The rows after the changes, which derived features follow."""
-    if (relations := task.rules.relations).derived:
-        new = relations.complete(task.codes, changes.applied_to(task.codes), task.rows)
-        changes = Changes.between(task.codes, new)
-    return task.requirement.space.decode(task.rows, changes)
+class Outcome(NamedTuple):
+    """What the user's dtypes, models and rules made of an answer to each row."""
+
+    table: Table
+    codes: Floats  # as the table holds them
+    verdict: Verdict
+    passed: Bools
 
 
-def _outcome(task: Task, codes: Floats) -> Floats:
+def judged(task: Task, codes: Floats) -> Outcome:
+    requirement, table = task.requirement, task.table_of(codes)
+    stored, verdict = requirement.space.encode(table), requirement.judge(table)
+    passed = requirement.is_met(verdict) & (task.rules.excess(task.codes, stored, task.rows) == 0)
+    if requirement.robustness is not None and len(rows := np.flatnonzero(passed)):
+        passed[rows] = task.subset(rows).robust_margins(stored[rows], table.take(rows)) > 0
+    return Outcome(table, stored, verdict, passed)
+
+
+def model_output(task: Task, codes: Floats) -> Floats:
     """The model's probability of the target for these rows, or its prediction."""
-    verdict = task.requirement.judge(_table(task, Changes.between(task.codes, codes)))
+    verdict = task.requirement.judge(task.table_of(codes))
     return verdict.predicted if isinstance(task.goal, Range) else verdict.probability(task.goal)
 
 
@@ -174,7 +193,7 @@ def _obstacles(task: Task) -> Ints:
     """What proves, without the model, that a row has no answer. NOT_FOUND where nothing does."""
     box, cap = task.box, task.rules.max_changes
     obstacles = np.full(len(task), Termination.NOT_FOUND, np.int8)
-    obstacles[~box.movable.any(axis=1) | (cap == 0)] = Termination.NO_MOVE
+    obstacles[~(box.movable | box.fillable).any(axis=1) | (cap == 0)] = Termination.NO_MOVE
     if box.forced.any():
         obstacles[box.forced.sum(axis=1) > cap] = Termination.TOO_MANY_FORCED
         obstacles[(box.forced & ~box.movable).any(axis=1)] = Termination.STUCK
@@ -192,16 +211,43 @@ def _short_of_walls(task: Task, exact: Changes, rounded: Changes) -> Changes:
 
 
 def _with_short_decimals(task: Task, changes: Changes) -> Changes:
-    """Each continuous move, made a little longer so that a person can read its new value."""
-    rows, features, new = changes
-    box, moves = task.box, new - task.codes[rows, features]
-    digits = -np.floor(np.log10(np.abs(moves) * _MOST_GROWTH + 1e-300))
-    inside = (box.lower[rows, features] < new) & (new < box.upper[rows, features])
-    at = np.flatnonzero(box.continuous[features] & inside & (np.abs(digits) <= _EXACT_POWERS))
+    """Each continuous move, made a little longer so that a person can read its new value.
 
-    way, power, fractional = np.sign(moves[at]), 10.0 ** np.abs(digits[at]), digits[at] >= 0
-    units = way * np.ceil(way * np.where(fractional, new[at] * power, new[at] / power))
-    short = np.where(fractional, units / power, units * power) + 0.0
+    It gets no more decimals than its column has, even if the box then makes it shorter.
+    """
+    rows, features, new = changes
+    box, old, precision = task.box, task.codes[rows, features], task.rules.precision[features]
+    lower, upper = box.lower[rows, features], box.upper[rows, features]
+    if (is_filled := np.isnan(old)).any():
+        low, start, high = (ends[features] for ends in task.rules.fill_range)
+        old, lower, upper = np.where(is_filled, [start, low, high], [old, lower, upper])
+    moves = new - old
+    digits = -np.floor(np.log10(np.abs(moves) * _MOST_GROWTH + 1e-300))
+    inside = (lower < new) & (new < upper)
+    digits = np.where(precision == ANY, digits, np.minimum(digits + 99 * ~inside, precision))
+    is_rounded = (inside | (precision != ANY)) & (np.abs(digits) <= _EXACT_POWERS)
+    at = np.flatnonzero(box.continuous[features] & is_rounded)
+
+    way, power = np.where(moves[at] < 0, -1, 1), 10.0 ** np.abs(digits[at])
+    grid = Grid(
+        np.where(digits[at] < 0, power, 1),
+        np.where(digits[at] < 0, 1, power),
+        box.grid.bits[features[at]],
+    )
+    longer, shorter = (grid.round(new[at], slice(None), sign * way) for sign in (1, -1))
+    fits = [(lower[at] <= value) & (value <= upper[at]) for value in (longer, shorter)]
+    ends = np.clip(longer, lower[at], upper[at])
     new = new.copy()
-    new[at] = box.snap(features[at], rows[at], short)
+    new[at] = np.where(fits[0] | ~fits[1] | (precision[at] == ANY), ends, shorter)
     return Changes(rows, features, new)
+
+
+def _past_sentinels(task: Task, codes: Floats) -> None:
+    """Move each changed cell that has landed on a sentinel on to the next legal value."""
+    for at, values in task.requirement.space.sentinels.items():
+        for _ in values:
+            if not len(rows := np.flatnonzero(np.isin(codes[:, at], values))):
+                break
+            way = np.where(codes[rows, at] < task.codes[rows, at], -1, 1)
+            onward = codes[rows, at] + way * _PAST_SENTINEL * task.objective.embedding.scale[at]
+            codes[rows, at] = task.box.snap(np.full(len(rows), at), rows, onward, way)

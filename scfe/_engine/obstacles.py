@@ -1,4 +1,4 @@
-"""Which relation stands in the way of a row that has no answer."""
+"""For a row that has no answer: how near it can come, and which relation stands in its way."""
 
 from __future__ import annotations
 
@@ -6,28 +6,46 @@ from dataclasses import replace
 
 import numpy as np
 
-from scfe._engine.last_check import Answers
+from scfe._engine.last_check import Answers, model_output
 from scfe._features.feature import differs
 from scfe._problem.task import Search, Task, search_within
 from scfe._results.record import Termination
+from scfe._search.exact.search import ExactSearch
+from scfe._search.filling import FillingSearch
+from scfe._typing import Floats
 
 _BLOCKED = (Termination.NOT_FOUND, Termination.NO_MOVE, Termination.PROVED)
 
 
-def name_obstacles(search: Search, task: Task, answers: Answers) -> None:
-    """Search such rows again without the relations, and note the first that the answer breaks.
+def explain_failures(search: Search, task: Task, answers: Answers) -> None:
+    """Fill in the figures "nearest" and "obstacle"."""
+    rows = np.flatnonzero(np.isin(answers.termination, _BLOCKED))
+    if not len(rows) or task.overdue:
+        return
+    objective = replace(task.objective, density=None, weight=0.0, floor=None)
+    task = replace(
+        task.subset(rows), objective=objective, requirement=task.requirement.plain().take(rows)
+    )
+    if task.rules.relations:
+        answers.figures["obstacle"][rows] = _obstacles(search, task)
+    if isinstance(search, FillingSearch):
+        search = search.inner
+    if isinstance(search, ExactSearch):
+        codes = search.nearest(task)
+        if len(at := np.flatnonzero(differs(task.codes, codes).any(axis=1))):
+            answers.figures["nearest"][rows[at]] = model_output(task.subset(at), codes[at])
+
+
+def _obstacles(search: Search, task: Task) -> Floats:
+    """Search the rows again without the relations, and give the first that the answer breaks.
 
     If it breaks no rule, the obstacle is the first derived feature that it moves.
     """
-    if not len(rows := np.flatnonzero(np.isin(answers.termination, _BLOCKED))):
-        return
     relations, rules = task.rules.relations, task.rules.without_relations()
-    objective = replace(task.objective, density=None, weight=0.0, floor=None)
-    part = replace(task.subset(rows), rules=rules, objective=objective)
+    part = replace(task, rules=rules)
     found = search_within(search, part, rules.box(part.codes))
     new = relations.complete(part.codes, found.codes, part.rows)
     weights = 2 * relations.broken(part.codes, new, part.rows)
     derived = [each.feature for each in relations.derived]
     weights[:, : len(derived)] += differs(part.codes, new)[:, derived]
-    is_known = found.solved & weights.any(axis=1)
-    answers.figures["obstacle"][rows[is_known]] = weights.argmax(axis=1)[is_known]
+    return np.where(found.solved & weights.any(axis=1), weights.argmax(axis=1), np.nan)

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
 from sklearn.base import clone
 
 from scfe._checks import fraction, non_negative, whole_number
@@ -14,14 +15,15 @@ from scfe._densities.custom import Density
 from scfe._densities.gmm import GMM
 from scfe._densities.gravity import Gravity
 from scfe._densities.kde import KDE
-from scfe._features.embedding import Embedding
 from scfe._limits import MAX_THREADS
 from scfe._penalties import Lp, LpBall, Penalty
 from scfe._problem.objective import Objective
+from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
 from scfe._rules.rules import Rules
 
 _DENSITIES = {"kde": KDE, "gmm": GMM, "knn": Gravity}
+_MOST_PRUNED = 8  # a higher max_changes is for images and the like, where no one reads each change
 _LEAST_MODEL_CALLS, _MOST_MODEL_CALLS = 8, 10**12
 # The default price of a change, in mean feature variances. It is higher beside a density, which
 # would otherwise pay for many small moves.
@@ -42,6 +44,8 @@ class Settings:
     max_model_calls: int | Literal["auto"]
     n_threads: int | None
     seed: int
+    prune: bool
+    robust: Robust | None
 
     @property
     def all_built_in(self) -> bool:
@@ -50,7 +54,7 @@ class Settings:
             self.penalty, Lp | str | None
         )
 
-    def objective(self, embedding: Embedding, rules: Rules, unit: float) -> Objective:
+    def objective(self, rules: Rules, unit: float) -> Objective:
         """The objective without its density. `unit` is the root of the mean feature variance."""
         penalty = self.penalty
         if isinstance(penalty, str):
@@ -62,7 +66,7 @@ class Settings:
         floor = None if self.min_plausibility is None else -math.inf  # until a density places it
         is_derived = rules.is_derived if rules.is_derived.any() else None
         return Objective(
-            embedding, rules.costs, lp, own_penalty, floor=floor, is_derived=is_derived
+            rules.embedding, rules.costs, lp, own_penalty, floor=floor, is_derived=is_derived
         )
 
     def with_density(self, objective: Objective, density: ClassDensity | None) -> Objective:
@@ -105,6 +109,8 @@ class Settings:
             calls,
             threads,
             whole_number("random_state", seed, least=0, most=2**32 - 1),
+            _prune(given["prune"], weight, max_changes),
+            _robust(given["robust"]),
         )
 
 
@@ -112,6 +118,20 @@ def checked_constraints(constraints: object) -> Constraints | None:
     if not isinstance(constraints, Constraints | None):
         raise TypeError(f"constraints must be a scfe.Constraints or None, not {constraints!r}.")
     return constraints
+
+
+def _prune(value: object, weight: object, max_changes: int | None) -> bool:
+    if _is(value, "auto"):
+        return _is(weight, "auto") and (max_changes or 0) <= _MOST_PRUNED
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"prune must be True, False or 'auto', not {value!r}.")
+    return bool(value)
+
+
+def _robust(value: object) -> Robust | None:
+    if not isinstance(value, Robust | None):
+        raise TypeError(f"robust must be a scfe.Robust or None, not {value!r}.")
+    return value or None
 
 
 def _is(value: object, word: str) -> bool:

@@ -27,6 +27,7 @@ class Codec:
         self._column = np.array([feature.columns[0] for feature in features], dtype=np.intp)
         self._is_number = np.array([feature.kind is Kind.NUMBER for feature in features])
         self._numbers = np.flatnonzero(self._is_number)
+        self.sentinels: dict[int, Floats] = {}
         self._level_codes = {
             at: {level: float(code) for code, level in enumerate(feature.levels)}
             for at, feature in enumerate(features)
@@ -59,6 +60,8 @@ class Codec:
             codes = np.array(matrix if in_place else matrix[:, columns], np.float64, order="C")
         for at in self._level_codes:
             codes[:, at] = self._codes_of(table, at, positions, first_row)
+        for at, values in self.sentinels.items():
+            codes[np.isin(codes[:, at], values), at] = np.nan
         if np.isinf(codes).any():
             row, at = np.argwhere(np.isinf(codes))[0].tolist()
             raise ValueError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from math import sqrt
 
 import numpy as np
@@ -24,6 +25,8 @@ class Embedding:
     A density sees the first two runs: `density_width` of the `width` coordinates.
     """
 
+    _medians: Floats | None = None
+
     def __init__(self, features: Sequence[Feature]) -> None:
         self.centre = np.array([feature.centre for feature in features], dtype=np.float64)
         self.scale = np.array([feature.scale for feature in features], dtype=np.float64)
@@ -40,6 +43,12 @@ class Embedding:
         self.first_slot[self._slotted] = self.n_ranked + np.cumsum(sizes) - sizes
         self.density_width = self.n_ranked + int(self.n_levels[self.is_category].sum())
         self.width = self.n_ranked + int(sizes.sum())
+
+    def with_medians(self, medians: Floats) -> Embedding:
+        """The same, with a δ for giving a missing cell a value."""
+        embedding = copy(self)
+        embedding._medians = medians
+        return embedding
 
     def points(self, codes: Floats) -> Floats:
         """The float64 point of each row of codes: (n, d) gives (n, width)."""
@@ -62,4 +71,7 @@ class Embedding:
     def delta(self, old: Floats, new: Floats, features: Ints | slice = _ALL) -> Floats:
         """δ for each cell: the scaled move, or 1 for a change of category."""
         moves = np.where(self.is_category[features], 1.0, (new - old) / self.scale[features])
+        if self._medians is not None:  # filling a number costs 1, and its move from the median
+            filling = np.hypot(1, (new - self._medians[features]) / self.scale[features])
+            moves = np.where(np.isnan(moves), filling, moves)
         return np.where(differs(old, new), moves, 0.0)

@@ -1,7 +1,8 @@
 """One feature, and the codes that stand for its cells.
 
 A batch is a float64 matrix of *codes*, one column a feature. A number is its own code, in the
-user's units. A level's code is its position in `Feature.levels`. A missing cell is NaN, and a
+user's units. A level's code is its position in `Feature.levels`. A missing cell is NaN, as is
+one that holds a *sentinel*: a number, such as −9, that is no amount. A
 category's level that `fit` never saw is `UNSEEN`.
 """
 
@@ -42,8 +43,8 @@ class Feature:
 
 
 def differs(old: Floats, new: Floats) -> Bools:
-    """Which cells changed. A missing cell never does."""
-    return np.asarray((old != new) & ~np.isnan(old))
+    """Which cells changed. One that stays missing did not."""
+    return np.asarray((old != new) & ((old == old) | (new == new)))
 
 
 class Changes(NamedTuple):

@@ -13,14 +13,15 @@ from scfe._features.codec import Codec, placed
 from scfe._features.embedding import Embedding
 from scfe._features.feature import Feature, Kind
 from scfe._features.inference import Declared, infer_features
+from scfe._features.precision import ANY, LEAST_ROWS, decimals_of, known, precision_of
 from scfe._features.scales import ColumnStatistics, named_spread, summarise, summarise_sparse, units
 from scfe._limits import MAX_FEATURES, check_limit
 from scfe._tables import refuse_documents
 from scfe._tables.dicts import DictRows
-from scfe._tables.names import Directory, match_columns
+from scfe._tables.names import Directory, match_columns, name_list
 from scfe._tables.sparse_table import SparseTable
 from scfe._tables.table import Table
-from scfe._typing import Bools, Floats
+from scfe._typing import Bools, Floats, Ints
 
 
 class FeatureSpace(Codec):
@@ -30,6 +31,7 @@ class FeatureSpace(Codec):
     low: Floats  # `low`, `high` and `whole` are each feature's field of that name, as arrays
     high: Floats
     whole: Bools
+    precision: Ints  # the decimals of each float column, or ANY
     seen: dict[int, Floats]  # the codes that training rows hold, for each feature with levels
     # Numbers that only the model takes for categories. A constraint may still go by their values.
     coded_categories: frozenset[int]
@@ -57,6 +59,8 @@ class FeatureSpace(Codec):
         integer: Any = None,
         ordinal: Any = None,
         one_hot_groups: Any = None,
+        sentinels: Any = None,
+        continuous: Any = True,
         ignored: Iterable[int] = (),
         also_categorical: Iterable[int] = (),
     ) -> FeatureSpace:
@@ -68,12 +72,27 @@ class FeatureSpace(Codec):
         declared = Declared.read(columns, categorical, integer, ordinal, one_hot_groups)
         features = infer_features(table, declared, set(ignored), set(also_categorical))
         space = cls(table, features, list(declared.groups))
+        space._read_sentinels(sentinels)
+        rounded = space._with_own_precision(continuous) & (len(table) >= LEAST_ROWS)
+        space.precision = np.full(len(features), ANY)
+        storages = [table.storages[at] for at in space._column.tolist()] if rounded.any() else []
+        is_single = np.array([s.is_numeric and s.dtype == np.float32 for s in storages])
         if isinstance(table, SparseTable):
+            if space.sentinels:
+                raise ValueError("sentinels needs dense rows. In sparse ones, store codes as NaN.")
             space._measure_sparse(table, scale)
+            if rounded.any():
+                matrix = table.by_column.copy()
+                matrix.data = decimals_of(matrix.data.astype(np.float64), bool(is_single[0]))
+                space.precision = known(
+                    matrix.max(axis=0).toarray().ravel()[space._column], rounded
+                )
         else:
             codes = space.encode(table)
             space.seen = {at: _codes_held(codes[:, at]) for at in space._level_codes}
             space._measure(summarise(codes), codes.T, scale)
+            if rounded.any():
+                space.precision = precision_of(codes, is_single, rounded)
         space.coded_categories = frozenset(
             at
             for at, feature in enumerate(features)
@@ -83,6 +102,40 @@ class FeatureSpace(Codec):
             and all(type(level) in (int, float) for level in feature.levels)
         )
         return space
+
+    def _read_sentinels(self, given: Any) -> None:
+        if given is None:
+            return
+        numbers, by_feature = self._numbers.tolist(), {}
+        if hasattr(given, "items"):
+            for name, values in given.items():
+                if (at := self.find(name, "sentinels")) is not None:
+                    if not self._is_number[at]:
+                        raise ValueError(
+                            f"sentinels names {name!r}, which has levels and not amounts. To keep "
+                            "a level from being proposed, leave it out of the constraint `allowed`."
+                        )
+                    by_feature[at] = _sentinel_values(f"sentinels[{name!r}]", values)
+        else:
+            by_feature = dict.fromkeys(numbers, _sentinel_values("sentinels", given))
+        for at, values in by_feature.items():
+            with np.errstate(over="ignore"):  # a float32 column holds −9.9 as another number
+                self.sentinels[at] = np.union1d(values, values.astype(np.float32))
+
+    def _with_own_precision(self, continuous: Any) -> Bools:
+        """The float columns whose decimals are to be taken from the training rows."""
+        if isinstance(continuous, bool | np.bool_) and continuous:
+            return np.zeros(len(self.features), dtype=bool)
+        rounded = self._is_number & [not f.whole and f.places is None for f in self.features]
+        for name in name_list("continuous", None if continuous is False else continuous):
+            if (at := self.find(name, "continuous")) is not None:
+                if self.features[at].whole or not self._is_number[at]:
+                    raise ValueError(
+                        f"continuous names {name!r}, which is not a column of floats, or is "
+                        "listed in integer."
+                    )
+                rounded[at] = False
+        return np.asarray(rounded)
 
     def _measure_sparse(self, table: SparseTable, scale: Any) -> None:
         """Measure every row, with at most one column dense at a time."""
@@ -199,6 +252,12 @@ class FeatureSpace(Codec):
         if positions is None:
             return self.features
         return tuple(replace(f, columns=placed(f, positions)) for f in self.features)
+
+
+def _sentinel_values(option: str, given: Any) -> Floats:
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    values = [real_number(f"Each of {option}", value) for value in (given if is_list else [given])]
+    return np.array(values, dtype=np.float64)
 
 
 def _codes_held(codes: Floats) -> Floats:

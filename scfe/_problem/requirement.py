@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,14 @@ def judge_as_given(
     return oracle.judge(cast, first_row, trial=trial), False
 
 
+class Robustness(NamedTuple):
+    """What `Robust` asks beyond the goal of a requirement, whose threshold holds its probability."""
+
+    decision: Goal  # the plain goal, which must be met too, and is all that the rest must meet
+    tolerance: float
+    oracles: tuple[Oracle, ...]  # of the further models
+
+
 @dataclass(frozen=True)
 class Requirement:
     """A row is valid if the user's own model puts it in `goal`.
@@ -48,13 +57,26 @@ class Requirement:
     goal: Goal
     clearance: Floats
     own_numbers: bool = True  # False if the model cannot take the rows in their own dtypes
+    robustness: Robustness | None = None
+
+    @property
+    def tolerance(self) -> float:
+        return 0.0 if self.robustness is None else self.robustness.tolerance
+
+    def plain(self) -> Requirement:
+        """The model's decision alone."""
+        if self.robustness is None:
+            return self
+        return replace(self, goal=self.robustness.decision, robustness=None)
 
     def judge(self, table: Table) -> Verdict:
         """The model's verdict on candidates. One that it cannot score meets no goal."""
         return self.oracle.judge(self.space.for_model(table, self.own_numbers), trial=True)
 
     def is_met(self, verdict: Verdict) -> Bools:
-        return verdict.meets(self.goal)
+        """By this model's verdict. `Task.robust_margins` has the further models and the slips."""
+        met = verdict.meets(self.goal)
+        return met if self.robustness is None else met & verdict.meets(self.robustness.decision)
 
     def take(self, index: Ints) -> Requirement:
         return replace(self, clearance=self.clearance[index])

@@ -11,15 +11,19 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from scfe._features.feature import Changes
 from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
 from scfe._problem.objective import Objective
-from scfe._problem.requirement import Requirement
-from scfe._rows import put
+from scfe._problem.requirement import Requirement, judge_as_given
+from scfe._problem.slips import slipped_rows
+from scfe._rows import put, slices
 from scfe._rules.box import Box
 from scfe._rules.rules import Rules
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
+
+_SLIPS_AT_ONCE = 1 << 14  # cells of answers, each of which has up to 130 slipped rows
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Task:
     deadline: float = math.inf  # on time.monotonic's clock
     threads: int = 1
     cancelled: Event | None = None  # set when the caller has stopped waiting
+    start: Floats | None = None  # valid answers, near which a search may look for better ones
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -61,7 +66,31 @@ class Task:
             codes=self.codes[index],
             box=self.box.take(index),
             requirement=self.requirement.take(index),
+            start=None if self.start is None else self.start[index],
         )
+
+    def table_of(self, codes: Floats) -> Table:
+        """The rows with these codes, which derived features follow."""
+        codes = self.rules.relations.complete(self.codes, codes, self.rows)
+        return self.requirement.space.decode(self.rows, Changes.between(self.codes, codes))
+
+    def robust_margins(self, codes: Floats, table: Table) -> Floats:
+        """For an answer to each row, the least margin of the further models and of its slips."""
+        requirement, margins = self.requirement, np.full(len(self), np.inf)
+        robustness = requirement.robustness
+        assert robustness is not None
+        for oracle in robustness.oracles:
+            verdict, _ = judge_as_given(oracle, requirement.space, table, trial=True)
+            margins = np.minimum(margins, verdict.margin(robustness.decision))
+        for block in slices(
+            len(self) if robustness.tolerance else 0, _SLIPS_AT_ONCE // codes.shape[1]
+        ):
+            given = self.rules, robustness.tolerance, self.codes[block], codes[block]
+            owners, slipped = slipped_rows(*given)
+            owners += block.start
+            verdict = requirement.judge(self.take(owners).table_of(slipped))
+            np.minimum.at(margins, owners, verdict.margin(robustness.decision))
+        return margins
 
     def subset(self, rows: Ints) -> Task:
         """`take` for rising, distinct positions, which costs nothing if that is all of them."""
@@ -88,7 +117,7 @@ def search_within(search: Callable[[Task], Found], task: Task, box: Box) -> Foun
     """Search another box, in which some rows may have no legal move."""
     found, cap = Found.nothing(task), task.rules.max_changes
     is_stuck = (box.forced & ~box.movable).any(axis=1) | (box.forced.sum(axis=1) > cap)
-    is_stuck |= ~box.movable.any(axis=1)
+    is_stuck |= ~box.movable.any(axis=1) | (cap == 0)
     found.lower_bound[is_stuck] = np.inf
     if len(rows := np.flatnonzero(~is_stuck)):
         put(found, rows, search(replace(task, box=box).subset(rows)))

@@ -44,6 +44,7 @@ class Box:
     own: Floats  # the rows' codes, with 0 for a missing cell
     grid: Grid
     choices: dict[int, Floats]  # sorted codes, for levels and for numbers with a list
+    fillable: Bools  # the missing cells that may be given a value. They are not `movable`
 
     @property
     def step(self) -> Floats:
@@ -68,13 +69,27 @@ class Box:
         )
 
     def take(self, index: Ints) -> Box:
-        arrays = ("lower", "upper", "movable", "forced", "own")
+        arrays = ("lower", "upper", "movable", "forced", "own", "fillable")
         return replace(self, **{name: getattr(self, name)[index] for name in arrays})
 
     def without(self, mask: Bools) -> Box:
         """The same box, with the cells in `mask` immovable."""
         lower, upper = np.where(mask, self.own, self.lower), np.where(mask, self.own, self.upper)
-        return replace(self, lower=lower, upper=upper, movable=self.movable & ~mask)
+        movable, fillable = self.movable & ~mask, self.fillable & ~mask
+        return replace(self, lower=lower, upper=upper, movable=movable, fillable=fillable)
+
+    def on(self, grid: Grid) -> Box:
+        """The same box, with only those values that are on a coarser grid."""
+        at = np.flatnonzero(grid.step != self.step)
+        lower, upper, is_empty = self.lower.copy(), self.upper.copy(), np.zeros_like(self.movable)
+        lower[:, at], upper[:, at] = (
+            grid.round(lower[:, at], at, 1),
+            grid.round(upper[:, at], at, -1),
+        )
+        has_one = (lower == upper) & (lower != self.own)
+        is_empty[:, at] = ~((lower < upper) | has_one)[:, at]
+        box = replace(self, lower=lower, upper=upper, grid=grid).without(is_empty)
+        return replace(box, fillable=self.fillable)
 
     def snap(self, features: Ints, rows: Ints, values: Floats, direction: Any = 0) -> Floats:
         """The nearest legal value for each cell: upward for a direction of +1, downward for −1.

@@ -66,10 +66,11 @@ def _find(rising: Floats | Ints, wanted: Floats | Ints) -> tuple[Ints, Bools]:
 
 
 class TrainingCodes:
-    """The training rows, kept for the `combinations` that `explain` may yet be given."""
+    """The training rows, kept for the `combinations` and `fillable` that `explain` may yet be given."""
 
     def __init__(self, space: FeatureSpace, codes: Floats, needed: Iterable[int | None]) -> None:
         self._space, self._known = space, dict[tuple[int, ...], Combination]()
+        self._medians: dict[int, float] = {}
         if codes.size <= _MOST_CELLS:
             self._columns: dict[int, Floats] | Floats = codes.T
         else:
@@ -77,17 +78,33 @@ class TrainingCodes:
             self._columns = {at: codes[:, at].astype(np.float32) for at in space.seen}
             self._columns |= {at: codes[:, at].copy() for at in needed if at is not None}
 
+    def _column(self, at: int, option: str) -> Floats:
+        try:
+            return np.asarray(self._columns[at], dtype=np.float64)
+        except KeyError:
+            raise ValueError(
+                f"{option} names {self._space.features[at].name!r}, but fit keeps no numbers of a "
+                f"training table of over {_MOST_CELLS:,} cells. Give this constraint to the "
+                "Explainer instead."
+            ) from None
+
+    def median(self, at: int) -> float:
+        """The middle of a feature's training values, or its commonest level if it is a category."""
+        if at not in self._medians:
+            column = self._column(at, "fillable")
+            values = column[~np.isnan(column)]
+            if self._space.embedding.is_category[at]:
+                values = np.bincount(values[values >= 0].astype(int), minlength=1).argmax(
+                    keepdims=True
+                )
+            self._medians[at] = float(np.median(values)) if len(values) else 0.0
+        return self._medians[at]
+
     def combination(self, features: Sequence[int]) -> Combination:
         key = tuple(sorted(set(features)))
         if key not in self._known:
             names = [self._space.features[at].name for at in key]
-            try:
-                columns = np.column_stack([self._columns[at] for at in key]).astype(np.float64)
-            except KeyError:
-                raise ValueError(
-                    f"combinations names {names}, but fit keeps no numbers of a training table of "
-                    f"over {_MOST_CELLS:,} cells. Give this constraint to the Explainer instead."
-                ) from None
+            columns = np.column_stack([self._column(at, "combinations") for at in key])
             text = f"the combinations of {', '.join(map(str, names))}"
             self._known[key] = Combination(text, key, np.unique(_comparable(columns), axis=0))
         return self._known[key]

@@ -66,6 +66,9 @@ class Constraints:
         binds only when one of its columns changes, and passes if it reads a missing cell.
     combinations : list of lists of features
         If one of them changes, together they must hold values that some training row holds.
+    fillable : list of features
+        A missing cell, or one that holds a sentinel, may be given a value. That is one change. Its
+        squared size is 1, plus for a number that of the move from the column's median.
 
     Notes
     -----
@@ -91,6 +94,7 @@ class Constraints:
     derived: Mapping[Any, str | Callable[[Any, Any], Any]] | None = None
     rules: Iterable[str | Callable[[Any, Any], Any]] = ()
     combinations: Iterable[Iterable[Hashable]] = ()
+    fillable: Iterable[Hashable] = ()
 
     def __post_init__(self) -> None:
         checked = {
@@ -106,6 +110,7 @@ class Constraints:
             "derived": _by_feature("derived", self.derived, _formula),
             "rules": _rules(self.rules),
             "combinations": _combinations(self.combinations),
+            "fillable": name_list("fillable", self.fillable),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)

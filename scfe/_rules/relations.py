@@ -80,13 +80,14 @@ class Derived:
     def follow(self, old: Columns, new: Columns) -> tuple[Floats, Bools]:
         """Its new codes, and where it has no legal one. It then keeps its own.
 
-        A missing cell stays missing, and a present one stays present.
+        A present cell stays present. A missing one gets a value only if an input has been filled.
         """
         own, touched = old[self.feature], _touched(self.inputs, old, new)
         values = self.store(self.feature, np.broadcast_to(self.expression(old, new), own.shape))
         unknown = _reads_missing(self.expression, old, new)
-        illegal = touched & np.where(np.isnan(own), ~unknown, np.isnan(values))
-        return np.where(touched & ~illegal & ~np.isnan(own), values, own), illegal
+        stays_missing = np.isnan(own) & (unknown | ~_reads_missing(self.expression, old, old))
+        illegal = touched & np.where(stays_missing, ~unknown, np.isnan(values))
+        return np.where(touched & ~illegal & ~stays_missing, values, own), illegal
 
     def broken(self, old: Columns, new: Columns) -> Bools:
         values, illegal = self.follow(old, new)
@@ -184,6 +185,13 @@ class Relations:
         return [each for each in self.everything if not isinstance(each, Function)]
 
     @property
+    def reads(self) -> Bools:
+        """The features that some stated relation reads or sets."""
+        reads = np.zeros(len(self.is_derived), dtype=bool)
+        reads[[at for relation in self.stated for at in relation.features]] = True
+        return reads
+
+    @property
     def has_derived_function(self) -> bool:
         return any(isinstance(derived, Function) for derived in self.derived)
 
@@ -208,15 +216,21 @@ class Relations:
                 rows |= unknown != np.isnan(codes[:, each.feature])
         return rows
 
-    def spans(self, codes: Floats, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-        """Bounds on every cell, derived ones too, while the others stay or move within the ends."""
-        low, high = np.minimum(codes, lower), np.maximum(codes, upper)
+    def spans(self, old: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """The same bounds on new rows, with those of the derived cells worked out from the rest."""
+        low, high = low.copy(), high.copy()
         for each in self.derived:
             assert isinstance(each, Derived)
-            own, levels = codes[:, each.feature], self._space.features[each.feature].levels
-            ends = (0, len(levels) - 1) if levels else each.expression.span(codes.T, low.T, high.T)
-            low[:, each.feature] = np.minimum(own, ends[0])
-            high[:, each.feature] = np.maximum(own, ends[1])
+            own, levels = old[:, each.feature], self._space.features[each.feature].levels
+            ends = (0, len(levels) - 1) if levels else each.expression.span(old.T, low.T, high.T)
+            may_stay, may_move = np.ones(len(old), bool), np.zeros(len(old), bool)
+            for at in each.inputs:
+                may_stay = may_stay & ~((old[:, at] < low[:, at]) | (old[:, at] > high[:, at]))
+                may_move = may_move | (low[:, at] < old[:, at]) | (high[:, at] > old[:, at])
+            may_move = may_move & ~np.isnan(own)
+            for bounds, end, widen in ((low, ends[0], np.minimum), (high, ends[1], np.maximum)):
+                end = np.where(may_stay, widen(own, end), end)
+                bounds[:, each.feature] = np.where(may_move, end, own)
         return low, high
 
     def _follow(

@@ -27,6 +27,7 @@ class ResolvedConstraints:
         d = len(space.features)
         self.immutable, self.increase_only, self.decrease_only = np.zeros((3, d), dtype=bool)
         self.unlisted = np.zeros(d, dtype=bool)  # left out of a list of `mutable` features
+        self.fillable = np.zeros(d, dtype=bool)
         self.rules: list[Rule] = []  # the limits on categories that are coded as numbers
         self.layers: list[Constraints] = []
         self.low, self.high = np.full((2, d), np.nan)  # NaN where none is given
@@ -45,9 +46,9 @@ class ResolvedConstraints:
         if given.mutable is not None:
             listed = [at for at, _ in self._entries("mutable", dict.fromkeys(given.mutable))]
             self.unlisted |= ~np.isin(np.arange(len(self.unlisted)), listed)
-        for option in ("immutable", "increase_only", "decrease_only"):
+        for option in ("immutable", "fillable", "increase_only", "decrease_only"):
             names = dict.fromkeys(getattr(given, option))
-            for at, _ in self._entries(option, names, ranked=option != "immutable"):
+            for at, _ in self._entries(option, names, ranked=option.endswith("_only")):
                 getattr(self, option)[at] = True
         self._add_bounds(given.bounds)
         for at, move in self._entries("max_step", given.max_step, ranked=True):

@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from copy import copy
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from scfe._features.feature import Kind, differs
+from scfe._features.precision import ANY
 from scfe._features.space import FeatureSpace
 from scfe._penalties import LpBall, power_sum
 from scfe._rules.box import Box, Grid, LegalLevels, common_step, nearest_listed
 from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints
-from scfe._rules.intervals import IntervalRules
+from scfe._rules.intervals import IntervalRules, short
 from scfe._rules.relations import Relations
 from scfe._rules.resolved import ResolvedConstraints
 from scfe._tables.decimals import largest, places_in
@@ -64,7 +65,8 @@ class Rules:
             self.max_changes, self.ball = int(min(self.max_changes, ball.radius)), None
         self._dtypes = _dtype_limits(space, table)
         self.costs = asked.costs
-        self._whole = space.whole | self._dtypes.whole
+        self.precision = _precision(space, asked)
+        self.whole = space.whole | self._dtypes.whole | (self.precision == 0)
         self._choices: dict[int, Floats] = {}
         self._grid = self._make_grid()
         self._list_choices()
@@ -90,6 +92,48 @@ class Rules:
             self.relations.rules += asked.rules_on_derived(at, self._bounds.stay[:, at])
             self._bounds.stay[:, at] = np.nan
         self._intervals = IntervalRules(self.relations, asked.immutable | asked.unlisted)
+        self.may_slip = is_number & ~self.is_derived
+        self.may_slip[list(self._dtypes.listed)] = False
+        self.fillable, self.embedding = asked.fillable & ~self._fixed, space.embedding
+        if self.fillable.any():
+            assert training is not None
+            medians = [training.median(at) if so else 0 for at, so in enumerate(self.fillable)]
+            self._medians = np.array(medians, dtype=np.float64)
+            self.embedding = space.embedding.with_medians(self._medians)
+
+    @cached_property
+    def fill_range(self) -> tuple[Floats, Floats, Floats]:
+        """For each fillable feature: its least value, that nearest its median, and its greatest."""
+        lower, upper = self._bounds.soft[:1].copy(), self._bounds.soft[1:].copy()
+        self._snap_inward(lower, upper)
+        nothing = np.zeros(lower.shape, dtype=bool)
+        box = Box(lower, upper, nothing, nothing, lower, self._grid, self._choices, nothing)
+        every = np.arange(len(self.costs))
+        return lower[0], box.snap(every, np.zeros_like(every), self._medians), upper[0]
+
+    def precise_grid(self, least_step: float) -> Grid | None:
+        """The grid with the decimals of the columns on which rounding an answer would not do.
+
+        Those are the ones whose step is over `least_step` scaled units, and those that a relation
+        reads. It is None if there is no such column.
+        """
+        denominator = 10.0 ** np.maximum(self.precision, 0)
+        matters = (1 / denominator > least_step * self.embedding.scale) | self.relations.reads
+        at = (self.precision > 0) & matters & (self._grid.numerator == 0) & ~self._fixed
+        at[list(self._choices)] = False
+        if not at.any():
+            return None
+        grid = self._grid
+        return Grid(
+            np.where(at, 1.0, grid.numerator),
+            np.where(at, denominator, grid.denominator),
+            grid.bits,
+        )
+
+    def in_dtype(self, values: Floats, features: Any) -> Floats:
+        """The nearest values that the features' columns can hold, if they are whole as needed."""
+        held = np.clip(values, self._dtypes.least[features], self._dtypes.most[features])
+        return self._grid.stored(held, features)
 
     @property
     def movable(self) -> Bools:
@@ -107,7 +151,7 @@ class Rules:
         """A derived feature's values as codes. NaN where its column or `allowed` has none."""
         feature, choices = self._space.features[at], self._choices.get(at)
         if feature.kind is Kind.NUMBER:
-            codes = self._grid.stored(values, at) + 0.0
+            codes = self._grid.stored(short(values), at) + 0.0
             fits = (codes >= self._dtypes.least[at]) & (codes <= self._dtypes.most[at])
             fits &= ~self._dtypes.whole[at] | (codes == np.rint(codes))
         else:
@@ -122,10 +166,10 @@ class Rules:
         return rules
 
     def _make_grid(self) -> Grid:
-        numerator, denominator = self._whole.astype(np.float64), np.ones(len(self.costs))
+        numerator, denominator = self.whole.astype(np.float64), np.ones(len(self.costs))
         asked, decimal = self._asked.steps, self._dtypes.steps
         for at in {*asked, *decimal}:
-            steps = [*asked.get(at, ()), *decimal.get(at, ()), *[1.0] * int(self._whole[at])]
+            steps = [*asked.get(at, ()), *decimal.get(at, ()), *[1.0] * int(self.whole[at])]
             numerator[at], denominator[at] = common_step(steps)
         return Grid(numerator, denominator, self._dtypes.bits)
 
@@ -186,7 +230,11 @@ class Rules:
         own[missing] = 0
         if not movable.all():
             lower, upper = np.where(movable, lower, own), np.where(movable, upper, own)
-        return Box(lower, upper, movable, self._outside(codes), own, self._grid, self._choices)
+        fillable = missing & self.fillable
+        if self.fillable.any():
+            fillable &= self.fill_range[0] <= self.fill_range[2]
+        forced = self._outside(codes)
+        return Box(lower, upper, movable, forced, own, self._grid, self._choices, fillable)
 
     def _outside(self, codes: Floats) -> Bools:
         return np.asarray((codes < self._bounds.stay[0]) | (codes > self._bounds.stay[1]))
@@ -249,13 +297,13 @@ class Rules:
     def ball_gap(self, old: Floats, new: Floats) -> Floats:
         """Σ|δ|^p less the ball's radius, which is negative inside the ball."""
         assert self.ball is not None
-        delta = self._space.embedding.delta(old, new) * ~self.is_derived
+        delta = np.where(self.is_derived, 0, self.embedding.delta(old, new))
         return power_sum(delta, self.ball.p) - self.ball.radius
 
     def broken(self, old: Floats, new: Floats) -> Bools:
         """Which cells break a rule of their own. It reads the rules themselves, never a `Box`."""
         changed = self.changed(old, new)
-        broken = (self._outside(old) & ~changed) | (np.isnan(old) & ~np.isnan(new))
+        broken = self._outside(old) & ~changed
         rows, features = np.divmod(np.flatnonzero(changed), old.shape[1])
         with np.errstate(invalid="ignore", over="ignore"):
             legal = self._may_move(features, old[rows, features], new[rows, features])
@@ -265,13 +313,16 @@ class Rules:
     def _may_move(self, features: Ints, old: Floats, new: Floats) -> Bools:
         asked = self._asked
         legal: Bools = np.isfinite(new) & ~self._fixed[features]
-        legal &= ~np.where(new > old, asked.decrease_only[features], asked.increase_only[features])
-        legal &= np.abs(new - old) <= self._longest_move(old, features)
+        is_one_way = np.where(
+            new > old, asked.decrease_only[features], asked.increase_only[features]
+        )
+        is_in_reach = ~is_one_way & (np.abs(new - old) <= self._longest_move(old, features))
+        legal &= np.where(np.isnan(old), self.fillable[features], is_in_reach)
         legal &= (new >= self._bounds.hard[0, features]) & (new <= self._bounds.hard[1, features])
-        legal &= new >= np.minimum(old, self._bounds.default[0, features])
-        legal &= new <= np.maximum(old, self._bounds.default[1, features])
+        legal &= new >= np.fmin(old, self._bounds.default[0, features])
+        legal &= new <= np.fmax(old, self._bounds.default[1, features])
         legal &= self._grid.stored(new, features) == new
-        legal &= ~self._whole[features] | (new == np.rint(new))
+        legal &= ~self.whole[features] | (new == np.rint(new))
         if self._choices:
             legal &= self._space.embedding.is_number[features] | self._levels.has(features, new)
         for feature, at in groups_of(features) if asked.steps or self._listed_numbers else ():
@@ -281,6 +332,16 @@ class Rules:
                 miss = np.abs(new[at] - np.rint(new[at] / step) * step)
                 legal[at] &= miss <= self._noise(np.abs(new[at]), features[at])
         return legal
+
+
+def _precision(space: FeatureSpace, asked: ResolvedConstraints) -> Ints:
+    """The training rows' decimals, except where the constraints ask for finer values."""
+    step = 10.0**-space.precision
+    with np.errstate(invalid="ignore"):
+        has_none = np.ceil(asked.low / step - 1e-9) > np.floor(asked.high / step + 1e-9)
+    is_finer = has_none | ((asked.max_step > 0) & (asked.max_step < step))
+    is_finer[[*asked.steps, *asked.allowed]] = True
+    return np.where(is_finer, ANY, space.precision)
 
 
 def _common(codes: Floats, others: Floats) -> Floats:

@@ -16,8 +16,8 @@ from scfe._densities.mixture import Mixture, MixtureDensity
 from scfe._features.embedding import SLOT
 from scfe._features.feature import Changes, differs
 from scfe._penalties import Penalty
-from scfe._problem.objective import BELOW_FLOOR, best_in_groups, precedes
-from scfe._problem.task import Task
+from scfe._problem.objective import BELOW_FLOOR, VALUE, best_in_groups, precedes
+from scfe._problem.task import Found, Task
 from scfe._rows import put, slices, take
 from scfe._rules.box import ChoiceList
 from scfe._typing import Bools, Floats, Ints
@@ -129,6 +129,40 @@ class SeparableCosts(NamedTuple):
         high = np.where(is_category, box.upper, np.minimum(high, box.upper))
         is_empty = np.where(is_category, square > spare, np.isnan(reach))
         return np.where(is_empty, 1.0, low), np.where(is_empty, 0.0, high)
+
+
+class Best(NamedTuple):
+    """Legal answers that a search calls valid. The scores are infinite where there is none."""
+
+    codes: Floats
+    scores: Floats
+
+    @classmethod
+    def nothing(cls, task: Task) -> Best:
+        return cls(task.codes.copy(), np.full((len(task), 2), np.inf))
+
+    @classmethod
+    def scored(cls, task: Task, rows: Ints, codes: Floats) -> Best:
+        """Candidates for `rows`. One that breaks a joint rule, or has no score, is no answer."""
+        if not len(rows):
+            return cls(codes, np.zeros((0, 2)))
+        old = task.codes[rows]
+        codes = task.rules.relations.complete(old, codes)
+        scores = task.objective.score(old, codes)
+        usable = (scores[:, VALUE] < np.inf) & ~np.isnan(scores[:, BELOW_FLOOR])
+        scores[~usable | (task.rules.joint_excess(old, codes) != 0)] = np.inf
+        return cls(codes, scores)
+
+    @classmethod
+    def legal(cls, task: Task, found: Found) -> Best:
+        """Those of a search's answers that are legal."""
+        best, rows = cls.nothing(task), np.flatnonzero(found.solved)
+        keep_better(best, rows, cls.scored(task, rows, found.codes[rows]))
+        return best
+
+    @property
+    def solved(self) -> Bools:
+        return np.asarray(self.scores[:, VALUE] < np.inf)
 
 
 def keep_better(best: Any, rows: Ints, others: Any) -> Ints:

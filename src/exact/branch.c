@@ -42,6 +42,7 @@ typedef struct {
     int wants_restart; /* the tables were made without an answer, and now there is one */
 
     int64_t *choice; /* for each block, a position in row.options or STAY */
+    int64_t *taken;  /* the ids of those options */
     double *kept_costs;
     int64_t *kept_options;
     uint64_t *kept_supports;
@@ -72,6 +73,14 @@ static double just_under(double cost) {
     return cost < INFINITY ? cost - COST_TIE * fabs(cost) : cost;
 }
 
+static void store(Search *s, int64_t slot, double cost) {
+    int64_t n_blocks = s->menus->n_blocks;
+    s->kept_costs[slot] = cost;
+    for (int64_t block = 0; block < n_blocks; block++)
+        s->kept_options[slot * n_blocks + block] =
+            s->choice[block] == STAY ? STAY : s->row.options[s->choice[block]].id;
+}
+
 /* Offer `choice`, whose margin is known. Returns whether it is a valid answer. */
 static int offer(Search *s, double cost, double margin) {
     int64_t n_blocks = s->menus->n_blocks, slot = 0, n_taken = 0;
@@ -81,8 +90,10 @@ static int offer(Search *s, double cost, double margin) {
     for (int64_t block = 0; block < n_blocks; block++) {
         if (s->choice[block] == STAY && s->forced[block])
             return 0;
-        if (s->choice[block] != STAY)
-            n_taken++, support += (uint64_t)s->menus->support[s->row.options[s->choice[block]].id];
+        if (s->choice[block] != STAY) {
+            s->taken[n_taken] = s->row.options[s->choice[block]].id;
+            support += (uint64_t)s->menus->support[s->taken[n_taken++]];
+        }
     }
     if (margin < s->required || !n_taken) {
         s->doubtful_cost = n_taken ? lower_of(s->doubtful_cost, cost) : s->doubtful_cost;
@@ -96,10 +107,10 @@ static int offer(Search *s, double cost, double margin) {
         slot = s->kept_costs[at] > s->kept_costs[slot] ? at : slot;
     }
     if (cost < s->limit && cost < s->kept_costs[slot]) {
-        s->kept_costs[slot] = cost, s->kept_supports[slot] = support;
-        for (int64_t block = 0; block < n_blocks; block++)
-            s->kept_options[slot * n_blocks + block] =
-                s->choice[block] == STAY ? STAY : s->row.options[s->choice[block]].id;
+        if (s->menus->entry_low && !withstands_slips(&s->scorer, s->taken, n_taken, s->required))
+            return 0;
+        store(s, slot, cost);
+        s->kept_supports[slot] = support;
         s->wants_restart |= s->limit == INFINITY;
         s->best = lower_of(s->best, cost);
         s->limit = lower_of(s->limit, just_under(s->best + s->kept->slack * fabs(s->best)));
@@ -306,6 +317,8 @@ static void climb(Search *s, int64_t work) {
             int64_t best = best_option(s, block, &tried);
             s->choice[block] = tried >= s->required ? best : s->choice[block];
         }
+    if (s->menus->seeks_nearest && margin > -INFINITY)
+        store(s, 0, 0);
     for (int64_t block = 0; block < n_blocks; block++)
         s->choice[block] = STAY;
 }
@@ -395,6 +408,11 @@ static int search_row(Search *s, int64_t row) {
     if (!list_options(s, row))
         return !s->scorer.out_of_memory;
     begin_row(&s->scorer, row, &s->row, s->limit - s->least_from[0]);
+    if (m->seeks_nearest) {
+        s->required = INFINITY;
+        climb(s, m->budget[row]);
+        return 0;
+    }
     measure_gains(s);
 
     int64_t budget = m->budget[row], end = s->scorer.work + budget;
@@ -427,6 +445,7 @@ static int open_search(Search *s, const Model *model, const Menus *menus, const 
         s->cost_weight[g] = g != 1;
     s->row.start = malloc(levels * sizeof(int64_t));
     s->choice = malloc(levels * sizeof(int64_t));
+    s->taken = malloc(levels * sizeof(int64_t));
     s->least_from = malloc(levels * sizeof(double));
     s->scores = malloc(levels * n_scores * sizeof(double));
     s->table = malloc(levels * n_scores * (size_t)s->n_counts * N_BOUNDS * sizeof(double));
@@ -434,13 +453,13 @@ static int open_search(Search *s, const Model *model, const Menus *menus, const 
     s->kept_supports = malloc((size_t)kept->n_kept * sizeof(uint64_t));
     for (size_t block = 0; s->choice && block < levels; block++)
         s->choice[block] = STAY;
-    return s->row.start && s->choice && s->least_from && s->scores && s->table && s->gain_weights &&
-           s->kept_supports;
+    return s->taken && s->row.start && s->choice && s->least_from && s->scores && s->table &&
+           s->gain_weights && s->kept_supports;
 }
 
 static void close_search(Search *s) {
-    void *arrays[] = {s->row.start, s->row.options, s->choice,       s->least_from,   s->scores,
-                      s->table,     s->gains,       s->gain_weights, s->kept_supports};
+    void *arrays[] = {s->taken,  s->row.start, s->row.options, s->choice,       s->least_from,
+                      s->scores, s->table,     s->gains,       s->gain_weights, s->kept_supports};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         free(arrays[i]);
     close_scorer(&s->scorer);

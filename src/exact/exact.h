@@ -41,7 +41,8 @@ typedef struct {
 
 typedef struct {
     int64_t n_rows, n_blocks, max_changes;
-    double radius;                /* the options' `ball_use` may add up to this */
+    int seeks_nearest; /* keep the choice of highest margin, valid or not, and no other */
+    double radius;     /* the options' `ball_use` may add up to this */
     const int64_t *first, *count; /* n_rows x n_blocks: each menu's run of options */
     const uint8_t *forced;        /* likewise: whether the block must take an option */
     const int64_t *n_leading; /* n_rows: only choices that move one of these blocks are sought */
@@ -53,6 +54,9 @@ typedef struct {
      * to a network's input `index`, or puts a forest's feature `index` in the bin `value`. */
     const int64_t *entry_start, *entry_index;
     const double *entry_value;
+    /* NULL, or where moves may slip: the range that each entry's value may take. A choice is then
+     * valid only if it is so all over that box, which for a network means at its corners. */
+    const double *entry_low, *entry_high;
 
     /* For each row. Only a choice that costs under `limit` is of use. It is valid if its margin is
      * at least `required`, and the model's own rounding may accept one down to -`tolerance`. */

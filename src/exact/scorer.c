@@ -3,6 +3,10 @@
 /* The work of visiting a tree's node, and of one tanh or exp, in multiply-adds. */
 #define NODE_WORK 8
 #define FUNCTION_WORK 40
+/* Limits on the check of one choice's slips. A network's further moves are tried only at their
+ * short end, and a forest's choice that needs more boxes is refused. */
+#define MOST_SLIPPING 7
+#define MOST_BOXES 200
 
 static double least_score(const double *scores, int64_t n, int soft) {
     double least = scores[0], sum = 0;
@@ -146,8 +150,10 @@ static void set_bin_costs(Scorer *s, const RowMenus *menus) {
         for (int64_t at = menus->start[block]; at < menus->start[block + 1]; at++) {
             const Option *option = menus->options + at;
             for (int64_t e = m->entry_start[option->id]; e < m->entry_start[option->id + 1]; e++) {
-                double *cost = s->bin_cost + (int64_t)m->entry_value[e];
-                *cost = lower_of(*cost, option->extra);
+                int64_t last = (int64_t)(m->entry_high ? m->entry_high : m->entry_value)[e];
+                int64_t bin = (int64_t)(m->entry_low ? m->entry_low : m->entry_value)[e];
+                for (; bin <= last; bin++)
+                    s->bin_cost[bin] = lower_of(s->bin_cost[bin], option->extra);
                 s->block_of[m->entry_index[e]] = block;
             }
         }
@@ -286,7 +292,91 @@ static double forest_bound(Scorer *s, int64_t block, int64_t changes_left, doubl
     return forest_margin(s, s->values);
 }
 
+/* Lower `maxima` to the least values among the leaves in the box from `bins` to `last_bins`. A
+ * split that cuts the box is left in `cut`. */
+static void reach_box(Scorer *s, int64_t at, const OpenNode **cut) {
+    const Forest *forest = &s->model->trees->forest;
+    while (at >= 0) {
+        const OpenNode *node = s->nodes + at;
+        int64_t first = s->bins[node->feature], last = s->last_bins[node->feature];
+        int side = side_of(s, node->split, first);
+        int is_cut = last > first && (forest->splits[node->split].mask >= 0 ||
+                                      side != side_of(s, node->split, last));
+        s->work += 2 * NODE_WORK;
+        if (is_cut) {
+            if (!*cut || last - first > s->last_bins[(*cut)->feature] - s->bins[(*cut)->feature])
+                *cut = node;
+            reach_box(s, node->child[side == node->own_side], cut);
+        }
+        at = node->child[side != node->own_side];
+    }
+    for (int64_t j = 0; j < forest->width; j++)
+        s->maxima[j] = lower_of(s->maxima[j], forest->leaves[~at * forest->width + j]);
+}
+
+/* Halve the box until each tree's worst leaf is good enough, or one point is not. */
+static int box_holds(Scorer *s, double required, int64_t *boxes_left) {
+    const Forest *forest = &s->model->trees->forest;
+    const OpenNode *cut = NULL;
+    memcpy(s->totals, s->settled, (size_t)forest->n_scores * sizeof(double));
+    for (const Tree *tree = s->trees; tree < s->trees + s->n_trees; tree++) {
+        for (int64_t j = 0; j < forest->width; j++)
+            s->maxima[j] = INFINITY;
+        reach_box(s, tree->root, &cut);
+        add_scaled(s->totals + tree->output, s->maxima, 1, forest->width);
+    }
+    if (forest_margin(s, s->values) >= required)
+        return 1;
+    if (!cut || --*boxes_left < 0)
+        return 0;
+    int64_t *first = s->bins + cut->feature, *last = s->last_bins + cut->feature;
+    int64_t whole_first = *first, whole_last = *last;
+    *last = (whole_first + whole_last) / 2;
+    int holds = box_holds(s, required, boxes_left);
+    *first = *last + 1, *last = whole_last;
+    holds = holds && box_holds(s, required, boxes_left);
+    *first = whole_first;
+    return holds;
+}
+
 /* ---- Either ---- */
+
+int withstands_slips(Scorer *s, const int64_t *options, int64_t depth, double required) {
+    const Menus *m = s->menus;
+    int64_t slipping[MOST_SLIPPING], n_slipping = 0, boxes_left = MOST_BOXES;
+    if (s->model->trees)
+        memcpy(s->last_bins, s->bins,
+               (size_t)(s->model->trees->forest.n_features + 1) * sizeof(int64_t));
+    for (int64_t i = 0; i < depth; i++)
+        for (int64_t e = m->entry_start[options[i]]; e < m->entry_start[options[i] + 1]; e++) {
+            if (s->model->trees) {
+                s->bins[m->entry_index[e]] = (int64_t)m->entry_low[e];
+                s->last_bins[m->entry_index[e]] = (int64_t)m->entry_high[e];
+            } else if (m->entry_low[e] < m->entry_high[e] && n_slipping < MOST_SLIPPING) {
+                slipping[n_slipping++] = e;
+            }
+        }
+    if (s->model->trees) {
+        int holds = box_holds(s, required, &boxes_left);
+        for (int64_t i = 0; i < depth; i++)
+            take_option(s, i, options[i]);
+        return holds;
+    }
+    const DenseLayer *first = s->model->network->layers;
+    int64_t n = first->n_outputs;
+    double *sums = s->sums + (depth + 1) * n;
+    for (int64_t corner = 0; corner < (int64_t)1 << n_slipping; corner++) {
+        memcpy(sums, sums - n, (size_t)n * sizeof(double));
+        for (int64_t i = 0; i < n_slipping; i++) {
+            int64_t e = slipping[i];
+            double end = (corner >> i & 1 ? m->entry_high : m->entry_low)[e];
+            add_scaled(sums, first->weights + m->entry_index[e] * n, end - m->entry_value[e], n);
+        }
+        if (!(network_score(s, depth + 1, s->spare_scores) >= required))
+            return 0;
+    }
+    return 1;
+}
 
 void begin_row(Scorer *s, int64_t row, const RowMenus *menus, double room) {
     if (s->model->trees) {
@@ -337,6 +427,7 @@ int open_scorer(Scorer *s, const Model *model, const Menus *menus) {
         int64_t n_bins = forest->bin_start[forest->n_features + 1];
         s->n_scores = forest->n_scores > 1 ? forest->n_scores - 1 : 1;
         s->bins = array(s, forest->n_features + 1, sizeof(int64_t));
+        s->last_bins = array(s, forest->n_features + 1, sizeof(int64_t));
         s->block_of = array(s, forest->n_features + 1, sizeof(int64_t));
         s->bin_cost = array(s, n_bins, sizeof(double));
         s->least_to = array(s, n_bins, sizeof(double));
@@ -358,7 +449,8 @@ int open_scorer(Scorer *s, const Model *model, const Menus *menus) {
     }
     s->n_scores = last->n_outputs;
     s->is_linear = last == layers && last->activation == IDENTITY;
-    s->sums = array(s, (menus->n_blocks + 1) * layers->n_outputs, sizeof(double));
+    s->spare_scores = array(s, s->n_scores, sizeof(double));
+    s->sums = array(s, (menus->n_blocks + 2) * layers->n_outputs, sizeof(double));
     s->least = array(s, (menus->n_blocks + 1) * layers->n_outputs, sizeof(double));
     s->most = array(s, (menus->n_blocks + 1) * layers->n_outputs, sizeof(double));
     s->values = array(s, 4 * s->widest, sizeof(double));
@@ -366,9 +458,10 @@ int open_scorer(Scorer *s, const Model *model, const Menus *menus) {
 }
 
 void close_scorer(Scorer *s) {
-    void *arrays[] = {s->sums,     s->least,    s->most,     s->values,     s->bins,
-                      s->block_of, s->bin_cost, s->least_to, s->least_from, s->spent,
-                      s->settled,  s->totals,   s->maxima,   s->nodes,      s->trees};
+    void *arrays[] = {s->sums,       s->last_bins, s->spare_scores, s->least,    s->most,
+                      s->values,     s->bins,      s->block_of,     s->bin_cost, s->least_to,
+                      s->least_from, s->spent,     s->settled,      s->totals,   s->maxima,
+                      s->nodes,      s->trees};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         free(arrays[i]);
 }

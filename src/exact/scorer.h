@@ -37,13 +37,14 @@ typedef struct {
     /* A network. `sums` has a first layer's outputs for each depth. `least` and `most` have, for
      * each block, the extremes of what it and all later blocks can add to them. */
     int64_t widest, layer_work;
-    double *sums, *least, *most, *values;
+    double *sums, *least, *most, *values, *spare_scores;
 
     /* A forest, cut down to the open nodes. `settled` sums the trees that have none. */
     const int64_t *own;
     const uint8_t *unbinned_sides;
     int64_t *bins, *block_of, n_nodes, n_trees, capacity;
     double *bin_cost, *least_to, *least_from, *spent, *settled, *totals, *maxima;
+    int64_t *last_bins; /* with `bins`, the range of each feature in a box of slips */
     OpenNode *nodes;
     Tree *trees;
 } Scorer;
@@ -61,6 +62,9 @@ void take_option(Scorer *s, int64_t depth, int64_t option);
 void drop_option(Scorer *s, int64_t option);
 /* Fill in the scores where all other blocks stay, and return the margin. */
 double score(Scorer *s, int64_t depth, double *scores);
+
+/* Whether the margin is at least `required` for all slips of the `depth` options now taken. */
+int withstands_slips(Scorer *s, const int64_t *options, int64_t depth, double required);
 
 /* `begin_bounds` must come first, once for the row. */
 void begin_bounds(Scorer *s, const RowMenus *menus);

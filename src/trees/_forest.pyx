@@ -91,6 +91,7 @@ cdef extern from "../exact/exact.h" nogil:
 
     ctypedef struct Menus:
         int64_t n_rows, n_blocks, max_changes
+        int seeks_nearest
         double radius
         const int64_t *first
         const int64_t *count
@@ -103,6 +104,8 @@ cdef extern from "../exact/exact.h" nogil:
         const int64_t *entry_start
         const int64_t *entry_index
         const double *entry_value
+        const double *entry_low
+        const double *entry_high
         const double *limit
         const double *required
         const double *tolerance
@@ -220,6 +223,10 @@ cdef int choose(const Model *model, menus, kept, int64_t per_call, int threads) 
     m.entry_start = integers(menus.entry_start, n_options + 1)
     m.entry_index = integers(menus.entry_index, m.entry_start[n_options])
     m.entry_value = reals(menus.entry_value, m.entry_start[n_options])
+    m.seeks_nearest, m.entry_low, m.entry_high = menus.seeks_nearest, NULL, NULL
+    if menus.entry_low is not None:
+        m.entry_low = reals(menus.entry_low, m.entry_start[n_options])
+        m.entry_high = reals(menus.entry_high, m.entry_start[n_options])
     m.limit, m.required = reals(menus.limit, n), reals(menus.required, n)
     m.tolerance, m.budget = reals(menus.tolerance, n), integers(menus.budget, n)
     out.n_kept, out.slack = kept.costs.shape[1], kept.slack

@@ -13,12 +13,14 @@ import numpy as np
 
 from scfe import _forest
 from scfe._features.embedding import SLOT
+from scfe._features.feature import Changes
 from scfe._models.fold import Fold
 from scfe._models.head import ACTIVATIONS
 from scfe._models.trees.model import TreeModel
+from scfe._problem.slips import slip_ends
 from scfe._problem.task import Task
-from scfe._search.exact.menus import Menus
-from scfe._search.exact.values import ragged
+from scfe._rows import ragged
+from scfe._search.exact.menus import Menus, Options
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.separable import SeparableCosts, Shortlist
 from scfe._tables.table import groups_of
@@ -30,6 +32,7 @@ _WORK_PER_CALL = 100_000_000
 # As shares of a network's margin: the least that counts as valid, and how far below 0 the model's
 # own rounding might still accept a row. The second allows for float32.
 _LEAST_MARGIN, _ROUNDING = 1e-9, 1e-5
+_FAR = 1e30  # stands in for the end of a derived value that slips without bound
 
 
 class KernelMenus(NamedTuple):
@@ -50,6 +53,9 @@ class KernelMenus(NamedTuple):
     required: Floats
     tolerance: Floats
     budget: Ints
+    entry_low: Floats | None
+    entry_high: Floats | None
+    seeks_nearest: bool
 
 
 class KeptChoices(NamedTuple):
@@ -167,6 +173,7 @@ class Demand(NamedTuple):
     n_leading: Ints  # only one that moves one of this many first blocks is looked for
     budget: int
     shortlist: Shortlist
+    seeks_nearest: bool = False  # the choice of highest margin, valid or not
 
 
 def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: Demand) -> Chosen:
@@ -186,7 +193,11 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
     # Under a density, a second choice of the same levels' features may be the better one.
     is_kind = task.objective.embedding.is_category[features] & (not task.objective.is_separable)
     marks = _marks(task.codes.shape[1])[features] * np.where(is_kind, options.codes + 1, is_own)
-    index, value = form.entries(rows, features, options.codes)
+    low = high = None
+    if task.requirement.tolerance:
+        index, value, low, high = _slipping_entries(task, form, options, owners)
+    else:
+        index, value = form.entries(rows, features, options.codes)
     menu, first = options.rows * n_blocks + options.blocks, np.zeros(n * n_blocks, np.int64)
     starts = np.flatnonzero(np.diff(menu, prepend=-1))
     first[menu[starts]] = starts
@@ -209,6 +220,9 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
         _floats(form.required),
         _floats(form.tolerance),
         np.full(n, demand.budget, dtype=np.int64),
+        low,
+        high,
+        demand.seeks_nearest,
     )
     size, slack = demand.shortlist
     kept = KeptChoices(
@@ -230,6 +244,33 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
     entries = entry_start[taken[taken >= 0]][runs] + places
     codes[answers[runs], features[entries]] = options.codes[entries]
     return Chosen(found[0], codes, kept.costs[found], kept.lower_bounds)
+
+
+def _slipping_entries(
+    task: Task, form: Form, options: Options, owners: Ints
+) -> tuple[Ints, Floats, Floats, Floats]:
+    """The entries where every move falls short, and then their least and greatest values."""
+    rows, features, rules = options.rows[owners], options.features, task.rules
+    old = task.codes[rows, features]
+    short, far = slip_ends(rules, task.requirement.tolerance, features, old, options.codes)
+    low, high = np.minimum(short, far), np.maximum(short, far)
+    if len(derived := np.flatnonzero(rules.is_derived[features])):
+        chosen, numbers = np.unique(owners[derived], return_inverse=True)
+        at = np.flatnonzero(np.isin(owners, chosen))
+        before, cells = (
+            task.codes[options.rows[chosen]],
+            (chosen.searchsorted(owners[at]), features[at]),
+        )
+        shortest, lowest, highest = (
+            Changes(*cells, x[at]).applied_to(before) for x in (short, low, high)
+        )
+        places = numbers, features[derived]
+        short[derived] = rules.relations.complete(before, shortest)[places]
+        spans = rules.relations.spans(before, lowest, highest)
+        low[derived], high[derived] = (np.clip(ends[places], -_FAR, _FAR) for ends in spans)
+    index, value = form.entries(rows, features, short)
+    ends = [form.entries(rows, features, end)[1] for end in (low, high)]
+    return index, value, np.minimum(*ends), np.maximum(*ends)
 
 
 @lru_cache(maxsize=16)

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scfe._problem.objective import BELOW_FLOOR, VALUE
-from scfe._problem.task import Task
+from scfe._problem.task import Found, Task
 from scfe._rows import put, slices, take
 from scfe._search.exact.kernel import Chosen, Demand, Form, choose
 from scfe._search.exact.menus import Blocks, MenuSize, build_menus
@@ -19,10 +18,12 @@ from scfe._search.separable import (
     BOUND_SLACK,
     FOR_FLOOR,
     NEAR_BEST,
+    Best,
     Shortlist,
     costs_around,
     is_exact,
     keep_better,
+    plain_costs,
     raise_to_floor,
 )
 from scfe._typing import Bools, Floats, Ints
@@ -39,41 +40,16 @@ class Effort(NamedTuple):
 
 USUAL = Effort(MenuSize(Sampling(128, 16), 2048, 192), 1500, 1_000_000, 256)
 UTMOST = Effort(MenuSize(Sampling(1024, 32), 32_768, 4096), 20_000, 20_000_000, 16)
+_NEAREST = Effort(MenuSize(Sampling(8, 4), 256, 64), 1000, 200_000, 256)
 _REFINING = Effort(MenuSize(Sampling(9, 4), 256, 128), 400, 200_000, 1024)
 
 # A sampled answer is a little too long, so those within this share of the best are all refined.
 _OF_SAMPLES = Shortlist(size=3, slack=0.15)
 _MUCH_CLOSER = 0.4  # as a share of the squared distance. More searches more rows twice
+_ROOM_TO_BE_VALID = 1.0  # likewise, what it may cost to make a row valid by refining it
 # Each round of refinement samples this far around the answer, as a share of its distance. More
 # rounds end nearer the boundary, and a faster fall follows the boundary less far.
 _REACHES = 0.4, 0.12, 0.03, 0.007, 0.0012
-
-
-class Best(NamedTuple):
-    """Legal answers that the form calls valid. The scores are infinite where there is none."""
-
-    codes: Floats
-    scores: Floats
-
-    @classmethod
-    def nothing(cls, task: Task) -> Best:
-        return cls(task.codes.copy(), np.full((len(task), 2), np.inf))
-
-    @classmethod
-    def scored(cls, task: Task, rows: Ints, codes: Floats) -> Best:
-        """Candidates for `rows`. One that breaks a joint rule, or has no score, is no answer."""
-        if not len(rows):
-            return cls(codes, np.zeros((0, 2)))
-        old = task.codes[rows]
-        codes = task.rules.relations.complete(old, codes)
-        scores = task.objective.score(old, codes)
-        usable = (scores[:, VALUE] < np.inf) & ~np.isnan(scores[:, BELOW_FLOOR])
-        scores[~usable | (task.rules.joint_excess(old, codes) != 0)] = np.inf
-        return cls(codes, scores)
-
-    @property
-    def solved(self) -> Bools:
-        return np.asarray(self.scores[:, VALUE] < np.inf)
 
 
 @dataclass(frozen=True)
@@ -100,7 +76,9 @@ class MenuSearch:
 
     def _improve(self, task: Task, best: Best, related_only: Bools, effort: Effort) -> Floats:
         weights = np.full(len(task), task.objective.weight)
-        reach = np.where(best.solved, task.objective.squared_distance(task.codes, best.codes), np.inf)
+        reach = np.where(
+            best.solved, task.objective.squared_distance(task.codes, best.codes), np.inf
+        )
         found, bounds, is_sampled = self._search(task, best, related_only, effort, weights, None)
         keep_better(best, np.arange(len(task)), found)
         # A much closer answer narrows the window, which can then be sampled more finely.
@@ -150,12 +128,13 @@ class MenuSearch:
         found = Best.nothing(task)
         keep_better(found, chosen.rows, Best.scored(task, chosen.rows, chosen.codes))
         # Between two of a forest's thresholds, a density may prefer another value than the nearest.
-        is_loose = menus.is_sampled | (bool(form.thresholds) and not task.objective.is_separable)
+        is_plain = task.objective.is_separable and not task.requirement.tolerance
+        is_loose = menus.is_sampled | (bool(form.thresholds) and not is_plain)
         moved = task.rules.changed(task.codes[chosen.rows], chosen.codes)
         is_loose = is_loose[chosen.rows] & moved & task.objective.embedding.is_number
         if len(rough := np.flatnonzero(is_loose.any(axis=1))):
             rows = chosen.rows[rough]
-            refined = self._refined(task.take(rows), chosen.codes[rough], weights[rows])
+            refined, _ = self._refined(task.take(rows), chosen.codes[rough], weights[rows], True)
             keep_better(found, rows, Best.scored(task, rows, refined))
         return (
             found,
@@ -173,10 +152,38 @@ class MenuSearch:
         bounds = np.where(is_bounded, chosen.lower_bounds * (1 - BOUND_SLACK), -np.inf)
         # A derived cell that is missing for no clear reason could in truth be given a value.
         is_unclear = task.rules.relations.is_inconsistent(task.codes) | (not form.can_prove)
+        is_unclear |= task.requirement.tolerance > 0  # the kernel checks slips conservatively
         return np.where(is_unclear, -np.inf, np.where(is_proved, np.inf, bounds))
 
-    def _refined(self, task: Task, codes: Floats, weights: Floats) -> Floats:
-        """Better answers nearby, from ever finer samples of the numbers."""
+    def near(self, task: Task, codes: Floats) -> Best:
+        """The best answers near some rows, which need not be valid themselves."""
+        weights = np.full(len(task), task.objective.weight)
+        refined, is_valid = self._refined(task, codes, weights, False)
+        return Best.legal(task, Found(refined, is_valid, np.zeros(0)))
+
+    def nearest(self, task: Task) -> Floats:
+        """For rows without an answer, the legal rows of highest margin that greedy steps find."""
+        form, box, costs = self.form_for(task), task.box, plain_costs(task)
+        n, effort = len(task), _NEAREST
+        window = Window(
+            box.movable,
+            box.lower,
+            box.upper,
+            np.clip(box.own, box.lower, box.upper),
+            np.ones(n, bool),
+        )
+        unlimited, every_block = np.full(n, np.inf), np.full(n, self.blocks.count)
+        menus = build_menus(task, self.blocks, window, effort.size, costs, unlimited, {})
+        demand = Demand(unlimited, every_block, _budget(effort, form), Shortlist(1, 0.0), True)
+        chosen, codes = choose(task, form, menus, costs, demand), task.codes.copy()
+        codes[chosen.rows] = chosen.codes
+        return codes
+
+    def _refined(
+        self, task: Task, codes: Floats, weights: Floats, are_valid: bool
+    ) -> tuple[Floats, Bools]:
+        """Better answers nearby, from ever finer samples of the numbers, and which are valid."""
+        is_valid = np.full(len(task), are_valid)
         form, box, objective = self.form_for(task), task.box, task.objective
         costs, codes = costs_around(task, codes, weights), codes.copy()
         distance = np.sqrt(objective.squared_distance(task.codes, codes))[:, None]
@@ -193,6 +200,7 @@ class MenuSearch:
             reach = np.where(unit > 0, np.maximum(share * distance * unit, box.step), 0)
             low, high = np.maximum(centre - reach, box.lower), np.minimum(centre + reach, box.upper)
             limit = costs.of_rows(task, codes)
+            limit += np.where(is_valid, 0, _ROOM_TO_BE_VALID * distance[:, 0] ** 2)
             room = limit - costs.least(task)
             affordable = costs.within(task, room)
             movable &= (low <= high) & (affordable[0] <= affordable[1])
@@ -202,8 +210,8 @@ class MenuSearch:
             menus = build_menus(task, self.blocks, window, size, costs, room, thresholds, True)
             demand = Demand(limit, every_block, _budget(_REFINING, form), Shortlist(1, 0.0))
             chosen = choose(task, form, menus, costs, demand)
-            codes[chosen.rows] = chosen.codes
-        return codes
+            codes[chosen.rows], is_valid[chosen.rows] = chosen.codes, True
+        return codes, is_valid
 
 
 def _budget(effort: Effort, form: Form) -> int:

@@ -14,12 +14,13 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from scfe._features.feature import differs
 from scfe._problem.task import Task
+from scfe._rows import ragged
 from scfe._rules.combinations import Combination
 from scfe._rules.expression import COMPARISONS, Expression
 from scfe._rules.intervals import INSIDE, short
 from scfe._rules.relations import Derived, Relation, Rule
 from scfe._rules.rules import Rules
-from scfe._search.exact.values import CellValues, Sampling, Window, cell_values, ragged
+from scfe._search.exact.values import CellValues, Sampling, Window, cell_values
 from scfe._search.separable import SeparableCosts
 from scfe._typing import Bools, Floats, Ints
 

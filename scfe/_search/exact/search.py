@@ -10,16 +10,16 @@ from scfe._models.compile import Network
 from scfe._models.trees.model import TreeModel
 from scfe._problem.objective import Objective
 from scfe._problem.task import Found, SearchContext, Task, search_within
-from scfe._rows import put, take
+from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
 from scfe._search.exact.kernel import Form, NetworkForm, TreeForm
-from scfe._search.exact.menu_search import USUAL, UTMOST, Best, Effort, MenuSearch
+from scfe._search.exact.menu_search import USUAL, UTMOST, Effort, MenuSearch
 from scfe._search.exact.menus import Blocks
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.gradient.search import GradientSearch
-from scfe._search.separable import keep_better
+from scfe._search.separable import Best, keep_better
 from scfe._search.trees.search import TreeSearch
-from scfe._typing import Bools, Ints
+from scfe._typing import Bools, Floats, Ints
 
 # A grid with no more steps across its box is *coarse*: gradient steps handle it badly. Without
 # relations, a table of more movable features is left to them all the same, for its menus are long.
@@ -56,6 +56,8 @@ class ExactSearch:
         return self._first.declines(objective, rules.without_relations())
 
     def __call__(self, task: Task) -> Found:
+        if task.requirement.tolerance:
+            return self._with_slips(task)
         if task.rules.relations.stated:
             return self._with_relations(task, Blocks(task.rules))
         found = self._first(task)
@@ -65,11 +67,36 @@ class ExactSearch:
         rows = np.flatnonzero(is_open & self._gradients_may_miss(task, found.solved))
         if len(rows):
             part, proposed = task.subset(rows), take(found, rows)
-            best, nowhere = _legal(part, proposed), np.zeros(len(rows), dtype=bool)
+            best, nowhere = Best.legal(part, proposed), np.zeros(len(rows), dtype=bool)
             search = MenuSearch(Blocks(task.rules), self._form)
             bounds = search.improve(part, best, nowhere, USUAL)
             put(found, rows, Found(best.codes, best.solved, bounds))
         return found
+
+    def nearest(self, task: Task) -> Floats:
+        """The legal rows that come nearest to being valid. A wide table's are not sought."""
+        codes, search = task.codes.copy(), MenuSearch(Blocks(task.rules), self._form)
+        is_narrow = task.rules.movable.sum() <= _MOST_FEATURES
+        for part in slices(len(task) if is_narrow else 0, USUAL.rows_at_once):
+            codes[part] = search.nearest(task.subset(np.arange(part.start, part.stop)))
+        return codes
+
+    def _with_slips(self, task: Task) -> Found:
+        """Start near the answer that allows for no slip, with its moves made longer."""
+        requirement, search = task.requirement, MenuSearch(Blocks(task.rules), self._form)
+        assert requirement.robustness is not None
+        steady = replace(requirement, robustness=requirement.robustness._replace(tolerance=0.0))
+        first, best = self(replace(task, requirement=steady)), Best.nothing(task)
+        if len(rows := np.flatnonzero(first.solved)):
+            part, codes = task.subset(rows), first.codes[rows]
+            at, features = np.nonzero(task.rules.changed(part.codes, codes) & task.rules.may_slip)
+            old = part.codes[at, features]
+            longer = old + (codes[at, features] - old) / (1 - requirement.tolerance)
+            codes[at, features] = part.box.snap(features, at, longer)
+            some = search.near(part, codes)
+            search.improve(part, some, np.zeros(len(rows), dtype=bool), USUAL)
+            put(best, rows, some)
+        return Found(best.codes, best.solved, first.lower_bound)
 
     def _gradients_may_miss(self, task: Task, solved: Bools) -> Bools:
         box = task.box
@@ -84,7 +111,7 @@ class ExactSearch:
     def _with_relations(self, task: Task, blocks: Blocks) -> Found:
         relaxed = replace(task, rules=task.rules.without_relations())
         first = search_within(self._first, relaxed, task.box.without(blocks.is_input))
-        best = _legal(task, first)
+        best = Best.legal(task, first)
         # Where no derived feature can move, the first search saw every legal row, and more.
         saw_all = ~(task.box.movable & blocks.is_input).any(axis=1)
         bounds = np.where(saw_all, first.lower_bound, -np.inf)
@@ -96,7 +123,7 @@ class ExactSearch:
         if len(rows := np.flatnonzero(first.solved & ~best.solved)):
             part = relaxed.subset(rows)
             second = search_within(self._first, part, part.box.without(blocks.is_related))
-            keep_better(best, rows, _legal(task.subset(rows), second))
+            keep_better(best, rows, Best.legal(task.subset(rows), second))
             unrelated[rows] = second.lower_bound
 
         search, related_only = MenuSearch(blocks, self._form), best.solved & ~may_miss
@@ -117,7 +144,9 @@ class ExactSearch:
     def _is_hopeless(self, task: Task) -> Bools:
         """Which rows have no answer even if each derived feature is free within its own range."""
         box, rules = task.box, task.rules
-        low, high = rules.relations.spans(task.codes, box.lower, box.upper)
+        low, high = rules.relations.spans(
+            task.codes, np.minimum(task.codes, box.lower), np.maximum(task.codes, box.upper)
+        )
         is_free = rules.is_derived & (low < high)
         is_usable = (~is_free | np.isfinite(low + high)).all(axis=1)
         is_usable &= ~rules.relations.is_inconsistent(task.codes)
@@ -139,9 +168,3 @@ class ExactSearch:
         margin, spread = self._first.prepared(task.goal)
         assert isinstance(margin, NetworkMargin)
         return NetworkForm(task, margin, self._model.fold, spread)
-
-
-def _legal(task: Task, found: Found) -> Best:
-    best, rows = Best.nothing(task), np.flatnonzero(found.solved)
-    keep_better(best, rows, Best.scored(task, rows, found.codes[rows]))
-    return best

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scfe._problem.task import Task
+from scfe._rows import ragged
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -38,12 +39,6 @@ class CellValues(NamedTuple):
     is_sampled: Bools
     cells: Ints  # row × features + feature, for each value
     codes: Floats
-
-
-def ragged(counts: Ints) -> tuple[Ints, Ints]:
-    """For runs of these lengths: each item's run, and its place in that run."""
-    runs = np.repeat(np.arange(len(counts)), counts)
-    return runs, np.arange(len(runs)) - (np.cumsum(counts) - counts)[runs]
 
 
 def cell_values(
@@ -132,6 +127,9 @@ def _past(task: Task, rows: Ints, feature: int, edges: Floats, crossed: Floats) 
     following = np.concatenate([[-np.inf], edges, [np.inf]])[at + 2 * up]
     gap = np.minimum(gap, np.abs(following - crossed) / 2)
     values = np.where(up, np.nextafter(crossed + gap, np.inf), crossed - gap)
+    if (tolerance := task.requirement.tolerance) and task.rules.may_slip[feature]:
+        own = task.codes[rows, feature]
+        values = own + (values - own) / (1 - tolerance)  # past it even if the move falls short
     return task.box.snap(np.full(len(rows), feature), rows, values, np.where(up, 1, -1))
 
 

@@ -105,7 +105,13 @@ def search_by_width(solver: Solver) -> None:
     """Restarts, and long runs for the rows of a wide problem that need many changes."""
     task, objective = solver.task, solver.task.objective
     n, d = task.codes.shape
-    if not _suits_long_runs(solver):
+    if task.start is not None:
+        every = np.arange(n)
+        solver.run(
+            Starts(every, solver.deltas.to_rows(task.start, every, every, solver.dtype)[None]),
+            _REFINEMENT,
+        )
+    elif not _suits_long_runs(solver):
         restart_search(solver)
     elif task.rules.max_changes < d and objective.floor is None and not solver.margin.compiled:
         long_search(solver, np.arange(n))  # restarts would call a slow model too often

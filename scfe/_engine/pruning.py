@@ -1,0 +1,143 @@
+"""prune=True: every change of an answer is needed.
+
+A change is needless if the answer without it is still legal, valid and no further below the floor.
+Those are dropped, the rest are improved again, and the new answer is checked in the same way.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from scfe._engine.last_check import RANKED_CHANGES, Answers, LastCheck, Solve, judged
+from scfe._problem.objective import BELOW_FLOOR, VALUE, precedes
+from scfe._problem.task import Task
+from scfe._rows import put, ragged, slices, take
+from scfe._typing import Bools, Floats, Ints
+
+_CELLS_AT_ONCE = 1 << 20  # of the rows that the model is given
+# With max_model_calls, pruning gets this share of each search's calls. Half of it is kept for the
+# search that improves the rest.
+BUDGET_SHARE = 0.25
+
+
+def solve_pruned(check: LastCheck, solve: Solve, task: Task) -> Answers:
+    calls = task.model_calls if check.queries_model(task) else None
+    spare = np.inf if calls is None else int(BUDGET_SHARE * calls)
+    answers = solve(task if calls is None else replace(task, model_calls=calls - int(spare)))
+    rows, left = np.flatnonzero(answers.valid), np.full(len(task), spare, dtype=np.float64)
+    while len(rows):
+        pruner = _Pruner(task.subset(rows), take(answers, rows), left[rows])
+        is_shorter = pruner.drop_needless()
+        answers.importance[rows], left[rows] = pruner.importance, pruner.left
+        if not len(rows := rows[is_shorter]):
+            break
+        part, shorter = task.subset(rows), pruner.codes[is_shorter]
+        part = replace(part, box=part.box.without(~task.rules.changed(part.codes, shorter)))
+        if calls is not None:
+            part = replace(part, model_calls=int(spare) // 2 - 2)
+        improved = _improved(check, part, shorter, left[rows] >= spare / 2)
+        left[rows] -= 0 if calls is None else spare / 2
+        # An answer that is only shorter has passed already, but its table has yet to be kept.
+        if len(same := np.flatnonzero(~improved.valid)):
+            put(improved, same, check.confirm(part.subset(same), shorter[same]))
+            improved.importance[same] = pruner.importance[is_shorter][same]
+        improved.figures["lower_bound"] = answers.figures["lower_bound"][rows]
+        put(answers, rows[improved.valid], take(improved, improved.valid))
+        rows = np.delete(rows, same)
+    return answers
+
+
+def _improved(check: LastCheck, task: Task, start: Floats, may_search: Bools) -> Answers:
+    """Better answers than `start` that change the same features or fewer, where there are any."""
+    answers = Answers.none(task.codes)
+    has_calls = task.model_calls is None or task.model_calls > 0
+    if has_calls and len(rows := np.flatnonzero(may_search)):
+        part, objective = replace(task, start=start).subset(rows), task.objective
+        found = check(part)
+        scores = (objective.score(part.codes, codes) for codes in (found.codes, start[rows]))
+        better = found.valid & precedes(*scores)
+        put(answers, rows[better], take(found, better))
+    return answers
+
+
+class _Pruner:
+    """`left` is each row's budget of model calls."""
+
+    def __init__(self, task: Task, answers: Answers, left: Floats) -> None:
+        self._task, self.codes, self.left = task, answers.codes, left
+        self._margins = answers.margin
+        self.importance = np.full((len(task), RANKED_CHANGES), np.nan)
+        self._below_floor = np.zeros(len(task))
+        if task.objective.floor is not None:
+            self._below_floor = task.objective.score(task.codes, self.codes)[:, BELOW_FLOOR]
+
+    def drop_needless(self) -> Bools:
+        """Drop changes from `codes` until each is needed, and say which rows lost any."""
+        task, is_shorter = self._task, np.zeros(len(self._task), dtype=bool)
+        rows = np.arange(len(task))
+        while len(rows):
+            changed = task.rules.changed(task.codes[rows], self.codes[rows])
+            counts = changed.sum(axis=1)
+            # Undoing a lone change gives the row itself, which is known to need one.
+            is_tried = (counts > 1) & (counts < self.left[rows])
+            at, features = np.nonzero(changed & is_tried[:, None])
+            owners = rows[at]
+            is_needless, margins = self._try(owners, np.arange(len(owners)), features)
+            places = ragged(counts[is_tried])[1]
+            self.importance[rows] = np.nan
+            shown = places < RANKED_CHANGES
+            self.importance[owners[shown], places[shown]] = (self._margins[owners] - margins)[shown]
+            if not is_needless.any():
+                break
+            rows = self._drop(owners[is_needless], features[is_needless], margins[is_needless])
+            is_shorter[rows] = True
+        return is_shorter
+
+    def _drop(self, owners: Ints, features: Ints, margins: Floats) -> Ints:
+        """Drop as many of each row's needless changes as can go together, the dearest first."""
+        task = self._task
+        cells = task.codes[owners, features], self.codes[owners, features]
+        order = np.lexsort((-task.objective.squares(features, *cells), owners))
+        owners, features, margins = owners[order], features[order], margins[order]
+        rows, first, counts = np.unique(owners, return_index=True, return_counts=True)
+        places = ragged(counts)[1]
+        # Trial t undoes a row's needless changes up to the t-th. The first has passed already.
+        is_whole = (
+            task.rules.changed(task.codes[owners], self.codes[owners]).sum(axis=1) == places + 1
+        )
+        trials = np.flatnonzero((places > 0) & ~is_whole & (places < self.left[owners]))
+        numbers, undone = ragged(places[trials] + 1)
+        undone += (trials - places[trials])[numbers]
+        passed, margins[trials] = self._try(owners[trials], numbers, features[undone])
+        last = first.copy()
+        np.maximum.at(last, np.searchsorted(rows, owners[trials[passed]]), trials[passed])
+        dropped = np.arange(len(owners)) <= last.repeat(counts)
+        self.codes[owners[dropped], features[dropped]] = task.codes[
+            owners[dropped], features[dropped]
+        ]
+        part = task.subset(rows)
+        self.codes[rows] = task.rules.relations.complete(part.codes, self.codes[rows], part.rows)
+        self._margins[rows] = margins[last]
+        return np.asarray(rows)
+
+    def _try(self, owners: Ints, trials: Ints, features: Ints) -> tuple[Bools, Floats]:
+        """Whether each trial passes, and its margin. Trial i is row `owners[i]`'s answer without
+        the `features` at which the rising `trials` are i."""
+        task, objective = self._task, self._task.objective
+        passed, margins = np.zeros(len(owners), dtype=bool), np.zeros(len(owners))
+        self.left -= np.bincount(owners, minlength=len(task))
+        for block in slices(len(owners), _CELLS_AT_ONCE // objective.embedding.width):
+            part, codes = task.take(owners[block]), self.codes[owners[block]]
+            cells = slice(*np.searchsorted(trials, [block.start, block.stop]))
+            undone = trials[cells] - block.start, features[cells]
+            codes[undone] = part.codes[undone]
+            outcome = judged(part, codes)
+            at = np.flatnonzero(outcome.passed)
+            if len(at) and (objective.floor is not None or objective.own_penalty is not None):
+                scores = objective.score(part.codes[at], outcome.codes[at])
+                is_as_good = scores[:, BELOW_FLOOR] <= self._below_floor[owners[block][at]]
+                at = at[is_as_good & (scores[:, VALUE] < np.inf)]
+            passed[block.start + at], margins[block] = True, outcome.verdict.margin(task.goal)
+        return passed, margins

@@ -1,0 +1,90 @@
+"""What `fit` learns for `Robust`: the further models, and one form to search them all on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from scfe._features.space import FeatureSpace
+from scfe._goal import ClassGoal
+from scfe._models.base_oracle import Oracle
+from scfe._models.compile import Differentiable, compile_model
+from scfe._models.joint import joint_form
+from scfe._models.oracle import make_oracle
+from scfe._models.pipelines import unwrap
+from scfe._problem.requirement import Requirement, Robustness
+from scfe._robust import Robust
+from scfe._tables.table import Table
+
+
+@dataclass(frozen=True)
+class FittedRobust:
+    asked: Robust
+    oracles: tuple[Oracle, ...]
+    form: object  # None if the black-box search must take it
+    why: str  # a clause that says why, or nothing
+
+    @classmethod
+    def learn(
+        cls,
+        asked: Robust,
+        options: dict[str, Any],
+        model: Any,
+        oracle: Oracle,
+        form: Any,
+        space: FeatureSpace,
+        train: Table,
+    ) -> FittedRobust:
+        """`form` is the model's own, for its plain decision."""
+        threshold, probability = options["threshold"], asked.probability
+        if probability is not None and not oracle.has_probabilities:
+            advice = "Narrow the Range" if oracle.classes is None else "Calibrate the model"
+            raise ValueError(
+                f"Robust's probability needs probabilities, and this {type(model).__name__} gives "
+                f"none. {advice}, or use tolerance or models."
+            )
+        members = [(form, "")]
+        if form is not None and probability is not None:
+            members = [compile_model(model, oracle, space, train, max(probability, threshold or 0))]
+            # Only a probability over a half settles the decision, and not against a wrapper's cut.
+            if threshold is None and (probability <= 0.5 or unwrap(model).decision is not None):
+                members.append((form, ""))
+        oracles = []
+        for at, other in enumerate(asked.models):
+            try:
+                oracles.append(_oracle_like(oracle, other, options, train))
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"Robust's models[{at}]: {error}") from error
+            if all(each is not None for each, _ in members):
+                members.append(compile_model(other, oracles[-1], space, train, threshold))
+
+        forms = [each for each, _ in members]
+        if any(each is None for each in forms):
+            return cls(asked, tuple(oracles), None, members[-1][1] or members[0][1])
+        joint = forms[0] if len(forms) == 1 else joint_form(forms, [threshold] * len(forms))
+        if joint is None:
+            return cls(asked, tuple(oracles), None, "their forms cannot be joined")
+        if asked.tolerance and isinstance(joint, Differentiable):
+            return cls(asked, tuple(oracles), None, "a model's own gradients know nothing of slips")
+        return cls(asked, tuple(oracles), joint, "")
+
+    def applied_to(self, plain: Requirement) -> Requirement:
+        goal, probability = plain.goal, self.asked.probability
+        if isinstance(goal, ClassGoal) and probability is not None:
+            goal = ClassGoal(goal.index, max(probability, goal.threshold or 0))
+        robustness = Robustness(plain.goal, self.asked.tolerance, self.oracles)
+        return replace(plain, goal=goal, robustness=robustness)
+
+
+def _oracle_like(first: Oracle, model: Any, options: dict[str, Any], train: Table) -> Oracle:
+    oracle = make_oracle(model, options["model_output"])
+    oracle.prepare(train, None)
+    ours, theirs = first.classes, oracle.classes
+    if (ours is None) != (theirs is None) or not np.array_equal(ours, theirs):  # type: ignore[arg-type]
+        kinds = ["no classes" if c is None else f"the classes {c.tolist()}" for c in (theirs, ours)]
+        raise ValueError(f"It has {kinds[0]}, and the explained model has {kinds[1]}.")
+    if options["threshold"] is not None and not oracle.has_probabilities:
+        raise ValueError("It gives no probabilities, which threshold needs.")
+    return oracle
