@@ -45,6 +45,7 @@ class Network(Perceptron):
 
     fold: Fold
     checked: Judged | None = None  # the rows on which it agreed with the model
+    is_exact: bool = True  # False if it only approximates the model, and so proves nothing
 
     def shortfalls(self, goal: Goal) -> tuple[list[Layer], bool]:
         """Its layers with the goal folded into the last, so that each output is a shortfall.
@@ -54,6 +55,10 @@ class Network(Perceptron):
         """
         last, soft = self.head.shortfalls(goal)
         return merged([*self.layers, last]), soft
+
+    def has_two_ends(self, goal: Goal) -> bool:
+        """Whether its shortfalls come in pairs, for the two ends of a Range."""
+        return isinstance(goal, Range) and len(self.head.shortfalls(goal)[0].biases) == 2
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,7 @@ class Differentiable:
 
     fold: Fold
     margin_and_grad: MarginAndGrad
+    is_exact: bool = True
 
 
 def compile_model(

@@ -18,7 +18,7 @@ from scfe._models.trees.layout import Layout, lay_out
 from scfe._models.trees.scores import LeafSum
 from scfe._rows import slices
 from scfe._tables.table import Table
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
 _SIDES_AT_ONCE = 4_000_000  # rows × splits in a block: more is quicker, and takes more memory
 
@@ -41,15 +41,30 @@ class TreeModel:
     leaf_sum: LeafSum
     absent_is_missing: bool = False  # as in `LibraryTrees`
     checked: Judged | None = None  # the rows on which it agreed with the model
+    is_exact: bool = True  # False if it only approximates the model, and so proves nothing
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.ensemble.roots)
+
+    @property
+    def n_leaves(self) -> int:
+        return len(self.layout.nodes) + self.n_trees
+
+    @property
+    def path_length(self) -> float:
+        """The mean number of nodes that a row visits, over all the trees."""
+        return self.ensemble.path_length
 
     @property
     def rows_at_once(self) -> int:
         """How many rows can have a side at every split in bounded memory."""
-        return max(1, _SIDES_AT_ONCE // (len(self.ensemble.splits) + len(self.ensemble.roots)))
+        return max(1, _SIDES_AT_ONCE // (len(self.layout.splits) + self.n_trees))
 
     def is_exact_for(self, rows: Table) -> bool:
-        """False where the library reads these rows' zeros otherwise than the training rows'."""
-        return not (self.absent_is_missing and self.fold.space.reads_zeros_otherwise(rows))
+        """Not if the library reads these rows' zeros otherwise than the training rows'."""
+        differs = self.absent_is_missing and self.fold.space.reads_zeros_otherwise(rows)
+        return self.is_exact and not differs
 
     def bins(self, codes: Floats) -> Ints:
         """The bin of each code, or −1."""
@@ -93,6 +108,15 @@ class TreeModel:
         rows, splits = np.nonzero(self.layout.go_right(padded)[:, which] != real)
         bins[rows, features[which[splits]]] = -1
 
+    def sides(self, located: RowBins, at: Ints) -> Bools:
+        """Whether some of the located rows go right at each split."""
+        own = located.own[at]
+        sides, is_unbinned = self.layout.go_right(own), own[:, -1] < 0
+        has_no_bin = (own[is_unbinned] < 0)[:, self.layout.splits[:, 0]]
+        listed = located.unbinned_sides[located.unbinned_index[at[is_unbinned]]]
+        sides[is_unbinned] = np.where(has_no_bin, listed, sides[is_unbinned])
+        return sides
+
     def margin(self, rows: Table, goal: Goal) -> Floats:
         """Each row's margin as the search sees it: positive where the goal is met."""
         return self.leaf_sum.margin_trees(goal).margin(self.leaves_reached(rows))
@@ -102,11 +126,8 @@ class TreeModel:
         reached = np.empty((len(rows), len(self.ensemble.roots)), dtype=np.int64)
         for block in slices(len(rows), self.rows_at_once):
             part = rows.slice(block.start, block.stop)
-            own, _, unbinned_sides = self.locate(part, self.fold.space.encode(part, block.start))
-            sides, is_unbinned = self.layout.go_right(own), own[:, -1] < 0
-            has_no_bin = (own[is_unbinned] < 0)[:, self.layout.splits[:, 0]]
-            sides[is_unbinned] = np.where(has_no_bin, unbinned_sides, sides[is_unbinned])
-            reached[block] = self.ensemble.leaves_reached(sides)
+            located = self.locate(part, self.fold.space.encode(part, block.start))
+            reached[block] = self.ensemble.leaves_reached(self.sides(located, np.arange(len(part))))
         return reached
 
 

@@ -98,8 +98,8 @@ class NetworkForm:
         if (offsets := fold.offsets(task.rows, task.codes)) is not None:
             self._sums += margin.offsets(offsets)
         self.required = (_LEAST_MARGIN + task.requirement.clearance) * spread
-        if not margin.has_rivals:  # aiming deeper would leave too little of a narrow Range
-            self.required = np.minimum(self.required, margin.greatest / 2)
+        # Aiming deeper would leave too little of a narrow Range.
+        self.required = np.minimum(self.required, margin.greatest / 2)
         self.tolerance = _ROUNDING * (spread + np.abs(self._sums).max(axis=1))
         self.thresholds: Mapping[int, Floats] = {}
         self.is_monotonic = margin.is_linear and len(first.biases) == 1
@@ -140,7 +140,7 @@ class TreeForm:
             at: self._layout.bin_high[starts[at] : starts[at + 1] - 1] for at in numbers.tolist()
         }
         self.can_prove = model.is_exact_for(task.rows)
-        self.work = int(8 * model.ensemble.path_length)
+        self.work = int(8 * model.path_length)
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         bins = np.empty(len(codes))

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from scfe import _core
 from scfe._features.embedding import SLOT
-from scfe._goal import ClassGoal, Goal, Range
+from scfe._goal import Goal, Range
 from scfe._kernels.block import Block, Stage, Term
 from scfe._kernels.dispatch import kernels
 from scfe._models.compile import Differentiable, Network
@@ -38,8 +38,10 @@ class NetworkMargin:
             biases=fold.intercept @ first.weights + first.biases,
         )
         self.layers = [folded, *rest]
-        # Whether the target must beat several other classes.
-        self.has_rivals = isinstance(goal, ClassGoal) and len(self.layers[-1].biases) > 1
+        n_shortfalls = len(self.layers[-1].biases)
+        self._has_two_ends = network.has_two_ends(goal)
+        # Whether the target must beat several other classes, or satisfy several models.
+        self.has_rivals = n_shortfalls > 1 + self._has_two_ends
         self.work = sum(2 * layer.weights.size + 8 * len(layer.biases) for layer in self.layers)
         self._packed: dict[Any, tuple[Any, ...]] = {}
 
@@ -49,9 +51,9 @@ class NetworkMargin:
 
     @property
     def greatest(self) -> float:
-        """For a Range, the margin in its middle. Its two shortfalls sum to a constant."""
+        """For a Range, the margin in its middle. Each model's two shortfalls sum to a constant."""
         biases = self.layers[-1].biases
-        return -float(biases.mean()) if len(biases) == 2 else np.inf
+        return -float(biases.reshape(-1, 2).mean(axis=1).max()) if self._has_two_ends else np.inf
 
     def offsets(self, of_inputs: Floats) -> Floats:
         """What a row's `offsets` field must hold, given what its missing or unseen cells add."""

@@ -90,7 +90,7 @@ class NodeBudget(NamedTuple):
 
     @classmethod
     def of(cls, model: TreeModel, threads: int) -> NodeBudget:
-        length = model.ensemble.path_length
+        length = model.path_length
         exact = np.clip(_EXACT_PREDICTIONS * length, *_EXACT_RANGE)
         improve = np.clip(_IMPROVE_PREDICTIONS * length, *_IMPROVE_RANGE)
         return cls(int(exact), int(improve), _NODES_PER_CALL, threads)
