@@ -36,7 +36,7 @@ def judge_as_given(
 
 
 class Robustness(NamedTuple):
-    """What `Robust` asks beyond the goal of a requirement, whose threshold holds its probability."""
+    """What `Robust` asks beyond the goal, whose threshold holds its probability."""
 
     decision: Goal  # the plain goal, which must be met too, and is all that the rest must meet
     tolerance: float

@@ -66,7 +66,7 @@ def _find(rising: Floats | Ints, wanted: Floats | Ints) -> tuple[Ints, Bools]:
 
 
 class TrainingCodes:
-    """The training rows, kept for the `combinations` and `fillable` that `explain` may yet be given."""
+    """The training rows, kept for `combinations` and `fillable`, which `explain` may be given."""
 
     def __init__(self, space: FeatureSpace, codes: Floats, needed: Iterable[int | None]) -> None:
         self._space, self._known = space, dict[tuple[int, ...], Combination]()
