@@ -58,9 +58,10 @@ def compare(case: Case, model: Any, pythons: dict[str, Path], limit: float) -> d
         scored = scorer.score(f"scfe, {setting}", **timing.run(method, case, limit))
         ours.append(replace(scored, bulk_ms_a_row=timing.bulk_ms_a_row(method, case)))
     for name, python in pythons.items():
-        title = PEERS[name].title
+        peer = PEERS[name]
+        title = peer.title
         try:
-            runs = run_peer(name, python, case, limit) if case.kind in PEERS[name].kinds else {}
+            runs = run_peer(peer, python, case, limit) if case.kind in peer.kinds else {}
         except PeerFailed as error:
             failures.append({"method": title, "error": str(error)})
             continue
@@ -79,7 +80,7 @@ def main() -> int:
         parser.error("--rows must be at least 1")
     makers = choose_cases(parser, arguments)
     try:
-        pythons = {name: ensure(name, arguments.envs) for name in arguments.peers}
+        pythons = {name: ensure(PEERS[name], arguments.envs) for name in arguments.peers}
     except PeerFailed as error:
         parser.error(f"a peer did not install ({error}); leave it out with --peers")
     results: dict[str, Any] = {"scores": [], "ratios": [], "failures": []}

@@ -23,17 +23,26 @@ _GRACE = 60  # seconds for imports, fitting and a last slow call
 class Peer(NamedTuple):
     title: str
     package: str
+    adapter: str  # its module, in bench.peers
     needs: tuple[str, ...]  # installed in place of its own list, so that nothing brings CUDA
     settings: tuple[str, ...]
     kinds: tuple[str, ...] = KINDS
 
 
 PEERS = {
-    "nice": Peer("NICE", "nicex==0.2.3", ("numpy<2", "pandas<2"), ("proximity", "sparsity")),
-    "dice": Peer(
-        "DiCE", "dice-ml==0.12", ("pandas>=2,<3", "jsonschema", "raiutils", "tqdm"), ("random",)
+    "nice": Peer(
+        "NICE", "nicex==0.2.3", "with_nice", ("numpy<2", "pandas<2"), ("proximity", "sparsity")
     ),
-    "treecf": Peer("treecf", "treecf==0.3.2", (), ("genetic", "exact"), ("forest", "boosting")),
+    "dice": Peer(
+        "DiCE",
+        "dice-ml==0.12",
+        "with_dice",
+        ("pandas>=2,<3", "jsonschema", "raiutils", "tqdm"),
+        ("random",),
+    ),
+    "treecf": Peer(
+        "treecf", "treecf==0.3.2", "with_treecf", (), ("genetic", "exact"), ("forest", "boosting")
+    ),
 }
 
 
@@ -41,9 +50,9 @@ class PeerFailed(Exception):
     """A peer could not be installed, crashed or overran."""
 
 
-def ensure(name: str, folder: Path) -> Path:
+def ensure(peer: Peer, folder: Path) -> Path:
     """The peer's interpreter. Its environment is made on first use, or when the pins change."""
-    peer, home = PEERS[name], folder.resolve() / name
+    home = folder.resolve() / peer.title.lower()
     python = home / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     needs = [f"scikit-learn=={sklearn.__version__}", *peer.needs]  # the same fitted models
     stamp, pins = home / "pins.txt", "\n".join([sys.version, peer.package, *needs])
@@ -56,10 +65,10 @@ def ensure(name: str, folder: Path) -> Path:
     return python
 
 
-def run_peer(name: str, python: Path, case: Case, limit: float) -> dict[str, dict[str, Any]]:
+def run_peer(peer: Peer, python: Path, case: Case, limit: float) -> dict[str, dict[str, Any]]:
     """The peer's answers and time, for each of its settings."""
-    settings = PEERS[name].settings
-    job = {"peer": name, "settings": settings, "case": case, "limit": limit}
+    settings = peer.settings
+    job = {"adapter": peer.adapter, "settings": settings, "case": case, "limit": limit}
     with tempfile.TemporaryDirectory() as folder:
         job_path, result_path = Path(folder, "job"), Path(folder, "result")
         save(job | {"probabilities": case.probabilities(case.rows)}, job_path)

@@ -20,7 +20,7 @@ def main(job_path: Path, result_path: Path) -> None:
     np.testing.assert_allclose(
         case.probabilities(case.rows), job["probabilities"], atol=1e-9, err_msg="another model"
     )
-    adapter = import_module(f"bench.peers.with_{job['peer']}")
+    adapter = import_module(f"bench.peers.{job['adapter']}")
     results = {
         setting: timing.run(adapter.fit(case, setting), case, job["limit"])
         for setting in job["settings"]

@@ -1,0 +1,1 @@
+"""scfe beside reachml and treecf, on a table with rules between its features."""
