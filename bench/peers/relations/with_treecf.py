@@ -7,6 +7,7 @@ columns alone and a fixed age, and the age of its answer is worked out afterward
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -19,45 +20,60 @@ from bench.peers.timing import Method
 
 _SECONDS_A_ROW = 1.0
 _F = {name: f"f{at}" for at, name in enumerate(NAMES)}  # its names for an array's columns
+_NEIGHBOURS = [(_F[lower], _F[higher]) for group in NESTED for lower, higher in pairwise(group)]
+_APPROVED = treecf.Target.raw(op=">=", value=1e-9)
 
 
 def fit(case: Case, setting: str) -> Method:
-    rules = _shared_rules(case)
-    options = {
-        # Its cost is ℓ1. Over variances, that is the squared distance of any steps of 1.
-        "normalizers": case.train.var(axis=0),
-        "weights": {_F["age"]: 0.0},
-        "value_policy": {_F[name]: "integer" for name in ["age", *UP, *DOWN]},
-    }
-    fixed_age = treecf.Explainer(
-        case.classifier, constraints=[*rules, treecf.Freeze(_F["age"])], **options
-    )
-    target = treecf.Target.raw(op=">=", value=1e-9)
+    explain_row = {"genetic": _genetic, "exact": _exact}[setting](case)
 
     def explain(rows: np.ndarray, _: np.ndarray) -> np.ndarray:
-        explainer = fixed_age
-        if setting == "genetic":  # from the parsed trees, so that the model is read only once
-            explainer = treecf.Explainer(
-                fixed_age.ir, constraints=rules + _links(rows[0]), **options
-            )
-        got = explainer.explain(rows[0], target, setting, time_budget_s=_SECONDS_A_ROW, seed=0)
+        got = explain_row(rows[0])
         if isinstance(got, treecf.Infeasible):
             return np.full_like(rows, np.inf if got.proof == "certified" else np.nan)
-        return aged(rows, got.x_cf[None])
+        # It may stop at a split, halfway between whole numbers, where the half itself goes left.
+        return aged(rows, np.ceil(got.x_cf[None] - 0.5))
 
     return Method(explain, 1)
 
 
-def _shared_rules(case: Case) -> list[Any]:
+def _genetic(case: Case) -> Callable[[np.ndarray], Any]:
+    # This search moves through fractions, which `Implies` would let pass.
+    rules = _own_limits(case)
+    rules += [treecf.Linear({higher: 1, lower: -1}, "<=", 0) for lower, higher in _NEIGHBOURS]
+    costs = _costs(case)
+    trees = treecf.Explainer(case.classifier, **costs).ir  # so that the model is read only once
+
+    def explain(row: np.ndarray) -> Any:
+        explainer = treecf.Explainer(trees, constraints=rules + _links(row), **costs)
+        return explainer.explain(row, _APPROVED, "genetic", _SECONDS_A_ROW, seed=0)
+
+    return explain
+
+
+def _exact(case: Case) -> Callable[[np.ndarray], Any]:
+    rules = [*_own_limits(case), treecf.Freeze(_F["age"])]
+    for lower, higher in _NEIGHBOURS:
+        rules.append(treecf.Implies(treecf.Equals(higher, 1.0), treecf.Equals(lower, 1.0)))
+    whole = {_F[name]: "integer" for name in UP + DOWN}
+    explainer = treecf.Explainer(
+        case.classifier, constraints=rules, value_policy=whole, **_costs(case)
+    )
+    # A warm start can come back as the answer with its fractions, and so slip past `Implies`.
+    return lambda row: explainer.explain(row, _APPROVED, "exact", _SECONDS_A_ROW, warm_start=False)
+
+
+def _costs(case: Case) -> dict[str, Any]:
+    """Its cost is ℓ1. Over variances, that is the squared distance of any steps of 1."""
+    return {"normalizers": case.train.var(axis=0), "weights": {_F["age"]: 0.0}}
+
+
+def _own_limits(case: Case) -> list[Any]:
     highest = dict(zip(NAMES, case.train.max(axis=0), strict=True))
     rules = [treecf.Freeze(_F[name]) for name in IMMUTABLE]
     rules += [treecf.Range(_F[name], 0, highest[name]) for name in UP + DOWN]
     rules += [treecf.Monotone(_F[name], "increase") for name in UP]
-    rules += [treecf.Monotone(_F[name], "decrease") for name in DOWN]
-    for group in NESTED:
-        ones = [treecf.Equals(_F[name], 1.0) for name in group]
-        rules += [treecf.Implies(higher, lower) for lower, higher in pairwise(ones)]
-    return rules
+    return rules + [treecf.Monotone(_F[name], "decrease") for name in DOWN]
 
 
 def _links(row: np.ndarray) -> list[Any]:
