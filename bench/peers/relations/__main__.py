@@ -30,7 +30,7 @@ _PEERS = {
 }
 _REACHML = "reachml, CPLEX"
 _PLAIN = ", no relations"
-_ROUNDS = 3
+_ROUNDS = 2
 _LARGE_CALL = 1000  # rows, all different
 _MOST_SECONDS_A_ROW = 30
 _HEADINGS = "Model", "Method", "Usable", "Break a rule", "Refused", "Missed", "Proved", "Wrongly"
@@ -107,7 +107,7 @@ def main() -> None:
     add = parser.add_argument
     add("--models", nargs="+", choices=credit.KINDS, default=credit.KINDS, help="default: both")
     add("--peers", nargs="*", choices=_PEERS, default=list(_PEERS), help="default: both")
-    add("--rows", type=int, default=30, metavar="N", help="refused rows a model (default: 30)")
+    add("--rows", type=int, default=24, metavar="N", help="refused rows a model (default: 24)")
     add("--envs", type=Path, default=OUT / "envs", metavar="FOLDER", help="the peers' environments")
     add("--docs", action="store_true", help="also refresh docs/benchmarks.md")
     arguments = parser.parse_args()
