@@ -33,9 +33,6 @@ from scfe._typing import Floats, Ints
 # A search holds many copies of a row's coordinates, and few of the model's inputs. Those can be far
 # more, as when an ID is one-hot encoded. This many inputs take the memory of one coordinate.
 _INPUTS_A_COORDINATE = 16
-# An answer is rounded to decimals that are finer than this many scaled units. Coarser ones are
-# searched as a grid, which finds closer answers and is slower.
-_ROUNDED_STEP = 0.004
 
 
 class _BlockRecord(NamedTuple):
@@ -129,8 +126,8 @@ class Call:
             solve = partial(solve_pruned, check, solve)
         # A black box's calls are too dear to search twice, and a user's own prox knows no grid.
         has_grids = not plan.queries_model and plan.objective.own_penalty is None
-        if has_grids and (grid := plan.rules.precise_grid(_ROUNDED_STEP)) is not None:
-            solve = partial(solve_in_precision, solve, grid)
+        if has_grids and plan.rules.precise_grid(0) is not None:
+            solve = partial(solve_in_precision, solve)
         return solve if self.fitted.robust is None else partial(solve_or_fragile, solve)
 
     def _model_calls(self) -> int | None:

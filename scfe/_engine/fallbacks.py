@@ -7,17 +7,32 @@ from dataclasses import replace
 import numpy as np
 
 from scfe._engine.last_check import Answers, Solve
+from scfe._features.feature import Changes
 from scfe._problem.task import Task
 from scfe._results.record import Termination
-from scfe._rows import put
-from scfe._rules.box import Grid
+from scfe._rows import put, take
+
+# An answer is rounded to decimals that are finer than this many scaled units. Coarser ones are
+# searched as a grid, which finds closer answers and is slower.
+_ROUNDED_STEP = 0.004
 
 
-def solve_in_precision(solve: Solve, grid: Grid, task: Task) -> Answers:
-    """Answers on `grid`, which has the columns' own decimals, or else with any decimals."""
-    answers = solve(replace(task, box=task.box.on(grid)))
-    if len(rows := np.flatnonzero(~answers.valid)):
-        put(answers, rows, solve(task.subset(rows)))
+def solve_in_precision(solve: Solve, task: Task) -> Answers:
+    """Answers with no more decimals than their columns have, or else with any."""
+    coarse, fine = task.rules.precise_grid(_ROUNDED_STEP), task.rules.precise_grid(0)
+    assert fine is not None
+    answers = solve(task if coarse is None else replace(task, box=task.box.on(coarse)))
+    unsolved = np.flatnonzero(~answers.valid)
+
+    rows, features, new = Changes.between(task.codes, answers.codes)
+    is_rough = (fine.round(new, features) != new) & (fine.step != task.box.step)[features]
+    if len(rows := np.unique(rows[is_rough])):  # rounding lost these answers
+        part = task.subset(rows)
+        again = solve(replace(part, box=part.box.on(fine)))
+        is_as_good = again.termination <= answers.termination[rows]
+        put(answers, rows[is_as_good], take(again, is_as_good))
+    if coarse is not None and len(unsolved):
+        put(answers, unsolved, solve(task.subset(unsolved)))
     return answers
 
 
