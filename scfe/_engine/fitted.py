@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scfe._densities.base import SAMPLE_SIZE, DensityContext, spread
+from scfe._engine.guided import Guide, GuidedSearch
 from scfe._engine.populations import Populations
 from scfe._engine.premises import Premises
 from scfe._engine.robust import FittedRobust
@@ -150,6 +151,7 @@ class Fitted:
     training: TrainingCodes
     robust: FittedRobust | None
     robust_searches: tuple[Search, ...]
+    guides: tuple[Guide | None, Guide | None]  # for the plain and the robust form, if not exact
 
     @classmethod
     @restoring()
@@ -182,6 +184,7 @@ class Fitted:
             training,
             robust,
             robust_searches,
+            (Guide.of(form), Guide.of(robust and robust.form)),
         )
 
     def plan(self, table: Table, *constraints: Constraints | None) -> Plan:
@@ -198,13 +201,13 @@ class Fitted:
         if not 1 / _EXTREME < rules.costs.min() <= rules.costs.max() < _EXTREME:
             raise ValueError(f"costs must lie between {1 / _EXTREME:g} and {_EXTREME:g}.")
         objective = settings.objective(rules, self.unit)
-        searches, objection = _able(self.searches, objective, rules)
+        searches, objection = _able(self.searches, objective, rules, self.guides[0])
         description = f"{searches[0].name}: {objection or self.why}"
         if searches[0].is_compiled and rules.relations.stated:
             description += ". An exact search settles the rules between features"
         robust: tuple[Search, ...] = ()
         if self.robust is not None:
-            robust, _ = _able(self.robust_searches, objective, rules)
+            robust, _ = _able(self.robust_searches, objective, rules, self.guides[1])
             if robust[0].name != searches[0].name:
                 description += (
                     f". Robust answers take the {robust[0].name} search: {self.robust.why}"
@@ -217,14 +220,15 @@ def _searches(context: SearchContext) -> tuple[Search, ...]:
 
 
 def _able(
-    searches: tuple[Search, ...], objective: Objective, rules: Rules
+    searches: tuple[Search, ...], objective: Objective, rules: Rules, guide: Guide | None
 ) -> tuple[tuple[Search, ...], str | None]:
     """The searches that take this problem, and why the first does not, if so."""
     objections = [search.declines(objective, rules) for search in searches]
     able: dict[str, Search] = {}  # a search that another starts with is no fallback for it
     for search, objection in zip(searches, objections, strict=True):
         if objection is None:
-            able.setdefault(search.name, FillingSearch(search) if rules.fillable.any() else search)
+            run = search if guide is None or search.queries_model else GuidedSearch(search, guide)
+            able.setdefault(search.name, FillingSearch(run) if rules.fillable.any() else run)
     if not able:  # a baseline has one search, and no black box to fall back on
         raise ValueError(f"This method cannot take these options: {objections[0]}.")
     return tuple(able.values()), objections[0]

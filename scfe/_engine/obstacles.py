@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from scfe._engine.guided import GuidedSearch
 from scfe._engine.last_check import Answers, model_output
 from scfe._features.feature import differs
 from scfe._problem.task import Search, Task, search_within
@@ -28,7 +29,7 @@ def explain_failures(search: Search, task: Task, answers: Answers) -> None:
     )
     if task.rules.relations:
         answers.figures["obstacle"][rows] = _obstacles(search, task)
-    if isinstance(search, FillingSearch):
+    while isinstance(search, FillingSearch | GuidedSearch):
         search = search.inner
     if isinstance(search, ExactSearch):
         codes = search.nearest(task)

@@ -17,12 +17,15 @@ from scfe._models.adapter import GradientRequest, MarginAndGrad
 from scfe._models.agreement import Judged, with_boundary_rows
 from scfe._models.base_oracle import Oracle
 from scfe._models.columns import InputAdapter
+from scfe._models.combination import Combination, bagged_trees, member_models, names_of
 from scfe._models.fold import Fold, build_fold
 from scfe._models.head import Head, Layer, Perceptron, forward, margin_of, merged
 from scfe._models.libraries import adapter_of, tree_class
+from scfe._models.oracle import make_oracle
 from scfe._models.pipelines import Parts, unwrap
 from scfe._models.trees.model import TreeModel, compile_trees
 from scfe._models.verdict import Verdict
+from scfe._models.wrappers import Wrapper, read_wrapper
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
 
@@ -36,6 +39,7 @@ _MOST_GOALS_BY_GRADIENT = 3  # fewer, since each costs a pass of the model's own
 _NEAR = 1e-4  # of a typical margin: float32 rounding may put such a row on either side
 _NEAR_BETWEEN = 1e-3  # the same, for the rows that were put near the boundary on purpose
 _OUTPUT_TOLERANCE = 1e-3  # of a probability, or of the standard deviation of a regressor's values
+_MOST_MISJUDGED = 0.1  # of the training rows: past this share, a wrapper's form is no guide
 _ROUNDING = 1e-5  # relative error of a model that works in float32
 
 
@@ -55,6 +59,11 @@ class Network(Perceptron):
         """
         last, soft = self.head.shortfalls(goal)
         return merged([*self.layers, last]), soft
+
+    def margin(self, rows: Table, goal: Goal) -> Floats:
+        """Each row's margin: positive where the goal is met."""
+        layers, soft = self.shortfalls(goal)
+        return margin_of(forward(layers, self.fold.transform(rows)), soft)
 
     def has_two_ends(self, goal: Goal) -> bool:
         """Whether its shortfalls come in pairs, for the two ends of a Range."""
@@ -81,7 +90,10 @@ def compile_model(
         return None, reason
     parts = unwrap(model)
     try:
-        form, clause = _Compiler(parts, oracle, space, train, threshold).compile()
+        compiler = _Compiler(parts, oracle, space, train, threshold)
+        if (wrapper := read_wrapper(parts.estimator, oracle)) is not None:
+            return compiler.wrapped(wrapper)
+        form, clause = compiler.compile()
     except NotCompilable as error:
         return None, f"the model is not compiled, since {error}"
     return form, f"{clause}, and the steps before it fold" if parts.steps else clause
@@ -135,6 +147,44 @@ class _Compiler:
         leaf_sum = leaf_sum.with_link(link)
         self._confirm(lambda goal: leaf_sum.margin_trees(goal).margin(reached), self.checked)
         return replace(trees, leaf_sum=leaf_sum, checked=self.checked)
+
+    def wrapped(self, wrapper: Wrapper) -> tuple[Network | TreeModel, str]:
+        """The form of a model that wraps others, and a clause on how it was made."""
+        clause = f"{type(self.parts.estimator).__name__} {wrapper.verb} {names_of(wrapper)}"
+        decision, verdict = self.parts.decision, self.checked.verdict
+        if (forest := bagged_trees(wrapper)) is not None:
+            trees = compile_trees(forest, self.fold, self.train, decision)
+            form, how, outputs = replace(trees, checked=self.checked), "as one forest", None
+        else:
+            forms = list(map(self._member, member_models(wrapper, self.parts, self.sample)))
+            combination = Combination(wrapper, forms, self.checked, self.train, decision)
+            form, how, outputs = combination.form()
+        rows, has_outputs = (
+            self.checked.rows,
+            self.oracle.has_probabilities or verdict.scores is None,
+        )
+        if outputs is not None and has_outputs and not _outputs_agree(outputs, verdict):
+            raise NotCompilable("its members' scores do not give its own outputs")
+        if form.is_exact:
+            self._confirm(lambda goal: form.margin(rows, goal), self.checked)
+            return form, f"{clause}, {how}"
+        for goal in _goals(self.verdict, self.threshold)[:_MOST_GOALS]:
+            wrong = (form.margin(self.sample, goal) > 0) != self.verdict.meets(goal)
+            if wrong.mean() > _MOST_MISJUDGED:
+                raise NotCompilable(f"a sum of its members misjudges {wrong.mean():.0%} of rows")
+        return form, f"{clause}, {how}. That form guides the search, and proves nothing"
+
+    def _member(self, model: Any) -> Network | Differentiable | TreeModel:
+        name = type(unwrap(model).estimator).__name__
+        try:
+            oracle = make_oracle(model)
+            oracle.prepare(self.sample)
+        except (ValueError, TypeError) as error:
+            raise NotCompilable(f"its {name} cannot be called alone") from error
+        form, why = compile_model(model, oracle, self.space, self.train, None)
+        if form is None:
+            raise NotCompilable(f"its {name} is not: {why.rpartition(', since ')[2]}")
+        return form
 
     def _link(self, head: Head, scores: Floats) -> str | None:
         """The link that turns these scores into the model's outputs, if one does.

@@ -14,9 +14,10 @@ from scfe._goal import ClassGoal, Goal, Range
 from scfe._models import NotCompilable
 from scfe._models.compile import Differentiable, Network
 from scfe._models.head import Head, Layer, forward, margin_of
-from scfe._models.stacks import StackedFold, side_by_side
+from scfe._models.stacks import StackedFold, is_plain, side_by_side
 from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import LeafSum, MarginTrees
+from scfe._models.trees.sums import CurvedLeafSum
 from scfe._models.trees.union import TreeUnion, united_roots
 from scfe._typing import Floats, Ints
 
@@ -36,12 +37,15 @@ def joint_form(forms: Sequence[Form | None], thresholds: Sequence[float | None])
     kinds = [member.form for member in members]
     try:
         is_soft = [_is_soft(member, thresholds[0]) for member in members]
-        is_least = len(members) == 1 or not any(is_soft)
+        has_curves = any(isinstance(getattr(f, "leaf_sum", None), CurvedLeafSum) for f in kinds)
+        is_least = len(members) == 1 or not (any(is_soft) or has_curves)
         if is_least and all(isinstance(form, TreeModel) for form in kinds):
             return TreeUnion.of(kinds, _LeastLeafSum(members))
     except NotCompilable:
         return None
     if not all(isinstance(form, Network | Differentiable) for form in kinds):
+        return None
+    if not all(is_plain(form.layers) for form in kinds if isinstance(form, Network)):
         return None
     fold = StackedFold.of([form.fold for form in kinds])
     is_exact = all(form.is_exact for form in kinds)

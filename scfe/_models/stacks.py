@@ -40,12 +40,19 @@ class StackedFold(Fold):
         return np.hstack([fold.transform(rows) for fold in self.folds])
 
 
+def is_plain(layers: Sequence[Layer]) -> bool:
+    """Whether these are a perceptron's layers, in which each unit reads its own sum alone."""
+    return all(layer.activation in ("identity", "relu", "tanh", "logistic") for layer in layers)
+
+
 def side_by_side(networks: Sequence[Sequence[Layer]]) -> list[Layer]:
     """Layers that take each network's inputs in turn, and give each one's outputs in turn.
 
     A shallower network's outputs are carried through the further layers. This raises
     `NotCompilable` if one layer would need two activations, or would distort what it carries.
     """
+    if not all(map(is_plain, networks)):
+        raise NotCompilable("one of its members is no plain perceptron")
     stacks = [merged(layers) for layers in networks]
     hidden = [(layer.activation, layer.leak) for layer in max(stacks, key=len)[:-1]]
     for stack in stacks:

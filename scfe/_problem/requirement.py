@@ -49,7 +49,8 @@ class Requirement:
 
     A search on a compiled form can end on the wrong side of the model's own boundary. `clearance`
     says how far past the boundary the search must take each row, beyond the room that it leaves
-    for its own rounding. It is a share of the margin's usual size, and 0 at first.
+    for its own rounding. It is a share of the margin's usual size, and 0 at first. `shift` moves
+    the boundary of a form that is only close, in the units of its margin, and may be negative.
     """
 
     oracle: Oracle
@@ -58,6 +59,7 @@ class Requirement:
     clearance: Floats
     own_numbers: bool = True  # False if the model cannot take the rows in their own dtypes
     robustness: Robustness | None = None
+    shift: Floats | float = 0.0
 
     @property
     def tolerance(self) -> float:
@@ -79,7 +81,8 @@ class Requirement:
         return met if self.robustness is None else met & verdict.meets(self.robustness.decision)
 
     def take(self, index: Ints) -> Requirement:
-        return replace(self, clearance=self.clearance[index])
+        shift = self.shift[index] if isinstance(self.shift, np.ndarray) else self.shift
+        return replace(self, clearance=self.clearance[index], shift=shift)
 
     def raised(self) -> Requirement:
         """The requirement for another try, after the model has refused an answer."""

@@ -244,6 +244,8 @@ static inline int64_t child_taken(Scorer *s, const OpenNode *node) {
 /* Each of a forest's scores after the first is added to the first. */
 static double forest_margin(const Scorer *s, double *scores) {
     const Forest *forest = &s->model->trees->forest;
+    if (forest->knots)
+        return scores[0] = curved_margin(forest, s->totals);
     for (int64_t k = 0; k < s->n_scores; k++)
         scores[k] = s->totals[0] + (forest->n_scores > 1 ? s->totals[k + 1] : 0);
     return least_score(scores, s->n_scores, forest->soft);
@@ -425,7 +427,7 @@ int open_scorer(Scorer *s, const Model *model, const Menus *menus) {
     if (model->trees) {
         const Forest *forest = &model->trees->forest;
         int64_t n_bins = forest->bin_start[forest->n_features + 1];
-        s->n_scores = forest->n_scores > 1 ? forest->n_scores - 1 : 1;
+        s->n_scores = forest->n_scores > 1 && !forest->knots ? forest->n_scores - 1 : 1;
         s->bins = array(s, forest->n_features + 1, sizeof(int64_t));
         s->last_bins = array(s, forest->n_features + 1, sizeof(int64_t));
         s->block_of = array(s, forest->n_features + 1, sizeof(int64_t));

@@ -30,6 +30,8 @@ cdef extern from "forest.h" nogil:
         const Tree *trees
         const double *leaves
         const double *base
+        const int64_t *knot_start
+        const double *knots
 
     ctypedef struct Batch:
         int64_t n_rows, n_target_rows, max_changes
@@ -159,6 +161,10 @@ cdef int read_forest(Forest *out, layout, trees) except -1:
     out.trees = <const Tree *>integers(trees.trees, 2 * out.n_trees)
     out.leaves = reals(trees.leaves, (out.n_nodes + out.n_trees) * out.width)
     out.base = reals(trees.base, out.n_scores)
+    out.knot_start, out.knots = NULL, NULL
+    if trees.knots is not None:
+        out.knot_start = integers(trees.knot_start, out.n_scores)
+        out.knots = reals(trees.knots, 2 * out.knot_start[out.n_scores - 1])
     return 0
 
 

@@ -27,7 +27,10 @@ typedef struct {
 
 /* The margin is score 0 plus the least of the others (their soft minimum if `soft`). A row is
  * valid when its margin is at least the required one. The model's own rounding may also accept a
- * row that falls short by up to `tolerance`, so lower bounds cover such rows too. */
+ * row that falls short by up to `tolerance`, so lower bounds cover such rows too.
+ *
+ * With `knots`, the margin is score 0 plus a rising curve of each other score. Either way it never
+ * falls as a score rises, so upper bounds on the scores bound it too. */
 typedef struct {
     int64_t n_features, n_splits, n_nodes, n_trees, n_scores, width;
     int soft;
@@ -39,7 +42,22 @@ typedef struct {
     const Node *nodes;
     const Tree *trees;
     const double *leaves, *base;
+    const int64_t *knot_start; /* n_scores: score j's knots end where those of j + 1 start */
+    const double *knots;       /* pairs of a score and a value, or NULL */
 } Forest;
+
+/* Each curve is straight between its knots, and flat beyond them. */
+static inline double curved_margin(const Forest *forest, const double *scores) {
+    double margin = scores[0];
+    for (int64_t j = 1; j < forest->n_scores; j++) {
+        const double *knot = forest->knots + 2 * forest->knot_start[j - 1];
+        for (int64_t n = forest->knot_start[j] - forest->knot_start[j - 1] - 1; n > 1; n -= n / 2)
+            knot += knot[2 * (n / 2)] <= scores[j] ? 2 * (n / 2) : 0;
+        double share = (scores[j] - knot[0]) / (knot[2] - knot[0]);
+        margin += knot[1] + (share > 1 ? 1 : share > 0 ? share : 0) * (knot[3] - knot[1]);
+    }
+    return margin;
+}
 
 static inline int side_of_bin(const Forest *forest, int64_t split_index, int64_t bin) {
     const Split *split = forest->splits + split_index;

@@ -100,6 +100,8 @@ static inline const double *leaf_values(const Forest *forest, int64_t leaf) {
 static inline double margin_of(const Forest *forest, const double *scores) {
     if (forest->n_scores == 1)
         return scores[0];
+    if (forest->knots)
+        return curved_margin(forest, scores);
     double least = scores[1], sum = 0;
     for (int64_t j = 2; j < forest->n_scores; j++)
         least = lower_of(least, scores[j]);

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scfe._goal import Goal
+from scfe._models.adapter import LibraryTrees
 from scfe._models.agreement import Judged
 from scfe._models.fold import Fold
 from scfe._models.head import Decision
@@ -132,8 +133,8 @@ class TreeModel:
 
 
 def compile_trees(estimator: Any, fold: Fold, train: Table, decision: Decision | None) -> TreeModel:
-    """Restate an estimator's trees on the features of the fold's space, or raise NotCompilable."""
-    library_trees = read_trees(estimator)
+    """Restate an estimator's trees, or `LibraryTrees`, on the features. Or raise NotCompilable."""
+    library_trees = estimator if isinstance(estimator, LibraryTrees) else read_trees(estimator)
     probe = Probe(fold, train)
     if library_trees.absent_is_missing and probe.is_sparse:
         library_trees = replace(library_trees, blanks=tuple({*library_trees.blanks, 0.0}))

@@ -24,17 +24,22 @@ _WHOLE_VOTE_ERROR = 1e-14  # from dividing a vote by the number of trees, and mu
 
 
 class MarginTrees(NamedTuple):
-    """The margin is score 0 plus the least of any others, or their soft minimum."""
+    """The margin is score 0 plus the least of any others, their soft minimum, or their curves."""
 
     trees: Ints  # (trees, 2): its root, and the first score that it adds to
     leaves: Floats
     base: Floats
     soft: bool
     tolerance: float  # see `LeafSum.tolerance`
+    knot_start: Ints | None = None  # where the curve of each score after the first starts
+    knots: Floats | None = None  # (knots, 2): a score, and the value of a rising curve there
 
     def margin(self, reached: Ints) -> Floats:
         """The margin of rows that reach these leaves: (n, trees) gives (n,)."""
         totals = _totals(self.base, self.leaves, self.trees[:, 1], reached)
+        if self.knot_start is not None and self.knots is not None:
+            curves = zip(totals.T[1:], np.split(self.knots, self.knot_start[1:-1]), strict=True)
+            return np.asarray(totals[:, 0] + sum(np.interp(x, *knots.T) for x, knots in curves))
         if len(self.base) == 1:
             return totals[:, 0]
         return np.asarray(totals[:, 0] + margin_of(-totals[:, 1:], self.soft))
@@ -47,7 +52,8 @@ class LeafSum:
         if decision is not None and decision.response_method == "decision_function":
             decision = decision._replace(cut=decision.cut * library.decision_unit)
         self.head = Head(len(library.base), library.link, decision)
-        self._ensemble, self._base, self._tie_winner = ensemble, library.base, library.tie_winner
+        self.ensemble, self.base, self._tie_winner = ensemble, library.base, library.tie_winner
+        self.decision_unit = library.decision_unit
         self.noise = library.noise  # the relative error of its sums, or 0 if they are float64
         n_trees = len(ensemble.roots)
         self.spread = float(ensemble.leaves.std()) * n_trees  # the usual size of a margin
@@ -68,13 +74,21 @@ class LeafSum:
 
     def scores(self, reached: Ints) -> Floats:
         """The scores that `head` reads, of rows that reach these leaves."""
-        ensemble = self._ensemble
-        return _totals(self._base, ensemble.leaves, ensemble.outputs, reached)
+        ensemble = self.ensemble
+        return _totals(self.base, ensemble.leaves, ensemble.outputs, reached)
 
     def with_link(self, link: str | None) -> LeafSum:
         """The same sums, read through another link."""
         other = copy(self)
         other.head = replace(self.head, link=link)
+        return other
+
+    def with_head(self, head: Head) -> LeafSum:
+        """The same sums, read by a wrapper, whose own rounding may tip a tie either way."""
+        other = copy(self)
+        other.head, other._tie_winner = head, 0
+        other.noise = max(self.noise, _ROUNDING)
+        other.tolerance = _WORST_ROUNDINGS * self.rounding
         return other
 
     def least_margin(self, clearance: Floats) -> Floats:
@@ -88,8 +102,8 @@ class LeafSum:
         A row within rounding of the boundary is taken for a tie, and settled as the library would.
         """
         layer, soft = self.head.shortfalls(goal)
-        ensemble, weights = self._ensemble, -layer.weights
-        base = self._base @ weights - layer.biases
+        ensemble, weights = self.ensemble, -layer.weights
+        base = self.base @ weights - layer.biases
         base += np.where(self._wins_ties(goal, len(base)), self.rounding, -self.rounding)
 
         several = len(base) > 1

@@ -99,7 +99,7 @@ class NetworkForm:
             self._sums += margin.offsets(offsets)
         self.required = (_LEAST_MARGIN + task.requirement.clearance) * spread
         # Aiming deeper would leave too little of a narrow Range.
-        self.required = np.minimum(self.required, margin.greatest / 2)
+        self.required = np.minimum(self.required, margin.greatest / 2) + task.requirement.shift
         self.tolerance = _ROUNDING * (spread + np.abs(self._sums).max(axis=1))
         self.thresholds: Mapping[int, Floats] = {}
         self.is_monotonic = margin.is_linear and len(first.biases) == 1
@@ -131,6 +131,7 @@ class TreeForm:
         self._layout, self._trees = model.layout, model.leaf_sum.margin_trees(task.goal)
         self._bins = model.locate(task.rows, task.codes, task.requirement.own_numbers)
         self.required = model.leaf_sum.least_margin(task.requirement.clearance)
+        self.required += task.requirement.shift
         self.tolerance = np.full(len(task), model.leaf_sum.tolerance)
         starts, numbers = (
             self._layout.bin_start,

@@ -116,6 +116,19 @@ class SuppliedMargin(NamedTuple):
 Margin = NetworkMargin | SuppliedMargin
 
 
+class ShiftedTerm:
+    """A margin's term, less `Requirement.shift`. `shifts` are those of the block in use."""
+
+    def __init__(self, margin: Term) -> None:
+        self._margin = margin
+        self.shifts: Floats = np.empty(0)
+
+    def __call__(self, block: Block) -> list[Stage]:
+        block.run(self._margin(block))
+        block.write("margin", block.scalars("margin") - self.shifts)
+        return []
+
+
 class TwoPlaneTerm:
     """A margin's term that finds the corner where two rival classes both just lose.
 

@@ -15,7 +15,7 @@ from scfe._kernels.block import Block, Shape, batches
 from scfe._problem.objective import BELOW_FLOOR, VALUE, best_in_groups, precedes
 from scfe._problem.task import Found, Task
 from scfe._search.gradient.apg import Prox, Step, descend
-from scfe._search.gradient.margins import Margin, TwoPlaneTerm
+from scfe._search.gradient.margins import Margin, ShiftedTerm, TwoPlaneTerm
 from scfe._search.gradient.problem import CompiledProblem, CustomProx, DeltaSpace
 from scfe._typing import Bools, Floats, Ints
 
@@ -114,6 +114,9 @@ class Solver:
         self._initialise = [self.problem.stage("initialise")]
         self._collect = [self.problem.stage("collect")]
         self.terms = [margin.term(dtype, offsets is not None)]
+        self._shifted = None
+        if np.any(task.requirement.shift):
+            self.terms[0] = self._shifted = ShiftedTerm(self.terms[0])
         self._work = margin.work + self.problem.work
         if density is not None:
             self.terms.append(density.term(dtype, exact=objective.floor is not None))
@@ -211,6 +214,8 @@ class Solver:
             ("gamma", flat.gamma, at),
         )
         block.run(self._initialise)
+        if self._shifted is not None:
+            self._shifted.shifts = np.take(self.task.requirement.shift, flat.rows[at])
         return block
 
     def _keep(self, rows: Ints, best: Floats, scores: Floats) -> None:

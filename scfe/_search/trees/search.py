@@ -80,7 +80,7 @@ class TreeSearch:
         return found
 
     def _solve(self, task: Task, trees: MarginTrees, required_margin: Floats) -> Found:
-        found = Found.nothing(task)
+        found, required_margin = Found.nothing(task), required_margin + task.requirement.shift
         size = min(_COORDINATES_AT_ONCE // task.objective.embedding.width, self._model.rows_at_once)
         size = max(size, _LEAST_ROWS_PER_THREAD * task.threads)
         rows = np.flatnonzero(~(task.box.forced & ~task.box.movable).any(axis=1))

@@ -1,0 +1,127 @@
+"""A head whose output is a monotonic function of one score: a calibrator, or a target's transform.
+
+The scores that meet a goal then form one interval, whose ends the function itself is asked for.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from scfe._goal import Goal, Range
+from scfe._models import NotCompilable
+from scfe._models.head import Decision, Head, Layer
+from scfe._typing import Bools, Floats
+
+# The function is tried at this many even steps around the training rows' scores, and at steps that
+# grow from there to so many times their range.
+_STEPS, _FAR_STEPS, _FURTHEST = 2001, 200, 1e6
+_ROUNDING = 1e-6  # relative: a float32 function may step back by so much
+_SECTIONS, _NARROWINGS = 256, 7  # together, enough to reach neighbouring floats
+_MOST_GOALS = 64  # whose layers are cached
+
+
+@dataclass(frozen=True, kw_only=True)
+class MonotoneHead(Head):
+    """`function` gives a regressor's value or the second class's probability.
+
+    It is monotonic over `grid`, and is taken to go on so beyond its ends.
+    """
+
+    function: Callable[[Floats], Floats]
+    grid: Floats
+    _layers: dict[Goal, Layer] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, function: Callable[[Floats], Floats], scores: Floats, decision: Decision | None
+    ) -> tuple[MonotoneHead, bool]:
+        """The head, and whether the function is also monotonic far from these usual scores."""
+        low, high = float(scores.min()), float(scores.max())
+        span = high - low or 1.0
+        far = span * np.geomspace(1.01, _FURTHEST, _FAR_STEPS)
+        even = np.linspace(low - span, high + span, _STEPS)
+        grid = np.unique(np.concatenate([low - far, even, [low, high], high + far]))
+        if (values := _tried(function, grid)) is None:
+            grid = np.linspace(low, high, _STEPS)
+            if (values := _tried(function, grid)) is None:
+                raise NotCompilable("its wrapper fails on scores in the training range")
+        first, last = np.searchsorted(grid, [low, high])
+        with np.errstate(invalid="ignore", over="ignore"):
+            steps = np.diff(values) * (1 if values[last] >= values[first] else -1)
+            breaks = np.flatnonzero(~(np.isfinite(steps) & (steps >= -_ROUNDING * abs(values[1:]))))
+        if ((first <= breaks) & (breaks < last)).any():
+            raise NotCompilable("its wrapper's output is not monotonic in its member's score")
+        run = slice(
+            breaks[breaks < first].max(initial=-1) + 1,
+            breaks[breaks >= last].min(initial=len(grid)) + 1,
+        )
+        # A row with no finite output meets no goal, so a proof loses nothing by including it.
+        is_exact = grid[0] < low and not np.isfinite(np.delete(values, run)).any()
+        spread = float(scores.std()) or 1.0
+        head = cls(1, "identity", decision, spread, function=function, grid=grid[run])
+        return head, bool(is_exact)
+
+    def outputs(self, scores: Floats) -> Floats:
+        values = self._at(scores[:, 0])
+        return np.column_stack([1 - values, values])
+
+    def shortfalls(self, goal: Goal) -> tuple[Layer, bool]:
+        if (layer := self._layers.get(goal)) is None:
+            layer = self._interval(goal)
+            if len(self._layers) < _MOST_GOALS:
+                self._layers[goal] = layer
+        return layer, False
+
+    def _at(self, scores: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.function(scores)
+
+    def _interval(self, goal: Goal) -> Layer:
+        ends, unit = [], self.spread if isinstance(goal, Range) else 1.0
+        for holds in self._conditions(goal):
+            met = holds(self._at(self.grid))
+            if not met.any():
+                return Layer(np.zeros((1, 1)), np.ones(1))
+            if not met.all():
+                inside, step = (met.argmax(), -1) if met[-1] else (met.argmin() - 1, 1)
+                end = self._end(holds, self.grid[inside], self.grid[inside + step])
+                ends.append((step, -step * end))
+        if not ends:
+            return Layer(np.zeros((1, 1)), -np.ones(1))
+        weights, biases = np.array(ends).T / unit
+        return Layer(weights[None, :], biases)
+
+    def _conditions(self, goal: Goal) -> list[Callable[[Floats], Bools]]:
+        """Tests of the output, each of which holds on one side of some score."""
+        if isinstance(goal, Range):
+            return [lambda value: value >= goal.low, lambda value: value <= goal.high]
+
+        def of_class(index: object, p: Floats) -> Floats:
+            return p if index == 1 else 1 - p
+
+        if (least := goal.threshold) is not None:
+            return [lambda p: of_class(goal.index, p) >= least]
+        # Without a wrapper's cut, a tie goes to the first class.
+        _, cut, positive = self.decision or Decision("predict_proba", 0.5, 0)
+        return [lambda p: (of_class(positive, p) >= cut) == (goal.index == positive)]
+
+    def _end(self, holds: Callable[[Floats], Bools], inside: float, outside: float) -> float:
+        for _ in range(_NARROWINGS):
+            scores = np.linspace(inside, outside, _SECTIONS + 1)
+            met = holds(self._at(scores))
+            met[0], met[-1] = True, False
+            inside, outside = scores[met.argmin() - 1], scores[met.argmin()]
+        return float(inside)
+
+
+def _tried(function: Callable[[Floats], Floats], scores: Floats) -> Floats | None:
+    try:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            return function(scores)
+    except Exception:  # the user's own function may refuse a value in any way
+        return None
