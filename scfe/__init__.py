@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from scfe._penalties import Lp, LpBall
     from scfe._results.explanations import Explanation, Explanations
     from scfe._rules.constraints import Constraints
+    from scfe._suggest import suggest_constraints
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Lp",
     "LpBall",
     "Range",
+    "suggest_constraints",
 ]
 
 # In a clone's root the checkout shadows the installed package, which has the compiled modules.
@@ -53,6 +55,7 @@ _HOMES = {
     "Lp": "_penalties",
     "LpBall": "_penalties",
     "Range": "_goal",
+    "suggest_constraints": "_suggest",
 }
 _SUBMODULES = ("baselines", "metrics", "models", "plot", "prox")
 

@@ -67,7 +67,7 @@ class Training(NamedTuple):
         related = related_names(options["constraints"])
         columns = Directory(train.names or range(train.n_columns))
         ignored = set(ignored).difference(*map(columns.places, related))
-        declared = {name: options[name] for name in _SPACE_OPTIONS}
+        declared = {name: options[name] for name in _SPACE_OPTIONS} | {"related": related}
         space = FeatureSpace.fit(
             train, **declared, ignored=ignored, also_categorical=also_categorical
         )

@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 import re
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,19 +25,29 @@ _SEPARATOR = re.compile(r"[_=.:\- ]+")
 _FLAG_PREFIXES = ("is", "has", "had", "was", "can", "flag")  # these name no category
 
 
-def warn_of_dummies(
-    table: Table, features: Sequence[Feature], declared: Iterable[Hashable]
-) -> None:
-    """Warn with the `one_hot_groups` to pass. `declared` has the names of those already passed."""
-    taken = set(declared)
+def dummy_groups(
+    table: Table, features: Sequence[Feature], taken: Collection[Hashable]
+) -> list[list[int]]:
+    """The columns of each group. `taken` has the names of the groups already declared."""
     flags = [f.columns[0] for f in features if _may_be_flag(f) and f.name not in taken]
     if len(flags) < 2 or len(table.row_shape) > 1:
-        return
+        return []
     ones = {at: rows for at in flags if (rows := table.rows_of_ones(at)) is not None}
     labels: Sequence[Hashable] = table.names or range(table.n_columns)
     groups = list(_by_name(ones, labels, len(table)))
     named = {at for group in groups for at in group}
     groups += _by_place({at: rows for at, rows in ones.items() if at not in named}, len(table))
+    return groups
+
+
+def warn_of_dummies(
+    table: Table, features: Sequence[Feature], declared: Iterable[Hashable], related: Iterable[Any]
+) -> None:
+    """Warn with the `one_hot_groups` to pass, unless relations name all of a group's columns."""
+    taken, tied = set(declared), set(related)
+    labels: Sequence[Hashable] = table.names or range(table.n_columns)
+    groups = dummy_groups(table, features, taken)
+    groups = [group for group in groups if not tied.issuperset(labels[at] for at in group)]
     if not groups:
         return
     taken.update(labels)

@@ -60,6 +60,7 @@ class FeatureSpace(Codec):
         one_hot_groups: Any = None,
         ignored: Iterable[int] = (),
         also_categorical: Iterable[int] = (),
+        related: Iterable[Hashable] = (),
     ) -> FeatureSpace:
         """Learn the features. `ignored` and `also_categorical` are the model's, by position."""
         if not len(table) or not table.n_columns:
@@ -82,8 +83,8 @@ class FeatureSpace(Codec):
                 and not space.is_group(at)
                 and all(type(level) in (int, float) for level in feature.levels)
             )
-        space._measure(summarise(codes), codes.T, scale)
-        warn_of_dummies(table, space.features, declared.groups)
+            space._measure(summarise(codes), codes.T, scale)
+        warn_of_dummies(table, space.features, declared.groups, related)
         return space
 
     def _measure_sparse(self, table: SparseTable, scale: Any) -> None:

@@ -116,7 +116,19 @@ class Constraints:
 
     def __repr__(self) -> str:
         given = ", ".join(f"{name}={value!r}" for name, value in self._given().items())
-        return f"Constraints({given})"
+        width = 88
+        if len(line := f"Constraints({given})") <= width:
+            return line
+        lines = []
+        for name, value in self._given().items():
+            if len(line := f"    {name}={value!r},") <= width:
+                lines.append(line)
+            elif isinstance(value, Mapping):
+                items = (f"        {key!r}: {item!r}," for key, item in value.items())
+                lines += [f"    {name}={{", *items, "    },"]
+            else:
+                lines += [f"    {name}=[", *(f"        {item!r}," for item in value), "    ],"]
+        return "\n".join(["Constraints(", *lines, ")"])
 
     def _as_dict(self) -> dict[str, Any]:
         """The fields that are set, for strict JSON: keys are text, and so are infinities."""
