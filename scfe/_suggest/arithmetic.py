@@ -37,9 +37,7 @@ def derived_columns(evidence: Evidence) -> dict[int, Candidate]:
         relations = [*_sums(evidence, places), *_products(evidence)]
         derived: dict[int, Candidate] = {}
         for forms in sorted(filter(None, relations), key=lambda forms: len(forms[0].inputs)):
-            involved = {forms[0].target, *forms[0].inputs}
-            if _follows(evidence, involved, derived):
-                continue
+            # A relation that follows from those so far has no form left but those that are cycles.
             free = (f for f in forms if f.target not in _sources(f.inputs, derived) | {*derived})
             holding = [held for f in free if (held := _verified(evidence, f, places[f.target]))]
             if holding:
@@ -56,29 +54,6 @@ def _sources(features: tuple[int, ...], derived: dict[int, Candidate]) -> set[in
             found.add(at)
             pending += derived[at].inputs if at in derived else ()
     return found
-
-
-def _follows(evidence: Evidence, involved: set[int], derived: dict[int, Candidate]) -> bool:
-    """Whether `derived` already ties these features: their slopes are then linearly dependent."""
-    sources = _sources(tuple(involved), derived)
-    free = sorted(sources - {*derived})
-    if len(free) == len(sources):
-        return False
-    point = np.random.default_rng(0).uniform(1, 2, (len(free), 1))
-    columns = dict(zip(free, point + 1e-6 * np.eye(len(free), len(free) + 1), strict=True))
-
-    def values(at: int) -> Floats:
-        if at not in columns:
-            inputs = {each: values(each) for each in derived[at].inputs}
-            expression = Formula(derived[at].text, "derived").value(evidence.space)
-            if expression.operation == "round":
-                expression = expression.operands[0]
-            columns[at] = expression(inputs, inputs)
-        return np.asarray(columns[at])
-
-    slopes = np.array([values(at)[:-1] - values(at)[-1] for at in involved])
-    slopes /= np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-300)
-    return not np.isfinite(slopes).all() or np.linalg.matrix_rank(slopes, 1e-4) < len(involved)
 
 
 def _epsilon(evidence: Evidence, at: int) -> float:
