@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from scfe._cli.worker import run_in_worker
 from scfe._libraries import optional_module
 
 _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141  # exit statuses, as shells use them
+_POINTER = re.compile(r"\n    (.*)\n    ( *)(\^+)")  # a formula, and marks under its fault
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -57,4 +59,13 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 def _say(kind: str, message: object) -> None:
     from scfe._results.wording import escaped  # late, since it imports NumPy
 
-    print(f"scfe: {kind}: {escaped(' '.join(str(message).split()))}", file=sys.stderr)
+    text = _POINTER.sub(_in_words, str(message))
+    print(f"scfe: {kind}: {escaped(' '.join(text.split()))}", file=sys.stderr)
+
+
+def _in_words(pointer: re.Match[str]) -> str:
+    """A message takes one line, on which marks under a formula would point at nothing."""
+    formula, indent, marks = pointer.groups()
+    fault = formula[len(indent) :][: len(marks)]
+    place = "" if fault == formula else f"{fault!r} in " if fault.strip() else "the end of "
+    return f" See {place}{formula!r}."

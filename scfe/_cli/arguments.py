@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from pathlib import Path
 from typing import NoReturn
 
@@ -55,11 +56,30 @@ def _add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-changes", type=_max_changes, metavar="N", help="most features changed, or 'fewest'")
     for flag, meaning in {
         "--immutable": "never change",
+        "--mutable": "alone may change",
         "--increase-only": "may only rise",
         "--decrease-only": "may only fall",
         "--categorical": "hold codes, not quantities",
     }.items():
         add(flag, nargs="+", action="extend", metavar="COLUMN", help=f"columns that {meaning}")
+
+    add = parser.add_argument_group("rules between columns (each may be repeated)").add_argument
+    add("--rule", dest="rules", action="append", metavar="FORMULA", help="a condition on answers")
+    add(
+        "--derived",
+        type=_derived,
+        action="append",
+        metavar="NAME=FORMULA",
+        help="a column that follows others",
+    )
+    add(
+        "--combination",
+        dest="combinations",
+        nargs="+",
+        action="append",
+        metavar="COLUMN",
+        help="columns that must hold values that one training row holds",
+    )
 
     add = parser.add_argument_group("the search").add_argument
     add("--density", choices=("kde", "gmm", "knn", "none"), help="what is typical (default: kde)")
@@ -75,6 +95,13 @@ def _add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     add("--encoding", metavar="NAME", help="of tables that are not Unicode, such as cp1252")
     add("--trust", nargs="+", action="extend", metavar="TYPE", help="more types for skops to load")
     add("--allow-pickle", action="store_true", help="load a pickle or joblib file, which runs code")
+
+
+def _derived(text: str) -> tuple[str, str]:
+    match = re.fullmatch(r"\s*(?:`([^`]+)`|([^=`]*[^=`\s]))\s*=(?!=)\s*(\S.*)", text, re.DOTALL)
+    if match is None:
+        raise argparse.ArgumentTypeError(f"give NAME=FORMULA, such as 'total=a + b', not {text!r}")
+    return match[1] or match[2], match[3]
 
 
 def _max_changes(text: str) -> int | str:

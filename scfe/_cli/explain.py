@@ -27,6 +27,8 @@ from scfe._models.base_oracle import Oracle
 from scfe._models.oracle import make_oracle
 from scfe._results.explanations import Explanations
 from scfe._rules.constraints import Constraints
+from scfe._rules.formula import Formula
+from scfe._rules.relations import related_names
 from scfe._tables import as_table
 from scfe._tables.names import name_list, suggestion
 from scfe._toml import read_toml
@@ -41,8 +43,9 @@ _EXPLAINER = (
     *("max_model_calls", "n_threads", "random_state"),
 )
 _EXPLAIN = "n_counterfactuals", "time_limit"
-_COLUMN_LISTS = "immutable", "increase_only", "decrease_only", "categorical", "integer"
-_BY_COLUMN = "bounds", "max_step", "multiple_of", "allowed", "costs", "ordinal", "scale"
+_COLUMN_LISTS = "immutable", "mutable", "increase_only", "decrease_only", "categorical", "integer"
+_BY_COLUMN = "bounds", "max_step", "multiple_of", "allowed", "costs", "derived", "ordinal", "scale"
+_RELATION_LISTS = "rules", "combinations"
 # A file cannot grant trust in a model: --trust and --allow-pickle are flags alone.
 _KEYS = (*_CONSTRAINTS, *_EXPLAINER, *_EXPLAIN, "target", "at_least", "at_most", "label")
 
@@ -52,6 +55,7 @@ def run(arguments: Namespace) -> None:
         inputs = arguments.model, arguments.training, arguments.rows, arguments.config
         check_output(arguments.output, filter(None, inputs))
     settings = _read_settings(arguments)
+    related = related_names(Constraints(**_pick(settings, _CONSTRAINTS)))
     model = load_model(arguments.model, arguments.trust or (), arguments.allow_pickle)
     with naming_model(arguments.model):
         oracle, schema = make_oracle(model), schema_of(model)
@@ -66,6 +70,7 @@ def run(arguments: Namespace) -> None:
         decimal=arguments.decimal,
         percent=arguments.percent,
         categorical=settings.get("categorical", ()),
+        related=related,
     )
     tables = read(rows)
     try:
@@ -142,15 +147,21 @@ def _with_model_names(settings: dict[str, Any], names: Spellings) -> dict[str, A
         is_list = isinstance(columns, list | tuple)
         return [find_column(column, names) for column in columns] if is_list else columns
 
+    def formula(text: str) -> str:
+        return Formula(text, "rules").respelled(lambda name: find_column(name, names))
+
     spelled = dict(settings)
     for key, given in settings.items():
         if key in _COLUMN_LISTS:
             spelled[key] = listed(given)
+        elif key in _RELATION_LISTS:
+            spelled[key] = list(map(formula if key == "rules" else listed, given))
         elif key == "one_hot_groups" and isinstance(given, dict):
             spelled[key] = {group: listed(columns) for group, columns in given.items()}
         elif key in _BY_COLUMN and isinstance(given, dict):
             columns = listed(list(given))
-            spelled[key] = dict(zip(columns, given.values(), strict=True))
+            values = map(formula, given.values()) if key == "derived" else given.values()
+            spelled[key] = dict(zip(columns, values, strict=True))
             if len(spelled[key]) < len(given):
                 twice = max(columns, key=columns.count)
                 raise ValueError(f"{key} names column {twice!r} twice. Keep one.")
@@ -196,8 +207,16 @@ def _read_settings(arguments: Namespace) -> dict[str, Any]:
     settings = read_toml(arguments.config, _checked) if arguments.config else {}
     for key in _KEYS:
         given = getattr(arguments, key, None)
-        if given is not None:
-            settings[key] = [*settings.get(key, ()), *given] if key in _COLUMN_LISTS else given
+        if given is None:
+            continue
+        if key in (*_COLUMN_LISTS, *_RELATION_LISTS):
+            given = [*settings.get(key, ()), *given]
+        elif key == "derived":
+            names = [name for name, _ in given]
+            if names.count(twice := max(names, key=names.count)) > 1:
+                raise ValueError(f"--derived names column {twice!r} twice. Keep one.")
+            given = settings.get(key, {}) | dict(given)
+        settings[key] = given
     if settings.get("density") == "none":
         settings["density"] = None
     return settings
@@ -213,8 +232,10 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"{key!r} is not a setting. {suggestion(key, _KEYS)}")
         if key in _COLUMN_LISTS:
             settings[key] = name_list(key, settings[key])
-    Constraints(**_pick(settings, _CONSTRAINTS))  # here, so that a fault names the file
-    return settings
+    # Checked here, so that a fault names the file.
+    constraints = Constraints(**_pick(settings, _CONSTRAINTS))
+    related_names(constraints)
+    return settings | {key: getattr(constraints, key) for key in _RELATION_LISTS}
 
 
 def _choose_target(settings: dict[str, Any], classes: Any) -> Any:

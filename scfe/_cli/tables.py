@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from numbers import Real
 from typing import Any
@@ -56,7 +56,7 @@ class ColumnType:
 
 @dataclass(frozen=True)
 class Tables:
-    training: Any  # the model's columns alone
+    training: Any  # the model's columns, and those that relations name
     rows: Any  # in the file's order, with its other columns too
     label_at: int | None  # the label column's position in the training sheet
     whole: list[str]  # columns of whole numbers, even where missing cells keep them in floats
@@ -71,10 +71,15 @@ def make_tables(
     decimal: str | None = None,
     percent: str | None = None,
     categorical: Sequence[str] = (),
+    related: Sequence[Any] = (),
     signed_numbers: bool = False,
 ) -> Tables:
-    """With `signed_numbers`, $5 is a number even where the model does not say what it takes."""
+    """`related` are the names in relations, whose columns are read even if the model has none.
+
+    With `signed_numbers`, $5 is a number even where the model does not say what it takes.
+    """
     label_at = None if label is None else _find_label_column(training, str(label))
+    schema = _with_related(schema, related, training, rows, label_at)
     names = schema.names or _names_by_position(training, schema, label_at)
     in_training, in_rows = (_locate(sheet, names, schema) for sheet in (training, rows))
     if label_at in in_training.values():
@@ -112,6 +117,30 @@ def make_tables(
         label_at=label_at,
         whole=whole,
     )
+
+
+def _with_related(
+    schema: Schema, related: Sequence[Any], training: Sheet, rows: Sheet, label_at: int | None
+) -> Schema:
+    """The schema, as if the model also read the columns that relations name."""
+    if not related:
+        return schema
+    names = list(schema.names or _names_by_position(training, schema, label_at))
+    n_own, used = len(names), set()
+    in_training, in_rows = (Spellings(sheet.header, name_key) for sheet in (training, rows))
+    for given in dict.fromkeys(map(str, related)):
+        name, heading = Spellings(names, name_key).find(given), in_training.find(given)
+        if name is None and heading is None:
+            continue  # a group of columns, or a mistake that the library will point at
+        if name is None:
+            if training.header.index(heading) == label_at:
+                raise ValueError(f"A relation names {given!r}, which is the --label column.")
+            names.append(name := heading.strip())
+        used.add(at := names.index(name))
+        for sheet, headings in ((training, in_training), (rows, in_rows)):
+            if (at >= n_own or at in schema.unused) and headings.find(name) is None:
+                raise ValueError(f"{sheet.path} lacks the column {name!r}, which a relation names.")
+    return replace(schema, names=schema.names and names, unused=schema.unused - used)
 
 
 def _find_label_column(sheet: Sheet, label: str) -> int:

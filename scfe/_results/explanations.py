@@ -129,7 +129,7 @@ class Explanations:
     probability, prediction : array of float
         A classifier's P(target), or a regressor's value, at the returned row.
     n_changes : array of int
-        How many features change.
+        How many features change, not counting derived columns.
     distance : array of float
         ‖costs·δ‖₂, in scaled units.
     plausibility : array of float
@@ -191,7 +191,8 @@ class Explanations:
         frame of the input's library, or dict of arrays
             `row` (a pandas index label, or else a position), `feature`, `old` and `new`. The
             values are floats if every feature is a number. Otherwise they are objects, or in
-            Polars text.
+            Polars text. If the constraints have derived columns, a further column `derived` is
+            True where one of them moved, which is no change of the person's own.
         """
         return changes_table(self._record)
 

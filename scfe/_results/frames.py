@@ -78,6 +78,8 @@ def changes_table(record: Record, first_row: int = 0) -> Any:
     names = labels(feature.name for feature in record.features)
     native = record.factuals.native
     columns = {"row": rows + first_row, "feature": pick(names, features), "old": old, "new": new}
+    if record.derived:
+        columns["derived"] = record.is_side_effect
     table = frame_like(native, columns)
     if is_pandas_dataframe(native):
         table["row"] = native.index[rows].to_flat_index()

@@ -15,6 +15,7 @@ from scfe import __version__
 from scfe._features.feature import Changes, Feature
 from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
+from scfe._rows import take
 from scfe._tables.storage import missing_cells, objects
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Ints
@@ -119,6 +120,11 @@ class Record:
     @property
     def valid(self) -> Bools:
         return np.asarray(self.termination <= Termination.IMPLAUSIBLE)
+
+    def without_side_effects(self) -> Record:
+        """For counting the person's own changes. Its tables still hold the side effects."""
+        own = ~self.is_side_effect
+        return replace(self, changes=take(self.changes, own)) if self.derived else self
 
     def head(self, most: int) -> Record:
         return self.take(np.arange(min(len(self), most)))

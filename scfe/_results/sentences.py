@@ -10,6 +10,7 @@ import numpy as np
 
 from scfe._features.feature import Feature, Kind
 from scfe._goal import Range
+from scfe._results.amounts import move_texts
 from scfe._results.record import (
     STATUSES,
     Limit,
@@ -19,6 +20,7 @@ from scfe._results.record import (
 )
 from scfe._results.wording import (
     counted,
+    escaped,
     exact,
     feature_name,
     goal_name,
@@ -41,6 +43,10 @@ _LIMITING_RULES = (
     "max_step",
     "multiple_of",
     "allowed",
+    "mutable",
+    "derived",
+    "rules",
+    "combinations",
 )
 
 _FAILURE_MESSAGES = {
@@ -73,7 +79,7 @@ def headline(record: Record) -> str:
 
 def sentences(record: Record) -> list[str]:
     """One short paragraph for each row."""
-    phrases = _phrases(record)
+    phrases, follows = _phrases(record), record.is_side_effect.tolist()
     starts = np.searchsorted(record.changes.rows, np.arange(len(record) + 1)).tolist()
     messages: dict[tuple[int, Any], str] = {}
     notes = _outside_bounds(record) | _left_as_they_are(record)
@@ -81,14 +87,19 @@ def sentences(record: Record) -> list[str]:
     for row, termination in enumerate(record.termination.tolist()):
         target = record.target[row]
         if termination <= Termination.IMPLAUSIBLE:
-            span = slice(starts[row], starts[row + 1])
-            texts.append(_answer(record, row, _opening(record, goal_name(target), phrases, span)))
+            entries = range(starts[row], starts[row + 1])
+            own = [entry for entry in entries if not follows[entry]]
+            opening = _opening(record, goal_name(target), phrases, own)
+            if effects := [phrases[entry] for entry in entries if follows[entry]]:
+                opening += f" As a result, {listed(effects)}."
+            texts.append(_answer(record, row, opening))
             continue
         if (termination, target) not in messages:
             messages[termination, target] = _failure_message(
                 record, Termination(termination), goal_name(target)
             )
-        texts.append(messages[termination, target] + _nearest(record, row) + notes.get(row, ""))
+        details = _obstacle(record, row) + _nearest(record, row) + notes.get(row, "")
+        texts.append(messages[termination, target] + details)
     return texts
 
 
@@ -99,8 +110,9 @@ def _phrases(record: Record) -> list[str]:
         name = feature_name(feature.name)
         if olds.dtype in (np.float64, np.int64):  # Python's numbers give the same text, faster
             olds, news = olds.astype(object), news.astype(object)
+        word = _side_effect if record.is_side_effect[entries[0]] else _phrase
         for entry, old, new in zip(entries.tolist(), olds, news, strict=True):
-            phrases[entry] = _phrase(feature, name, old, new)
+            phrases[entry] = word(feature, name, old, new)
     return phrases
 
 
@@ -111,13 +123,20 @@ def _phrase(feature: Feature, name: str, old: Any, new: Any) -> str:
     return f"{'raise' if new > old else 'lower'} {name} from {old_number(old, new)} to {exact(new)}"
 
 
-def _opening(record: Record, goal: str, phrases: list[str], span: slice) -> str:
-    count = span.stop - span.start
+def _side_effect(feature: Feature, name: str, old: Any, new: Any) -> str:
+    if feature.kind is not Kind.NUMBER:
+        return f"{name} goes from {quoted(old)} to {quoted(new)}"
+    start, end = move_texts(old, new, follows=True)
+    return f"{name} {'rises' if new > old else 'falls'} from {start} to {end}"
+
+
+def _opening(record: Record, goal: str, phrases: list[str], own: list[int]) -> str:
+    count = len(own)
     if not count:
         return f"Nothing needs to change: this row already gets {goal}."
     if count <= _MOST_SPELLED_OUT:
-        return f"To get {goal}, {listed(phrases[span])}."
-    names = [feature_name(record.features[at].name) for at in record.changes.features[span]]
+        return f"To get {goal}, {listed([phrases[entry] for entry in own])}."
+    names = [feature_name(record.features[at].name) for at in record.changes.features[own]]
     return (
         f"To get {goal}, change {counted(count, 'feature')}: "
         f"{listed(names, most=_NAMES_SHOWN)}, all listed by changes()."
@@ -162,6 +181,13 @@ def _plausibility(record: Record, row: int, changed: bool) -> str:
     return f"{subject} is more typical than {percent(quantile, 0)} of the target's training rows."
 
 
+def _obstacle(record: Record, row: int) -> str:
+    if math.isnan(at := float(record.figures["obstacle"][row])):
+        return ""
+    kind = "the derived column " if at < len(record.derived) else ""
+    return f" What stands in the way: {kind}{escaped(record.relations[int(at)])}."
+
+
 def _nearest(record: Record, row: int) -> str:
     if math.isnan(nearest := float(record.figures["nearest"][row])):
         return ""
@@ -193,11 +219,24 @@ def _looser_search(record: Record, termination: Termination) -> list[str]:
 
 def _looser_rules(record: Record) -> list[str]:
     given = record.options.get("constraints") or []
-    rules = [rule for rule in _LIMITING_RULES if any(each.get(rule) for each in given)]
-    remedies = [f"relaxing the constraints ({', '.join(rules)})"] if rules else []
+    rules = [rule for rule in _LIMITING_RULES if any(_is_set(each, rule) for each in given)]
+    fixed = [feature_name(name) for name in _listed_in(record, "immutable")]
+    if 0 < len(fixed) <= _NAMES_SHOWN:
+        rules[0] = f"immutable {listed(fixed)}"
+    remedies = [f"relaxing the constraints ({'; '.join(rules)})"] if rules else []
     if "bounds" not in rules:
         remedies.append("setting bounds wider than the training range")
     return remedies
+
+
+def _is_set(constraints: dict[str, Any], rule: str) -> bool:
+    return bool(constraints.get(rule)) or (rule == "mutable" and constraints.get(rule) == [])
+
+
+def _listed_in(record: Record, option: str) -> list[Any]:
+    """The names in one list of the constraints, each once."""
+    lists = (each.get(option) for each in record.options.get("constraints") or [])
+    return list({str(n): n for names in lists if isinstance(names, list) for n in names}.values())
 
 
 def _left_as_they_are(record: Record) -> dict[int, str]:

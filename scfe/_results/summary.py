@@ -44,10 +44,11 @@ class Summary:
     features
         One line for each group and each feature that it changes, commonest first: `group`,
         `feature`, `count`, and its `share` of the group's answers that change something.
+        A derived column that only follows is not counted.
     """
 
     def __init__(self, record: Record, by: Any = None) -> None:
-        self._record = record
+        self._record = record = record.without_side_effects()
         self._names, group = _grouping(record, by)
         self._n_changed = np.bincount(group[record.n_changes > 0], minlength=len(self._names))
         self._statistics = _statistics(record, group, self._n_changed)

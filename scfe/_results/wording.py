@@ -13,7 +13,7 @@ import numpy as np
 from scfe._goal import Range
 
 _SHORT_DIGITS = 6  # the fewest significant digits that a shortened old value keeps
-_LONG_TEXT = 12  # characters, past which a number is too long to read
+LONG_NUMBER = 12  # characters, past which a number is too long to read
 # What a terminal obeys rather than shows: control codes, line breaks and changes of direction.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -31,7 +31,7 @@ def exact(number: Any) -> str:
 def old_number(old: Any, new: Any) -> str:
     """`old` as text. A long one is rounded, by at most a thousandth of its move to `new`."""
     text = exact(old)
-    if len(text) <= _LONG_TEXT or not isinstance(old, float | np.floating):
+    if len(text) <= LONG_NUMBER or not isinstance(old, float | np.floating):
         return text
     tolerance = abs(float(new) - float(old)) / 1000
     for digits in range(_SHORT_DIGITS, 16):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from numbers import Real
 from typing import Any, NamedTuple, NoReturn
 
@@ -99,10 +99,22 @@ class Formula:
 
     def names(self) -> list[Hashable]:
         """Every name that may stand for a column, with the position that x3 may stand for."""
+        names = list(map(self.name_of, self._columns()))
+        return [*names, *(int(name[1:]) for name in names if _POSITION.fullmatch(name))]
+
+    def _columns(self) -> list[ast.Name]:
         nodes = list(ast.walk(self._statement))
         called = {node.func for node in nodes if isinstance(node, ast.Call)}
-        names = [self.name_of(n) for n in nodes if isinstance(n, ast.Name) and n not in called]
-        return [*names, *(int(name[1:]) for name in names if _POSITION.fullmatch(name))]
+        return [node for node in nodes if isinstance(node, ast.Name) and node not in called]
+
+    def respelled(self, spell: Callable[[str], str]) -> str:
+        """The text, with each column's name as `spell` gives it."""
+        text = self.text
+        for node in sorted(self._columns(), key=self._span, reverse=True):
+            if (name := spell(self.name_of(node))) != self.name_of(node):
+                start, end = self._span(node)
+                text = f"{text[:start]}`{name}`{text[end:]}"
+        return text
 
     def rule(self, space: FeatureSpace) -> Expression:
         """The formula as a condition."""

@@ -71,7 +71,7 @@ def boundary(
     check_is_fitted(explainer)
     space, oracle = explainer._fitted.space, explainer._fitted.oracle
     old, new = space.encode(record.factuals), space.encode(record.counterfactuals)
-    pair = _commonest(space, old, new) if features is None else _named(space, features)
+    pair = _commonest(space, record) if features is None else _named(space, features)
     xs, ys = (_ticks(space.features[at], old[:, at], new[:, at]) for at in pair)
     verdict = oracle.judge(_plane(space, record, pair, xs, ys))
 
@@ -88,8 +88,9 @@ def boundary(
     return ax
 
 
-def _commonest(space: FeatureSpace, old: Floats, new: Floats) -> list[int]:
-    counts = differs(old, new).sum(axis=0)
+def _commonest(space: FeatureSpace, record: Record) -> list[int]:
+    own = record.without_side_effects().changes.features
+    counts = np.bincount(own, minlength=len(space.features))
     numbers = [at for at, feature in enumerate(space.features) if feature.kind is Kind.NUMBER]
     if len(numbers) < 2:
         raise ValueError(f"boundary needs two numeric features, but there are {len(numbers)}.")

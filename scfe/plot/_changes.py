@@ -47,7 +47,7 @@ def changes(result: Explanation, X: Any, y: Any = None, *, ax: Axes | None = Non
     """Draw one row's changes over the distribution of the target's rows.
 
     Each changed feature gets a panel in its own units, with an arrow from the old value to the
-    new. Of more than 8 changes, the largest 8 are drawn.
+    new. Of more than 8 changes, the largest 8 are drawn. Derived columns are left out.
 
     Parameters
     ----------
@@ -63,7 +63,7 @@ def changes(result: Explanation, X: Any, y: Any = None, *, ax: Axes | None = Non
     -------
     matplotlib Axes
     """
-    record = record_of(result)
+    record = record_of(result).without_side_effects()
     if len(record) != 1:
         raise ValueError(f"changes draws one row, not {len(record):,}. Pass result[0].")
     reference = _target_rows(as_table(X), y, record.target[0])
@@ -238,7 +238,7 @@ def features(result: Explanations, *, top: int = 12, ax: Axes | None = None) -> 
     -------
     matplotlib Axes
     """
-    record, top = record_of(result), whole_number("top", top, least=1)
+    record, top = record_of(result).without_side_effects(), whole_number("top", top, least=1)
     changed = sorted(changes_by_feature(record), key=lambda move: -len(move.entries))
     moves, answers = changed[:top], int(np.count_nonzero(record.n_changes))
     counts = np.array([_direction_counts(move) for move in moves]).reshape(-1, 3)

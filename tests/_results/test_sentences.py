@@ -27,7 +27,7 @@ def test_the_wording(library):
     )
     assert str(result[3]) == (
         "This row cannot get 'approved': no allowed change is enough. Try raising max_changes "
-        "(now 2), relaxing the constraints (immutable) or setting bounds wider than the "
+        "(now 2), relaxing the constraints (immutable sex) or setting bounds wider than the "
         "training range."
     )
 
@@ -96,7 +96,7 @@ def test_certainty_is_never_claimed_by_rounding():
         (
             Termination.NO_MOVE,
             {"max_changes": 1, "constraints": [{"costs": {"0": 2}}, {"immutable": [0]}]},
-            "constraints (immutable)",
+            "constraints (immutable feature 0)",
             "max_changes",
         ),
         (

@@ -188,3 +188,23 @@ def test_workers_get_scikit_learns_configuration():
     with sklearn.config_context(working_memory=77):
         lazy = explain(scfe.Explainer(model).fit(rows), arrays.from_array(rows, (10, 2)))
     assert set(lazy.compute(scheduler="threads")["status"]) == {"found"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("at_fit", [True, False])
+def test_relations_reach_the_workers(at_fit):
+    X = TABLE[["income", "age"]].assign(older=TABLE.age + 1, band=TABLE.age // 10, debt=0.5)
+    model = LogisticRegression().fit(X, X.income + X.age / 10 > 5)
+    limits = scfe.Constraints(
+        mutable=["income", "age", "band"],
+        derived={"older": "age + 1"},
+        rules=["change(income) <= 0.5"],
+        combinations=[["age", "band"]],
+    )
+    own, options = (limits, {}) if at_fit else (None, {"constraints": limits})
+    explainer = scfe.Explainer(model, constraints=own, density=None, n_threads=1).fit(X)
+    rows = X[~model.predict(X)].head(8)
+    local = explainer.explain(rows, True, **options).to_frame()
+    assert_same(explain(explainer, dd.from_pandas(rows, npartitions=2), True, **options), local)
+    assert (local.age != rows.age).any() and (local.income - rows.income <= 0.5 + 1e-9).all()
+    assert (local.older == local.age + 1).all() and (local.band == local.age // 10).all()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from support.results import answered, loans
+from support.results import answered, loans, related
 
 import scfe
 from scfe import plot
@@ -147,3 +147,12 @@ def test_without_ax_a_new_figure_is_made_and_not_shown(monkeypatch):
 def test_bad_input(draw, message):
     with pytest.raises((TypeError, ValueError), match=message):
         draw(loans())
+
+
+def test_side_effects_are_not_drawn_as_changes(ax):
+    result = related()
+    plot.features(result, ax=ax)
+    assert names(ax.get_yticklabels()) == ["loan"]
+    ax.clear()
+    plot.changes(result[0], result.factuals, ax=ax)
+    assert names(ax.get_yticklabels()) == ["loan"]

@@ -1,5 +1,7 @@
 """Results built by hand, so that their tests need no model and no search."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -39,6 +41,22 @@ def record(old, edits, *, target="yes", reasons=None, options=None, limits=(), f
         options=options or {},
         limits=frozenset(limits),
     )
+
+
+def related(**details):
+    """A loan that falls and takes its ratio along, and three rows without an answer."""
+    old = pytest.importorskip("pandas").DataFrame(
+        {"ltv": [0.9, 0.8, 0.7, 0.6], "loan": [270, 240, 210, 180], "value": 300}
+    )
+    plain = record(
+        old,
+        [{"loan": 200, "ltv": 200 / 300}],
+        reasons=[Termination.FOUND] + [Termination.PROVED] * 3,
+        obstacle=[np.nan, 0, 1, np.nan],
+        options={"constraints": [{"derived": {"ltv": "loan / value"}, "rules": ["loan >= 200"]}]},
+    )
+    relations = {"derived": (0,), "relations": ("ltv = loan / value", "loan >= 200")}
+    return Explanations(replace(plain, **relations | details))
 
 
 def answered(old, edits=(), **details):

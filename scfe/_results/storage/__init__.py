@@ -1,7 +1,7 @@
 """The result file, which docs/results.md specifies: writing it, and reading it with checks.
 
-Every later release must open format 1. Its names are therefore spelled out here, and never taken
-from the classes that they fill. Nothing in a file is evaluated, unpickled or used to import.
+Every later release must open every format. The names are therefore spelled out here, and never
+taken from the classes they fill. Nothing in a file is evaluated, unpickled or used to import.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ from scfe._results.record import (
     changes_by_feature,
 )
 from scfe._results.storage.tables import (
+    fits_format_1,
     read_column,
     read_floats,
     read_table,
@@ -51,7 +52,7 @@ from scfe._tables.table import Table
 from scfe._typing import Bools, Ints
 
 _CONTENT = "scfe explanations"
-_FORMAT = 1
+_NEWEST_FORMAT = 2
 
 _REASONS = {
     "found": Termination.FOUND,
@@ -82,17 +83,26 @@ def to_text(records: Sequence[Record]) -> str:
     first = records[0]
     with storing("the options"):
         options = write_value(first.options)
+    factuals = write_table(first.factuals.native)
+    # The lowest format that no reader would misread, so that older releases open what they can.
+    is_format_1 = fits_format_1(factuals) and all(map(_fits_format_1, records))
+    relations = {"relations": list(first.relations), "derived": list(first.derived)}
     document = {
         "content": _CONTENT,
-        "format": _FORMAT,
+        "format": 1 if is_format_1 else 2,
         "scfe_version": first.version,
         "options": options,
         "limits": sorted(_LIMIT_WORDS[limit] for limit in first.limits),
-        "factuals": write_table(first.factuals.native),
+        **{key: items for key, items in relations.items() if items},
+        "factuals": factuals,
         "features": [_write_feature(feature) for feature in first.features],
         "answers": [_write_answers(record) for record in records],
     }
     return json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n"
+
+
+def _fits_format_1(record: Record) -> bool:
+    return not record.derived
 
 
 def _write_feature(feature: Feature) -> dict[str, Any]:
@@ -133,13 +143,13 @@ def from_text(text: str | bytes, source: str) -> list[Record]:
     if not isinstance(document, dict) or document.get("content") != _CONTENT:
         raise ValueError(f'{source} is not an scfe result: it lacks "content": "{_CONTENT}".')
     number = document.get("format")
-    if type(number) is int and number > _FORMAT:
+    if type(number) is int and number > _NEWEST_FORMAT:
         raise ValueError(
             f"{source} has format {number}, from scfe {document.get('scfe_version')}, but scfe "
-            f"{__version__} reads up to format {_FORMAT}. Upgrade scfe to open it."
+            f"{__version__} reads up to format {_NEWEST_FORMAT}. Upgrade scfe to open it."
         )
     try:
-        return _read_format_1(document)
+        return _read_document(document)
     except Damage as damage:
         raise ValueError(f"{source} is damaged: {damage}.") from damage.__cause__
 
@@ -156,14 +166,17 @@ def _parse(text: str | bytes, source: str) -> Any:
         raise ValueError(f"{source} is cut short or is not JSON: {error}.") from error
 
 
-def _read_format_1(document: dict[str, Any]) -> list[Record]:
-    if field(document, "format", int) != 1:
+def _read_document(document: dict[str, Any]) -> list[Record]:
+    """Format 2 only adds to format 1, so one reader takes both."""
+    if field(document, "format", int) < 1:
         raise Damage(f"there is no format {document['format']}")
     factuals = read_part(document, "factuals", read_table)
     options = _read_options(field(document, "options", dict))
+    features = _read_features(field(document, "features", list), factuals.n_columns)
     shared = {
         "factuals": factuals,
-        "features": _read_features(field(document, "features", list), factuals.n_columns),
+        "features": features,
+        **_read_relations(document, len(features)),
         "options": options,
         "limits": _read_limits(document, options),
         "version": field(document, "scfe_version", str),
@@ -183,6 +196,18 @@ def _read_options(node: dict[str, Any]) -> dict[str, Any]:
     with inside("options.constraints"):
         expect(list(options.get("constraints") or []), dict)
     return options
+
+
+def _read_relations(document: dict[str, Any], n_features: int) -> dict[str, tuple[Any, ...]]:
+    with inside("relations"):
+        texts = expect(expect([document.get("relations", [])], list)[0], str)
+    with inside("derived"):
+        derived = expect(expect([document.get("derived", [])], list)[0], int)
+        if not all(a < b for a, b in pairwise([-1, *derived, n_features])):
+            raise Damage(f"it must list rising positions among the {n_features:,} features")
+        if len(derived) > len(texts):
+            raise Damage("each derived feature needs an entry in 'relations'")
+    return {"relations": tuple(texts), "derived": tuple(derived)}
 
 
 def _read_limits(document: dict[str, Any], options: dict[str, Any]) -> frozenset[Limit]:
@@ -226,6 +251,9 @@ def _read_answers(node: Any, shared: dict[str, Any]) -> Record:
             with inside(name):
                 values = read_floats(read_values(items))
             figures[name] = np.where(np.isnan(values), blank, values)  # null means not known
+    obstacles, n_relations = figures["obstacle"], len(shared["relations"])
+    if not np.isin(obstacles[~np.isnan(obstacles)], np.arange(n_relations)).all():
+        raise Damage(f"'obstacle' must hold positions among the {n_relations:,} relations")
     changes = _read_changes(_per_row(node, "changed", size), len(shared["features"]))
     record = Record(
         counterfactuals=counterfactuals,

@@ -1,0 +1,107 @@
+"""The two ends of a numeric change as text: short, in the user's format, and never misleading."""
+
+from __future__ import annotations
+
+import re
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal, localcontext
+from itertools import count
+from string import Formatter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scfe._results.wording import LONG_NUMBER, exact
+
+# Python's format specification: layout, precision and type.
+_SPEC = re.compile(r"((?:.?[<>=^])?[-+ ]?\d{0,2}[,_]?)(?:\.(\d\d?))?([dfFeEgG%]?)")
+_EXACT = Context(prec=1000)  # holds the difference of any two floats
+_MOST_ROUNDING = Decimal("0.01")  # as a share of the move
+_FEWEST_DIGITS = 4  # of a long number that has no format
+_TRUE_DIGITS = Context(prec=14)  # past them, arithmetic on float64 leaves noise
+
+
+class NumberFormat(NamedTuple):
+    """A format such as "${:,.0f}", in parts, so that it can be given more digits."""
+
+    before: str = ""
+    layout: str = ""
+    precision: int | None = None  # None for as many digits as the number has
+    kind: str = ""
+    after: str = ""
+
+    @classmethod
+    def parse(cls, text: Any, option: str) -> NumberFormat:
+        fault = f'{option} must be a format for one number, such as "${{:,.0f}}", not {text!r}.'
+        if not isinstance(text, str):
+            raise TypeError(fault)
+        try:
+            parts = list(Formatter().parse(text))
+            (at,) = (at for at, part in enumerate(parts) if part[1] is not None)
+        except ValueError:
+            raise ValueError(fault) from None
+        _, name, spec, conversion = parts[at]
+        if name not in ("", "0") or conversion or not (match := _SPEC.fullmatch(spec or "")):
+            raise ValueError(fault)
+        layout, digits, kind = match.groups()
+        precision = int(digits) if digits else {"": None, "d": 0}.get(kind, 6)
+        literal = [part[0] for part in parts]
+        before, after = "".join(literal[: at + 1]), "".join(literal[at + 1 :])
+        return cls(before, layout, precision, kind.replace("d", "f"), after)
+
+    def rounded(self, value: Decimal, more: int, way: str) -> Decimal:
+        """`value` to the digits that the format shows, and `more`."""
+        if self.precision is None:
+            short = _TRUE_DIGITS.normalize(value)
+            if len(f"{short:f}") <= LONG_NUMBER or value == value.to_integral_value():
+                return value if more or value == value.to_integral_value() else short
+            places = max(_FEWEST_DIGITS - 1 - value.adjusted(), 0)
+        elif self.kind in ("f", "F", "%"):
+            places = self.precision + 2 * (self.kind == "%")
+        else:  # significant digits
+            after_first = self.precision if self.kind in ("e", "E") else max(self.precision, 1) - 1
+            places = after_first - value.adjusted()
+        return value.quantize(Decimal(1).scaleb(-places - more), way)
+
+    def text(self, value: Decimal, more: int) -> str:
+        """`value`, which is rounded already."""
+        is_whole = value == value.to_integral_value()
+        if self.precision is None:
+            digits = format(int(value) if is_whole else float(value), self.layout)
+        else:
+            spec = f"{self.layout}.{self.precision + more}{self.kind}"
+            is_fixed = self.kind in ("f", "F", "%") and "_" not in spec  # Decimal takes no _
+            digits = format(value + 0 if is_fixed else float(value) + 0.0, spec)
+        if self.before and digits.startswith("-") and not self.before[-1].isspace():
+            return f"-{self.before}{digits[1:]}{self.after}"  # -$5, not $-5
+        return f"{self.before}{digits}{self.after}"
+
+
+def move_texts(
+    old: Any, new: Any, form: NumberFormat | None = None, *, follows: bool = False
+) -> tuple[str, str]:
+    """The old and the new value, with more digits if rounding would hide the move.
+
+    Only `new` itself passed the model and the constraints. So it is rounded in the direction of
+    the move, and then reads "about". A value that `follows` others is not one to aim at, and goes
+    to the nearest.
+    """
+    if form is None and max(map(len, texts := (exact(old), exact(new)))) <= LONG_NUMBER:
+        return texts
+    form = form or NumberFormat()
+    with localcontext(_EXACT):
+        start, end = _decimal(old), _decimal(new)
+        way = ROUND_HALF_EVEN if follows else ROUND_CEILING if end > start else ROUND_FLOOR
+        room = abs(end - start) * _MOST_ROUNDING
+        for more in count():
+            if more == 1 and form.precision == 0:  # money has two decimals or none
+                continue
+            first, last = form.rounded(start, more, ROUND_HALF_EVEN), form.rounded(end, more, way)
+            if max(abs(first - start), abs(last - end)) <= room:
+                break
+        is_exact = last == end or (follows and last == _TRUE_DIGITS.normalize(end))
+        return form.text(first, more), ("" if is_exact else "about ") + form.text(last, more)
+
+
+def _decimal(number: Any) -> Decimal:
+    is_plain = isinstance(number, float | Decimal | np.number) or type(number) is int
+    return Decimal(str(number if is_plain else float(number)))
