@@ -26,6 +26,8 @@ from scfe._goal import Range
 from scfe._models.base_oracle import Oracle
 from scfe._models.oracle import make_oracle
 from scfe._results.explanations import Explanations
+from scfe._results.letter import Wording
+from scfe._results.sentences import sentences
 from scfe._rules.constraints import Constraints
 from scfe._rules.formula import Formula
 from scfe._rules.relations import related_names
@@ -47,7 +49,8 @@ _COLUMN_LISTS = "immutable", "mutable", "increase_only", "decrease_only", "categ
 _BY_COLUMN = "bounds", "max_step", "multiple_of", "allowed", "costs", "derived", "ordinal", "scale"
 _RELATION_LISTS = "rules", "combinations"
 # A file cannot grant trust in a model: --trust and --allow-pickle are flags alone.
-_KEYS = (*_CONSTRAINTS, *_EXPLAINER, *_EXPLAIN, "target", "at_least", "at_most", "label")
+_KEYS = (*_CONSTRAINTS, *_EXPLAINER, *_EXPLAIN, "target", "at_least", "at_most", "label", "wording")
+_WORDING = tuple(field.name for field in fields(Wording))
 
 
 def run(arguments: Namespace) -> None:
@@ -92,13 +95,16 @@ def run(arguments: Namespace) -> None:
     with _naming_lines(training, known.index):
         explainer = _make_explainer(model, settings, tables)
         explainer.fit(known, None if labels is None else labels[known.index])
+    letter = _letter(settings, tables, oracle.classes)
+    if letter:  # find a misspelt column before the work, not after
+        letter.check(explainer.explain(tables.rows.iloc[:0], target)._record)
     with _naming_lines(rows, tables.rows.index):
         options = _pick(settings, _EXPLAIN)
         result = explainer.explain(tables.rows, target, progress=sys.stderr.isatty(), **options)
 
     if arguments.output:
-        write_output(result, arguments.output, np.flatnonzero(~left_out))
-    _report(result, arguments, np.flatnonzero(~left_out))
+        write_output(result, arguments.output, np.flatnonzero(~left_out), letter)
+    _report(result, arguments, np.flatnonzero(~left_out), letter)
 
 
 def _usable_training_rows(oracle: Oracle, frame: Any, sheet: Sheet, model: Path) -> Any:
@@ -175,6 +181,18 @@ def _make_explainer(model: Any, settings: dict[str, Any], tables: Tables) -> Exp
     return Explainer(model, constraints=constraints, **_pick(settings, _EXPLAINER))
 
 
+def _letter(settings: dict[str, Any], tables: Tables, classes: Any) -> Wording | None:
+    """The file's wording, with its columns and classes as the model spells them."""
+    if "wording" not in settings:
+        return None
+    given, columns = dict(settings["wording"]), Spellings(tables.rows, name_key)
+    for key in given.keys() & {"names", "levels", "formats"}:
+        given[key] = {find_column(name, columns): words for name, words in given[key].items()}
+    if isinstance(given.get("outcome"), dict) and classes is not None:
+        given["outcome"] = {find_label(t, classes): words for t, words in given["outcome"].items()}
+    return Wording.read(**given)
+
+
 @contextmanager
 def _naming_lines(sheet: Sheet, rows: Sequence[int]) -> Iterator[None]:
     """Add the file and the line to an error that names a row by its position."""
@@ -188,10 +206,13 @@ def _naming_lines(sheet: Sheet, rows: Sequence[int]) -> Iterator[None]:
         raise ValueError(f"{sheet.place(rows[int(named[1])])}: {message}") from error
 
 
-def _report(result: Explanations, arguments: Namespace, positions: Ints) -> None:
+def _report(
+    result: Explanations, arguments: Namespace, positions: Ints, letter: Wording | None
+) -> None:
     if arguments.output is None:
-        for row, explanation in zip(positions, result[:_ROWS_SHOWN], strict=False):
-            print(f"Row {row}: {explanation}")
+        texts = sentences(result._record.head(_ROWS_SHOWN), letter)
+        for row, text in zip(positions, texts, strict=False):
+            print(f"Row {row}: {text}")
         if len(result) > _ROWS_SHOWN:
             print(
                 f"... and {len(result) - _ROWS_SHOWN:,} more. Give --output FILE to keep them all."
@@ -235,7 +256,17 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     # Checked here, so that a fault names the file.
     constraints = Constraints(**_pick(settings, _CONSTRAINTS))
     related_names(constraints)
+    _check_wording(settings.get("wording", {}))
     return settings | {key: getattr(constraints, key) for key in _RELATION_LISTS}
+
+
+def _check_wording(given: Any) -> None:
+    if not isinstance(given, dict):
+        raise TypeError(f"wording must be a table, which [wording] starts, not {given!r}.")
+    for key in given:
+        if key not in _WORDING:
+            raise ValueError(f"{key!r} is not a key of [wording]. {suggestion(key, _WORDING)}")
+    Wording.read(**given)
 
 
 def _choose_target(settings: dict[str, Any], classes: Any) -> Any:

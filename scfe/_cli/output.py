@@ -11,7 +11,8 @@ import pandas as pd
 
 from scfe._cli.text import is_number
 from scfe._results.explanations import Explanations
-from scfe._results.frames import free_name
+from scfe._results.frames import flat_table, free_name
+from scfe._results.letter import Wording
 from scfe._results.storage.files import replacing
 from scfe._typing import Ints
 
@@ -31,13 +32,13 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
         raise ValueError(f"--output {path} is in a folder that is missing or read-only.")
 
 
-def write_output(result: Explanations, path: Path, positions: Ints) -> None:
+def write_output(result: Explanations, path: Path, positions: Ints, letter: Wording | None) -> None:
     """`positions` has the place of each explained row among the records of its file."""
     try:
         if path.suffix.lower() == ".json":
             result.to_json(path)
         else:
-            _write_table(result.to_frame(), path, positions)
+            _write_table(flat_table(result._records, letter), path, positions)
     except (OSError, ValueError, TypeError, NotImplementedError) as error:  # the last is Arrow's
         cause = getattr(error, "strerror", None) or error
         raise ValueError(f"{path} cannot be written: {cause}.") from error

@@ -11,7 +11,7 @@ import numpy as np
 from scfe._features.feature import Changes, differs
 from scfe._goal import Range
 from scfe._problem.task import Search, Task
-from scfe._results.record import Figures, Termination, blank_figures, enter_verdict
+from scfe._results.record import LAST_VALID, Figures, Termination, blank_figures, enter_verdict
 from scfe._rows import put, take
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -39,7 +39,7 @@ class Answers(NamedTuple):
 
     @property
     def valid(self) -> Bools:
-        return np.asarray(self.termination <= Termination.IMPLAUSIBLE)
+        return np.asarray(self.termination <= LAST_VALID)
 
 
 Solve = Callable[[Task], Answers]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal, localcontext
-from itertools import count
 from string import Formatter
 from typing import Any, NamedTuple
 
@@ -52,8 +51,10 @@ class NumberFormat(NamedTuple):
         """`value` to the digits that the format shows, and `more`."""
         if self.precision is None:
             short = _TRUE_DIGITS.normalize(value)
-            if len(f"{short:f}") <= LONG_NUMBER or value == value.to_integral_value():
-                return value if more or value == value.to_integral_value() else short
+            if value == value.to_integral_value():
+                return value
+            if len(f"{short:f}") <= LONG_NUMBER:
+                return value if more else short
             places = max(_FEWEST_DIGITS - 1 - value.adjusted(), 0)
         elif self.kind in ("f", "F", "%"):
             places = self.precision + 2 * (self.kind == "%")
@@ -87,19 +88,33 @@ def move_texts(
     """
     if form is None and max(map(len, texts := (exact(old), exact(new)))) <= LONG_NUMBER:
         return texts
-    form = form or NumberFormat()
     with localcontext(_EXACT):
         start, end = _decimal(old), _decimal(new)
         way = ROUND_HALF_EVEN if follows else ROUND_CEILING if end > start else ROUND_FLOOR
-        room = abs(end - start) * _MOST_ROUNDING
-        for more in count():
-            if more == 1 and form.precision == 0:  # money has two decimals or none
-                continue
-            first, last = form.rounded(start, more, ROUND_HALF_EVEN), form.rounded(end, more, way)
-            if max(abs(first - start), abs(last - end)) <= room:
-                break
+        form, ends = form or NumberFormat(), [(start, ROUND_HALF_EVEN), (end, way)]
+        more, (first, last) = _within(abs(end - start) * _MOST_ROUNDING, form, ends)
         is_exact = last == end or (follows and last == _TRUE_DIGITS.normalize(end))
         return form.text(first, more), ("" if is_exact else "about ") + form.text(last, more)
+
+
+def value_text(number: Any, form: NumberFormat | None) -> str:
+    """A value that is no end of a move, and so has no direction to be rounded in."""
+    with localcontext(_EXACT):
+        value, form = _decimal(number), form or NumberFormat()
+        more, (shown,) = _within(abs(value) * _MOST_ROUNDING, form, [(value, ROUND_HALF_EVEN)])
+        return ("" if shown == value else "about ") + form.text(shown, more)
+
+
+def _within(
+    room: Decimal, form: NumberFormat, values: list[tuple[Decimal, str]]
+) -> tuple[int, list[Decimal]]:
+    """The fewest further digits with which no value moves by over `room`, and the values then."""
+    more = 0
+    while True:
+        shown = [form.rounded(value, more, way) for value, way in values]
+        if all(abs(a - b) <= room for a, (b, _) in zip(shown, values, strict=True)):
+            return more, shown
+        more += 2 if more == form.precision == 0 else 1  # money has two decimals or none
 
 
 def _decimal(number: Any) -> Decimal:

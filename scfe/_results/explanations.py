@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, SupportsIndex, overload
@@ -14,7 +15,9 @@ from narwhals.dependencies import is_pandas_dataframe
 from numpy.typing import NDArray
 
 from scfe._results.frames import changes_table, flat_table, is_misaligned
-from scfe._results.record import STATUSES, Record, Termination
+from scfe._results.letter import Wording
+from scfe._results.plain_data import row_as_dict
+from scfe._results.record import LAST_VALID, STATUSES, Record, Termination
 from scfe._results.sentences import headline, sentences
 from scfe._results.storage import from_text, to_text
 from scfe._results.storage.files import replacing
@@ -75,7 +78,7 @@ class Explanation:
 
     @property
     def valid(self) -> bool:
-        return bool(self._batch.termination[self._position] <= Termination.IMPLAUSIBLE)
+        return bool(self._batch.termination[self._position] <= LAST_VALID)
 
     @property
     def target(self) -> Any:
@@ -92,6 +95,36 @@ class Explanation:
     def changes(self) -> Any:
         """This row's lines of `Explanations.changes`."""
         return changes_table(self._record, first_row=self._position)
+
+    def sentence(
+        self,
+        *,
+        outcome: str | Mapping[Any, str] | None = None,
+        names: Mapping[Any, str] | None = None,
+        levels: Mapping[Any, Mapping[Any, str]] | None = None,
+        formats: Mapping[Any, str] | None = None,
+        figures: bool = True,
+    ) -> str:
+        """This row's text from `Explanations.sentences`, which describes the arguments."""
+        return sentences(self._record, Wording.read(outcome, names, levels, formats, figures))[0]
+
+    def to_dict(self) -> dict[str, Any]:
+        """This row's result in plain Python types, as a web service would return it.
+
+        Returns
+        -------
+        dict
+            `status`, `valid`, `target`, `n_changes`, `probability`, `prediction`, `distance`,
+            `plausibility`, `advice`, `changes` and `alternatives`, which are such dicts too. Each
+            change has `feature`, `old`, `new`, `derived` and `filled`, and the weightiest is first.
+            None stands for NaN, for a missing cell and for the open end of a `Range`.
+        """
+        further = [each.to_dict() for each in self.alternatives]
+        return row_as_dict(self._record) | {"alternatives": further}
+
+    def to_json(self) -> str:
+        """`to_dict` as strict JSON. To store a row and open it again, use `result[[i]].to_json`."""
+        return json.dumps(self.to_dict(), allow_nan=False)
 
     def __str__(self) -> str:
         return sentences(self._record)[0]
@@ -121,9 +154,10 @@ class Explanations:
         cells are bit-identical, and a row without an answer comes back unchanged.
     status : array of str
         "found", "already" (nothing to change), "implausible" (valid, but under
-        `min_plausibility`), "not_found", or "infeasible" (proved).
+        `min_plausibility`), "fragile" (valid, but short of `robust`), "not_found", or
+        "infeasible" (proved).
     valid : array of bool
-        True for the first three statuses, as confirmed by the model on the exact returned row.
+        True for the first four statuses, as confirmed by the model on the exact returned row.
     target : array
         Each row's target label, or its `Range`.
     probability, prediction : array of float
@@ -160,7 +194,7 @@ class Explanations:
 
     @cached_property
     def status(self) -> NDArray[np.object_]:
-        # References to five shared strings take a fifth of the memory of fixed-width text.
+        # References to a few shared strings take a fifth of the memory of fixed-width text.
         return _read_only(np.array(STATUSES, dtype=object)[self._record.status_codes])
 
     @cached_property
@@ -195,6 +229,40 @@ class Explanations:
             True where one of them moved, which is no change of the person's own.
         """
         return changes_table(self._record)
+
+    def sentences(
+        self,
+        *,
+        outcome: str | Mapping[Any, str] | None = None,
+        names: Mapping[Any, str] | None = None,
+        levels: Mapping[Any, Mapping[Any, str]] | None = None,
+        formats: Mapping[Any, str] | None = None,
+        figures: bool = True,
+    ) -> list[str]:
+        """One text for each row, worded for the person concerned.
+
+        The change that matters most comes first. A new value that had to be rounded is rounded in
+        the direction of its move, and reads "about".
+
+        Parameters
+        ----------
+        outcome : str or dict, optional
+            The target as it follows "To", such as "be approved", or ``{target: such words}``.
+        names : dict, optional
+            ``{column: plain name}``.
+        levels : dict, optional
+            ``{column: {level: plain name}}``.
+        formats : dict, optional
+            ``{column: format}``, such as ``"${:,.0f}"`` or ``"{:.0%}"``. More digits are shown
+            where rounding would shift a value by over 1% of its move.
+        figures : bool, default True
+            False leaves out the probability, the plausibility and all talk of scfe's settings.
+
+        Returns
+        -------
+        list of str
+        """
+        return sentences(self._record, Wording.read(outcome, names, levels, formats, figures))
 
     def summary(self, by: Any = None) -> Summary:
         """Counts by status, distances, and how often each feature changes.

@@ -11,11 +11,12 @@ from narwhals.dependencies import is_pandas_dataframe, is_pandas_series, is_pola
 from numpy.typing import NDArray
 
 from scfe._features.feature import Kind
+from scfe._results.letter import Wording
 from scfe._results.record import STATUSES, Record, changes_by_feature
 from scfe._results.sentences import sentences
 from scfe._results.wording import as_text
 from scfe._tables.names import plain
-from scfe._tables.storage import objects
+from scfe._tables.storage import missing_cells, objects
 
 # A list is a column of text, so that an empty one still has a type.
 Column: TypeAlias = NDArray[Any] | list[str]
@@ -93,7 +94,9 @@ def _old_and_new(record: Record) -> tuple[NDArray[Any], NDArray[Any]]:
     floats = numbers and all(_fit_floats(m.old) and _fit_floats(m.new) for m in moves)
     old, new = np.empty((2, len(record.changes.rows)), dtype=np.float64 if floats else object)
     for move in moves:
-        old[move.entries] = move.old if floats else _scalars(move.old)
+        old[move.entries] = (
+            np.where(missing_cells(move.old), np.nan, move.old) if floats else _scalars(move.old)
+        )
         new[move.entries] = move.new if floats else _scalars(move.new)
     return old, new
 
@@ -101,7 +104,8 @@ def _old_and_new(record: Record) -> tuple[NDArray[Any], NDArray[Any]]:
 def _fit_floats(values: NDArray[Any]) -> bool:
     if values.dtype.kind == "f":
         return True
-    return bool(values.min() >= -_EXACT_IN_FLOAT64 and values.max() <= _EXACT_IN_FLOAT64)
+    values = values[~missing_cells(values)]
+    return bool(((values >= -_EXACT_IN_FLOAT64) & (values <= _EXACT_IN_FLOAT64)).all())
 
 
 def _scalars(values: NDArray[Any]) -> NDArray[Any]:
@@ -109,12 +113,12 @@ def _scalars(values: NDArray[Any]) -> NDArray[Any]:
     return objects(values) if values.dtype.kind in "mM" else values.astype(object)
 
 
-def flat_table(records: Sequence[Record]) -> Any:
+def flat_table(records: Sequence[Record], letter: Wording | None = None) -> Any:
     """One line for each row and alternative, with each row's lines together."""
     first = records[0]
     native = first.counterfactuals.native
     order = np.arange(len(records) * len(first)).reshape(len(records), len(first)).T.ravel()
-    parts = [_added_columns(record, rank) for rank, record in enumerate(records)]
+    parts = [_added_columns(record, rank, letter) for rank, record in enumerate(records)]
     ours = {name: pick(_joined([part[name] for part in parts]), order) for name in parts[0]}
 
     if is_pandas_dataframe(native):
@@ -141,7 +145,7 @@ def _beside_pandas(frames: list[Any], order: NDArray[Any], ours: dict[str, Colum
     return pd.concat([rows.reset_index(drop=True), added], axis=1).set_axis(rows.index)
 
 
-def _added_columns(record: Record, rank: int) -> dict[str, Column]:
+def _added_columns(record: Record, rank: int, letter: Wording | None) -> dict[str, Column]:
     """The columns that `to_frame` puts after the user's own, in order."""
     target = record.target
     return {
@@ -152,7 +156,7 @@ def _added_columns(record: Record, rank: int) -> dict[str, Column]:
         **{name: record.figures[name] for name in ("probability", "prediction")},
         "n_changes": record.n_changes.astype(np.int64),
         **{name: record.figures[name] for name in ("distance", "plausibility")},
-        "advice": sentences(record),
+        "advice": sentences(record, letter),
     }
 
 

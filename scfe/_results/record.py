@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scfe import __version__
-from scfe._features.feature import Changes, Feature
+from scfe._features.feature import Changes, Feature, Kind
 from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
 from scfe._rows import take
 from scfe._tables.storage import missing_cells, objects
 from scfe._tables.table import Table, groups_of
-from scfe._typing import Bools, Ints
+from scfe._typing import Bools, Floats, Ints
 
-STATUSES = ("found", "already", "implausible", "not_found", "infeasible")
+STATUSES = ("found", "already", "implausible", "not_found", "infeasible", "fragile")
 
 
 class Termination(IntEnum):
@@ -29,21 +29,23 @@ class Termination(IntEnum):
     FOUND = 0
     ALREADY = 1
     IMPLAUSIBLE = 2
-    NOT_FOUND = 3
-    OUT_OF_TIME = 4
-    NO_MORE = 5  # the alternatives ran out
-    UNCONFIRMED = 6  # the model rejected the search's answer
-    NO_MOVE = 7  # the constraints let no feature change
-    STUCK = 8  # a value is outside its bounds, and may not move inside
-    TOO_MANY_FORCED = 9  # moving the values inside their bounds takes more change than is allowed
-    PROVED = 10  # the search proved that no legal row is valid
+    FRAGILE = 3  # the model's decision was reached, but not what `Robust` asks
+    NOT_FOUND = 4
+    OUT_OF_TIME = 5
+    NO_MORE = 6  # the alternatives ran out
+    UNCONFIRMED = 7  # the model rejected the search's answer
+    NO_MOVE = 8  # the constraints let no feature change
+    STUCK = 9  # a value is outside its bounds, and may not move inside
+    TOO_MANY_FORCED = 10  # moving the values inside their bounds takes more change than is allowed
+    PROVED = 11  # the search proved that no legal row is valid
 
     @property
     def status(self) -> str:
         return STATUSES[int(_STATUS_OF_TERMINATION[self])]
 
 
-_STATUS_OF_TERMINATION = np.array([0, 1, 2, 3, 3, 3, 3, 4, 4, 4, 4], dtype=np.int8)
+LAST_VALID = Termination.FRAGILE  # a row has an answer if its termination is no greater
+_STATUS_OF_TERMINATION = np.array([0, 1, 2, 5, 3, 3, 3, 3, 4, 4, 4, 4], dtype=np.int8)
 
 # The figures of an answer, each with its value where nothing is known. To add one, add it here:
 # the engine and the result files then carry it, and older files open with that value.
@@ -99,6 +101,8 @@ class Record:
     derived: tuple[int, ...] = ()  # the features that follow others, and are no change of their own
     relations: tuple[str, ...] = ()  # the text of each, derived features first
     version: str = __version__  # of the scfe that found these answers
+    # For each of the changes, how far the model's margin falls when it alone is undone.
+    importance: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.termination)
@@ -117,37 +121,64 @@ class Record:
         """Which of the changes are those of derived features."""
         return np.isin(self.changes.features, self.derived)
 
+    @cached_property
+    def is_filled(self) -> Bools:
+        """Which of the changes give a value to a cell that had none."""
+        filled = np.zeros(len(self.changes.rows), dtype=bool)
+        for position, entries in groups_of(self.changes.features):
+            absent = self.absent_cells(self.features[position])
+            filled[entries] = absent[self.changes.rows[entries]]
+        return filled
+
+    def absent_cells(self, feature: Feature) -> Bools:
+        """The rows in which a feature's old cell is missing, or a sentinel."""
+        cells = self.factuals.column(feature.columns[0])
+        absent = np.array(missing_cells(cells))
+        if codes := (self.options.get("sentinels") or {}).get(str(feature.name)):
+            present = ~absent
+            for code in codes:  # NumPy compares a Python number in the column's own precision
+                absent[present] |= cells[present] == code
+        return absent
+
     @property
     def valid(self) -> Bools:
-        return np.asarray(self.termination <= Termination.IMPLAUSIBLE)
+        return np.asarray(self.termination <= LAST_VALID)
 
     def without_side_effects(self) -> Record:
         """For counting the person's own changes. Its tables still hold the side effects."""
+        if not self.derived:
+            return self
         own = ~self.is_side_effect
-        return replace(self, changes=take(self.changes, own)) if self.derived else self
+        return replace(self, changes=take(self.changes, own), importance=self._importance_of(own))
+
+    def _importance_of(self, entries: Ints | Bools) -> Floats | None:
+        return None if self.importance is None else self.importance[entries]
 
     def head(self, most: int) -> Record:
         return self.take(np.arange(min(len(self), most)))
 
     def take(self, index: Ints) -> Record:
         """The rows at the positions `index`, which may repeat but not be negative."""
+        rows, kept = _entries_of_rows(self.changes, index)
         return replace(
             self,
             factuals=self.factuals.take(index),
             counterfactuals=self.counterfactuals.take(index),
-            changes=_take_changes(self.changes, index),
+            changes=take(self.changes, kept)._replace(rows=rows),
+            importance=self._importance_of(kept),
             termination=self.termination[index],
             target=self.target[index],
             figures=self.figures[index],
         )
 
 
-def _take_changes(changes: Changes, index: Ints) -> Changes:
+def _entries_of_rows(changes: Changes, index: Ints) -> tuple[Ints, Ints]:
+    """For each change of those rows, its row's place in `index`, and its own in `changes`."""
     starts = np.searchsorted(changes.rows, index, side="left")
     counts = np.searchsorted(changes.rows, index, side="right") - starts
     rows = np.repeat(np.arange(len(index)), counts)
     kept = np.arange(len(rows)) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
-    return Changes(rows, changes.features[kept], changes.codes[kept])
+    return rows, kept
 
 
 class FeatureChanges(NamedTuple):
@@ -179,3 +210,29 @@ def changes_by_feature(record: Record) -> Iterator[FeatureChanges]:
         old = values_of(record.factuals, feature)[rows[entries]]
         new = values_of(record.counterfactuals, feature)[rows[entries]]
         yield FeatureChanges(feature, entries, old, new)
+
+
+def scaled_sizes(record: Record) -> Floats:
+    """The size of each change in scaled units. A switch of category, or a filled cell, has 1."""
+    sizes = np.ones(len(record.changes.rows))
+    for feature, entries, old, new in changes_by_feature(record):
+        moved = ~record.is_filled[entries]
+        old, new = old[moved], new[moved]
+        if feature.kind is Kind.CATEGORY:
+            continue
+        if feature.kind is Kind.ORDINAL:
+            rank = {level: at for at, level in enumerate(feature.levels)}
+            old, new = (np.array([rank.get(cell, np.nan) for cell in side]) for side in (old, new))
+        with np.errstate(all="ignore"):
+            moves = new.astype(np.float64) - old.astype(np.float64)
+            sizes[entries[moved]] = np.abs(moves) / feature.scale
+    return sizes
+
+
+def in_order_of_importance(record: Record) -> Ints:
+    """The positions of the changes, row by row, with side effects last.
+
+    Size settles ties, and orders the changes whose importance is not known.
+    """
+    known = () if record.importance is None else (-record.importance,)
+    return np.lexsort((-scaled_sizes(record), *known, record.is_side_effect, record.changes.rows))

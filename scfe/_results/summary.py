@@ -41,6 +41,7 @@ class Summary:
     groups
         One line a group: `group`, `rows`, a count for each status, and `mean_changes`,
         `mean_distance` and `max_distance` over the rows whose answer changes something.
+        There is a column `fragile` only if some row is.
     features
         One line for each group and each feature that it changes, commonest first: `group`,
         `feature`, `count`, and its `share` of the group's answers that change something.
@@ -135,11 +136,14 @@ def _statistics(record: Record, group: Ints, n_changed: Ints) -> dict[str, NDArr
         totals = np.bincount(group[changed], weights=values[changed], minlength=size)
         return np.where(n_changed > 0, totals / np.maximum(n_changed, 1), np.nan)
 
+    counts = {s: np.bincount(group[codes == i], minlength=size) for i, s in enumerate(STATUSES)}
+    if not counts["fragile"].any():  # only `Robust` gives it
+        del counts["fragile"]
     furthest = np.full(size, np.nan)
     np.fmax.at(furthest, group[changed], record.figures["distance"][changed])
     return {
         "rows": np.bincount(group, minlength=size),
-        **{s: np.bincount(group[codes == i], minlength=size) for i, s in enumerate(STATUSES)},
+        **counts,
         "mean_changes": mean(record.n_changes),
         "mean_distance": mean(record.figures["distance"]),
         "max_distance": furthest,

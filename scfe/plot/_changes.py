@@ -12,12 +12,12 @@ from scfe._checks import whole_number
 from scfe._features.feature import Feature, Kind
 from scfe._goal import Range
 from scfe._results.explanations import Explanation, Explanations
-from scfe._results.record import FeatureChanges, Record, changes_by_feature, values_of
-from scfe._results.wording import counted, exact, goal_name, quoted, unquoted
+from scfe._results.record import FeatureChanges, Record, changes_by_feature, scaled_sizes, values_of
+from scfe._results.wording import counted, exact, goal_name, listed, percent, quoted, unquoted
 from scfe._tables import as_table
 from scfe._tables.storage import Cells, missing_cells
 from scfe._tables.table import Table
-from scfe._typing import Floats
+from scfe._typing import Bools, Floats
 from scfe.plot._canvas import (
     BACKDROP,
     INK,
@@ -38,7 +38,8 @@ if TYPE_CHECKING:
 
 _MOST_PANELS = 8
 _MOST_LEVELS = 5
-_DIRECTIONS = {"raised": NEW, "lowered": OLD, "switched": OTHER}
+_DIRECTIONS = {"raised": NEW, "lowered": OLD, "switched": OTHER, "supplied": INK}
+_NEW_LEVELS_NAMED = 2
 _POINTS_A_LETTER = 5.5  # in the small font
 _BAR_HEIGHT = 0.62  # of a panel; the labels take the rest
 
@@ -67,12 +68,15 @@ def changes(result: Explanation, X: Any, y: Any = None, *, ax: Axes | None = Non
     if len(record) != 1:
         raise ValueError(f"changes draws one row, not {len(record):,}. Pass result[0].")
     reference = _target_rows(as_table(X), y, record.target[0])
-    moves = sorted(changes_by_feature(record), key=_size, reverse=True)[:_MOST_PANELS]
+    sizes = scaled_sizes(record)
+    moves = sorted(changes_by_feature(record), key=lambda m: -sizes[m.entries[0]])[:_MOST_PANELS]
     columns = [values_of(reference, _located_in(m.feature, record, reference)) for m in moves]
 
     ax = axes_or_new(ax, 6.4, 1.0 + 0.95 * max(len(moves), 1))
     for panel, (move, cells) in enumerate(zip(moves, columns, strict=True)):
         draw = _number_panel if move.feature.kind is Kind.NUMBER else _level_panel
+        if record.is_filled[move.entries[0]]:  # there is no old value to draw
+            move = move._replace(old=move.new)
         _mark(ax, -panel, *draw(ax, -panel, move, cells[~missing_cells(cells)]))
     _label_axes(ax, record, moves, "given rows" if y is None else "rows with the target")
     return ax
@@ -110,12 +114,6 @@ def _located_in(feature: Feature, record: Record, reference: Table) -> Feature:
     return replace(feature, columns=tuple(theirs.index(name) for name in names))
 
 
-def _size(move: FeatureChanges) -> float:
-    if move.feature.kind is not Kind.NUMBER:
-        return 1.0
-    return abs(float(move.new[0]) - float(move.old[0])) / move.feature.scale
-
-
 def _number_panel(ax: Axes, base: float, move: FeatureChanges, cells: Cells) -> tuple[float, float]:
     """Draw a histogram across [0, 1], and return where the old and new values lie on it."""
     values = cells.astype(np.float64)
@@ -136,7 +134,7 @@ def _number_panel(ax: Axes, base: float, move: FeatureChanges, cells: Cells) -> 
 
     _bars(ax, base, place(edges[:-1]), 1 / (len(edges) - 1), np.histogram(values, edges)[0])
     ends = place(old), place(new)
-    texts = _distinct_texts(old, new)
+    texts = _distinct_texts(old, new) if old != new else ("", _short(new, 6))
     for end, other, text, colour in zip(ends, ends[::-1], texts, (OLD, NEW), strict=True):
         crowded = abs(end - other) < 0.16
         side = "center" if not crowded else "right" if end < other else "left"
@@ -178,7 +176,7 @@ def _level_panel(ax: Axes, base: float, move: FeatureChanges, cells: Cells) -> t
     points = 72 * ax.bbox.width / ax.figure.dpi
     room = max(int(0.9 * points * width / _POINTS_A_LETTER), 4)
     for level, centre in zip(levels, centres, strict=True):
-        colour = OLD if level == old else NEW if level == new else "gray"
+        colour = NEW if level == new else OLD if level == old else "gray"
         # The old and the new level get two lines. Other names are cut to one.
         text = shortened(unquoted(level), room if colour == "gray" else 2 * room)
         name = "\n".join(literal(text[at : at + room]) for at in range(0, len(text), room))
@@ -201,7 +199,8 @@ def _caption(ax: Axes, x: float, base: float, text: str, **style: Any) -> None:
 
 def _mark(ax: Axes, base: float, old: float, new: float) -> None:
     height = base + 0.14
-    arrow(ax, (old, height), (new, height), linewidth=1.4)
+    if old != new:
+        arrow(ax, (old, height), (new, height), linewidth=1.4)
     for x, colour, label in ((old, OLD, "now"), (new, NEW, "counterfactual")):
         ax.plot([x], [height], "o", color=colour, label=label if base == 0 else None, zorder=4)
 
@@ -225,7 +224,7 @@ def _label_axes(ax: Axes, record: Record, moves: list[FeatureChanges], reference
 
 
 def features(result: Explanations, *, top: int = 12, ax: Axes | None = None) -> Axes:
-    """Draw how often a batch's answers raise, lower or switch each feature.
+    """Draw how often a batch's answers raise, lower or switch each feature, and to which levels.
 
     Parameters
     ----------
@@ -241,8 +240,8 @@ def features(result: Explanations, *, top: int = 12, ax: Axes | None = None) -> 
     record, top = record_of(result).without_side_effects(), whole_number("top", top, least=1)
     changed = sorted(changes_by_feature(record), key=lambda move: -len(move.entries))
     moves, answers = changed[:top], int(np.count_nonzero(record.n_changes))
-    counts = np.array([_direction_counts(move) for move in moves]).reshape(-1, 3)
-    shares = 100 * counts / max(answers, 1)
+    counts = [_direction_counts(move, record.is_filled[move.entries]) for move in moves]
+    shares = 100 * np.reshape(counts, (-1, len(_DIRECTIONS))) / max(answers, 1)
 
     ax = axes_or_new(ax, 6.4, 1.5 + 0.3 * len(moves))
     positions, left = -np.arange(len(moves)), np.zeros(len(moves))
@@ -252,21 +251,46 @@ def features(result: Explanations, *, top: int = 12, ax: Axes | None = None) -> 
             left = left + share
     ax.set_yticks(positions, [label_of(move.feature.name) for move in moves])
     ax.set_xlim(0, 1.05 * left.max() if moves else 100)
+    for move, end in zip(moves, zip(left, positions, strict=True), strict=True):
+        if move.feature.kind is not Kind.NUMBER:
+            _name_new_levels(ax, move, end)
     ax.set_xlabel(f"% of the {counted(answers, 'answer')} with a change")
     cut = f" (the top {len(moves)} of {len(changed):,})" if len(changed) > len(moves) else ""
     ax.set_title(f"Changes by feature{cut}")
     ax.spines[["top", "right"]].set_visible(False)
     if moves:
-        legend_below(ax, columns=3, points=30)
+        legend_below(ax, columns=4, points=30)
     return ax
 
 
-def _direction_counts(move: FeatureChanges) -> tuple[int, int, int]:
+def _direction_counts(move: FeatureChanges, filled: Bools) -> tuple[int, int, int, int]:
     """How many of a feature's changes go in each of the `_DIRECTIONS`."""
-    feature, entries, old, new = move
+    feature, old, new = move.feature, move.old[~filled], move.new[~filled]
+    n_filled = len(filled) - len(new)
     if feature.kind is Kind.CATEGORY:
-        return 0, 0, len(entries)
+        return 0, 0, len(new), n_filled
     if feature.kind is Kind.ORDINAL:
         old, new = (np.array([feature.levels.index(cell) for cell in side]) for side in (old, new))
     raised = int(np.count_nonzero(new > old))
-    return raised, len(entries) - raised, 0
+    return raised, len(new) - raised, 0, n_filled
+
+
+def _name_new_levels(ax: Axes, move: FeatureChanges, end: tuple[float, float]) -> None:
+    """At the `end` of a feature's bar, the levels that it most often moves to."""
+    counts = Counter(move.new.tolist()).most_common()
+    parts = [
+        literal(unquoted(level), most=14)
+        + (f" ({percent(count / len(move.new), 0)})" if len(counts) > 1 else "")
+        for level, count in counts
+    ]
+    inside = end[0] > ax.get_xlim()[1] / 2  # wherever there is more room
+    ax.annotate(
+        f"to {listed(parts, 'or', most=_NEW_LEVELS_NAMED)}",
+        end,
+        (-4 if inside else 4, 0),
+        textcoords="offset points",
+        ha="right" if inside else "left",
+        va="center",
+        color="white" if inside else INK,
+        fontsize="small",
+    )

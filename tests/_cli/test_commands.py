@@ -406,3 +406,39 @@ def test_a_crash_in_a_library_gets_status_2():
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
     assert re.search("scfe: error: .*model (crashed|cannot be read)", done.stderr)
+
+
+LETTER = """
+target = "approved"
+mutable = ["annual_income"]
+[wording]
+outcome = { Approved = "get the loan" }
+figures = false
+names = { "Annual income" = "your income" }
+formats = { annual_income = "${:,.0f}" }
+"""
+
+
+@pytest.mark.slow
+def test_the_files_wording_is_printed_and_written(capsys):
+    Path("letter.toml").write_text(LETTER)
+    texts = advice("--config letter.toml")["advice"]
+    amount = r"(about )?\$\d+,\d{3}(\.\d+)?"
+    assert re.fullmatch(f"To get the loan, raise your income from {amount} to {amount}.", texts[0])
+    assert explain("--config letter.toml") == 0
+    assert f"Row 0: {texts[0]}\n" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("names =", "name =", "letter.toml.*'name' is not a key of"),
+        (":,.0f}", ":,.0f", "letter.toml.*must be a format"),
+        ("Annual income", "salary", "names has 'salary', which is not a column"),
+    ],
+)
+def test_a_mistake_in_the_wording_is_named(right, wrong, message, capsys):
+    Path("letter.toml").write_text(LETTER.replace(right, wrong))
+    assert explain("--config letter.toml -o advice.json") == 2
+    assert re.search(message, capsys.readouterr().err)

@@ -21,10 +21,17 @@ def test_members():
 
 
 def test_each_reason_has_its_status():
-    result = answered(np.arange(11.0)[:, None], reasons=list(Termination))
-    expected = ["found", "already", "implausible", *["not_found"] * 4, *["infeasible"] * 4]
+    result = answered(np.arange(12.0)[:, None], reasons=list(Termination))
+    expected = [
+        "found",
+        "already",
+        "implausible",
+        "fragile",
+        *["not_found"] * 4,
+        *["infeasible"] * 4,
+    ]
     assert list(result.status) == [row.status for row in result] == expected
-    assert list(result.valid) == [row.valid for row in result] == [True] * 3 + [False] * 8
+    assert list(result.valid) == [row.valid for row in result] == [True] * 4 + [False] * 8
 
 
 def test_one_row_has_the_same_members():
@@ -38,7 +45,7 @@ def test_one_row_has_the_same_members():
     assert list(row.changes()["row"]) == ["bob", "bob"]
     assert [other.status for other in row.alternatives] == ["not_found"]
     public = {name for name in dir(Explanations) if not name.startswith("_")}
-    assert public - set(dir(row)) == {"from_json", "options", "summary", "to_frame", "to_json"}
+    assert public - set(dir(row)) == {"from_json", "options", "sentences", "summary", "to_frame"}
 
 
 def test_one_row_of_an_array_keeps_its_shape_and_position():

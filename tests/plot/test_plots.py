@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from support.results import answered, loans, related
+from support.results import answered, filled, loans, related
 
 import scfe
 from scfe import plot
@@ -156,3 +156,18 @@ def test_side_effects_are_not_drawn_as_changes(ax):
     ax.clear()
     plot.changes(result[0], result.factuals, ax=ax)
     assert names(ax.get_yticklabels()) == ["loan"]
+
+
+def test_features_names_the_levels_moved_to(ax):
+    old = pd.DataFrame({"job": ["none", "none", "none", "none", "cook", "nurse"]})
+    plot.features(answered(old, [{"job": "cook"}] + [{"job": "nurse"}] * 3), ax=ax)
+    assert names(ax.texts) == ["to nurse (75%) or cook (25%)"]
+
+
+def test_filled_cells_are_drawn_as_supplied(ax):
+    result = filled()
+    plot.features(result, ax=ax)
+    assert [bars.get_label() for bars in ax.containers] == ["supplied"]
+    ax.clear()
+    plot.changes(result[0], result.factuals, ax=ax)
+    assert {"3.5", "cook"} <= set(names(ax.texts)) and "nan" not in names(ax.texts)

@@ -59,6 +59,22 @@ def related(**details):
     return Explanations(replace(plain, **relations | details))
 
 
+def filled(library="pandas", **details):
+    """Fragile and found answers that fill cells, then a row without an answer that has gaps."""
+    frame = pytest.importorskip(library).DataFrame
+    old = {"debt": [None, 2.0, None], "months": [5, -9, -9], "job": [None, "cook", "cook"]}
+    new = {"debt": [3.5, 2.0, None], "months": [5, 12, -9], "job": ["cook"] * 3}
+    options = {"sentinels": {"months": [-9, -8]}}
+    ends = [Termination.FRAGILE, Termination.FOUND, Termination.PROVED]
+    made = replace(
+        record(frame(old), [], reasons=ends, options=options),
+        counterfactuals=as_table(frame(new)),
+        changes=Changes(np.array([0, 0, 1]), np.array([0, 2, 1]), np.array([3.5, 0, 12])),
+        importance=np.array([0.25, 1.5, np.nan]),
+    )
+    return Explanations(replace(made, **details))
+
+
 def answered(old, edits=(), **details):
     return Explanations(record(old, edits, **details))
 

@@ -49,7 +49,7 @@ from scfe._results.storage.values import (
 )
 from scfe._tables.storage import NUMBER_TYPES, Cells, all_instances, missing_cells
 from scfe._tables.table import Table
-from scfe._typing import Bools, Ints
+from scfe._typing import Bools, Floats, Ints
 
 _CONTENT = "scfe explanations"
 _NEWEST_FORMAT = 2
@@ -58,6 +58,7 @@ _REASONS = {
     "found": Termination.FOUND,
     "already": Termination.ALREADY,
     "implausible": Termination.IMPLAUSIBLE,
+    "fragile": Termination.FRAGILE,
     "not_found": Termination.NOT_FOUND,
     "out_of_time": Termination.OUT_OF_TIME,
     "no_more": Termination.NO_MORE,
@@ -102,7 +103,8 @@ def to_text(records: Sequence[Record]) -> str:
 
 
 def _fits_format_1(record: Record) -> bool:
-    return not record.derived
+    is_fragile = record.termination == Termination.FRAGILE
+    return not (record.derived or is_fragile.any() or record.is_filled.any())
 
 
 def _write_feature(feature: Feature) -> dict[str, Any]:
@@ -122,6 +124,9 @@ def _write_answers(record: Record) -> dict[str, Any]:
     figures, blank = record.figures, blank_figures(len(record))
     with storing("the target"):
         target = write_column(record.target)
+    by_change = {"changed": features}
+    if record.importance is not None:
+        by_change["importance"] = write_floats(record.importance)
     return {
         "status": [STATUSES[code] for code in record.status_codes.tolist()],
         "reason": [_REASON_WORDS[reason] for reason in record.termination.tolist()],
@@ -132,7 +137,10 @@ def _write_answers(record: Record) -> dict[str, Any]:
             if name in _REQUIRED_FIGURES
             or not np.array_equal(figures[name], blank[name], equal_nan=True)
         },
-        "changed": [features[start:stop] for start, stop in pairwise(starts)],
+        **{
+            key: [items[start:stop] for start, stop in pairwise(starts)]
+            for key, items in by_change.items()
+        },
         "counterfactuals": write_table(record.counterfactuals.native),
     }
 
@@ -195,6 +203,9 @@ def _read_options(node: dict[str, Any]) -> dict[str, Any]:
         options: dict[str, Any] = expect([read_value(node)], dict)[0]
     with inside("options.constraints"):
         expect(list(options.get("constraints") or []), dict)
+    with inside("options.sentinels"):
+        for codes in expect([options.get("sentinels") or {}], dict)[0].values():
+            expect(expect([codes], list)[0], int, float, str, bool)
     return options
 
 
@@ -261,6 +272,7 @@ def _read_answers(node: Any, shared: dict[str, Any]) -> Record:
         termination=_read_reasons(node, size),
         target=_read_target(node, ~np.isnan(figures["prediction"])),
         figures=figures,
+        importance=_read_importance(node, size) if "importance" in node else None,
         **shared,
     )
     _check_tables(record)
@@ -306,6 +318,14 @@ def _read_changes(changed: list[Any], n_features: int) -> Changes:
     return Changes(rows, features, np.empty(len(rows)))
 
 
+def _read_importance(node: Any, size: int) -> Floats:
+    rows = _per_row(node, "importance", size)
+    with inside("importance"):
+        if list(map(len, expect(rows, list))) != list(map(len, node["changed"])):
+            raise Damage("each row needs one entry for each of its entries in 'changed'")
+        return read_floats(read_values([value for row in rows for value in row]))
+
+
 def _check_tables(record: Record) -> None:
     """The two tables may differ only in the listed features."""
     old, new = record.factuals, record.counterfactuals
@@ -345,7 +365,9 @@ def _fill_codes(record: Record) -> None:
             if feature.kind is not Kind.NUMBER:
                 code_of = {level: code for code, level in enumerate(feature.levels)}
                 record.changes.codes[entries] = [code_of.get(level, UNSEEN) for level in new]
-            elif all_instances(old, NUMBER_TYPES) and all_instances(new, NUMBER_TYPES):
+            elif all(all_instances(c, NUMBER_TYPES) for c in (old[~missing_cells(old)], new)):
                 record.changes.codes[entries] = new
+                if not np.isfinite(record.changes.codes[entries]).all():
+                    raise Damage("a changed cell is not a number")
             else:
                 raise Damage("a changed cell is not a number")

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import sparse
-from support.results import answered, assert_same, loans, record, related
+from support.results import answered, assert_same, filled, loans, record, related
 
 from scfe import Explanations
+from scfe._results.record import Termination
 from scfe._tables import as_table
 
 pd = pytest.importorskip("pandas")
@@ -78,5 +79,39 @@ def test_arrow_types_that_format_1_lacks():
 def test_damage_is_named(key, value, message):
     stored = json.loads(related().to_json())
     (stored if key in stored else stored["answers"][0])[key] = value
+    with pytest.raises(ValueError, match=f"is damaged: .*{message}"):
+        Explanations.from_json(json.dumps(stored))
+
+
+def test_fragile_rows_filled_cells_and_importance():
+    result = opened("filled")
+    assert list(result.status) == ["fragile", "found", "infeasible"]
+    assert [change["new"] for change in result[0].to_dict()["changes"]] == ["cook", 3.5]
+    assert "supply a value of 12 for months" in str(result[1])
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_each_needs_format_2_only_where_a_row_has_it(library):
+    result = filled(library)
+    assert [format_of(result[[row]]) for row in range(3)] == [2, 2, 1]
+    assert format_of(answered(np.eye(1), [{0: 2}], reasons=[Termination.FRAGILE])) == 2
+    again = Explanations.from_json(result[::-1].to_json())
+    assert_same(again, result[::-1])
+    np.testing.assert_array_equal(again._record.importance, [np.nan, 0.25, 1.5])
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("importance", [[1], [2, 3], []], "importance: each row needs one entry"),
+        ("importance", [[1, "2"], [3], []], "importance: expected a fraction"),
+        ("importance", [1, 2, 3], "importance: expected a list"),
+        ("sentinels", [-9], "sentinels: expected an object"),
+        ("sentinels", {"months": -9}, "sentinels: expected a list"),
+    ],
+)
+def test_damaged_importance_or_sentinels_are_named(key, value, message):
+    stored = json.loads(filled().to_json())
+    (stored["options"] if key == "sentinels" else stored["answers"][0])[key] = value
     with pytest.raises(ValueError, match=f"is damaged: .*{message}"):
         Explanations.from_json(json.dumps(stored))
