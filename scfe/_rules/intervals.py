@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from scfe._rules.expression import Expression
+from scfe._rules.expression import Columns, Expression
 from scfe._rules.relations import Relations, Rule
 from scfe._typing import Bools, Floats
 
 # A continuous value stops this share of its size inside a limit that it may not touch.
 INSIDE = 1e-11
+_MOST_CLAUSES = 256  # of one rule. max(...) <= min(...) has one for each pair of values
+_NOISE = 1e-15  # the relative error of a few operations
+_MOST_NOISE = 1e-6  # the relative error of a slope that can still be trusted
 
 
 class _Limit(NamedTuple):
@@ -29,7 +33,8 @@ class IntervalRules:
     def __init__(self, relations: Relations, immutable: Bools) -> None:
         self._limits = []
         for rule in relations.rules:
-            for comparison in rule.expression.clauses() if isinstance(rule, Rule) else ():
+            clauses = rule.expression.clauses() if isinstance(rule, Rule) else ()
+            for comparison in islice(clauses, _MOST_CLAUSES):
                 moving = [
                     at
                     for at in comparison.variables
@@ -59,22 +64,49 @@ class IntervalRules:
 
             own, gap = old[at], comparison.difference()
             step = np.maximum(np.abs(own), scale[at])
-            before = gap(old, old)
+            probe = moved(own + step)
             with np.errstate(all="ignore"):
-                slope = (gap(old, moved(own + step)) - before) / step
-                root = short(own - before / slope)
-            binds = np.isfinite(root) & ~rule.is_void(old, old)
-            root = np.where(binds, root, own)
+                before = gap(old, old)
+                slope = (gap(old, probe) - before) / step
+                size = np.maximum(_magnitude(gap, old, old), _magnitude(gap, old, probe))
+                noise = _NOISE * size / np.abs(slope)  # in the feature's units
+                # Rounding errors alone can give a slope, as in 0.1 * a + 0.2 * a - 0.3 * a.
+                binds = np.isfinite(before / slope) & (noise < _MOST_NOISE * step)
+                binds &= ~rule.is_void(old, old)
+                move = np.where(binds, -before / slope, 0)
+                error = np.where(binds, (noise + _NOISE * step) * (1 + np.abs(move) / step), 0)
+            root = short(own + move, error)
             for ends, inward, tighter in ((lower, 1, np.maximum), (upper, -1, np.minimum)):
                 if (rows := binds & (slope * inward < 0)).any():
-                    end = snap(root, at, inward)
-                    inside = snap(root + inward * INSIDE * (step + np.abs(root)), at, inward)
-                    end = np.where(comparison(old, moved(end)) == 1, end, inside)
+                    end = snap(root + inward * INSIDE * (step + np.abs(root)), at, inward)
+                    # A legal value on a grid may lie just outside the root as it was worked out.
+                    outside = root - inward * 10 * error
+                    on_grid = snap(outside, at, inward)
+                    for wider in (
+                        snap(root, at, inward),
+                        np.where(on_grid == outside, end, on_grid),
+                    ):
+                        is_wider = (comparison(old, moved(wider)) == 1) & (
+                            inward * wider < inward * end
+                        )
+                        end = np.where(is_wider, wider, end)
                     ends[rows, at] = tighter(ends[rows, at], end[rows])
 
 
-def short(values: Floats) -> Floats:
-    """Values without the rounding noise of the arithmetic that found them: 13 digits."""
+def _magnitude(expression: Expression, old: Columns, new: Columns) -> Floats:
+    """Its size if no terms cancelled. Its rounding error is in proportion to that."""
+    operation, operands = expression.operation, expression.operands
+    if operation == "/":
+        return np.asarray(_magnitude(operands[0], old, new) / np.abs(operands[1](old, new)))
+    if operation not in ("+", "-", "neg", "*"):
+        return np.abs(expression(old, new))
+    sizes = [_magnitude(operand, old, new) for operand in operands]
+    return np.asarray(sizes[0] * sizes[1] if operation == "*" else sum(sizes))
+
+
+def short(values: Floats, error: Floats | float = 0.0) -> Floats:
+    """Values without rounding noise: 13 digits, less any that `error` puts in doubt."""
     with np.errstate(all="ignore"):
-        power = 10.0 ** np.clip(12 - np.floor(np.log10(np.abs(values))), 0, 22)
+        places = np.minimum(12 - np.floor(np.log10(np.abs(values))), -np.ceil(np.log10(error)))
+        power = 10.0 ** np.clip(places, 0, 22)
         return np.asarray(np.where(power > 1, np.rint(values * power) / power, values) + 0.0)
