@@ -76,6 +76,15 @@ class Expression:
             pending += part.operands
 
     @cached_property
+    def size(self) -> int:
+        """How many operations it takes. An operand that is used twice counts twice."""
+        return 1 + sum(operand.size for operand in self.operands)
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((operand.depth for operand in self.operands), default=0)
+
+    @cached_property
     def cells(self) -> frozenset[Expression]:
         """The old and new cells that it reads."""
         return frozenset(part for part in self.parts() if part.operation in ("old", "new"))

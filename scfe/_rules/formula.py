@@ -27,6 +27,7 @@ _INSTEAD = {ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "**"}
 _CELLS = ("old", "change", "changed")
 _FUNCTIONS = ("abs", "min", "max", "log", "exp", "round", *_CELLS)
 _MOST_DIGITS = 15
+_MOST_OPERATIONS = 2 * MAX_FORMULA_LENGTH
 
 
 class _Levels(NamedTuple):
@@ -201,7 +202,11 @@ class _Reader:
                 return Expression.of(word, *map(self.condition, parts))
             case ast.Compare(left, signs, rest):
                 links = list(map(self._comparison, [left, *rest], signs, rest))
-                return links[0] if len(links) == 1 else Expression.of("and", *links)
+                test = links[0] if len(links) == 1 else Expression.of("and", *links)
+                # Comparisons within comparisons can double the work at each level.
+                if test.size > _MOST_OPERATIONS or test.depth > MAX_FORMULA_DEPTH:
+                    self._fail(node, "Its comparisons nest past scfe's limit. Split it.")
+                return test
         self._fail(
             node,
             "A formula cannot hold this. It takes columns, numbers, + - * / **, comparisons, in, "
