@@ -41,6 +41,7 @@ class Block(NamedTuple):
     steps: list[Step]
     derived: list[Derived]
     always: list[Rule]  # those that bind even if the block stays
+    moving: set[int]  # the features that can change, derived or not
 
 
 class Blocks:
@@ -90,7 +91,12 @@ def _block(relations: list[Relation], members: set[int], movable: Bools) -> Bloc
             if at in need and (isinstance(relation, Combination) or need <= {*order[:count]})
         ]
         steps.append(Step(at, due, [b for b in boundaries if at in sources_of(b.variables)]))
-    return Block(steps, derived, [rule for rule in rules if rule.always])
+    return Block(
+        steps,
+        derived,
+        [rule for rule in rules if rule.always],
+        {at for at in sources if sources[at]},
+    )
 
 
 def _boundaries(rule: Expression) -> list[Expression]:
@@ -215,7 +221,7 @@ class _Builder(NamedTuple):
         n = len(rows)
         moves = _Moves(rows, np.ones(n), np.zeros(n), np.zeros(n, dtype=np.int64), {})
         for step in block.steps if n else ():
-            moves = self._checked(self._extended(moves, block, step, most), step)
+            moves = self._checked(self._extended(moves, block, step, most), block, step)
         moves = moves.take(np.flatnonzero(moves.n_changes))
         old, new = moves.columns(self.task)
         if block.always:
@@ -326,7 +332,7 @@ class _Builder(NamedTuple):
             root += way * INSIDE * (np.abs(root) + task.objective.embedding.scale[at])
         return each, task.box.snap(np.full(len(each), at), moves.rows[each], root, way)
 
-    def _checked(self, moves: _Moves, step: Step) -> _Moves:
+    def _checked(self, moves: _Moves, block: Block, step: Step) -> _Moves:
         """The moves that keep to the relations that are due, with their derived features set."""
         (old, new), illegal = moves.columns(self.task), np.zeros(len(moves.rows), dtype=bool)
         for relation in step.due:
@@ -335,8 +341,9 @@ class _Builder(NamedTuple):
                 new[relation.feature] = moves.new[relation.feature] = values
                 illegal |= has_none
             elif isinstance(relation, Combination):
-                is_fixed = ~(self.task.rules.movable | self.task.rules.is_derived)
-                known = [at for at in relation.features if at in moves.new or is_fixed[at]]
+                known = [
+                    at for at in relation.features if at in moves.new or at not in block.moving
+                ]
                 illegal |= relation.broken(old, new, known) if known else False
             else:
                 illegal |= relation.broken(old, new)
