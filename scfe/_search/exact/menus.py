@@ -50,6 +50,10 @@ class Blocks:
     def __init__(self, rules: Rules) -> None:
         relations, movable = rules.relations.stated, rules.movable
         variable = movable | rules.is_derived
+        # A rule that always binds needs a block, so that a row which cannot keep to it is stuck.
+        variable[
+            [at for r in relations if isinstance(r, Rule) and r.always for at in r.features]
+        ] = True
         sets = DisjointSet(at for each in relations for at in each.features if variable[at])
         for relation in relations:
             members = [at for at in relation.features if variable[at]]
