@@ -119,7 +119,7 @@ class ExactSearch:
         box, rules = task.box, task.rules
         low, high = rules.relations.spans(task.codes, box.lower, box.upper)
         is_free = rules.is_derived & (low < high)
-        is_usable = (~is_free | np.isfinite(low + high)).all(axis=1)
+        is_usable = (~is_free | (np.isfinite(low) & np.isfinite(high))).all(axis=1)
         is_usable &= ~rules.relations.is_inconsistent(task.codes)
         is_free &= is_usable[:, None]
         lower = np.where(is_free, box.grid.round(low, slice(None), -1), box.lower)
