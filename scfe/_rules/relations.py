@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._features.feature import Changes, Kind, differs
+from scfe._features.feature import UNSEEN, Changes, Kind, differs
 from scfe._features.space import FeatureSpace
 from scfe._rules.combinations import Combination, TrainingCodes
 from scfe._rules.constraints import Constraints, function_name
@@ -199,8 +199,15 @@ class Relations:
         return new
 
     def is_inconsistent(self, codes: Floats) -> Bools:
-        """The rows in which a derived cell is missing and its inputs are not, or the reverse."""
+        """The rows in which a derived cell is missing and its inputs are not, or the reverse.
+
+        Also those where a rule needs the value of an unseen level, which codes do not keep.
+        """
         rows = np.zeros(len(codes), dtype=bool)
+        for rule in self.rules:
+            for part in rule.expression.parts() if isinstance(rule, Rule) else ():
+                if part.operation == "lookup":
+                    rows |= part.operands[0](codes.T, codes.T) == UNSEEN
         for each in self.derived:
             if isinstance(each, Derived):
                 unknown = _reads_missing(each.expression, codes.T, codes.T)
