@@ -85,6 +85,7 @@ def test_a_row_that_the_model_refuses_is_searched_again_further_in():
 
 def test_the_next_search_takes_over_without_a_clearance():
     first, second = Proposes([2, 1, 1]), Proposes([8, 1, 1])
+    second.name = "another"
     assert explain(first, second).counterfactuals.tolist() == [[8, 1, 1]]
     assert (len(first.clearances), second.clearances) == (3, [[0]])
 
@@ -124,3 +125,26 @@ def test_an_answer_that_rounding_spoils_is_returned_unrounded():
     result = explain(Proposes([5.123456789, 1, 1]), model=in_a_sliver)
     assert result.counterfactuals.tolist() == [[5.123456789, 1, 1]]
     assert explain(Proposes([5.123456789, 1, 1])).counterfactuals.tolist() == [[5.124, 1, 1]]
+
+
+@pytest.mark.parametrize("height", [np.inf, 1e6])
+@pytest.mark.parametrize(("wall", "expected"), [(5.1236, 5.123456789), (5.2, 5.124)])
+def test_rounding_never_crosses_a_wall_in_the_users_penalty(wall, expected, height):
+    class Wall:
+        def value(self, delta):
+            return np.where(delta[:, 0] > (wall - 1) / SPREAD[0], height, 0.0)
+
+        def prox(self, z, step, lower, upper):
+            return np.clip(z, lower, upper)
+
+    result = explain(Proposes([5.123456789, 1, 1]), penalty=Wall())
+    assert result.counterfactuals.tolist() == [[expected, 1, 1]]
+
+
+def test_an_unsolved_black_box_row_reports_the_best_probability_met():
+    def never_enough(rows):
+        return rows[:, 0] / 25
+
+    result = scfe.Explainer(never_enough, density=None).fit(X).explain(ROW, 1)
+    assert result.status[0] == "not_found" and result.probability[0] == pytest.approx(0.04)
+    assert "best probability that the search met was 40.0%" in str(result[0])
