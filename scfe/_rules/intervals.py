@@ -32,9 +32,8 @@ class IntervalRules:
 
     def __init__(self, relations: Relations, immutable: Bools) -> None:
         self._limits = []
-        for rule in relations.rules:
-            clauses = rule.expression.clauses() if isinstance(rule, Rule) else ()
-            for comparison in islice(clauses, _MOST_CLAUSES):
+        for rule in (each for each in relations.rules if isinstance(each, Rule)):
+            for comparison in islice(rule.expression.clauses(), _MOST_CLAUSES):
                 moving = [
                     at
                     for at in comparison.variables

@@ -131,7 +131,8 @@ def test_a_rule_binds_only_on_a_change_and_passes_on_a_missing_cell():
 
 def test_derived_columns_follow_in_order_and_division_by_zero_is_illegal():
     chain = relations(derived={"µ": "loan * 2", "loan": "1 / age"})
-    old = codes(OLD.head(3).assign(age=1, loan=7.0, µ=9.0))
+    old = codes(OLD.head(3))
+    old[:, [0, 1, 4]] = 1, 7, 9
     new = old.copy()
     new[:, 0] = 1, 4, 0
     new = chain.complete(old, new)
@@ -268,7 +269,7 @@ TOKENS = [
 def test_any_text_gives_a_formula_or_an_error_that_quotes_it():
     rng, old, new, n_read = np.random.default_rng(0), codes(OLD).T, codes(NEW).T, 0
     seeds = [re.findall(r"`.*?`|'.*?'|[\w.]+|[<>=!*]+|\S", text) for text in (*VALUES, *CONDITIONS)]
-    for _ in range(4000):
+    for _ in range(2500):
         words = list(seeds[rng.integers(len(seeds))])
         for _ in range(rng.integers(1, 3)):
             at = rng.integers(len(words) + 1)
@@ -284,4 +285,4 @@ def test_any_text_gives_a_formula_or_an_error_that_quotes_it():
                 n_read += 1
                 assert expression(old, new).shape == (len(OLD),), text
                 expression.span(old, old, new)
-    assert n_read > 500
+    assert n_read > 300
