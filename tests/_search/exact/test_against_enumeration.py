@@ -53,7 +53,10 @@ def explainer_for(family, integer=tuple(small.WHOLE), **options):
     named = scfe.Constraints(rules=["unread >= 0"])
     options = {"density": None, "penalty": None, "constraints": named} | options
     explainer = scfe.Explainer(small.model_and_target(family)[0], integer=integer, **options)
-    explainer.fit(as_frame(TRAIN))
+    train = as_frame(TRAIN)
+    if "a" not in integer:  # one long decimal shows that these columns are continuous
+        train.loc[(train.a == 2).idxmax(), ["a", "total"]] += 1e-10 / 3
+    explainer.fit(train)
     assert explainer._fitted.searches[0].is_compiled
     return with_searches(explainer, explainer._fitted.searches[0])
 
