@@ -8,6 +8,8 @@ which a better one could lie:
    random steps from the incumbent, which need no slope (`moves`).
 3. Pull what reaches the goal back toward its row: undo changes, and bisect the rest (`tighten`).
 
-`search` orders the steps and divides the budget. Every candidate is scored, and sent to the model,
-in `queries`. Rows are searched in blocks, so that they share their calls to the model.
+`local` orders the steps and divides the budget. Under relations, `related` adds steps that take
+legal joint moves from the exact search's menus (`options`), by their measured effects (`gains`).
+Every candidate is scored, and sent to the model, in `queries`. `search` takes rows in blocks, so
+that they share their calls to the model.
 """

@@ -13,6 +13,8 @@ from scfe._problem.objective import best_in_groups, precedes
 from scfe._problem.task import Task
 from scfe._rows import put, slices, take
 from scfe._search.blackbox.moves import MoveSpace
+from scfe._search.blackbox.options import readable_rules
+from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
 # The columns of a candidate's score: these two, and then those of `Objective.score`.
@@ -76,7 +78,9 @@ class ModelQueries:
     """
 
     def __init__(self, task: Task, budget: int) -> None:
-        self.task = task
+        self.task, self.budget = task, budget
+        self.readable = readable_rules(task.rules)
+        self.has_functions = self.readable is not task.rules
         self.space = MoveSpace(task)
         self.has_gap = task.objective.floor is not None or task.rules.ball is not None
         self.left = np.full(len(task), budget, dtype=np.int64)
@@ -100,15 +104,19 @@ class ModelQueries:
         """Candidates with scores, and no margins yet. `codes` must lie in the box."""
         old, scores = self.task.codes[rows], np.empty((len(rows), _N_COLUMNS))
         for part in slices(len(rows), WORKING_CELLS // max(self.task.objective.embedding.width, 1)):
-            scores[part] = self._scores(old[part], codes[part])
+            scores[part] = self._scores(old[part], codes[part], self._table(rows[part]))
         return Candidates(rows, codes, scores, np.full(len(rows), np.nan))
 
-    def _scores(self, old: Floats, new: Floats) -> Floats:
+    def _table(self, rows: Ints) -> Table | None:
+        """The old rows as the user's functions take them, if there are any."""
+        return self.task.rows.take(rows) if self.has_functions else None
+
+    def _scores(self, old: Floats, new: Floats, table: Table | None) -> Floats:
         """The only place where the search learns whether a candidate is legal, and how good."""
         objective, rules = self.task.objective, self.task.rules
-        new = rules.relations.complete(old, new)
+        new = rules.relations.complete(old, new, table)
         value, floor_gap = objective.evaluate(old, new)
-        excess = rules.joint_excess(old, new)
+        excess = rules.joint_excess(old, new, table)
         gap = np.maximum(floor_gap, -_MOST_SLACK)
         if rules.ball is not None:
             gap = np.maximum(gap, rules.ball_gap(old, new))
@@ -124,12 +132,16 @@ class ModelQueries:
     def ask(self, asked: Candidates, allowance: Ints, cutoff: Floats | None = None) -> Candidates:
         """Fill in margins. Each row's candidates go in order, and are taken from its `allowance`.
 
-        A candidate seen before is free. One that scores worse than its `cutoff` is skipped.
+        A candidate seen before is free. One that scores worse than its `cutoff` is skipped, and
+        so is one that breaks a readable relation: the menus hold the legal moves to measure.
         """
         rows = asked.rows
         at = (
             np.arange(len(rows)) if cutoff is None else np.flatnonzero(~beats(cutoff, asked.scores))
         )
+        if (relations := self.readable.relations) and (asked.scores[at, EXCESS] > 0).any():
+            old = self.task.codes[rows[at]]
+            at = at[~relations.broken(old, relations.complete(old, asked.codes[at])).any(axis=1)]
         keys = self._cache.keys(rows[at], asked.codes[at])
         unseen = np.flatnonzero(np.isnan(self._cache.recall(keys)))
         unseen = unseen[np.sort(np.unique(keys[unseen], return_index=True)[1])]
@@ -147,10 +159,9 @@ class ModelQueries:
     def _judge(self, asked: Candidates) -> Verdict:
         """The only place where the search decodes candidates, and calls the model."""
         task = self.task
-        old = task.codes[asked.rows]
-        changes = Changes.between(old, task.rules.relations.complete(old, asked.codes))
-        table = task.requirement.space.decode(task.rows.take(asked.rows), changes)
-        return task.requirement.judge(table)
+        old, rows = task.codes[asked.rows], task.rows.take(asked.rows)
+        changes = Changes.between(old, task.rules.relations.complete(old, asked.codes, rows))
+        return task.requirement.judge(task.requirement.space.decode(rows, changes))
 
     def _ask_about_base(self) -> Candidates:
         """The first call. It shows which end of a range is the nearer, and the margin's size."""

@@ -1,81 +1,30 @@
-"""The order of the search's steps, and each one's share of the budget."""
+"""The search as the engine sees it: the budget, and blocks of rows."""
 
 from __future__ import annotations
-
-import math
-from typing import NamedTuple
 
 import numpy as np
 
 from scfe._features.space import FeatureSpace
-from scfe._goal import Range
-from scfe._problem.objective import BELOW_FLOOR, VALUE, Objective, best_in_groups
+from scfe._problem.objective import Objective
 from scfe._problem.task import Found, SearchContext, Task
-from scfe._rows import join, put, slices, take
+from scfe._rows import slices
 from scfe._rules.rules import Rules
-from scfe._search.blackbox.effects import (
-    SingleMoveEffects,
-    best_combinations,
-    best_pairs,
-    measure_effects,
-    tangent_effects,
-)
+from scfe._search.blackbox.local import Effort, LocalSearch
 from scfe._search.blackbox.moves import (
     MovePrior,
     TrainingSummary,
-    move_grid,
-    random_starts,
-    random_steps,
-    random_swaps,
-    without_two_changes,
 )
 from scfe._search.blackbox.queries import (
-    EXCESS,
     WORKING_CELLS,
-    Candidates,
     ModelQueries,
-    beats,
-    rank_in_group,
 )
-from scfe._search.blackbox.tighten import Tightener
-from scfe._typing import Bools, Floats, Ints
+from scfe._search.blackbox.related import RelatedSearch
+from scfe._typing import Floats
 
 _AUTO_CALLS, _AUTO_CALLS_PER_FEATURE, _MOST_AUTO_CALLS = 4000, 8, 50_000
 # More rows in a block share more calls, but ranking pairs of moves takes a square array for each.
 _MOST_BLOCK_ROWS = 128
 _CELLS_PER_MOVE = 16  # about what the surrogate's arrays hold for each move of each row
-
-# The most that a step may spend, as a share of the calls that a row has left when it begins.
-# What one step takes, the later steps and cycles lack.
-_SINGLE_MOVES_SHARE = 0.35
-_TANGENT_SHARE = 0.6
-_COMBINATIONS_SHARE, _RESCALED_COMBINATIONS_SHARE = 0.2, 0.1
-_PAIRS_SHARE = 0.15
-_STARTS_SHARE = 0.2
-_STEPS_SHARE, _LAST_STEPS_SHARE = 0.05, 0.3
-_SWAPS_SHARE = 0.08
-_TIGHTEN_SHARE = 0.6
-_LEAST_TIGHTEN_CALLS = 15  # whatever the share: with fewer, a bisection ends far from the boundary
-_FEW_CALLS = 30  # a solved row with no more left stops exploring, and spends them on tightening
-_FEW_CHANGES = 5  # among more, a random swap hardly ever helps
-_LEAST_TO_RESERVE = 4  # with fewer calls left, none is saved for stepping clear of the boundary
-
-# Bisection finds a move's length to 1 part in this many. Finer is closer, for more calls, so only
-# the last passes are fine. A `Range` may be so narrow that nothing but a very fine one lands in it.
-_RESOLUTION, _LAST_RESOLUTIONS, _RANGE_RESOLUTION = 64, (512, 4096), 1 << 18
-_PROGRESS = 0.01  # of the squared distance: a cycle that gains less brings stopping nearer
-# On a coarse grid few candidates are new, so cycles cost little. While this share of its budget is
-# left, a row waits twice as long for progress.
-_BARELY_SPENT = 0.93
-# With a density, a better answer may lie further off than the incumbent, and no bound is known.
-# Widening the squared radius by this much, and by this share, finds more and samples less densely.
-_DENSITY_ROOM, _DENSITY_ROOM_SHARE = 1, 0.5
-# A rescaled candidate gets this share of the squared distance that would tie with the incumbent.
-# With less, it gains more when it is valid, and is valid less often.
-_UNDERCUT = 0.99
-_RESCALINGS = 2  # the second corrects for rounding, and for the terms that are not distance
-_LEAST_SCALABLE = 1e-6  # of that squared distance: a shorter move gives no reliable direction
-_STEP_CLEAR = 1e-4  # of each move: more survives more rounding, and lengthens the answer as much
 
 
 class BlackBoxSearch:
@@ -109,275 +58,14 @@ class BlackBoxSearch:
         prior = MovePrior(self._summary, task.target_rows, embedding)
         n_moves = 2 * effort.grid_depth * embedding.n_ranked + embedding.density_width
         row_cells = max(effort.batch * n_features, _CELLS_PER_MOVE * n_moves)
+        search = RelatedSearch if task.rules.relations else LocalSearch
         for block in slices(len(task), min(WORKING_CELLS // row_cells, _MOST_BLOCK_ROWS)):
             if task.overdue:
                 break
             index = np.arange(block.start, block.stop)
             queries = ModelQueries(task.take(index), budget)
-            LocalSearch(queries, self._summary, prior, effort).run()
+            search(queries, self._summary, prior, effort).run()
             found.solved[index] = queries.solved
             nearest = queries.highest_margin.codes
             found.codes[index] = np.where(queries.solved[:, None], queries.incumbent.codes, nearest)
         return found
-
-
-class Effort(NamedTuple):
-    """How much each step tries. Each size finds closer answers as it grows, for more calls.
-
-    They follow from the budget and the number of features alone, never from the other rows.
-    """
-
-    batch: int  # the most candidates that a step proposes for one row at once
-    arity: int  # the parts that one call cuts a bracket into: more take more rows, in fewer calls
-    grid_depth: int  # the single moves on each side of a number
-    n_starts_kept: int  # of the random starts that reach the goal, how many are tightened
-    n_cycles: int
-    patience: int  # a row with an answer stops after this many cycles without progress
-
-    @classmethod
-    def of(cls, budget: int, n_features: int) -> Effort:
-        return cls(
-            batch=_clamp(min(WORKING_CELLS // n_features, budget), least=32, most=384),
-            arity=2 if budget < 400 else 4 if budget < 2000 else 8,
-            # Both sides of every number then take about a sixth of the budget.
-            grid_depth=_clamp(budget // (12 * n_features), least=2, most=16),
-            n_starts_kept=min(1 + budget // 600, 6),
-            n_cycles=min(8 + budget // 2000, 40),
-            patience=min(3 + budget // 5000, 12),
-        )
-
-    @property
-    def n_starts(self) -> int:
-        return self.batch // 3
-
-    @property
-    def n_steps(self) -> int:
-        return self.batch // 8
-
-    @property
-    def n_edits(self) -> int:
-        """Of one candidate at once, in tightening. A row has about six that share the batch."""
-        return self.batch // 6
-
-    def rounds(self, resolution: int) -> int:
-        """The calls that cut a bracket into that many parts."""
-        return math.ceil(math.log2(resolution) / math.log2(self.arity))
-
-
-def _clamp(size: int, least: int, most: int) -> int:
-    return min(max(size, least), most)
-
-
-class LocalSearch:
-    """The search of one block of rows. It leaves its answers in `queries.incumbent`.
-
-    Each step that proposes candidates returns those that reach the goal and are worth tightening.
-    """
-
-    def __init__(
-        self, queries: ModelQueries, summary: TrainingSummary, prior: MovePrior, effort: Effort
-    ) -> None:
-        self._queries, self._space, self._task = queries, queries.space, queries.task
-        self._summary, self._prior, self._effort = summary, prior, effort
-        self._max_changes = queries.task.rules.max_changes
-        self._has_slope = np.zeros(len(queries.task), dtype=bool)
-
-    def run(self) -> None:
-        queries, incumbent = self._queries, self._queries.incumbent
-        reserve = (queries.left >= _LEAST_TO_RESERVE).astype(np.int64)
-        queries.left -= reserve
-        barely_spent = _BARELY_SPENT * queries.left
-        idle, live = np.zeros(len(self._task), dtype=np.int64), queries.left > 0
-        for cycle in range(self._effort.n_cycles):
-            if not live.any() or self._task.overdue:
-                break
-            to_beat = incumbent.scores.copy()
-            self._cycle(np.flatnonzero(live), cycle)
-            to_beat[:, VALUE] -= _PROGRESS * self._squared_distances()
-            idle = np.where(self._meets_floor() & ~beats(incumbent.scores, to_beat), idle + 1, 0)
-            patience = self._effort.patience * np.where(queries.left > barely_spent, 2, 1)
-            live &= (queries.left > 0) & (idle < patience)
-        self._polish()
-        queries.left += reserve
-        self._step_clear()
-
-    def _cycle(self, rows: Ints, cycle: int) -> None:
-        queries, effort = self._queries, self._effort
-        reaching = [self._follow_boundary(rows[~self._has_slope[rows]])] if cycle % 2 else []
-        centre, radius = self._centre(rows, cycle), self._radius(rows)
-        grid = move_grid(self._space, self._summary, rows, radius, effort.grid_depth, cycle)
-        allowance = queries.share(_SINGLE_MOVES_SHARE)
-        surrogate = measure_effects(queries, centre, grid, self._prior, allowance, effort.batch)
-        self._has_slope[rows] |= surrogate.has_slope()
-        has_slope = self._has_slope[rows]
-
-        # Without a slope the surrogate says little, so random starts get the calls first.
-        # With one, they are needed only for the rows that the surrogate has failed.
-        reaching.append(self._try_starts(rows[~has_slope & self._may_explore()[rows]], cycle))
-        reaching.append(self._try_combinations(surrogate))
-        if self._max_changes > 1 and surrogate.measured.any():
-            kept = without_two_changes(self._space, rows, centre.codes, cycle)
-            pairs = best_pairs(queries, surrogate, kept, effort.batch)
-            allowance = queries.share(_PAIRS_SHARE) * self._may_explore()
-            reaching.append(self._try_rescaled(*pairs, allowance))
-        reaching.append(self._try_starts(rows[has_slope & ~self._meets_floor()[rows]], cycle))
-        reaching.append(self._try_steps(rows[self._may_explore()[rows]], cycle, _STEPS_SHARE))
-        if cycle:
-            reaching.append(self._try_swaps(rows[self._may_explore()[rows]], cycle))
-        self._tighten(rows, reaching, _RESOLUTION, _TIGHTEN_SHARE)
-
-    def _polish(self) -> None:
-        """Spend what is left on random steps and finer bisections."""
-        rows = np.arange(len(self._task))
-        for seed, resolution in enumerate(_LAST_RESOLUTIONS, self._effort.n_cycles):
-            if self._task.overdue:
-                return
-            self._tighten(rows, [self._try_steps(rows, seed, _LAST_STEPS_SHARE)], resolution, 1.0)
-
-    def _may_explore(self) -> Bools:
-        return ~self._queries.solved | (self._queries.left > _FEW_CALLS)
-
-    def _meets_floor(self) -> Bools:
-        """The rows that have an incumbent, and whose incumbent is not below the floor."""
-        return np.asarray(self._queries.incumbent.scores[:, BELOW_FLOOR] == 0)
-
-    def _squared_distances(self) -> Floats:
-        task = self._task
-        return task.objective.squared_distance(task.codes, self._queries.incumbent.codes)
-
-    def _radius(self, rows: Ints) -> Floats:
-        """How long one move can be and still be part of a better answer than the incumbent."""
-        queries, objective = self._queries, self._task.objective
-        squares, value = self._squared_distances()[rows], queries.incumbent.scores[rows, VALUE]
-        if objective.density is None:
-            squares = np.maximum(squares, value)
-        else:
-            spare = value - queries.base.scores[rows, VALUE]
-            squares = np.maximum(squares, spare) + _DENSITY_ROOM + _DENSITY_ROOM_SHARE * squares
-        radius = np.where(self._meets_floor()[rows], np.sqrt(squares), np.inf)
-        if (ball := self._task.rules.ball) is not None:
-            with np.errstate(over="ignore"):
-                longest = np.float64(ball.radius) ** (1 / ball.p)
-            radius = np.fmin(radius, longest * objective.costs.max())
-        return radius
-
-    def _centre(self, rows: Ints, cycle: int) -> Candidates:
-        """Where single moves are measured: by turns the base, and the incumbent.
-
-        A row with no incumbent takes its legal candidate of highest margin.
-        """
-        queries = self._queries
-        centre = take(queries.base, rows)
-        if cycle % 2 == 0 and cycle and self._max_changes > 1:
-            for source in (queries.highest_margin, queries.incumbent):
-                at = np.flatnonzero(source.scores[rows, EXCESS] == 0)
-                put(centre, at, take(source, rows[at]))
-        return centre
-
-    def _follow_boundary(self, rows: Ints) -> Candidates:
-        queries = self._queries
-        rows = rows[queries.solved[rows] & self._may_explore()[rows]]
-        if not len(rows) or self._max_changes < 2:
-            return take(queries.base, rows[:0])
-        radius, allowance = self._radius(rows), queries.share(_TANGENT_SHARE)
-        surrogate = tangent_effects(queries, rows, radius, allowance, self._effort.batch)
-        return self._try_combinations(surrogate)
-
-    def _try_combinations(self, surrogate: SingleMoveEffects) -> Candidates:
-        """They already aim at the boundary, so they are tried as they are before any rescaling."""
-        queries = self._queries
-        rows, codes = best_combinations(queries, surrogate)
-        allowance = queries.share(_COMBINATIONS_SHARE)
-        queries.ask(queries.score(rows, codes), allowance, queries.incumbent.scores[rows])
-        allowance = queries.share(_RESCALED_COMBINATIONS_SHARE) * self._may_explore()
-        return self._try_rescaled(rows, codes, allowance)
-
-    def _try_starts(self, rows: Ints, cycle: int) -> Candidates:
-        queries, effort = self._queries, self._effort
-        if not len(rows):
-            return take(queries.base, rows)
-        targets, radius = self._task.target_rows, self._radius(rows)
-        new = random_starts(self._space, self._prior, targets, rows, radius, effort.n_starts, cycle)
-        starts = queries.ask(queries.score(*new), queries.share(_STARTS_SHARE))
-        starts = take(starts, starts.margins > 0)
-        return take(starts, rank_in_group(starts.rows) < effort.n_starts_kept)
-
-    def _try_steps(self, rows: Ints, seed: int, share: float) -> Candidates:
-        queries = self._queries
-        rows = rows[queries.solved[rows] & (queries.left[rows] > 0)]
-        codes = queries.incumbent.codes[rows]
-        steps = random_steps(self._space, rows, codes, self._effort.n_steps, seed)
-        return self._try_rescaled(*steps, queries.share(share))
-
-    def _try_swaps(self, rows: Ints, cycle: int) -> Candidates:
-        queries, space, codes = self._queries, self._space, self._queries.incumbent.codes
-        rows = rows[queries.solved[rows]]
-        rows = rows[space.moved(rows, codes[rows]).sum(axis=1) <= _FEW_CHANGES]
-        swaps = random_swaps(space, rows, codes[rows], self._max_changes, self._effort.batch, cycle)
-        return self._try_rescaled(*swaps, queries.share(_SWAPS_SHARE))
-
-    def _try_rescaled(self, rows: Ints, codes: Floats, allowance: Ints) -> Candidates:
-        """Ask about the candidates that would beat the incumbent, and return one for each row.
-
-        Each is first made as long as it can be and still beat it, which is its best chance to be
-        valid. The one with the highest margin then has the most to gain from tightening.
-        """
-        queries = self._queries
-        cutoff, asked = queries.incumbent.scores[rows], queries.score(rows, codes)
-        # Only where the objective's value decides between the two is there a length to aim at.
-        at = np.flatnonzero((cutoff[:, BELOW_FLOOR] == 0) & (asked.scores[:, EXCESS] == 0))
-        scaled = take(asked, at)
-        for _ in range(_RESCALINGS):
-            scaled = self._rescaled(scaled, cutoff[at, VALUE])
-            wins = beats(scaled.scores, cutoff[at])
-            put(asked, at[wins], take(scaled, wins))
-        asked = queries.ask(asked, allowance, cutoff)
-        reaching = take(asked, asked.margins > 0)
-        order = np.column_stack([reaching.scores[:, EXCESS], -reaching.margins])
-        return take(reaching, best_in_groups(reaching.rows, order))
-
-    def _rescaled(self, candidates: Candidates, limits: Floats) -> Candidates:
-        """The candidates, with their numbers scaled to bring the objective just under `limits`."""
-        space, rows, codes = self._space, candidates.rows, candidates.codes
-        squares = (space.row_squares(rows, codes) * space.ranked).sum(axis=1)
-        room = _UNDERCUT * (squares + limits - candidates.scores[:, VALUE])
-        ratios = np.ones(len(room))
-        np.divide(room, squares, out=ratios, where=(room > 0) & (squares > _LEAST_SCALABLE * room))
-        return self._queries.score(rows, space.scaled(rows, codes, np.sqrt(ratios), -1))
-
-    def _tighten(self, rows: Ints, others: list[Candidates], resolution: int, share: float) -> None:
-        queries, effort = self._queries, self._effort
-        best = (take(queries.incumbent, rows), take(queries.best_reaching, rows))
-        members = join([*best, *others])
-        members = take(members, (members.margins > 0) & (queries.left[members.rows] > 0))
-        is_small_budget = effort.arity == 2
-        if is_small_budget:  # too few calls to tighten more than one candidate for each row
-            members = take(members, rank_in_group(members.rows) == 0)
-        allowance = np.maximum(queries.share(share), _LEAST_TIGHTEN_CALLS)
-        tightener = Tightener(queries, members, allowance, effort.arity)
-        # On a slope, or with few calls, a legal candidate gains most by being shortened as a whole.
-        # Any other is likely to hold needless changes, so it is pruned first.
-        shrink_first = (self._has_slope | ~self._may_explore())[members.rows]
-        shrink_first &= members.scores[:, EXCESS] == 0
-        tightener.prune(~shrink_first, effort.n_edits)
-        may_be_narrow = isinstance(self._task.goal, Range) and not is_small_budget
-        tightener.shrink_together(effort.rounds(_RANGE_RESOLUTION if may_be_narrow else resolution))
-        tightener.prune(shrink_first, effort.n_edits)
-        tightener.shrink_each(effort.rounds(resolution), max(effort.n_edits // effort.arity, 2))
-
-    def _step_clear(self) -> None:
-        """Lengthen each answer's moves a little, unless that lowers its margin.
-
-        A model may round differently for a batch and for a row alone, so an answer right on the
-        boundary may not hold.
-        """
-        queries, incumbent = self._queries, self._queries.incumbent
-        old = take(incumbent, queries.solved)
-        codes = self._space.scaled(old.rows, old.codes, np.full(len(old.rows), 1 + _STEP_CLEAR), 0)
-        cutoff = old.scores.copy()
-        cutoff[:, VALUE] = np.inf  # a higher objective is fine, but falling below the floor is not
-        # Forget the incumbents, so that a longer answer takes their place if it is legal and valid.
-        incumbent.scores[old.rows] = np.inf
-        queries.ask(queries.score(old.rows, codes), queries.share(1.0), cutoff)
-        failed = ~queries.solved[old.rows] | (incumbent.margins[old.rows] < old.margins)
-        put(incumbent, old.rows[failed], take(old, failed))

@@ -26,19 +26,27 @@ class Tightener:
         self._queries, self._space = queries, queries.space
         self._members, self._allowance, self._arity = members, allowance, arity
 
-    def prune(self, wanted: Bools, most_groups: int) -> None:
-        """Undo needless changes, a group at a time. Where no group can go, halve the groups."""
+    def prune(self, wanted: Bools, most_groups: int, units: Ints | None = None) -> None:
+        """Undo needless changes, a group at a time. Where no group can go, halve the groups.
+
+        Features with the same number in `units` are undone together.
+        """
         members = self._members
         n_groups = np.full(len(members.rows), min(2 * self._arity, most_groups))
         live = np.flatnonzero(wanted)
         while len(live) and not self._queries.task.overdue:
             rows = members.rows[live]
             moved = self._space.moved(rows, members.codes[live])
+            if units is not None:
+                owners, features = np.nonzero(moved)
+                moved = np.zeros((len(live), units.max() + 1), dtype=bool)
+                moved[owners, units[features]] = True
             sizes = moved.sum(axis=1)
             counts = np.minimum(sizes, n_groups[live])
             groups = (np.cumsum(moved, axis=1) - 1) * counts[:, None] // sizes.clip(1)[:, None]
             at = np.repeat(np.arange(len(live)), counts)
             undone = moved[at] & (groups[at] == rank_in_group(at)[:, None])
+            undone = undone if units is None else undone[:, units]
             codes = np.where(undone, self._space.base[rows[at]], members.codes[live[at]])
             improved = np.zeros(len(members.rows), dtype=bool)
             improved[self._apply(live[at], codes)] = True
