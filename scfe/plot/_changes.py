@@ -251,7 +251,7 @@ def features(result: Explanations, *, top: int = 12, ax: Axes | None = None) -> 
             left = left + share
     ax.set_yticks(positions, [label_of(move.feature.name) for move in moves])
     ax.set_xlim(0, 1.05 * left.max() if moves else 100)
-    for move, end in zip(moves, zip(left, positions, strict=True), strict=True):
+    for move, end in zip(moves, zip(left.tolist(), positions.tolist(), strict=True), strict=True):
         if move.feature.kind is not Kind.NUMBER:
             _name_new_levels(ax, move, end)
     ax.set_xlabel(f"% of the {counted(answers, 'answer')} with a change")
