@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import Event
 from typing import Any, NamedTuple
@@ -107,7 +107,7 @@ class Call:
         ranks[0].termination[:] = Termination.ALREADY
         if len(rows := np.flatnonzero(~already)):
             solve = self._solver(check)
-            first = solve(part := task.subset(rows))
+            first = solve(part := replace(task.subset(rows), origin=None))
             if self.plan.searches[0].is_compiled and not first.valid.all():
                 explain_failures(self.plan.searches[0], part, first)
             others = solve_alternatives(solve, part, first, count - 1, fewest) if count > 1 else []

@@ -7,13 +7,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from threading import Event
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from scfe._features.feature import Changes
 from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
+from scfe._models.fold import Fold
 from scfe._problem.objective import Objective
 from scfe._problem.requirement import Requirement, judge_as_given
 from scfe._problem.slips import slipped_rows
@@ -24,6 +25,19 @@ from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
 _SLIPS_AT_ONCE = 1 << 14  # cells of answers, each of which has up to 130 slipped rows
+
+
+T = TypeVar("T")
+
+
+class Origin(NamedTuple):
+    """Where a task's `rows` are in the task that they were first taken from."""
+
+    rows: Table
+    positions: Ints
+    all_rows: Table
+    all_codes: Floats
+    results: dict[int, Any]  # of `Task.once`
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,26 @@ class Task:
     threads: int = 1
     cancelled: Event | None = None  # set when the caller has stopped waiting
     start: Floats | None = None  # valid answers, near which a search may look for better ones
+    origin: Origin | None = None
+
+    def __post_init__(self) -> None:
+        if self.origin is None or self.origin.rows is not self.rows:
+            origin = Origin(self.rows, np.arange(len(self.codes)), self.rows, self.codes, {})
+            object.__setattr__(self, "origin", origin)
+
+    def once(self, owner: object, compute: Callable[[Table, Floats], T]) -> tuple[T, Ints]:
+        """`compute(rows, codes)` for the task that this one was taken from, and this one's rows in
+        that. It is kept under `owner`, since a row may be searched many times."""
+        origin = self.origin
+        assert origin is not None
+        if id(owner) not in origin.results:
+            origin.results[id(owner)] = compute(origin.all_rows, origin.all_codes)
+        return origin.results[id(owner)], origin.positions
+
+    def offsets(self, fold: Fold) -> Floats | None:
+        """`Fold.offsets` of the rows, which takes a run of the user's steps."""
+        offsets, index = self.once(fold, fold.offsets)
+        return None if offsets is None else offsets[index]
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -60,9 +94,12 @@ class Task:
 
     def take(self, index: Ints) -> Task:
         """The same task for some of the rows, which may repeat."""
+        assert self.origin is not None
+        rows = self.rows.take(index)
         return replace(
             self,
-            rows=self.rows.take(index),
+            rows=rows,
+            origin=self.origin._replace(rows=rows, positions=self.origin.positions[index]),
             codes=self.codes[index],
             box=self.box.take(index),
             requirement=self.requirement.take(index),

@@ -23,6 +23,7 @@ from scfe._rows import ragged
 from scfe._search.exact.menus import Menus, Options
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.separable import SeparableCosts, Shortlist
+from scfe._search.trees.kernel import located
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -95,7 +96,7 @@ class NetworkForm:
         points = task.objective.embedding.points(task.codes)
         # Not BLAS, whose rounding of a row depends on the batch.
         self._sums = _floats(np.einsum("ij,jk->ik", points, first.weights) + first.biases)
-        if (offsets := fold.offsets(task.rows, task.codes)) is not None:
+        if (offsets := task.offsets(fold)) is not None:
             self._sums += margin.offsets(offsets)
         self.required = (_LEAST_MARGIN + task.requirement.clearance) * spread
         # Aiming deeper would leave too little of a narrow Range.
@@ -129,7 +130,7 @@ class TreeForm:
 
     def __init__(self, task: Task, model: TreeModel) -> None:
         self._layout, self._trees = model.layout, model.leaf_sum.margin_trees(task.goal)
-        self._bins = model.locate(task.rows, task.codes, task.requirement.own_numbers)
+        self._bins = located(model, task)
         self.required = model.leaf_sum.least_margin(task.requirement.clearance)
         self.tolerance = np.full(len(task), model.leaf_sum.tolerance)
         starts, numbers = (

@@ -90,7 +90,7 @@ class GradientSearch:
         clearance = (_CLEARANCE + task.requirement.clearance) * spread
         if isinstance(task.goal, Range):  # aiming deeper would leave too little of a narrow one
             clearance = np.minimum(clearance, margin.greatest / 2)
-        offsets = self._model.fold.offsets(task.rows, task.codes)
+        offsets = task.offsets(self._model.fold)
         solver = Solver(task, margin, offsets, dtype, clearance, self._unit)
         self._strategy(solver)
         found = solver.found()

@@ -5,12 +5,13 @@ src/trees/forest.h describes each field.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from scfe import _forest
-from scfe._models.trees.model import TreeModel
+from scfe._models.trees.model import RowBins, TreeModel
 from scfe._models.trees.scores import MarginTrees
 from scfe._problem.task import Task
 from scfe._search.separable import SeparableCosts, Shortlist
@@ -63,7 +64,7 @@ class KernelRows(NamedTuple):
             _floats(box.lower),
             _floats(box.upper),
             np.ascontiguousarray(states, dtype=np.uint8),
-            *model.locate(task.rows, task.codes, task.requirement.own_numbers),
+            *located(model, task),
             box.choice_list.start,
             np.concatenate([np.zeros(0, np.int64), *bins], dtype=np.int64),
             box.choice_list.codes,
@@ -74,6 +75,15 @@ class KernelRows(NamedTuple):
     def take(self, index: Ints) -> KernelRows:
         by_row = ("codes", "lower", "upper", "states", "own", "unbinned_index", "required_margin")
         return self._replace(**{name: getattr(self, name)[index] for name in by_row})
+
+
+def located(model: TreeModel, task: Task) -> RowBins:
+    """The rows' bins, which may take a run of the user's steps."""
+    locate = partial(model.locate, own_numbers=task.requirement.own_numbers)
+    if task.origin is None or len(task.origin.all_codes) > model.rows_at_once:
+        return locate(task.rows, task.codes)
+    bins, index = task.once(model, locate)
+    return RowBins(bins.own[index], bins.unbinned_index[index], bins.unbinned_sides)
 
 
 def _floats(array: Floats) -> Floats:
