@@ -20,8 +20,8 @@ from scfe._densities.mixture import Mixture, MixtureDensity
 from scfe._goal import ClassGoal, Range
 from scfe._penalties import Lp, LpBall
 from scfe._rules.constraints import Constraints
+from scfe._search.separable import DensitySurrogate, density_surrogate, plain_costs
 from scfe._search.trees import kernel
-from scfe._search.trees.costs import DensitySurrogate, density_surrogate, plain_costs
 
 pd = pytest.importorskip("pandas")
 
