@@ -17,6 +17,7 @@ from scfe._engine.robust import FittedRobust
 from scfe._engine.settings import Settings, checked_constraints
 from scfe._engine.targets import positions
 from scfe._features.dummies import warn_of_dummies
+from scfe._features.sentinels import warn_of_sentinels
 from scfe._features.space import FeatureSpace
 from scfe._limits import MAX_DENSITY_CELLS
 from scfe._models.base_oracle import Oracle
@@ -117,6 +118,8 @@ class Training(NamedTuple):
         is_free = rules.movable & ~rules.relations.reads
         free = [feature for feature, so in zip(space.features, is_free, strict=True) if so]
         warn_of_dummies(train, free, options["one_hot_groups"] or {})
+        if options["sentinels"] is None:
+            warn_of_sentinels(codes, space.features, rules.movable)
         return cls(oracle, space, codes, groups, stored)
 
 

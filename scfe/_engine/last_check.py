@@ -13,7 +13,7 @@ from scfe._features.precision import ANY
 from scfe._goal import Range
 from scfe._models.verdict import Verdict
 from scfe._problem.task import Search, Task
-from scfe._results.record import Figures, Termination, blank_figures, enter_verdict
+from scfe._results.record import LAST_VALID, Figures, Termination, blank_figures, enter_verdict
 from scfe._rows import put, take
 from scfe._rules.box import Grid
 from scfe._tables.table import Table, groups_of
@@ -47,7 +47,7 @@ class Answers(NamedTuple):
 
     @property
     def valid(self) -> Bools:
-        return np.asarray(self.termination <= Termination.IMPLAUSIBLE)
+        return np.asarray(self.termination <= LAST_VALID)
 
 
 Solve = Callable[[Task], Answers]

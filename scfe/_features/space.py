@@ -104,7 +104,7 @@ class FeatureSpace(Codec):
         return space
 
     def _read_sentinels(self, given: Any) -> None:
-        if given is None:
+        if given is None or (isinstance(given, list | tuple) and not given):
             return
         numbers, by_feature = self._numbers.tolist(), {}
         if hasattr(given, "items"):

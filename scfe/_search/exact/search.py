@@ -148,7 +148,7 @@ class ExactSearch:
             task.codes, np.minimum(task.codes, box.lower), np.maximum(task.codes, box.upper)
         )
         is_free = rules.is_derived & (low < high)
-        is_usable = (~is_free | np.isfinite(low + high)).all(axis=1)
+        is_usable = (~is_free | (np.isfinite(low) & np.isfinite(high))).all(axis=1)
         is_usable &= ~rules.relations.is_inconsistent(task.codes)
         is_free &= is_usable[:, None]
         lower = np.where(is_free, box.grid.round(low, slice(None), -1), box.lower)
