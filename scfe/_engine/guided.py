@@ -23,11 +23,12 @@ from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
 
 # Searches of a row that has an answer, and of one that has none. More end nearer the boundary.
-_ROUNDS, _MOST_ROUNDS = 3, 6
+_ROUNDS, _MOST_ROUNDS = 4, 7
 # As shares of the margin that a row must gain: the room that is worth another search, and how far
 # past the expected boundary a shift aims. That aim grows with each refusal.
 _ROOM, _AIM, _AIM_GROWTH = 0.02, 0.003, 4
 _LEAST_GAIN = 0.01  # of a usual margin: no row is taken to need less
+_NEAR_SHARE = 0.3  # of the checked rows, nearest the boundary, on which the two are compared
 _MOST_GOALS = 64  # whose scales are cached
 
 
@@ -70,13 +71,12 @@ class Guide:
             return _Scale(1.0, 0.0, 1.0)
         ours, theirs = self.margins(checked.rows, goal), checked.verdict.raw_margin(goal)
         size = float(np.median(np.abs(ours))) or 1.0
-        is_near = np.abs(ours) <= size
+        is_near = np.abs(ours) <= np.quantile(np.abs(ours), _NEAR_SHARE)
         ours, theirs = ours[is_near], theirs[is_near]
         usual = float(np.quantile(np.abs(ours), 0.75)), float(np.quantile(np.abs(theirs), 0.75))
         ratio = usual[0] / usual[1] if all(usual) else 1.0
-        return _Scale(
-            ratio, min(float(np.quantile(np.abs(ours - ratio * theirs), 0.9)), size), size
-        )
+        error = float(np.quantile(np.abs(ours - ratio * theirs), 0.9))
+        return _Scale(ratio, min(error, size), size)
 
 
 class GuidedSearch:
@@ -94,10 +94,10 @@ class GuidedSearch:
         n, scale = len(task), self._guide.scale(task.goal)
         own = self._guide.margins(task.rows, task.goal)
         # The model has refused the row itself, unless a rule forces it to move.
-        is_misjudged = (own >= 0) & ~task.box.forced.any(axis=1)
-        shift = np.where(is_misjudged, own + _LEAST_GAIN * scale.size, 0)
-        # The shift to find lies above those that were refused, and below those already tried.
-        low, high = np.where(is_misjudged, own, -np.inf), np.full(n, np.inf)
+        # The shift to find lies above those that it refused, and below the others that were tried.
+        low, high = np.where(task.box.forced.any(axis=1), -np.inf, own), np.full(n, np.inf)
+        # The first round asks too little, to see the answers that the form only just turns down.
+        shift = np.maximum(-scale.error, low + _LEAST_GAIN * scale.size * (own > -scale.error))
         last, best, aim = Found.nothing(task), Best.nothing(task), np.full(n, _AIM)
 
         rows = np.arange(n)
@@ -118,7 +118,7 @@ class GuidedSearch:
             # A model with no probabilities, or one of 0 or 1, gives no measure of the error.
             most = np.maximum(gain / 2, scale.error)
             wanted = reached - np.clip(scale.ratio * surplus, -most, most) + aim[rows] * gain
-            wanted = np.where(found.solved, wanted, np.minimum(asked, 0) - scale.error)
+            wanted = np.where(found.solved, wanted, asked - scale.error)
             aim[rows[is_refused]] *= _AIM_GROWTH
             has_room = high[rows] - np.maximum(wanted, low[rows]) > _ROOM * gain
             is_inside = (low[rows] < wanted) & (wanted < high[rows])

@@ -17,7 +17,7 @@ from scfe._typing import Floats
 
 # A linear score is cut into steps of this share of its standard deviation, and into no more than so
 # many for an input. Finer steps are closer to it, and slower to search.
-_STEP, _MOST_STEPS = 0.02, 512
+_STEP, _MOST_STEPS = 0.005, 1024
 # A curve is sampled at so many scores, and keeps the knots that hold it within this share of its
 # height. Its slope is at least the last, so that a climb can cross a flat stretch.
 _SAMPLES, _CURVE_ERROR, _LEAST_SLOPE = 20_001, 1e-4, 1e-6
