@@ -1,4 +1,4 @@
-"""Wrappers compile, say whether they are exact, and are searched as closely as their own outputs allow."""
+"""Wrappers compile, say whether they are exact, and get answers close to the nearest."""
 
 import pickle
 
