@@ -21,7 +21,9 @@ def solve_in_precision(solve: Solve, task: Task) -> Answers:
     """Answers with no more decimals than their columns have, or else with any."""
     coarse, fine = task.rules.precise_grid(_ROUNDED_STEP), task.rules.precise_grid(0)
     assert fine is not None
-    answers = solve(task if coarse is None else replace(task, box=task.box.on(coarse)))
+    answers = solve(
+        task if coarse is None else replace(task, box=task.box.on(coarse), is_last_resort=False)
+    )
     unsolved = np.flatnonzero(~answers.valid)
 
     rows, features, new = Changes.between(task.codes, answers.codes)

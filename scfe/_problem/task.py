@@ -60,6 +60,7 @@ class Task:
     threads: int = 1
     cancelled: Event | None = None  # set when the caller has stopped waiting
     start: Floats | None = None  # valid answers, near which a search may look for better ones
+    is_last_resort: bool = True  # False if the rows that it leaves unsolved get another search
     origin: Origin | None = None
 
     def __post_init__(self) -> None:

@@ -112,9 +112,13 @@ class Rules:
         return lower[0], box.snap(every, np.zeros_like(every), self._medians), upper[0]
 
     def precise_grid(self, least_step: float) -> Grid | None:
-        """The grid with the columns' decimals whose step is over `least_step` units, if any."""
+        """The grid with the decimals of the columns on which rounding an answer would not do.
+
+        Those are the ones whose step is over `least_step` scaled units, and those that a relation
+        reads. It is None if there is no such column.
+        """
         denominator = 10.0 ** np.maximum(self.precision, 0)
-        matters = 1 / denominator > least_step * self.embedding.scale
+        matters = (1 / denominator > least_step * self.embedding.scale) | self.relations.reads
         at = (self.precision > 0) & matters & (self._grid.numerator == 0) & ~self._fixed
         at[list(self._choices)] = False
         if not at.any():

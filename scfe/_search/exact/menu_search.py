@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scfe._problem.objective import BELOW_FLOOR, VALUE
 from scfe._problem.task import Found, Task
 from scfe._rows import put, slices, take
 from scfe._search.exact.kernel import Chosen, Demand, Form, choose
@@ -45,11 +46,20 @@ _REFINING = Effort(MenuSize(Sampling(9, 4), 256, 128), 400, 200_000, 1024)
 
 # A sampled answer is a little too long, so those within this share of the best are all refined.
 _OF_SAMPLES = Shortlist(size=3, slack=0.15)
-_MUCH_CLOSER = 0.4  # as a share of the squared distance. More searches more rows twice
+_MOST_GAIN = 0.2  # that refinement is expected to make, as a share of the squared distance
+_MUCH_CLOSER = 0.4  # likewise. More searches more rows twice
 _ROOM_TO_BE_VALID = 1.0  # likewise, what it may cost to make a row valid by refining it
 # Each round of refinement samples this far around the answer, as a share of its distance. More
 # rounds end nearer the boundary, and a faster fall follows the boundary less far.
 _REACHES = 0.4, 0.12, 0.03, 0.007, 0.0012
+
+
+class _Pass(NamedTuple):
+    best: Best
+    bounds: Floats
+    is_sampled: Bools
+    rough_rows: Ints
+    rough: Floats  # answers from samples, which refinement may improve
 
 
 @dataclass(frozen=True)
@@ -79,21 +89,42 @@ class MenuSearch:
         reach = np.where(
             best.solved, task.objective.squared_distance(task.codes, best.codes), np.inf
         )
-        found, bounds, is_sampled = self._search(task, best, related_only, effort, weights, None)
-        keep_better(best, np.arange(len(task)), found)
+        first = self._search(task, best, related_only, effort, weights, None)
+        keep_better(best, np.arange(len(task)), first.best)
+        rough_rows, rough = first.rough_rows, first.rough
         # A much closer answer narrows the window, which can then be sampled more finely.
         is_closer = task.objective.squared_distance(task.codes, best.codes) < _MUCH_CLOSER * reach
-        if len(rows := np.flatnonzero(is_closer & best.solved & is_sampled)):
+        if len(rows := np.flatnonzero(is_closer & best.solved & first.is_sampled)):
             given = task.take(rows), take(best, rows), related_only[rows], USUAL, weights[rows]
-            keep_better(best, rows, self._search(*given, None)[0])
+            second = self._search(*given, None)
+            keep_better(best, rows, second.best)
+            rough_rows = np.append(rough_rows, rows[second.rough_rows])
+            rough = np.vstack([rough, second.rough])
+        self._refine_into(best, task, rough_rows, rough, weights)
 
         def for_floor(rows: Ints, weights: Floats) -> Best:
-            given = task.take(rows), take(best, rows), np.zeros(len(rows), dtype=bool), USUAL
-            return self._search(*given, weights, FOR_FLOOR)[0]
+            part, nowhere = task.take(rows), np.zeros(len(rows), dtype=bool)
+            found = self._search(part, take(best, rows), nowhere, USUAL, weights, FOR_FLOOR)
+            self._refine_into(found.best, part, found.rough_rows, found.rough, weights)
+            return found.best
 
         if task.objective.floor is not None:
             raise_to_floor(task, best, for_floor)
-        return bounds
+        return first.bounds
+
+    def _refine_into(
+        self, best: Best, task: Task, rows: Ints, rough: Floats, weights: Floats
+    ) -> None:
+        """Refine those of the `rough` answers that it could make the best."""
+        if not len(rows):
+            return
+        scores, to_beat = Best.scored(task, rows, rough).scores, best.scores[rows]
+        gain = _MOST_GAIN * task.objective.squared_distance(task.codes[rows], rough)
+        may_win = (scores[:, VALUE] - gain <= to_beat[:, VALUE]) | (to_beat[:, BELOW_FLOOR] > 0)
+        rows, rough = rows[may_win], rough[may_win]
+        if len(rows):
+            refined, _ = self._refined(task.take(rows), rough, weights[rows], True)
+            keep_better(best, rows, Best.scored(task, rows, refined))
 
     def _search(
         self,
@@ -103,8 +134,8 @@ class MenuSearch:
         effort: Effort,
         weights: Floats,
         shortlist: Shortlist | None,
-    ) -> tuple[Best, Floats, Bools]:
-        """Each row's best answer at these weights on q̂, its bound, and whether it was sampled."""
+    ) -> _Pass:
+        """One pass over the whole window, at these weights on q̂."""
         form, blocks, box = self.form_for(task), self.blocks, task.box
         costs = costs_around(task, known.codes, weights)
         has_numbers = bool((box.continuous | (box.step > 0))[task.rules.movable].any())
@@ -132,15 +163,10 @@ class MenuSearch:
         is_loose = menus.is_sampled | (bool(form.thresholds) and not is_plain)
         moved = task.rules.changed(task.codes[chosen.rows], chosen.codes)
         is_loose = is_loose[chosen.rows] & moved & task.objective.embedding.is_number
-        if len(rough := np.flatnonzero(is_loose.any(axis=1))):
-            rows = chosen.rows[rough]
-            refined, _ = self._refined(task.take(rows), chosen.codes[rough], weights[rows], True)
-            keep_better(found, rows, Best.scored(task, rows, refined))
-        return (
-            found,
-            self._bounds(task, form, menus.is_sampled, chosen),
-            np.asarray(menus.is_sampled.any(axis=1)),
-        )
+        rough = np.flatnonzero(is_loose.any(axis=1))
+        bounds = self._bounds(task, form, menus.is_sampled, chosen)
+        is_sampled = np.asarray(menus.is_sampled.any(axis=1))
+        return _Pass(found, bounds, is_sampled, chosen.rows[rough], chosen.codes[rough])
 
     def _bounds(self, task: Task, form: Form, is_sampled: Bools, chosen: Chosen) -> Floats:
         """What holds of all legal rows, given what the kernel proved of those on the menus."""
@@ -155,10 +181,10 @@ class MenuSearch:
         is_unclear |= task.requirement.tolerance > 0  # the kernel checks slips conservatively
         return np.where(is_unclear, -np.inf, np.where(is_proved, np.inf, bounds))
 
-    def near(self, task: Task, codes: Floats) -> Best:
-        """The best answers near some rows, which need not be valid themselves."""
+    def near(self, task: Task, codes: Floats, are_valid: bool) -> Best:
+        """The best answers near some rows."""
         weights = np.full(len(task), task.objective.weight)
-        refined, is_valid = self._refined(task, codes, weights, False)
+        refined, is_valid = self._refined(task, codes, weights, are_valid)
         return Best.legal(task, Found(refined, is_valid, np.zeros(0)))
 
     def nearest(self, task: Task) -> Floats:
@@ -191,11 +217,14 @@ class MenuSearch:
             objective.embedding.is_number, objective.embedding.scale / objective.costs, 0
         )
         every_block, unbounded = np.full(len(task), self.blocks.count), np.zeros(len(task), bool)
+        # A small move of a number that stays so far may let a coarse one take a step less. But it
+        # would never earn the price of a change.
+        has_price = objective.lp is not None and objective.lp.p == 0 and objective.lp.weight > 0
+        may_join = objective.embedding.is_number & (not has_price)
         for share in _REACHES:
             if task.overdue:
                 break
-            # A small move of a number that stays so far may let a coarse one take a step less.
-            movable = task.rules.changed(task.codes, codes) | (box.movable & (unit > 0))
+            movable = task.rules.changed(task.codes, codes) | (box.movable & may_join)
             centre = np.nan_to_num(codes)
             reach = np.where(unit > 0, np.maximum(share * distance * unit, box.step), 0)
             low, high = np.maximum(centre - reach, box.lower), np.minimum(centre + reach, box.upper)

@@ -56,6 +56,9 @@ class ExactSearch:
         return self._first.declines(objective, rules.without_relations())
 
     def __call__(self, task: Task) -> Found:
+        if task.start is not None and (task.requirement.tolerance or task.rules.relations.stated):
+            best = MenuSearch(Blocks(task.rules), self._form).near(task, task.start, True)
+            return Found(best.codes, best.solved, np.full(len(task), -np.inf))
         if task.requirement.tolerance:
             return self._with_slips(task)
         if task.rules.relations.stated:
@@ -93,7 +96,7 @@ class ExactSearch:
             old = part.codes[at, features]
             longer = old + (codes[at, features] - old) / (1 - requirement.tolerance)
             codes[at, features] = part.box.snap(features, at, longer)
-            some = search.near(part, codes)
+            some = search.near(part, codes, False)
             search.improve(part, some, np.zeros(len(rows), dtype=bool), USUAL)
             put(best, rows, some)
         return Found(best.codes, best.solved, first.lower_bound)
@@ -138,7 +141,8 @@ class ExactSearch:
         improve(np.flatnonzero(is_open), USUAL)
         if len(rows := np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all)):
             bounds[rows[self._is_hopeless(task.subset(rows))]] = np.inf
-        improve(np.flatnonzero(~best.solved & (bounds < np.inf)), UTMOST)
+        if task.is_last_resort:
+            improve(np.flatnonzero(~best.solved & (bounds < np.inf)), UTMOST)
         return Found(best.codes, best.solved, bounds)
 
     def _is_hopeless(self, task: Task) -> Bools:

@@ -173,10 +173,7 @@ def test_a_kdes_gradient_gives_what_probes_measure():
     compiled = compiled_for("forest", 2)
     rows = TABLE[:20].assign(kind=["new", "v", "w", "x"] * 5)
     task = compiled.task(rows, ClassGoal(1), 2, density=kde_of(compiled, ClassGoal(1))[0])
-    moves, elsewhere = (
-        kernel.KernelRows.of(compiled.trees, task, np.zeros(20)),
-        compiled.space.encode(compiled.train)[:20],
-    )
+    moves, elsewhere = task.box.choice_list, compiled.space.encode(compiled.train)[:20]
     for centres in (task.codes, elsewhere):
         quick, slow = density_surrogate(task, centres), DensitySurrogate(task, centres)
         assert type(quick) is not DensitySurrogate
@@ -333,7 +330,7 @@ def test_the_kernels_costs_cap_and_ball_are_those_of_the_objective_and_rules(pen
     rules = Constraints(multiple_of=TENTHS, costs={"b": 3, "kind": 0.2})
     task = compiled.task(TABLE[:40], ClassGoal(3), 2, rules, penalty=penalty)
     inputs = kernel.KernelRows.of(compiled.trees, task, np.zeros(40))
-    trees, costs = compiled.trees.leaf_sum.margin_trees(task.goal), plain_costs(task, inputs)
+    trees, costs = compiled.trees.leaf_sum.margin_trees(task.goal), plain_costs(task)
     kept = kernel.run_kernel(compiled.trees, trees, task, inputs, costs, kernel.Shortlist(16, 50))
     rows, slots = np.nonzero(kept.costs < np.inf)
     old = task.codes[rows]
