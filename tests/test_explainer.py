@@ -123,7 +123,7 @@ def test_a_far_outlier_gets_an_answer_and_spoils_no_other(distance):
 
 def test_the_default_penalty_is_sparse_and_is_off_under_a_cap():
     assert 1 <= fitted().explain(ROWS, 1).n_changes.mean() <= 3
-    free = fitted(penalty=None).explain(ROWS, 1)
+    free = fitted(penalty=None, prune=False).explain(ROWS, 1)
     assert (free.n_changes == 4).all()
     assert_same(fitted(max_changes=99).explain(ROWS, 1), free)
 

@@ -27,8 +27,7 @@ class Evidence:
         advice = "Pass suggest_constraints the columns that may be related."
         check_limit(table.n_columns, MAX_SUGGESTION_COLUMNS, "columns", advice)
         table.check_fits_densely()
-        labels = table.names or range(table.n_columns)
-        self.table, self.space = table, FeatureSpace.fit(table, related=labels)
+        self.table, self.space = table, FeatureSpace.fit(table)
         self.features = self.space.features
         self.columns = self.sample = np.ascontiguousarray(self.space.encode(table).T)
         if len(table) > _SAMPLE:

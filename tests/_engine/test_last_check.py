@@ -39,7 +39,7 @@ class Proposes:
 
 
 def explain(*searches, rows=ROW, model=total_over_six, **options):
-    explainer = scfe.Explainer(model, density=None, **options).fit(X)
+    explainer = scfe.Explainer(model, density=None, prune=False, **options).fit(X)
     explainer._fitted = Fitted(**vars(explainer._fitted) | {"searches": searches})
     return explainer.explain(rows, 1)
 

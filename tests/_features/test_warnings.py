@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from scfe._features.dummies import warn_of_dummies
 from scfe._features.space import FeatureSpace
 from scfe._tables import as_table
 
@@ -22,7 +23,8 @@ PEOPLE = pd.DataFrame(
 def warnings_of(X, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        FeatureSpace.fit(as_table(X), **options)
+        space = FeatureSpace.fit(table := as_table(X), **options)
+        warn_of_dummies(table, space.features, options.get("one_hot_groups", {}))
     return [str(warning.message) for warning in caught]
 
 

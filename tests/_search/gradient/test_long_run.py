@@ -39,7 +39,7 @@ class Bowl:
 def explain_with(strategy, model, **options):
     explainer = scfe.Explainer(model, **UNIT_BOX, **options).fit(X, y)
     object.__setattr__(
-        explainer._fitted, "searches", (explainer._fitted.searches[1].with_strategy(strategy),)
+        explainer._fitted, "searches", (explainer._fitted.searches[-2].with_strategy(strategy),)
     )
     return explainer.explain(ROWS, target=1)
 
