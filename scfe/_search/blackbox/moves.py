@@ -17,7 +17,7 @@ from scfe._typing import Bools, Floats, Ints
 # A larger sample describes the training rows better, and takes longer to summarise.
 _SAMPLE_CELLS, _LEAST_SAMPLE, _MOST_SAMPLE = 1 << 22, 32, 5000
 _N_QUANTILES = 65  # more can land in narrower windows, and make each grid slower to build
-_GOLDEN = 0.6180339887498949
+GOLDEN = 0.6180339887498949
 _QUANTILE_OFFSET = 0.3  # keeps the training values off the even steps where data are uniform
 
 # The first random corners lean toward the target rows, which is the best guess. The lean fades with
@@ -220,7 +220,7 @@ def _ray_values(
     Multiples of the golden ratio spread any first few evenly, and each cycle takes the next ones.
     """
     base = np.nan_to_num(space.base[rows])
-    fractions = (np.arange(depth) // 2 + cycle * (depth // 2) + 1) * _GOLDEN % 1
+    fractions = (np.arange(depth) // 2 + cycle * (depth // 2) + 1) * GOLDEN % 1
     sides, orders = [], []
     for end in space.bounds(rows, radius):
         values = base[..., None] + fractions * (end - base)[..., None]

@@ -13,13 +13,12 @@ from scfe._features.feature import differs
 from scfe._problem.task import Task
 from scfe._rules.relations import Derived, Function
 from scfe._rules.rules import Rules
+from scfe._search.blackbox.moves import GOLDEN
 from scfe._search.exact.menus import Blocks, Menus, MenuSize, Options, build_menus
 from scfe._search.exact.values import Window, ragged
 from scfe._search.separable import SeparableCosts
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
-
-_GOLDEN = 0.6180339887498949
 
 
 def readable_rules(rules: Rules) -> Rules:
@@ -112,7 +111,7 @@ class RowMenus:
         runs, places = ragged(np.diff(starts, append=len(self.menu)))
         # A lone feature's values already come coarse to fine.
         is_related = self.options.blocks < len(self.blocks.related)
-        key = np.where(is_related, self.n_changes + places * _GOLDEN % 1, places)
+        key = np.where(is_related, self.n_changes + places * GOLDEN % 1, places)
         turns = np.empty(len(key))
         turns[np.lexsort((key, runs))] = places
         widths = np.bincount(self.block_of[self.block_of >= 0], minlength=self.blocks.count)

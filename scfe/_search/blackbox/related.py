@@ -11,7 +11,7 @@ from scfe._problem.task import Task
 from scfe._rows import take
 from scfe._search.blackbox.gains import NEAR_AIMS, WIDE_AIMS, best_choices, measure_gains
 from scfe._search.blackbox.local import Effort, LocalSearch
-from scfe._search.blackbox.moves import MovePrior, TrainingSummary
+from scfe._search.blackbox.moves import GOLDEN, MovePrior, TrainingSummary
 from scfe._search.blackbox.options import RowMenus, block_of_features
 from scfe._search.blackbox.queries import (
     EXCESS,
@@ -29,6 +29,7 @@ _GAINS_SHARE = 0.3  # of the calls left, for measuring options
 _LAST_SHARE = 0.3  # of the budget, kept for the steps after the last cycle
 _CALLS_PER_OPTION = 24  # the budget over this is the size of a block's sampled menu
 _SLACK = 0.15  # a sampled choice is a little too long, so one this much dearer is still tried
+_MOST_SHIFT = 0.2  # of a sample's centre, as a share of the way to the window's end
 _SHORTLIST, _LONG_SHORTLIST = Shortlist(6, 0.3), Shortlist(32, 1.0)
 # Each round of refinement samples this far around the incumbent, as a share of its distance.
 _REACHES = 0.4, 0.12, 0.03, 0.007
@@ -105,7 +106,7 @@ class RelatedSearch(LocalSearch):
         return self._menus_within(task, plain_costs(task), limit, size).nearest(at, codes)
 
     def _menu_size(self, cycle: int) -> MenuSize:
-        """Later cycles sample more finely, by turns, since the same values would show no more."""
+        """Later cycles sample more finely, by turns."""
         budget, finer = self._queries.budget, cycle // 2 % 3
         per_side = (4 if budget >= 400 else 2) << finer
         sampled = min(max(budget // _CALLS_PER_OPTION, 16), 1024) << (finer > 0)
@@ -117,6 +118,9 @@ class RelatedSearch(LocalSearch):
         box, room = task.box, limit - costs.least(task)
         low, high = costs.within(task, room)
         movable, centre = box.movable & (low <= high), np.clip(box.own, low, high)
+        # A sample spreads out from the centre, so shifting that gives each cycle new values.
+        shift = _MOST_SHIFT * (2 * ((0.5 + self._cycle_number * GOLDEN) % 1) - 1)
+        centre = centre + abs(shift) * ((high if shift > 0 else low) - centre)
         window = Window(movable, low, high, centre, np.isinf(limit))
         return RowMenus(task, self._blocks, window, size, costs, room)
 
