@@ -123,7 +123,9 @@ def test_legality_comes_from_the_rules_alone(monkeypatch):
     problem = Problem(lambda X: expit(X[:, 0] + X[:, 1] - 2), POINTS, np.zeros((1, 4)), scale=None)
     np.testing.assert_allclose(problem.solve().codes, [[1, 1, 0, 0]], atol=0.05)
     monkeypatch.setattr(
-        Rules, "joint_excess", lambda _, old, new: np.maximum(3 * new[:, 0] - new[:, 1], 0)
+        Rules,
+        "joint_excess",
+        lambda _, old, new, rows=None: np.maximum(3 * new[:, 0] - new[:, 1], 0),
     )
     np.testing.assert_allclose(problem.solve().codes, [[0.5, 1.5, 0, 0]], atol=0.05)
 
