@@ -30,7 +30,7 @@ def solve_in_precision(solve: Solve, task: Task) -> Answers:
     is_rough = (fine.round(new, features) != new) & (fine.step != task.box.step)[features]
     if len(rows := np.unique(rows[is_rough])):  # rounding lost these answers
         part = task.subset(rows)
-        again = solve(replace(part, box=part.box.on(fine)))
+        again = solve(replace(part, box=part.box.on(fine), is_last_resort=False))
         is_as_good = again.termination <= answers.termination[rows]
         put(answers, rows[is_as_good], take(again, is_as_good))
     if coarse is not None and len(unsolved):

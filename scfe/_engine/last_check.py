@@ -77,7 +77,7 @@ class LastCheck:
         answers.termination[:] = _obstacles(task)
         rows = np.flatnonzero(answers.termination == Termination.NOT_FOUND)
         is_doubted = np.zeros(len(task), dtype=bool)  # the form and the model have disagreed
-        for search in self._searches(task):
+        for search in self._searches(task)[: None if task.is_last_resort else 1]:
             asked = task
             for _ in range(1 if search.queries_model else _TRIES):
                 if not len(rows):

@@ -70,8 +70,8 @@ class Problem:
         self.calls, self.spent = self.model.calls, self.model.rows
         assert self.spent <= (task.model_calls or 4000 + 8 * task.codes.shape[1]) * len(task)
         assert (found.lower_bound == -np.inf).all()
-        changed = differs(task.codes, found.codes)
-        assert not changed[~found.solved].any()
+        nearest = ~found.solved & differs(task.codes, found.codes).any(axis=1)
+        assert not task.rules.broken(task.codes, found.codes)[nearest].any()
         assert (np.isnan(found.codes) == np.isnan(task.codes)).all()
         assert not task.rules.excess(task.codes, found.codes)[found.solved].any()
         table = self.space.decode(task.rows, Changes.between(task.codes, found.codes))
