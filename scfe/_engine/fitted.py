@@ -168,7 +168,8 @@ class Fitted:
         for_densities = DensityContext(space.embedding, unit, settings.seed)
         populations = Populations(codes, groups, oracle.classes, settings, for_densities)
         context = SearchContext(form, space, sample, unit)
-        searches, robust, robust_searches = _searches(context), None, ()
+        searches, robust = _searches(context), None
+        robust_searches: tuple[Search, ...] = ()
         if settings.robust is not None:
             robust = FittedRobust.learn(settings.robust, options, model, oracle, form, space, train)
             robust_searches = _searches(context._replace(form=robust.form))

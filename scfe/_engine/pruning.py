@@ -69,14 +69,14 @@ class _Pruner:
         self._task, self.codes, self.left = task, answers.codes, left
         self._margins = answers.margin
         self.importance = np.full((len(task), RANKED_CHANGES), np.nan)
-        self._below_floor = np.zeros(len(task))
+        self._below_floor: Floats = np.zeros(len(task))
         if task.objective.floor is not None:
             self._below_floor = task.objective.score(task.codes, self.codes)[:, BELOW_FLOOR]
 
     def drop_needless(self) -> Bools:
         """Drop changes from `codes` until each is needed, and say which rows lost any."""
         task, is_shorter = self._task, np.zeros(len(self._task), dtype=bool)
-        rows = np.arange(len(task))
+        rows: Ints = np.arange(len(task))
         while len(rows):
             changed = task.rules.changed(task.codes[rows], self.codes[rows])
             counts = changed.sum(axis=1)

@@ -119,7 +119,8 @@ class _JointNetwork(Network):
         return all(member.form.has_two_ends(goal) for member in self.members)
 
 
-class _LeastMargin(NamedTuple):
+@dataclass(frozen=True)
+class _LeastMargin:
     """The `margin_and_grad` of the member that is furthest from the goal, row by row."""
 
     members: tuple[_Member, ...]

@@ -33,7 +33,8 @@ def slipped_rows(rules: Rules, tolerance: float, old: Floats, new: Floats) -> tu
     and their derived features have yet to follow."""
     short, far = slip_ends(rules, tolerance, slice(None), old, new)
     slips = np.abs(far - short) > 0
-    owners, rows = [np.empty(0, dtype=np.intp)], [new[:0]]
+    owners: list[Ints] = [np.empty(0, dtype=np.intp)]
+    rows = [new[:0]]
     for count, members in groups_of(slips.sum(axis=1)):
         if not count:
             continue

@@ -94,9 +94,8 @@ class TrainingCodes:
             column = self._column(at, "fillable")
             values = column[~np.isnan(column)]
             if self._space.embedding.is_category[at]:
-                values = np.bincount(values[values >= 0].astype(int), minlength=1).argmax(
-                    keepdims=True
-                )
+                counts = np.bincount(values[values >= 0].astype(int), minlength=1)
+                values = np.array([counts.argmax()])
             self._medians[at] = float(np.median(values)) if len(values) else 0.0
         return self._medians[at]
 

@@ -23,6 +23,9 @@ def table(n=240, n_classes=2):
     return X, np.digitize(score, np.quantile(score, np.arange(1, n_classes) / n_classes))
 
 
+from scfe._search.exact.search import ExactSearch
+
+
 def fit_quietly(model, X, y):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a half-trained network is as good a subject
@@ -90,6 +93,6 @@ class OwnPenalty:
 
 def gradient_alone(explainer, strategy):
     """Give the fitted explainer's gradient search this strategy, and no exact search after it."""
-    _, gradient, black_box = explainer._fitted.searches
-    searches = gradient.with_strategy(strategy), black_box
+    searches = [s for s in explainer._fitted.searches if not isinstance(s, ExactSearch)]
+    searches = searches[0].with_strategy(strategy), *searches[1:]
     object.__setattr__(explainer._fitted, "searches", searches)

@@ -27,7 +27,9 @@ from scfe._typing import Bools, Floats, Ints
 WIDE_AIMS, NEAR_AIMS = (1.001, 1.1, 0.85, 1.4, 0.55, 2.5), (1.00001, 1.001, 1.01, 0.98, 1.05)
 _WORK_PER_ROW, _WORK_PER_CALL = 200_000, 100_000_000  # of the kernel
 # One linear layer, whose output is the shortfall: the gain needed, less the gains taken.
-_LAYERS = [(np.full((1, 1), -1.0), np.zeros(1), ACTIVATIONS.index("identity"), 0.0)]
+_LAYERS: list[tuple[Floats, Floats, int, float]] = [
+    (np.full((1, 1), -1.0), np.zeros(1), ACTIVATIONS.index("identity"), 0.0)
+]
 
 
 class OptionGains(NamedTuple):
@@ -54,13 +56,14 @@ def measure_gains(
     held[at, blocks] = at_centre[at] - queries.ask(undone, allowance).margins
 
     margins, keeps = np.full(len(options.rows), np.nan), np.ones(len(options.rows), dtype=bool)
-    order, reaching, sources = menus.spread_order(), [take(undone, at[:0])], [at[:0]]
+    order, reaching = menus.spread_order(), [take(undone, at[:0])]
+    sources: list[Ints] = [at[:0]]
     order = order[np.argsort(options.rows[order], kind="stable")]
     for part in slices(len(order), WORKING_CELLS // centres.shape[1]):
         if queries.task.overdue:
             break
         picks = order[part]
-        at = options.rows[picks]
+        at = np.asarray(options.rows[picks], dtype=np.intp)
         asked = queries.score(rows[at], menus.with_options(centres[at], picks))
         margins[picks] = queries.ask(asked, allowance).margins
         if queries.has_functions:

@@ -11,11 +11,12 @@ import numpy as np
 
 from scfe._features.feature import differs
 from scfe._problem.task import Task
+from scfe._rows import ragged
 from scfe._rules.relations import Derived, Function
 from scfe._rules.rules import Rules
 from scfe._search.blackbox.moves import GOLDEN
 from scfe._search.exact.menus import Blocks, Menus, MenuSize, Options, build_menus
-from scfe._search.exact.values import Window, ragged
+from scfe._search.exact.values import Window
 from scfe._search.separable import SeparableCosts
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -175,7 +176,8 @@ class RowMenus:
             added, n_added = self.cost[picks], self.n_changes[picks]
             if not forced[block]:
                 picks, added, n_added = np.r_[-1, picks], np.r_[0, added], np.r_[0, n_added]
-            parents, places = [changes[:0]], [changes[:0]]
+            parents: list[Ints] = [changes[:0]]
+            places: list[Ints] = [changes[:0]]
             for count, fitting in groups_of(n_added):
                 # Both lists rise, so the i-th and the j-th together cost more than i·j − 1 others.
                 able = np.flatnonzero(changes + count <= cap)
