@@ -56,7 +56,8 @@ typedef struct {
     int64_t n_starts, tile_size, offset, count;
 } TransferJob;
 
-typedef enum { ACT_IDENTITY, ACT_RELU, ACT_TANH, ACT_LOGISTIC } Activation;
+/* See `Layer` in scfe/_models/head.py. */
+typedef enum { ACT_IDENTITY, ACT_RELU, ACT_TANH, ACT_LOGISTIC, ACT_GAUSSIAN, ACT_POWER } Activation;
 
 typedef struct {
     const void *weights, *transposed, *biases;

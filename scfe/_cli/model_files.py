@@ -23,7 +23,7 @@ _SKOPS_START = b"PK\x03\x04"  # a zip archive
 _PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib"}
 # A plain pickle, then joblib's compressors: zlib, gzip, bz2, xz and lzma.
 _PICKLE_STARTS = b"\x80", b"\x78", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x5d\x00"
-_SIGNATURE_BYTES = 8
+_SIGNATURE_BYTES = 64
 _LONGEST_CAUSE = 200  # characters of a loader's own message
 # Parts of ordinary fitted pipelines that skops does not list. None reads a file or runs code.
 _TRUSTED_TYPES = [
@@ -35,7 +35,7 @@ _TRUSTED_TYPES = [
 def load_model(path: Path, trusted: Sequence[str] = (), allow_pickle: bool = False) -> Any:
     with path.open("rb") as file:
         start = file.read(_SIGNATURE_BYTES)
-    owner = next((each for each in ADAPTERS if start.startswith(each.file_signatures)), None)
+    owner = next((each for each in ADAPTERS if each.owns_file(start)), None)
     if start.startswith(_SKOPS_START):
         model = _load_skops(path, trusted)
     elif owner is not None:
@@ -44,7 +44,7 @@ def load_model(path: Path, trusted: Sequence[str] = (), allow_pickle: bool = Fal
     elif start.startswith(_PICKLE_STARTS) or path.suffix.lower() in _PICKLE_SUFFIXES:
         model = _load_pickle(path, allow_pickle)
     else:
-        formats = ", ".join(each.name for each in ADAPTERS if each.file_signatures)
+        formats = ", ".join(each.name for each in ADAPTERS if each.file_format)
         raise ValueError(
             f"{path} is not a skops, {formats}, pickle or joblib file. "
             "The order is: scfe explain MODEL TRAINING ROWS."

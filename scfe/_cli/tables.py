@@ -242,7 +242,7 @@ def _column_type(
         return ColumnType(CellType.NUMBERS)
     plain = {text for text in counts if is_number(split_unit(text)[0] if signed else text)}
     words = sum(count for text, count in counts.items() if text not in plain)
-    if words <= (0 if categorical else half):
+    if column not in schema.texts and words <= (0 if categorical else half):
         return ColumnType(CellType.NUMBERS)
     return ColumnType(CellType.TEXT, sorted(set(map(_tidied, cells.dropna().unique())) - MISSING))
 

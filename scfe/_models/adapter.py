@@ -15,11 +15,13 @@ from scfe._goal import Goal
 from scfe._libraries import comes_from, is_frame, is_pandas
 from scfe._models import NotCompilable
 from scfe._models.base_oracle import Oracle
-from scfe._models.head import Perceptron
+from scfe._models.head import Decision, Perceptron
 from scfe._models.pipelines import Parts
 from scfe._typing import Bools, Floats, Ints
 
 MarginAndGrad = Callable[[Floats, Goal], tuple[Floats, Floats]]
+# An input that holds a 32-bit hash holds it times this, which is exact and of an ordinary size.
+HASH_UNIT = 2.0**-32
 
 
 class Adapter:
@@ -107,8 +109,12 @@ class Adapter:
 
     # Model files
 
+    def owns_file(self, start: bytes) -> bool:
+        """Whether a file with these first bytes is in the library's own format."""
+        return start.startswith(self.file_signatures)
+
     def load(self, path: Path) -> Any:
-        """The model in a file that starts with one of `file_signatures`."""
+        """The model in a file that it owns."""
         raise NotImplementedError
 
     def check_loaded(self, part: Any) -> None:
@@ -147,6 +153,7 @@ class Schema:
     numbers: set[int] = field(default_factory=set)
     levels: dict[int, list[Any]] = field(default_factory=dict)
     categories: set[int] = field(default_factory=set)  # these need pandas' category dtype
+    texts: set[int] = field(default_factory=set)  # levels that it knows only by their spelling
     unused: set[int] = field(default_factory=set)
     coded: set[int] = field(default_factory=set)  # categories that it took as plain numbers
     # Lists of levels in column order, for columns that the model does not name, and as a clue
@@ -166,6 +173,7 @@ class CategorySplit(NamedTuple):
 
     codes: tuple[int, ...]
     go_left: bool
+    hashed: bool = False  # whether the input is a code times `HASH_UNIT`, and is never rounded
 
 
 class Tree(NamedTuple):
@@ -198,6 +206,9 @@ class LibraryTrees:
     noise: float = 0.0  # the relative error of its own sums, where they are not float64
     tie_winner: int = 0  # the class that a binary model predicts at a score of exactly 0
     decision_unit: float = 1.0  # scores for each unit of its `decision_function`
+    decision: Decision | None = None  # a cut of its own, elsewhere than at a score of 0
+    is_exact: bool = True  # False if the trees only approximate the model
+    clause: str = "is made of trees"  # follows the estimator's name in `search_`
 
 
 def set_bits(words: Ints) -> tuple[int, ...]:

@@ -36,6 +36,7 @@ _MOST_GOALS_BY_GRADIENT = 3  # fewer, since each costs a pass of the model's own
 _NEAR = 1e-4  # of a typical margin: float32 rounding may put such a row on either side
 _NEAR_BETWEEN = 1e-3  # the same, for the rows that were put near the boundary on purpose
 _OUTPUT_TOLERANCE = 1e-3  # of a probability, or of the standard deviation of a regressor's values
+_MOST_WRONG = 0.15  # of the training rows: a form that is only close is no guide past this share
 _ROUNDING = 1e-5  # relative error of a model that works in float32
 
 
@@ -113,7 +114,8 @@ class _Compiler:
     def compile(self) -> tuple[Network | Differentiable | TreeModel, str]:
         estimator = self.parts.estimator
         if tree_class(estimator):
-            return self._trees(), f"{type(estimator).__name__} is made of trees"
+            trees = self._trees()
+            return trees, f"{type(estimator).__name__} {trees.clause}"
         try:
             perceptron, clause = self.adapter.read_network(estimator, self.oracle)
             return self._network(perceptron), clause
@@ -123,6 +125,9 @@ class _Compiler:
     def _trees(self) -> TreeModel:
         trees = compile_trees(self.parts.estimator, self.fold, self.train, self.parts.decision)
         reached, leaf_sum = trees.leaves_reached(self.checked.rows), trees.leaf_sum
+        if not trees.is_exact:
+            self._confirm_roughly(lambda goal: leaf_sum.margin_trees(goal).margin(reached))
+            return replace(trees, checked=self.checked)
         link = self._link(leaf_sum.head, leaf_sum.scores(reached))
         if link is None and leaf_sum.head.link is not None:
             raise NotCompilable("the sum of its leaves disagrees with its own outputs")
@@ -161,6 +166,9 @@ class _Compiler:
             layer, soft = head.shortfalls(goal)
             return margin_of(forward([layer], scores), soft)
 
+        if not perceptron.is_exact:
+            self._confirm_roughly(margin)
+            return Network(perceptron.layers, head, fold, self.checked, is_exact=False)
         self._confirm(margin, self.checked)
         if verdict.scores is not None and verdict.probabilities is None:
             theirs = verdict.raw_margin(ClassGoal(0))
@@ -190,6 +198,15 @@ class _Compiler:
         if not any(has_slope):
             raise NotCompilable("its gradient is zero on the training rows")
         return Differentiable(self.fold, margin_and_grad), clause
+
+    def _confirm_roughly(self, margin: Callable[[Goal], Floats]) -> None:
+        """Raise `NotCompilable` if a form that is only close misjudges many training rows."""
+        for goal in _goals(self.verdict, self.threshold)[:_MOST_GOALS]:
+            wrong = (margin(goal)[: len(self.sample)] > 0) != self.verdict.meets(goal)
+            if wrong.mean() > _MOST_WRONG:
+                raise NotCompilable(
+                    f"scfe can only approximate it, and then misjudges {wrong.mean():.0%} of rows"
+                )
 
     def _confirm(
         self, margin: Callable[[Goal], Floats], judged: Judged, most_goals: int = _MOST_GOALS

@@ -7,18 +7,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, logsumexp, ndtr, ndtri, softmax
 
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._models import NotCompilable
 from scfe._models.verdict import log_odds
 from scfe._typing import Floats
 
-ACTIVATIONS = ("identity", "relu", "tanh", "logistic")
+ACTIVATIONS = ("identity", "relu", "tanh", "logistic", "gaussian", "power")
 _HUGE_MARGIN = 1e15  # stands for an infinite margin; its square still fits a float32
 
 # The score at which each link reaches a probability or a value.
@@ -27,21 +28,48 @@ _INVERSES: dict[str, Callable[[float], float]] = {
     "exp": lambda value: math.log(value) if value > 0 else -math.inf,
     "logistic": lambda value: float(log_odds(value)),
     "ramp": lambda value: 2 * value - 1,
+    "probit": lambda value: float(ndtri(np.clip(value, 0, 1))),
+    "cauchy": lambda value: _in_unit_range(value, lambda p: math.tan(math.pi * (p - 0.5))),
+    "cloglog": lambda value: _in_unit_range(value, lambda p: math.log(-math.log1p(-p))),
+    "loglog": lambda value: _in_unit_range(value, lambda p: -math.log(-math.log(p))),
+    "square": lambda value: math.sqrt(value) if value > 0 else -math.inf,
+    # These two rise over the negative scores.
+    "reciprocal": lambda value: -1 / value if value > 0 else -math.inf,
+    "reciprocal root": lambda value: -1 / value / value if value > 0 else -math.inf,
 }
+# The links by which the opposite score does not give the other class's probability.
+_ASYMMETRIC = ("exp", "cloglog", "loglog")
 _FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     "identity": np.asarray,
     "tanh": np.tanh,
     "logistic": expit,
+    "exp": np.exp,
+    "ramp": lambda scores: (scores.clip(-1, 1) + 1) / 2,
+    "probit": ndtr,
+    "cauchy": lambda scores: 0.5 + np.arctan(scores) / np.pi,
+    "cloglog": lambda scores: -np.expm1(-np.exp(scores)),
+    "loglog": lambda scores: np.exp(-np.exp(-scores)),
+    "square": np.square,
+    "reciprocal": lambda scores: -1 / scores,
+    "reciprocal root": lambda scores: (-scores) ** -0.5,
 }
 
 
+def _in_unit_range(value: float, inverse: Callable[[float], float]) -> float:
+    return inverse(value) if 0 < value < 1 else math.copysign(math.inf, value - 0.5)
+
+
 class Layer(NamedTuple):
-    """activation(x @ weights + biases), in float64."""
+    """activation(x @ weights + biases), in float64.
+
+    A "gaussian" unit is exp(−‖x − c‖²), with the weights 2c and the bias −‖c‖². It is never in the
+    first layer or the last, and a "power" unit is never in the last.
+    """
 
     weights: Floats
     biases: Floats
     activation: str = "identity"
-    leak: float = 0.0  # a relu's slope below 0
+    leak: float = 0.0  # a relu's slope below 0, or a power's whole degree
 
 
 class Decision(NamedTuple):
@@ -60,19 +88,22 @@ class Head:
     """What a model does with its last scores.
 
     The highest score wins, and a classifier's single score stands for class 1 against class 0.
-    `link` turns scores into probabilities or a value: "softmax" over them all, or "identity",
-    "exp", "logistic" or "ramp" on each. It is None where scfe knows no formula.
+    `link` turns scores into probabilities or a value: "softmax" over them all, or a key of
+    `_INVERSES` on each. It is None where scfe knows no formula.
     """
 
     n_scores: int
     link: str | None
     decision: Decision | None = None
     spread: float = 1.0  # of a regressor's scores: the unit of its shortfalls
+    n_voting: int = 0  # if not 0, each score is for the first of a pair among this many classes
 
     def shortfalls(self, goal: Goal) -> tuple[Layer, bool]:
         """The layer from scores to shortfalls, and whether they combine by logsumexp."""
         if isinstance(goal, Range):
             return self._inside(goal), False
+        if self.n_voting:
+            return self._beating_each(goal), False
         if self.n_scores == 1:
             sign = 1.0 if goal.index == 1 else -1.0
             return Layer(np.array([[-sign]]), np.array([self._binary_cut(goal)])), False
@@ -91,12 +122,18 @@ class Head:
         """Each class's probability, or a regressor's value in the last column."""
         if self.link == "softmax":
             return softmax(scores, axis=1)
-        if self.n_scores == 1:
-            scores = np.hstack([-scores, scores])
-        if self.link == "ramp":
-            return np.asarray((scores.clip(-1, 1) + 1) / 2)
-        with np.errstate(over="ignore"):
-            return np.exp(scores) if self.link == "exp" else _FUNCTIONS[str(self.link)](scores)
+        with np.errstate(all="ignore"):
+            outputs = _FUNCTIONS[str(self.link)](scores)
+        return np.hstack([1 - outputs, outputs]) if self.n_scores == 1 else outputs
+
+    def _beating_each(self, goal: ClassGoal) -> Layer:
+        if goal.threshold is not None:
+            raise NotCompilable("its probabilities have no exact form in the scores of its pairs")
+        pairs = np.array(list(combinations(range(self.n_voting), 2)))
+        signs = (pairs == goal.index) @ np.array([-1.0, 1.0])
+        weights = np.zeros((self.n_scores, self.n_voting - 1))
+        weights[signs != 0] = np.diag(signs[signs != 0])
+        return Layer(weights, np.zeros(self.n_voting - 1))
 
     def _score_at(self, value: float) -> float:
         if self.link is None:
@@ -107,6 +144,9 @@ class Head:
         return _INVERSES[self.link](value)
 
     def _binary_cut(self, goal: ClassGoal) -> float:
+        if self.link in _ASYMMETRIC:
+            least = 0.5 if goal.threshold is None else goal.threshold
+            return self._score_at(least) if goal.index == 1 else -self._score_at(1 - least)
         if goal.threshold is not None:
             return self._score_at(goal.threshold)
         if self.decision is None:
@@ -133,6 +173,8 @@ class Perceptron:
 
     layers: tuple[Layer, ...]
     head: Head
+    # False if it only approximates the model, and so proves nothing.
+    is_exact: bool = field(default=True, kw_only=True)
 
 
 def merged(layers: Sequence[Layer]) -> list[Layer]:
@@ -142,7 +184,8 @@ def merged(layers: Sequence[Layer]) -> list[Layer]:
         after = result[0]
         size = len(layer.weights) * len(after.biases)
         cheaper = size <= layer.weights.size + after.weights.size
-        if layer.activation == "identity" and (cheaper or len(result) == 1):
+        is_affine = layer.activation == "identity" and after.activation != "gaussian"
+        if is_affine and (cheaper or len(result) == 1):
             weights, biases = layer.weights @ after.weights, layer.biases @ after.weights
             result[0] = after._replace(weights=weights, biases=biases + after.biases)
         else:
@@ -153,8 +196,12 @@ def merged(layers: Sequence[Layer]) -> list[Layer]:
 def forward(layers: Sequence[Layer], values: Floats) -> Floats:
     """Run layers in NumPy."""
     for layer in layers:
-        values = values @ layer.weights + layer.biases
-        if layer.activation == "relu":
+        inputs, values = values, values @ layer.weights + layer.biases
+        if layer.activation == "gaussian":
+            values = np.exp(values - (inputs**2).sum(axis=1, keepdims=True))
+        elif layer.activation == "power":
+            values = values ** int(layer.leak)
+        elif layer.activation == "relu":
             values = np.where(values > 0, values, layer.leak * values)
         else:
             values = _FUNCTIONS[layer.activation](values)

@@ -9,9 +9,10 @@
 
 #include "../trees/forest.h"
 
-enum { IDENTITY, RELU, TANH, LOGISTIC };
+enum { IDENTITY, RELU, TANH, LOGISTIC, GAUSSIAN, POWER };
 
-/* activation(x @ weights + biases), with `weights` in row-major order. */
+/* activation(x @ weights + biases), with `weights` in row-major order.
+ * See `Layer` in scfe/_models/head.py. */
 typedef struct {
     int64_t n_inputs, n_outputs, activation;
     double leak;

@@ -25,6 +25,13 @@ static void activate(const DenseLayer *layer, double *values) {
         values[j] = tanh(values[j]);
     for (int64_t j = 0; layer->activation == LOGISTIC && j < n; j++)
         values[j] = 1 / (1 + exp(-values[j]));
+    for (int64_t j = 0; layer->activation == GAUSSIAN && j < n; j++)
+        values[j] = exp(values[j]);
+    for (int64_t j = 0; layer->activation == POWER && j < n; j++) {
+        double base = values[j];
+        for (int64_t degree = (int64_t)layer->leak; degree > 1; degree--)
+            values[j] *= base;
+    }
 }
 
 static void add_scaled(double *restrict sums, const double *restrict terms, double factor,
@@ -43,6 +50,14 @@ static void add_entries(Scorer *s, int64_t option, double *sums) {
     }
 }
 
+static void subtract_squared_norm(const DenseLayer *layer, const double *in, double *sums) {
+    double squared_norm = 0;
+    for (int64_t i = 0; i < layer->n_inputs; i++)
+        squared_norm += in[i] * in[i];
+    for (int64_t j = 0; j < layer->n_outputs; j++)
+        sums[j] -= squared_norm;
+}
+
 static double network_score(Scorer *s, int64_t depth, double *scores) {
     const DenseNetwork *network = s->model->network;
     const DenseLayer *layer = network->layers;
@@ -53,6 +68,8 @@ static double network_score(Scorer *s, int64_t depth, double *scores) {
         memcpy(out, layer->biases, (size_t)layer->n_outputs * sizeof(double));
         for (int64_t i = 0; i < layer->n_inputs; i++)
             add_scaled(out, layer->weights + i * layer->n_outputs, in[i], layer->n_outputs);
+        if (layer->activation == GAUSSIAN)
+            subtract_squared_norm(layer, in, out);
         activate(layer, out);
         double *used = in;
         in = out, out = used;
@@ -64,13 +81,36 @@ static double network_score(Scorer *s, int64_t depth, double *scores) {
 }
 
 static void activate_interval(const DenseLayer *layer, double *low, double *high) {
-    /* Every activation rises, except a relu with a negative leak, which is least at 0. */
+    /* Every activation rises, except for two that are least at 0: an even power, */
+    int is_even = layer->activation == POWER && (int64_t)layer->leak % 2 == 0;
+    for (int64_t j = 0; is_even && j < layer->n_outputs; j++) {
+        double nearest = higher_of(higher_of(low[j], -high[j]), 0);
+        high[j] = higher_of(high[j], -low[j]);
+        low[j] = nearest;
+    }
+    /* and a relu with a negative leak. */
     for (int64_t j = 0; layer->activation == RELU && layer->leak < 0 && j < layer->n_outputs; j++) {
         high[j] = higher_of(high[j], layer->leak * low[j]);
         low[j] = 0;
     }
     activate(layer, low);
     activate(layer, high);
+}
+
+/* Minus the squared distances from each Gaussian unit's centre to the furthest and the nearest point
+ * of a box. The high ends of both intervals are `w` places after the low. */
+static void distance_interval(const DenseLayer *layer, const double *in, double *out, int64_t w) {
+    int64_t n = layer->n_outputs;
+    for (int64_t j = 0; j < n; j++)
+        out[j] = out[w + j] = 0;
+    for (int64_t i = 0; i < layer->n_inputs; i++)
+        for (int64_t j = 0; j < n; j++) {
+            double centre = layer->weights[i * n + j] / 2;
+            double under = in[i] - centre, over = centre - in[w + i];
+            double nearest = higher_of(higher_of(under, over), 0), furthest = lower_of(under, over);
+            out[j] -= furthest * furthest;
+            out[w + j] -= nearest * nearest;
+        }
 }
 
 /* Interval bound propagation. */
@@ -88,7 +128,9 @@ static double network_bound(Scorer *s, int64_t depth, int64_t block) {
         n = layer->n_outputs;
         for (int64_t j = 0; j < n; j++)
             out[j] = out[w + j] = layer->biases[j];
-        for (int64_t i = 0; i < layer->n_inputs; i++)
+        if (layer->activation == GAUSSIAN)
+            distance_interval(layer, in, out, w);
+        for (int64_t i = 0; layer->activation != GAUSSIAN && i < layer->n_inputs; i++)
             for (int64_t j = 0; j < n; j++) {
                 double a = in[i] * layer->weights[i * n + j],
                        b = in[w + i] * layer->weights[i * n + j];

@@ -1,4 +1,4 @@
-/* The margin of a linear model or a perceptron, and its gradient by back-propagation.
+/* The margin of a linear model, a perceptron or a kernel machine, and its gradient.
  * The last layer's outputs are shortfalls, so the margin is −max or −logsumexp of them.
  * Scratch space holds each layer's outputs, and as much again for their gradients. */
 #ifndef SCFE_NETWORK_H
@@ -8,7 +8,15 @@
 #include "../simd/functions.h"
 #include "../simd/matrix.h"
 
-static void activate(const Layer *layer, vec *x) {
+INLINE vec whole_power(vec x, int64_t degree) {
+    vec result = splat(1);
+    for (; degree > 0; degree--)
+        result *= x;
+    return result;
+}
+
+/* Apply the activation to the sums `x` of the inputs `in`, and return the layer's outputs. */
+static const vec *activate(const Layer *layer, const vec *in, vec *x) {
     int64_t n = layer->n_out;
     real leak = R(layer->leak);
     if (layer->activation == ACT_RELU && leak == 0)
@@ -23,9 +31,22 @@ static void activate(const Layer *layer, vec *x) {
     else if (layer->activation == ACT_LOGISTIC)
         for (int64_t i = 0; i < n; i++)
             x[i] = logistic(x[i]);
+    else if (layer->activation == ACT_GAUSSIAN) {
+        vec squared_norm = ZERO;
+        for (int64_t j = 0; j < layer->n_in; j++)
+            squared_norm += in[j] * in[j];
+        for (int64_t i = 0; i < n; i++)
+            x[i] = decay2(vmin(x[i] - squared_norm, ZERO) * R(LOG2E));
+    } else if (layer->activation == ACT_POWER) {
+        /* Its slope needs the sums, so its outputs borrow the place of their gradients. */
+        for (int64_t i = 0; i < n; i++)
+            x[n + i] = whole_power(x[i], (int64_t)layer->leak);
+        return x + n;
+    }
+    return x;
 }
 
-/* Multiply `grad` by the activation's slope, which each one gives from its output `y`. */
+/* Multiply `grad` by the activation's slope, given the `y` that `activate` left in its sums. */
 static void differentiate(const Layer *layer, const vec *y, vec *grad) {
     int64_t n = layer->n_out;
     real leak = R(layer->leak);
@@ -38,6 +59,21 @@ static void differentiate(const Layer *layer, const vec *y, vec *grad) {
     else if (layer->activation == ACT_LOGISTIC)
         for (int64_t i = 0; i < n; i++)
             grad[i] *= y[i] * (1 - y[i]);
+    else if (layer->activation == ACT_GAUSSIAN)
+        for (int64_t i = 0; i < n; i++)
+            grad[i] *= y[i];
+    else if (layer->activation == ACT_POWER)
+        for (int64_t i = 0; i < n; i++)
+            grad[i] *= leak * whole_power(y[i], (int64_t)layer->leak - 1);
+}
+
+/* A Gaussian unit also depends on its inputs through −‖in‖². */
+static void add_slope_of_norm(const Layer *layer, const vec *in, const vec *grad, vec *below) {
+    vec total = ZERO;
+    for (int64_t i = 0; i < layer->n_out; i++)
+        total += grad[i];
+    for (int64_t j = 0; j < layer->n_in; j++)
+        below[j] -= 2 * total * in[j];
 }
 
 static vec margin_of(const vec *shortfalls, vec *grad, int64_t n, int soft) {
@@ -70,10 +106,9 @@ static void network_stage(const void *spec, const Layout *layout, void *base, in
         if (layer == first && network->has_offsets)
             for (int64_t i = 0; i < layer->n_out; i++)
                 out[i] += t.offsets[i];
-        activate(layer, out);
+        in = activate(layer, in, out);
         if (layer == last)
             break;
-        in = out;
         out += 2 * layer->n_out;
     }
 
@@ -86,6 +121,8 @@ static void network_stage(const void *spec, const Layout *layout, void *base, in
         if (layer == first)
             break;
         out -= 2 * layer->n_in;
+        if (layer->activation == ACT_GAUSSIAN)
+            add_slope_of_norm(layer, out, grad, below);
     }
 }
 

@@ -20,9 +20,9 @@ from scfe._models.libraries.xgboost import XGBoostAdapter
 ADAPTERS: tuple[Adapter, ...] = (
     OwnModelAdapter(),
     PyTorchAdapter(),
+    CatBoostAdapter(),  # before XGBoost's, which takes any other JSON file
     XGBoostAdapter(),
     LightGBMAdapter(),
-    CatBoostAdapter(),
     InterpretAdapter(),
     FunctionAdapter(),
     StatsmodelsAdapter(),

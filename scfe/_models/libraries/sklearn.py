@@ -23,6 +23,7 @@ from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter, CategorySplit, LibraryTrees, Schema, Tree, set_bits
 from scfe._models.base_oracle import Oracle
 from scfe._models.head import Head, Layer, Perceptron
+from scfe._models.libraries.svm import KERNEL_MACHINES, read_kernel_machine
 from scfe._models.pipelines import ENCODERS, SCALERS, Parts, branches, flatten, unwrap
 from scfe._typing import Floats, Ints
 
@@ -183,12 +184,15 @@ class SklearnAdapter(Adapter):
 
     def read_network(self, estimator: Any, oracle: Oracle) -> tuple[Perceptron, str]:
         name, is_mlp = type(estimator).__name__, isinstance(estimator, MLPClassifier | MLPRegressor)
-        if not is_mlp and not _is_linear(estimator):
+        if not (is_mlp or _is_linear(estimator) or isinstance(estimator, KERNEL_MACHINES)):
             return super().read_network(estimator, oracle)
         for method in ("predict", "predict_proba", "decision_function"):
             owner = defining_class(type(estimator), method)
             if method in vars(estimator) or (owner and not owner.__module__.startswith("sklearn.")):
                 raise NotCompilable(f"{name} has a {method} of its own")
+        if not (is_mlp or _is_linear(estimator)):
+            network, clause = read_kernel_machine(estimator)
+            return network, f"{name} {clause}"
         network = _read_mlp(estimator) if is_mlp else _read_linear(estimator)
         return network, f"{name} is {'linear' if len(network.layers) == 1 else 'a perceptron'}"
 

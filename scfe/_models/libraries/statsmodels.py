@@ -1,28 +1,53 @@
-"""statsmodels: the results of a fit, by the formula API or the array API."""
+"""statsmodels: the results of a fit, by the formula API or the array API.
+
+A linear model or a GLM predicts its link's inverse of design matrix @ params, in float64, and with
+no offset or exposure. The design matrix stands for its inputs.
+"""
 
 from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scfe._libraries import is_instance, is_pandas
+from scfe._libraries import defining_class, is_instance, is_pandas
+from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter
 from scfe._models.base_oracle import Oracle, OutputOracle
+from scfe._models.head import Head, Layer, Perceptron
+from scfe._tables import as_table
 from scfe._tables.table import Table
+from scfe._typing import Floats
 
 _DISCRETE = "statsmodels.discrete.discrete_model"
 _ORDINAL = "statsmodels.miscmodels.ordinal_model"
+# For each class that defines a `predict`: its link, if it has only one.
+_MODELS = {
+    **dict.fromkeys(["RegressionModel", "RLM", "MixedLM"], "identity"),
+    **dict.fromkeys(["CountModel", "Poisson", "GeneralizedPoisson"], "exp"),
+    **dict.fromkeys(["NegativeBinomial", "NegativeBinomialP"], "exp"),
+    "MultinomialModel": "softmax",
+}
+# For each class that defines a `cdf` or an `inverse`. Powers go by their exponent.
+_LINKS = {
+    "Logit": "logistic",
+    "Probit": "probit",
+    "Cauchy": "cauchy",
+    "CLogLog": "cloglog",
+    "LogLog": "loglog",
+    "Log": "exp",
+}
+_POWERS = {1: "identity", 0.5: "square", -1: "reciprocal", -2: "reciprocal root"}
 
 
 class StatsmodelsAdapter(Adapter):
     name = "statsmodels"
     package = "statsmodels"
-    never_compiled = "the model is from statsmodels, which scfe can only call"
 
     def oracle(self, model: Any, output: str) -> Oracle:
         name = type(model).__name__
@@ -50,6 +75,35 @@ class StatsmodelsAdapter(Adapter):
         encoded = set(map(_encoded_variable, codes))
         return [at for at, name in enumerate(self.input_names(estimator) or ()) if name in encoded]
 
+    def as_numbers(self, data: Any, estimator: Any) -> Floats:
+        table = as_table(data)
+        if not hasattr(estimator.model, "formula"):
+            return _ArrayDesign.of(estimator, table).matrix(table)
+        design = _on_frame(estimator._transform_predict_exog, table)[0]
+        return np.asarray(design, dtype=np.float64)
+
+    def read_network(self, estimator: Any, oracle: Oracle) -> tuple[Perceptron, str]:
+        model, name = estimator.model, type(estimator.model).__name__
+        link = _link(model)
+        if hasattr(model, "formula") and not hasattr(estimator, "_transform_predict_exog"):
+            raise NotCompilable(f"its {type(estimator).__name__} does not give a design matrix")
+        weights = np.array(getattr(estimator, "fe_params", estimator.params), dtype=np.float64)
+        weights = weights[: len(weights) - getattr(model, "k_extra", 0)]
+        weights = weights.reshape(len(weights), -1)
+        if link == "softmax":  # the first class is the base, with a score of 0
+            weights = np.column_stack([np.zeros(len(weights)), weights])
+        elif link.startswith("reciprocal"):
+            weights = -weights
+        clause = f"statsmodels' {name} is linear"
+        doubt = ""
+        if link in ("square", "reciprocal"):
+            doubt = "follows only the usual branch of its link"
+        elif not _has_plain_terms(model):
+            doubt = "follows the computed terms of its formula by probing"
+        clause += f". The search {doubt}, and proves nothing" if doubt else ""
+        layers, head = (Layer(weights, np.zeros(weights.shape[1])),), Head(weights.shape[1], link)
+        return Perceptron(layers, head, is_exact=not doubt), clause
+
 
 class _ResultsOracle(OutputOracle):
     def _learn_outputs(self, sample: Table, train: Table, y: Any) -> None:
@@ -66,27 +120,47 @@ class FormulaOracle(_ResultsOracle):
             raise TypeError("The model was fitted with a formula, so X must be a data frame.")
 
     def _call(self, table: Table) -> Any:
-        if is_pandas(table.native):
-            # Rows with a missing cell are dropped and put back by index, so it must be unique.
-            frame = table.native.reset_index(drop=True)
-        else:
-            columns = {name: table.column(at) for at, name in enumerate(table.names or ())}
-            frame = import_module("pandas").DataFrame(columns)
-        try:
-            return self.model.predict(frame)
-        except Exception as error:
-            if type(error).__module__.partition(".")[0] not in ("patsy", "formulaic"):
-                raise
-            raise ValueError(str(error.__cause__ or error)) from error
+        return _on_frame(self.model.predict, table)
+
+
+def _on_frame(method: Callable[[Any], Any], table: Table) -> Any:
+    """Call a method that evaluates the formula."""
+    if is_pandas(table.native):
+        # Rows with a missing cell are dropped and put back by index, so it must be unique.
+        frame = table.native.reset_index(drop=True)
+    else:
+        columns = {name: table.column(at) for at, name in enumerate(table.names or ())}
+        frame = import_module("pandas").DataFrame(columns)
+    try:
+        return method(frame)
+    except Exception as error:
+        if type(error).__module__.partition(".")[0] not in ("patsy", "formulaic"):
+            raise
+        raise ValueError(str(error.__cause__ or error)) from error
 
 
 class ArrayOracle(_ResultsOracle):
     """Results whose `predict` goes by position, and needs the constant that X may lack."""
 
     def _learn(self, sample: Table) -> None:
-        model = self.model.model
+        self._design = _ArrayDesign.of(self.model, sample)
+
+    def _call(self, table: Table) -> Any:
+        return self.model.predict(self._design.matrix(table))
+
+
+class _ArrayDesign(NamedTuple):
+    """Where a table has the columns of the design matrix, and the constant that it lacks."""
+
+    columns: list[int]
+    constant_at: int | None
+    constant: float
+
+    @classmethod
+    def of(cls, results: Any, sample: Table) -> _ArrayDesign:
+        model = results.model
         # `remove_data` drops the names. An ordered model lists its thresholds after its columns.
-        names = list(map(str, model.data.xnames or range(len(self.model.params))))
+        names = list(map(str, model.data.xnames or range(len(results.params))))
         names = names[: getattr(model.exog, "shape", (0, None))[1]]
         constant = getattr(model.data, "const_idx", None)
         features = [name for at, name in enumerate(names) if at != constant]
@@ -97,28 +171,69 @@ class ArrayOracle(_ResultsOracle):
         by_name = given and (is_pandas(model.data.orig_exog) or not made_up)
         if by_name and not absent:
             wanted = features if constant is None or names[constant] not in given else names
-            self._columns = [given.index(name) for name in wanted]
+            columns = [given.index(name) for name in wanted]
         elif by_name:
             raise ValueError(
                 f"X lacks {len(absent)} of the columns that the model was fitted on, such as "
                 f"{absent[0]!r}. Pass the columns that the model takes."
             )
         elif sample.n_columns in (len(features), len(names)):
-            self._columns = list(range(sample.n_columns))
+            columns = list(range(sample.n_columns))
         else:
             raise ValueError(
                 f"The model was fitted on {len(features)} features, but X has {sample.n_columns}. "
                 "Pass the columns that the model takes, without the label."
             )
-        self._constant_at = constant if len(self._columns) < len(names) else None
-        stored = self._constant_at is not None and model.exog is not None
-        self._constant = float(model.exog[0, constant]) if stored else 1.0
+        constant_at = constant if len(columns) < len(names) else None
+        stored = constant_at is not None and model.exog is not None
+        return cls(columns, constant_at, float(model.exog[0, constant]) if stored else 1.0)
 
-    def _call(self, table: Table) -> Any:
-        design = table.select(np.array(self._columns)).to_floats()
-        if self._constant_at is not None:
-            design = np.insert(design, self._constant_at, self._constant, axis=1)
-        return self.model.predict(design)
+    def matrix(self, table: Table) -> Floats:
+        design = table.select(np.array(self.columns)).to_floats()
+        if self.constant_at is None:
+            return design
+        return np.insert(design, self.constant_at, self.constant, axis=1)
+
+
+def _link(model: Any) -> str:
+    """The model's link as `Head` names it, or `NotCompilable`."""
+    owner, link = _own_name(model, "predict"), None
+    if owner == "BinaryModel":
+        link = _LINKS.get(_own_name(model, "cdf"))
+    elif owner == "GLM":
+        given = model.family.link
+        owner = _own_name(given, "inverse")
+        if owner == "CDFLink":
+            link = {"norm": "probit", "cauchy": "cauchy"}.get(getattr(given.dbn, "name", ""))
+        else:
+            link = _POWERS.get(given.power) if owner == "Power" else _LINKS.get(owner)
+        if link is None or (_classifies(model) and link in _POWERS.values()):
+            raise NotCompilable(f"its link is {type(given).__name__}")
+    link = link or _MODELS.get(owner)
+    if link is None:
+        raise NotCompilable(f"scfe has no compiled form of statsmodels' {type(model).__name__}")
+    return link
+
+
+def _own_name(thing: Any, method: str) -> str:
+    """The name of the class that defines a method, if it is one of statsmodels' own."""
+    owner = defining_class(type(thing), method)
+    return owner.__name__ if owner and owner.__module__.startswith("statsmodels.") else ""
+
+
+def _has_plain_terms(model: Any) -> bool:
+    """Whether each term is one column or its levels. Others may bend where no probe looks."""
+    spec = _spec(model)
+    if spec is None:
+        return not hasattr(model, "formula")
+    columns = set(getattr(model.data, "frame", ()))
+    names = (_encoded_variable(c if c.startswith("C(") else f"C({c})") for c in _factors(model))
+    is_single = all(len(term.factors) <= 1 for term in spec.terms)
+    return is_single and all(name in columns or name == "1" for name in names)
+
+
+def _spec(model: Any) -> Any:
+    return getattr(model.data, "model_spec", None) or getattr(model.data, "design_info", None)
 
 
 def _classifies(model: Any) -> bool:
@@ -144,8 +259,7 @@ def _labels(model: Any) -> NDArray[Any]:
 
 def _factors(model: Any) -> dict[str, bool]:
     """The code of each factor on a formula's right side, and whether it is categorical."""
-    data = model.data
-    spec: Any = getattr(data, "model_spec", None) or getattr(data, "design_info", None)
+    spec = _spec(model)
     if hasattr(spec, "factor_infos"):  # patsy
         return {f.name(): info.type == "categorical" for f, info in spec.factor_infos.items()}
     if hasattr(spec, "encoder_state"):  # formulaic

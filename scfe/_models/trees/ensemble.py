@@ -9,7 +9,7 @@ import numpy as np
 
 from scfe._limits import MAX_TREE_NODES, check_limit
 from scfe._models import NotCompilable
-from scfe._models.adapter import CategorySplit, LibraryTrees
+from scfe._models.adapter import HASH_UNIT, CategorySplit, LibraryTrees
 from scfe._typing import Bools, Floats, Ints
 
 MAX_DEPTH = 1000  # the search recurses down a tree
@@ -42,11 +42,12 @@ class Splits:
 
     def sides(self, values: Floats, which: Ints) -> Bools:
         """Whether each value goes right at the split of its column."""
-        values = self.as_compared(values)
+        given, values = values, self.as_compared(values)
         left = values <= self.threshold[which]
         for column in np.flatnonzero(self.subset[which] >= 0):
-            codes, go_left = self.subsets[self.subset[which[column]]]
-            left[:, column] = np.isin(np.trunc(values[:, column]), codes) == go_left
+            codes, go_left, hashed = self.subsets[self.subset[which[column]]]
+            held = given[:, column] / HASH_UNIT if hashed else np.trunc(values[:, column])
+            left[:, column] = np.isin(held, codes) == go_left
         missing = np.isnan(values)
         for blank in self.blanks:
             missing |= (values == blank) & self.takes_blanks[which]

@@ -41,6 +41,8 @@ class TreeModel:
     leaf_sum: LeafSum
     absent_is_missing: bool = False  # as in `LibraryTrees`
     checked: Judged | None = None  # the rows on which it agreed with the model
+    is_exact: bool = True  # False if it only approximates the model, and so proves nothing
+    clause: str = ""  # as in `LibraryTrees`
 
     @property
     def rows_at_once(self) -> int:
@@ -49,6 +51,8 @@ class TreeModel:
 
     def is_exact_for(self, rows: Table) -> bool:
         """False where the library reads these rows' zeros otherwise than the training rows'."""
+        if not self.is_exact:
+            return False
         return not (self.absent_is_missing and self.fold.space.reads_zeros_otherwise(rows))
 
     def bins(self, codes: Floats) -> Ints:
@@ -118,5 +122,6 @@ def compile_trees(estimator: Any, fold: Fold, train: Table, decision: Decision |
         library_trees = replace(library_trees, blanks=tuple({*library_trees.blanks, 0.0}))
     ensemble = Ensemble.of(library_trees)
     layout = lay_out(ensemble, probe)
-    leaf_sum = LeafSum(library_trees, ensemble, decision)
-    return TreeModel(fold, ensemble, layout, leaf_sum, library_trees.absent_is_missing)
+    leaf_sum = LeafSum(library_trees, ensemble, decision or library_trees.decision)
+    trees = TreeModel(fold, ensemble, layout, leaf_sum, library_trees.absent_is_missing)
+    return replace(trees, is_exact=library_trees.is_exact, clause=library_trees.clause)

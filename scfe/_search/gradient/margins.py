@@ -37,7 +37,7 @@ class NetworkMargin:
             weights=np.asarray(fold.matrix @ first.weights),
             biases=fold.intercept @ first.weights + first.biases,
         )
-        self.layers = [folded, *rest]
+        self.layers, self.is_exact = [folded, *rest], network.is_exact
         # Whether the target must beat several other classes.
         self.has_rivals = isinstance(goal, ClassGoal) and len(self.layers[-1].biases) > 1
         self.work = sum(2 * layer.weights.size + 8 * len(layer.biases) for layer in self.layers)
