@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support.compiling import prepared
+from support.compiling import compiled, prepared
 
 import scfe
 from scfe._models.columns import inspect_columns
@@ -86,3 +86,63 @@ def test_columns_go_by_position_where_the_model_kept_no_names():
     for results in (model, slim):
         verdict = prepared(results, rows).judge(as_table(rows))
         np.testing.assert_allclose(verdict.predicted, model.fittedvalues)
+
+
+def _glm(family, link, y):
+    links = sm.families.links
+    return lambda: sm.GLM(y, DESIGN, getattr(sm.families, family)(getattr(links, link)())).fit()
+
+
+DESIGN, POSITIVE = sm.add_constant(X), np.exp(SCORE / 8)
+LINEAR = {
+    "OLS": lambda: sm.OLS(SCORE, DESIGN).fit(),
+    "lasso": lambda: sm.OLS(SCORE, DESIGN).fit_regularized(alpha=0.01),
+    "RLM": lambda: sm.RLM(SCORE, DESIGN).fit(),
+    "Logit": lambda: sm.Logit(DATA["y"], DESIGN).fit(disp=0),
+    "Probit": lambda: sm.Probit(DATA["y"].to_numpy(), DESIGN.to_numpy()).fit(disp=0),
+    "MNLogit": lambda: sm.MNLogit(DATA["band"], DESIGN).fit(disp=0),
+    "Poisson": lambda: sm.Poisson(DATA["band"], DESIGN, exposure=X["b b"]).fit(disp=0),
+    "NB": lambda: sm.NegativeBinomial(np.rint(np.exp(SCORE)), DESIGN).fit(disp=0, maxiter=200),
+    **{
+        f"binomial {link}": _glm("Binomial", link, DATA["y"])
+        for link in ("Logit", "Probit", "Cauchy", "CLogLog", "LogLog")
+    },
+    **{
+        link: _glm("Gaussian", link, POSITIVE)
+        for link in ("Identity", "Log", "Sqrt", "InversePower", "InverseSquared")
+    },
+}
+
+
+@pytest.mark.filterwarnings("ignore:The .* link function does not respect")
+@pytest.mark.parametrize("name", LINEAR)
+def test_an_answer_ends_on_the_models_own_boundary(name):
+    model = LINEAR[name]()
+
+    def predict(rows):
+        return np.asarray(model.predict(sm.add_constant(rows, has_constant="add")))
+
+    said, result = predict(X), compiled(model, X)
+    assert result.form is not None, result.why
+    assert result.form.is_exact == (name not in ("Sqrt", "InversePower"))
+    if result.oracle.classes is None:
+        cut = np.median(said)
+        cases = [(None, scfe.Range(low=cut), cut), (None, scfe.Range(high=cut), cut)]
+    else:
+        cases = [(0.7, 3, 0.7)] if said.ndim > 1 else [(None, 1, 0.5), (0.7, 0, 0.3), (0.7, 1, 0.7)]
+    for threshold, target, cut in cases:
+        free = scfe.Constraints(immutable=["b b", "branch"], bounds={"a": (-30, 30)})
+        explainer = scfe.Explainer(model, density=None, threshold=threshold, constraints=free)
+        result = explainer.fit(X).explain(X.head(12), target)
+        moved = result.counterfactuals[result.status == "found"]
+        assert explainer.search_.startswith("gradient") and result.valid.all() and len(moved)
+        np.testing.assert_allclose(predict(moved).reshape(len(moved), -1)[:, -1], cut, atol=2e-3)
+
+
+@pytest.mark.slow
+def test_only_a_formula_of_plain_terms_gives_proofs(engine):
+    plain = compiled(smf.logit("y ~ a + Q('b b') + C(branch)", DATA).fit(disp=0), X)
+    assert plain.form.is_exact, plain.why
+    for term in ("I(2 * a)", "np.log(Q('b b'))", "a:C(branch)"):
+        form = compiled(smf.logit(f"y ~ {term}", DATA).fit(disp=0), X).form
+        assert form is None or not form.is_exact

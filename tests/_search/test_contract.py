@@ -12,7 +12,9 @@ pd = pytest.importorskip("pandas")
 from support.grid import (  # noqa: E402
     EVERY_ROW,
     FAMILIES,
+    LIBRARY_FAMILIES,
     TRAIN,
+    TREE_LIBRARIES,
     model_and_target,
     moves,
     rank,
@@ -80,6 +82,8 @@ PAIRS = [
     for search in KINDS
     if search != "gradient" or family not in ("forest", "booster")
 ]
+PAIRS += [(family, "exact") for family in LIBRARY_FAMILIES]
+PAIRS += [(family, "gradient") for family in LIBRARY_FAMILIES if family not in TREE_LIBRARIES]
 
 
 def objective(old, new, price):

@@ -6,13 +6,15 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from support.problems import fit_quietly
+from sklearn.svm import SVC
+from support.problems import QUIET_CATBOOST, fit_quietly
 
 import scfe
 
@@ -30,13 +32,40 @@ TRAIN = EVERY_ROW.sample(400, random_state=0)
 FAMILIES = ("linear", "three classes", "network", "forest", "booster", "regressor")
 
 
+LIBRARY_FAMILIES = ("catboost", "ebm", "rbf", "poly", "probit")
+TREE_LIBRARIES = LIBRARY_FAMILIES[:2]
+
+
+def _from_library(family, approved):
+    """A model that takes the table as it is."""
+    if family == "probit":
+        formula = "y ~ years + loans + job + grade + owner"
+        smf = pytest.importorskip("statsmodels.formula.api")
+        return smf.probit(formula, TRAIN.assign(y=approved)).fit(disp=0)
+    if family == "ebm":
+        model = pytest.importorskip("interpret.glassbox").ExplainableBoostingClassifier(
+            interactions=[(0, 4), (1, 2)], outer_bags=1, max_rounds=30, n_jobs=1
+        )
+    else:
+        model = pytest.importorskip("catboost").CatBoostClassifier(
+            30, 0.3, 4, cat_features=["job", "grade"], max_ctr_complexity=3, **QUIET_CATBOOST
+        )
+    return model.fit(TRAIN, approved)
+
+
 @cache
 def model_and_target(family):
     X = TRAIN
     score = 0.5 * X.years - 0.7 * X.loans + (X.job == "cook") + 0.6 * X.grade.cat.codes
     score += X.owner * (X.years - 2) / 3 + np.random.default_rng(0).normal(0, 0.3, len(X))
     approved = (score > 2).astype(int)
+    if family in ("catboost", "ebm", "probit"):
+        return _from_library(family, approved), 1
     estimator, y, target = {
+        **{
+            kernel: (SVC(kernel=kernel, degree=2, coef0=1), approved, 1)
+            for kernel in ("rbf", "poly")
+        },
         "linear": (LogisticRegression(), approved, 1),
         "three classes": (LogisticRegression(), np.digitize(score, [0, 2]), 1),
         "network": (MLPClassifier(8, solver="lbfgs", max_iter=60, random_state=0), approved, 1),
@@ -53,6 +82,8 @@ def model_and_target(family):
 def reaches(family, rows):
     model, target = model_and_target(family)
     said = model.predict(rows)
+    if family == "probit":
+        return said.to_numpy() > 0.5
     return (target.low <= said) & (said <= target.high) if family == "regressor" else said == target
 
 

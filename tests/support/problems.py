@@ -93,3 +93,6 @@ def gradient_alone(explainer, strategy):
     _, gradient, black_box = explainer._fitted.searches
     searches = gradient.with_strategy(strategy), black_box
     object.__setattr__(explainer._fitted, "searches", searches)
+
+
+QUIET_CATBOOST = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}

@@ -52,3 +52,8 @@ class Compiled:
         return TreeSearch(self.trees)(task)
 
     accepts, brute_force = staticmethod(accepts), staticmethod(brute_force)
+
+
+def scores(trees, rows):
+    """The sums of leaves that the search sees."""
+    return trees.leaf_sum.scores(trees.leaves_reached(as_table(rows)))

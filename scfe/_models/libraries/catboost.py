@@ -35,8 +35,8 @@ _BLANK_MODEL = {
     "features_info": {
         "float_features": [
             {
-                **{"feature_index": 0, "flat_feature_index": 0, "feature_id": ""},
-                **{"borders": [0.5], "has_nans": False, "nan_value_treatment": "AsIs"},
+                "feature_index": 0, "flat_feature_index": 0, "feature_id": "",
+                "borders": [0.5], "has_nans": False, "nan_value_treatment": "AsIs",
             }
         ]
     },
@@ -180,6 +180,6 @@ def _ask_for_hashes(texts: list[str]) -> dict[str, int]:
         path = Path(folder, "blank.json")
         path.write_text(json.dumps(_BLANK_MODEL), encoding="utf-8")
         blank = catboost.CatBoost().load_model(str(path), "json")
-    pool = catboost.Pool([[text] for text in texts], cat_features=[0], thread_count=1)
+    pool = catboost.Pool([[0.0, text] for text in texts], cat_features=[1], thread_count=1)
     listed = _exported(blank, pool=pool)["features_info"]["cat_features_hash"]
     return {entry["value"]: entry["hash"] for entry in listed}

@@ -25,9 +25,11 @@ from scfe._typing import Bools, Floats, Ints
 _M, _WORD = 0x4906BA494954CB65, 1 << 64
 _NO_KEY = _WORD - 1  # marks an empty place in a hash table
 # Past these sizes, splits are simplified. Larger ones follow more models exactly, and slow `fit`.
-_MOST_CELLS = 200_000  # of one table
-_MOST_LEAVES = 600_000  # shared among the trees that combine categories
-_MOST_BRANCHES = 60_000  # likewise, of the paths through the levels
+_MOST_CELLS, _MOST_TREE_CELLS = 500_000, 8_000_000  # of the table of one split, and of one tree
+# The trees that combine categories each get an equal share of this budget. A large one may also
+# take a part of what is left of a second such budget.
+_ALL_CELLS, _ALL_PATHS, _ALL_LEAVES = 60_000_000, 60_000, 600_000
+_PART_OF_SPARE = 1 / 8
 
 # An axis is a category's input, or a test with two sides. The last cell of a category's axis is for
 # all the levels that the model does not know.
@@ -76,7 +78,7 @@ class TreeReader:
         self._places: dict[str, Ints | None] = {}
         self._splits = list(_all_splits(info))
         self._read: dict[int, _Split] = {}
-        self.n_simplified = 0
+        self._spare, self.n_simplified = 1.0, 0
         self._find_levels()
 
     def trees(self) -> list[Tree]:
@@ -120,7 +122,7 @@ class TreeReader:
             if len(new) != 1:
                 continue
             values = [np.zeros(1, int) if i in new else self._values(a) for i, a in enumerate(axes)]
-            if len(axes) > 1 and len(keys) * math.prod(map(len, values)) > 50 * _MOST_CELLS:
+            if len(axes) > 1 and len(keys) * math.prod(map(len, values)) > _MOST_TREE_CELLS:
                 continue
             inverse = np.uint64(pow(_M, new[0] - len(axes) - 1, _WORD))
             solved = ((keys[:, None] - _keys(values).ravel()) * inverse).view(np.int64)
@@ -202,7 +204,7 @@ class TreeReader:
         return tree
 
     def _within_limits(self, splits: list[_Split], leaves: Floats, share: float) -> Tree | None:
-        """The tree that asks for the combined categories' levels first, and then all other tests."""
+        """A tree that asks for the combined categories' levels first, and then all other tests."""
         joint = [axis for split in splits if len(split.axes) > 1 for axis in split.axes]
         categories = list(dict.fromkeys(axis for axis in joint if isinstance(axis, int)))
         tables = [
@@ -216,7 +218,8 @@ class TreeReader:
         tests = list(dict.fromkeys(a for axes, _ in tables for a in axes if isinstance(a, Test)))
         axes: list[Axis] = [*categories, *tests]
         shape, n_sides = tuple(map(self._size, axes)), 2 ** len(tests)
-        if joint and math.prod(shape) > _MOST_CELLS:
+        allowed = share + _PART_OF_SPARE * self._spare
+        if joint and math.prod(shape) > min(_MOST_TREE_CELLS, allowed * _ALL_CELLS):
             return None
         leaf = np.zeros(shape, dtype=np.int32)
         for bit, (own, sides) in enumerate(tables):
@@ -225,9 +228,11 @@ class TreeReader:
             leaf += sides.transpose(np.argsort(order)).reshape(spread).astype(np.int32) << bit
         lookup = oblivious(tests)
         if categories:
-            most = max(2, int(share * min(_MOST_BRANCHES, _MOST_LEAVES / n_sides)))
+            all_paths = min(_ALL_PATHS, _ALL_LEAVES / n_sides)
             ends: list[Ints] = []
-            root = self._through_levels(categories, leaf, ends, most)
+            root = self._through_levels(categories, leaf, ends, int(allowed * all_paths))
+            used = max(leaf.size / _ALL_CELLS, len(ends) / all_paths)
+            self._spare = max(0.0, self._spare - max(0.0, used - share))
             if root is None:
                 return None
             lookup, leaf = lookup_of(root).then(lookup, n_sides), np.array(ends)
@@ -236,7 +241,7 @@ class TreeReader:
     def _through_levels(
         self, categories: Sequence[int], leaf: Ints, ends: list[Ints], most: int
     ) -> Branch | None:
-        """Branch on the table's first axes. `ends` gathers the rest of it, for at most `most` paths."""
+        """Branch on the table's first axes. `ends` gathers the rest, for at most `most` paths."""
         if not categories:
             ends.append(leaf)
             return len(ends) - 1 if len(ends) <= most else None

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scfe._search.trees.costs import DensitySurrogate, density_surrogate, plain_costs
 from sklearn import ensemble
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
@@ -21,7 +22,6 @@ from scfe._goal import ClassGoal, Range
 from scfe._penalties import Lp, LpBall
 from scfe._rules.constraints import Constraints
 from scfe._search.trees import kernel
-from scfe._search.trees.costs import DensitySurrogate, density_surrogate, plain_costs
 
 pd = pytest.importorskip("pandas")
 
