@@ -66,6 +66,9 @@ class Constraints:
         binds only when one of its columns changes, and passes if it reads a missing cell.
     combinations : list of lists of features
         If one of them changes, together they must hold values that some training row holds.
+    fillable : list of features
+        A missing cell, or one that holds a sentinel, may be given a value. That is one change. Its
+        squared size is 1, plus for a number that of the move from the column's median.
 
     Notes
     -----
@@ -91,6 +94,7 @@ class Constraints:
     derived: Mapping[Any, str | Callable[[Any, Any], Any]] | None = None
     rules: Iterable[str | Callable[[Any, Any], Any]] = ()
     combinations: Iterable[Iterable[Hashable]] = ()
+    fillable: Iterable[Hashable] = ()
 
     def __post_init__(self) -> None:
         checked = {
@@ -106,6 +110,7 @@ class Constraints:
             "derived": _by_feature("derived", self.derived, _formula),
             "rules": _rules(self.rules),
             "combinations": _combinations(self.combinations),
+            "fillable": name_list("fillable", self.fillable),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -116,7 +121,19 @@ class Constraints:
 
     def __repr__(self) -> str:
         given = ", ".join(f"{name}={value!r}" for name, value in self._given().items())
-        return f"Constraints({given})"
+        width = 88
+        if len(line := f"Constraints({given})") <= width:
+            return line
+        lines = []
+        for name, value in self._given().items():
+            if len(line := f"    {name}={value!r},") <= width:
+                lines.append(line)
+            elif isinstance(value, Mapping):
+                items = (f"        {key!r}: {item!r}," for key, item in value.items())
+                lines += [f"    {name}={{", *items, "    },"]
+            else:
+                lines += [f"    {name}=[", *(f"        {item!r}," for item in value), "    ],"]
+        return "\n".join(["Constraints(", *lines, ")"])
 
     def _as_dict(self) -> dict[str, Any]:
         """The fields that are set, for strict JSON: keys are text, and so are infinities."""
