@@ -93,6 +93,10 @@ class Adapter:
             return np.asarray(data.to_numpy(dtype=np.float64, na_value=np.nan))
         return np.asarray(nw.from_native(data).select(nw.all().cast(nw.Float64)).to_numpy())
 
+    def inner_step(self, estimator: Any) -> Any:
+        """A transformer that stands in for `as_numbers`, if that may bend or mix columns."""
+        return None
+
     # Compiled forms. `compile_model` tries `tree_readers`, or else these two in order.
 
     def read_network(self, estimator: Any, oracle: Oracle) -> tuple[Perceptron, str]:

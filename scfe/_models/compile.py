@@ -46,7 +46,6 @@ class Network(Perceptron):
 
     fold: Fold
     checked: Judged | None = None  # the rows on which it agreed with the model
-    is_exact: bool = True  # False if it only approximates the model, and so proves nothing
 
     def shortfalls(self, goal: Goal) -> tuple[list[Layer], bool]:
         """Its layers with the goal folded into the last, so that each output is a shortfall.
@@ -108,8 +107,18 @@ class _Compiler:
         self.sample, self.verdict = self.judged
 
     @cached_property
+    def inputs(self) -> InputAdapter:
+        inputs = InputAdapter.of(self.parts, self.sample)
+        step = self.adapter.inner_step(self.parts.estimator)
+        return (
+            inputs
+            if step is None
+            else replace(inputs, parts=Parts((*self.parts.steps, step), None))
+        )
+
+    @cached_property
     def fold(self) -> Fold:
-        return build_fold(InputAdapter.of(self.parts, self.sample), self.space, self.sample)
+        return build_fold(self.inputs, self.space, self.sample)
 
     @cached_property
     def checked(self) -> Judged:

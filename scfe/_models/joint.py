@@ -145,8 +145,15 @@ def _backpropagate(layers: Sequence[Layer], soft: bool, inputs: Floats) -> tuple
         values.append(forward([layer], values[-1]))
     last = values[-1]
     slope = -(softmax(last, axis=1) if soft else np.eye(last.shape[1])[last.argmax(axis=1)])
-    for layer, out in zip(layers[::-1], values[:0:-1], strict=True):
-        if layer.activation == "relu":
+    for layer, given, out in zip(layers[::-1], values[-2::-1], values[:0:-1], strict=True):
+        if layer.activation == "gaussian":
+            slope = slope * out
+            slope = slope @ layer.weights.T - 2 * slope.sum(axis=1, keepdims=True) * given
+            continue
+        if layer.activation == "power":
+            sums = given @ layer.weights + layer.biases
+            slope = slope * layer.leak * sums ** int(layer.leak - 1)
+        elif layer.activation == "relu":
             slope = np.where(out > 0, slope, layer.leak * slope)
         elif layer.activation != "identity":
             slope = slope * (1 - out**2 if layer.activation == "tanh" else out * (1 - out))

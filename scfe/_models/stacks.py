@@ -54,6 +54,8 @@ def side_by_side(networks: Sequence[Sequence[Layer]]) -> list[Layer]:
     depths = list(zip(*stacks, strict=True))
     if any(len({(layer.activation, layer.leak) for layer in layers}) > 1 for layers in depths):
         raise NotCompilable("its members have different activations")
+    if len(stacks) > 1 and any(activation == "gaussian" for activation, _ in hidden):
+        raise NotCompilable("a Gaussian unit would read the other members' inputs too")
     shapes = [np.sum([layer.weights.shape for layer in layers], axis=0) for layers in depths]
     if sum(shape.prod() for shape in shapes) > MAX_WEIGHTS:
         raise NotCompilable(f"its members would take over {MAX_WEIGHTS:,} weights side by side")

@@ -85,7 +85,7 @@ def test_its_own_probability_threshold_is_the_boundary():
 @pytest.mark.parametrize("limit", [None, "_ALL_PATHS", "_MOST_CELLS"])
 def test_simplified_combinations_prove_nothing(limit, monkeypatch):
     if limit:
-        monkeypatch.setattr(catboost_trees, limit, {"_ALL_PATHS": 40, "_MOST_CELLS": 60}[limit])
+        monkeypatch.setattr(catboost_trees, limit, {"_ALL_PATHS": 130, "_MOST_CELLS": 29}[limit])
     explainer = scfe.Explainer(fitted(), density=None).fit(X)
     assert explainer.search_.startswith("trees")
     assert ("combine categories" in explainer.search_) == bool(limit)
@@ -125,7 +125,7 @@ def test_the_command_keeps_the_spelling_of_levels(command):
     model, arguments = command
     model.save_model(arguments[1])
     assert main(arguments) == 0
-    result = scfe.Explanations.load(arguments[-1])
+    result = scfe.Explanations.from_json(arguments[-1])
     assert "007" in set(result.factuals["job"]) and (model.predict(result.factuals) == 0).all()
     assert (model.predict(result.counterfactuals) == 1).all()
 

@@ -19,6 +19,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.svm import SVC
 from support.compiling import NUMBERS, TEXT, Compiled, applicants, prepared
 from support.problems import fit_quietly
 from support.tasks import make_task
@@ -95,6 +96,9 @@ CASES = {
     "ridge": ([RIDGE] * 2, 0, [None, None], Network),
     "tanh": ([mlp(5, activation="tanh"), mlp(5), LINEAR], 2, [None] * 3, Differentiable),
     "softmax threshold": ([LINEAR, mlp(5)], 3, [None, 0.55], Differentiable),
+    "rbf": ([SVC(), SVC()], 2, [None] * 2, Differentiable),
+    "poly": ([SVC(kernel="poly"), SVC(kernel="poly")], 2, [None] * 2, Network),
+    "kernels": ([SVC(), SVC(kernel="poly", degree=2, coef0=1)], 2, [None] * 2, Differentiable),
     "trees": ([BOOSTER, FOREST, BOOSTER], 2, [None, None, 0.7], TreeModel),
     "trees of three classes": ([BOOSTER, FOREST, FOREST], 3, [None, None, 0.4], TreeModel),
     "tree regressors": ([TREE_REGRESSOR] * 2, 0, [None, None], TreeModel),

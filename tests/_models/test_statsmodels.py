@@ -90,7 +90,9 @@ def test_columns_go_by_position_where_the_model_kept_no_names():
 
 def _glm(family, link, y):
     links = sm.families.links
-    return lambda: sm.GLM(y, DESIGN, getattr(sm.families, family)(getattr(links, link)())).fit()
+    return lambda: sm.GLM(
+        y, DESIGN, getattr(sm.families, family)(getattr(links, link)(), check_link=False)
+    ).fit()
 
 
 DESIGN, POSITIVE = sm.add_constant(X), np.exp(SCORE / 8)

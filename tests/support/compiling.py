@@ -64,9 +64,11 @@ class Compiled(NamedTuple):
         for weights, biases, activation, leak in layers:
             z = values @ weights + biases
             relu = np.where(z > 0, z, leak * z)
-            values = {"identity": z, "relu": relu, "tanh": np.tanh(z), "logistic": expit(z)}[
-                activation
-            ]
+            if activation == "gaussian":
+                values = np.exp(-((values[:, :, None] - weights / 2) ** 2).sum(axis=1))
+                continue
+            usual = {"identity": z, "relu": relu, "tanh": np.tanh(z), "logistic": expit(z)}
+            values = z**leak if activation == "power" else usual[activation]
         return -(logsumexp(values, axis=1) if soft else values.max(axis=1))
 
 

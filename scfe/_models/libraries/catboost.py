@@ -35,8 +35,12 @@ _BLANK_MODEL = {
     "features_info": {
         "float_features": [
             {
-                "feature_index": 0, "flat_feature_index": 0, "feature_id": "",
-                "borders": [0.5], "has_nans": False, "nan_value_treatment": "AsIs",
+                "feature_index": 0,
+                "flat_feature_index": 0,
+                "feature_id": "",
+                "borders": [0.5],
+                "has_nans": False,
+                "nan_value_treatment": "AsIs",
             }
         ]
     },

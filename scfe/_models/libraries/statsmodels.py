@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.preprocessing import FunctionTransformer
 
 from scfe._libraries import defining_class, is_instance, is_pandas
 from scfe._models import NotCompilable
@@ -81,6 +82,11 @@ class StatsmodelsAdapter(Adapter):
             return _ArrayDesign.of(estimator, table).matrix(table)
         design = _on_frame(estimator._transform_predict_exog, table)[0]
         return np.asarray(design, dtype=np.float64)
+
+    def inner_step(self, estimator: Any) -> Any:
+        if _has_plain_terms(estimator.model):
+            return None
+        return FunctionTransformer(self.as_numbers, kw_args={"estimator": estimator})
 
     def read_network(self, estimator: Any, oracle: Oracle) -> tuple[Perceptron, str]:
         model, name = estimator.model, type(estimator.model).__name__

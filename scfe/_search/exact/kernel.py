@@ -32,6 +32,7 @@ _WORK_PER_CALL = 100_000_000
 # As shares of a network's margin: the least that counts as valid, and how far below 0 the model's
 # own rounding might still accept a row. The second allows for float32.
 _LEAST_MARGIN, _ROUNDING = 1e-9, 1e-5
+_KERNEL_WORK = 40  # of one unit of a kernel machine: FUNCTION_WORK in src/exact/scorer.c
 _FAR = 1e30  # stands in for the end of a derived value that slips without bound
 
 
@@ -103,6 +104,8 @@ class NetworkForm:
         self.thresholds: Mapping[int, Floats] = {}
         self.is_monotonic = margin.is_linear and len(first.biases) == 1
         self.work = sum(layer.weights.size for layer in margin.layers[1:]) + 4 * len(first.biases)
+        kernels = (layer for layer in margin.layers if layer.activation in ("gaussian", "power"))
+        self.work += _KERNEL_WORK * sum(len(layer.biases) for layer in kernels)
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """A number moves its coordinate. A level fills its slot, and empties the old level's."""

@@ -94,8 +94,8 @@ class GradientSearch:
         solver = Solver(task, margin, offsets, dtype, clearance, self._unit)
         self._strategy(solver)
         found = solver.found()
-        can_prove = isinstance(margin, NetworkMargin) and margin.is_linear and margin.is_exact
-        if isinstance(margin, NetworkMargin) and can_prove and not found.solved.all():
+        can_prove = margin.is_linear and not found.solved.all() and self._model.is_exact
+        if isinstance(margin, NetworkMargin) and can_prove:
             rows = np.flatnonzero(~found.solved)
             proved = out_of_reach(task.take(rows), margin.layers[0], solver.offsets[rows])
             found.lower_bound[rows[proved]] = np.inf
