@@ -168,6 +168,8 @@ class _Compiler:
         fold, head = self.fold, replace(perceptron.head, decision=self.parts.decision)
         n_weights = sum(layer.weights.size for layer in perceptron.layers)
         check_limit(n_weights, MAX_WEIGHTS, "weights", "Wrap the model in a function.")
+        if len(perceptron.layers[0].weights) != fold.n_inputs:
+            raise NotCompilable("its weights do not match its inputs")
         scores = forward(perceptron.layers, fold.transform(self.checked.rows))
         if not np.isfinite(scores).all():
             raise NotCompilable("its scores are not finite on the training rows")

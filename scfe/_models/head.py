@@ -38,7 +38,7 @@ _INVERSES: dict[str, Callable[[float], float]] = {
     "reciprocal root": lambda value: -1 / value / value if value > 0 else -math.inf,
 }
 # The links by which the opposite score does not give the other class's probability.
-_ASYMMETRIC = ("exp", "cloglog", "loglog")
+_ASYMMETRIC = ("identity", "exp", "cloglog", "loglog")
 _FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     "identity": np.asarray,
     "tanh": np.tanh,
@@ -144,7 +144,7 @@ class Head:
         return _INVERSES[self.link](value)
 
     def _binary_cut(self, goal: ClassGoal) -> float:
-        if self.link in _ASYMMETRIC:
+        if self.link in _ASYMMETRIC and self.decision is None:
             least = 0.5 if goal.threshold is None else goal.threshold
             return self._score_at(least) if goal.index == 1 else -self._score_at(1 - least)
         if goal.threshold is not None:

@@ -82,10 +82,16 @@ def test_its_own_probability_threshold_is_the_boundary():
     assert (model.predict_proba(result.counterfactuals)[:, 1] > 0.8).all()
 
 
-@pytest.mark.parametrize("limit", [None, "_ALL_PATHS", "_MOST_CELLS"])
+def test_a_poor_approximation_is_no_guide(monkeypatch):
+    monkeypatch.setattr(catboost_trees, "_MOST_CELLS", 1)
+    compiled = Compiled.of(fitted(), X)
+    assert compiled.trees is None and "can only approximate it" in compiled.why
+
+
+@pytest.mark.parametrize("limit", [None, 60])
 def test_simplified_combinations_prove_nothing(limit, monkeypatch):
     if limit:
-        monkeypatch.setattr(catboost_trees, limit, {"_ALL_PATHS": 130, "_MOST_CELLS": 29}[limit])
+        monkeypatch.setattr(catboost_trees, "_ALL_PATHS", limit)
     explainer = scfe.Explainer(fitted(), density=None).fit(X)
     assert explainer.search_.startswith("trees")
     assert ("combine categories" in explainer.search_) == bool(limit)

@@ -4,6 +4,8 @@ It finds what enumeration finds, breaks no rule, and claims no false bound. What
 is better are worked out here without scfe.
 """
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -140,3 +142,41 @@ def test_a_row_that_the_steps_miss_is_not_called_infeasible(family):
     least = by_enumeration(family, rows, is_legal, price)
     assert np.isfinite(least).any() and not result.valid.any()
     assert (result._record.figures["lower_bound"] <= least).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("demand", ["relation", "slip", "second model"])
+@pytest.mark.parametrize("family", LIBRARY_FAMILIES)
+def test_a_librarys_form_with_relations_and_robust(family, demand):
+    model, target = model_and_target(family)
+    rows = TRAIN[~reaches(family, TRAIN)][:8].reset_index(drop=True)
+    other = "booster" if family in TREE_LIBRARIES else "rbf" if family == "poly" else "linear"
+
+    def is_legal(old, new):
+        legal = n_changes(old, new) <= 2
+        if demand == "relation":
+            return legal & (new.years - old.years <= old.loans - new.loans)
+        if demand == "second model":
+            return legal & reaches(other, new)
+        slips = [((new[name] - old[name]).abs() // 2, name) for name in ("years", "loans")]
+        for ways in itertools.product((-1, 0, 1), repeat=2):
+            for most in (1, 2, 3):
+                ends = zip(ways, slips, strict=True)
+                slipped = {name: new[name] + way * slip.clip(0, most) for way, (slip, name) in ends}
+                legal &= reaches(family, new.assign(**slipped))
+        return legal
+
+    options = {
+        "relation": {"constraints": scfe.Constraints(rules=["change(years) <= -change(loans)"])},
+        "slip": {"robust": scfe.Robust(tolerance=0.5)},
+        "second model": {"robust": scfe.Robust(models=[model_and_target(other)[0]])},
+    }[demand]
+    explainer = scfe.Explainer(model, density=None, max_changes=2, **options).fit(TRAIN)
+    result = explainer.explain(rows, target)
+    least, new = by_enumeration(family, rows, is_legal, 0), result.counterfactuals
+    found = result.status == "found"
+    assert not explainer.search_.startswith("black") and found.any()
+    np.testing.assert_array_equal(found, np.isfinite(least))
+    assert (reaches(family, new) & is_legal(rows, new))[found].all()
+    assert (result._record.figures["lower_bound"][found] <= least[found] + 1e-9).all()
+    assert (objective(rows, new, 0)[found] <= least[found] + 1e-9).mean() >= 0.8

@@ -28,6 +28,7 @@ _BINARY_START = b"CBM1"
 _JSON_START = re.compile(
     rb'\{\s*"(ctr_data|features_info|model_info|oblivious_trees|scale_and_bias|trees)"'
 )
+_MOST_LEAVES = 5_000_000  # more would take gigabytes as JSON
 _MOST_CACHED_HASHES = 200_000
 _hash_cache: dict[str, int] = {}
 # A model with no effect. Saving it beside a table lists the hashes of that table's levels.
@@ -51,6 +52,8 @@ _BLANK_MODEL = {
 
 def _read_trees(estimator: Any) -> LibraryTrees:
     _check_inputs(estimator)
+    if estimator.get_tree_leaf_counts().sum() > _MOST_LEAVES:
+        raise NotCompilable(f"its trees have over {_MOST_LEAVES:,} leaves")
     model = _exported(estimator)
     reader, (scale, bias) = TreeReader(model), model["scale_and_bias"]
     trees = [tree._replace(values=scale * tree.values) for tree in reader.trees()]

@@ -118,7 +118,8 @@ class TreeReader:
         """
         for name, elements in sorted(self._elements.items(), key=lambda entry: len(entry[1])):
             axes, keys = list(map(self._axis, elements)), self._counts[name].keys
-            new = [i for i, a in enumerate(axes) if isinstance(a, int) and a not in self._levels]
+            known = self._levels if len(axes) > 1 else {}  # a category's own CTRs may differ
+            new = [i for i, a in enumerate(axes) if isinstance(a, int) and a not in known]
             if len(new) != 1:
                 continue
             values = [np.zeros(1, int) if i in new else self._values(a) for i, a in enumerate(axes)]
@@ -127,7 +128,9 @@ class TreeReader:
             inverse = np.uint64(pow(_M, new[0] - len(axes) - 1, _WORD))
             solved = ((keys[:, None] - _keys(values).ravel()) * inverse).view(np.int64)
             at = self._categories[elements[new[0]]["cat_feature_index"]]
-            self._levels[at] = np.unique(solved[solved == solved.astype(np.int32)])
+            self._levels[at] = np.union1d(
+                self._values(at), solved[solved == solved.astype(np.int32)]
+            )
 
     def _places_of(self, name: str, axes: tuple[Axis, ...]) -> Ints | None:
         """Each cell's row of a CTR's counts, or None if there are too many cells to list."""
