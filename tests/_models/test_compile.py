@@ -169,7 +169,7 @@ class Contrary(linear.LogisticRegression):
 @pytest.mark.parametrize(
     ("model", "words"),
     [
-        (SVC(), "SVC"),
+        (SVC(kernel=lambda a, b: a @ b.T), "its kernel"),
         (CalibratedClassifierCV(cv=2), "Calibrated"),
         (Contrary(), "predict of its own"),
     ],

@@ -96,7 +96,9 @@ def test_nearest_neighbours_with_ties_to_the_first(dtype, n, k):
     assert_array_equal(nearest(queries.astype(dtype), centres, k), order[:, :k])
 
 
-@pytest.mark.parametrize(("activation", "leak"), [*((a, 0) for a in ACTIVATIONS), ("relu", 0.1)])
+@pytest.mark.parametrize(
+    ("activation", "leak"), [*((a, 2 * (a == "power")) for a in ACTIVATIONS), ("relu", 0.1)]
+)
 @pytest.mark.parametrize("widths", [(3, 1), (1, 3), (5, 14, 1), (15, 29, 6, 4)])
 @pytest.mark.parametrize("soft", [False, True])
 def test_networks(dtype, activation, leak, widths, soft):
@@ -104,6 +106,10 @@ def test_networks(dtype, activation, leak, widths, soft):
         Layer(normal(n_in, n_out) / n_in**0.5, normal(n_out, seed=1), activation, leak)
         for n_in, n_out in pairwise(widths)
     ]
+    if activation == "gaussian":  # which is never first, and whose biases follow from its centres
+        layers = [each._replace(weights=each.weights / 3) for each in layers]
+        layers = [each._replace(biases=-((each.weights / 2) ** 2).sum(axis=0)) for each in layers]
+        layers[0] = layers[0]._replace(biases=np.zeros(widths[1]), activation="tanh")
     layers[-1] = layers[-1]._replace(activation="identity")
     X, offsets = normal(19, widths[0], seed=2).astype(dtype), normal(19, widths[1], seed=3) * soft
     fold = SimpleNamespace(matrix=np.eye(widths[0]), intercept=np.zeros(widths[0]))

@@ -72,7 +72,13 @@ def gravity_centres(factuals, rows, k):
 
 def network_margin(X, layers, soft, offsets=0):
     for at, (weights, biases, activation, leak) in enumerate(layers):
+        if activation == "gaussian":
+            X = np.exp(-((X[:, :, None] - weights / 2) ** 2).sum(axis=1))
+            continue
         X = X @ weights + biases + (offsets if at == 0 else 0)
+        if activation == "power":
+            X = X**leak
+            continue
         rectified = np.where(X > 0, X, leak * X)
         X = {"identity": X, "relu": rectified, "tanh": np.tanh(X), "logistic": expit(X)}[activation]
     return -logsumexp(X, axis=1) if soft else -X.max(axis=1)

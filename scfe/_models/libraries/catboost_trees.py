@@ -331,7 +331,8 @@ def check_model(model: dict[str, Any]) -> None:
 
 
 def _is_sound(model: dict[str, Any]) -> bool:
-    info, widths, splits = model["features_info"], set(), []
+    info, widths = model["features_info"], set()
+    splits: list[dict[str, Any]] = []
     numbers, categories = info.get("float_features", []), info.get("categorical_features", [])
     for tree in model.get("oblivious_trees") or ():
         widths.add(len(tree["leaf_values"]) / 2 ** len(tree["splits"] or ()))

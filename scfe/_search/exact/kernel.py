@@ -86,9 +86,10 @@ class Form(Protocol):
 
 
 class NetworkForm:
+    can_prove = True
+
     def __init__(self, task: Task, margin: NetworkMargin, fold: Fold, spread: float) -> None:
         self._task, self._soft, first = task, margin.soft, margin.layers[0]
-        self.can_prove = margin.is_exact
         self._layers = [
             (_floats(weights), _floats(biases), ACTIVATIONS.index(activation), leak)
             for weights, biases, activation, leak in margin.layers

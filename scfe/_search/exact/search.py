@@ -171,4 +171,6 @@ class ExactSearch:
         assert isinstance(self._first, GradientSearch)
         margin, spread = self._first.prepared(task.goal)
         assert isinstance(margin, NetworkMargin)
-        return NetworkForm(task, margin, self._model.fold, spread)
+        form = NetworkForm(task, margin, self._model.fold, spread)
+        form.can_prove = self._model.is_exact
+        return form

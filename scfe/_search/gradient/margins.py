@@ -43,7 +43,6 @@ class NetworkMargin:
         # Whether the target must beat several other classes, or satisfy several models.
         self.has_rivals = n_shortfalls > 1 + self._has_two_ends
         self.work = sum(2 * layer.weights.size + 8 * len(layer.biases) for layer in self.layers)
-        self.is_exact = network.is_exact
         self._packed: dict[Any, tuple[Any, ...]] = {}
 
     @property

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 from support.black_boxes import Problem
 from support.problems import OwnModel, scaled, table
@@ -262,7 +263,7 @@ def test_no_budget_means_no_call():
 
 
 def test_an_svc_through_a_pickled_explainer():
-    model = SVC().fit(POINTS, (POINTS[:, :2] ** 2).sum(axis=1) < 1)
+    model = SVC(kernel=rbf_kernel).fit(POINTS, (POINTS[:, :2] ** 2).sum(axis=1) < 1)
     explainer = pickle.loads(pickle.dumps(scfe.Explainer(model, max_changes=2).fit(POINTS)))
     result = explainer.explain(POINTS[~model.predict(POINTS)][:5], True)
     assert "black" in str(explainer.search_)
