@@ -112,6 +112,8 @@ def test_networks(dtype, activation, leak, widths, soft):
         layers[0] = layers[0]._replace(biases=np.zeros(widths[1]), activation="tanh")
     layers[-1] = layers[-1]._replace(activation="identity")
     X, offsets = normal(19, widths[0], seed=2).astype(dtype), normal(19, widths[1], seed=3) * soft
+    if activation == "gaussian":  # far from every centre, finite differences would be only noise
+        offsets = offsets / 5
     fold = SimpleNamespace(matrix=np.eye(widths[0]), intercept=np.zeros(widths[0]))
     margin = NetworkMargin(
         SimpleNamespace(
