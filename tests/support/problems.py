@@ -96,3 +96,6 @@ def gradient_alone(explainer, strategy):
     searches = [s for s in explainer._fitted.searches if not isinstance(s, ExactSearch)]
     searches = searches[0].with_strategy(strategy), *searches[1:]
     object.__setattr__(explainer._fitted, "searches", searches)
+
+
+QUIET_CATBOOST = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}
