@@ -9,6 +9,8 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from scfe._search.exact.search import ExactSearch
+
 SPREADS = np.array([1.0, 30.0, 0.05, 4.0])
 
 
@@ -21,9 +23,6 @@ def table(n=240, n_classes=2):
     X = (Z + 2) * SPREADS
     X.flags.writeable = False
     return X, np.digitize(score, np.quantile(score, np.arange(1, n_classes) / n_classes))
-
-
-from scfe._search.exact.search import ExactSearch
 
 
 def fit_quietly(model, X, y):

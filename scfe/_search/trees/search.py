@@ -231,8 +231,9 @@ class _BinRanges(NamedTuple):
                 task.objective.embedding.centre[features]
             )
             spacing = np.where(task.box.grid.bits[features] == 16, 2.0**-10, 2.0**-23)
-            is_narrow = (task.box.grid.bits < 64) & task.box.continuous
-            gap += is_narrow[features] * spacing * (size + unit[features])
+            error = (task.box.grid.bits < 64)[features] * spacing * (size + unit[features])
+            error = np.minimum(error, (high - low) / 2)
+            low, high = low + error, high - error
         gap = np.minimum(gap, (high - low) / 2)
         lower, upper = task.box.lower[rows, features], task.box.upper[rows, features]
         ends = (np.clip(end, lower, upper) for end in (low, high, low + gap, high - gap))
