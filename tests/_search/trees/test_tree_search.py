@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scfe._search.trees.costs import DensitySurrogate, density_surrogate, plain_costs
 from sklearn import ensemble
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
