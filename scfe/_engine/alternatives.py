@@ -26,7 +26,7 @@ _SPARE = 4  # without max_model_calls, an empty pool may take this many times th
 _PATIENCE = 64  # searches without an alternative, after which a row is given up
 
 Features = int  # a set of features, with one bit for each
-Rank = list[float]  # a score, with the count of changes before the value for "fewest"
+Rank = list[float]  # whether it is fragile, and its score, with the count of changes for "fewest"
 _LAST: Rank = [np.inf]
 
 
@@ -124,7 +124,8 @@ def solve_alternatives(
         old, objective = task.codes[rows], task.objective
         changed = task.rules.changed(old, answers.codes)
         scores = objective.score(old, answers.codes)
-        ranks = np.insert(scores, VALUE, fewest * changed.sum(axis=1), axis=1).tolist()
+        scores = np.insert(scores, VALUE, fewest * changed.sum(axis=1), axis=1)
+        ranks = np.insert(scores, 0, answers.termination == Termination.FRAGILE, axis=1).tolist()
         free = changed & ~task.box.forced[rows]
         sizes = np.where(free, np.abs(objective.delta(old, answers.codes)), -1)
         order = np.argsort(-sizes, axis=1, kind="stable")[:, :_MOST_BRANCHES].tolist()

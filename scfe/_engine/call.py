@@ -23,7 +23,7 @@ from scfe._features.feature import Changes
 from scfe._kernels.dispatch import available_threads
 from scfe._models.verdict import Verdict
 from scfe._problem.requirement import Requirement, judge_as_given
-from scfe._problem.task import Task
+from scfe._problem.task import Task, calls_to_check
 from scfe._results.explanations import Explanations
 from scfe._results.record import Figures, Limit, Record, Termination, enter_verdict
 from scfe._rows import join, put, ragged, take
@@ -139,12 +139,15 @@ class Call:
         n_searches *= 1 if self.fitted.robust is None else 2
         if settings.fewest:
             n_searches *= most_searches(len(self.fitted.space.features))
-        # Budget: 1 call judged the input row, and confirming an answer takes up to 2.
-        share = (settings.max_model_calls - 1) // n_searches - 2
-        if share < 1 and self.plan.queries_model:
+        # Budget: 1 call judged the input row, and confirming an answer takes up to 2 checks.
+        check = 1
+        if (robust := self.fitted.robust) is not None:
+            check = calls_to_check(self.plan.rules, robust.asked.tolerance, len(robust.oracles))
+        share = int((settings.max_model_calls - 1) // n_searches - 2 * check)
+        if share < check and self.plan.queries_model:
             raise ValueError(
                 f"These options take up to {n_searches} searches a row, so max_model_calls "
-                f"must be at least {3 * n_searches + 1}."
+                f"must be at least {3 * check * n_searches + 1}."
             )
         return max(share, 1)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -169,10 +169,11 @@ class Fitted:
         populations = Populations(codes, groups, oracle.classes, settings, for_densities)
         context = SearchContext(form, space, sample, unit)
         searches, robust, robust_searches = _searches(context), None, ()
+        premises = Premises.learn(model, form, oracle, space, train)
         if settings.robust is not None:
             robust = FittedRobust.learn(settings.robust, options, model, oracle, form, space, train)
             robust_searches = _searches(context._replace(form=robust.form))
-        premises = Premises.learn(model, form, oracle, space, train)
+            premises = replace(premises, further=robust.premises)
         return cls(
             settings,
             space,

@@ -16,6 +16,7 @@ from scfe._problem.task import Search, Task
 from scfe._results.record import LAST_VALID, Figures, Termination, blank_figures, enter_verdict
 from scfe._rows import put, take
 from scfe._rules.box import Grid
+from scfe._search.trees.search import TreeSearch
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -100,6 +101,21 @@ class LastCheck:
                 return answers
         answers.termination[answers.termination == _BREAKS_RELATION] = Termination.NOT_FOUND
         return answers
+
+    def holds_in_whole_box(self, task: Task, codes: Floats) -> Bools:
+        """For answers that no search gave: `judged` samples the slips, and trees can dip between.
+
+        So the search is run on a box that holds each answer alone. A filled cell is left to it.
+        """
+        search = self._searches(task)[0]
+        if search.name != TreeSearch.name:
+            return np.ones(len(task), dtype=bool)
+        changed = task.rules.changed(task.codes, codes)
+        box, moved = task.box.without(~changed), changed & task.box.movable
+        lower, upper = (np.where(moved, codes, end) for end in (box.lower, box.upper))
+        box = replace(box, lower=lower, upper=upper, forced=moved)
+        objective = replace(task.objective, density=None, weight=0.0, floor=None)
+        return search(replace(task, box=box, objective=objective, start=None)).solved
 
     def confirmed_rows(self, answers: Answers) -> list[tuple[Ints, Table]]:
         """The answers as the model saw them, in parts: some rows' positions, and their table."""
@@ -243,11 +259,20 @@ def _with_short_decimals(task: Task, changes: Changes) -> Changes:
 
 
 def _past_sentinels(task: Task, codes: Floats) -> None:
-    """Move each changed cell that has landed on a sentinel on to the next legal value."""
+    """Move each changed cell that has landed on a sentinel on to the next legal value.
+
+    Where the box ends first, it goes back to the last one.
+    """
     for at, values in task.requirement.space.sentinels.items():
-        for _ in values:
-            if not len(rows := np.flatnonzero(np.isin(codes[:, at], values))):
-                break
-            way = np.where(codes[rows, at] < task.codes[rows, at], -1, 1)
-            onward = codes[rows, at] + way * _PAST_SENTINEL * task.objective.embedding.scale[at]
-            codes[rows, at] = task.box.snap(np.full(len(rows), at), rows, onward, way)
+        if not len(rows := np.flatnonzero(np.isin(codes[:, at], values))):
+            continue
+        box, old, new = task.box.take(rows), task.codes[rows, at], codes[rows, at]
+        if (is_filled := np.isnan(old)).any():
+            low, start, high = (ends[at] for ends in task.rules.fill_range)
+            box.lower[is_filled, at], box.upper[is_filled, at], old[is_filled] = low, high, start
+        onward, step = np.where(new < old, -1, 1), _PAST_SENTINEL * task.rules.embedding.scale[at]
+        cells = np.full(len(rows), at), np.arange(len(rows))
+        for way in (onward, -onward):
+            for _ in values:
+                new = np.where(np.isin(new, values), box.snap(*cells, new + way * step, way), new)
+        codes[rows, at] = new

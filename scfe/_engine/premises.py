@@ -19,7 +19,7 @@ from scfe._rules.constraints import Constraints
 from scfe._tables.table import Table
 from scfe._typing import Ints
 
-_CHANGED = "The model has changed since the explainer was fitted. Call the explainer's fit again."
+_CHANGED = "{} has changed since the explainer was fitted. Call the explainer's fit again."
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Premises:
     space: FeatureSpace
     checked: Judged | None  # the rows on which a copy of its weights or trees agreed with it
     fixed_columns: tuple[Hashable, ...]  # those that it may read, and that are no feature
+    further: tuple[Premises, ...] = ()  # of `Robust`'s models
+    name: str = "The model"
 
     @classmethod
     def learn(
@@ -44,23 +46,26 @@ class Premises:
 
     def check_parts(self) -> None:
         """Raise if a wrapper holds other parts than at `fit`: the oracle calls the old ones."""
+        for other in self.further:
+            other.check_parts()
         then = self.parts
         if then.estimator is self.model:
             return
         now = unwrap(self.model)
         old, new = ([*map(id, parts.steps), id(parts.estimator)] for parts in (then, now))
         if old != new or then.decision != now.decision:
-            raise ValueError(_CHANGED)
+            raise ValueError(_CHANGED.format(self.name))
 
     def check_outputs(self, terminations: Iterable[Ints]) -> None:
-        """Raise if a row was proved infeasible, or its answer refused, on an outdated form."""
-        doubtful = (Termination.PROVED, Termination.UNCONFIRMED)
+        """Raise if a row was proved infeasible, refused or left fragile on an outdated form."""
+        doubtful = (Termination.PROVED, Termination.UNCONFIRMED, Termination.FRAGILE)
         if self.checked is None or not any(
             np.any(each == kind) for each in terminations for kind in doubtful
         ):
             return
-        if not self.checked.still_holds(self.oracle, self.space):
-            raise ValueError(_CHANGED)
+        for each in (self, *self.further):
+            if each.checked is not None and not each.checked.still_holds(each.oracle, self.space):
+                raise ValueError(_CHANGED.format(each.name))
 
     def warn_of_fixed_columns(self, constraints: Constraints | None) -> None:
         """Warn of each constraint that expects a fixed column to move."""

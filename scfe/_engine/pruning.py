@@ -28,15 +28,15 @@ def solve_pruned(check: LastCheck, solve: Solve, task: Task) -> Answers:
     answers = solve(task if calls is None else replace(task, model_calls=calls - int(spare)))
     rows, left = np.flatnonzero(answers.valid), np.full(len(task), spare, dtype=np.float64)
     while len(rows):
-        pruner = _Pruner(task.subset(rows), take(answers, rows), left[rows])
+        pruner = _Pruner(check, task.subset(rows), take(answers, rows), left[rows])
         is_shorter = pruner.drop_needless()
         answers.importance[rows], left[rows] = pruner.importance, pruner.left
         if not len(rows := rows[is_shorter]):
             break
         part, shorter = task.subset(rows), pruner.codes[is_shorter]
         part = replace(part, box=part.box.without(~task.rules.changed(part.codes, shorter)))
-        if calls is not None:
-            part = replace(part, model_calls=int(spare) // 2 - 2)
+        if calls is not None:  # its answer is checked up to twice, and the shorter one once
+            part = replace(part, model_calls=int(spare // 2 - 3 * task.calls_to_check()))
         improved = _improved(check, part, shorter, left[rows] >= spare / 2)
         left[rows] -= 0 if calls is None else spare / 2
         # An answer that is only shorter has passed already, but its table has yet to be kept.
@@ -65,8 +65,10 @@ def _improved(check: LastCheck, task: Task, start: Floats, may_search: Bools) ->
 class _Pruner:
     """`left` is each row's budget of model calls."""
 
-    def __init__(self, task: Task, answers: Answers, left: Floats) -> None:
-        self._task, self.codes, self.left = task, answers.codes, left
+    def __init__(self, check: LastCheck, task: Task, answers: Answers, left: Floats) -> None:
+        self._check, self._task, self.codes, self.left = check, task, answers.codes, left
+        counts = task.rules.changed(task.codes, self.codes).sum(axis=1)
+        self._calls = np.broadcast_to(task.calls_to_check(counts - 1), len(task))  # of one trial
         self._margins = answers.margin
         self.importance = np.full((len(task), RANKED_CHANGES), np.nan)
         self._below_floor = np.zeros(len(task))
@@ -81,7 +83,7 @@ class _Pruner:
             changed = task.rules.changed(task.codes[rows], self.codes[rows])
             counts = changed.sum(axis=1)
             # Undoing a lone change gives the row itself, which is known to need one.
-            is_tried = (counts > 1) & (counts < self.left[rows])
+            is_tried = (counts > 1) & self._affords(rows, counts)
             at, features = np.nonzero(changed & is_tried[:, None])
             owners = rows[at]
             is_needless, margins = self._try(owners, np.arange(len(owners)), features)
@@ -95,6 +97,10 @@ class _Pruner:
             is_shorter[rows] = True
         return is_shorter
 
+    def _affords(self, rows: Ints, n_trials: Ints) -> Bools:
+        """Whether there are calls for these trials, and then to confirm the shorter answer."""
+        return np.asarray((n_trials + 1) * self._calls[rows] <= self.left[rows])
+
     def _drop(self, owners: Ints, features: Ints, margins: Floats) -> Ints:
         """Drop as many of each row's needless changes as can go together, the dearest first."""
         task = self._task
@@ -107,7 +113,7 @@ class _Pruner:
         is_whole = (
             task.rules.changed(task.codes[owners], self.codes[owners]).sum(axis=1) == places + 1
         )
-        trials = np.flatnonzero((places > 0) & ~is_whole & (places < self.left[owners]))
+        trials = np.flatnonzero((places > 0) & ~is_whole & self._affords(owners, places))
         numbers, undone = ragged(places[trials] + 1)
         undone += (trials - places[trials])[numbers]
         passed, margins[trials] = self._try(owners[trials], numbers, features[undone])
@@ -127,7 +133,7 @@ class _Pruner:
         the `features` at which the rising `trials` are i."""
         task, objective = self._task, self._task.objective
         passed, margins = np.zeros(len(owners), dtype=bool), np.zeros(len(owners))
-        self.left -= np.bincount(owners, minlength=len(task))
+        self.left -= self._calls * np.bincount(owners, minlength=len(task))
         for block in slices(len(owners), _CELLS_AT_ONCE // objective.embedding.width):
             part, codes = task.take(owners[block]), self.codes[owners[block]]
             cells = slice(*np.searchsorted(trials, [block.start, block.stop]))
@@ -139,5 +145,7 @@ class _Pruner:
                 scores = objective.score(part.codes[at], outcome.codes[at])
                 is_as_good = scores[:, BELOW_FLOOR] <= self._below_floor[owners[block][at]]
                 at = at[is_as_good & (scores[:, VALUE] < np.inf)]
+            if len(at) and task.requirement.tolerance:
+                at = at[self._check.holds_in_whole_box(part.subset(at), outcome.codes[at])]
             passed[block.start + at], margins[block] = True, outcome.verdict.margin(task.goal)
         return passed, margins

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from scfe._engine.premises import Premises
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal
 from scfe._models.base_oracle import Oracle
@@ -22,7 +23,7 @@ from scfe._tables.table import Table
 @dataclass(frozen=True)
 class FittedRobust:
     asked: Robust
-    oracles: tuple[Oracle, ...]
+    premises: tuple[Premises, ...]  # of each further model
     form: object  # None if the black-box search must take it
     why: str  # a clause that says why, or nothing
 
@@ -51,24 +52,33 @@ class FittedRobust:
             # Only a probability over a half settles the decision, and not against a wrapper's cut.
             if threshold is None and (probability <= 0.5 or unwrap(model).decision is not None):
                 members.append((form, ""))
-        oracles = []
+        premises = []
         for at, other in enumerate(asked.models):
             try:
-                oracles.append(_oracle_like(oracle, other, options, train))
+                theirs = _oracle_like(oracle, other, options, train)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"Robust's models[{at}]: {error}") from error
             if all(each is not None for each, _ in members):
-                members.append(compile_model(other, oracles[-1], space, train, threshold))
+                members.append(compile_model(other, theirs, space, train, threshold))
+            compiled = members[-1][0] if members[0][0] is not None else None
+            learnt = Premises.learn(other, compiled, theirs, space, train)
+            premises.append(replace(learnt, name=f"Robust's models[{at}]"))
 
         forms = [each for each, _ in members]
         if any(each is None for each in forms):
-            return cls(asked, tuple(oracles), None, members[-1][1] or members[0][1])
+            return cls(asked, tuple(premises), None, members[-1][1] or members[0][1])
         joint = forms[0] if len(forms) == 1 else joint_form(forms, [threshold] * len(forms))
         if joint is None:
-            return cls(asked, tuple(oracles), None, "their forms cannot be joined")
+            return cls(asked, tuple(premises), None, "their forms cannot be joined")
         if asked.tolerance and isinstance(joint, Differentiable):
-            return cls(asked, tuple(oracles), None, "a model's own gradients know nothing of slips")
-        return cls(asked, tuple(oracles), joint, "")
+            return cls(
+                asked, tuple(premises), None, "a model's own gradients know nothing of slips"
+            )
+        return cls(asked, tuple(premises), joint, "")
+
+    @property
+    def oracles(self) -> tuple[Oracle, ...]:
+        return tuple(each.oracle for each in self.premises)
 
     def applied_to(self, plain: Requirement) -> Requirement:
         goal, probability = plain.goal, self.asked.probability

@@ -73,6 +73,10 @@ class Requirement:
         """The model's verdict on candidates. One that it cannot score meets no goal."""
         return self.oracle.judge(self.space.for_model(table, self.own_numbers), trial=True)
 
+    def judge_by(self, oracle: Oracle, table: Table) -> Verdict:
+        """The same from one of the further models."""
+        return judge_as_given(oracle, self.space, table, trial=True)[0]
+
     def is_met(self, verdict: Verdict) -> Bools:
         """By this model's verdict. `Task.robust_margins` has the further models and the slips."""
         met = verdict.meets(self.goal)

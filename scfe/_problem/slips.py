@@ -28,6 +28,17 @@ def slip_ends(
     return rules.in_dtype(new - slip, features), rules.in_dtype(new + slip, features)
 
 
+def count_slipped(rules: Rules, tolerance: float, old: Floats, new: Floats) -> Ints:
+    """How many rows `slipped_rows` gives for each answer."""
+    short, far = slip_ends(rules, tolerance, slice(None), old, new)
+    return _ROWS_BY_MOVES.take((np.abs(far - short) > 0).sum(axis=1), mode="clip")
+
+
+def most_slipped(n_moves: Any) -> Any:
+    """The most rows that it gives for an answer of so many moves."""
+    return np.maximum.accumulate(_ROWS_BY_MOVES).take(n_moves, mode="clip")
+
+
 def slipped_rows(rules: Rules, tolerance: float, old: Floats, new: Floats) -> tuple[Ints, Floats]:
     """Rows across each answer's box of slips, and which answer each is from. They come unsorted,
     and their derived features have yet to follow."""
@@ -57,3 +68,8 @@ def _shares(count: int) -> Floats:
         return np.asarray(grid[grid.any(axis=1)])
     corners = np.random.default_rng(0).choice([-1.0, 1.0], (_RANDOM_CORNERS, count))
     return np.vstack([np.full(count, -1.0), np.ones(count), corners])
+
+
+_ROWS_BY_MOVES: Ints = np.array(
+    [0, *(n**count - n % 2 for count, n in _VALUES_A_MOVE.items()), _RANDOM_CORNERS + 2]
+)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from threading import Event
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from scfe._features.feature import Changes
 from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
 from scfe._models.fold import Fold
+from scfe._models.verdict import Verdict
 from scfe._problem.objective import Objective
-from scfe._problem.requirement import Requirement, judge_as_given
-from scfe._problem.slips import slipped_rows
+from scfe._problem.requirement import Requirement
+from scfe._problem.slips import most_slipped, slipped_rows
 from scfe._rows import put, slices
 from scfe._rules.box import Box
 from scfe._rules.rules import Rules
@@ -118,21 +119,35 @@ class Task:
         robustness = requirement.robustness
         assert robustness is not None
         for oracle in robustness.oracles:
-            verdict, _ = judge_as_given(oracle, requirement.space, table, trial=True)
+            verdict = requirement.judge_by(oracle, table)
             margins = np.minimum(margins, verdict.margin(robustness.decision))
-        for block in slices(
-            len(self) if robustness.tolerance else 0, _SLIPS_AT_ONCE // codes.shape[1]
-        ):
-            given = self.rules, robustness.tolerance, self.codes[block], codes[block]
-            owners, slipped = slipped_rows(*given)
-            owners += block.start
-            verdict = requirement.judge(self.take(owners).table_of(slipped))
+        for owners, verdict in self.slip_verdicts(codes):
             np.minimum.at(margins, owners, verdict.margin(robustness.decision))
         return margins
+
+    def slip_verdicts(self, codes: Floats) -> Iterator[tuple[Ints, Verdict]]:
+        """The model's verdicts across each answer's box of slips, and which answer each is on."""
+        tolerance = self.requirement.tolerance
+        for block in slices(len(self) if tolerance else 0, _SLIPS_AT_ONCE // codes.shape[1]):
+            owners, slipped = slipped_rows(self.rules, tolerance, self.codes[block], codes[block])
+            if len(owners := owners + block.start):
+                yield owners, self.requirement.judge(self.take(owners).table_of(slipped))
+
+    def calls_to_check(self, n_changes: Any = None) -> Any:
+        """The most model calls that checking an answer takes, if it has so many changes or any."""
+        if (robustness := self.requirement.robustness) is None:
+            return 1
+        return calls_to_check(self.rules, robustness.tolerance, len(robustness.oracles), n_changes)
 
     def subset(self, rows: Ints) -> Task:
         """`take` for rising, distinct positions, which costs nothing if that is all of them."""
         return self if len(rows) == len(self) else self.take(rows)
+
+
+def calls_to_check(rules: Rules, tolerance: float, n_models: int, n_changes: Any = None) -> Any:
+    """One call for each model, and one for each slipped row."""
+    most = min(rules.max_changes, int((rules.may_slip & rules.movable).sum())) if tolerance else 0
+    return 1 + n_models + most_slipped(most if n_changes is None else np.minimum(n_changes, most))
 
 
 class Found(NamedTuple):

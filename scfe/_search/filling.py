@@ -15,6 +15,7 @@ import numpy as np
 from scfe._features.feature import Changes
 from scfe._problem.objective import BELOW_FLOOR, Objective
 from scfe._problem.task import Found, Search, Task, search_within
+from scfe._rows import put
 from scfe._rules.rules import Rules
 from scfe._search.separable import Best, keep_better
 from scfe._tables.table import groups_of
@@ -42,14 +43,23 @@ class FillingSearch:
         return self.inner.declines(objective, rules)
 
     def __call__(self, task: Task) -> Found:
-        fillable, objective = task.box.fillable, task.objective
+        found, can_fill = Found.nothing(task), task.box.fillable.any(axis=1)
+        if len(rows := np.flatnonzero(~can_fill)):
+            part = task.subset(rows)
+            put(found, rows, search_within(self.inner, part, part.box))
+        if len(rows := np.flatnonzero(can_fill)):
+            put(found, rows, self._fill(replace(task.subset(rows), start=None)))
+        return found
+
+    def _fill(self, task: Task) -> Found:
+        fillable, objective, most = task.box.fillable, task.objective, _MOST_WAYS
         n_fillable = np.minimum(fillable.sum(axis=1), task.rules.max_changes)
         is_budgeted = self.queries_model and task.model_calls is not None
         if is_budgeted and task.model_calls is not None:
-            task = replace(task, model_calls=max(task.model_calls // (_BUDGETED_WAYS + 1) - 1, 0))
-        found = search_within(self.inner, replace(task, start=None), task.box)
-        if not n_fillable.any():
-            return found
+            check = int(task.calls_to_check())  # each way is first checked as it is
+            most = min(_BUDGETED_WAYS, task.model_calls // check)
+            task = replace(task, model_calls=(task.model_calls - most * check) // (most + 1))
+        found = search_within(self.inner, task, task.box)
         best = Best.legal(task, found)
         is_proved = (found.lower_bound == np.inf) & ~(fillable & task.rules.relations.reads).any(
             axis=1
@@ -64,13 +74,12 @@ class FillingSearch:
             if count > _MOST_FILLED:
                 is_proved[rows] = False
                 rows = rows[n_fillable[rows] == count]
-            if len(rows):
-                ways, is_cut = _ways(
-                    fillable, rows, count, _BUDGETED_WAYS if is_budgeted else _MOST_WAYS
-                )
+            if len(rows) and most:
+                ways, is_cut = _ways(fillable, rows, count, most)
                 is_proved[rows[is_cut]] = False
                 is_proved[ways.rows[~self._try(task, ways, best)]] = False
         bound = np.minimum(found.lower_bound, np.where(objective.is_separable, least, -np.inf))
+        is_proved &= ~best.solved & ((n_fillable == 1) & (most > 0) if is_budgeted else True)
         bound = np.where(n_fillable == 0, found.lower_bound, np.where(is_proved, np.inf, bound))
         codes = np.where(best.solved[:, None], best.codes, found.codes)
         return Found(codes, best.solved | found.solved, bound)
@@ -123,7 +132,7 @@ def _ways(fillable: Bools, rows: Ints, count: int, most: int) -> tuple[_Ways, Bo
             for chosen in combinations(features, count)
         )
         ways = list(islice(every, most + 1))
-        is_cut[at] = len(ways) > most or (most == _BUDGETED_WAYS and len(features) > count)
+        is_cut[at] = len(ways) > most
         owners += [row] * len(ways[:most])
         cells += [chosen for chosen, _ in ways[:most]]
         moves += [moving for _, moving in ways[:most]]

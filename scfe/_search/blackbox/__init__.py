@@ -10,6 +10,7 @@ which a better one could lie:
 
 `local` orders the steps and divides the budget. Under relations, `related` adds steps that take
 legal joint moves from the exact search's menus (`options`), by their measured effects (`gains`).
-Every candidate is scored, and sent to the model, in `queries`. `search` takes rows in blocks, so
-that they share their calls to the model.
+Every candidate is scored, and sent to the model, in `queries`. Those that could become the
+incumbent also get `Robust`'s checks (`robust`). `search` takes rows in blocks, so that
+they share their calls to the model.
 """

@@ -50,7 +50,9 @@ _TIGHTEN_SHARE = 0.6
 _LEAST_TIGHTEN_CALLS = 15  # whatever the share: with fewer, a bisection ends far from the boundary
 _FEW_CALLS = 30  # a solved row with no more left stops exploring, and spends them on tightening
 _FEW_CHANGES = 5  # among more, a random swap hardly ever helps
-_LEAST_TO_RESERVE = 4  # with fewer calls left, none is saved for stepping clear of the boundary
+_LEAST_TO_RESERVE = (
+    4  # with calls for fewer checks, none is saved for stepping clear of the boundary
+)
 
 # Bisection finds a move's length to 1 part in this many. Finer is closer, for more calls, so only
 # the last passes are fine. A `Range` may be so narrow that nothing but a very fine one lands in it.
@@ -134,7 +136,8 @@ class LocalSearch:
 
     def run(self) -> None:
         queries, incumbent = self._queries, self._queries.incumbent
-        reserve = (queries.left >= _LEAST_TO_RESERVE).astype(np.int64)
+        check = self._task.calls_to_check() + (self._task.requirement.tolerance > 0)
+        reserve = check * (queries.left >= _LEAST_TO_RESERVE * check).astype(np.int64)
         queries.left -= reserve
         barely_spent = _BARELY_SPENT * queries.left
         idle, live = np.zeros(len(self._task), dtype=np.int64), queries.left > 0

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._features.feature import Changes
-from scfe._goal import Range
+from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
 from scfe._problem.objective import best_in_groups, precedes
 from scfe._problem.task import Task
 from scfe._rows import put, slices, take
 from scfe._search.blackbox.moves import MoveSpace
 from scfe._search.blackbox.options import readable_rules
+from scfe._search.blackbox.robust import RobustChecks
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
@@ -26,6 +27,9 @@ _RANKING = slice(EXCESS, None)  # the gap only steers the surrogate, and ranks n
 WORKING_CELLS = 1 << 21  # in one array: more take fewer passes, and more memory
 _MOST_SLACK = 1024.0  # keeps the gap finite without a floor, since gaps are subtracted
 _LARGEST_MARGIN = 1e100  # leaves room for sums and products
+# Under `Robust` a row's best candidates are checked first, since one that passes spares the rest.
+# Each turn after the first starts at one of these ranks. More turns save rows, and take more calls.
+_TURNS = 2, 10
 
 
 def beats(first: Floats, second: Floats) -> Bools:
@@ -75,6 +79,9 @@ class ModelQueries:
     A candidate *reaches* the goal where its margin is positive. For a `Range` the margin is taken
     from the nearer end alone, so a candidate that overshoots reaches the goal without being valid.
     That shows as progress, and pulling it back toward the row lands inside the range.
+
+    Under `Robust` a margin is the least of all its parts only where that could change the
+    incumbent. Elsewhere it is the least of those that were asked, which is an upper bound.
     """
 
     def __init__(self, task: Task, budget: int) -> None:
@@ -82,6 +89,8 @@ class ModelQueries:
         self.readable = readable_rules(task.rules)
         self.has_functions = self.readable is not task.rules
         self.space = MoveSpace(task)
+        # A cell that has just been filled is forced, and counts against the cap even if it stays.
+        self._holds_forced = bool((task.box.forced & (self.space.base == task.codes)).any())
         self.has_gap = task.objective.floor is not None or task.rules.ball is not None
         self.left = np.full(len(task), budget, dtype=np.int64)
         self.incumbent = Candidates.placeholders(task.codes)  # the best legal, valid one
@@ -91,6 +100,9 @@ class ModelQueries:
         self._from_below = np.ones(len(task), dtype=bool)
         self._clearance: Floats = np.zeros(len(task))  # in the margin's units
         self.base = self._ask_about_base()
+        if task.start is not None:
+            start = np.where(task.rules.is_derived, task.codes, task.start)
+            self.ask(self.score(np.arange(len(task)), start), self.share(1.0))
 
     @property
     def solved(self) -> Bools:
@@ -105,6 +117,9 @@ class ModelQueries:
         old, scores = self.task.codes[rows], np.empty((len(rows), _N_COLUMNS))
         for part in slices(len(rows), WORKING_CELLS // max(self.task.objective.embedding.width, 1)):
             scores[part] = self._scores(old[part], codes[part], self._table(rows[part]))
+        if self._holds_forced:
+            counted = self.task.rules.changed(old, codes) | self.task.box.forced[rows]
+            scores[:, EXCESS] += np.maximum(counted.sum(axis=1) - self.task.rules.max_changes, 0)
         return Candidates(rows, codes, scores, np.full(len(rows), np.nan))
 
     def _table(self, rows: Ints) -> Table | None:
@@ -117,6 +132,8 @@ class ModelQueries:
         new = rules.relations.complete(old, new, table)
         value, floor_gap = objective.evaluate(old, new)
         excess = rules.joint_excess(old, new, table)
+        for at, values in self.task.requirement.space.sentinels.items():
+            excess += np.isin(new[:, at], values)
         gap = np.maximum(floor_gap, -_MOST_SLACK)
         if rules.ball is not None:
             gap = np.maximum(gap, rules.ball_gap(old, new))
@@ -152,7 +169,7 @@ class ModelQueries:
             spent = np.bincount(fresh.rows, minlength=len(self.left))
             self.left -= spent
             allowance -= spent
-            self._record(fresh, self._judge(fresh), keys[unseen])
+            self._record(fresh, self._judge(fresh), keys[unseen], allowance)
         asked.margins[at] = self._cache.recall(keys)
         return asked
 
@@ -172,18 +189,28 @@ class ModelQueries:
             self._from_below = verdict.predicted - goal.low <= goal.high - verdict.predicted
         if (share := self.task.requirement.clearance).any():
             self._clearance = share * np.minimum(np.abs(verdict.margin(goal)), _LARGEST_MARGIN)
-        self._record(base, verdict, self._cache.keys(base.rows, base.codes))
+        self._record(base, verdict, self._cache.keys(base.rows, base.codes), self.share(1.0))
+        np.nan_to_num(base.margins, copy=False)
         return base
 
-    def _record(self, asked: Candidates, verdict: Verdict, keys: Ints) -> None:
-        rows, goal = asked.rows, self.task.goal
+    def _margins(self, rows: Ints, verdict: Verdict, goal: Goal) -> Floats:
+        """Two lines: by how much the candidates reach the goal, and how far inside it they are."""
         margins = inside = verdict.margin(goal) - self._clearance[rows]
         if isinstance(goal, Range):
             value = verdict.predicted
             beyond = np.where(self._from_below[rows], value - goal.low, goal.high - value)
             beyond -= self._clearance[rows]
             margins = np.where(beyond > 0, beyond, inside)
-        asked.margins[:] = np.clip(margins, -_LARGEST_MARGIN, _LARGEST_MARGIN)
+        return np.clip([margins, inside], -_LARGEST_MARGIN, _LARGEST_MARGIN)
+
+    def _record(self, asked: Candidates, verdict: Verdict, keys: Ints, allowance: Ints) -> None:
+        rows, requirement = asked.rows, self.task.requirement
+        margins = self._margins(rows, verdict, requirement.goal)
+        if (robustness := requirement.robustness) is not None:
+            margins = np.minimum(margins, self._margins(rows, verdict, robustness.decision))
+            if robustness.tolerance or robustness.oracles:
+                self._check_robust(asked, margins, allowance)
+        asked.margins[:], inside = margins
         self._cache.store(keys, asked.margins)
 
         legal = asked.scores[:, EXCESS] == 0
@@ -192,6 +219,45 @@ class ModelQueries:
         at = np.flatnonzero(legal & (asked.margins > self.highest_margin.margins[rows]))
         at = at[best_in_groups(rows[at], -asked.margins[at, None])]
         put(self.highest_margin, rows[at], take(asked, at))
+
+    def _check_robust(self, asked: Candidates, margins: Floats, allowance: Ints) -> None:
+        """Lower the `margins` of the candidates that pass so far and would beat the incumbent."""
+        order = np.flatnonzero(margins[1] > 0)
+        order = order[np.lexsort(asked.scores[order, _RANKING].T[::-1])]
+        turns = np.searchsorted(_TURNS, rank_in_group(asked.rows[order]), side="right")
+        for turn in range(turns.max(initial=-1) + 1):
+            at = order[turns == turn]
+            at = at[beats(asked.scores[at], self.incumbent.scores[asked.rows[at]])]
+            if len(at):
+                some = take(asked, at)
+                margins[:, at] = self._checked(some, margins[:, at], allowance, overdraws=not turn)
+                some.margins[:] = margins[0, at]
+                is_answer = (some.scores[:, EXCESS] == 0) & (margins[1, at] > 0)
+                self.incumbent.improve(some.rows, some, is_answer)
+
+    def _checked(
+        self, asked: Candidates, margins: Floats, allowance: Ints, overdraws: bool
+    ) -> Floats:
+        """A row's best candidates may overdraw its `allowance`, or its step would be in vain."""
+        decision = self.task.requirement.plain().goal
+
+        def read(at: Ints, verdict: Verdict) -> Floats:
+            return self._margins(asked.rows[at], verdict, decision)
+
+        def pay(at: Ints, calls: Ints) -> Bools:
+            rows, order = asked.rows[at], np.argsort(asked.rows[at], kind="stable")
+            before = np.cumsum(calls[order]) - calls[order]
+            totals = calls.copy()  # with those of the row's earlier candidates
+            totals[order] += before - before[np.searchsorted(rows[order], rows[order])]
+            is_paid = totals <= (self.left if overdraws else np.minimum(allowance, self.left))[rows]
+            spent = np.bincount(rows[is_paid].repeat(calls[is_paid]), minlength=len(self.left))
+            self.left -= spent
+            allowance[:] = np.maximum(allowance - spent, 0)
+            return np.asarray(is_paid)
+
+        checks = RobustChecks(self.task.take(asked.rows), asked.codes, margins, read, pay)
+        checks.run(asked.scores[:, EXCESS] == 0)
+        return checks.margins
 
 
 class _QueryCache:
