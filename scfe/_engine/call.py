@@ -11,7 +11,7 @@ import numpy as np
 
 from scfe._densities.base import ClassDensity
 from scfe._engine.alternatives import BRANCHES, solve_alternatives
-from scfe._engine.fallbacks import solve_in_precision, solve_or_fragile
+from scfe._engine.fallbacks import solve_by_rising_tolerance, solve_in_precision, solve_or_fragile
 from scfe._engine.fewest import most_searches, solve_fewest
 from scfe._engine.fitted import Fitted, Plan
 from scfe._engine.last_check import RANKED_CHANGES, Answers, LastCheck, Solve
@@ -121,7 +121,11 @@ class Call:
     def _solver(self, check: LastCheck) -> Solve:
         """The last check, inside each of the steps that the options ask for."""
         settings, plan = self.fitted.settings, self.plan
-        solve: Solve = partial(solve_fewest, check) if settings.fewest else check
+        solve: Solve = check
+        if plan.robust_searches and not plan.queries_model:
+            solve = partial(solve_by_rising_tolerance, check)
+        if settings.fewest:
+            solve = partial(solve_fewest, solve)
         if settings.prune:
             solve = partial(solve_pruned, check, solve)
         # A black box's calls are too dear to search twice, and a user's own prox knows no grid.

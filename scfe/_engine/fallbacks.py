@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from scfe._engine.last_check import Answers, Solve
+from scfe._engine.last_check import Answers, LastCheck, Solve, judged
 from scfe._features.feature import Changes
 from scfe._problem.task import Task
 from scfe._results.record import Termination
@@ -15,6 +15,7 @@ from scfe._rows import put, take
 # An answer is rounded to decimals that are finer than this many scaled units. Coarser ones are
 # searched as a grid, which finds closer answers and is slower.
 _ROUNDED_STEP = 0.004
+_TOLERANCE_SHARES = 0.0, 1 / 3, 1.0  # each further one finds closer answers, for another search
 
 
 def solve_in_precision(solve: Solve, task: Task) -> Answers:
@@ -35,6 +36,29 @@ def solve_in_precision(solve: Solve, task: Task) -> Answers:
         put(answers, rows[is_as_good], take(again, is_as_good))
     if coarse is not None and len(unsolved):
         put(answers, unsolved, solve(task.subset(unsolved)))
+    return answers
+
+
+def solve_by_rising_tolerance(check: LastCheck, task: Task) -> Answers:
+    """Ask for less tolerance at first, and keep the answers that withstand all of it.
+
+    Slips need only keep the decision, but a compiled search holds them to all that `Robust` asks.
+    """
+    asked = task.requirement.robustness
+    if asked is None or not asked.tolerance or (task.goal == asked.decision and not asked.oracles):
+        return check(task)
+    answers, rows = Answers.none(task.codes), np.arange(len(task))
+    for share in _TOLERANCE_SHARES:
+        part, less = task.subset(rows), asked._replace(tolerance=share * asked.tolerance)
+        found = check(replace(part, requirement=replace(part.requirement, robustness=less)))
+        put(answers, rows, found)
+        fails = found.valid & (share < 1)
+        if len(at := np.flatnonzero(fails)):
+            at = at[judged(part.subset(at), found.codes[at]).passed]
+        if len(at):
+            fails[at] = ~check.holds_in_whole_box(part.subset(at), found.codes[at])
+        if not len(rows := rows[fails]):
+            break
     return answers
 
 

@@ -103,19 +103,21 @@ class LastCheck:
         return answers
 
     def holds_in_whole_box(self, task: Task, codes: Floats) -> Bools:
-        """For answers that no search gave: `judged` samples the slips, and trees can dip between.
+        """Whether trees keep their decision between the slips that `judged` samples.
 
-        So the search is run on a box that holds each answer alone. A filled cell is left to it.
+        Their search is run on a box that holds each answer alone. A filled cell is left to it.
         """
-        search = self._searches(task)[0]
-        if search.name != TreeSearch.name:
+        search, asked = self._plain[0], task.requirement.robustness
+        if search.name != TreeSearch.name or asked is None or not asked.tolerance:
             return np.ones(len(task), dtype=bool)
+        slips = replace(task.requirement.plain(), robustness=asked._replace(oracles=()))
         changed = task.rules.changed(task.codes, codes)
         box, moved = task.box.without(~changed), changed & task.box.movable
         lower, upper = (np.where(moved, codes, end) for end in (box.lower, box.upper))
         box = replace(box, lower=lower, upper=upper, forced=moved)
         objective = replace(task.objective, density=None, weight=0.0, floor=None)
-        return search(replace(task, box=box, objective=objective, start=None)).solved
+        task = replace(task, box=box, objective=objective, requirement=slips, start=None)
+        return search(task).solved
 
     def confirmed_rows(self, answers: Answers) -> list[tuple[Ints, Table]]:
         """The answers as the model saw them, in parts: some rows' positions, and their table."""
@@ -135,6 +137,9 @@ class LastCheck:
         answers.termination[lower_bound == np.inf] = Termination.PROVED
         if len(rows := np.flatnonzero(found.solved)):
             put(answers, rows, self._confirm_rounded(task.subset(rows), found.codes[rows]))
+        if search.queries_model and len(rows := np.flatnonzero(answers.valid)):
+            rows = rows[~self.holds_in_whole_box(task.subset(rows), answers.codes[rows])]
+            put(answers, rows, Answers.none(task.codes[rows]))
         answers.figures["lower_bound"] = lower_bound
         missed = np.flatnonzero(~found.solved)
         if len(rows := missed[differs(task.codes[missed], found.codes[missed]).any(axis=1)]):

@@ -145,7 +145,7 @@ class _Pruner:
                 scores = objective.score(part.codes[at], outcome.codes[at])
                 is_as_good = scores[:, BELOW_FLOOR] <= self._below_floor[owners[block][at]]
                 at = at[is_as_good & (scores[:, VALUE] < np.inf)]
-            if len(at) and task.requirement.tolerance:
+            if len(at) and task.requirement.tolerance:  # no search has seen these
                 at = at[self._check.holds_in_whole_box(part.subset(at), outcome.codes[at])]
             passed[block.start + at], margins[block] = True, outcome.verdict.margin(task.goal)
         return passed, margins

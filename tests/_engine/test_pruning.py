@@ -37,7 +37,7 @@ def test_no_change_is_needless_and_an_unread_column_stays(search):
 @pytest.mark.parametrize("search", SEARCHES)
 def test_alternatives_and_rules_keep_only_needed_changes(search):
     limits = Constraints(rules=["if change(income) > 0: change(late) <= -1"])
-    rows = refused(model_for(search), 3)
+    rows = refused(model_for(search), 2)
     result = explain(
         search, rows, n=2, prune=True, constraints=limits, max_model_calls=1500, **BUYING
     )

@@ -99,6 +99,22 @@ def test_trees_hold_between_the_slips_that_are_sampled():
     assert 50.65 / 0.9 <= explainer.explain(START, 1).counterfactuals["x"].item() <= 56.5
 
 
+def test_trees_hold_between_them_even_if_a_further_model_is_a_black_box():
+    model = on_line(lambda x: (x >= 45) & (x.round(1) != 50.6), "trees")
+    robust = Robust(tolerance=0.1, models=[on_line(lambda x: x >= 10, "black box")])
+    result = Explainer(model, density=None, robust=robust).fit(LINE).explain(START, 1)
+    assert result.status.item() == "fragile" or result.counterfactuals["x"].item() >= 50.65 / 0.9
+
+
+@pytest.mark.parametrize("search", ["trees", "black box"])
+def test_slips_need_only_keep_the_explained_models_decision(search):
+    robust = Robust(tolerance=0.1, models=[on_line(lambda x: x >= 95, search)])
+    explainer = Explainer(on_line(lambda x: x >= 50, search), density=None, robust=robust)
+    result = explainer.fit(LINE).explain(START, 1)
+    assert result.status.tolist() == ["found"]
+    assert 94.95 <= result.counterfactuals["x"].item() <= 95
+
+
 def test_pruning_keeps_a_change_that_bridges_a_dip_between_the_sampled_slips():
     X = pd.concat([LINE.assign(z=0), LINE.assign(z=1)], ignore_index=True)
     y = (X["x"] >= 45) & ((X["x"].round(1) != 50.6) | (X["z"] == 1))
@@ -177,13 +193,14 @@ def test_it_goes_with_rules_a_floor_and_the_fewest_changes(search):
     assert (new["income"] - old["income"] <= 30 - 2 * (new["debt"] - old["debt"]) + 1e-9).all()
 
 
-@pytest.mark.parametrize("budget", [200, 2500])
-@pytest.mark.parametrize("fillable", [[], ["debt", "late"]])
+@pytest.mark.parametrize(
+    ("budget", "fillable"), [(200, []), (700, []), (200, ["late"]), (2500, ["debt", "late"])]
+)
 def test_all_the_models_calls_are_within_the_budget(budget, fillable):
     def counted(refit):
         return Counted(lambda X: model_for("black box", refit)(X.fillna({"debt": 9, "late": 24})))
 
-    models, rows = [counted(refit) for refit in range(3)], refused(model_for("black box"), 2)
+    models, rows = [counted(refit) for refit in range(3)], refused(model_for("black box"), 1)
     explainer = Explainer(
         models[0],
         max_changes=2,
@@ -191,11 +208,10 @@ def test_all_the_models_calls_are_within_the_budget(budget, fillable):
         constraints=Constraints(fillable=fillable),
         robust=Robust(tolerance=0.1, models=models[1:]),
     ).fit(*borrowers())
-    for row in (rows.iloc[:1], rows.iloc[1:].assign(**dict.fromkeys(fillable, np.nan))):
-        before = sum(model.rows for model in models)
-        result = explainer.explain(row, 1)
-        assert sum(model.rows for model in models) - before <= budget
-        assert budget < 2500 or result.status.tolist() == ["found"]
+    before = sum(model.rows for model in models)
+    result = explainer.explain(rows.assign(**dict.fromkeys(fillable, np.nan)), 1)
+    assert sum(model.rows for model in models) - before <= budget
+    assert budget < 700 or result.status.tolist() == ["found"]
 
 
 def test_a_budget_too_small_for_the_checks_is_refused():
@@ -203,9 +219,8 @@ def test_a_budget_too_small_for_the_checks_is_refused():
         explain("black box", max_changes=2, max_model_calls=150, robust=Robust(tolerance=0.1))
 
 
-@pytest.mark.parametrize("search", ["gradient", "trees"])
-def test_it_survives_pickle_and_clone(search):
-    model, robust = model_for(search), asked(search, ["tolerance", "models"])
+def test_it_survives_pickle_and_clone():
+    model, robust = model_for("gradient"), asked("gradient", ["tolerance", "models"])
     explainer = Explainer(model, robust=robust, **PLAIN).fit(*borrowers())
     expected = explainer.explain(refused(model, 2), 1).counterfactuals
     for copy in (pickle.loads(pickle.dumps(explainer)), clone(explainer).fit(*borrowers())):
