@@ -31,7 +31,7 @@ def slip_ends(
 def count_slipped(rules: Rules, tolerance: float, old: Floats, new: Floats) -> Ints:
     """How many rows `slipped_rows` gives for each answer."""
     short, far = slip_ends(rules, tolerance, slice(None), old, new)
-    return _ROWS_BY_MOVES.take((np.abs(far - short) > 0).sum(axis=1), mode="clip")
+    return np.asarray(_ROWS_BY_MOVES.take((np.abs(far - short) > 0).sum(axis=1), mode="clip"))
 
 
 def most_slipped(n_moves: Any) -> Any:
@@ -44,7 +44,8 @@ def slipped_rows(rules: Rules, tolerance: float, old: Floats, new: Floats) -> tu
     and their derived features have yet to follow."""
     short, far = slip_ends(rules, tolerance, slice(None), old, new)
     slips = np.abs(far - short) > 0
-    owners, rows = [np.empty(0, dtype=np.intp)], [new[:0]]
+    owners: list[Ints] = [np.empty(0, dtype=np.intp)]
+    rows = [new[:0]]
     for count, members in groups_of(slips.sum(axis=1)):
         if not count:
             continue
