@@ -11,7 +11,7 @@ import numpy as np
 
 from scfe._densities.base import ClassDensity
 from scfe._engine.alternatives import BRANCHES, solve_alternatives
-from scfe._engine.fallbacks import solve_in_precision, solve_or_fragile
+from scfe._engine.fallbacks import solve_by_rising_tolerance, solve_in_precision, solve_or_fragile
 from scfe._engine.fewest import most_searches, solve_fewest
 from scfe._engine.fitted import Fitted, Plan
 from scfe._engine.last_check import RANKED_CHANGES, Answers, LastCheck, Solve
@@ -23,7 +23,7 @@ from scfe._features.feature import Changes
 from scfe._kernels.dispatch import available_threads
 from scfe._models.verdict import Verdict
 from scfe._problem.requirement import Requirement, judge_as_given
-from scfe._problem.task import Task
+from scfe._problem.task import Task, calls_to_check
 from scfe._results.explanations import Explanations
 from scfe._results.record import Figures, Limit, Record, Termination, enter_verdict
 from scfe._rows import join, put, ragged, take
@@ -121,7 +121,11 @@ class Call:
     def _solver(self, check: LastCheck) -> Solve:
         """The last check, inside each of the steps that the options ask for."""
         settings, plan = self.fitted.settings, self.plan
-        solve: Solve = partial(solve_fewest, check) if settings.fewest else check
+        solve: Solve = check
+        if plan.robust_searches and not plan.queries_model:
+            solve = partial(solve_by_rising_tolerance, check)
+        if settings.fewest:
+            solve = partial(solve_fewest, solve)
         if settings.prune:
             solve = partial(solve_pruned, check, solve)
         # A black box's calls are too dear to search twice, and a user's own prox knows no grid.
@@ -139,12 +143,15 @@ class Call:
         n_searches *= 1 if self.fitted.robust is None else 2
         if settings.fewest:
             n_searches *= most_searches(len(self.fitted.space.features))
-        # Budget: 1 call judged the input row, and confirming an answer takes up to 2.
-        share = (settings.max_model_calls - 1) // n_searches - 2
-        if share < 1 and self.plan.queries_model:
+        # Budget: 1 call judged the input row, and confirming an answer takes up to 2 checks.
+        check = 1
+        if (robust := self.fitted.robust) is not None:
+            check = calls_to_check(self.plan.rules, robust.asked.tolerance, len(robust.oracles))
+        share = int((settings.max_model_calls - 1) // n_searches - 2 * check)
+        if share < check and self.plan.queries_model:
             raise ValueError(
                 f"These options take up to {n_searches} searches a row, so max_model_calls "
-                f"must be at least {3 * n_searches + 1}."
+                f"must be at least {3 * check * n_searches + 1}."
             )
         return max(share, 1)
 
