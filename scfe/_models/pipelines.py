@@ -1,31 +1,30 @@
-"""The structure of a scikit-learn model: its wrappers, its steps, and which steps fold."""
+"""The structure of a scikit-learn model: its wrappers and its steps."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn import preprocessing as prep
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
-from sklearn.decomposition import PCA, IncrementalPCA, TruncatedSVD
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from scfe._libraries import defining_class, loaded_class
-from scfe._models import NotCompilable
 from scfe._models.head import Decision
 
 ENCODERS = (prep.OneHotEncoder, prep.OrdinalEncoder, prep.TargetEncoder)
-PROJECTIONS = (PCA, IncrementalPCA, TruncatedSVD)  # an output depends on more than one column
 SCALERS = (prep.StandardScaler, prep.MinMaxScaler, prep.MaxAbsScaler, prep.RobustScaler)
+_LIBRARIES_OF_STEPS = ("sklearn", "category_encoders", "feature_engine")
 
 
 class Parts(NamedTuple):
@@ -153,21 +152,21 @@ def leaves(steps: Iterable[Any]) -> Iterator[Any]:
             yield step
 
 
-def check_foldable(steps: Iterable[Any]) -> None:
-    """Raise `NotCompilable` unless each step adds up over features and is affine in numbers."""
-    for step in leaves(steps):
-        name = type(step).__name__
-        if type(step) in (SimpleImputer, MissingIndicator):
-            marker = step.missing_values
-            if isinstance(marker, Real) and marker == marker:
-                raise NotCompilable(f"its {name} reads the number {marker} as missing")
-        elif not (keeps_columns(step) or type(step) in ENCODERS + PROJECTIONS or is_selector(step)):
-            raise NotCompilable(f"its {name} step is not one that scfe can fold")
-        if getattr(step, "clip", False):
-            raise NotCompilable(f"its {name} clips, which is not linear")
+def runs_own_code(steps: Iterable[Any]) -> bool:
+    """Whether a step may do anything at all between the values that were probed."""
+
+    def is_own(step: Any) -> bool:
+        if type(step).__module__.partition(".")[0] not in _LIBRARIES_OF_STEPS:
+            return True
+        function = getattr(step, "func", None)
+        is_numpys = isinstance(function, np.ufunc) and getattr(np, function.__name__, 0) is function
+        return callable(function) and not is_numpys
+
+    return any(map(is_own, leaves(steps)))
 
 
-def takes_unseen_levels(steps: Iterable[Any]) -> bool:
-    """Whether any encoder accepts a level that it was not fitted on."""
-    encoders = (step for step in leaves(steps) if type(step) in ENCODERS)
-    return any(getattr(step, "handle_unknown", None) != "error" for step in encoders)
+def numeric_parameters(steps: Iterable[Any]) -> list[float]:
+    """The finite numbers that the steps were given as options."""
+    options = (item for step in leaves(steps) for item in getattr(step, "__dict__", {}).items())
+    numbers = (v for name, v in options if isinstance(v, Real) and "_" not in (name[0], name[-1]))
+    return [float(number) for number in numbers if math.isfinite(number)]

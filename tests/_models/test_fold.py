@@ -140,7 +140,7 @@ def test_a_rows_offsets_still_hold_after_it_leaves_an_unseen_level(encoder, cont
     offsets = fold.offsets(row, codes)
     codes[0, 1] = result.space.encode(as_table(X[1:2]))[0, 1]
     left = result.space.decode(row, Changes(np.array([0]), np.array([1]), codes[0, 1:2]))
-    moved = fold.linear(codes) + (0 if offsets is None else offsets)
+    moved = fold.inputs(codes) + (0 if offsets is None else offsets)
     np.testing.assert_allclose(moved, own_inputs(model, left.native), atol=1e-5)
 
 
@@ -248,7 +248,7 @@ def test_native_categories_arrive_as_the_estimators_own_codes(library):
     space = FeatureSpace.fit(table)
     fold = build_fold(InputAdapter.of(unwrap(model), table), space, table)
     np.testing.assert_allclose(fold.transform(table), expected.to_numpy(float))
-    np.testing.assert_allclose(fold.linear(space.encode(table))[1:], expected[1:], atol=1e-6)
+    np.testing.assert_allclose(fold.inputs(space.encode(table))[1:], expected[1:], atol=1e-6)
 
 
 def test_an_encoded_id_is_no_feature_and_goes_into_the_offsets():

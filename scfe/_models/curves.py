@@ -1,0 +1,268 @@
+"""Curves: what one number adds to the estimator's inputs, as a table to interpolate.
+
+The table is refined wherever it bends, and so closes in on a jump until no value that the column
+can hold lies between its two sides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from scfe._models import NotCompilable
+from scfe._models.probing import Steps
+from scfe._typing import Bools, Floats, Ints
+
+# For each feature and code, what that cell adds to a plain row's inputs: a sparse matrix.
+Effects = Callable[[Ints, Floats], Any]
+
+# The error of a table, in standard deviations of the input. Less takes more knots, and lets answers
+# end nearer the boundary.
+TOLERANCE = 2e-5
+_NOISE = 4e-7  # relative: a step may work in float32
+_CELLS = 24_000_000  # in all the probes together, which bounds their time
+_LEAST_KNOTS, _MOST_KNOTS, _MOST_FIRST_KNOTS = 24, 6000, 768  # of one feature
+_MOST_PARTS, _ROUNDS = 16, 20  # enough to narrow any interval to neighbouring floats
+_RESOLUTION = 1e-19  # of the training range: near 0, floats are far closer than could matter
+_OUTSIDE = 2.0 ** np.arange(-8, 11)  # training ranges past each end
+_LOOSER_OUTSIDE = 300  # the tolerance grows by this factor for each range past the end
+_MOST_FAILURES = 48  # calls outside the training range that may fail
+_STEEPER = 8  # than both its neighbours: a step between whole numbers that counts as a jump
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Straight between the knots, and level beyond them. An *interval* joins two knots."""
+
+    feature: int
+    inputs: Ints
+    knots: Floats  # rising codes
+    values: Floats  # (knots, inputs)
+    is_gapless: Bools  # for each interval: whether the column can hold no value inside it
+    trained: slice  # the intervals within the training range
+
+    def at(self, codes: Floats) -> Floats:
+        return interpolate(self.knots, self.values, codes)
+
+    def slopes_at(self, codes: Floats) -> Floats:
+        slopes = np.diff(self.values, axis=0) / np.diff(self.knots)[:, None]
+        return np.asarray(np.pad(slopes, ((1, 1), (0, 0)))[self.knots.searchsorted(codes, "right")])
+
+    @cached_property
+    def _is_level(self) -> Bools:
+        return np.asarray((self.values[1:] == self.values[:-1]).all(axis=1))
+
+    @cached_property
+    def is_staircase(self) -> bool:
+        """Whether it is level between its jumps, as a binned column is."""
+        level = self._is_level
+        return bool((level | self.is_gapless).all() and level[self.trained].any())
+
+    @cached_property
+    def jumps(self) -> Floats:
+        """Codes up to each of these lie on one side of a jump. A smooth curve has none."""
+        rises = np.abs(np.diff(self.values, axis=0)) / np.ptp(self.values[self._inner], axis=0).clip(
+            TOLERANCE * np.abs(self.values).max(axis=0)
+        )
+        rises, widths = rises.max(axis=1), np.diff(self.knots)
+        slopes = np.pad(rises / widths, 1, mode="edge")
+        is_steep = slopes[1:-1] > _STEEPER * np.maximum(slopes[:-2], slopes[2:])
+        # A value that stands apart from those around it has a jump on each side.
+        is_steep |= widths < 1e-9 * (self.knots[self._inner][-1] - self.knots[self._inner][0])
+        is_step = self.is_gapless & (rises > 10 * TOLERANCE)
+        if not (self.is_staircase or (is_step & is_steep)[self.trained].any()):
+            return np.empty(0)
+        at = np.flatnonzero(self.is_gapless & ~self._is_level if self.is_staircase else is_step)
+        return between(self.knots[at], self.knots[at + 1])
+
+    @property
+    def _inner(self) -> slice:
+        return slice(self.trained.start, self.trained.stop + 1)
+
+    @cached_property
+    def exact_range(self) -> tuple[float, float]:
+        """The codes for which the table is the step itself."""
+        return self._range(self._is_level | self.is_gapless)
+
+    @cached_property
+    def ordered_range(self) -> tuple[float, float]:
+        """The codes for which the table shows each crossing of any threshold."""
+        rises = np.diff(self.values, axis=0)
+        way = np.sign(rises[self.trained].sum(axis=0))
+        is_monotonic = (rises * way >= 0).all(axis=1) & (rises[:, way == 0] == 0).all(axis=1)
+        low, high = self._range(is_monotonic)
+        return min(low, self.exact_range[0]), max(high, self.exact_range[1])
+
+    def _range(self, holds: Bools) -> tuple[float, float]:
+        """The run of such intervals around the training range, or an empty range."""
+        if not holds[self.trained].all():
+            return np.inf, -np.inf
+        run = _run_around(holds, self.trained)
+        return float(self.knots[run.start]), float(self.knots[run.stop])
+
+
+def interpolate(knots: Floats, values: Floats, codes: Floats) -> Floats:
+    codes = codes.clip(knots[0], knots[-1])
+    at = np.minimum(knots.searchsorted(codes, "right"), len(knots) - 1) - 1
+    share = (codes - knots[at]) / (knots[at + 1] - knots[at])
+    return np.asarray(values[at] + share[:, None] * (values[at + 1] - values[at]))
+
+
+def between(below: Floats, above: Floats) -> Floats:
+    """An edge between neighbouring values, such that those up to it are on the lower side."""
+    middle = below + (above - below) / 2
+    return np.where(middle < above, middle, below)
+
+
+def _run_around(holds: Bools, inner: slice) -> slice:
+    before, after = np.flatnonzero(~holds[: inner.start]), np.flatnonzero(~holds[inner.stop :])
+    start = int(before[-1]) + 1 if len(before) else 0
+    return slice(start, inner.stop + int(after[0]) if len(after) else len(holds))
+
+
+class Tabulation:
+    """One number's table while it grows."""
+
+    def __init__(self, steps: Steps, feature: int, spread: Floats, plain: Floats) -> None:
+        self.feature, self._steps, self._spread, self._plain = feature, steps, spread, plain
+        self._low, self._high = steps.space.low[feature], steps.space.high[feature]
+        self._span = steps.span(feature)
+        self.knots, self.values = np.empty(0), np.empty((0, 0))
+        self.inputs: Ints = np.empty(0, dtype=np.intp)
+
+    def first_knots(self, count: int) -> Floats:
+        """Training values, with the commonest among them, and an even grid."""
+        column = self._steps.training.codes[:, self.feature]
+        seen, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+        spaced = seen[np.linspace(0, len(seen) - 1, min(len(seen), count)).astype(np.intp)]
+        common = seen[np.argsort(-counts, kind="stable")[: count // 8]]
+        even = np.linspace(self._low, self._high, max(count // 4, 2))
+        marks = self._steps.landmarks.clip(self._low, self._high)
+        return self._new(np.concatenate([spaced, common, even, marks]))
+
+    def outer_knots(self, zone: int) -> Floats:
+        """Above the range, from 0 up to it, or under both: a step may refuse any of the three."""
+        reach, low = self._span * _OUTSIDE, self._low
+        near_zero = max(low, 0) * _OUTSIDE[_OUTSIDE < 1]
+        codes = self._new(
+            np.concatenate([self._high + reach, low - reach, near_zero, self._steps.landmarks])
+        )
+        zones = np.select([codes > self._high, codes >= low, codes > 0], [0, -1, 1], 2)
+        return np.asarray(codes[zones == zone])
+
+    def _new(self, codes: Floats) -> Floats:
+        return np.setdiff1d(self._steps.held(self.feature, codes), self.knots)
+
+    def add(self, codes: Floats, effects: Any) -> None:
+        inputs = np.union1d(self.inputs, effects.indices).astype(np.intp)
+        old = np.zeros((len(self.knots), len(inputs)))
+        old[:, inputs.searchsorted(self.inputs)] = self.values
+        knots, values = np.append(self.knots, codes), np.vstack([old, effects[:, inputs].toarray()])
+        order = knots.argsort()
+        self.inputs, self.knots, self.values = inputs, knots[order], values[order]
+        # An input that is not finite inside the range has no table. Outside, the table just ends.
+        inner = self._inner
+        self.values[:, ~np.isfinite(self.values[inner]).all(axis=0)] = 0
+        run = _run_around(np.isfinite(self.values).all(axis=1), inner)
+        self.knots, self.values = self.knots[run], self.values[run]
+
+    @property
+    def _inner(self) -> slice:
+        low, high = self.knots.searchsorted([self._low, self._high])
+        return slice(int(low), int(high) + 1)
+
+    def _is_gapless(self) -> Bools:
+        low, high = self.knots[:-1], self.knots[1:]
+        middle = self._steps.held(self.feature, low + (high - low) / 2)
+        is_tiny = high - low <= _RESOLUTION * self._span
+        return np.asarray((middle <= low) | (middle >= high) | is_tiny)
+
+    def _noise(self) -> Floats:
+        return np.asarray(_NOISE * (np.abs(self.values) + np.abs(self._plain[self.inputs])))
+
+    def further_knots(self, most: int) -> Floats:
+        """Codes that divide the intervals whose error, judged by the bend at each end, is large."""
+        if len(self.knots) < 3 or not len(self.inputs):
+            return np.empty(0)
+        widths, rises = np.diff(self.knots)[:, None], np.diff(self.values, axis=0)
+        noise, left, right = self._noise()[1:], widths[:-1], widths[1:]
+        bends = np.abs(np.diff(rises / widths, axis=0)) - noise[:-1] * (1 / left + 1 / right)
+        bends = np.pad(bends.clip(0) / (left + right), ((1, 1), (0, 0)))
+        errors = np.minimum(np.maximum(bends[:-1], bends[1:]) * widths**2 / 4, np.abs(rises))
+        outside = np.maximum(self._low - self.knots[:-1], self.knots[1:] - self._high).clip(0)
+        allowed = TOLERANCE * self._spread[self.inputs] + noise
+        excess = (errors / allowed).max(axis=1) / (1 + _LOOSER_OUTSIDE * outside / self._span) ** 2
+        # However small, a rise next to a level interval may be a jump.
+        is_level = np.pad(~rises.any(axis=1), 1)
+        is_lone = ~is_level[1:-1] & is_level[:-2] & is_level[2:]
+        excess[is_lone & (np.abs(rises) > noise).any(axis=1)] = np.inf
+        at = np.flatnonzero((excess > 1) & ~self._is_gapless())
+        at = at[np.argsort(-excess[at], kind="stable")]
+        parts = np.ceil(np.sqrt(excess[at]).clip(2, _MOST_PARTS))
+        fits = np.cumsum(parts - 1) <= most - len(self.knots)
+        shares = np.arange(1, _MOST_PARTS) / parts[fits, None]
+        return self._new((self.knots[at[fits], None] + shares * widths[at[fits]])[shares < 1])
+
+    def split(self) -> tuple[Ints, Floats, Curve | None]:
+        """The inputs that move in proportion and their slopes, and the curve of the others."""
+        inner, knots = self._inner, self.knots
+        used = self.values.any(axis=0)
+        first, last = (inner.start, inner.stop - 1) if self._high > self._low else (0, -1)
+        if not used.any():
+            return self.inputs[:0], knots[:0], None
+        shares = ((knots - knots[first]) / (knots[last] - knots[first]))[:, None]
+        rise = self.values[last] - self.values[first]
+        noise = self._noise()[[first, last]].sum(axis=0) * (1 + np.abs(shares))
+        errors = np.abs(self.values - self.values[first] - shares * rise)
+        is_straight = (errors <= 2 * noise).all(axis=0)
+        straight, bent = used & is_straight, used & ~is_straight
+        slopes = rise[straight] / (knots[last] - knots[first])
+        return self.inputs[straight], slopes, self._curve(bent) if bent.any() else None
+
+    def _curve(self, columns: Bools) -> Curve:
+        values, inner = self.values[:, columns], self._inner
+        is_level = (values[1:] == values[:-1]).all(axis=1)
+        is_needed = np.pad(~(is_level[1:] & is_level[:-1]), 1, constant_values=True)
+        is_needed[[inner.start, inner.stop - 1]] = True
+        kept = np.flatnonzero(is_needed)
+        is_gapless = self._is_gapless()[kept[:-1]] & (np.diff(kept) == 1)
+        trained = slice(*kept.searchsorted([inner.start, inner.stop - 1]).tolist())
+        inputs = self.inputs[columns]
+        return Curve(self.feature, inputs, self.knots[kept], values[kept], is_gapless, trained)
+
+
+def tabulate(steps: Steps, effects: Effects, spread: Floats, plain: Floats) -> list[Tabulation]:
+    """Each number's table. `spread` is each input's standard deviation, and `plain` its value."""
+    numbers = np.flatnonzero(steps.space.embedding.is_number).tolist()
+    tables = [Tabulation(steps, at, spread, plain) for at in numbers]
+    most = min(_CELLS // (steps.width * max(len(tables), 1)), _MOST_KNOTS)
+    if most < _LEAST_KNOTS + 2 * len(_OUTSIDE):
+        raise NotCompilable("its steps are not affine, and it has too many columns to tabulate")
+
+    def extend(asked: list[tuple[Tabulation, Floats]]) -> list[Tabulation]:
+        asked = [(table, codes) for table, codes in asked if len(codes)]
+        if asked:
+            sizes = [len(codes) for _, codes in asked]
+            features = np.repeat([table.feature for table, _ in asked], sizes)
+            found = effects(features, np.concatenate([codes for _, codes in asked]))
+            for (table, codes), end in zip(asked, np.cumsum(sizes).tolist(), strict=True):
+                table.add(codes, found[end - len(codes) : end])
+        return [table for table, _ in asked]
+
+    extend([(table, table.first_knots(min(most // 3, _MOST_FIRST_KNOTS))) for table in tables])
+    pending, failures = [(zone, tables) for zone in range(3)], 0
+    while pending and failures < _MOST_FAILURES:
+        zone, group = pending.pop(0)
+        try:
+            extend([(table, table.outer_knots(zone)) for table in group])
+        except Exception:  # each library refuses a value in its own way
+            failures, half = failures + 1, len(group) // 2
+            pending += [(zone, group[:half]), (zone, group[half:])] if half else []
+    growing = tables
+    for _ in range(_ROUNDS):
+        growing = extend([(table, table.further_knots(most)) for table in growing])
+    return tables

@@ -1,0 +1,204 @@
+"""Running a pipeline's steps on made-up rows, to learn which features each input follows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from scfe._features.feature import UNSEEN, Changes
+from scfe._features.space import FeatureSpace
+from scfe._models.columns import InputAdapter
+from scfe._models.pipelines import numeric_parameters
+from scfe._rows import slices
+from scfe._tables.table import Table
+from scfe._typing import Bools, Floats, Ints
+
+CELLS = 2_000_000  # in one batch of probes
+_MOST_ROWS = 20_000  # of the training table, that a fold is checked on
+_MADE_UP_ROWS = 256  # of each kind. More catch a rarer mixture, and slow `fit`
+_MOST_FAILURES = 32  # calls that may fail on one batch, before the rest of it is given up
+_BEYOND = np.array([0.01, 1, 1000])  # training ranges past each end, where a step may clip
+
+
+def missing_or_unseen(space: FeatureSpace, codes: Floats) -> Bools:
+    """Which cells are missing, or hold an unseen level."""
+    return np.asarray(np.isnan(codes) | ((codes == UNSEEN) & ~space.embedding.is_number))
+
+
+def attempt(
+    input_adapter: InputAdapter, space: FeatureSpace, rows: Table, inputs: Ints
+) -> tuple[Floats, Bools]:
+    """Some inputs of rows that the steps may refuse, and which rows they took."""
+    values, taken = np.full((len(rows), len(inputs)), np.nan), np.zeros(len(rows), dtype=bool)
+    parts, failures = [slice(0, len(rows))] if len(rows) else [], 0
+    while parts and failures < _MOST_FAILURES:
+        part = parts.pop(0)
+        try:
+            with np.errstate(all="ignore"):
+                table = space.for_model(rows.slice(part.start, part.stop))
+                values[part] = input_adapter.as_numbers(table)[:, inputs]
+            taken[part] = True
+        except Exception:  # each library refuses a value in its own way
+            failures, middle = failures + 1, (part.start + part.stop) // 2
+            if middle > part.start:
+                parts += [slice(part.start, middle), slice(middle, part.stop)]
+    return values, taken
+
+
+class Measured(NamedTuple):
+    """Rows, and the inputs that the steps made of them."""
+
+    rows: Table
+    codes: Floats
+    inputs: Floats
+
+
+class Trial(NamedTuple):
+    """The same rows before and after their cells change. Missing, unseen and fixed cells stay."""
+
+    before: Measured
+    after: Measured
+
+
+class Steps:
+    """The user's steps, and the rows on which a guess at their structure is checked."""
+
+    def __init__(self, input_adapter: InputAdapter, space: FeatureSpace, train: Table) -> None:
+        self.input_adapter, self.space = input_adapter, space
+        first = space.for_model(train.slice(0, 1))
+        self.dtypes = [first.column(feature.columns[0]).dtype for feature in space.features]
+        self.n_inputs = self.run(first).shape[1]
+        self.width = max(self.n_inputs, space.embedding.width, train.n_columns)
+        size = min(len(train), _MOST_ROWS, max(2, CELLS // self.width))
+        self._rows = train.take(np.linspace(0, len(train) - 1, size).astype(np.intp))
+        self._random = np.random.default_rng(0)
+        # A step may treat a number specially that no training row holds, as an imputer's marker.
+        self.landmarks = np.unique([0.0, *numeric_parameters(input_adapter.parts.steps)])
+
+    def run(self, rows: Table) -> Floats:
+        return self.input_adapter.as_numbers(self.space.for_model(rows))
+
+    def measure(self, rows: Table) -> Measured:
+        return Measured(rows, self.space.encode(rows), self.run(rows))
+
+    @cached_property
+    def training(self) -> Measured:
+        return self.measure(self._rows)
+
+    def held(self, feature: int, values: Floats) -> Floats:
+        """The nearest values that a number's training column can hold."""
+        dtype, described = self.dtypes[feature], self.space.features[feature]
+        if described.whole or described.places is not None:
+            values = np.round(values, 0 if described.whole else described.places or 0)
+        if dtype.kind in "iu":
+            info = np.iinfo(dtype.name)
+            return np.asarray(np.clip(values, max(info.min, -(2.0**62)), min(info.max, 2.0**62)))
+        if dtype.kind == "f" and dtype.itemsize < 8:
+            most = float(np.finfo(dtype.name).max)
+            return np.asarray(np.clip(values, -most, most).astype(dtype), dtype=np.float64)
+        return np.asarray(np.clip(values, 0, 1) if dtype.kind == "b" else values)
+
+    def span(self, feature: int) -> float:
+        low, high = self.space.low[feature], self.space.high[feature]
+        return float(high - low) or max(abs(float(low)), 1.0)
+
+    def can_be_blank(self, feature: int) -> bool:
+        return bool(self.space.embedding.is_number[feature]) and self.dtypes[feature].kind == "f"
+
+    def changed(self, given: Measured, codes: Floats) -> Table:
+        """The rows with these codes, but for their missing and unseen cells."""
+        stays = missing_or_unseen(self.space, given.codes) | missing_or_unseen(self.space, codes)
+        changes = Changes.between(given.codes, np.where(stays, given.codes, codes))
+        return self.space.decode(given.rows, changes)
+
+    def shuffled(self, n_rows: int) -> Floats:
+        """Rows in which each cell comes from a training row of its own."""
+        codes = self.training.codes
+        picks = self._random.integers(len(codes), size=(n_rows, codes.shape[1]))
+        return np.take_along_axis(codes, picks, axis=0)
+
+    def trial(self, before: Measured, codes: Floats) -> Trial:
+        """The trial of those rows that the steps take with these codes."""
+        rows = self.changed(before, codes)
+        inputs, taken = attempt(self.input_adapter, self.space, rows, np.arange(self.n_inputs))
+        after = Measured(rows, self.space.encode(rows), inputs)
+        if taken.all():
+            return Trial(before, after)
+        return Trial(*(some(each, np.flatnonzero(taken)) for each in (before, after)))
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        """Training rows that become shuffled rows, or corners of the ranges, or that have a blank.
+
+        An imputer may mix columns in none but the last kind.
+        """
+        space, n = self.space, len(self.training.codes)
+        trials = [self.trial(self.training, self.shuffled(n))]
+        n = min(n // 4 + 1, _MADE_UP_ROWS)
+        few, corners = some(self.training, np.arange(n)), self.shuffled(n)
+        for ends, share in ((space.low, 1 / 3), (space.high, 1 / 2)):
+            at_end = (self._random.random(corners.shape) < share) & space.embedding.is_number
+            corners = np.where(at_end, ends, corners)
+        trials.append(self.trial(few, corners))
+        if blankable := [at for at in range(len(space.features)) if self.can_be_blank(at)]:
+            blanks = Changes(np.arange(n), np.resize(blankable, n), np.full(n, np.nan))
+            try:
+                blanked = self.measure(space.decode(few.rows, blanks))
+            except Exception:  # then the model takes no such rows either
+                return trials
+            trials.append(self.trial(blanked, self.shuffled(n)))
+        return trials
+
+    def beyond(self) -> Trial:
+        """Rows whose numbers all lie past one end of the training range, or on a landmark."""
+        space, n = self.space, 2 * len(_BEYOND) + len(self.landmarks)
+        plain = np.nan_to_num(self.training.codes[:1])
+        rows = space.decode(self.training.rows.slice(0, 1), self.filled(plain[0]))
+        before = some(self.measure(rows), np.zeros(n, dtype=np.intp))
+        codes = before.codes.copy()
+        for at in np.flatnonzero(space.embedding.is_number).tolist():
+            far = self.span(at) * _BEYOND
+            values = np.concatenate([space.low[at] - far, space.high[at] + far, self.landmarks])
+            codes[:, at] = self.held(at, values)
+        return Trial(before, self.measure(self.changed(before, codes)))
+
+    def filled(self, codes: Floats) -> Changes:
+        """The changes that give row 0 these numbers, within the training range."""
+        numbers = np.flatnonzero(self.space.embedding.is_number)
+        return Changes(0 * numbers, numbers, codes.clip(self.space.low, self.space.high)[numbers])
+
+    def sources(self, contexts: Measured, inputs: Ints) -> Bools:
+        """(features, inputs): whether a change of that feature alone ever moved that input."""
+        n, d = contexts.codes.shape
+        found = np.zeros((d, len(inputs)), dtype=bool)
+        for part in slices(d, max(1, CELLS // (n * self.width))):
+            features = np.arange(part.start, part.stop).repeat(n)
+            before, rows = some(contexts, np.arange(len(features)) % n), np.arange(len(features))
+            codes = before.codes.copy()
+            codes[rows, features] = self.shuffled(len(rows))[rows, features]
+            values, taken = attempt(
+                self.input_adapter, self.space, self.changed(before, codes), inputs
+            )
+            moved = differ(before.inputs[:, inputs], values) & taken[:, None]
+            found[part] = moved.reshape(-1, n, len(inputs)).any(axis=1)
+        return found
+
+    def moved_by_others(self, features: Bools, inputs: Ints) -> Iterator[Measured]:
+        """Rows in which these inputs move although these features stay."""
+        for before, after in self.trials:
+            trial = self.trial(before, np.where(features, before.codes, after.codes))
+            moved = differ(trial.before.inputs[:, inputs], trial.after.inputs[:, inputs])
+            if len(rows := np.flatnonzero(moved.any(axis=1))):
+                yield from (some(each, rows) for each in trial)
+
+
+def some(measured: Measured, rows: Ints) -> Measured:
+    return Measured(measured.rows.take(rows), measured.codes[rows], measured.inputs[rows])
+
+
+def differ(first: Floats, second: Floats) -> Bools:
+    """Beyond the rounding of a matrix product, which depends on the batch."""
+    return ~np.isclose(first, second, rtol=1e-6, atol=1e-12, equal_nan=True)
