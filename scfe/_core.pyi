@@ -43,6 +43,7 @@ class NetworkStage(CompiledStage):
         layers: tuple[tuple[Floats, Floats, Floats, int, float], ...],
         soft: bool,
         has_offsets: bool,
+        curves: tuple[tuple[int, Floats, Floats], ...] = (),
     ) -> None: ...
 
 @disjoint_base

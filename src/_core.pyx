@@ -129,8 +129,11 @@ cdef class NetworkStage(CompiledStage):
     cdef c.NetworkSpec spec
 
     def __init__(self, KernelTable table not None, tuple layers not None, bint soft,
-                 bint has_offsets):
-        """A layer is (weights, their transpose, biases, activation, leak)."""
+                 bint has_offsets, tuple curves not None=()):
+        """A layer is (weights, their transpose, biases, activation, leak).
+
+        A curve is (coordinate, knots, pieces).
+        """
         cdef c.Layer *layer = <c.Layer *>PyMem_Malloc(len(layers) * sizeof(c.Layer))
         if layer == NULL:
             raise MemoryError
@@ -150,10 +153,30 @@ cdef class NetworkStage(CompiledStage):
             layer += 1
         self.n_offsets = self.spec.layers.n_out if has_offsets else -1
         self.call = c.StageCall(table.kernels.network, &self.spec)
-        self.table, self.arrays = table, layers
+        self.table, self.arrays = table, (layers, curves)
+        if curves:
+            self.add_curves(curves)
+
+    cdef int add_curves(self, tuple curves) except -1:
+        cdef c.CurveSpec *curve = <c.CurveSpec *>PyMem_Malloc(len(curves) * sizeof(c.CurveSpec))
+        if curve == NULL:
+            raise MemoryError
+        self.spec.curves, self.spec.n_curves = curve, len(curves)
+        self.scratch += 2 * self.width
+        self.width -= sum([pieces.shape[1] // 2 for _, _, pieces in curves])
+        for coordinate, knots, pieces in curves:
+            curve.coordinate, curve.n_knots = coordinate, len(knots)
+            curve.n_outputs = pieces.shape[1] // 2
+            if curve.n_knots < 2 or not 0 <= curve.coordinate < self.width:
+                raise ValueError("A curve needs two knots, and a coordinate of the point.")
+            curve.knots = self.table.reals(knots, curve.n_knots)
+            curve.pieces = self.table.reals(pieces, 2 * curve.n_outputs * (curve.n_knots - 1))
+            curve += 1
+        return 0
 
     def __dealloc__(self):
         PyMem_Free(<void *>self.spec.layers)
+        PyMem_Free(<void *>self.spec.curves)
 
 
 cdef class MixtureStage(CompiledStage):

@@ -65,9 +65,17 @@ typedef struct {
     double leak;
 } Layer;
 
+/* `pieces` has, for each knot but the last, the outputs' values there and then their slopes. */
+typedef struct {
+    const void *knots, *pieces;
+    int64_t coordinate, n_knots, n_outputs;
+} CurveSpec;
+
+/* The first layer takes the point, and then the outputs of the curves. */
 typedef struct {
     const Layer *layers;
-    int64_t n_layers;
+    const CurveSpec *curves;
+    int64_t n_layers, n_curves;
     int soft, has_offsets;
 } NetworkSpec;
 

@@ -55,9 +55,15 @@ cdef extern from "kernels.h" nogil:
         Activation activation
         double leak
 
+    ctypedef struct CurveSpec:
+        const void *knots
+        const void *pieces
+        int64_t coordinate, n_knots, n_outputs
+
     ctypedef struct NetworkSpec:
         const Layer *layers
-        int64_t n_layers
+        const CurveSpec *curves
+        int64_t n_layers, n_curves
         int soft, has_offsets
 
     ctypedef struct MixtureSpec:

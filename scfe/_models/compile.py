@@ -78,7 +78,9 @@ def compile_model(
         form, clause = _Compiler(parts, oracle, space, train, threshold).compile()
     except NotCompilable as error:
         return None, f"the model is not compiled, since {error}"
-    return form, f"{clause}, and the steps before it fold" if parts.steps else clause
+    if parts.steps:
+        clause += f", and {form.fold.description(for_splits=isinstance(form, TreeModel))}"
+    return form, clause
 
 
 class _Compiler:
@@ -102,7 +104,7 @@ class _Compiler:
 
     @cached_property
     def fold(self) -> Fold:
-        return build_fold(InputAdapter.of(self.parts, self.sample), self.space, self.sample)
+        return build_fold(InputAdapter.of(self.parts, self.sample), self.space, self.train)
 
     @cached_property
     def checked(self) -> Judged:
@@ -178,6 +180,8 @@ class _Compiler:
         spread = _spread(self.verdict.predicted) if self.oracle.classes is None else 1.0
         request = GradientRequest(self.oracle, no_network, has_threshold, spread, example)
         margin_and_grad, clause = self.adapter.gradients(self.parts.estimator, request)
+        if not self.fold.has_slopes.all():
+            raise NotCompilable("its steps bin or mix columns, which its gradients cannot follow")
         inputs, has_slope = self.fold.transform(self.sample), []
 
         def margin(goal: Goal) -> Floats:

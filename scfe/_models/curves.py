@@ -65,9 +65,9 @@ class Curve:
     @cached_property
     def jumps(self) -> Floats:
         """Codes up to each of these lie on one side of a jump. A smooth curve has none."""
-        rises = np.abs(np.diff(self.values, axis=0)) / np.ptp(self.values[self._inner], axis=0).clip(
-            TOLERANCE * np.abs(self.values).max(axis=0)
-        )
+        rises = np.abs(np.diff(self.values, axis=0)) / np.ptp(
+            self.values[self._inner], axis=0
+        ).clip(TOLERANCE * np.abs(self.values).max(axis=0))
         rises, widths = rises.max(axis=1), np.diff(self.knots)
         slopes = np.pad(rises / widths, 1, mode="edge")
         is_steep = slopes[1:-1] > _STEEPER * np.maximum(slopes[:-2], slopes[2:])

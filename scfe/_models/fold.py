@@ -70,6 +70,7 @@ class Fold:
     intercept: Floats
     has_fixed_columns: bool  # whether it takes a column that is no feature, such as an encoded ID
     base_codes: Floats  # of a row that the steps take
+    runs_own_code: bool = False  # which may do anything between the probes
     curves: tuple[Curve, ...] = ()
     mixtures: tuple[Mixture, ...] = ()  # no two share a feature
     blanks: Mapping[int, Floats] = field(default_factory=dict)  # some missing cells' offsets
@@ -96,9 +97,16 @@ class Fold:
         return smooth
 
     @cached_property
-    def _is_known(self) -> bool:
-        """Whether the steps can be taken to behave between the probes as they did on them."""
-        return not (self.mixtures or runs_own_code(self.input_adapter.parts.steps))
+    def is_binned(self) -> Bools:
+        """The numbers that act through their jumps alone."""
+        binned = np.zeros(len(self.space.features), dtype=bool)
+        binned[[curve.feature for curve in self.curves]] = True
+        binned[[curve.feature for curve in self.curves if not curve.is_staircase]] = False
+        for mixture in self.mixtures:
+            binned[mixture.features] = False
+        coordinates = self.space.embedding.coordinate[binned]
+        binned[binned] = self.matrix.getnnz(axis=1)[coordinates] == 0
+        return binned
 
     @property
     def is_exact(self) -> bool:
@@ -107,7 +115,7 @@ class Fold:
 
     def is_exact_within(self, low: Floats, high: Floats, for_splits: bool = False) -> Bools:
         """`is_exact` for each row's range of codes. Splits need only the curves' crossings."""
-        exact = np.full(len(low), self._is_known)
+        exact = np.full(len(low), not (self.mixtures or self.runs_own_code))
         for curve in self.curves:
             least, most = curve.ordered_range if for_splits else curve.exact_range
             exact &= ~((low[:, curve.feature] < least) | (high[:, curve.feature] > most))
@@ -123,7 +131,9 @@ class Fold:
 
         binned = [curve.feature for curve in self.curves if curve.is_staircase]
         bent = [curve.feature for curve in self.curves if not curve.is_staircase]
-        parts = [f"{kind} of {names(at)}" for kind, at in (("bins", binned), ("curves", bent)) if at]
+        parts = [
+            f"{kind} of {names(at)}" for kind, at in (("bins", binned), ("curves", bent)) if at
+        ]
         parts += [f"inputs computed from {names(each.features.tolist())}" for each in self.mixtures]
         clause = "the steps before it fold" + (f", with {'; '.join(parts)}" if parts else "")
         if self.is_exact_within(self.space.low[None], self.space.high[None], for_splits)[0]:
@@ -160,6 +170,15 @@ class Fold:
             is_odd[:, feature] = False
         if len(special := np.flatnonzero(is_odd.any(axis=1) | always)):
             offsets[special] = self.transform(rows.take(special)) - self.inputs(codes[special])
+        return offsets
+
+    def smooth_offsets(self, rows: Table, codes: Floats) -> Floats | None:
+        """`offsets`, plus the curves of the features that gradients leave alone."""
+        offsets = self.offsets(rows, codes)
+        for curve in self.curves:
+            if not self.has_slopes[curve.feature]:
+                offsets = np.zeros((len(codes), self.n_inputs)) if offsets is None else offsets
+                offsets[:, curve.inputs] += self.on_curve(curve, codes)
         return offsets
 
     def sources(self) -> Any:
@@ -267,7 +286,9 @@ def _measured_fold(steps: Steps, train: Table) -> Fold:
         contexts = [
             rows
             for each in _joined(sources, mixed)
-            for rows in steps.moved_by_others(np.isin(range(len(sources)), each.features), each.inputs)
+            for rows in steps.moved_by_others(
+                np.isin(range(len(sources)), each.features), each.inputs
+            )
         ]
         if not contexts:
             return fold.with_mixed(mixed, sources)
@@ -333,7 +354,9 @@ class _Check:
         allowed = sum(self.allowed(fold, side.codes) for side in trial)
         stays = (np.abs(after - before) <= allowed) | (np.isnan(before) & np.isnan(after))
         is_odd = missing_or_unseen(fold.space, trial.before.codes).any(axis=1, keepdims=True)
-        return np.asarray(~(stays & (is_odd | fold.has_fixed_columns | (np.abs(before) <= allowed))))
+        return np.asarray(
+            ~(stays & (is_odd | fold.has_fixed_columns | (np.abs(before) <= allowed)))
+        )
 
 
 class _Prober:
@@ -387,7 +410,7 @@ class _Prober:
             *(f.columns for f in self.space.features)
         )
         given = self.space, self.input_adapter, matrix, intercept, bool(fixed), self.base_codes
-        return Fold(*given, curves)
+        return Fold(*given, runs_own_code(self.input_adapter.parts.steps), curves)
 
     def _numbers(self) -> Any:
         """The matrix's rows for the coordinates of numbers, and of ordinals' ranks (all 0)."""

@@ -1,12 +1,14 @@
 /* The margin of a linear model or a perceptron, and its gradient by back-propagation.
  * The last layer's outputs are shortfalls, so the margin is −max or −logsumexp of them.
- * Scratch space holds each layer's outputs, and as much again for their gradients. */
+ * Scratch space holds each layer's outputs, and as much again for their gradients. With
+ * curves, the first layer's inputs and their slopes come before those. */
 #ifndef SCFE_NETWORK_H
 #define SCFE_NETWORK_H
 
 #include "../apg/tile.h"
 #include "../simd/functions.h"
 #include "../simd/matrix.h"
+#include "curves.h"
 
 static void activate(const Layer *layer, vec *x) {
     int64_t n = layer->n_out;
@@ -64,7 +66,11 @@ static void network_stage(const void *spec, const Layout *layout, void *base, in
     Tile t = view(layout, base);
 
     const vec *in = t.point;
-    vec *out = scratch;
+    vec *out = scratch, *by_input = t.margin_grad, *slopes = NULL;
+    if (network->n_curves) {
+        in = by_input = out, slopes = out + first->n_in, out += 2 * first->n_in;
+        follow_curves(network, t.point, layout->width, by_input, slopes);
+    }
     for (const Layer *layer = first;; layer++) {
         multiply(out, layer->n_out, in, layer->n_in, layer->weights, layer->n_out, layer->biases);
         if (layer == first && network->has_offsets)
@@ -81,12 +87,14 @@ static void network_stage(const void *spec, const Layout *layout, void *base, in
     for (const Layer *layer = last;; layer--) {
         vec *grad = out + layer->n_out;
         differentiate(layer, out, grad);
-        vec *below = layer == first ? t.margin_grad : out - layer->n_in;
+        vec *below = layer == first ? by_input : out - layer->n_in;
         multiply(below, layer->n_in, grad, layer->n_out, layer->transposed, layer->n_in, NULL);
         if (layer == first)
             break;
         out -= 2 * layer->n_in;
     }
+    if (network->n_curves)
+        chain_curves(network, by_input, slopes, layout->width, t.margin_grad);
 }
 
 #endif

@@ -106,7 +106,9 @@ def test_networks(dtype, activation, leak, widths, soft):
     ]
     layers[-1] = layers[-1]._replace(activation="identity")
     X, offsets = normal(19, widths[0], seed=2).astype(dtype), normal(19, widths[1], seed=3) * soft
-    fold = SimpleNamespace(matrix=np.eye(widths[0]), intercept=np.zeros(widths[0]))
+    fold = SimpleNamespace(
+        matrix=np.eye(widths[0]), intercept=np.zeros(widths[0]), curves=(), mixed_inputs=[]
+    )
     margin = NetworkMargin(SimpleNamespace(fold=fold, shortfalls=lambda goal: (layers, soft)), None)
     block = Block(Shape(0, widths[0], 0, n_offsets=widths[1]), dtype, len(X), 1)
     block.write("point", X)

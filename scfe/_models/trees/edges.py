@@ -15,12 +15,13 @@ from scfe._features.feature import Changes
 from scfe._models import NotCompilable
 from scfe._models.fold import Fold
 from scfe._models.trees.ensemble import Splits
+from scfe._rows import slices
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
 _CELLS_AT_ONCE = 4_000_000  # bounds the memory of one call of the pipeline
 _WIDENINGS, _GROWTH = 12, 8.0  # how often a bracket around the guess may grow, and by what factor
-_HALVINGS = 48  # enough to narrow the widest such bracket to neighbouring floats
+_HALVINGS = 56  # enough to narrow the widest such bracket to neighbouring floats
 _LEAST_SIZE = 1 / 64  # of a feature's scale: keeps a bracket around 0 from having no width
 _RESOLUTION = 1e-19  # of a feature's scale: near 0, floats are far closer than could matter
 # A threshold beyond these only separates numbers from missing values.
@@ -34,9 +35,7 @@ class Probe:
         space = fold.space
         self.fold, self.space = fold, space
         features = np.arange(len(space.features))
-        codes = space.low.copy()
-        for feature, seen in space.seen.items():
-            codes[feature] = seen[0] if len(seen) else 0
+        codes = np.nan_to_num(fold.base_codes)
         self._row = space.decode(train.slice(0, 1), Changes(0 * features, features, codes))
         self.plain_inputs = fold.transform(self._row)
         self.is_sparse = sparse.issparse(
@@ -66,6 +65,16 @@ class Probe:
             values[order[here]] = inputs[rows[here] - start, wanted[here]]
         return values
 
+    def along(self, feature: int, codes: Floats, wanted: Ints) -> Floats:
+        """(codes, wanted): those inputs, as one feature takes each code."""
+        values = np.empty((len(codes), len(wanted)))
+        for part in slices(len(codes), _CELLS_AT_ONCE // self.plain_inputs.size):
+            rows = np.arange(part.stop - part.start)
+            changes = Changes(rows, np.full(len(rows), feature), codes[part])
+            table = self.space.decode(self._row.take(0 * rows), changes)
+            values[part] = self.fold.transform(table)[:, wanted]
+        return values
+
 
 class Crossings(NamedTuple):
     """Thresholds on inputs that are, up to rounding, `slope` times a feature's code + `offset`."""
@@ -93,12 +102,17 @@ def find_edges(crossings: Crossings, splits: Splits, probe: Probe) -> Floats:
     index = np.flatnonzero((edges >= storage.least) & (edges < storage.most))
     search = _Bracketing(crossings, splits, probe, storage)
     search.widen(index, guess)
-    search.halve(index)
-    below, above = search.below[index], search.above[index]
-    middle = below + (above - below) / 2
-    fine = np.where(above == 0, np.nextafter(0, -1), below)
-    edges[index] = np.where(storage.is_whole[index] | storage.is_single[index], middle, fine)
+    edges[index] = search.edges(index)
     return edges
+
+
+def narrow_edges(
+    crossings: Crossings, splits: Splits, probe: Probe, below: Floats, above: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The edges between codes known to lie on each side, and the nearest such codes."""
+    search = _Bracketing(crossings, splits, probe, _StorableValues(crossings.feature, probe))
+    search.below, search.above = below, above
+    return search.edges(np.arange(len(below))), search.below, search.above
 
 
 def _turning_point(threshold: Floats, splits: Splits) -> Floats:
@@ -166,7 +180,14 @@ class _Bracketing:
         if np.isinf(self.above[index] - self.below[index]).any():
             raise NotCompilable("its steps do not move a number in proportion")
 
-    def halve(self, index: Ints) -> None:
+    def edges(self, index: Ints) -> Floats:
+        self._halve(index)
+        below, above, storage = self.below[index], self.above[index], self._storage
+        middle = below + (above - below) / 2
+        fine = np.where(above == 0, np.nextafter(0, -1), below)
+        return np.where(storage.is_whole[index] | storage.is_single[index], middle, fine)
+
+    def _halve(self, index: Ints) -> None:
         for _ in range(_HALVINGS):
             below, above = self.below[index], self.above[index]
             middle = self._storage.nearest(index, below + (above - below) / 2)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._models import NotCompilable
+from scfe._models.fold import Fold
+from scfe._models.trees.crossings import CurveEdges, curve_edges
 from scfe._models.trees.edges import Crossings, Probe, find_edges
 from scfe._models.trees.ensemble import Ensemble, Splits
 from scfe._tables.table import groups_of
@@ -62,20 +64,30 @@ def lay_out(ensemble: Ensemble, probe: Probe) -> Layout:
     owner, slope, offset = _sources(splits, probe)
     members = dict(groups_of(owner[splits.input]))
     edges = _number_edges(splits, probe, owner, slope, offset)
+    on_curves = curve_edges(splits, probe, members)
     level_inputs = _level_inputs(splits, probe, owner)
-
-    table = np.full((len(splits), 6), -1, dtype=np.int64)
-    lows, highs, masks = [], [], [np.zeros(0, dtype=bool)]
-    bin_start, n_mask_bytes = np.zeros(d + 2, dtype=np.int64), 0
+    parts = []
     for feature in range(d + 1):
         which = members.get(feature, np.zeros(0, dtype=np.intp))
         if feature == d:
             part = _from_sides(splits.go_right(probe.plain_inputs, which))
+        elif feature in on_curves:
+            part = _curve_part(splits, which, on_curves[feature], probe, feature)
         elif space.embedding.is_number[feature]:
             part = _number_part(splits, which, edges[:, which], slope[splits.input[which]] > 0)
         else:
             n_levels = space.embedding.n_levels[feature]
             part = _from_sides(_level_sides(splits, which, level_inputs, n_levels))
+        parts.append((which, part))
+    return _assembled(ensemble, parts)
+
+
+def _assembled(ensemble: Ensemble, parts: list[tuple[Ints, _FeatureBins]]) -> Layout:
+    """The layout from each feature's splits and bins."""
+    table = np.full((len(ensemble.splits), 6), -1, dtype=np.int64)
+    lows, highs, masks = [], [], [np.zeros(0, dtype=bool)]
+    bin_start, n_mask_bytes = np.zeros(len(parts) + 1, dtype=np.int64), 0
+    for feature, (which, part) in enumerate(parts):
         table[which, 0], table[which, 2:] = feature, part.spans + bin_start[feature]
         for position, sides in part.tables.items():
             table[which[position], 1] = n_mask_bytes
@@ -96,19 +108,12 @@ def _sources(splits: Splits, probe: Probe) -> tuple[Ints, Floats, Floats]:
     d, n_inputs = len(embedding.scale), fold.matrix.shape[1]
     if len(splits) and not 0 <= splits.input.min() <= splits.input.max() < n_inputs:
         raise NotCompilable("its trees split on inputs that it does not have")
-    feature_at = np.empty(embedding.width, dtype=np.int64)
-    feature_at[: embedding.n_ranked] = np.flatnonzero(~embedding.is_category)
-    for feature in np.flatnonzero(~embedding.is_number):
-        feature_at[embedding.first_slot[feature] :][: embedding.n_levels[feature]] = feature
-
-    entries = fold.matrix.tocoo()
-    used = (entries.data != 0) & np.isin(entries.col, splits.input)
-    features, inputs = feature_at[entries.row[used]], entries.col[used]
+    sources = fold.sources().tocoo()
     owner, slope, offset = np.full(n_inputs, d), np.zeros(n_inputs), np.zeros(n_inputs)
-    owner[inputs] = features
-    if (owner[inputs] != features).any():
-        raise NotCompilable("its trees split on mixtures of features, such as principal components")
-    slope[inputs] = entries.data[used] / embedding.scale[features]
+    owner[sources.col] = sources.row
+    entries = fold.matrix[: embedding.n_ranked].tocoo()
+    features, inputs = np.flatnonzero(~embedding.is_category)[entries.row], entries.col
+    slope[inputs] = entries.data / embedding.scale[features]
     offset[inputs] = fold.intercept[inputs] - slope[inputs] * embedding.centre[features]
     return owner, slope, offset
 
@@ -118,6 +123,7 @@ def _number_edges(
 ) -> Floats:
     """For each split on a number: the edge of its threshold, and the two around each blank."""
     is_number = np.append(probe.space.embedding.is_number, False)
+    is_number[[curve.feature for curve in probe.fold.curves]] = False
     which = np.flatnonzero(is_number[owner[splits.input]])
     for split in which[splits.subset[which] >= 0][:1]:
         name = probe.space.features[owner[splits.input[split]]].name
@@ -162,6 +168,87 @@ def _number_part(splits: Splits, which: Ints, edges: Floats, rising: Bools) -> _
     spans[irregular] = patched.spans
     tables = {int(irregular[position]): table for position, table in patched.tables.items()}
     return _FeatureBins(low, np.append(bounds, np.inf), spans, tables)
+
+
+def _curve_part(
+    splits: Splits, which: Ints, found: CurveEdges, probe: Probe, feature: int
+) -> _FeatureBins:
+    low = np.append(-np.inf, np.nextafter(found.bounds, np.inf))
+    n_under = np.where(found.edges == np.inf, len(low), found.bounds.searchsorted(found.edges) + 1)
+    spans = np.column_stack(
+        [0 * n_under, n_under, n_under - 1, np.full_like(n_under, len(low) - 1)]
+    )
+    spans[~found.rising] = spans[~found.rising][:, [1, 0, 3, 2]]
+    tables = {}
+    if len(irregular := np.flatnonzero(~found.is_regular)):
+        _check_size(8 * len(irregular) * len(low))
+        values = probe.along(feature, found.inside, splits.input[which[irregular]])
+        patched = _from_sides(splits.sides(values, which[irregular]))
+        spans[irregular] = patched.spans
+        tables = {int(irregular[position]): table for position, table in patched.tables.items()}
+    return _FeatureBins(low, np.append(found.bounds, np.inf), spans, tables)
+
+
+def with_sums_mixed(fold: Fold, splits: Splits) -> Fold:
+    """To a split, an input that adds up several features is as mixed as their ratio."""
+    sources = fold.sources()
+    inputs = np.flatnonzero(
+        (sources.getnnz(axis=0) > 1) & np.isin(range(fold.n_inputs), splits.input)
+    )
+    if not len(inputs):
+        return fold
+    if sources[:, inputs].getnnz(axis=0).max() == sources.shape[0]:
+        raise NotCompilable("its trees split on mixtures of features, such as principal components")
+    return fold.with_mixed(inputs, sources[:, inputs].toarray())
+
+
+@dataclass(frozen=True)
+class MixedLayout:
+    """A layout with one more feature for each of `Fold.mixed_inputs`, before its last.
+
+    That feature's bins end at its thresholds. After them come one for each blank, and one for NaN.
+    """
+
+    layout: Layout
+    splits: Splits
+    thresholds: tuple[Floats, ...]
+
+    @classmethod
+    def of(cls, layout: Layout, ensemble: Ensemble, probe: Probe) -> MixedLayout:
+        splits, d, inputs = ensemble.splits, len(layout.bin_start) - 2, probe.fold.mixed_inputs
+        parts, thresholds = [_part_of(layout, feature) for feature in range(d)], []
+        for source in inputs.tolist():
+            which = np.flatnonzero(splits.input == source)
+            if (splits.subset[which] >= 0).any():
+                raise NotCompilable("it takes a mixture of features as a category")
+            thresholds.append(cuts := np.unique(splits.threshold[which]))
+            _check_size(len(cuts) * len(which))
+            left = np.arange(len(cuts) + 1)[:, None] <= cuts.searchsorted(splits.threshold[which])
+            special = np.array([*splits.blanks, np.nan])[:, None].repeat(len(which), axis=1)
+            parts.append((which, _from_sides(np.vstack([~left, splits.sides(special, which)]))))
+        which = np.flatnonzero((layout.splits[:, 0] == d) & ~np.isin(splits.input, inputs))
+        parts.append((which, _from_sides(splits.go_right(probe.plain_inputs, which))))
+        return cls(_assembled(ensemble, parts), splits, tuple(thresholds))
+
+    def bins_of(self, inputs: Ints, values: Floats) -> Ints:
+        """The bins of values, given each one's position among the mixed inputs."""
+        values, bins = self.splits.as_compared(values), np.empty(len(values), dtype=np.int64)
+        starts = self.layout.bin_start[-2 - len(self.thresholds) :]
+        for source, at in groups_of(inputs):
+            cuts = self.thresholds[source]
+            special = [*(values[at] == blank for blank in self.splits.blanks), np.isnan(values[at])]
+            places = list(len(cuts) + 1 + np.arange(len(special)))
+            bins[at] = starts[source] + np.select(special, places, cuts.searchsorted(values[at]))
+        return bins
+
+
+def _part_of(layout: Layout, feature: int) -> tuple[Ints, _FeatureBins]:
+    which = np.flatnonzero(layout.splits[:, 0] == feature)
+    start, end = layout.bin_start[feature : feature + 2]
+    masks = enumerate(layout.splits[which, 1].tolist())
+    tables = {at: layout.masks[mask:][: end - start] > 0 for at, mask in masks if mask >= 0}
+    spans = layout.splits[which, 2:] - start
+    return which, _FeatureBins(layout.bin_low[start:end], layout.bin_high[start:end], spans, tables)
 
 
 def _level_inputs(splits: Splits, probe: Probe, owner: Ints) -> dict[int, Floats]:

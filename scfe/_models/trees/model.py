@@ -9,12 +9,12 @@ import numpy as np
 
 from scfe._goal import Goal
 from scfe._models.agreement import Judged
-from scfe._models.fold import Fold
+from scfe._models.fold import Fold, probing
 from scfe._models.head import Decision
 from scfe._models.libraries import read_trees
 from scfe._models.trees.edges import Probe
 from scfe._models.trees.ensemble import Ensemble
-from scfe._models.trees.layout import Layout, lay_out
+from scfe._models.trees.layout import Layout, MixedLayout, lay_out, with_sums_mixed
 from scfe._models.trees.scores import LeafSum
 from scfe._rows import slices
 from scfe._tables.table import Table
@@ -40,6 +40,7 @@ class TreeModel:
     layout: Layout
     leaf_sum: LeafSum
     absent_is_missing: bool = False  # as in `LibraryTrees`
+    mixed: MixedLayout | None = None  # for a search that moves the features of a mixture
     checked: Judged | None = None  # the rows on which it agreed with the model
 
     @property
@@ -64,7 +65,7 @@ class TreeModel:
         given = self._inputs_as_given(rows) if own_numbers else None
         if given is not None:
             self._unbin_misplaced(bins, given)
-        is_unbinned = np.asarray((bins < 0).any(axis=1) | self.fold.has_fixed_columns)
+        is_unbinned = (bins < 0).any(axis=1) | (self.fold.has_fixed_columns or bool(self.mixed))
         own = np.column_stack([bins, np.where(is_unbinned, -1, self.layout.bin_start[-2])])
         splits = self.ensemble.splits
         unbinned_sides = np.zeros((int(is_unbinned.sum()), len(splits)), dtype=np.uint8)
@@ -117,6 +118,9 @@ def compile_trees(estimator: Any, fold: Fold, train: Table, decision: Decision |
     if library_trees.absent_is_missing and probe.is_sparse:
         library_trees = replace(library_trees, blanks=tuple({*library_trees.blanks, 0.0}))
     ensemble = Ensemble.of(library_trees)
-    layout = lay_out(ensemble, probe)
+    probe.fold = fold = with_sums_mixed(fold, ensemble.splits)
+    with probing():
+        layout = lay_out(ensemble, probe)
+    mixed = MixedLayout.of(layout, ensemble, probe) if fold.mixtures else None
     leaf_sum = LeafSum(library_trees, ensemble, decision)
-    return TreeModel(fold, ensemble, layout, leaf_sum, library_trees.absent_is_missing)
+    return TreeModel(fold, ensemble, layout, leaf_sum, library_trees.absent_is_missing, mixed)

@@ -17,7 +17,7 @@ from scfe._models.fold import Fold
 from scfe._models.head import ACTIVATIONS
 from scfe._models.trees.model import TreeModel
 from scfe._problem.task import Task
-from scfe._search.exact.menus import Menus
+from scfe._search.exact.menus import Menus, Options
 from scfe._search.exact.values import ragged
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.separable import SeparableCosts, Shortlist
@@ -60,18 +60,33 @@ class KeptChoices(NamedTuple):
     lower_bounds: Floats
 
 
+class Entries(NamedTuple):
+    """Each option's run of the kernel's entries."""
+
+    start: Ints
+    index: Ints
+    value: Floats
+    is_refused: Bools | bool = False  # the options that the model cannot score
+
+    @classmethod
+    def of_cells(cls, options: Options, index: Ints, value: Floats) -> Entries:
+        """From the same number of entries for each changed cell."""
+        start = np.append(0, np.cumsum(options.n_entries)).astype(np.int64)
+        return cls(start * index.shape[1], index.ravel(), value.ravel())
+
+
 class Form(Protocol):
     """A model as the kernel takes it, for the rows of one task."""
 
     required: Floats  # the margin that each row needs
     tolerance: Floats
-    thresholds: Mapping[int, Floats]  # for each number, those of a forest
+    thresholds: Mapping[int, Floats]  # for each number, those of a forest, or its jumps
+    varies: Bools | bool  # the numbers whose effect also changes between their thresholds
     is_monotonic: bool  # whether each number's best effect is at an end of its box
     work: int  # of scoring one row
     can_prove: bool  # whether the form is the model itself, for these rows
 
-    def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
-        """The kernel's entries for changed cells: (cells, entries for each)."""
+    def entries(self, options: Options) -> Entries: ...
 
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
         """Call the kernel once."""
@@ -79,6 +94,7 @@ class Form(Protocol):
 
 class NetworkForm:
     can_prove = True
+    varies: Bools | bool = True
 
     def __init__(self, task: Task, margin: NetworkMargin, fold: Fold, spread: float) -> None:
         self._task, self._soft, first = task, margin.soft, margin.layers[0]
@@ -94,12 +110,19 @@ class NetworkForm:
         self.required = (_LEAST_MARGIN + task.requirement.clearance) * spread
         if not margin.has_rivals:  # aiming deeper would leave too little of a narrow Range
             self.required = np.minimum(self.required, margin.greatest / 2)
-        self.tolerance = _ROUNDING * (spread + np.abs(self._sums).max(axis=1))
+        self.tolerance = self.rounding(spread)
         self.thresholds: Mapping[int, Floats] = {}
         self.is_monotonic = margin.is_linear and len(first.biases) == 1
         self.work = sum(layer.weights.size for layer in margin.layers[1:]) + 4 * len(first.biases)
 
-    def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
+    def rounding(self, spread: float) -> Floats:
+        return np.asarray(_ROUNDING * (spread + np.abs(self._sums).max(axis=1)))
+
+    def entries(self, options: Options) -> Entries:
+        rows = options.rows.repeat(options.n_entries)
+        return Entries.of_cells(options, *self.cell_entries(rows, options.features, options.codes))
+
+    def cell_entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """A number moves its coordinate. A level fills its slot, and empties the old level's."""
         embedding, old = self._task.objective.embedding, self._task.codes[rows, features]
         is_number, slots = embedding.is_number[features], embedding.first_slot[features]
@@ -120,6 +143,7 @@ class NetworkForm:
 
 class TreeForm:
     is_monotonic = False
+    varies: Bools | bool = False
 
     def __init__(self, task: Task, model: TreeModel) -> None:
         self._layout, self._trees = model.layout, model.leaf_sum.margin_trees(task.goal)
@@ -136,11 +160,12 @@ class TreeForm:
         self.can_prove = model.is_exact_for(task.rows)
         self.work = int(8 * model.ensemble.path_length)
 
-    def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
+    def entries(self, options: Options) -> Entries:
+        features, codes = options.features, options.codes
         bins = np.empty(len(codes))
         for feature, at in groups_of(features):
             bins[at] = self._layout.bins_of(feature, codes[at])
-        return features[:, None].astype(np.int64), bins[:, None]
+        return Entries.of_cells(options, features[:, None].astype(np.int64), bins[:, None])
 
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
         model = self._layout, self._trees, self._bins
@@ -186,7 +211,7 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
     # Under a density, a second choice of the same levels' features may be the better one.
     is_kind = task.objective.embedding.is_category[features] & (not task.objective.is_separable)
     marks = _marks(task.codes.shape[1])[features] * np.where(is_kind, options.codes + 1, is_own)
-    index, value = form.entries(rows, features, options.codes)
+    given = form.entries(options)
     menu, first = options.rows * n_blocks + options.blocks, np.zeros(n * n_blocks, np.int64)
     starts = np.flatnonzero(np.diff(menu, prepend=-1))
     first[menu[starts]] = starts
@@ -198,13 +223,15 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
         np.bincount(menu, minlength=n * n_blocks).astype(np.int64),
         menus.forced.view(np.uint8),
         demand.n_leading.astype(np.int64),
-        totals(costs.of_cells(task, rows, features, options.codes)),
+        np.where(
+            given.is_refused, np.inf, totals(costs.of_cells(task, rows, features, options.codes))
+        ),
         ball_use,
         totals(is_own).astype(np.int64),
         totals(marks).astype(np.int64),
-        entry_start * index.shape[1],
-        index,
-        value,
+        given.start,
+        given.index,
+        given.value,
         _floats(demand.limit),
         _floats(form.required),
         _floats(form.tolerance),

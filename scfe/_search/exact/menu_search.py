@@ -100,7 +100,9 @@ class MenuSearch:
 
     def _improve(self, task: Task, best: Best, related_only: Bools, effort: Effort) -> Floats:
         weights = np.full(len(task), task.objective.weight)
-        reach = np.where(best.solved, task.objective.squared_distance(task.codes, best.codes), np.inf)
+        reach = np.where(
+            best.solved, task.objective.squared_distance(task.codes, best.codes), np.inf
+        )
         found, bounds, is_sampled = self._search(task, best, related_only, effort, weights, None)
         keep_better(best, np.arange(len(task)), found)
         # A much closer answer narrows the window, which can then be sampled more finely.
@@ -142,7 +144,9 @@ class MenuSearch:
         low, high = costs.within(task, room)
         movable = box.movable & (low <= high)
         window = Window(movable, low, high, np.clip(box.own, low, high), ~known.solved)
-        menus = build_menus(task, blocks, window, effort.size, costs, room, form.thresholds)
+        menus = build_menus(
+            task, blocks, window, effort.size, costs, room, form.thresholds, form.varies
+        )
         n_leading = np.where(related_only, len(blocks.related), blocks.count)
         demand = Demand(limit, n_leading, _budget(effort, form), shortlist)
         chosen = choose(task, form, menus, costs, demand)

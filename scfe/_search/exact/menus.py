@@ -6,7 +6,7 @@ A block's menu is built one feature at a time, and each relation prunes it as so
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,12 +46,14 @@ class Block(NamedTuple):
 class Blocks:
     """The features that may change, in blocks. Those of `related` come first."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, mixed: Sequence[Ints] = ()) -> None:
+        """Each of `mixed` lists features from which the model's steps compute an input."""
         relations, movable = rules.relations.stated, rules.movable
         variable = movable | rules.is_derived
-        sets = DisjointSet(at for each in relations for at in each.features if variable[at])
-        for relation in relations:
-            members = [at for at in relation.features if variable[at]]
+        joined = [*(each.features for each in relations), *(each.tolist() for each in mixed)]
+        sets = DisjointSet(at for features in joined for at in features if variable[at])
+        for features in joined:
+            members = [at for at in features if variable[at]]
             for at in members[1:]:
                 sets.merge(members[0], at)
         self.related = [
@@ -80,6 +82,7 @@ def _block(relations: list[Relation], members: set[int], movable: Bools) -> Bloc
     needs = [sources_of(relation.features) for relation in relations]
     # The smallest relations come first, so that they prune early.
     order = list(dict.fromkeys(at for need in sorted(needs, key=len) for at in sorted(need)))
+    order += sorted(at for at in members.difference(order) if movable[at])
     rules = [relation for relation in relations if isinstance(relation, Rule)]
     boundaries = list(dict.fromkeys(b for rule in rules for b in _boundaries(rule.expression)))
     steps = []
@@ -136,7 +139,7 @@ def build_menus(
     costs: SeparableCosts,
     room: Floats,
     thresholds: Mapping[int, Floats],
-    between_thresholds: bool = False,
+    between_thresholds: Bools | bool = False,
 ) -> Menus:
     """The options inside `window`. One whose cells cost `room` or more may be left out.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from scfe._problem.task import Found, SearchContext, Task, search_within
 from scfe._rows import put, take
 from scfe._rules.rules import Rules
 from scfe._search.exact.kernel import Form, NetworkForm, TreeForm
+from scfe._search.exact.measured import CurvedNetworkForm, MixedTreeForm
 from scfe._search.exact.menu_search import USUAL, UTMOST, Best, Effort, MenuSearch
 from scfe._search.exact.menus import Blocks
 from scfe._search.gradient.margins import NetworkMargin
@@ -30,14 +32,24 @@ class ExactSearch:
     """Runs the form's own search first, without the relations, and then settles what that leaves.
 
     That is any row whose answer breaks a relation, or that could move a derived feature. Without
-    relations it is a network's rows with coarse features, if gradient steps may have missed.
+    relations it is a network's rows with coarse features, if gradient steps may have missed. The
+    first search also leaves it the features that the model's steps mix, and a network's jumps.
     """
 
     queries_model = False
-    is_compiled = True
 
     def __init__(self, first: GradientSearch | TreeSearch, model: Network | TreeModel) -> None:
-        self._first, self._model = first, model
+        self._first, self._model, fold = first, model, model.fold
+        self.is_compiled = not fold.runs_own_code
+        self._mixed = [mixture.features for mixture in fold.mixtures]
+        is_mixed = np.isin(range(len(fold.has_slopes)), [*chain(*self._mixed)])
+        self._has_jumps = isinstance(model, Network) and (~fold.has_slopes & ~is_mixed).any()
+        self._is_left = ~fold.has_slopes  # by the first search, to this one
+        self._has_curves = isinstance(model, Network) and bool(fold.curves)
+        if isinstance(model, TreeModel):
+            self._is_left = is_mixed
+        elif self._has_jumps and self._is_left[fold.space.embedding.is_number].all():
+            self._is_left = np.ones_like(self._is_left)  # levels alone seldom give a first answer
 
     @property
     def name(self) -> str:
@@ -45,7 +57,7 @@ class ExactSearch:
 
     @classmethod
     def for_model(cls, context: SearchContext) -> ExactSearch | None:
-        first = GradientSearch.for_model(context) or TreeSearch.for_model(context)
+        first = GradientSearch.for_smooth_features(context) or TreeSearch.for_model(context)
         if first is None or not isinstance(context.form, Network | TreeModel):
             return None
         return cls(first, context.form)
@@ -56,10 +68,22 @@ class ExactSearch:
         return self._first.declines(objective, rules.without_relations())
 
     def __call__(self, task: Task) -> Found:
-        if task.rules.relations.stated:
-            return self._with_relations(task, Blocks(task.rules))
+        found = self._search(task)
+        if not (fold := self._model.fold).is_affine or fold.runs_own_code:
+            box, reach = task.box, np.where(task.rules.is_derived, np.inf, 0)
+            low, high = np.minimum(box.lower, task.codes), np.maximum(box.upper, task.codes)
+            is_exact = fold.is_exact_within(low - reach, high + reach, not self._has_curves)
+            # A table is exact only at the values that the training table's columns could hold.
+            is_exact &= ~(fold.space.whole & (box.own != np.rint(box.own))).any(axis=1)
+            found.lower_bound[~is_exact] = -np.inf
+        return found
+
+    def _search(self, task: Task) -> Found:
+        if task.rules.relations.stated or self._is_left.any():
+            return self._with_relations(task, Blocks(task.rules, self._mixed))
         found = self._first(task)
-        if isinstance(self._first, TreeSearch) or task.box.continuous.all():
+        is_smooth = task.box.continuous.all() and not self._has_curves
+        if isinstance(self._first, TreeSearch) or is_smooth:
             return found
         is_open = found.lower_bound < np.inf
         rows = np.flatnonzero(is_open & self._gradients_may_miss(task, found.solved))
@@ -73,20 +97,25 @@ class ExactSearch:
 
     def _gradients_may_miss(self, task: Task, solved: Bools) -> Bools:
         box = task.box
+        if self._has_jumps:
+            return np.ones(len(task), dtype=bool)
         if isinstance(self._first, TreeSearch) or task.rules.movable.sum() > _MOST_FEATURES:
             return np.zeros(len(task), dtype=bool)
         is_coarse = box.upper - box.lower <= _COARSE_STEPS * box.step
         is_coarse[:, list(box.choices)] = True
         some, only = (is_coarse & box.movable).any(axis=1), (is_coarse | ~box.movable).all(axis=1)
         has_rivals = self._first.prepared(task.goal)[0].has_rivals
+        if self._has_curves:  # a curve can have a better stretch beyond a worse one
+            some = only = np.ones(len(task), dtype=bool)
         return np.asarray((some & (~solved | has_rivals)) | (only & task.objective.is_separable))
 
     def _with_relations(self, task: Task, blocks: Blocks) -> Found:
         relaxed = replace(task, rules=task.rules.without_relations())
-        first = search_within(self._first, relaxed, task.box.without(blocks.is_input))
+        is_left = blocks.is_input | self._is_left
+        first = search_within(self._first, relaxed, task.box.without(is_left))
         best = _legal(task, first)
         # Where no derived feature can move, the first search saw every legal row, and more.
-        saw_all = ~(task.box.movable & blocks.is_input).any(axis=1)
+        saw_all = ~(task.box.movable & is_left).any(axis=1)
         bounds = np.where(saw_all, first.lower_bound, -np.inf)
         may_miss = self._gradients_may_miss(task, best.solved)
         is_open = (bounds < np.inf) & (~saw_all | ~best.solved | may_miss)
@@ -95,7 +124,7 @@ class ExactSearch:
         unrelated = first.lower_bound.copy()
         if len(rows := np.flatnonzero(first.solved & ~best.solved)):
             part = relaxed.subset(rows)
-            second = search_within(self._first, part, part.box.without(blocks.is_related))
+            second = search_within(self._first, part, part.box.without(blocks.is_related | is_left))
             keep_better(best, rows, _legal(task.subset(rows), second))
             unrelated[rows] = second.lower_bound
 
@@ -109,7 +138,10 @@ class ExactSearch:
             bounds[rows] = np.maximum(bounds[rows], bound)
 
         improve(np.flatnonzero(is_open), USUAL)
-        if len(rows := np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all)):
+        if (
+            len(rows := np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all))
+            and not self._is_left.any()
+        ):
             bounds[rows[self._is_hopeless(task.subset(rows))]] = np.inf
         improve(np.flatnonzero(~best.solved & (bounds < np.inf)), UTMOST)
         return Found(best.codes, best.solved, bounds)
@@ -134,11 +166,12 @@ class ExactSearch:
 
     def _form(self, task: Task) -> Form:
         if isinstance(self._model, TreeModel):
-            return TreeForm(task, self._model)
+            return (MixedTreeForm if self._mixed else TreeForm)(task, self._model)
         assert isinstance(self._first, GradientSearch)
         margin, spread = self._first.prepared(task.goal)
         assert isinstance(margin, NetworkMargin)
-        return NetworkForm(task, margin, self._model.fold, spread)
+        fold = self._model.fold
+        return (NetworkForm if fold.is_affine else CurvedNetworkForm)(task, margin, fold, spread)
 
 
 def _legal(task: Task, found: Found) -> Best:

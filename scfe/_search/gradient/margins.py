@@ -16,6 +16,7 @@ from scfe._models.compile import Differentiable, Network
 from scfe._models.head import ACTIVATIONS, Layer
 from scfe._problem.objective import Objective
 from scfe._problem.task import Task
+from scfe._search.gradient.curves import CurveInputs
 from scfe._typing import Bools, Floats
 
 # The most that an old tangent plane may outweigh the new. More would round the new away in float32.
@@ -23,6 +24,7 @@ _MOST_OLD_SLOPE = 1e6
 # A proof must hold by this share of its terms' sizes, since the model may work in float32. Less
 # proves more rows, and risks a false proof.
 _ROUNDING = 1e-6
+_CURVE_WORK = 300  # of a search among its knots in each lane, in vector operations
 
 
 class NetworkMargin:
@@ -41,11 +43,20 @@ class NetworkMargin:
         # Whether the target must beat several other classes.
         self.has_rivals = isinstance(goal, ClassGoal) and len(self.layers[-1].biases) > 1
         self.work = sum(2 * layer.weights.size + 8 * len(layer.biases) for layer in self.layers)
+        self.curves = [CurveInputs.of(curve, first.weights) for curve in fold.curves]
+        self.mixed_weights = first.weights[fold.mixed_inputs]
+        self._fold, self._smooth = (
+            fold,
+            [c for c in self.curves if fold.has_slopes[c.curve.feature]],
+        )
+        self.work += _CURVE_WORK * len(self._smooth)
         self._packed: dict[Any, tuple[Any, ...]] = {}
 
     @property
     def is_linear(self) -> bool:
-        return len(self.layers) == 1 and self.layers[0].activation == "identity"
+        """In the features that gradients follow."""
+        is_plain = len(self.layers) == 1 and self.layers[0].activation == "identity"
+        return is_plain and not self._smooth
 
     @property
     def greatest(self) -> float:
@@ -61,8 +72,14 @@ class NetworkMargin:
     def term(self, dtype: DTypeLike, has_offsets: bool) -> Term:
         dtype = np.dtype(dtype)
         if dtype not in self._packed:
-            self._packed[dtype] = tuple(_pack(layer, dtype) for layer in self.layers)
-        compiled = _core.NetworkStage(kernels(dtype), self._packed[dtype], self.soft, has_offsets)
+            first, *rest = self.layers
+            weights = np.vstack([first.weights, *(each.weights for each in self._smooth)])
+            self._packed[dtype] = (
+                tuple(_pack(layer, dtype) for layer in (first._replace(weights=weights), *rest)),
+                tuple(each.packed(self._fold.space.embedding, dtype) for each in self._smooth),
+            )
+        layers, curves = self._packed[dtype]
+        compiled = _core.NetworkStage(kernels(dtype), layers, self.soft, has_offsets, curves)
         stages = [Stage(compiled, self.work)]
         return lambda _: stages
 
@@ -103,9 +120,17 @@ class SuppliedMargin(NamedTuple):
         inputs = points[active].astype(np.float64) @ fold.matrix + fold.intercept
         if offsets.size:
             inputs += offsets[active]
+        embedding, slopes_of = fold.space.embedding, []
+        for curve in fold.curves:
+            coordinate, scale = embedding.coordinate[curve.feature], embedding.scale[curve.feature]
+            codes = embedding.centre[curve.feature] + scale * points[active, coordinate]
+            inputs[:, curve.inputs] += curve.at(codes)
+            slopes_of.append((coordinate, curve.inputs, scale * curve.slopes_at(codes)))
         margins, gradients = np.zeros(len(points)), np.zeros_like(points)
         margins[active], slopes = self.model.margin_and_grad(inputs, self.goal)
         gradients[active] = (fold.matrix @ slopes.T).T
+        for coordinate, which, curve_slopes in slopes_of:
+            gradients[active, coordinate] += _row_sums(slopes[:, which] * curve_slopes)
         block.write("margin", margins)
         block.write("margin_grad", gradients)
         return []

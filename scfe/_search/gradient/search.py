@@ -15,6 +15,7 @@ from scfe._problem.objective import Objective
 from scfe._problem.task import Found, SearchContext, Task
 from scfe._rows import put
 from scfe._rules.rules import Rules
+from scfe._search.gradient.curves import TABLE_CLEARANCE
 from scfe._search.gradient.margins import Margin, NetworkMargin, SuppliedMargin, out_of_reach
 from scfe._search.gradient.solver import Solver
 from scfe._search.gradient.strategies import search_by_width
@@ -40,6 +41,12 @@ class GradientSearch:
 
     @classmethod
     def for_model(cls, context: SearchContext) -> GradientSearch | None:
+        search = cls.for_smooth_features(context)
+        return search if search and search._model.fold.has_slopes.all() else None
+
+    @classmethod
+    def for_smooth_features(cls, context: SearchContext) -> GradientSearch | None:
+        """A search whose tasks must leave alone each feature that lacks `Fold.has_slopes`."""
         if not isinstance(context.form, Network | Differentiable):
             return None
         sample = context.space.embedding.points(context.sample[:_SPREAD_ROWS])
@@ -47,7 +54,7 @@ class GradientSearch:
 
     @property
     def is_compiled(self) -> bool:
-        return isinstance(self._model, Network)
+        return isinstance(self._model, Network) and not self._model.fold.runs_own_code
 
     def __init__(
         self,
@@ -87,14 +94,17 @@ class GradientSearch:
 
     def _solve(self, task: Task, dtype: DTypeLike) -> Found:
         margin, spread = self.prepared(task.goal)
-        clearance = (_CLEARANCE + task.requirement.clearance) * spread
+        fold = self._model.fold
+        least = _CLEARANCE + TABLE_CLEARANCE * bool(fold.curves)
+        clearance = (least + task.requirement.clearance) * spread
         if isinstance(task.goal, Range):  # aiming deeper would leave too little of a narrow one
             clearance = np.minimum(clearance, margin.greatest / 2)
-        offsets = self._model.fold.offsets(task.rows, task.codes)
+        offsets = fold.smooth_offsets(task.rows, task.codes)
         solver = Solver(task, margin, offsets, dtype, clearance, self._unit)
         self._strategy(solver)
         found = solver.found()
-        if isinstance(margin, NetworkMargin) and margin.is_linear and not found.solved.all():
+        can_prove = margin.is_linear and not found.solved.all() and fold.is_exact
+        if isinstance(margin, NetworkMargin) and can_prove:
             rows = np.flatnonzero(~found.solved)
             proved = out_of_reach(task.take(rows), margin.layers[0], solver.offsets[rows])
             found.lower_bound[rows[proved]] = np.inf
