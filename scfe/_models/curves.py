@@ -26,7 +26,9 @@ TOLERANCE = 2e-5
 _NOISE = 4e-7  # relative: a step may work in float32
 _CELLS = 24_000_000  # in all the probes together, which bounds their time
 _LEAST_KNOTS, _MOST_KNOTS, _MOST_FIRST_KNOTS = 24, 6000, 768  # of one feature
-_MOST_PARTS, _ROUNDS = 16, 20  # enough to narrow any interval to neighbouring floats
+# Of an interval that bends, and of one with a jump. More take fewer calls, of more rows.
+_MOST_PARTS, _PARTS_OF_JUMP = 16, 128
+_ROUNDS = 20  # enough to narrow any interval to neighbouring floats
 _RESOLUTION = 1e-19  # of the training range: near 0, floats are far closer than could matter
 _OUTSIDE = 2.0 ** np.arange(-8, 11)  # training ranges past each end
 _LOOSER_OUTSIDE = 300  # the tolerance grows by this factor for each range past the end
@@ -144,7 +146,7 @@ class Tabulation:
         marks = self._steps.landmarks.clip(self._low, self._high)
         return self._new(np.concatenate([spaced, common, even, marks]))
 
-    def outer_knots(self, zone: int) -> Floats:
+    def outer_knots(self, asked: list[int]) -> Floats:
         """Above the range, from 0 up to it, or under both: a step may refuse any of the three."""
         reach, low = self._span * _OUTSIDE, self._low
         near_zero = max(low, 0) * _OUTSIDE[_OUTSIDE < 1]
@@ -152,10 +154,11 @@ class Tabulation:
             np.concatenate([self._high + reach, low - reach, near_zero, self._steps.landmarks])
         )
         zones = np.select([codes > self._high, codes >= low, codes > 0], [0, -1, 1], 2)
-        return np.asarray(codes[zones == zone])
+        return np.asarray(codes[np.isin(zones, asked)])
 
     def _new(self, codes: Floats) -> Floats:
-        return np.setdiff1d(self._steps.held(self.feature, codes), self.knots)
+        known = np.append(self.knots, self._steps.space.sentinels.get(self.feature, []))
+        return np.setdiff1d(self._steps.held(self.feature, codes), known)
 
     def add(self, codes: Floats, effects: Any) -> None:
         inputs = np.union1d(self.inputs, effects.indices).astype(np.intp)
@@ -169,6 +172,14 @@ class Tabulation:
         self.values[:, ~np.isfinite(self.values[inner]).all(axis=0)] = 0
         run = _run_around(np.isfinite(self.values).all(axis=1), inner)
         self.knots, self.values = self.knots[run], self.values[run]
+        self._drop_level_knots()
+
+    def _drop_level_knots(self) -> None:
+        """Keep the ends of a level run, and one knot inside it, which shows that it is level."""
+        is_level = (self.values[1:] == self.values[:-1]).all(axis=1)
+        is_inside = np.pad(is_level[1:] & is_level[:-1], 1)[: len(self.knots)]
+        is_needed = ~(is_inside & np.roll(is_inside, 1)) | np.isin(self.knots, [self._low, self._high])
+        self.knots, self.values = self.knots[is_needed], self.values[is_needed]
 
     @property
     def _inner(self) -> slice:
@@ -203,8 +214,9 @@ class Tabulation:
         at = np.flatnonzero((excess > 1) & ~self._is_gapless())
         at = at[np.argsort(-excess[at], kind="stable")]
         parts = np.ceil(np.sqrt(excess[at]).clip(2, _MOST_PARTS))
+        parts[is_lone[at]] = np.clip((most - len(self.knots)) // max(len(at), 1), 2, _PARTS_OF_JUMP)
         fits = np.cumsum(parts - 1) <= most - len(self.knots)
-        shares = np.arange(1, _MOST_PARTS) / parts[fits, None]
+        shares = np.arange(1, parts.max(initial=1)) / parts[fits, None]
         return self._new((self.knots[at[fits], None] + shares * widths[at[fits]])[shares < 1])
 
     def split(self) -> tuple[Ints, Floats, Curve | None]:
@@ -224,15 +236,9 @@ class Tabulation:
         return self.inputs[straight], slopes, self._curve(bent) if bent.any() else None
 
     def _curve(self, columns: Bools) -> Curve:
-        values, inner = self.values[:, columns], self._inner
-        is_level = (values[1:] == values[:-1]).all(axis=1)
-        is_needed = np.pad(~(is_level[1:] & is_level[:-1]), 1, constant_values=True)
-        is_needed[[inner.start, inner.stop - 1]] = True
-        kept = np.flatnonzero(is_needed)
-        is_gapless = self._is_gapless()[kept[:-1]] & (np.diff(kept) == 1)
-        trained = slice(*kept.searchsorted([inner.start, inner.stop - 1]).tolist())
-        inputs = self.inputs[columns]
-        return Curve(self.feature, inputs, self.knots[kept], values[kept], is_gapless, trained)
+        inputs, trained = self.inputs[columns], slice(self._inner.start, self._inner.stop - 1)
+        values = self.values[:, columns]
+        return Curve(self.feature, inputs, self.knots, values, self._is_gapless(), trained)
 
 
 def tabulate(steps: Steps, effects: Effects, spread: Floats, plain: Floats) -> list[Tabulation]:
@@ -254,14 +260,17 @@ def tabulate(steps: Steps, effects: Effects, spread: Floats, plain: Floats) -> l
         return [table for table, _ in asked]
 
     extend([(table, table.first_knots(min(most // 3, _MOST_FIRST_KNOTS))) for table in tables])
-    pending, failures = [(zone, tables) for zone in range(3)], 0
+    pending, failures = [([0, 1, 2], tables)], 0
     while pending and failures < _MOST_FAILURES:
-        zone, group = pending.pop(0)
+        zones, group = pending.pop(0)
         try:
-            extend([(table, table.outer_knots(zone)) for table in group])
+            extend([(table, table.outer_knots(zones)) for table in group])
         except Exception:  # each library refuses a value in its own way
             failures, half = failures + 1, len(group) // 2
-            pending += [(zone, group[:half]), (zone, group[half:])] if half else []
+            if len(zones) > 1:
+                pending += [([zone], group) for zone in zones]
+            elif half:
+                pending += [(zones, group[:half]), (zones, group[half:])]
     growing = tables
     for _ in range(_ROUNDS):
         growing = extend([(table, table.further_knots(most)) for table in growing])

@@ -196,10 +196,8 @@ class Fold:
 
     def with_mixed(self, inputs: Ints, sources: Bools) -> Fold:
         """The fold in which these inputs too are mixed. `sources` is (features, those inputs)."""
-        follows = np.zeros((len(sources), len(self.mixed_inputs)), dtype=bool)
-        for mixture in self.mixtures:
-            follows[np.ix_(mixture.features, np.isin(self.mixed_inputs, mixture.inputs))] = True
-        inputs = np.append(self.mixed_inputs, inputs)
+        follows, already = _sources_of(self.mixtures, len(sources))
+        inputs = np.append(already, inputs)
         mixtures = _joined(np.hstack([follows, sources]), inputs)
         is_kept = ~np.isin(np.arange(self.n_inputs), inputs)
         matrix = sparse.csr_matrix(self.matrix @ sparse.diags(is_kept.astype(np.float64)))
@@ -212,8 +210,28 @@ class Fold:
         return replace(self, matrix=matrix, curves=curves, mixtures=mixtures)
 
 
+def side_by_side_parts(folds: Sequence[Fold]) -> tuple[tuple[Curve, ...], tuple[Mixture, ...]]:
+    """The curves and mixtures of a fold that gives the inputs of each of these in turn."""
+    starts = np.cumsum([0, *(fold.n_inputs for fold in folds)])
+    shifted = list(zip(folds, starts.tolist(), strict=False))
+    curves = [replace(c, inputs=c.inputs + at) for fold, at in shifted for c in fold.curves]
+    mixtures = [Mixture(m.features, m.inputs + at) for fold, at in shifted for m in fold.mixtures]
+    return tuple(curves), _joined(*_sources_of(mixtures, len(folds[0].space.features)))
+
+
+def _sources_of(mixtures: Sequence[Mixture], n_features: int) -> tuple[Bools, Ints]:
+    """Which features each of their inputs follows, and those inputs."""
+    inputs = np.concatenate([np.zeros(0, np.intp), *(each.inputs for each in mixtures)])
+    follows = np.zeros((n_features, len(inputs)), dtype=bool)
+    for mixture in mixtures:
+        follows[np.ix_(mixture.features, np.isin(inputs, mixture.inputs))] = True
+    return follows, inputs
+
+
 def _joined(sources: Bools, inputs: Ints) -> tuple[Mixture, ...]:
     """One mixture for each set of inputs that shared features join."""
+    if not len(inputs):
+        return ()
     links = sparse.csr_matrix(sources)
     _, labels = connected_components(sparse.bmat([[None, links], [links.T, None]]))
     of_features, of_inputs = np.split(labels, [len(sources)])
@@ -300,6 +318,7 @@ def _with_blanks(fold: Fold, prober: _Prober, check: _Check) -> Fold:
     steps, space = check.steps, fold.space
     is_missing = np.isnan(steps.training.codes)
     features = [int(at) for at in np.flatnonzero(is_missing.any(axis=0)) if steps.can_be_blank(at)]
+    features = [at for at in features if at not in space.sentinels]
     if not features or fold.has_fixed_columns:
         return fold
     n = len(features)

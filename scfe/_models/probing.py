@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,9 +28,7 @@ def missing_or_unseen(space: FeatureSpace, codes: Floats) -> Bools:
     return np.asarray(np.isnan(codes) | ((codes == UNSEEN) & ~space.embedding.is_number))
 
 
-def attempt(
-    input_adapter: InputAdapter, space: FeatureSpace, rows: Table, inputs: Ints
-) -> tuple[Floats, Bools]:
+def attempt(run: Callable[[Table], Floats], rows: Table, inputs: Ints) -> tuple[Floats, Bools]:
     """Some inputs of rows that the steps may refuse, and which rows they took."""
     values, taken = np.full((len(rows), len(inputs)), np.nan), np.zeros(len(rows), dtype=bool)
     parts, failures = [slice(0, len(rows))] if len(rows) else [], 0
@@ -38,8 +36,7 @@ def attempt(
         part = parts.pop(0)
         try:
             with np.errstate(all="ignore"):
-                table = space.for_model(rows.slice(part.start, part.stop))
-                values[part] = input_adapter.as_numbers(table)[:, inputs]
+                values[part] = run(rows.slice(part.start, part.stop))[:, inputs]
             taken[part] = True
         except Exception:  # each library refuses a value in its own way
             failures, middle = failures + 1, (part.start + part.stop) // 2
@@ -111,6 +108,8 @@ class Steps:
     def changed(self, given: Measured, codes: Floats) -> Table:
         """The rows with these codes, but for their missing and unseen cells."""
         stays = missing_or_unseen(self.space, given.codes) | missing_or_unseen(self.space, codes)
+        for at, values in self.space.sentinels.items():
+            stays[:, at] |= np.isin(codes[:, at], values)
         changes = Changes.between(given.codes, np.where(stays, given.codes, codes))
         return self.space.decode(given.rows, changes)
 
@@ -123,7 +122,7 @@ class Steps:
     def trial(self, before: Measured, codes: Floats) -> Trial:
         """The trial of those rows that the steps take with these codes."""
         rows = self.changed(before, codes)
-        inputs, taken = attempt(self.input_adapter, self.space, rows, np.arange(self.n_inputs))
+        inputs, taken = attempt(self.run, rows, np.arange(self.n_inputs))
         after = Measured(rows, self.space.encode(rows), inputs)
         if taken.all():
             return Trial(before, after)
@@ -155,20 +154,15 @@ class Steps:
     def beyond(self) -> Trial:
         """Rows whose numbers all lie past one end of the training range, or on a landmark."""
         space, n = self.space, 2 * len(_BEYOND) + len(self.landmarks)
-        plain = np.nan_to_num(self.training.codes[:1])
-        rows = space.decode(self.training.rows.slice(0, 1), self.filled(plain[0]))
+        numbers = np.flatnonzero(space.embedding.is_number)
+        rows = space.decode(self._rows.slice(0, 1), Changes(0 * numbers, numbers, space.low[numbers]))
         before = some(self.measure(rows), np.zeros(n, dtype=np.intp))
         codes = before.codes.copy()
-        for at in np.flatnonzero(space.embedding.is_number).tolist():
+        for at in numbers.tolist():
             far = self.span(at) * _BEYOND
             values = np.concatenate([space.low[at] - far, space.high[at] + far, self.landmarks])
             codes[:, at] = self.held(at, values)
         return Trial(before, self.measure(self.changed(before, codes)))
-
-    def filled(self, codes: Floats) -> Changes:
-        """The changes that give row 0 these numbers, within the training range."""
-        numbers = np.flatnonzero(self.space.embedding.is_number)
-        return Changes(0 * numbers, numbers, codes.clip(self.space.low, self.space.high)[numbers])
 
     def sources(self, contexts: Measured, inputs: Ints) -> Bools:
         """(features, inputs): whether a change of that feature alone ever moved that input."""
@@ -180,7 +174,7 @@ class Steps:
             codes = before.codes.copy()
             codes[rows, features] = self.shuffled(len(rows))[rows, features]
             values, taken = attempt(
-                self.input_adapter, self.space, self.changed(before, codes), inputs
+                self.run, self.changed(before, codes), inputs
             )
             moved = differ(before.inputs[:, inputs], values) & taken[:, None]
             found[part] = moved.reshape(-1, n, len(inputs)).any(axis=1)

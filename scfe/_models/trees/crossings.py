@@ -12,6 +12,7 @@ import numpy as np
 from scfe._models.curves import Curve
 from scfe._models.trees.edges import Crossings, Probe, narrow_edges
 from scfe._models.trees.ensemble import Splits
+from scfe._rows import ragged
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -72,8 +73,8 @@ def _brackets(
         order = cuts.argsort()
         start = cuts[order].searchsorted(np.minimum(values[:-1], values[1:]))
         counts = cuts[order].searchsorted(np.maximum(values[:-1], values[1:])) - start
-        intervals = np.repeat(np.arange(len(counts)), counts)
-        picks = order[np.arange(len(intervals)) + (start - np.cumsum(counts) + counts)[intervals]]
+        intervals, places = ragged(counts)
+        picks = order[start[intervals] + places]
         rising = values[intervals + 1] > values[intervals]
         parts.append((ours[picks], cuts[picks], rising, knots[intervals], knots[intervals + 1]))
     ours, cuts, rising, below, above = map(np.concatenate, zip(*parts, strict=True))

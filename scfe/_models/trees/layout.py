@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -79,12 +80,12 @@ def lay_out(ensemble: Ensemble, probe: Probe) -> Layout:
             n_levels = space.embedding.n_levels[feature]
             part = _from_sides(_level_sides(splits, which, level_inputs, n_levels))
         parts.append((which, part))
-    return _assembled(ensemble, parts)
+    return _assembled(ensemble.nodes, parts)
 
 
-def _assembled(ensemble: Ensemble, parts: list[tuple[Ints, _FeatureBins]]) -> Layout:
+def _assembled(nodes: Ints, parts: list[tuple[Ints, _FeatureBins]]) -> Layout:
     """The layout from each feature's splits and bins."""
-    table = np.full((len(ensemble.splits), 6), -1, dtype=np.int64)
+    table = np.full((sum(len(which) for which, _ in parts), 6), -1, dtype=np.int64)
     lows, highs, masks = [], [], [np.zeros(0, dtype=bool)]
     bin_start, n_mask_bytes = np.zeros(len(parts) + 1, dtype=np.int64), 0
     for feature, (which, part) in enumerate(parts):
@@ -98,7 +99,7 @@ def _assembled(ensemble: Ensemble, parts: list[tuple[Ints, _FeatureBins]]) -> La
         bin_start[feature + 1] = bin_start[feature] + len(part.low)
     all_masks = np.concatenate(masks).view(np.uint8)
     return Layout(
-        bin_start, np.concatenate(lows), np.concatenate(highs), table, all_masks, ensemble.nodes
+        bin_start, np.concatenate(lows), np.concatenate(highs), table, all_masks, nodes
     )
 
 
@@ -210,40 +211,49 @@ class MixedLayout:
     """
 
     layout: Layout
-    splits: Splits
-    thresholds: tuple[Floats, ...]
+    inputs: tuple[tuple[Splits, Floats], ...]  # for each: the splits that read it, its thresholds
 
     @classmethod
-    def of(cls, layout: Layout, ensemble: Ensemble, probe: Probe) -> MixedLayout:
-        splits, d, inputs = ensemble.splits, len(layout.bin_start) - 2, probe.fold.mixed_inputs
-        parts, thresholds = [_part_of(layout, feature) for feature in range(d)], []
-        for source in inputs.tolist():
-            which = np.flatnonzero(splits.input == source)
+    def of(
+        cls, layout: Layout, fold: Fold, readers: Sequence[tuple[Splits, int]]
+    ) -> MixedLayout | None:
+        """`readers` is as in `TreeModel`. None if the fold has no mixtures."""
+        if not fold.mixtures:
+            return None
+        d, inputs = len(layout.bin_start) - 2, []
+        parts = [_part_of(layout, at, layout.splits[:, 0] == at) for at in range(d)]
+        is_fixed = layout.splits[:, 0] == d
+        firsts = np.cumsum([(0, 0), *((len(splits), n) for splits, n in readers)], axis=0)
+        for source in fold.mixed_inputs.tolist():
+            reader = firsts[:, 1].searchsorted(source, "right") - 1
+            splits, (first_split, first_input) = readers[reader][0], firsts[reader]
+            which = np.flatnonzero(splits.input == source - first_input)
             if (splits.subset[which] >= 0).any():
                 raise NotCompilable("it takes a mixture of features as a category")
-            thresholds.append(cuts := np.unique(splits.threshold[which]))
+            cuts = np.unique(splits.threshold[which])
             _check_size(len(cuts) * len(which))
-            left = np.arange(len(cuts) + 1)[:, None] <= cuts.searchsorted(splits.threshold[which])
+            right = np.arange(len(cuts) + 1)[:, None] > cuts.searchsorted(splits.threshold[which])
             special = np.array([*splits.blanks, np.nan])[:, None].repeat(len(which), axis=1)
-            parts.append((which, _from_sides(np.vstack([~left, splits.sides(special, which)]))))
-        which = np.flatnonzero((layout.splits[:, 0] == d) & ~np.isin(splits.input, inputs))
-        parts.append((which, _from_sides(splits.go_right(probe.plain_inputs, which))))
-        return cls(_assembled(ensemble, parts), splits, tuple(thresholds))
+            sides = np.vstack([right, splits.sides(special, which)])
+            parts.append((first_split + which, _from_sides(sides)))
+            inputs.append((splits, cuts))
+            is_fixed[first_split + which] = False
+        return cls(_assembled(layout.nodes, [*parts, _part_of(layout, d, is_fixed)]), tuple(inputs))
 
     def bins_of(self, inputs: Ints, values: Floats) -> Ints:
         """The bins of values, given each one's position among the mixed inputs."""
-        values, bins = self.splits.as_compared(values), np.empty(len(values), dtype=np.int64)
-        starts = self.layout.bin_start[-2 - len(self.thresholds) :]
+        bins, starts = np.empty(len(values), np.int64), self.layout.bin_start[-2 - len(self.inputs) :]
         for source, at in groups_of(inputs):
-            cuts = self.thresholds[source]
-            special = [*(values[at] == blank for blank in self.splits.blanks), np.isnan(values[at])]
+            splits, cuts = self.inputs[source]
+            compared = splits.as_compared(values[at])
+            special = [*(compared == blank for blank in splits.blanks), np.isnan(compared)]
             places = list(len(cuts) + 1 + np.arange(len(special)))
-            bins[at] = starts[source] + np.select(special, places, cuts.searchsorted(values[at]))
+            bins[at] = starts[source] + np.select(special, places, cuts.searchsorted(compared))
         return bins
 
 
-def _part_of(layout: Layout, feature: int) -> tuple[Ints, _FeatureBins]:
-    which = np.flatnonzero(layout.splits[:, 0] == feature)
+def _part_of(layout: Layout, feature: int, is_kept: Bools) -> tuple[Ints, _FeatureBins]:
+    which = np.flatnonzero(is_kept)
     start, end = layout.bin_start[feature : feature + 2]
     masks = enumerate(layout.splits[which, 1].tolist())
     tables = {at: layout.masks[mask:][: end - start] > 0 for at, mask in masks if mask >= 0}

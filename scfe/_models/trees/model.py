@@ -13,12 +13,12 @@ from scfe._models.fold import Fold, probing
 from scfe._models.head import Decision
 from scfe._models.libraries import read_trees
 from scfe._models.trees.edges import Probe
-from scfe._models.trees.ensemble import Ensemble
+from scfe._models.trees.ensemble import Ensemble, Splits
 from scfe._models.trees.layout import Layout, MixedLayout, lay_out, with_sums_mixed
 from scfe._models.trees.scores import LeafSum
 from scfe._rows import slices
 from scfe._tables.table import Table
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
 _SIDES_AT_ONCE = 4_000_000  # rows × splits in a block: more is quicker, and takes more memory
 
@@ -42,15 +42,35 @@ class TreeModel:
     absent_is_missing: bool = False  # as in `LibraryTrees`
     mixed: MixedLayout | None = None  # for a search that moves the features of a mixture
     checked: Judged | None = None  # the rows on which it agreed with the model
+    is_exact: bool = True  # False if it only approximates the model, and so proves nothing
+
+    @property
+    def readers(self) -> list[tuple[Splits, int]]:
+        """Each estimator's splits, and how many of the fold's inputs it takes."""
+        return [(self.ensemble.splits, self.fold.n_inputs)]
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.ensemble.roots)
+
+    @property
+    def n_leaves(self) -> int:
+        return len(self.layout.nodes) + self.n_trees
+
+    @property
+    def path_length(self) -> float:
+        """The mean number of nodes that a row visits, over all the trees."""
+        return self.ensemble.path_length
 
     @property
     def rows_at_once(self) -> int:
         """How many rows can have a side at every split in bounded memory."""
-        return max(1, _SIDES_AT_ONCE // (len(self.ensemble.splits) + len(self.ensemble.roots)))
+        return max(1, _SIDES_AT_ONCE // (len(self.layout.splits) + self.n_trees))
 
     def is_exact_for(self, rows: Table) -> bool:
-        """False where the library reads these rows' zeros otherwise than the training rows'."""
-        return not (self.absent_is_missing and self.fold.space.reads_zeros_otherwise(rows))
+        """Not if the library reads these rows' zeros otherwise than the training rows'."""
+        differs = self.absent_is_missing and self.fold.space.reads_zeros_otherwise(rows)
+        return self.is_exact and not differs
 
     def bins(self, codes: Floats) -> Ints:
         """The bin of each code, or −1."""
@@ -94,6 +114,15 @@ class TreeModel:
         rows, splits = np.nonzero(self.layout.go_right(padded)[:, which] != real)
         bins[rows, features[which[splits]]] = -1
 
+    def sides(self, located: RowBins, at: Ints) -> Bools:
+        """Whether some of the located rows go right at each split."""
+        own = located.own[at]
+        sides, is_unbinned = self.layout.go_right(own), own[:, -1] < 0
+        has_no_bin = (own[is_unbinned] < 0)[:, self.layout.splits[:, 0]]
+        listed = located.unbinned_sides[located.unbinned_index[at[is_unbinned]]]
+        sides[is_unbinned] = np.where(has_no_bin, listed, sides[is_unbinned])
+        return sides
+
     def margin(self, rows: Table, goal: Goal) -> Floats:
         """Each row's margin as the search sees it: positive where the goal is met."""
         return self.leaf_sum.margin_trees(goal).margin(self.leaves_reached(rows))
@@ -103,11 +132,8 @@ class TreeModel:
         reached = np.empty((len(rows), len(self.ensemble.roots)), dtype=np.int64)
         for block in slices(len(rows), self.rows_at_once):
             part = rows.slice(block.start, block.stop)
-            own, _, unbinned_sides = self.locate(part, self.fold.space.encode(part, block.start))
-            sides, is_unbinned = self.layout.go_right(own), own[:, -1] < 0
-            has_no_bin = (own[is_unbinned] < 0)[:, self.layout.splits[:, 0]]
-            sides[is_unbinned] = np.where(has_no_bin, unbinned_sides, sides[is_unbinned])
-            reached[block] = self.ensemble.leaves_reached(sides)
+            located = self.locate(part, self.fold.space.encode(part, block.start))
+            reached[block] = self.ensemble.leaves_reached(self.sides(located, np.arange(len(part))))
         return reached
 
 
@@ -121,6 +147,6 @@ def compile_trees(estimator: Any, fold: Fold, train: Table, decision: Decision |
     probe.fold = fold = with_sums_mixed(fold, ensemble.splits)
     with probing():
         layout = lay_out(ensemble, probe)
-    mixed = MixedLayout.of(layout, ensemble, probe) if fold.mixtures else None
+    mixed = MixedLayout.of(layout, fold, [(ensemble.splits, fold.n_inputs)])
     leaf_sum = LeafSum(library_trees, ensemble, decision)
     return TreeModel(fold, ensemble, layout, leaf_sum, library_trees.absent_is_missing, mixed)

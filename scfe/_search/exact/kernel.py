@@ -13,12 +13,14 @@ import numpy as np
 
 from scfe import _forest
 from scfe._features.embedding import SLOT
+from scfe._features.feature import Changes
 from scfe._models.fold import Fold
 from scfe._models.head import ACTIVATIONS
 from scfe._models.trees.model import TreeModel
+from scfe._problem.slips import slip_ends
 from scfe._problem.task import Task
+from scfe._rows import ragged
 from scfe._search.exact.menus import Menus, Options
-from scfe._search.exact.values import ragged
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.separable import SeparableCosts, Shortlist
 from scfe._tables.table import groups_of
@@ -30,6 +32,7 @@ _WORK_PER_CALL = 100_000_000
 # As shares of a network's margin: the least that counts as valid, and how far below 0 the model's
 # own rounding might still accept a row. The second allows for float32.
 _LEAST_MARGIN, _ROUNDING = 1e-9, 1e-5
+_FAR = 1e30  # stands in for the end of a derived value that slips without bound
 
 
 class KernelMenus(NamedTuple):
@@ -50,6 +53,9 @@ class KernelMenus(NamedTuple):
     required: Floats
     tolerance: Floats
     budget: Ints
+    entry_low: Floats | None
+    entry_high: Floats | None
+    seeks_nearest: bool
 
 
 class KeptChoices(NamedTuple):
@@ -64,15 +70,9 @@ class Entries(NamedTuple):
     """Each option's run of the kernel's entries."""
 
     start: Ints
-    index: Ints
-    value: Floats
+    inputs: Ints
+    values: list[Floats]  # and if moves may slip, also their least and their greatest
     is_refused: Bools | bool = False  # the options that the model cannot score
-
-    @classmethod
-    def of_cells(cls, options: Options, index: Ints, value: Floats) -> Entries:
-        """From the same number of entries for each changed cell."""
-        start = np.append(0, np.cumsum(options.n_entries)).astype(np.int64)
-        return cls(start * index.shape[1], index.ravel(), value.ravel())
 
 
 class Form(Protocol):
@@ -82,18 +82,24 @@ class Form(Protocol):
     tolerance: Floats
     thresholds: Mapping[int, Floats]  # for each number, those of a forest, or its jumps
     varies: Bools | bool  # the numbers whose effect also changes between their thresholds
+    is_binned: bool  # whether `thresholds` are a few wide bins, and no number varies inside them
     is_monotonic: bool  # whether each number's best effect is at an end of its box
     work: int  # of scoring one row
     can_prove: bool  # whether the form is the model itself, for these rows
 
-    def entries(self, options: Options) -> Entries: ...
+    def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
+        """The kernel's entries for changed cells: (cells, entries for each)."""
+
+    def with_mixed(self, options: Options, codes: list[Floats], entries: Entries) -> Entries:
+        """Add the entries that depend on several cells. `codes` go with `entries.values`."""
+        return entries
 
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
         """Call the kernel once."""
 
 
-class NetworkForm:
-    can_prove = True
+class NetworkForm(Form):
+    can_prove, is_binned = True, False
     varies: Bools | bool = True
 
     def __init__(self, task: Task, margin: NetworkMargin, fold: Fold, spread: float) -> None:
@@ -108,8 +114,8 @@ class NetworkForm:
         if (offsets := fold.offsets(task.rows, task.codes)) is not None:
             self._sums += margin.offsets(offsets)
         self.required = (_LEAST_MARGIN + task.requirement.clearance) * spread
-        if not margin.has_rivals:  # aiming deeper would leave too little of a narrow Range
-            self.required = np.minimum(self.required, margin.greatest / 2)
+        # Aiming deeper would leave too little of a narrow Range.
+        self.required = np.minimum(self.required, margin.greatest / 2)
         self.tolerance = self.rounding(spread)
         self.thresholds: Mapping[int, Floats] = {}
         self.is_monotonic = margin.is_linear and len(first.biases) == 1
@@ -118,11 +124,7 @@ class NetworkForm:
     def rounding(self, spread: float) -> Floats:
         return np.asarray(_ROUNDING * (spread + np.abs(self._sums).max(axis=1)))
 
-    def entries(self, options: Options) -> Entries:
-        rows = options.rows.repeat(options.n_entries)
-        return Entries.of_cells(options, *self.cell_entries(rows, options.features, options.codes))
-
-    def cell_entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
+    def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """A number moves its coordinate. A level fills its slot, and empties the old level's."""
         embedding, old = self._task.objective.embedding, self._task.codes[rows, features]
         is_number, slots = embedding.is_number[features], embedding.first_slot[features]
@@ -141,8 +143,8 @@ class NetworkForm:
         _forest.choose_for_network(*model, menus, kept, _WORK_PER_CALL, threads)
 
 
-class TreeForm:
-    is_monotonic = False
+class TreeForm(Form):
+    is_monotonic = is_binned = False
     varies: Bools | bool = False
 
     def __init__(self, task: Task, model: TreeModel) -> None:
@@ -158,14 +160,13 @@ class TreeForm:
             at: self._layout.bin_high[starts[at] : starts[at + 1] - 1] for at in numbers.tolist()
         }
         self.can_prove = model.is_exact_for(task.rows)
-        self.work = int(8 * model.ensemble.path_length)
+        self.work = int(8 * model.path_length)
 
-    def entries(self, options: Options) -> Entries:
-        features, codes = options.features, options.codes
+    def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         bins = np.empty(len(codes))
         for feature, at in groups_of(features):
             bins[at] = self._layout.bins_of(feature, codes[at])
-        return Entries.of_cells(options, features[:, None].astype(np.int64), bins[:, None])
+        return features[:, None].astype(np.int64), bins[:, None]
 
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
         model = self._layout, self._trees, self._bins
@@ -192,6 +193,7 @@ class Demand(NamedTuple):
     n_leading: Ints  # only one that moves one of this many first blocks is looked for
     budget: int
     shortlist: Shortlist
+    seeks_nearest: bool = False  # the choice of highest margin, valid or not
 
 
 def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: Demand) -> Chosen:
@@ -211,11 +213,14 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
     # Under a density, a second choice of the same levels' features may be the better one.
     is_kind = task.objective.embedding.is_category[features] & (not task.objective.is_separable)
     marks = _marks(task.codes.shape[1])[features] * np.where(is_kind, options.codes + 1, is_own)
-    given = form.entries(options)
+    entry_start = np.append(0, np.cumsum(options.n_entries)).astype(np.int64)
+    entries = _entries(task, form, options, owners, entry_start)
+    value, low, high = [*entries.values, None, None][:3]
+    assert value is not None
+    cost = totals(costs.of_cells(task, rows, features, options.codes))
     menu, first = options.rows * n_blocks + options.blocks, np.zeros(n * n_blocks, np.int64)
     starts = np.flatnonzero(np.diff(menu, prepend=-1))
     first[menu[starts]] = starts
-    entry_start = np.append(0, np.cumsum(options.n_entries)).astype(np.int64)
     arrays = KernelMenus(
         task.rules.max_changes,
         costs.radius,
@@ -223,19 +228,20 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
         np.bincount(menu, minlength=n * n_blocks).astype(np.int64),
         menus.forced.view(np.uint8),
         demand.n_leading.astype(np.int64),
-        np.where(
-            given.is_refused, np.inf, totals(costs.of_cells(task, rows, features, options.codes))
-        ),
+        np.where(entries.is_refused, np.inf, cost),
         ball_use,
         totals(is_own).astype(np.int64),
         totals(marks).astype(np.int64),
-        given.start,
-        given.index,
-        given.value,
+        entries.start,
+        entries.inputs,
+        value,
         _floats(demand.limit),
         _floats(form.required),
         _floats(form.tolerance),
         np.full(n, demand.budget, dtype=np.int64),
+        low,
+        high,
+        demand.seeks_nearest,
     )
     size, slack = demand.shortlist
     kept = KeptChoices(
@@ -254,9 +260,41 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
     codes, taken = task.codes[found[0]], kept.options[found]
     answers, _ = np.nonzero(taken >= 0)
     runs, places = ragged(options.n_entries[taken[taken >= 0]])
-    entries = entry_start[taken[taken >= 0]][runs] + places
-    codes[answers[runs], features[entries]] = options.codes[entries]
+    cells = entry_start[taken[taken >= 0]][runs] + places
+    codes[answers[runs], features[cells]] = options.codes[cells]
     return Chosen(found[0], codes, kept.costs[found], kept.lower_bounds)
+
+
+def _entries(task: Task, form: Form, options: Options, owners: Ints, starts: Ints) -> Entries:
+    tried = _slips(task, options, owners) if task.requirement.tolerance else [options.codes]
+    found = [form.entries(options.rows[owners], options.features, codes) for codes in tried]
+    index, values = found[0][0], [value.ravel() for _, value in found]
+    if len(values) > 1:
+        values[1:] = np.minimum(*values[1:]), np.maximum(*values[1:])
+    return form.with_mixed(options, tried, Entries(starts * index.shape[1], index.ravel(), values))
+
+
+def _slips(task: Task, options: Options, owners: Ints) -> list[Floats]:
+    """The cells' codes where every move falls short, and then their least and greatest."""
+    rows, features, rules = options.rows[owners], options.features, task.rules
+    old = task.codes[rows, features]
+    short, far = slip_ends(rules, task.requirement.tolerance, features, old, options.codes)
+    low, high = np.minimum(short, far), np.maximum(short, far)
+    if len(derived := np.flatnonzero(rules.is_derived[features])):
+        chosen, numbers = np.unique(owners[derived], return_inverse=True)
+        at = np.flatnonzero(np.isin(owners, chosen))
+        before, cells = (
+            task.codes[options.rows[chosen]],
+            (chosen.searchsorted(owners[at]), features[at]),
+        )
+        shortest, lowest, highest = (
+            Changes(*cells, x[at]).applied_to(before) for x in (short, low, high)
+        )
+        places = numbers, features[derived]
+        short[derived] = rules.relations.complete(before, shortest)[places]
+        spans = rules.relations.spans(before, lowest, highest)
+        low[derived], high[derived] = (np.clip(ends[places], -_FAR, _FAR) for ends in spans)
+    return [short, low, high]
 
 
 @lru_cache(maxsize=16)

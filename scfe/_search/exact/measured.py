@@ -6,6 +6,8 @@ give its inputs for each of that block's options.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +17,15 @@ from scfe._models.fold import Fold
 from scfe._models.probing import CELLS, attempt
 from scfe._models.trees.model import TreeModel
 from scfe._problem.task import Task
-from scfe._rows import slices
-from scfe._search.exact.kernel import Entries, NetworkForm, TreeForm
+from scfe._rows import ragged, slices
+from scfe._search.exact.kernel import Chosen, Entries, NetworkForm, TreeForm
 from scfe._search.exact.menus import Options
-from scfe._search.exact.values import ragged
 from scfe._search.gradient.curves import TABLE_CLEARANCE
 from scfe._search.gradient.margins import NetworkMargin
+from scfe._search.separable import SeparableCosts
 from scfe._typing import Bools, Floats, Ints
+
+_INSET = 0.01  # from the far end of a bin, in scaled units: rounding an answer lengthens its move
 
 
 class _Mixed(NamedTuple):
@@ -29,36 +33,45 @@ class _Mixed(NamedTuple):
 
     options: Ints
     inputs: Ints  # positions in `Fold.mixed_inputs`
-    values: Floats
+    values: list[Floats]  # at `codes[0]`, and then at each corner of the slips
     is_refused: Bools  # for each option: whether the steps failed on its row
 
 
-def _mixed_inputs(task: Task, fold: Fold, options: Options) -> _Mixed:
+def _mixed_inputs(task: Task, fold: Fold, options: Options, codes: list[Floats]) -> _Mixed:
     n_options, inputs = len(options.rows), fold.mixed_inputs
     owners, moves = np.repeat(np.arange(n_options), options.n_entries), []
+    place = np.zeros(task.codes.shape[1], dtype=np.intp)  # of each feature in its mixture
     for mixture in fold.mixtures:
         touches = np.bincount(owners, np.isin(options.features, mixture.features), n_options) > 0
         moves += [touches] * len(mixture.inputs)
+        place[mixture.features] = np.arange(len(mixture.features))
+    tried = codes[:1]
+    for corner in product((0, 1), repeat=place.max() + 1) if len(codes) > 1 else ():
+        tried.append(np.where(np.array(corner)[place[options.features]], codes[2], codes[1]))
+
     is_moved, starts = np.column_stack(moves), np.cumsum(options.n_entries) - options.n_entries
-    values, is_refused = np.zeros(is_moved.shape), np.zeros(n_options, dtype=bool)
+    values, is_refused = np.zeros((len(tried), *is_moved.shape)), np.zeros(n_options, dtype=bool)
     asked = np.flatnonzero(is_moved.any(axis=1))
     for part in slices(len(asked), CELLS // max(fold.n_inputs, task.rows.n_columns)):
         at = asked[part]
         runs, places = ragged(options.n_entries[at])
-        cells = starts[at][runs] + places
-        changes = Changes(runs, options.features[cells], options.codes[cells])
-        rows = fold.space.decode(task.rows.take(options.rows[at]), changes)
-        values[at], taken = attempt(fold.input_adapter, fold.space, rows, inputs)
-        is_refused[at] = ~taken
-    return _Mixed(*np.nonzero(is_moved), values[is_moved], is_refused)
+        cells, rows = starts[at][runs] + places, task.rows.take(options.rows[at])
+        for found, each in zip(values, tried, strict=True):
+            changed = fold.space.decode(rows, Changes(runs, options.features[cells], each[cells]))
+            found[at], taken = attempt(fold.transform, changed, inputs)
+            is_refused[at] |= ~taken
+    owners, moved = np.nonzero(is_moved)
+    return _Mixed(owners, moved, list(values[:, is_moved]), is_refused)
 
 
-def _with_more(entries: Entries, mixed: _Mixed, index: Ints, value: Floats) -> Entries:
+def _with_more(entries: Entries, mixed: _Mixed, inputs: Ints, values: list[Floats]) -> Entries:
     """The entries, with one more for each of `mixed`."""
-    ends, n_more = entries.start[mixed.options + 1], np.bincount(mixed.options + 1, minlength=1)
-    start = entries.start + np.cumsum(np.pad(n_more, (0, len(entries.start) - len(n_more))))
-    index, value = np.insert(entries.index, ends, index), np.insert(entries.value, ends, value)
-    return Entries(start, index, value, mixed.is_refused)
+    if len(values) > 1:
+        values = [values[0], np.min(values, axis=0), np.max(values, axis=0)]
+    ends = entries.start[mixed.options + 1]
+    start = entries.start + np.cumsum(np.bincount(mixed.options + 1, minlength=len(entries.start)))
+    values = [np.insert(old, ends, new) for old, new in zip(entries.values, values, strict=True)]
+    return Entries(start, np.insert(entries.inputs, ends, inputs), values, mixed.is_refused)
 
 
 class CurvedNetworkForm(NetworkForm):
@@ -69,24 +82,26 @@ class CurvedNetworkForm(NetworkForm):
         self._fold, self._curves, self.is_monotonic = fold, margin.curves, False
         first, *rest = self._layers[0]
         weights = [first, *(each.weights for each in self._curves), margin.mixed_weights]
+        self._is_read = first.any(axis=1)
         self._starts = np.cumsum([len(each) for each in weights])
         self._layers[0] = np.ascontiguousarray(np.vstack(weights)), *rest
         for curve, weights_on_it in self._curves:
             self._sums += np.einsum("ij,jk->ik", fold.on_curve(curve, task.codes), weights_on_it)
         self.tolerance = self.rounding(spread)
         if any(curve.exact_range[0] == np.inf for curve in fold.curves):
-            deepest = np.inf if margin.has_rivals else margin.greatest / 2
-            self.required = np.minimum(self.required + TABLE_CLEARANCE * spread, deepest)
+            self.required = np.minimum(self.required + TABLE_CLEARANCE * spread, margin.greatest / 2)
 
         jumps: dict[int, Floats] = {}
         for curve in fold.curves:
             if len(curve.jumps):
                 jumps[curve.feature] = np.union1d(jumps.get(curve.feature, []), curve.jumps)
         self.thresholds, self.varies = jumps, ~fold.is_binned
+        self.is_binned = not (self.varies & fold.space.embedding.is_number & task.rules.movable).any()
         self._mixed = fold.transform(task.rows)[:, fold.mixed_inputs] if fold.mixtures else None
 
-    def cell_entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
-        index, value = super().cell_entries(rows, features, codes)
+    def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
+        index, value = super().entries(rows, features, codes)
+        value *= self._is_read[index]  # the kernel follows the slips of only a few entries
         widths = np.diff(self._starts)[:-1]
         used = np.ones(self._task.codes.shape[1], dtype=np.intp)  # a number has one entry so far
         most = np.bincount([each.curve.feature for each in self._curves], widths).max(initial=0)
@@ -103,16 +118,15 @@ class CurvedNetworkForm(NetworkForm):
             used[curve.feature] += width
         return index, value
 
-    def entries(self, options: Options) -> Entries:
-        entries = super().entries(options)
+    def with_mixed(self, options: Options, codes: list[Floats], entries: Entries) -> Entries:
         if self._mixed is None:
             return entries
-        mixed = _mixed_inputs(self._task, self._fold, options)
+        mixed = _mixed_inputs(self._task, self._fold, options, codes)
         with np.errstate(invalid="ignore"):
-            moves = mixed.values - self._mixed[options.rows[mixed.options], mixed.inputs]
-        mixed.is_refused[mixed.options[~np.isfinite(moves)]] = True
-        moves = np.where(np.isfinite(moves), moves, 0)
-        return _with_more(entries, mixed, self._starts[-2] + mixed.inputs, moves)
+            moves = np.array(mixed.values) - self._mixed[options.rows[mixed.options], mixed.inputs]
+        mixed.is_refused[mixed.options[~np.isfinite(moves).all(axis=0)]] = True
+        moves[~np.isfinite(moves)] = 0
+        return _with_more(entries, mixed, self._starts[-2] + mixed.inputs, list(moves))
 
 
 class MixedTreeForm(TreeForm):
@@ -127,8 +141,31 @@ class MixedTreeForm(TreeForm):
         own = np.insert(own, [-1] * len(model.fold.mixed_inputs), -1, axis=1)
         self._bins = self._bins._replace(own=np.ascontiguousarray(own))
 
-    def entries(self, options: Options) -> Entries:
-        mixed = _mixed_inputs(self._task, self._fold, options)
-        bins = self._mixed.bins_of(mixed.inputs, mixed.values)
-        features = self._task.codes.shape[1] + mixed.inputs
-        return _with_more(super().entries(options), mixed, features, bins.astype(np.float64))
+    def with_mixed(self, options: Options, codes: list[Floats], entries: Entries) -> Entries:
+        mixed = _mixed_inputs(self._task, self._fold, options, codes)
+        bins = [self._mixed.bins_of(mixed.inputs, each).astype(np.float64) for each in mixed.values]
+        return _with_more(entries, mixed, self._task.codes.shape[1] + mixed.inputs, bins)
+
+
+def may_slide(task: Task) -> bool:
+    """Whether `slide_in_bins` can stand in for rounds of ever finer samples."""
+    objective = task.objective
+    return objective.floor is None and objective.own_penalty is None and not task.requirement.tolerance
+
+
+def slide_in_bins(
+    task: Task, chosen: Chosen, costs: SeparableCosts, thresholds: Mapping[int, Floats]
+) -> Floats:
+    """The answers, with each number at the cheapest place in its bin that lies further out."""
+    codes, cheapest = chosen.codes.copy(), costs.cheapest(task)
+    for feature, edges in thresholds.items():
+        own, new = task.codes[chosen.rows, feature], codes[:, feature]
+        with np.errstate(invalid="ignore"):
+            at = np.flatnonzero((cheapest[chosen.rows, feature] - new) * (new - own) > 0)
+        rows, bins = chosen.rows[at], edges.searchsorted(new[at])
+        ends = np.concatenate([[-np.inf], edges, [np.inf]])
+        inset = _INSET * task.objective.embedding.scale[feature]
+        wanted = cheapest[rows, feature].clip(ends[bins] + inset, ends[bins + 1] - inset)
+        values = task.box.snap(np.full(len(at), feature), rows, wanted)
+        codes[at, feature] = np.where(edges.searchsorted(values) == bins, values, new[at])
+    return codes

@@ -11,17 +11,17 @@ from scfe._models.compile import Network
 from scfe._models.trees.model import TreeModel
 from scfe._problem.objective import Objective
 from scfe._problem.task import Found, SearchContext, Task, search_within
-from scfe._rows import put, take
+from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
 from scfe._search.exact.kernel import Form, NetworkForm, TreeForm
 from scfe._search.exact.measured import CurvedNetworkForm, MixedTreeForm
-from scfe._search.exact.menu_search import USUAL, UTMOST, Best, Effort, MenuSearch
+from scfe._search.exact.menu_search import USUAL, UTMOST, Effort, MenuSearch
 from scfe._search.exact.menus import Blocks
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.gradient.search import GradientSearch
-from scfe._search.separable import keep_better
+from scfe._search.separable import Best, keep_better
 from scfe._search.trees.search import TreeSearch
-from scfe._typing import Bools, Ints
+from scfe._typing import Bools, Floats, Ints
 
 # A grid with no more steps across its box is *coarse*: gradient steps handle it badly. Without
 # relations, a table of more movable features is left to them all the same, for its menus are long.
@@ -37,10 +37,11 @@ class ExactSearch:
     """
 
     queries_model = False
+    is_compiled = True
 
     def __init__(self, first: GradientSearch | TreeSearch, model: Network | TreeModel) -> None:
         self._first, self._model, fold = first, model, model.fold
-        self.is_compiled = not fold.runs_own_code
+        self.runs_own_code = fold.runs_own_code
         self._mixed = [mixture.features for mixture in fold.mixtures]
         is_mixed = np.isin(range(len(fold.has_slopes)), [*chain(*self._mixed)])
         self._has_jumps = isinstance(model, Network) and (~fold.has_slopes & ~is_mixed).any()
@@ -69,16 +70,27 @@ class ExactSearch:
 
     def __call__(self, task: Task) -> Found:
         found = self._search(task)
-        if not (fold := self._model.fold).is_affine or fold.runs_own_code:
-            box, reach = task.box, np.where(task.rules.is_derived, np.inf, 0)
-            low, high = np.minimum(box.lower, task.codes), np.maximum(box.upper, task.codes)
-            is_exact = fold.is_exact_within(low - reach, high + reach, not self._has_curves)
-            # A table is exact only at the values that the training table's columns could hold.
-            is_exact &= ~(fold.space.whole & (box.own != np.rint(box.own))).any(axis=1)
-            found.lower_bound[~is_exact] = -np.inf
+        found.lower_bound[~self._is_exact(task)] = -np.inf
         return found
 
+    def _is_exact(self, task: Task) -> Bools:
+        """For which rows the form is the model itself, all over the box."""
+        fold, box = self._model.fold, task.box
+        if fold.is_affine:
+            return np.full(len(task), self._model.is_exact and not fold.runs_own_code)
+        reach = np.where(task.rules.is_derived, np.inf, 0)
+        low, high = np.minimum(box.lower, task.codes), np.maximum(box.upper, task.codes)
+        is_exact = fold.is_exact_within(low - reach, high + reach, not self._has_curves)
+        # A table of a whole number says nothing of the values between.
+        is_whole = ~(fold.space.whole & (box.own != np.rint(box.own))).any(axis=1)
+        return np.asarray(is_exact & is_whole & self._model.is_exact)
+
+    def _menu_search(self, task: Task) -> MenuSearch:
+        return MenuSearch(Blocks(task.rules, self._mixed), self._form)
+
     def _search(self, task: Task) -> Found:
+        if task.requirement.tolerance:
+            return self._with_slips(task)
         if task.rules.relations.stated or self._is_left.any():
             return self._with_relations(task, Blocks(task.rules, self._mixed))
         found = self._first(task)
@@ -89,11 +101,36 @@ class ExactSearch:
         rows = np.flatnonzero(is_open & self._gradients_may_miss(task, found.solved))
         if len(rows):
             part, proposed = task.subset(rows), take(found, rows)
-            best, nowhere = _legal(part, proposed), np.zeros(len(rows), dtype=bool)
-            search = MenuSearch(Blocks(task.rules), self._form)
+            best, nowhere = Best.legal(part, proposed), np.zeros(len(rows), dtype=bool)
+            search = self._menu_search(task)
             bounds = search.improve(part, best, nowhere, USUAL)
             put(found, rows, Found(best.codes, best.solved, bounds))
         return found
+
+    def nearest(self, task: Task) -> Floats:
+        """The legal rows that come nearest to being valid. A wide table's are not sought."""
+        codes, search = task.codes.copy(), self._menu_search(task)
+        is_narrow = task.rules.movable.sum() <= _MOST_FEATURES
+        for part in slices(len(task) if is_narrow else 0, USUAL.rows_at_once):
+            codes[part] = search.nearest(task.subset(np.arange(part.start, part.stop)))
+        return codes
+
+    def _with_slips(self, task: Task) -> Found:
+        """Start near the answer that allows for no slip, with its moves made longer."""
+        requirement, search = task.requirement, self._menu_search(task)
+        assert requirement.robustness is not None
+        steady = replace(requirement, robustness=requirement.robustness._replace(tolerance=0.0))
+        first, best = self(replace(task, requirement=steady)), Best.nothing(task)
+        if len(rows := np.flatnonzero(first.solved)):
+            part, codes = task.subset(rows), first.codes[rows]
+            at, features = np.nonzero(task.rules.changed(part.codes, codes) & task.rules.may_slip)
+            old = part.codes[at, features]
+            longer = old + (codes[at, features] - old) / (1 - requirement.tolerance)
+            codes[at, features] = part.box.snap(features, at, longer)
+            some = search.near(part, codes)
+            search.improve(part, some, np.zeros(len(rows), dtype=bool), USUAL)
+            put(best, rows, some)
+        return Found(best.codes, best.solved, first.lower_bound)
 
     def _gradients_may_miss(self, task: Task, solved: Bools) -> Bools:
         box = task.box
@@ -113,7 +150,7 @@ class ExactSearch:
         relaxed = replace(task, rules=task.rules.without_relations())
         is_left = blocks.is_input | self._is_left
         first = search_within(self._first, relaxed, task.box.without(is_left))
-        best = _legal(task, first)
+        best = Best.legal(task, first)
         # Where no derived feature can move, the first search saw every legal row, and more.
         saw_all = ~(task.box.movable & is_left).any(axis=1)
         bounds = np.where(saw_all, first.lower_bound, -np.inf)
@@ -125,7 +162,7 @@ class ExactSearch:
         if len(rows := np.flatnonzero(first.solved & ~best.solved)):
             part = relaxed.subset(rows)
             second = search_within(self._first, part, part.box.without(blocks.is_related | is_left))
-            keep_better(best, rows, _legal(task.subset(rows), second))
+            keep_better(best, rows, Best.legal(task.subset(rows), second))
             unrelated[rows] = second.lower_bound
 
         search, related_only = MenuSearch(blocks, self._form), best.solved & ~may_miss
@@ -138,10 +175,8 @@ class ExactSearch:
             bounds[rows] = np.maximum(bounds[rows], bound)
 
         improve(np.flatnonzero(is_open), USUAL)
-        if (
-            len(rows := np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all))
-            and not self._is_left.any()
-        ):
+        rows = np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all)
+        if len(rows) and not self._is_left.any():
             bounds[rows[self._is_hopeless(task.subset(rows))]] = np.inf
         improve(np.flatnonzero(~best.solved & (bounds < np.inf)), UTMOST)
         return Found(best.codes, best.solved, bounds)
@@ -149,7 +184,9 @@ class ExactSearch:
     def _is_hopeless(self, task: Task) -> Bools:
         """Which rows have no answer even if each derived feature is free within its own range."""
         box, rules = task.box, task.rules
-        low, high = rules.relations.spans(task.codes, box.lower, box.upper)
+        low, high = rules.relations.spans(
+            task.codes, np.minimum(task.codes, box.lower), np.maximum(task.codes, box.upper)
+        )
         is_free = rules.is_derived & (low < high)
         is_usable = (~is_free | np.isfinite(low + high)).all(axis=1)
         is_usable &= ~rules.relations.is_inconsistent(task.codes)
@@ -172,9 +209,3 @@ class ExactSearch:
         assert isinstance(margin, NetworkMargin)
         fold = self._model.fold
         return (NetworkForm if fold.is_affine else CurvedNetworkForm)(task, margin, fold, spread)
-
-
-def _legal(task: Task, found: Found) -> Best:
-    best, rows = Best.nothing(task), np.flatnonzero(found.solved)
-    keep_better(best, rows, Best.scored(task, rows, found.codes[rows]))
-    return best

@@ -103,8 +103,8 @@ class GradientSearch:
         solver = Solver(task, margin, offsets, dtype, clearance, self._unit)
         self._strategy(solver)
         found = solver.found()
-        can_prove = margin.is_linear and not found.solved.all() and fold.is_exact
-        if isinstance(margin, NetworkMargin) and can_prove:
+        can_prove = margin.is_linear and not found.solved.all() and self._model.is_exact
+        if isinstance(margin, NetworkMargin) and can_prove and fold.is_exact:
             rows = np.flatnonzero(~found.solved)
             proved = out_of_reach(task.take(rows), margin.layers[0], solver.offsets[rows])
             found.lower_bound[rows[proved]] = np.inf

@@ -1,0 +1,47 @@
+"""Asking for more than is needed, and settling for less where a row cannot have it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from scfe._engine.last_check import Answers, Solve
+from scfe._features.feature import Changes
+from scfe._problem.task import Task
+from scfe._results.record import Termination
+from scfe._rows import put, take
+
+# An answer is rounded to decimals that are finer than this many scaled units. Coarser ones are
+# searched as a grid, which finds closer answers and is slower.
+_ROUNDED_STEP = 0.004
+
+
+def solve_in_precision(solve: Solve, task: Task) -> Answers:
+    """Answers with no more decimals than their columns have, or else with any."""
+    coarse, fine = task.rules.precise_grid(_ROUNDED_STEP), task.rules.precise_grid(0)
+    assert fine is not None
+    answers = solve(task if coarse is None else replace(task, box=task.box.on(coarse)))
+    unsolved = np.flatnonzero(~answers.valid)
+
+    rows, features, new = Changes.between(task.codes, answers.codes)
+    is_rough = (fine.round(new, features) != new) & (fine.step != task.box.step)[features]
+    if len(rows := np.unique(rows[is_rough])):  # rounding lost these answers
+        part = task.subset(rows)
+        again = solve(replace(part, box=part.box.on(fine)))
+        is_as_good = again.termination <= answers.termination[rows]
+        put(answers, rows[is_as_good], take(again, is_as_good))
+    if coarse is not None and len(unsolved):
+        put(answers, unsolved, solve(task.subset(unsolved)))
+    return answers
+
+
+def solve_or_fragile(solve: Solve, task: Task) -> Answers:
+    """Robust answers, or else those that get only the model's decision."""
+    answers = solve(task)
+    if len(rows := np.flatnonzero(~answers.valid)):
+        plain = solve(replace(task, requirement=task.requirement.plain()).subset(rows))
+        plain.termination[plain.valid] = Termination.FRAGILE
+        plain.figures["lower_bound"] = -np.inf
+        put(answers, rows, plain)
+    return answers
