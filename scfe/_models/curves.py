@@ -178,7 +178,9 @@ class Tabulation:
         """Keep the ends of a level run, and one knot inside it, which shows that it is level."""
         is_level = (self.values[1:] == self.values[:-1]).all(axis=1)
         is_inside = np.pad(is_level[1:] & is_level[:-1], 1)[: len(self.knots)]
-        is_needed = ~(is_inside & np.roll(is_inside, 1)) | np.isin(self.knots, [self._low, self._high])
+        is_needed = ~(is_inside & np.roll(is_inside, 1)) | np.isin(
+            self.knots, [self._low, self._high]
+        )
         self.knots, self.values = self.knots[is_needed], self.values[is_needed]
 
     @property

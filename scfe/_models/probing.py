@@ -155,7 +155,9 @@ class Steps:
         """Rows whose numbers all lie past one end of the training range, or on a landmark."""
         space, n = self.space, 2 * len(_BEYOND) + len(self.landmarks)
         numbers = np.flatnonzero(space.embedding.is_number)
-        rows = space.decode(self._rows.slice(0, 1), Changes(0 * numbers, numbers, space.low[numbers]))
+        rows = space.decode(
+            self._rows.slice(0, 1), Changes(0 * numbers, numbers, space.low[numbers])
+        )
         before = some(self.measure(rows), np.zeros(n, dtype=np.intp))
         codes = before.codes.copy()
         for at in numbers.tolist():
@@ -173,9 +175,7 @@ class Steps:
             before, rows = some(contexts, np.arange(len(features)) % n), np.arange(len(features))
             codes = before.codes.copy()
             codes[rows, features] = self.shuffled(len(rows))[rows, features]
-            values, taken = attempt(
-                self.run, self.changed(before, codes), inputs
-            )
+            values, taken = attempt(self.run, self.changed(before, codes), inputs)
             moved = differ(before.inputs[:, inputs], values) & taken[:, None]
             found[part] = moved.reshape(-1, n, len(inputs)).any(axis=1)
         return found

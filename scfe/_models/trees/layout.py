@@ -98,9 +98,7 @@ def _assembled(nodes: Ints, parts: list[tuple[Ints, _FeatureBins]]) -> Layout:
         highs.append(part.high)
         bin_start[feature + 1] = bin_start[feature] + len(part.low)
     all_masks = np.concatenate(masks).view(np.uint8)
-    return Layout(
-        bin_start, np.concatenate(lows), np.concatenate(highs), table, all_masks, nodes
-    )
+    return Layout(bin_start, np.concatenate(lows), np.concatenate(highs), table, all_masks, nodes)
 
 
 def _sources(splits: Splits, probe: Probe) -> tuple[Ints, Floats, Floats]:
@@ -242,7 +240,10 @@ class MixedLayout:
 
     def bins_of(self, inputs: Ints, values: Floats) -> Ints:
         """The bins of values, given each one's position among the mixed inputs."""
-        bins, starts = np.empty(len(values), np.int64), self.layout.bin_start[-2 - len(self.inputs) :]
+        bins, starts = (
+            np.empty(len(values), np.int64),
+            self.layout.bin_start[-2 - len(self.inputs) :],
+        )
         for source, at in groups_of(inputs):
             splits, cuts = self.inputs[source]
             compared = splits.as_compared(values[at])

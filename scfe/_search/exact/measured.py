@@ -89,14 +89,18 @@ class CurvedNetworkForm(NetworkForm):
             self._sums += np.einsum("ij,jk->ik", fold.on_curve(curve, task.codes), weights_on_it)
         self.tolerance = self.rounding(spread)
         if any(curve.exact_range[0] == np.inf for curve in fold.curves):
-            self.required = np.minimum(self.required + TABLE_CLEARANCE * spread, margin.greatest / 2)
+            self.required = np.minimum(
+                self.required + TABLE_CLEARANCE * spread, margin.greatest / 2
+            )
 
         jumps: dict[int, Floats] = {}
         for curve in fold.curves:
             if len(curve.jumps):
                 jumps[curve.feature] = np.union1d(jumps.get(curve.feature, []), curve.jumps)
         self.thresholds, self.varies = jumps, ~fold.is_binned
-        self.is_binned = not (self.varies & fold.space.embedding.is_number & task.rules.movable).any()
+        self.is_binned = not (
+            self.varies & fold.space.embedding.is_number & task.rules.movable
+        ).any()
         self._mixed = fold.transform(task.rows)[:, fold.mixed_inputs] if fold.mixtures else None
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
@@ -150,7 +154,9 @@ class MixedTreeForm(TreeForm):
 def may_slide(task: Task) -> bool:
     """Whether `slide_in_bins` can stand in for rounds of ever finer samples."""
     objective = task.objective
-    return objective.floor is None and objective.own_penalty is None and not task.requirement.tolerance
+    return (
+        objective.floor is None and objective.own_penalty is None and not task.requirement.tolerance
+    )
 
 
 def slide_in_bins(
