@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from scfe._results.explanations import Explanation, Explanations
     from scfe._robust import Robust
     from scfe._rules.constraints import Constraints
+    from scfe._suggest import suggest_constraints
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "LpBall",
     "Range",
     "Robust",
+    "suggest_constraints",
 ]
 
 # In a clone's root the checkout shadows the installed package, which has the compiled modules.
@@ -56,6 +58,7 @@ _HOMES = {
     "LpBall": "_penalties",
     "Range": "_goal",
     "Robust": "_robust",
+    "suggest_constraints": "_suggest",
 }
 _SUBMODULES = ("baselines", "metrics", "models", "plot", "prox")
 

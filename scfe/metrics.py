@@ -89,7 +89,7 @@ class Evaluator:
             "ordinal": ordinal,
             "one_hot_groups": one_hot_groups,
             "model_output": model_output,
-            "sentinels": None,
+            "sentinels": (),
             "continuous": True,  # another method's long decimals break no constraint
             "robust": None,
         }

@@ -26,7 +26,11 @@ from scfe._goal import Range
 from scfe._models.base_oracle import Oracle
 from scfe._models.oracle import make_oracle
 from scfe._results.explanations import Explanations
+from scfe._results.letter import Wording
+from scfe._results.sentences import sentences
 from scfe._rules.constraints import Constraints
+from scfe._rules.formula import Formula
+from scfe._rules.relations import related_names
 from scfe._tables import as_table
 from scfe._tables.names import name_list, suggestion
 from scfe._toml import read_toml
@@ -41,10 +45,12 @@ _EXPLAINER = (
     *("max_model_calls", "n_threads", "random_state"),
 )
 _EXPLAIN = "n_counterfactuals", "time_limit"
-_COLUMN_LISTS = "immutable", "increase_only", "decrease_only", "categorical", "integer"
-_BY_COLUMN = "bounds", "max_step", "multiple_of", "allowed", "costs", "ordinal", "scale"
+_COLUMN_LISTS = "immutable", "mutable", "increase_only", "decrease_only", "categorical", "integer"
+_BY_COLUMN = "bounds", "max_step", "multiple_of", "allowed", "costs", "derived", "ordinal", "scale"
+_RELATION_LISTS = "rules", "combinations"
 # A file cannot grant trust in a model: --trust and --allow-pickle are flags alone.
-_KEYS = (*_CONSTRAINTS, *_EXPLAINER, *_EXPLAIN, "target", "at_least", "at_most", "label")
+_KEYS = (*_CONSTRAINTS, *_EXPLAINER, *_EXPLAIN, "target", "at_least", "at_most", "label", "wording")
+_WORDING = tuple(field.name for field in fields(Wording))
 
 
 def run(arguments: Namespace) -> None:
@@ -52,6 +58,7 @@ def run(arguments: Namespace) -> None:
         inputs = arguments.model, arguments.training, arguments.rows, arguments.config
         check_output(arguments.output, filter(None, inputs))
     settings = _read_settings(arguments)
+    related = related_names(Constraints(**_pick(settings, _CONSTRAINTS)))
     model = load_model(arguments.model, arguments.trust or (), arguments.allow_pickle)
     with naming_model(arguments.model):
         oracle, schema = make_oracle(model), schema_of(model)
@@ -66,6 +73,7 @@ def run(arguments: Namespace) -> None:
         decimal=arguments.decimal,
         percent=arguments.percent,
         categorical=settings.get("categorical", ()),
+        related=related,
     )
     tables = read(rows)
     try:
@@ -87,13 +95,16 @@ def run(arguments: Namespace) -> None:
     with _naming_lines(training, known.index):
         explainer = _make_explainer(model, settings, tables)
         explainer.fit(known, None if labels is None else labels[known.index])
+    letter = _letter(settings, tables, oracle.classes)
+    if letter:  # find a misspelt column before the work, not after
+        letter.check(explainer.explain(tables.rows.iloc[:0], target)._record)
     with _naming_lines(rows, tables.rows.index):
         options = _pick(settings, _EXPLAIN)
         result = explainer.explain(tables.rows, target, progress=sys.stderr.isatty(), **options)
 
     if arguments.output:
-        write_output(result, arguments.output, np.flatnonzero(~left_out))
-    _report(result, arguments, np.flatnonzero(~left_out))
+        write_output(result, arguments.output, np.flatnonzero(~left_out), letter)
+    _report(result, arguments, np.flatnonzero(~left_out), letter)
 
 
 def _usable_training_rows(oracle: Oracle, frame: Any, sheet: Sheet, model: Path) -> Any:
@@ -142,15 +153,21 @@ def _with_model_names(settings: dict[str, Any], names: Spellings) -> dict[str, A
         is_list = isinstance(columns, list | tuple)
         return [find_column(column, names) for column in columns] if is_list else columns
 
+    def formula(text: str) -> str:
+        return Formula(text, "rules").respelled(lambda name: find_column(name, names))
+
     spelled = dict(settings)
     for key, given in settings.items():
         if key in _COLUMN_LISTS:
             spelled[key] = listed(given)
+        elif key in _RELATION_LISTS:
+            spelled[key] = list(map(formula if key == "rules" else listed, given))
         elif key == "one_hot_groups" and isinstance(given, dict):
             spelled[key] = {group: listed(columns) for group, columns in given.items()}
         elif key in _BY_COLUMN and isinstance(given, dict):
             columns = listed(list(given))
-            spelled[key] = dict(zip(columns, given.values(), strict=True))
+            values = map(formula, given.values()) if key == "derived" else given.values()
+            spelled[key] = dict(zip(columns, values, strict=True))
             if len(spelled[key]) < len(given):
                 twice = max(columns, key=columns.count)
                 raise ValueError(f"{key} names column {twice!r} twice. Keep one.")
@@ -162,6 +179,18 @@ def _make_explainer(model: Any, settings: dict[str, Any], tables: Tables) -> Exp
     settings = _with_model_names(settings, Spellings(tables.training, name_key))
     constraints = Constraints(**_pick(settings, _CONSTRAINTS))
     return Explainer(model, constraints=constraints, **_pick(settings, _EXPLAINER))
+
+
+def _letter(settings: dict[str, Any], tables: Tables, classes: Any) -> Wording | None:
+    """The file's wording, with its columns and classes as the model spells them."""
+    if "wording" not in settings:
+        return None
+    given, columns = dict(settings["wording"]), Spellings(tables.rows, name_key)
+    for key in given.keys() & {"names", "levels", "formats"}:
+        given[key] = {find_column(name, columns): words for name, words in given[key].items()}
+    if isinstance(given.get("outcome"), dict) and classes is not None:
+        given["outcome"] = {find_label(t, classes): words for t, words in given["outcome"].items()}
+    return Wording.read(**given)
 
 
 @contextmanager
@@ -177,10 +206,13 @@ def _naming_lines(sheet: Sheet, rows: Sequence[int]) -> Iterator[None]:
         raise ValueError(f"{sheet.place(rows[int(named[1])])}: {message}") from error
 
 
-def _report(result: Explanations, arguments: Namespace, positions: Ints) -> None:
+def _report(
+    result: Explanations, arguments: Namespace, positions: Ints, letter: Wording | None
+) -> None:
     if arguments.output is None:
-        for row, explanation in zip(positions, result[:_ROWS_SHOWN], strict=False):
-            print(f"Row {row}: {explanation}")
+        texts = sentences(result._record.head(_ROWS_SHOWN), letter)
+        for row, text in zip(positions, texts, strict=False):
+            print(f"Row {row}: {text}")
         if len(result) > _ROWS_SHOWN:
             print(
                 f"... and {len(result) - _ROWS_SHOWN:,} more. Give --output FILE to keep them all."
@@ -196,8 +228,16 @@ def _read_settings(arguments: Namespace) -> dict[str, Any]:
     settings = read_toml(arguments.config, _checked) if arguments.config else {}
     for key in _KEYS:
         given = getattr(arguments, key, None)
-        if given is not None:
-            settings[key] = [*settings.get(key, ()), *given] if key in _COLUMN_LISTS else given
+        if given is None:
+            continue
+        if key in (*_COLUMN_LISTS, *_RELATION_LISTS):
+            given = [*settings.get(key, ()), *given]
+        elif key == "derived":
+            names = [name for name, _ in given]
+            if names.count(twice := max(names, key=names.count)) > 1:
+                raise ValueError(f"--derived names column {twice!r} twice. Keep one.")
+            given = settings.get(key, {}) | dict(given)
+        settings[key] = given
     if settings.get("density") == "none":
         settings["density"] = None
     return settings
@@ -213,8 +253,20 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"{key!r} is not a setting. {suggestion(key, _KEYS)}")
         if key in _COLUMN_LISTS:
             settings[key] = name_list(key, settings[key])
-    Constraints(**_pick(settings, _CONSTRAINTS))  # here, so that a fault names the file
-    return settings
+    # Checked here, so that a fault names the file.
+    constraints = Constraints(**_pick(settings, _CONSTRAINTS))
+    related_names(constraints)
+    _check_wording(settings.get("wording", {}))
+    return settings | {key: getattr(constraints, key) for key in _RELATION_LISTS}
+
+
+def _check_wording(given: Any) -> None:
+    if not isinstance(given, dict):
+        raise TypeError(f"wording must be a table, which [wording] starts, not {given!r}.")
+    for key in given:
+        if key not in _WORDING:
+            raise ValueError(f"{key!r} is not a key of [wording]. {suggestion(key, _WORDING)}")
+    Wording.read(**given)
 
 
 def _choose_target(settings: dict[str, Any], classes: Any) -> Any:
