@@ -172,9 +172,8 @@ class Fold:
             offsets[special] = self.transform(rows.take(special)) - self.inputs(codes[special])
         return offsets
 
-    def smooth_offsets(self, rows: Table, codes: Floats) -> Floats | None:
-        """`offsets`, plus the curves of the features that gradients leave alone."""
-        offsets = self.offsets(rows, codes)
+    def with_jumps(self, offsets: Floats | None, codes: Floats) -> Floats | None:
+        """Add to rows' `offsets`, in place, the curves of features that gradients leave alone."""
         for curve in self.curves:
             if not self.has_slopes[curve.feature]:
                 offsets = np.zeros((len(codes), self.n_inputs)) if offsets is None else offsets

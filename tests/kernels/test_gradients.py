@@ -109,7 +109,10 @@ def test_networks(dtype, activation, leak, widths, soft):
     fold = SimpleNamespace(
         matrix=np.eye(widths[0]), intercept=np.zeros(widths[0]), curves=(), mixed_inputs=[]
     )
-    margin = NetworkMargin(SimpleNamespace(fold=fold, shortfalls=lambda goal: (layers, soft)), None)
+    network = SimpleNamespace(
+        fold=fold, shortfalls=lambda goal: (layers, soft), has_two_ends=lambda goal: False
+    )
+    margin = NetworkMargin(network, None)
     block = Block(Shape(0, widths[0], 0, n_offsets=widths[1]), dtype, len(X), 1)
     block.write("point", X)
     block.write("offsets", offsets)

@@ -11,7 +11,7 @@ from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (FunctionTransformer, KBinsDiscretizer, OneHotEncoder, SplineTransformer, StandardScaler)
 from support.problems import fit_quietly
 
 import scfe
@@ -27,11 +27,35 @@ EVERY_ROW = pd.DataFrame(itertools.product(*LEVELS.values()), columns=list(LEVEL
     {"grade": pd.CategoricalDtype(LEVELS["grade"], ordered=True)}
 )
 TRAIN = EVERY_ROW.sample(400, random_state=0)
-FAMILIES = ("linear", "three classes", "network", "forest", "booster", "regressor")
+PLAIN = ("linear", "three classes", "network", "forest", "booster", "regressor")
+# A family such as "log forest" has those steps on its numbers.
+MEASURED = (
+    *("log linear", "spline three classes", "log network", "spline forest"),
+    *("binned linear", "binned network", "binned booster", "ratio regressor", "ratio forest"),
+)
+FAMILIES = PLAIN + MEASURED
+
+
+def with_ratio(X):
+    X = np.asarray(X, dtype=float)
+    return np.column_stack([X, X[:, 0] / (1 + X[:, 1])])
+
+
+def steps_and_estimator(family):
+    """The steps that a family's name starts with, and the rest of that name."""
+    steps = {
+        "log": [FunctionTransformer(np.log1p)],
+        "spline": [SplineTransformer(n_knots=3)],
+        "binned": [KBinsDiscretizer(3, encode="onehot-dense", strategy="uniform")],
+        "ratio": [FunctionTransformer(with_ratio)],
+    }
+    first, _, rest = family.partition(" ")
+    return (steps[first], rest) if first in steps else ([], family)
 
 
 @cache
 def model_and_target(family):
+    steps, family = steps_and_estimator(family)
     X = TRAIN
     score = 0.5 * X.years - 0.7 * X.loans + (X.job == "cook") + 0.6 * X.grade.cat.codes
     score += X.owner * (X.years - 2) / 3 + np.random.default_rng(0).normal(0, 0.3, len(X))
@@ -45,7 +69,7 @@ def model_and_target(family):
         "regressor": (Ridge(), score, scfe.Range(2, 3)),
     }[family]
     prepare = make_column_transformer(
-        (StandardScaler(), ["years", "loans"]), (OneHotEncoder(), ["job", "grade", "owner"])
+        (make_pipeline(*steps, StandardScaler()), ["years", "loans"]), (OneHotEncoder(), ["job", "grade", "owner"])
     )
     return fit_quietly(make_pipeline(prepare, estimator), X, y), target
 
@@ -53,7 +77,7 @@ def model_and_target(family):
 def reaches(family, rows):
     model, target = model_and_target(family)
     said = model.predict(rows)
-    return (target.low <= said) & (said <= target.high) if family == "regressor" else said == target
+    return (target.low <= said) & (said <= target.high) if "regressor" in family else said == target
 
 
 def rank(rows, name):

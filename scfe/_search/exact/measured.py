@@ -88,6 +88,7 @@ class CurvedNetworkForm(NetworkForm):
         for curve, weights_on_it in self._curves:
             self._sums += np.einsum("ij,jk->ik", fold.on_curve(curve, task.codes), weights_on_it)
         self.tolerance = self.rounding(spread)
+        self.work *= 16
         if any(curve.exact_range[0] == np.inf for curve in fold.curves):
             self.required = np.minimum(
                 self.required + TABLE_CLEARANCE * spread, margin.greatest / 2
@@ -101,7 +102,10 @@ class CurvedNetworkForm(NetworkForm):
         self.is_binned = not (
             self.varies & fold.space.embedding.is_number & task.rules.movable
         ).any()
-        self._mixed = fold.transform(task.rows)[:, fold.mixed_inputs] if fold.mixtures else None
+        self._mixed: Floats | None = None
+        if fold.mixtures:
+            inputs, index = task.once(fold.mixtures, lambda rows, _: fold.transform(rows))
+            self._mixed = inputs[np.ix_(index, fold.mixed_inputs)]
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         index, value = super().entries(rows, features, codes)

@@ -99,7 +99,7 @@ class GradientSearch:
         clearance = (least + task.requirement.clearance) * spread
         if isinstance(task.goal, Range):  # aiming deeper would leave too little of a narrow one
             clearance = np.minimum(clearance, margin.greatest / 2)
-        offsets = fold.smooth_offsets(task.rows, task.codes)
+        offsets = fold.with_jumps(task.offsets(fold), task.codes)
         solver = Solver(task, margin, offsets, dtype, clearance, self._unit)
         self._strategy(solver)
         found = solver.found()
