@@ -110,7 +110,8 @@ class _Compiler:
 
     @cached_property
     def fold(self) -> Fold:
-        return build_fold(InputAdapter.of(self.parts, self.sample), self.space, self.train)
+        input_adapter = InputAdapter.of(self.parts, self.sample)
+        return build_fold(input_adapter, self.space, self.sample, self.train)
 
     @cached_property
     def checked(self) -> Judged:

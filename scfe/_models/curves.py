@@ -24,8 +24,8 @@ Effects = Callable[[Ints, Floats], Any]
 # end nearer the boundary.
 TOLERANCE = 2e-5
 _NOISE = 4e-7  # relative: a step may work in float32
-_CELLS = 24_000_000  # in all the probes together, which bounds their time
-_LEAST_KNOTS, _MOST_KNOTS, _MOST_FIRST_KNOTS = 24, 6000, 768  # of one feature
+_CELLS = 40_000_000  # in all the probes together, which bounds their time
+_LEAST_KNOTS, _MOST_KNOTS, _MOST_FIRST_KNOTS = 400, 6000, 768  # of one feature
 # Of an interval that bends, and of one with a jump. More take fewer calls, of more rows.
 _MOST_PARTS, _PARTS_OF_JUMP = 16, 128
 _ROUNDS = 20  # enough to narrow any interval to neighbouring floats
@@ -132,7 +132,7 @@ class Tabulation:
     def __init__(self, steps: Steps, feature: int, spread: Floats, plain: Floats) -> None:
         self.feature, self._steps, self._spread, self._plain = feature, steps, spread, plain
         self._low, self._high = steps.space.low[feature], steps.space.high[feature]
-        self._span = steps.span(feature)
+        self._span = float(steps.spans[feature])
         self.knots, self.values = np.empty(0), np.empty((0, 0))
         self.inputs: Ints = np.empty(0, dtype=np.intp)
 
@@ -243,13 +243,19 @@ class Tabulation:
         return Curve(self.feature, inputs, self.knots, values, self._is_gapless(), trained)
 
 
+def most_knots(steps: Steps) -> int:
+    """How many each number may have. It raises `NotCompilable` if that is too few."""
+    most = _CELLS // (steps.width * max(int(steps.space.embedding.is_number.sum()), 1))
+    if most < _LEAST_KNOTS:
+        raise NotCompilable("its steps are not affine, and it has too many columns to tabulate")
+    return min(most, _MOST_KNOTS)
+
+
 def tabulate(steps: Steps, effects: Effects, spread: Floats, plain: Floats) -> list[Tabulation]:
     """Each number's table. `spread` is each input's standard deviation, and `plain` its value."""
     numbers = np.flatnonzero(steps.space.embedding.is_number).tolist()
     tables = [Tabulation(steps, at, spread, plain) for at in numbers]
-    most = min(_CELLS // (steps.width * max(len(tables), 1)), _MOST_KNOTS)
-    if most < _LEAST_KNOTS + 2 * len(_OUTSIDE):
-        raise NotCompilable("its steps are not affine, and it has too many columns to tabulate")
+    most = most_knots(steps)
 
     def extend(asked: list[tuple[Tabulation, Floats]]) -> list[Tabulation]:
         asked = [(table, codes) for table, codes in asked if len(codes)]

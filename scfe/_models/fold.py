@@ -26,7 +26,7 @@ from scfe._features.space import FeatureSpace
 from scfe._libraries import is_frame, is_pandas
 from scfe._models import NotCompilable
 from scfe._models.columns import InputAdapter, used_columns
-from scfe._models.curves import Curve, Tabulation, tabulate
+from scfe._models.curves import Curve, Tabulation, most_knots, tabulate
 from scfe._models.libraries import adapter_of
 from scfe._models.pipelines import leaves, runs_own_code
 from scfe._models.probing import CELLS, Measured, Steps, Trial, missing_or_unseen, some
@@ -42,6 +42,7 @@ _UNSEEN_GAP = 1_000_003  # puts a made-up numeric level far from every real one
 # The exact search samples the joint moves of a mixture's features, and more would thin the sample.
 _MOST_MIXED = 5
 _CONTEXTS, _SOURCE_ROUNDS = 48, 4  # rows in which each feature is changed alone, and how often
+_FEW_FEATURES = 16  # whose tables are quick to make
 _MOST_NAMED = 3  # features in `Fold.description`
 
 
@@ -257,26 +258,39 @@ def probing() -> Iterator[None]:
         raise NotCompilable(f"its inputs are not numbers for every value ({said})") from error
 
 
-def build_fold(input_adapter: InputAdapter, space: FeatureSpace, train: Table) -> Fold:
-    """Measure the steps and check the result on the training rows, or raise `NotCompilable`."""
+def build_fold(
+    input_adapter: InputAdapter, space: FeatureSpace, sample: Table, train: Table | None = None
+) -> Fold:
+    """Measure the steps and check the result, or raise `NotCompilable`.
+
+    The model can score all of `sample`. With `train`, the check meets rarer rows too.
+    """
+    has_steps = bool(input_adapter.parts.steps)
     with probing():
-        if not input_adapter.parts.steps:
-            return _Prober(input_adapter, space, train).affine_fold()
-        steps = Steps(input_adapter, space, train)
+        steps = Steps(input_adapter, space, sample, train if train and has_steps else sample)
+        check = _Check(steps)
+        if not has_steps:
+            fold = _Prober(input_adapter, space, sample).affine_fold()
+            if check.misfits(fold, Trial(steps.training, steps.training)).any():
+                raise NotCompilable("it does not read its inputs as the table's own numbers")
+            return fold
         with suppress(Exception):  # steps that are not affine may refuse the ends of the ranges
-            fold = _Prober(input_adapter, space, train).affine_fold()
-            check = _Check(steps)
+            fold = _Prober(input_adapter, space, sample).affine_fold()
             if not any(check.misfits(fold, t).any() for t in check.trials_for_affine()):
                 return fold
-        return _measured_fold(steps, train)
+        return _measured_fold(steps, check)
 
 
-def _measured_fold(steps: Steps, train: Table) -> Fold:
+def _measured_fold(steps: Steps, check: _Check) -> Fold:
     """Tabulate each number's effect. An input that then fails the check is mixed."""
-    space, check = steps.space, _Check(steps)
+    space = steps.space
+    most_knots(steps)
+    if len(space.features) > _FEW_FEATURES:  # give up on a large mixture before the tables are made
+        rows, mixed = steps.plainly_mixed()
+        _joined(steps.sources(rows, mixed), mixed)
     codes = np.where(np.isnan(steps.training.codes).all(axis=0), space.low, steps.training.codes)
     middle = np.nanquantile(codes, 0.5, axis=0, method="lower")
-    prober = _Prober(steps.input_adapter, space, train, middle)
+    prober = _Prober(steps.input_adapter, space, steps.sample, middle)
 
     def effects(features: Ints, codes: Floats) -> Any:
         return prober.one_at_a_time(features, codes, np.zeros(len(codes), dtype=bool))
@@ -356,8 +370,7 @@ class _Check:
         # A step that works in float32 loses more on a column that lies far from 0.
         reach = (np.abs(embedding.centre) / embedding.scale)[~embedding.is_category]
         rounding = _FLOAT32_ROUNDING * (self._size + reach @ weights[: embedding.n_ranked])
-        spans = np.array([self.steps.span(at) for at in range(codes.shape[1])])
-        outside = np.fmax(fold.space.low - codes, codes - fold.space.high) / spans
+        outside = np.fmax(fold.space.low - codes, codes - fold.space.high) / self.steps.spans
         growth = 1 + np.nan_to_num(outside * embedding.is_number).max(axis=1, initial=0)[:, None]
         allowed = _TOLERANCE * (self._unit + terms) + rounding * growth
         return np.asarray(allowed + _TABLE_TOLERANCE * self.spread * bool(fold.curves))
@@ -384,7 +397,7 @@ class _Prober:
         self,
         input_adapter: InputAdapter,
         space: FeatureSpace,
-        train: Table,
+        sample: Table,
         numbers: Floats | None = None,  # of the base row, if not the lowest
     ) -> None:
         self.input_adapter, self.space, self.embedding = input_adapter, space, space.embedding
@@ -396,7 +409,7 @@ class _Prober:
             low = np.where(self.embedding.is_number, numbers, low)
         features = features[~np.isnan(low)]  # a category with no levels stays missing
         changes = Changes(np.zeros_like(features), features, low[features])
-        self.base = space.decode(train.slice(0, 1), changes)
+        self.base = space.decode(sample.slice(0, 1), changes)
         self.base_codes = space.encode(self.base)[0]
         self.base_inputs = self._run(self.base)[0]
 
@@ -441,7 +454,7 @@ class _Prober:
         )
         moves = (self.space.encode(far)[0] - self.base_codes) / self.embedding.scale
         effect = self._run(far)[0] - self.base_inputs
-        if (owners := self._owners(features, effect != 0)) is None:
+        if (owners := self._owners(features, effect)) is None:
             optional = np.zeros(len(features), dtype=bool)
             effects = self.one_at_a_time(features, self.probe_codes[features], optional).tocoo()
             owners, outputs, values = features[effects.row], effects.col, effects.data
@@ -451,7 +464,7 @@ class _Prober:
         rows = self.embedding.coordinate[owners]
         return sparse.csr_matrix((values / moves[owners], (rows, outputs)), shape=shape)
 
-    def _owners(self, features: Ints, moves: Bools) -> Ints | None:
+    def _owners(self, features: Ints, effect: Floats) -> Ints | None:
         """The feature that each input depends on, or None if one depends on several.
 
         Probe b changes the features whose position has bit b set. So the probes in which an input
@@ -461,9 +474,12 @@ class _Prober:
         is_set = (bits[:, None] & features) > 0
         rows, moved = np.nonzero(np.vstack([is_set, ~is_set]))
         changes = Changes(rows, features[moved], self.probe_codes[features[moved]])
-        changed = self._run(self._changed(2 * len(bits), changes)) != self.base_inputs
-        ones, zeros = np.split(changed.astype(np.intp), 2)
-        return np.asarray(bits @ ones) if (ones + zeros == moves).all() else None
+        effects = self._run(self._changed(2 * len(bits), changes)) - self.base_inputs
+        halves, size = np.split(effects, 2), np.abs(effects).max() + np.abs(self.base_inputs).max()
+        if not (np.abs(sum(halves) - effect) <= _TABLE_TOLERANCE * size).all():
+            raise NotCompilable("it reads a training value as missing, or mixes features")
+        ones, zeros = ((half != 0).astype(np.intp) for half in halves)
+        return np.asarray(bits @ ones) if (ones + zeros == (effect != 0)).all() else None
 
     def _slots(self) -> Any:
         """The matrix's rows for the levels."""

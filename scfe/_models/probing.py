@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from scfe._typing import Bools, Floats, Ints
 CELLS = 2_000_000  # in one batch of probes
 _MOST_ROWS = 20_000  # of the training table, that a fold is checked on
 _MADE_UP_ROWS = 256  # of each kind. More catch a rarer mixture, and slow `fit`
+_SWAPPED_ROWS = 4
 _MOST_FAILURES = 32  # calls that may fail on one batch, before the rest of it is given up
 _BEYOND = np.array([0.01, 1, 1000])  # training ranges past each end, where a step may clip
 
@@ -63,14 +65,18 @@ class Trial(NamedTuple):
 class Steps:
     """The user's steps, and the rows on which a guess at their structure is checked."""
 
-    def __init__(self, input_adapter: InputAdapter, space: FeatureSpace, train: Table) -> None:
-        self.input_adapter, self.space = input_adapter, space
-        first = space.for_model(train.slice(0, 1))
-        self.dtypes = [first.column(feature.columns[0]).dtype for feature in space.features]
-        self.n_inputs = self.run(first).shape[1]
+    def __init__(
+        self, input_adapter: InputAdapter, space: FeatureSpace, sample: Table, train: Table
+    ) -> None:
+        """The steps take all the rows of `sample`, and may refuse some of `train`."""
+        self.input_adapter, self.space, self.sample = input_adapter, space, sample
+        self.n_inputs = self.run(sample.slice(0, 1)).shape[1]
         self.width = max(self.n_inputs, space.embedding.width, train.n_columns)
         size = min(len(train), _MOST_ROWS, max(2, CELLS // self.width))
         self._rows = train.take(np.linspace(0, len(train) - 1, size).astype(np.intp))
+        self.spans = np.where(
+            space.high > space.low, space.high - space.low, abs(space.low).clip(1)
+        )
         self._random = np.random.default_rng(0)
         # A step may treat a number specially that no training row holds, as an imputer's marker.
         self.landmarks = np.unique([0.0, *numeric_parameters(input_adapter.parts.steps)])
@@ -83,7 +89,16 @@ class Steps:
 
     @cached_property
     def training(self) -> Measured:
-        return self.measure(self._rows)
+        inputs, taken = attempt(self.run, self._rows, np.arange(self.n_inputs))
+        measured = Measured(self._rows, self.space.encode(self._rows), inputs)
+        return measured if taken.all() else some(measured, np.flatnonzero(taken))
+
+    @cached_property
+    def dtypes(self) -> list[np.dtype[Any]]:
+        first, features = self.sample.slice(0, 1), self.space.features
+        if first.dtype is not None:
+            return [first.dtype] * len(features)
+        return [first.column(feature.columns[0]).dtype for feature in features]
 
     def held(self, feature: int, values: Floats) -> Floats:
         """The nearest values that a number's training column can hold."""
@@ -97,10 +112,6 @@ class Steps:
             most = float(np.finfo(dtype.name).max)
             return np.asarray(np.clip(values, -most, most).astype(dtype), dtype=np.float64)
         return np.asarray(np.clip(values, 0, 1) if dtype.kind == "b" else values)
-
-    def span(self, feature: int) -> float:
-        low, high = self.space.low[feature], self.space.high[feature]
-        return float(high - low) or max(abs(float(low)), 1.0)
 
     def can_be_blank(self, feature: int) -> bool:
         return bool(self.space.embedding.is_number[feature]) and self.dtypes[feature].kind == "f"
@@ -156,21 +167,38 @@ class Steps:
         space, n = self.space, 2 * len(_BEYOND) + len(self.landmarks)
         numbers = np.flatnonzero(space.embedding.is_number)
         rows = space.decode(
-            self._rows.slice(0, 1), Changes(0 * numbers, numbers, space.low[numbers])
+            self.sample.slice(0, 1), Changes(0 * numbers, numbers, space.low[numbers])
         )
         before = some(self.measure(rows), np.zeros(n, dtype=np.intp))
-        codes = before.codes.copy()
+        far, marks = (
+            np.outer(_BEYOND, self.spans),
+            np.outer(self.landmarks, np.ones_like(self.spans)),
+        )
+        values = np.vstack([space.low - far, space.high + far, marks])
+        codes, alike = before.codes.copy(), defaultdict(list)
         for at in numbers.tolist():
-            far = self.span(at) * _BEYOND
-            values = np.concatenate([space.low[at] - far, space.high[at] + far, self.landmarks])
-            codes[:, at] = self.held(at, values)
+            alike[self.dtypes[at], space.features[at].whole, space.features[at].places].append(at)
+        for group in alike.values():
+            codes[:, group] = self.held(group[0], values[:, group])
         return Trial(before, self.measure(self.changed(before, codes)))
+
+    def plainly_mixed(self) -> tuple[Measured, Ints]:
+        """A few rows, and the inputs whose sum over two rows changes when those swap some cells."""
+        n = min(len(self.trials[0].before.codes), _SWAPPED_ROWS)
+        first, second = (some(side, np.arange(n)) for side in self.trials[0])
+        is_swapped = self._random.random(first.codes.shape) < 0.5
+        change = first.inputs + second.inputs
+        for one, other in ((first, second), (second, first)):
+            rows = self.changed(one, np.where(is_swapped, other.codes, one.codes))
+            change -= attempt(self.run, rows, np.arange(self.n_inputs))[0]
+        size = np.abs(first.inputs) + np.abs(second.inputs) + np.nanstd(first.inputs, axis=0)
+        return first, np.flatnonzero((np.abs(change) > 1e-3 * size).any(axis=0))
 
     def sources(self, contexts: Measured, inputs: Ints) -> Bools:
         """(features, inputs): whether a change of that feature alone ever moved that input."""
         n, d = contexts.codes.shape
         found = np.zeros((d, len(inputs)), dtype=bool)
-        for part in slices(d, max(1, CELLS // (n * self.width))):
+        for part in slices(d if len(inputs) else 0, CELLS // (n * self.width)):
             features = np.arange(part.start, part.stop).repeat(n)
             before, rows = some(contexts, np.arange(len(features)) % n), np.arange(len(features))
             codes = before.codes.copy()

@@ -136,7 +136,9 @@ def test_trees_reach_their_own_leaves_through_any_curve(name):
     rows = [NEW]
     for feature in range(4):  # and on both sides of every edge
         start, end = form.layout.bin_start[feature : feature + 2]
-        values = np.append(form.layout.bin_high[start : end - 1], form.layout.bin_low[start + 1 : end])
+        values = np.append(
+            form.layout.bin_high[start : end - 1], form.layout.bin_low[start + 1 : end]
+        )
         rows.append(NEW[: len(values)].copy())
         rows[-1][:, feature] = values.clip(X[:, feature].min(), X[:, feature].max())
     rows = np.vstack(rows)
@@ -200,7 +202,9 @@ def test_the_users_own_step_proves_nothing_even_if_it_seems_affine():
         return X + 50 * (np.abs(X - 3.14159) < 1e-7)
 
     model = pipeline([prep.FunctionTransformer(spike)])
-    explainer = scfe.Explainer(model, constraints=scfe.Constraints(max_step={0: 1e-3}, immutable=[1, 2, 3]))
+    explainer = scfe.Explainer(
+        model, constraints=scfe.Constraints(max_step={0: 1e-3}, immutable=[1, 2, 3])
+    )
     assert set(explainer.fit(X).explain(refused(model), 1).status) == {"not_found"}
 
 
@@ -250,7 +254,9 @@ def test_missing_cells_and_robust_answers(name, estimator):
     train, rows = X.copy(), NEW.copy()
     train[::7, 1] = train[::5, 3] = rows[::2, 3] = rows[::3, 1] = np.nan
     imputer = SimpleImputer(add_indicator=name != "log")
-    model, other = (pipeline([imputer, *STEPS[name]], estimator, train[at:], Y[at:]) for at in (0, 50))
+    model, other = (
+        pipeline([imputer, *STEPS[name]], estimator, train[at:], Y[at:]) for at in (0, 50)
+    )
     rows = rows[model.predict(rows) == 0][:8]
     robust = scfe.Robust(tolerance=0.1, models=[other])
     explainer = scfe.Explainer(model, robust=robust).fit(train)
@@ -261,7 +267,9 @@ def test_missing_cells_and_robust_answers(name, estimator):
     assert "black" not in explainer.search_ and (result.status == "found").mean() >= 0.75
     new = result.counterfactuals[result.status == "found"]
     assert other.predict(new).all()
-    assert model.predict(new - 0.099 * np.nan_to_num(new - rows[result.status == "found"]) * [1, 1, 0, 1]).all()
+    assert model.predict(
+        new - 0.099 * np.nan_to_num(new - rows[result.status == "found"]) * [1, 1, 0, 1]
+    ).all()
 
 
 def test_a_scorecard_from_other_libraries():

@@ -11,7 +11,13 @@ from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import (FunctionTransformer, KBinsDiscretizer, OneHotEncoder, SplineTransformer, StandardScaler)
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    KBinsDiscretizer,
+    OneHotEncoder,
+    SplineTransformer,
+    StandardScaler,
+)
 from support.problems import fit_quietly
 
 import scfe
@@ -69,7 +75,8 @@ def model_and_target(family):
         "regressor": (Ridge(), score, scfe.Range(2, 3)),
     }[family]
     prepare = make_column_transformer(
-        (make_pipeline(*steps, StandardScaler()), ["years", "loans"]), (OneHotEncoder(), ["job", "grade", "owner"])
+        (make_pipeline(*steps, StandardScaler()), ["years", "loans"]),
+        (OneHotEncoder(), ["job", "grade", "owner"]),
     )
     return fit_quietly(make_pipeline(prepare, estimator), X, y), target
 

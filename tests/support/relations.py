@@ -82,7 +82,10 @@ def model_and_target(family):
     }[family]
     numbers = make_pipeline(SimpleImputer(), *steps, StandardScaler())
     prepare = make_column_transformer(
-        ("passthrough" if family == "booster" and not steps else numbers, ["a", "b", "c", *FOLLOWERS]),
+        (
+            "passthrough" if family == "booster" and not steps else numbers,
+            ["a", "b", "c", *FOLLOWERS],
+        ),
         (OneHotEncoder(sparse_output=False), ["job", "grade"]),
     )
     return fit_quietly(make_pipeline(prepare, estimator), as_frame(X), y), target

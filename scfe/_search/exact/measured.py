@@ -25,6 +25,8 @@ from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.separable import SeparableCosts
 from scfe._typing import Bools, Floats, Ints
 
+# Gradient steps miss more of the best answers on curves, so menus get this many times the budget.
+_MORE_WORK = 16
 _INSET = 0.01  # from the far end of a bin, in scaled units: rounding an answer lengthens its move
 
 
@@ -71,7 +73,23 @@ def _with_more(entries: Entries, mixed: _Mixed, inputs: Ints, values: list[Float
     ends = entries.start[mixed.options + 1]
     start = entries.start + np.cumsum(np.bincount(mixed.options + 1, minlength=len(entries.start)))
     values = [np.insert(old, ends, new) for old, new in zip(entries.values, values, strict=True)]
-    return Entries(start, np.insert(entries.inputs, ends, inputs), values, mixed.is_refused)
+    return Entries(
+        start,
+        np.insert(entries.inputs, ends, inputs),
+        values,
+        mixed.is_refused | entries.is_refused,
+    )
+
+
+def _within_tables(fold: Fold, options: Options, codes: list[Floats], entries: Entries) -> Entries:
+    """Refuse a move, or a slip, to where a curve ends because the steps fail there."""
+    low, high = np.full((2, len(fold.space.features)), [[-np.inf], [np.inf]])
+    for at, knots in ((curve.feature, curve.knots) for curve in fold.curves):
+        low[at], high[at] = max(low[at], knots[0]), min(high[at], knots[-1])
+    low, high = low[options.features], high[options.features]
+    is_outside = np.any([(each < low) | (each > high) for each in codes], axis=0)
+    owners = np.repeat(np.arange(len(options.rows)), options.n_entries)
+    return entries._replace(is_refused=np.bincount(owners, is_outside, len(options.rows)) > 0)
 
 
 class CurvedNetworkForm(NetworkForm):
@@ -88,7 +106,7 @@ class CurvedNetworkForm(NetworkForm):
         for curve, weights_on_it in self._curves:
             self._sums += np.einsum("ij,jk->ik", fold.on_curve(curve, task.codes), weights_on_it)
         self.tolerance = self.rounding(spread)
-        self.work *= 16
+        self.work *= _MORE_WORK
         if any(curve.exact_range[0] == np.inf for curve in fold.curves):
             self.required = np.minimum(
                 self.required + TABLE_CLEARANCE * spread, margin.greatest / 2
@@ -127,6 +145,7 @@ class CurvedNetworkForm(NetworkForm):
         return index, value
 
     def with_mixed(self, options: Options, codes: list[Floats], entries: Entries) -> Entries:
+        entries = _within_tables(self._fold, options, codes, entries)
         if self._mixed is None:
             return entries
         mixed = _mixed_inputs(self._task, self._fold, options, codes)
@@ -137,19 +156,23 @@ class CurvedNetworkForm(NetworkForm):
         return _with_more(entries, mixed, self._starts[-2] + mixed.inputs, list(moves))
 
 
-class MixedTreeForm(TreeForm):
+class CurvedTreeForm(TreeForm):
     """Each mixed input is one more feature of the forest, with bins of its own values."""
 
     def __init__(self, task: Task, model: TreeModel) -> None:
         super().__init__(task, model)
-        assert model.mixed is not None
         self._task, self._fold, self._mixed = task, model.fold, model.mixed
+        if model.mixed is None:
+            return
         self._layout, own = model.mixed.layout, self._bins.own
         # Every row lists its own side at these inputs' splits, and so needs no bin there.
         own = np.insert(own, [-1] * len(model.fold.mixed_inputs), -1, axis=1)
         self._bins = self._bins._replace(own=np.ascontiguousarray(own))
 
     def with_mixed(self, options: Options, codes: list[Floats], entries: Entries) -> Entries:
+        entries = _within_tables(self._fold, options, codes, entries)
+        if self._mixed is None:
+            return entries
         mixed = _mixed_inputs(self._task, self._fold, options, codes)
         bins = [self._mixed.bins_of(mixed.inputs, each).astype(np.float64) for each in mixed.values]
         return _with_more(entries, mixed, self._task.codes.shape[1] + mixed.inputs, bins)
@@ -169,6 +192,8 @@ def slide_in_bins(
     """The answers, with each number at the cheapest place in its bin that lies further out."""
     codes, cheapest = chosen.codes.copy(), costs.cheapest(task)
     for feature, edges in thresholds.items():
+        if task.rules.relations.reads[feature]:  # a derived feature might follow it out of its bin
+            continue
         own, new = task.codes[chosen.rows, feature], codes[:, feature]
         with np.errstate(invalid="ignore"):
             at = np.flatnonzero((cheapest[chosen.rows, feature] - new) * (new - own) > 0)

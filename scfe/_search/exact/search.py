@@ -14,7 +14,7 @@ from scfe._problem.task import Found, SearchContext, Task, search_within
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
 from scfe._search.exact.kernel import Form, NetworkForm, TreeForm
-from scfe._search.exact.measured import CurvedNetworkForm, MixedTreeForm
+from scfe._search.exact.measured import CurvedNetworkForm, CurvedTreeForm
 from scfe._search.exact.menu_search import USUAL, UTMOST, Effort, MenuSearch
 from scfe._search.exact.menus import Blocks
 from scfe._search.gradient.margins import NetworkMargin
@@ -202,10 +202,10 @@ class ExactSearch:
         return np.asarray(is_usable & (found.lower_bound == np.inf))
 
     def _form(self, task: Task) -> Form:
+        fold = self._model.fold
         if isinstance(self._model, TreeModel):
-            return (MixedTreeForm if self._mixed else TreeForm)(task, self._model)
+            return (TreeForm if fold.is_affine else CurvedTreeForm)(task, self._model)
         assert isinstance(self._first, GradientSearch)
         margin, spread = self._first.prepared(task.goal)
         assert isinstance(margin, NetworkMargin)
-        fold = self._model.fold
         return (NetworkForm if fold.is_affine else CurvedNetworkForm)(task, margin, fold, spread)
