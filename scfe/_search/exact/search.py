@@ -89,9 +89,13 @@ class ExactSearch:
         return MenuSearch(Blocks(task.rules, self._mixed), self._form)
 
     def _search(self, task: Task) -> Found:
+        needs_menus = task.rules.relations.stated or self._is_left.any()
+        if task.start is not None and (task.requirement.tolerance or needs_menus):
+            best = self._menu_search(task).near(task, task.start, True)
+            return Found(best.codes, best.solved, np.full(len(task), -np.inf))
         if task.requirement.tolerance:
             return self._with_slips(task)
-        if task.rules.relations.stated or self._is_left.any():
+        if needs_menus:
             return self._with_relations(task, Blocks(task.rules, self._mixed))
         found = self._first(task)
         is_smooth = task.box.continuous.all() and not self._has_curves
@@ -127,7 +131,7 @@ class ExactSearch:
             old = part.codes[at, features]
             longer = old + (codes[at, features] - old) / (1 - requirement.tolerance)
             codes[at, features] = part.box.snap(features, at, longer)
-            some = search.near(part, codes)
+            some = search.near(part, codes, False)
             search.improve(part, some, np.zeros(len(rows), dtype=bool), USUAL)
             put(best, rows, some)
         return Found(best.codes, best.solved, first.lower_bound)
@@ -178,7 +182,8 @@ class ExactSearch:
         rows = np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all)
         if len(rows) and not self._is_left.any():
             bounds[rows[self._is_hopeless(task.subset(rows))]] = np.inf
-        improve(np.flatnonzero(~best.solved & (bounds < np.inf)), UTMOST)
+        if task.is_last_resort:
+            improve(np.flatnonzero(~best.solved & (bounds < np.inf)), UTMOST)
         return Found(best.codes, best.solved, bounds)
 
     def _is_hopeless(self, task: Task) -> Bools:
