@@ -133,7 +133,8 @@ class Tabulation:
         self.feature, self._steps, self._spread, self._plain = feature, steps, spread, plain
         self._low, self._high = steps.space.low[feature], steps.space.high[feature]
         self._span = float(steps.spans[feature])
-        self.knots, self.values = np.empty(0), np.empty((0, 0))
+        self.knots: Floats = np.empty(0)
+        self.values: Floats = np.empty((0, 0))
         self.inputs: Ints = np.empty(0, dtype=np.intp)
 
     def first_knots(self, count: int) -> Floats:
@@ -170,7 +171,7 @@ class Tabulation:
         # An input that is not finite inside the range has no table. Outside, the table just ends.
         inner = self._inner
         self.values[:, ~np.isfinite(self.values[inner]).all(axis=0)] = 0
-        run = _run_around(np.isfinite(self.values).all(axis=1), inner)
+        run = _run_around(np.asarray(np.isfinite(self.values).all(axis=1)), inner)
         self.knots, self.values = self.knots[run], self.values[run]
         self._drop_level_knots()
 

@@ -188,8 +188,8 @@ class Fold:
         feature_at[: embedding.n_ranked] = np.flatnonzero(~embedding.is_category)
         for feature in np.flatnonzero(~embedding.is_number):
             feature_at[embedding.first_slot[feature] :][: embedding.n_levels[feature]] = feature
-        features = [np.full(len(curve.inputs), curve.feature) for curve in self.curves]
-        features = np.concatenate([feature_at[entries.row], *features])
+        owners = [np.full(len(curve.inputs), curve.feature) for curve in self.curves]
+        features = np.concatenate([feature_at[entries.row], *owners])
         inputs = np.concatenate([entries.col, *(curve.inputs for curve in self.curves)])
         shape = len(self.space.features), self.n_inputs
         return sparse.csc_matrix((np.ones(len(inputs), bool), (features, inputs)), shape=shape)
@@ -233,7 +233,8 @@ def _joined(sources: Bools, inputs: Ints) -> tuple[Mixture, ...]:
     if not len(inputs):
         return ()
     links = sparse.csr_matrix(sources)
-    _, labels = connected_components(sparse.bmat([[None, links], [links.T, None]]))
+    blocks: Any = [[None, links], [links.T, None]]
+    _, labels = connected_components(sparse.bmat(blocks))
     of_features, of_inputs = np.split(labels, [len(sources)])
     mixtures = tuple(
         Mixture(np.flatnonzero(of_features == label), inputs[of_inputs == label])
@@ -330,7 +331,9 @@ def _with_blanks(fold: Fold, prober: _Prober, check: _Check) -> Fold:
     """Store the offsets of missing cells if they add up, which saves a search calling the steps."""
     steps, space = check.steps, fold.space
     is_missing = np.isnan(steps.training.codes)
-    features = [int(at) for at in np.flatnonzero(is_missing.any(axis=0)) if steps.can_be_blank(at)]
+    features: list[int] = list(
+        filter(steps.can_be_blank, np.flatnonzero(is_missing.any(axis=0)).tolist())
+    )
     features = [at for at in features if at not in space.sentinels]
     if not features or fold.has_fixed_columns:
         return fold
@@ -341,7 +344,9 @@ def _with_blanks(fold: Fold, prober: _Prober, check: _Check) -> Fold:
         offsets = blanked.inputs - fold.inputs(blanked.codes)
         quicker = replace(fold, blanks=dict(zip(features, offsets, strict=True)))
         rows, codes, theirs = steps.training
-        ours = fold.inputs(codes) + quicker.offsets(rows, codes)
+        stored = quicker.offsets(rows, codes)
+        assert stored is not None
+        ours = fold.inputs(codes) + stored
         if (np.abs(ours - theirs) <= check.allowed(fold, codes)).all():
             return quicker
     return fold

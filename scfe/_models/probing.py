@@ -12,12 +12,13 @@ import numpy as np
 from scfe._features.feature import UNSEEN, Changes
 from scfe._features.space import FeatureSpace
 from scfe._models.columns import InputAdapter
-from scfe._models.pipelines import numeric_parameters
+from scfe._models.pipelines import numeric_parameters, runs_own_code
 from scfe._rows import slices
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
 CELLS = 2_000_000  # in one batch of probes
+_CELLS_OF_LIBRARY = 400_000  # of training rows, for steps that are unlikely to hide a mixture
 _MOST_ROWS = 20_000  # of the training table, that a fold is checked on
 _MADE_UP_ROWS = 256  # of each kind. More catch a rarer mixture, and slow `fit`
 _SWAPPED_ROWS = 4
@@ -72,7 +73,8 @@ class Steps:
         self.input_adapter, self.space, self.sample = input_adapter, space, sample
         self.n_inputs = self.run(sample.slice(0, 1)).shape[1]
         self.width = max(self.n_inputs, space.embedding.width, train.n_columns)
-        size = min(len(train), _MOST_ROWS, max(2, CELLS // self.width))
+        cells = CELLS if runs_own_code(input_adapter.parts.steps) else _CELLS_OF_LIBRARY
+        size = min(len(train), _MOST_ROWS, max(2, cells // self.width))
         self._rows = train.take(np.linspace(0, len(train) - 1, size).astype(np.intp))
         self.spans = np.where(
             space.high > space.low, space.high - space.low, abs(space.low).clip(1)

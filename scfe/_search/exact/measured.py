@@ -181,6 +181,8 @@ class CurvedTreeForm(TreeForm):
 def may_slide(task: Task) -> bool:
     """Whether `slide_in_bins` can stand in for rounds of ever finer samples."""
     objective = task.objective
+    if task.rules.relations.stated:  # a derived feature might follow a number out of its bin
+        return False
     return (
         objective.floor is None and objective.own_penalty is None and not task.requirement.tolerance
     )
@@ -192,8 +194,6 @@ def slide_in_bins(
     """The answers, with each number at the cheapest place in its bin that lies further out."""
     codes, cheapest = chosen.codes.copy(), costs.cheapest(task)
     for feature, edges in thresholds.items():
-        if task.rules.relations.reads[feature]:  # a derived feature might follow it out of its bin
-            continue
         own, new = task.codes[chosen.rows, feature], codes[:, feature]
         with np.errstate(invalid="ignore"):
             at = np.flatnonzero((cheapest[chosen.rows, feature] - new) * (new - own) > 0)

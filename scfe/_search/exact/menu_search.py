@@ -228,7 +228,8 @@ class MenuSearch:
         # would never earn the price of a change.
         has_price = objective.lp is not None and objective.lp.p == 0 and objective.lp.weight > 0
         may_join = objective.embedding.is_number & (not has_price)
-        for share in _REACHES:
+        # Every edge of a bin is offered in the first round, so finer ones add little.
+        for share in _REACHES[:1] if form.is_binned and may_slide(task) else _REACHES:
             if task.overdue:
                 break
             movable = task.rules.changed(task.codes, codes) | (box.movable & may_join)
