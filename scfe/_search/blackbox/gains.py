@@ -18,7 +18,7 @@ from scfe._search.blackbox.queries import (
     ModelQueries,
     rank_in_group,
 )
-from scfe._search.exact.kernel import Demand, KeptChoices, KernelMenus, choose
+from scfe._search.exact.kernel import Demand, Form, KeptChoices, KernelMenus, choose
 from scfe._search.separable import SeparableCosts, Shortlist
 from scfe._typing import Bools, Floats, Ints
 
@@ -73,7 +73,7 @@ def measure_gains(
     return OptionGains(at_rest, gains, keeps, join(reaching), np.concatenate(sources))
 
 
-class _GainForm:
+class _GainForm(Form):
     """The surrogate as a `Form`. An option's first entry holds its whole gain."""
 
     is_monotonic = can_prove = False

@@ -82,8 +82,8 @@ class Form(Protocol):
     required: Floats  # the margin that each row needs
     tolerance: Floats
     thresholds: Mapping[int, Floats]  # for each number, those of a forest, or its jumps
-    varies: Bools | bool  # the numbers whose effect also changes between their thresholds
-    is_binned: bool  # whether `thresholds` are a few wide bins, and no number varies inside them
+    varies: Bools | bool = False  # the numbers whose effect changes between their thresholds
+    is_binned: bool = False  # whether `thresholds` make a few wide bins, in which nothing varies
     is_monotonic: bool  # whether each number's best effect is at an end of its box
     work: int  # of scoring one row
     can_prove: bool  # whether the form is the model itself, for these rows
@@ -100,7 +100,7 @@ class Form(Protocol):
 
 
 class NetworkForm(Form):
-    can_prove, is_binned = True, False
+    can_prove = True
     varies: Bools | bool = True
 
     def __init__(self, task: Task, margin: NetworkMargin, fold: Fold, spread: float) -> None:
@@ -145,8 +145,7 @@ class NetworkForm(Form):
 
 
 class TreeForm(Form):
-    is_monotonic = is_binned = False
-    varies: Bools | bool = False
+    is_monotonic = False
 
     def __init__(self, task: Task, model: TreeModel) -> None:
         self._layout, self._trees = model.layout, model.leaf_sum.margin_trees(task.goal)

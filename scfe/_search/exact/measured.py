@@ -98,11 +98,11 @@ class CurvedNetworkForm(NetworkForm):
     def __init__(self, task: Task, margin: NetworkMargin, fold: Fold, spread: float) -> None:
         super().__init__(task, margin, fold, spread)
         self._fold, self._curves, self.is_monotonic = fold, margin.curves, False
-        first, *rest = self._layers[0]
+        first, biases, activation, leak = self._layers[0]
         weights = [first, *(each.weights for each in self._curves), margin.mixed_weights]
-        self._is_read = first.any(axis=1)
+        self._is_read: Bools = np.asarray(first.any(axis=1))
         self._starts = np.cumsum([len(each) for each in weights])
-        self._layers[0] = np.ascontiguousarray(np.vstack(weights)), *rest
+        self._layers[0] = np.ascontiguousarray(np.vstack(weights)), biases, activation, leak
         for curve, weights_on_it in self._curves:
             self._sums += np.einsum("ij,jk->ik", fold.on_curve(curve, task.codes), weights_on_it)
         self.tolerance = self.rounding(spread)
@@ -174,7 +174,9 @@ class CurvedTreeForm(TreeForm):
         if self._mixed is None:
             return entries
         mixed = _mixed_inputs(self._task, self._fold, options, codes)
-        bins = [self._mixed.bins_of(mixed.inputs, each).astype(np.float64) for each in mixed.values]
+        bins: list[Floats] = [
+            self._mixed.bins_of(mixed.inputs, each).astype(np.float64) for each in mixed.values
+        ]
         return _with_more(entries, mixed, self._task.codes.shape[1] + mixed.inputs, bins)
 
 
