@@ -43,6 +43,7 @@ class TreeModel:
     mixed: MixedLayout | None = None  # for a search that moves the features of a mixture
     checked: Judged | None = None  # the rows on which it agreed with the model
     is_exact: bool = True  # False if it only approximates the model, and so proves nothing
+    clause: str = ""  # as in `LibraryTrees`
 
     @property
     def readers(self) -> list[tuple[Splits, int]]:
@@ -148,5 +149,6 @@ def compile_trees(estimator: Any, fold: Fold, train: Table, decision: Decision |
     with probing():
         layout = lay_out(ensemble, probe)
     mixed = MixedLayout.of(layout, fold, [(ensemble.splits, fold.n_inputs)])
-    leaf_sum = LeafSum(library_trees, ensemble, decision)
-    return TreeModel(fold, ensemble, layout, leaf_sum, library_trees.absent_is_missing, mixed)
+    leaf_sum = LeafSum(library_trees, ensemble, decision or library_trees.decision)
+    trees = TreeModel(fold, ensemble, layout, leaf_sum, library_trees.absent_is_missing, mixed)
+    return replace(trees, is_exact=library_trees.is_exact, clause=library_trees.clause)

@@ -213,4 +213,6 @@ class ExactSearch:
         assert isinstance(self._first, GradientSearch)
         margin, spread = self._first.prepared(task.goal)
         assert isinstance(margin, NetworkMargin)
-        return (NetworkForm if fold.is_affine else CurvedNetworkForm)(task, margin, fold, spread)
+        form = (NetworkForm if fold.is_affine else CurvedNetworkForm)(task, margin, fold, spread)
+        form.can_prove = self._model.is_exact
+        return form
