@@ -133,7 +133,9 @@ class Plan(NamedTuple):
 
     @property
     def is_compiled(self) -> bool:
-        return all(search.is_compiled for search in (self.searches[0], *self.robust_searches[:1]))
+        """Whether threads may share it: no search calls a black box, or the user's own steps."""
+        firsts = self.searches[0], *self.robust_searches[:1]
+        return all(s.is_compiled and not getattr(s, "runs_own_code", False) for s in firsts)
 
     @property
     def queries_model(self) -> bool:

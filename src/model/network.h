@@ -1,12 +1,14 @@
 /* The margin of a linear model, a perceptron or a kernel machine, and its gradient.
  * The last layer's outputs are shortfalls, so the margin is −max or −logsumexp of them.
- * Scratch space holds each layer's outputs, and as much again for their gradients. */
+ * Scratch space holds each layer's outputs, and as much again for their gradients. With
+ * curves, the first layer's inputs and their slopes come before those. */
 #ifndef SCFE_NETWORK_H
 #define SCFE_NETWORK_H
 
 #include "../apg/tile.h"
 #include "../simd/functions.h"
 #include "../simd/matrix.h"
+#include "curves.h"
 
 INLINE vec whole_power(vec x, int64_t degree) {
     vec result = splat(1);
@@ -100,7 +102,11 @@ static void network_stage(const void *spec, const Layout *layout, void *base, in
     Tile t = view(layout, base);
 
     const vec *in = t.point;
-    vec *out = scratch;
+    vec *out = scratch, *by_input = t.margin_grad, *slopes = NULL;
+    if (network->n_curves) {
+        in = by_input = out, slopes = out + first->n_in, out += 2 * first->n_in;
+        follow_curves(network, t.point, layout->width, by_input, slopes);
+    }
     for (const Layer *layer = first;; layer++) {
         multiply(out, layer->n_out, in, layer->n_in, layer->weights, layer->n_out, layer->biases);
         if (layer == first && network->has_offsets)
@@ -116,7 +122,7 @@ static void network_stage(const void *spec, const Layout *layout, void *base, in
     for (const Layer *layer = last;; layer--) {
         vec *grad = out + layer->n_out;
         differentiate(layer, out, grad);
-        vec *below = layer == first ? t.margin_grad : out - layer->n_in;
+        vec *below = layer == first ? by_input : out - layer->n_in;
         multiply(below, layer->n_in, grad, layer->n_out, layer->transposed, layer->n_in, NULL);
         if (layer == first)
             break;
@@ -124,6 +130,8 @@ static void network_stage(const void *spec, const Layout *layout, void *base, in
         if (layer->activation == ACT_GAUSSIAN)
             add_slope_of_norm(layer, out, grad, below);
     }
+    if (network->n_curves)
+        chain_curves(network, by_input, slopes, layout->width, t.margin_grad);
 }
 
 #endif

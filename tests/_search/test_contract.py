@@ -15,6 +15,7 @@ from support.grid import (  # noqa: E402
     EVERY_ROW,
     FAMILIES,
     LIBRARY_FAMILIES,
+    PLAIN,
     TRAIN,
     TREE_LIBRARIES,
     model_and_target,
@@ -82,7 +83,8 @@ PAIRS = [
     (family, search)
     for family in FAMILIES
     for search in KINDS
-    if search != "gradient" or family not in ("forest", "booster")
+    if search != "black box" or family in PLAIN  # to which all steps are alike
+    if search != "gradient" or not {"forest", "booster", "binned", "ratio"} & {*family.split()}
 ]
 PAIRS += [(family, "exact") for family in LIBRARY_FAMILIES]
 PAIRS += [(family, "gradient") for family in LIBRARY_FAMILIES if family not in TREE_LIBRARIES]
@@ -125,7 +127,9 @@ def test_a_search_alone(family, name, case, monkeypatch):
     np.testing.assert_array_equal(valid, np.isfinite(least))
     assert (reaches(family, new) & is_legal(rows, new))[valid].all()
     assert (result._record.figures["lower_bound"] <= least + 1e-9).all()
-    if name == "exact":
+    if "ratio" in family:  # the user's own function, so nothing is proved
+        assert (result._record.figures["lower_bound"] == -np.inf).all()
+    elif name == "exact":
         assert (result.status[~valid] == "infeasible").all()
     is_best = objective(rows, new, price)[valid] <= least[valid] + 1e-9
     assert is_best.mean() >= (1 if name == "exact" else 0.8)

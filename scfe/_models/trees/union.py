@@ -9,7 +9,9 @@ import numpy as np
 
 from scfe._limits import MAX_TREE_NODES
 from scfe._models import NotCompilable
-from scfe._models.trees.layout import Layout
+from scfe._models.stacks import StackedFold
+from scfe._models.trees.ensemble import Splits
+from scfe._models.trees.layout import Layout, MixedLayout
 from scfe._models.trees.model import RowBins, TreeModel
 from scfe._models.trees.scores import LeafSum
 from scfe._tables.table import Table
@@ -20,7 +22,7 @@ from scfe._typing import Floats, Ints
 class TreeUnion(TreeModel):
     """Splits, nodes, trees and leaves are numbered through the members in turn.
 
-    Each member reads a row through its own steps. `fold` and `ensemble` are the first member's.
+    Each member reads a row through its own steps. `ensemble` is the first member's.
     """
 
     members: tuple[TreeModel, ...]
@@ -28,15 +30,22 @@ class TreeUnion(TreeModel):
     @classmethod
     def of(cls, members: Sequence[TreeModel], leaf_sum: LeafSum) -> TreeUnion:
         first = members[0]
+        fold = StackedFold.of([member.fold for member in members])
+        layout = _united([member.layout for member in members], [m.n_leaves for m in members])
         return cls(
-            first.fold,
+            fold,
             first.ensemble,
-            _united([member.layout for member in members], [m.n_leaves for m in members]),
+            layout,
             leaf_sum,
+            mixed=MixedLayout.of(layout, fold, [p for member in members for p in member.readers]),
             checked=first.checked,
             is_exact=all(member.is_exact for member in members),
             members=tuple(members),
         )
+
+    @property
+    def readers(self) -> list[tuple[Splits, int]]:
+        return [reader for member in self.members for reader in member.readers]
 
     @property
     def n_trees(self) -> int:

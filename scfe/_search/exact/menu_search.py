@@ -12,6 +12,7 @@ from scfe._problem.objective import BELOW_FLOOR, VALUE
 from scfe._problem.task import Found, Task
 from scfe._rows import put, slices, take
 from scfe._search.exact.kernel import Chosen, Demand, Form, choose
+from scfe._search.exact.measured import may_slide, slide_in_bins
 from scfe._search.exact.menus import Blocks, MenuSize, build_menus
 from scfe._search.exact.values import Sampling, Window
 from scfe._search.separable import (
@@ -151,7 +152,9 @@ class MenuSearch:
         low, high = costs.within(task, room)
         movable = box.movable & (low <= high)
         window = Window(movable, low, high, np.clip(box.own, low, high), ~known.solved)
-        menus = build_menus(task, blocks, window, effort.size, costs, room, form.thresholds)
+        menus = build_menus(
+            task, blocks, window, effort.size, costs, room, form.thresholds, form.varies
+        )
         n_leading = np.where(related_only, len(blocks.related), blocks.count)
         demand = Demand(limit, n_leading, _budget(effort, form), shortlist)
         chosen = choose(task, form, menus, costs, demand)
@@ -160,6 +163,10 @@ class MenuSearch:
         keep_better(found, chosen.rows, Best.scored(task, chosen.rows, chosen.codes))
         # Between two of a forest's thresholds, a density may prefer another value than the nearest.
         is_plain = task.objective.is_separable and not task.requirement.tolerance
+        if form.is_binned and not is_plain and may_slide(task):
+            slid = slide_in_bins(task, chosen, costs, form.thresholds)
+            keep_better(found, chosen.rows, Best.scored(task, chosen.rows, slid))
+            is_plain = True
         is_loose = menus.is_sampled | (bool(form.thresholds) and not is_plain)
         moved = task.rules.changed(task.codes[chosen.rows], chosen.codes)
         is_loose = is_loose[chosen.rows] & moved & task.objective.embedding.is_number
@@ -221,7 +228,8 @@ class MenuSearch:
         # would never earn the price of a change.
         has_price = objective.lp is not None and objective.lp.p == 0 and objective.lp.weight > 0
         may_join = objective.embedding.is_number & (not has_price)
-        for share in _REACHES:
+        # Every edge of a bin is offered in the first round, so finer ones add little.
+        for share in _REACHES[:1] if form.is_binned and may_slide(task) else _REACHES:
             if task.overdue:
                 break
             movable = task.rules.changed(task.codes, codes) | (box.movable & may_join)

@@ -9,7 +9,7 @@ import pytest
 pd = pytest.importorskip("pandas")
 
 from support import relations as small  # noqa: E402
-from support.grid import with_searches  # noqa: E402
+from support.grid import MEASURED, with_searches  # noqa: E402
 from support.relations import FAMILIES, TRAIN, Drawn, as_columns, as_frame, pick  # noqa: E402
 
 import scfe  # noqa: E402
@@ -97,7 +97,8 @@ def check(family, seed, name, rows=None, convert=lambda frame: frame, drawn=None
     found = np.where(result.valid, objective(small.deltas(rows, answers)), np.inf)
     assert (result._record.figures["lower_bound"] <= best + 1e-9).all(), note
     np.testing.assert_allclose(found, best, rtol=1e-9, err_msg=note)
-    assert ((result.status == "infeasible") == np.isinf(best)).all(), note
+    if family in FAMILIES:  # a measured form need not prove it
+        assert ((result.status == "infeasible") == np.isinf(best)).all(), note
     return result
 
 
@@ -108,6 +109,11 @@ CASES = [(seed, *case) for seed, case in enumerate(product(FAMILIES, OBJECTIVES)
 @pytest.mark.parametrize(("seed", "family", "name"), CASES)
 def test_the_optimum_or_a_proof(seed, family, name):
     check(family, seed, name)
+
+
+@pytest.mark.parametrize(("seed", "family"), list(enumerate(MEASURED, 900)))
+def test_steps_that_bend_or_mix_columns(seed, family):
+    check(family, seed, list(OBJECTIVES)[seed % len(OBJECTIVES)])
 
 
 def test_the_draws_hold_rows_of_each_kind():
