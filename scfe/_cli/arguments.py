@@ -59,9 +59,37 @@ def _add_explain_arguments(parser: argparse.ArgumentParser) -> None:
         "--mutable": "alone may change",
         "--increase-only": "may only rise",
         "--decrease-only": "may only fall",
+        "--fillable": "may be given a value where they have none",
         "--categorical": "hold codes, not quantities",
     }.items():
         add(flag, nargs="+", action="extend", metavar="COLUMN", help=f"columns that {meaning}")
+    add(
+        "--sentinels",
+        type=_sentinel,
+        nargs="*",
+        action="extend",
+        metavar="[COLUMN=]CODE",
+        help="numbers that are no amounts, such as -9 (alone: there are none)",
+    )
+    add(
+        "--continuous",
+        nargs="*",
+        action="extend",
+        metavar="COLUMN",
+        help="columns that may get more decimals than they have (alone: all but integers)",
+    )
+
+    add = parser.add_argument_group("what an answer must withstand").add_argument
+    add("--robust-probability", type=float, metavar="P", help="the probability that it must reach")
+    add("--robust-tolerance", type=float, metavar="SHARE", help="how far each move may be off")
+    add(
+        "--robust-models",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="MODEL",
+        help="further model files that must agree",
+    )
 
     add = parser.add_argument_group("rules between columns (each may be repeated)").add_argument
     add("--rule", dest="rules", action="append", metavar="FORMULA", help="a condition on answers")
@@ -84,6 +112,7 @@ def _add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the search").add_argument
     add("--density", choices=("kde", "gmm", "knn", "none"), help="what is typical (default: kde)")
     add("--min-plausibility", type=float, metavar="Q", help="a floor on density, as a quantile")
+    add("--prune", action=argparse.BooleanOptionalAction, help="whether each change must be needed")
     add("--n-counterfactuals", type=int, metavar="N", help="answers for each row (default: 1)")
     add("--time-limit", type=float, metavar="SECONDS", help="for the whole search")
     add("--n-threads", type=int, metavar="N", help="default: all cores")
@@ -102,6 +131,15 @@ def _derived(text: str) -> tuple[str, str]:
     if match is None:
         raise argparse.ArgumentTypeError(f"give NAME=FORMULA, such as 'total=a + b', not {text!r}")
     return match[1] or match[2], match[3]
+
+
+def _sentinel(text: str) -> tuple[str | None, float]:
+    column, equals, code = text.rpartition("=")
+    try:
+        return column.strip() if equals else None, float(code)
+    except ValueError:
+        fault = f"give a number or COLUMN=NUMBER, such as -9 or months=-9, not {text!r}"
+        raise argparse.ArgumentTypeError(fault) from None
 
 
 def _max_changes(text: str) -> int | str:

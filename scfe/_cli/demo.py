@@ -13,7 +13,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from scfe._explainer import Explainer
-from scfe._rules.constraints import Constraints
 
 _SHOWN = 5
 
@@ -32,11 +31,7 @@ def run(_: Namespace) -> None:
         "Which two measurements, at most, would change its mind?\n"
     )
 
-    as_measured = Constraints(multiple_of=dict.fromkeys(range(X_train.shape[1]), 0.01))
-    whole = np.flatnonzero((X_train % 1 == 0).all(axis=0)).tolist()
-    explainer = Explainer(
-        model, max_changes=2, threshold=0.6, constraints=as_measured, integer=whole
-    )
+    explainer = Explainer(model, max_changes=2, threshold=0.6)
     explainer.fit(X_train, y_train)
     start = time.perf_counter()
     result = explainer.explain(X_test)

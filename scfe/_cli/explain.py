@@ -6,9 +6,8 @@ import re
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scfe._cli.model_files import load_model, naming_model, schema_of
+from scfe._cli.model_files import also_read_by, load_model, naming_model, schema_of
 from scfe._cli.output import check_output, write_output
+from scfe._cli.settings import (
+    CONSTRAINTS,
+    EXPLAIN,
+    EXPLAINER,
+    pick,
+    read_settings,
+    with_model_names,
+)
 from scfe._cli.sheets import Sheet, read_sheet
 from scfe._cli.tables import Tables, make_tables
 from scfe._cli.text import Spellings, find_column, find_label, listing, name_key
@@ -28,40 +35,30 @@ from scfe._models.oracle import make_oracle
 from scfe._results.explanations import Explanations
 from scfe._results.letter import Wording
 from scfe._results.sentences import sentences
+from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
-from scfe._rules.formula import Formula
 from scfe._rules.relations import related_names
 from scfe._tables import as_table
-from scfe._tables.names import name_list, suggestion
-from scfe._toml import read_toml
 from scfe._typing import Bools, Ints
 
 _ROWS_SHOWN, _CLASSES_SHOWN = 5, 20
-# The settings, by what receives them.
-_CONSTRAINTS = tuple(field.name for field in fields(Constraints))
-_EXPLAINER = (
-    *("max_changes", "density", "density_weight", "min_plausibility", "threshold", "scale"),
-    *("categorical", "integer", "ordinal", "one_hot_groups"),
-    *("max_model_calls", "n_threads", "random_state"),
-)
-_EXPLAIN = "n_counterfactuals", "time_limit"
-_COLUMN_LISTS = "immutable", "mutable", "increase_only", "decrease_only", "categorical", "integer"
-_BY_COLUMN = "bounds", "max_step", "multiple_of", "allowed", "costs", "derived", "ordinal", "scale"
-_RELATION_LISTS = "rules", "combinations"
-# A file cannot grant trust in a model: --trust and --allow-pickle are flags alone.
-_KEYS = (*_CONSTRAINTS, *_EXPLAINER, *_EXPLAIN, "target", "at_least", "at_most", "label", "wording")
-_WORDING = tuple(field.name for field in fields(Wording))
 
 
 def run(arguments: Namespace) -> None:
+    settings = read_settings(arguments)
+    further, continuous = settings["robust"]["models"], settings.get("continuous", ())
     if arguments.output:
-        inputs = arguments.model, arguments.training, arguments.rows, arguments.config
+        inputs = arguments.model, *further, arguments.training, arguments.rows, arguments.config
         check_output(arguments.output, filter(None, inputs))
-    settings = _read_settings(arguments)
-    related = related_names(Constraints(**_pick(settings, _CONSTRAINTS)))
-    model = load_model(arguments.model, arguments.trust or (), arguments.allow_pickle)
+    related = related_names(Constraints(**pick(settings, CONSTRAINTS)))
+    load = partial(load_model, trusted=arguments.trust or (), allow_pickle=arguments.allow_pickle)
+    model, others = load(arguments.model), list(map(load, further))
+    robust = Robust(**settings["robust"] | {"models": others})
     with naming_model(arguments.model):
         oracle, schema = make_oracle(model), schema_of(model)
+    for path, other in zip(further, others, strict=True):
+        with naming_model(path):
+            schema = also_read_by(schema, schema_of(other))
     training = read_sheet(arguments.training, schema, arguments.encoding)
     training = training.without(training.empty_records())  # they say nothing of what is typical
     rows = read_sheet(arguments.rows, schema, arguments.encoding)
@@ -73,6 +70,7 @@ def run(arguments: Namespace) -> None:
         decimal=arguments.decimal,
         percent=arguments.percent,
         categorical=settings.get("categorical", ()),
+        continuous=() if isinstance(continuous, bool) else continuous,
         related=related,
     )
     tables = read(rows)
@@ -92,14 +90,14 @@ def run(arguments: Namespace) -> None:
     labels = None
     if tables.label_at is not None and oracle.classes is not None:
         labels = _training_labels(training, tables.label_at, oracle.classes)
-    with _naming_lines(training, known.index):
-        explainer = _make_explainer(model, settings, tables)
+    with _naming_lines(training, known.index), _naming_files(further):
+        explainer = _make_explainer(model, robust, settings, tables)
         explainer.fit(known, None if labels is None else labels[known.index])
     letter = _letter(settings, tables, oracle.classes)
     if letter:  # find a misspelt column before the work, not after
         letter.check(explainer.explain(tables.rows.iloc[:0], target)._record)
     with _naming_lines(rows, tables.rows.index):
-        options = _pick(settings, _EXPLAIN)
+        options = pick(settings, EXPLAIN)
         result = explainer.explain(tables.rows, target, progress=sys.stderr.isatty(), **options)
 
     if arguments.output:
@@ -146,39 +144,14 @@ def _refused_empty_records(oracle: Oracle, tables: Tables, sheet: Sheet) -> Bool
     return left_out
 
 
-def _with_model_names(settings: dict[str, Any], names: Spellings) -> dict[str, Any]:
-    """The settings, with every column spelled as the model spells it."""
-
-    def listed(columns: Any) -> Any:
-        is_list = isinstance(columns, list | tuple)
-        return [find_column(column, names) for column in columns] if is_list else columns
-
-    def formula(text: str) -> str:
-        return Formula(text, "rules").respelled(lambda name: find_column(name, names))
-
-    spelled = dict(settings)
-    for key, given in settings.items():
-        if key in _COLUMN_LISTS:
-            spelled[key] = listed(given)
-        elif key in _RELATION_LISTS:
-            spelled[key] = list(map(formula if key == "rules" else listed, given))
-        elif key == "one_hot_groups" and isinstance(given, dict):
-            spelled[key] = {group: listed(columns) for group, columns in given.items()}
-        elif key in _BY_COLUMN and isinstance(given, dict):
-            columns = listed(list(given))
-            values = map(formula, given.values()) if key == "derived" else given.values()
-            spelled[key] = dict(zip(columns, values, strict=True))
-            if len(spelled[key]) < len(given):
-                twice = max(columns, key=columns.count)
-                raise ValueError(f"{key} names column {twice!r} twice. Keep one.")
-    return spelled
-
-
-def _make_explainer(model: Any, settings: dict[str, Any], tables: Tables) -> Explainer:
-    settings = settings | {"integer": [*settings.get("integer", ()), *tables.whole]}
-    settings = _with_model_names(settings, Spellings(tables.training, name_key))
-    constraints = Constraints(**_pick(settings, _CONSTRAINTS))
-    return Explainer(model, constraints=constraints, **_pick(settings, _EXPLAINER))
+def _make_explainer(
+    model: Any, robust: Robust, settings: dict[str, Any], tables: Tables
+) -> Explainer:
+    settings = with_model_names(settings, Spellings(tables.training, name_key))
+    constraints = Constraints(**pick(settings, CONSTRAINTS))
+    return Explainer(
+        model, constraints=constraints, robust=robust or None, **pick(settings, EXPLAINER)
+    )
 
 
 def _letter(settings: dict[str, Any], tables: Tables, classes: Any) -> Wording | None:
@@ -206,6 +179,18 @@ def _naming_lines(sheet: Sheet, rows: Sequence[int]) -> Iterator[None]:
         raise ValueError(f"{sheet.place(rows[int(named[1])])}: {message}") from error
 
 
+@contextmanager
+def _naming_files(further: Sequence[Path]) -> Iterator[None]:
+    """Give the file of a further model that an error names by its position."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        named = re.match(r"Robust's models\[(\d+)\]", str(error))
+        if named is None:
+            raise
+        raise ValueError(f"{further[int(named[1])]}{str(error)[named.end() :]}") from error
+
+
 def _report(
     result: Explanations, arguments: Namespace, positions: Ints, letter: Wording | None
 ) -> None:
@@ -221,52 +206,6 @@ def _report(
     print(result.summary())
     if arguments.output:
         print(f"\nWrote {arguments.output}.")
-
-
-def _read_settings(arguments: Namespace) -> dict[str, Any]:
-    """The TOML file's settings and the flags. A flag replaces a value, but extends a list."""
-    settings = read_toml(arguments.config, _checked) if arguments.config else {}
-    for key in _KEYS:
-        given = getattr(arguments, key, None)
-        if given is None:
-            continue
-        if key in (*_COLUMN_LISTS, *_RELATION_LISTS):
-            given = [*settings.get(key, ()), *given]
-        elif key == "derived":
-            names = [name for name, _ in given]
-            if names.count(twice := max(names, key=names.count)) > 1:
-                raise ValueError(f"--derived names column {twice!r} twice. Keep one.")
-            given = settings.get(key, {}) | dict(given)
-        settings[key] = given
-    if settings.get("density") == "none":
-        settings["density"] = None
-    return settings
-
-
-def _pick(settings: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    return {key: settings[key] for key in keys if key in settings}
-
-
-def _checked(settings: dict[str, Any]) -> dict[str, Any]:
-    for key in settings:
-        if key not in _KEYS:
-            raise ValueError(f"{key!r} is not a setting. {suggestion(key, _KEYS)}")
-        if key in _COLUMN_LISTS:
-            settings[key] = name_list(key, settings[key])
-    # Checked here, so that a fault names the file.
-    constraints = Constraints(**_pick(settings, _CONSTRAINTS))
-    related_names(constraints)
-    _check_wording(settings.get("wording", {}))
-    return settings | {key: getattr(constraints, key) for key in _RELATION_LISTS}
-
-
-def _check_wording(given: Any) -> None:
-    if not isinstance(given, dict):
-        raise TypeError(f"wording must be a table, which [wording] starts, not {given!r}.")
-    for key in given:
-        if key not in _WORDING:
-            raise ValueError(f"{key!r} is not a key of [wording]. {suggestion(key, _WORDING)}")
-    Wording.read(**given)
 
 
 def _choose_target(settings: dict[str, Any], classes: Any) -> Any:

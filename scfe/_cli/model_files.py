@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,18 @@ def schema_of(model: Any) -> Schema:
     no_rows = pd.DataFrame(columns=schema.names or range(width))
     schema.unused = set(inspect_columns(model, as_table(no_rows))[0])
     return schema
+
+
+def also_read_by(schema: Schema, other: Schema) -> Schema:
+    """`schema`, in which a column that only a further model reads has the type that it takes."""
+    if other.names is None or schema.names is None:
+        places = {at: at for at in schema.unused}
+    else:
+        theirs = {name: at for at, name in enumerate(other.names)}
+        places = {at: theirs[name] for at in schema.unused if (name := schema.names[at]) in theirs}
+    read = {at: place for at, place in places.items() if place not in other.unused}
+    levels = {at: other.levels[place] for at, place in read.items() if place in other.levels}
+    return replace(schema, unused=schema.unused - set(read), levels=schema.levels | levels)
 
 
 @contextmanager

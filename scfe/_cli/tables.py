@@ -59,7 +59,6 @@ class Tables:
     training: Any  # the model's columns, and those that relations name
     rows: Any  # in the file's order, with its other columns too
     label_at: int | None  # the label column's position in the training sheet
-    whole: list[str]  # columns of whole numbers, even where missing cells keep them in floats
 
 
 def make_tables(
@@ -71,6 +70,7 @@ def make_tables(
     decimal: str | None = None,
     percent: str | None = None,
     categorical: Sequence[str] = (),
+    continuous: Sequence[str] = (),
     related: Sequence[Any] = (),
     signed_numbers: bool = False,
 ) -> Tables:
@@ -96,7 +96,7 @@ def make_tables(
     known = _model_columns(training, in_training, types, Notation(decimal, percent))
     asked = _model_columns(rows, in_rows, types, Notation(decimal, percent))
 
-    whole = []
+    floats = {find_column(name, spellings) for name in continuous}
     for column in shared:
         old, new = known[column], asked[column]
         is_numbers = types[column].cell_type is CellType.NUMBERS
@@ -105,17 +105,18 @@ def make_tables(
         is_codes = is_numbers and column in schema.coded
         if (column in schema.categories and not is_codes) or old.dtype == "category":
             old, new = _as_categories(old, new, types[column].levels)
+        elif is_numbers and names[column] in floats:
+            old, new = _floats(old), _floats(new)
         elif is_numbers:
+            # Text has no dtype, so this only picks one. The library infers the precision.
             exact = _is_text(cells[column]) or _is_decimal(cells[column])
             if old.dtype.kind in "iu" or (exact and _is_whole(old)):
-                whole.append(names[column])
                 old, new = _integers(old), _integers(new)
         known[column], asked[column] = old, new
     return Tables(
         training=pd.DataFrame({names[column]: known[column] for column in shared}),
         rows=_with_other_columns(rows, {in_rows[c]: (names[c], asked[c]) for c in shared}),
         label_at=label_at,
-        whole=whole,
     )
 
 
@@ -205,6 +206,10 @@ def _model_columns(
 def _integers(numbers: Any) -> Any:
     exact = numbers.dtype == np.float64 and not numbers.hasnans and _is_whole(numbers)
     return numbers.astype(np.int64) if exact else numbers
+
+
+def _floats(numbers: Any) -> Any:
+    return numbers.astype(np.float64) if numbers.dtype.kind in "iu" else numbers
 
 
 def _without_categories(cells: Any) -> Any:

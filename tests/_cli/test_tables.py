@@ -182,10 +182,8 @@ def test_an_unknown_level_is_kept_with_a_warning(read):
         assert read(with_cell("city", "Zurich"), CLEAN).rows["city"][2] == "Zurich"
 
 
-def test_missing_cells_leave_a_column_whole(read):
-    tables = read(with_cell("age", "n/a"))
-    assert np.isnan(tables.rows["age"][2])
-    assert tables.whole == ["age"]
+def test_a_missing_cell_among_whole_numbers_stays_missing(read):
+    assert np.isnan(read(with_cell("age", "n/a")).rows["age"][2])
 
 
 def test_a_fraction_among_whole_numbers_is_not_cut(read):

@@ -56,6 +56,23 @@ def test_a_frame_gives_the_local_table(lender):
 
 
 @pytest.mark.slow
+def test_codes_filled_cells_and_fragile_rows_are_as_in_a_local_run():
+    X = TABLE[["income", "age"]].round(2)
+    X = X.assign(age=X.age.mask(X.index % 4 == 0, -9))
+    model, other = (LogisticRegression().fit(X, X.income + X.age / 20 > cut) for cut in (2, 2.3))
+    explainer = scfe.Explainer(
+        model,
+        constraints=scfe.Constraints(fillable=["age"], max_step={"income": 0.5, "age": 15}),
+        sentinels=[-9],
+        robust=scfe.Robust(probability=0.7, tolerance=0.1, models=[other]),
+        n_threads=1,
+    ).fit(X)
+    local = explainer.explain(X, True).to_frame()
+    assert {"found", "fragile"} <= set(local.status) and (local.age != -9)[X.age == -9].any()
+    assert_same(explain(explainer, dd.from_pandas(X, npartitions=3), True), local)
+
+
+@pytest.mark.slow
 def test_targets_by_row_and_empty_partitions(lender):
     rows = dd.from_pandas(TABLE, npartitions=3)
     rows, local = rows[rows["job"] != "clerk"], TABLE[TABLE["job"] != "clerk"]
