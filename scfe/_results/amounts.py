@@ -15,6 +15,7 @@ from scfe._results.wording import LONG_NUMBER, exact
 _SPEC = re.compile(r"((?:.?[<>=^])?[-+ ]?\d{0,2}[,_]?)(?:\.(\d\d?))?([dfFeEgG%]?)")
 _EXACT = Context(prec=1000)  # holds the difference of any two floats
 _MOST_ROUNDING = Decimal("0.01")  # as a share of the move
+_MOST_OLD_ROUNDING = Decimal("0.1")  # of the old value, at which no one aims
 _FEWEST_DIGITS = 4  # of a long number that has no format
 _TRUE_DIGITS = Context(prec=14)  # past them, arithmetic on float64 leaves noise
 
@@ -91,8 +92,12 @@ def move_texts(
     with localcontext(_EXACT):
         start, end = _decimal(old), _decimal(new)
         way = ROUND_HALF_EVEN if follows else ROUND_CEILING if end > start else ROUND_FLOOR
-        form, ends = form or NumberFormat(), [(start, ROUND_HALF_EVEN), (end, way)]
-        more, (first, last) = _within(abs(end - start) * _MOST_ROUNDING, form, ends)
+        form, move = form or NumberFormat(), abs(end - start)
+        more, (first, last) = _within(
+            form,
+            (start, ROUND_HALF_EVEN, move * _MOST_OLD_ROUNDING),
+            (end, way, move * _MOST_ROUNDING),
+        )
         is_exact = last == end or (follows and last == _TRUE_DIGITS.normalize(end))
         return form.text(first, more), ("" if is_exact else "about ") + form.text(last, more)
 
@@ -101,18 +106,19 @@ def value_text(number: Any, form: NumberFormat | None) -> str:
     """A value that is no end of a move, and so has no direction to be rounded in."""
     with localcontext(_EXACT):
         value, form = _decimal(number), form or NumberFormat()
-        more, (shown,) = _within(abs(value) * _MOST_ROUNDING, form, [(value, ROUND_HALF_EVEN)])
+        more, (shown,) = _within(form, (value, ROUND_HALF_EVEN, abs(value) * _MOST_ROUNDING))
         return ("" if shown == value else "about ") + form.text(shown, more)
 
 
-def _within(
-    room: Decimal, form: NumberFormat, values: list[tuple[Decimal, str]]
-) -> tuple[int, list[Decimal]]:
-    """The fewest further digits with which no value moves by over `room`, and the values then."""
+def _within(form: NumberFormat, *values: tuple[Decimal, str, Decimal]) -> tuple[int, list[Decimal]]:
+    """The fewest further digits with which no value moves by over its room, and the values then.
+
+    Each of `values` is a number, the way to round it, and its room.
+    """
     more = 0
     while True:
-        shown = [form.rounded(value, more, way) for value, way in values]
-        if all(abs(a - b) <= room for a, (b, _) in zip(shown, values, strict=True)):
+        shown = [form.rounded(value, more, way) for value, way, _ in values]
+        if all(abs(a - b) <= room for a, (b, _, room) in zip(shown, values, strict=True)):
             return more, shown
         more += 2 if more == form.precision == 0 else 1  # money has two decimals or none
 

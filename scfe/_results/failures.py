@@ -53,6 +53,8 @@ _MESSAGES = {
     ),
     Termination.PROVED: ("{cannot}: no allowed change is enough.", "{advice}"),
 }
+# For the person, who knows nothing of the constraints within which the proof holds.
+_NOTHING_IS_ENOUGH = "None of the changes that were considered is enough to {goal}."
 
 
 def failures(record: Record, wording: Wording) -> dict[int, str]:
@@ -92,6 +94,8 @@ def _message(record: Record, wording: Wording, termination: Termination, target:
     if termination is not Termination.NO_MOVE or record.options.get("max_changes") == 0:
         remedies = _looser_search(record, termination) + remedies
     goal, (event, remedy) = wording.goal(target), _MESSAGES[termination]
+    if not wording.figures and event.startswith("{cannot}"):
+        event = _NOTHING_IS_ENOUGH
     cannot = f"There is no way to {goal}" if wording.outcome else f"This row cannot {goal}"
     template = f"{event} {remedy}" if wording.figures else event
     return template.format(goal=goal, cannot=cannot, advice=f"Try {listed(remedies, 'or')}.")
@@ -158,7 +162,8 @@ def _left_as_they_are(record: Record, wording: Wording) -> dict[int, str]:
                     names[row].append(f"{name} (an unknown level)")
     if not wording.figures:
         return {
-            row: f" No value is on record for {listed(found)}. Supplying one may help."
+            row: f" No value is on record for {listed(found, 'or')}. Supplying "
+            f"{'one' if len(found) == 1 else 'them'} may help."
             for row, found in to_fill.items()
         }
     hint = " To let an answer supply a value, list the column in fillable."

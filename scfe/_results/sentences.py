@@ -101,7 +101,7 @@ class _FeatureWords:
     def filling(self, new: Any) -> str:
         if self._follows:
             return f"{self._name} becomes {self._value(new)}"
-        return f"supply a value of {self._value(new)} for {self._name}"
+        return f"have {self._name} on record as {self._value(new)}"
 
     def move(self, old: Any, new: Any) -> str:
         feature, level = self._feature, self._wording.level
@@ -113,6 +113,8 @@ class _FeatureWords:
                 start, end = old_number(old, new), exact(new)
             else:
                 start, end = move_texts(old, new, self._format, follows=self._follows)
+                if self._format and self._format.after.startswith(" "):  # from 3 to 5 months
+                    start = start.removesuffix(self._format.after)
         subject = f"{self._name} {effect}" if self._follows else f"{own} {self._name}"
         return f"{subject} from {start} to {end}"
 

@@ -31,7 +31,7 @@ def test_a_letter(library):
         "To be approved, change your job from unemployed to nursing and lower your income from "
         "$1,800 to $1,500.",
         "Nothing needs to change to be approved.",
-        "There is no way to be approved: no allowed change is enough.",
+        "None of the changes that were considered is enough to be approved.",
     ]
     assert result.sentences(**WORDS) == [row.sentence(**WORDS) for row in result]
     assert "The probability becomes 50.3%" in result[0].sentence(**WORDS)
@@ -63,6 +63,7 @@ def test_a_letter_has_every_change():
         (1 / 3, 0.34, None, ("0.3333", "0.34")),
         (3200.0, 3210.5, "${:,.0f}", ("$3,200.00", "$3,210.50")),
         (3200.0, 2100.75, "${:,.0f}", ("$3,200", "about $2,100")),
+        (170.37, 177.95, "{:.0f}", ("170", "about 178")),
         (3, 2, "{:d} loans", ("3 loans", "2 loans")),
         (0.45, 0.3, "{:.0%}", ("45%", "30%")),
         (np.float32(0.45), np.float32(0.3), "{:.0%}", ("45%", "30%")),
@@ -90,6 +91,12 @@ def test_a_formatted_value_never_falls_short_and_says_when_it_is_rounded(old, ne
     checked = Decimal(str(new))
     assert start < checked <= end if new > old else start > checked >= end
     assert texts[1].startswith("about") == (end != checked)
+
+
+def test_a_unit_is_said_once():
+    row = answered(np.array([[3.0, 3.0]]), [{0: 5, 1: 5}])[0]
+    text = row.sentence(formats={0: "{:.0f} months", 1: "{:.0f}%"})
+    assert "from 3 to 5 months" in text and "from 3% to 5%" in text
 
 
 def test_a_side_effect_takes_its_name_and_format():
@@ -137,11 +144,11 @@ def test_bad_wording_is_named(words, message):
 def test_filled_cells_and_fragile_rows(library):
     result = filled(library)
     assert result.sentences(outcome="pass", figures=False) == [
-        "To pass, supply a value of 'cook' for job and supply a value of 3.5 for debt. "
+        "To pass, have job on record as 'cook' and have debt on record as 3.5. "
         "This may be only just enough.",
-        "To pass, supply a value of 12 for months.",
-        "There is no way to pass: no allowed change is enough. No value is on record for debt "
-        "and months. Supplying one may help.",
+        "To pass, have months on record as 12.",
+        "None of the changes that were considered is enough to pass. No value is on record for "
+        "debt or months. Supplying them may help.",
     ]
     assert "meets robust" in str(result[0]) and result[0].valid
     assert "debt (missing) and months (the code -9)" in str(result[2])

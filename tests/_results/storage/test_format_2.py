@@ -87,7 +87,7 @@ def test_fragile_rows_filled_cells_and_importance():
     result = opened("filled")
     assert list(result.status) == ["fragile", "found", "infeasible"]
     assert [change["new"] for change in result[0].to_dict()["changes"]] == ["cook", 3.5]
-    assert "supply a value of 12 for months" in str(result[1])
+    assert "have months on record as 12" in str(result[1])
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
