@@ -21,6 +21,8 @@ import scfe
 from scfe.metrics import Evaluator
 
 TABLES = ("Housing", "Wine", "Cancer")
+# The paper's objective as it stands, on features that are all continuous amounts.
+AS_PUBLISHED = {"prune": False, "continuous": True, "sentinels": []}
 _CHAS = 3  # Boston's one binary column, which the paper leaves out
 
 

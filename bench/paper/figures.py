@@ -35,8 +35,10 @@ def gaussians(methods: Methods, out: Path) -> str:
     }
     (figure, axes), lines = panels(len(settings), 2.6), []
     for ax, (title, options) in zip(axes, settings.items(), strict=True):
-        explainer = scfe.Explainer(model, max_changes=2, scale=None, **options).fit(X, y)
-        result = explainer.explain(rows, target=1)
+        explainer = scfe.Explainer(
+            model, max_changes=2, scale=None, **cases.AS_PUBLISHED, **options
+        )
+        result = explainer.fit(X, y).explain(rows, target=1)
         ax.scatter(*X.T, s=6, c=np.where(y, COLOURS[0], COLOURS[3]), alpha=0.3, linewidths=0)
         ax.plot(boundary, heights, "k--", linewidth=1)
         ax.plot(*np.stack([rows, result.counterfactuals]).transpose(2, 0, 1), c="grey", lw=0.6)
@@ -45,7 +47,7 @@ def gaussians(methods: Methods, out: Path) -> str:
         ax.set(title=title, aspect="equal", xticks=[], yticks=[])
         lines.append([title, f"{result.distance.mean():.2f}", f"{result.plausibility.mean():.2f}"])
     picture = save(figure, out, "gaussians", "Counterfactuals between two Gaussian classes")
-    return f"{picture}\n\n{markdown(['DensityContext', 'Mean ℓ2', 'Mean plausibility'], lines)}"
+    return f"{picture}\n\n{markdown(['Setting', 'Mean ℓ2', 'Mean plausibility'], lines)}"
 
 
 def penalties(methods: Methods, out: Path) -> str:
@@ -70,8 +72,8 @@ def penalties(methods: Methods, out: Path) -> str:
 
 
 def _penalised(case: Case, penalty: scfe.Lp) -> scfe.Explainer:
-    explainer = scfe.Explainer(case.model, penalty=penalty, density=None, **case.options)
-    return explainer.fit(case.X, case.y)
+    options = case.options | cases.AS_PUBLISHED
+    return scfe.Explainer(case.model, penalty=penalty, density=None, **options).fit(case.X, case.y)
 
 
 def shifts(methods: Methods, out: Path) -> str:

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import scfe
-from bench.paper.cases import Case, Effort, Rows
+from bench.paper.cases import AS_PUBLISHED, Case, Effort, Rows
 from scfe.baselines import CEM, DCFE
 
 SCFE = ("KDE", "GMM", "k-NN")
@@ -72,5 +72,5 @@ def _scfe(case: Case, method: str) -> scfe.Explainer:
         "k-NN": "knn",
         "No density": None,
     }
-    options = {"max_changes": case.max_changes, "density": densities[method]}
+    options = {"max_changes": case.max_changes, "density": densities[method], **AS_PUBLISHED}
     return scfe.Explainer(case.model, **case.options, **options).fit(case.X, case.y)

@@ -39,7 +39,7 @@ class Source(NamedTuple):
 
 def catalogue(tables: Path | None, frozen: Path | None) -> dict[str, Maker]:
     """Every case at hand, by name. Nothing is trained until its maker is called."""
-    sources: dict[str, Callable[[], Source]] = {"boston": _boston, "loans": _loans}
+    sources: dict[str, Callable[[], Source]] = {"boston": _boston, "loans": loans}
     for name, read in (("german", _german), ("adult", _adult)):
         if tables and (tables / f"{name}.data").exists():
             sources[name] = partial(read, tables / f"{name}.data")
@@ -68,7 +68,7 @@ def _boston() -> Source:
     return Source(X, pd.Series(price > price.mean()), hidden=(20, 20), epochs=500)
 
 
-def _loans(n: int = 3000) -> Source:
+def loans(n: int = 3000) -> Source:
     """Made-up applicants: floats, whole numbers and text, with one interaction."""
     rng = np.random.default_rng(0)
     age, job = rng.integers(19, 70, n), rng.integers(0, 6, n)
@@ -117,7 +117,7 @@ def _classifier(kind: str, source: Source) -> Any:
     return HistGradientBoostingClassifier(early_stopping=False, random_state=0)
 
 
-def _fit_briefly(model: Any, X: Any, y: Any) -> Any:
+def fit_briefly(model: Any, X: Any, y: Any) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         return model.fit(X, y)
@@ -136,7 +136,7 @@ def _train(
     one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     prepare = ColumnTransformer([("numbers", StandardScaler(), numbers), ("texts", one_hot, texts)])
     model = Pipeline([("prepare", prepare), ("classify", _classifier(kind, source))])
-    _fit_briefly(model, train, labels)
+    fit_briefly(model, train, labels)
     candidates = X.iloc[np.roll(shuffled, -cut)]
     for name in texts:  # DiCE refuses a level that it never saw
         candidates = candidates[candidates[name].isin(train[name].unique())]
@@ -171,7 +171,7 @@ def _frozen(path: Path, n_rows: int | None) -> tuple[Case, MLPClassifier]:
     layers = range(sum(key.startswith("W") for key in saved))
     weights, biases = ([saved[f"{part}{layer}"] for layer in layers] for part in "Wb")
     network = MLPClassifier([len(bias) for bias in biases[:-1]], max_iter=1, random_state=0)
-    _fit_briefly(network, saved["X_train"], saved["y_train"])  # sets the other fitted attributes
+    fit_briefly(network, saved["X_train"], saved["y_train"])  # sets the other fitted attributes
     network.coefs_, network.intercepts_ = weights, biases
     width = saved["X_train"].shape[1]
     case = Case(

@@ -10,14 +10,16 @@ from contextlib import contextmanager
 from scfe._kernels.dispatch import instruction_set
 
 
-def best_seconds(*jobs: Callable[[], object], rounds: int = 3) -> list[float]:
-    """Each job's shortest wall time."""
+def best_seconds(
+    *jobs: Callable[[], object], rounds: int = 3, clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
+    """Each job's shortest time, by default wall time."""
     best = [float("inf")] * len(jobs)
     for _ in range(rounds):
         for at, job in enumerate(jobs):
-            start = time.perf_counter()
+            start = clock()
             job()
-            best[at] = min(best[at], time.perf_counter() - start)
+            best[at] = min(best[at], clock() - start)
     return best
 
 

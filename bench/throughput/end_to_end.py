@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 import scfe
 from bench.pages import markdown
-from bench.paper.cases import Case
+from bench.paper.cases import AS_PUBLISHED, Case
 from bench.throughput.clock import best_seconds, simd
 from bench.throughput.plain import yardstick
 from scfe._core import INSTRUCTION_SETS
@@ -26,7 +26,7 @@ class Speed(NamedTuple):
 
 
 def explainer(case: Case, n_threads: int | None) -> scfe.Explainer:
-    options = {"density": scfe.KDE(1.0), "density_weight": 3, **case.options}
+    options = {"density": scfe.KDE(1.0), "density_weight": 3, **case.options, **AS_PUBLISHED}
     fresh = scfe.Explainer(case.model, max_changes=2, n_threads=n_threads, **options)
     return fresh.fit(case.X, case.y)
 
@@ -53,7 +53,7 @@ def measure(case: Case) -> list[Speed]:
 
 
 def report(speeds: list[Speed]) -> str:
-    headings = "Data", "DensityContext", "µs a row", "Yardstick, µs a row", "Times as fast"
+    headings = "Data", "Setting", "µs a row", "Yardstick, µs a row", "Times as fast"
     rows = [
         [data, setting, f"{1e6 * ours:.1f}", f"{1e6 * theirs:,.0f}", f"{theirs / ours:.0f}×"]
         for data, setting, ours, theirs in speeds

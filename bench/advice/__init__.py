@@ -1,0 +1,1 @@
+"""What it costs to make advice needed and lasting."""
