@@ -51,8 +51,8 @@ def run(arguments: Namespace) -> None:
         inputs = arguments.model, *further, arguments.training, arguments.rows, arguments.config
         check_output(arguments.output, filter(None, inputs))
     related = related_names(Constraints(**pick(settings, CONSTRAINTS)))
-    load = partial(load_model, trusted=arguments.trust or (), allow_pickle=arguments.allow_pickle)
-    model, others = load(arguments.model), list(map(load, further))
+    trust = arguments.trust or (), arguments.allow_pickle
+    model, *others = (load_model(path, *trust) for path in (arguments.model, *further))
     robust = Robust(**settings["robust"] | {"models": others})
     with naming_model(arguments.model):
         oracle, schema = make_oracle(model), schema_of(model)
