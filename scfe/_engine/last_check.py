@@ -16,6 +16,7 @@ from scfe._problem.task import Search, Task
 from scfe._results.record import LAST_VALID, Figures, Termination, blank_figures, enter_verdict
 from scfe._rows import put, take
 from scfe._rules.box import Grid
+from scfe._search.exact.search import ExactSearch
 from scfe._search.trees.search import TreeSearch
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -101,6 +102,22 @@ class LastCheck:
                 return answers
         answers.termination[answers.termination == _BREAKS_RELATION] = Termination.NOT_FOUND
         return answers
+
+    def known_margins(self, task: Task, rows: Ints, codes: Floats) -> Floats:
+        """As `ExactSearch.margins`, where the form alone can say whether a row passes.
+
+        It cannot for narrow floats and decimals, which the model may round in its own way.
+        """
+        search, relations, space = self._plain[0], task.rules.relations, task.requirement.space
+        if (
+            not isinstance(search, ExactSearch)
+            or task.requirement.robustness is not None
+            or len(relations.stated) < len(relations.everything)
+            or (task.box.grid.bits < 64).any()
+            or space.decimals
+        ):
+            return np.full(len(rows), np.nan)
+        return search.margins(task, rows, codes)
 
     def holds_in_whole_box(self, task: Task, codes: Floats) -> Bools:
         """Whether trees keep their decision between the slips that `judged` samples.

@@ -135,17 +135,26 @@ class _Pruner:
         passed, margins = np.zeros(len(owners), dtype=bool), np.zeros(len(owners))
         self.left -= self._calls * np.bincount(owners, minlength=len(task))
         for block in slices(len(owners), _CELLS_AT_ONCE // objective.embedding.width):
-            part, codes = task.take(owners[block]), self.codes[owners[block]]
+            rows, codes = owners[block], self.codes[owners[block]]
             cells = slice(*np.searchsorted(trials, [block.start, block.stop]))
             undone = trials[cells] - block.start, features[cells]
-            codes[undone] = part.codes[undone]
-            outcome = judged(part, codes)
-            at = np.flatnonzero(outcome.passed)
+            old = task.codes[rows]
+            codes[undone] = old[undone]
+            codes = task.rules.relations.complete(old, codes)
+            # The compiled form settles most trials, far sooner than the user's model would.
+            known = self._check.known_margins(task, rows, codes)
+            passes = known > 0
+            passes[passes] = task.rules.excess(old[passes], codes[passes]) == 0
+            if len(at := np.flatnonzero(np.isnan(known))):
+                outcome = judged(task.take(rows[at]), codes[at])
+                passes[at], codes[at] = outcome.passed, outcome.codes
+                known[at] = outcome.verdict.margin(task.goal)
+            at = np.flatnonzero(passes)
             if len(at) and (objective.floor is not None or objective.own_penalty is not None):
-                scores = objective.score(part.codes[at], outcome.codes[at])
-                is_as_good = scores[:, BELOW_FLOOR] <= self._below_floor[owners[block][at]]
+                scores = objective.score(old[at], codes[at])
+                is_as_good = scores[:, BELOW_FLOOR] <= self._below_floor[rows[at]]
                 at = at[is_as_good & (scores[:, VALUE] < np.inf)]
             if len(at) and task.requirement.tolerance:  # no search has seen these
-                at = at[self._check.holds_in_whole_box(part.subset(at), outcome.codes[at])]
-            passed[block.start + at], margins[block] = True, outcome.verdict.margin(task.goal)
+                at = at[self._check.holds_in_whole_box(task.take(rows[at]), codes[at])]
+            passed[block.start + at], margins[block] = True, known
         return passed, margins

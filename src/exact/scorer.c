@@ -101,8 +101,8 @@ static void activate_interval(const DenseLayer *layer, double *low, double *high
     activate(layer, high);
 }
 
-/* Minus the squared distances from each Gaussian unit's centre to the furthest and the nearest point
- * of a box. The high ends of both intervals are `w` places after the low. */
+/* Minus the squared distances from each Gaussian unit's centre to the furthest and the nearest
+ * point of a box. The high ends of both intervals are `w` places after the low. */
 static void distance_interval(const DenseLayer *layer, const double *in, double *out, int64_t w) {
     int64_t n = layer->n_outputs;
     for (int64_t j = 0; j < n; j++)

@@ -118,6 +118,7 @@ cdef extern from "../exact/exact.h" nogil:
         int64_t *options
         uint8_t *progress
         double *lower_bounds
+        double *margins
 
     int exact_search(const Model *, const Menus *, const KeptChoices *, int64_t, int)
 
@@ -233,6 +234,7 @@ cdef int choose(const Model *model, menus, kept, int64_t per_call, int threads) 
     out.costs = reals(kept.costs, n * out.n_kept)
     out.options = integers(kept.options, n * out.n_kept * m.n_blocks)
     out.progress, out.lower_bounds = flags(kept.progress, n), reals(kept.lower_bounds, n)
+    out.margins = NULL if kept.margins is None else reals(kept.margins, n_options)
     with nogil:
         succeeded = exact_search(model, &m, &out, per_call, threads)
     if not succeeded:

@@ -22,7 +22,7 @@ from scfe._problem.task import Task
 from scfe._rows import ragged
 from scfe._search.exact.menus import Menus, Options
 from scfe._search.gradient.margins import NetworkMargin
-from scfe._search.separable import SeparableCosts, Shortlist
+from scfe._search.separable import SeparableCosts, Shortlist, plain_costs
 from scfe._search.trees.kernel import located
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -66,6 +66,7 @@ class KeptChoices(NamedTuple):
     options: Ints
     progress: Ints
     lower_bounds: Floats
+    margins: Floats | None
 
 
 class Entries(NamedTuple):
@@ -199,8 +200,30 @@ class Demand(NamedTuple):
     seeks_nearest: bool = False  # the choice of highest margin, valid or not
 
 
-def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: Demand) -> Chosen:
-    """The cheapest valid choices of each row that the deadline leaves time for."""
+def margins_of(task: Task, form: Form, rows: Ints, codes: Floats) -> Floats:
+    """The form's margin for new rows, or NaN. The task's `rows` that they are from must rise."""
+    owners, features, new = Changes.between(task.codes[rows], codes)
+    options = Options(
+        rows, np.zeros_like(rows), np.bincount(owners, minlength=len(rows)), features, new
+    )
+    nothing, margins = np.zeros((len(task), 1), dtype=bool), np.full(len(rows), np.nan)
+    demand = Demand(np.full(len(task), np.inf), np.ones(len(task), np.int64), 0, Shortlist(1, 0.0))
+    choose(task, form, Menus(options, nothing, nothing), plain_costs(task), demand, margins)
+    return margins
+
+
+def choose(
+    task: Task,
+    form: Form,
+    menus: Menus,
+    costs: SeparableCosts,
+    demand: Demand,
+    margins: Floats | None = None,
+) -> Chosen:
+    """The cheapest valid choices of each row that the deadline leaves time for.
+
+    Given `margins`, it only fills that in with each option's own.
+    """
     options, (n, n_blocks) = menus.options, menus.forced.shape
     n_options, features = len(options.rows), options.features
     owners = np.repeat(np.arange(n_options), options.n_entries)
@@ -253,6 +276,7 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
         np.full((n, size, n_blocks), -1, dtype=np.int64),
         np.full(n, _PENDING, dtype=np.uint8),
         np.full(n, -np.inf),
+        margins,
     )
     while (pending := int((kept.progress == _PENDING).sum())) and not task.overdue:
         form.choose(arrays, kept, max(1, min(task.threads, pending)))

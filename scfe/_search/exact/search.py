@@ -13,7 +13,7 @@ from scfe._problem.objective import Objective
 from scfe._problem.task import Found, SearchContext, Task, search_within
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
-from scfe._search.exact.kernel import Form, NetworkForm, TreeForm
+from scfe._search.exact.kernel import Form, NetworkForm, TreeForm, margins_of
 from scfe._search.exact.measured import CurvedNetworkForm, CurvedTreeForm
 from scfe._search.exact.menu_search import USUAL, UTMOST, Effort, MenuSearch
 from scfe._search.exact.menus import Blocks
@@ -26,6 +26,10 @@ from scfe._typing import Bools, Floats, Ints
 # A grid with no more steps across its box is *coarse*: gradient steps handle it badly. Without
 # relations, a table of more movable features is left to them all the same, for its menus are long.
 _COARSE_STEPS, _MOST_FEATURES = 64, 64
+_ROWS_SCORED = 1024  # in one call: more makes fewer calls, with more memory
+# The margins, in tolerances, whose sign is left to the model. The range is narrower above 0, since
+# the model has yet to confirm a row that is taken for valid.
+_DOUBTFUL = -10, 0.1
 
 
 class ExactSearch:
@@ -72,6 +76,23 @@ class ExactSearch:
         found = self._search(task)
         found.lower_bound[~self._is_exact(task)] = -np.inf
         return found
+
+    def margins(self, task: Task, rows: Ints, codes: Floats) -> Floats:
+        """The margins of legal moves of the rising `rows`, where their sign is surely the model's.
+
+        The others are NaN.
+        """
+        margins = np.full(len(rows), np.nan)
+        for block in slices(len(task), _ROWS_SCORED):
+            at = slice(*rows.searchsorted([block.start, block.stop]))
+            part = task.subset(np.arange(block.start, block.stop))
+            form, own = self._form(part), rows[at] - block.start
+            if form.can_prove and len(own):
+                found = margins_of(part, form, own, codes[at])
+                low, high = (share * form.tolerance[own] for share in _DOUBTFUL)
+                is_sure = self._is_exact(part)[own] & ((found < low) | (found > high))
+                margins[at] = np.where(is_sure, found, np.nan)
+        return margins
 
     def _is_exact(self, task: Task) -> Bools:
         """For which rows the form is the model itself, all over the box."""
