@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ _SKOPS_START = b"PK\x03\x04"  # a zip archive
 _PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib"}
 # A plain pickle, then joblib's compressors: zlib, gzip, bz2, xz and lzma.
 _PICKLE_STARTS = b"\x80", b"\x78", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x5d\x00"
-_SIGNATURE_BYTES = 8
+_SIGNATURE_BYTES = 64
 _LONGEST_CAUSE = 200  # characters of a loader's own message
 # Parts of ordinary fitted pipelines that skops does not list. None reads a file or runs code.
 _TRUSTED_TYPES = [
@@ -35,7 +36,7 @@ _TRUSTED_TYPES = [
 def load_model(path: Path, trusted: Sequence[str] = (), allow_pickle: bool = False) -> Any:
     with path.open("rb") as file:
         start = file.read(_SIGNATURE_BYTES)
-    owner = next((each for each in ADAPTERS if start.startswith(each.file_signatures)), None)
+    owner = next((each for each in ADAPTERS if each.owns_file(start)), None)
     if start.startswith(_SKOPS_START):
         model = _load_skops(path, trusted)
     elif owner is not None:
@@ -44,7 +45,7 @@ def load_model(path: Path, trusted: Sequence[str] = (), allow_pickle: bool = Fal
     elif start.startswith(_PICKLE_STARTS) or path.suffix.lower() in _PICKLE_SUFFIXES:
         model = _load_pickle(path, allow_pickle)
     else:
-        formats = ", ".join(each.name for each in ADAPTERS if each.file_signatures)
+        formats = ", ".join(each.name for each in ADAPTERS if each.file_format)
         raise ValueError(
             f"{path} is not a skops, {formats}, pickle or joblib file. "
             "The order is: scfe explain MODEL TRAINING ROWS."
@@ -66,6 +67,18 @@ def schema_of(model: Any) -> Schema:
     no_rows = pd.DataFrame(columns=schema.names or range(width))
     schema.unused = set(inspect_columns(model, as_table(no_rows))[0])
     return schema
+
+
+def also_read_by(schema: Schema, other: Schema) -> Schema:
+    """`schema`, in which a column that only a further model reads has the type that it takes."""
+    if other.names is None or schema.names is None:
+        places = {at: at for at in schema.unused}
+    else:
+        theirs = {name: at for at, name in enumerate(other.names)}
+        places = {at: theirs[name] for at in schema.unused if (name := schema.names[at]) in theirs}
+    read = {at: place for at, place in places.items() if place not in other.unused}
+    levels = {at: other.levels[place] for at, place in read.items() if place in other.levels}
+    return replace(schema, unused=schema.unused - set(read), levels=schema.levels | levels)
 
 
 @contextmanager

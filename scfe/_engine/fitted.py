@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,7 +134,9 @@ class Plan(NamedTuple):
 
     @property
     def is_compiled(self) -> bool:
-        return all(search.is_compiled for search in (self.searches[0], *self.robust_searches[:1]))
+        """Whether threads may share it: no search calls a black box, or the user's own steps."""
+        firsts = self.searches[0], *self.robust_searches[:1]
+        return all(s.is_compiled and not getattr(s, "runs_own_code", False) for s in firsts)
 
     @property
     def queries_model(self) -> bool:
@@ -170,11 +172,13 @@ class Fitted:
         for_densities = DensityContext(space.embedding, unit, settings.seed)
         populations = Populations(codes, groups, oracle.classes, settings, for_densities)
         context = SearchContext(form, space, sample, unit)
-        searches, robust, robust_searches = _searches(context), None, ()
+        searches, robust = _searches(context), None
+        robust_searches: tuple[Search, ...] = ()
+        premises = Premises.learn(model, form, oracle, space, train)
         if settings.robust is not None:
             robust = FittedRobust.learn(settings.robust, options, model, oracle, form, space, train)
             robust_searches = _searches(context._replace(form=robust.form))
-        premises = Premises.learn(model, form, oracle, space, train)
+            premises = replace(premises, further=robust.premises)
         return cls(
             settings,
             space,

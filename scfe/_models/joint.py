@@ -14,7 +14,7 @@ from scfe._goal import ClassGoal, Goal, Range
 from scfe._models import NotCompilable
 from scfe._models.compile import Differentiable, Network
 from scfe._models.head import Head, Layer, forward, margin_of
-from scfe._models.stacks import StackedFold, is_plain, side_by_side
+from scfe._models.stacks import StackedFold, side_by_side
 from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import LeafSum, MarginTrees
 from scfe._models.trees.sums import CurvedLeafSum
@@ -45,9 +45,10 @@ def joint_form(forms: Sequence[Form | None], thresholds: Sequence[float | None])
         return None
     if not all(isinstance(form, Network | Differentiable) for form in kinds):
         return None
-    if not all(is_plain(form.layers) for form in kinds if isinstance(form, Network)):
+    try:
+        fold = StackedFold.of([form.fold for form in kinds])
+    except NotCompilable:
         return None
-    fold = StackedFold.of([form.fold for form in kinds])
     is_exact = all(form.is_exact for form in kinds)
     if is_least and all(isinstance(form, Network) for form in kinds):
         with suppress(NotCompilable):  # their gradients can still be taken one by one
@@ -56,6 +57,8 @@ def joint_form(forms: Sequence[Form | None], thresholds: Sequence[float | None])
             return _JointNetwork(
                 layers, first.head, fold, first.checked, is_exact=is_exact, members=members
             )
+    if not fold.has_slopes.all():
+        return None
     return Differentiable(fold, _LeastMargin(members), is_exact=is_exact)
 
 
@@ -123,7 +126,8 @@ class _JointNetwork(Network):
         return all(member.form.has_two_ends(goal) for member in self.members)
 
 
-class _LeastMargin(NamedTuple):
+@dataclass(frozen=True)
+class _LeastMargin:
     """The `margin_and_grad` of the member that is furthest from the goal, row by row."""
 
     members: tuple[_Member, ...]
@@ -149,8 +153,15 @@ def _backpropagate(layers: Sequence[Layer], soft: bool, inputs: Floats) -> tuple
         values.append(forward([layer], values[-1]))
     last = values[-1]
     slope = -(softmax(last, axis=1) if soft else np.eye(last.shape[1])[last.argmax(axis=1)])
-    for layer, out in zip(layers[::-1], values[:0:-1], strict=True):
-        if layer.activation == "relu":
+    for layer, given, out in zip(layers[::-1], values[-2::-1], values[:0:-1], strict=True):
+        if layer.activation == "gaussian":
+            slope = slope * out
+            slope = slope @ layer.weights.T - 2 * slope.sum(axis=1, keepdims=True) * given
+            continue
+        if layer.activation == "power":
+            sums = given @ layer.weights + layer.biases
+            slope = slope * layer.leak * sums ** int(layer.leak - 1)
+        elif layer.activation == "relu":
             slope = np.where(out > 0, slope, layer.leak * slope)
         elif layer.activation != "identity":
             slope = slope * (1 - out**2 if layer.activation == "tanh" else out * (1 - out))

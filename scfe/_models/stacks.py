@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 
 from scfe._limits import MAX_WEIGHTS
 from scfe._models import NotCompilable
-from scfe._models.fold import Fold
+from scfe._models.fold import Fold, side_by_side_parts
 from scfe._models.head import Layer, merged
 from scfe._tables.table import Table
 from scfe._typing import Floats
@@ -33,16 +33,14 @@ class StackedFold(Fold):
             sparse.hstack([fold.matrix for fold in folds], format="csr"),
             np.concatenate([fold.intercept for fold in folds]),
             any(fold.has_fixed_columns for fold in folds),
+            folds[0].base_codes,
+            any(fold.runs_own_code for fold in folds),
+            *side_by_side_parts(folds),
             folds=tuple(folds),
         )
 
     def transform(self, rows: Table) -> Floats:
         return np.hstack([fold.transform(rows) for fold in self.folds])
-
-
-def is_plain(layers: Sequence[Layer]) -> bool:
-    """Whether these are a perceptron's layers, in which each unit reads its own sum alone."""
-    return all(layer.activation in ("identity", "relu", "tanh", "logistic") for layer in layers)
 
 
 def side_by_side(networks: Sequence[Sequence[Layer]]) -> list[Layer]:
@@ -51,8 +49,6 @@ def side_by_side(networks: Sequence[Sequence[Layer]]) -> list[Layer]:
     A shallower network's outputs are carried through the further layers. This raises
     `NotCompilable` if one layer would need two activations, or would distort what it carries.
     """
-    if not all(map(is_plain, networks)):
-        raise NotCompilable("one of its members is no plain perceptron")
     stacks = [merged(layers) for layers in networks]
     hidden = [(layer.activation, layer.leak) for layer in max(stacks, key=len)[:-1]]
     for stack in stacks:
@@ -61,6 +57,8 @@ def side_by_side(networks: Sequence[Sequence[Layer]]) -> list[Layer]:
     depths = list(zip(*stacks, strict=True))
     if any(len({(layer.activation, layer.leak) for layer in layers}) > 1 for layers in depths):
         raise NotCompilable("its members have different activations")
+    if len(stacks) > 1 and any(activation == "gaussian" for activation, _ in hidden):
+        raise NotCompilable("a Gaussian unit would read the other members' inputs too")
     shapes = [np.sum([layer.weights.shape for layer in layers], axis=0) for layers in depths]
     if sum(shape.prod() for shape in shapes) > MAX_WEIGHTS:
         raise NotCompilable(f"its members would take over {MAX_WEIGHTS:,} weights side by side")

@@ -9,9 +9,10 @@
 
 #include "../trees/forest.h"
 
-enum { IDENTITY, RELU, TANH, LOGISTIC };
+enum { IDENTITY, RELU, TANH, LOGISTIC, GAUSSIAN, POWER };
 
-/* activation(x @ weights + biases), with `weights` in row-major order. */
+/* activation(x @ weights + biases), with `weights` in row-major order.
+ * See `Layer` in scfe/_models/head.py. */
 typedef struct {
     int64_t n_inputs, n_outputs, activation;
     double leak;
@@ -73,6 +74,7 @@ typedef struct {
     int64_t *options;     /* n_rows x n_kept x n_blocks; -1 where the block stays */
     uint8_t *progress;    /* PENDING, SEARCHED or EXHAUSTED */
     double *lower_bounds; /* n_rows: no valid choice costs less. Set only where EXHAUSTED */
+    double *margins;      /* NULL, or where to put each option's margin, in place of any search */
 } KeptChoices;
 
 /* Search PENDING rows until each thread has done `per_call` work. Returns 0 if memory ran out. */

@@ -18,6 +18,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from support.grid import steps_and_estimator
 from support.problems import fit_quietly
 
 import scfe
@@ -66,6 +67,7 @@ TRAIN = _training_rows()
 
 @cache
 def model_and_target(family):
+    steps, family = steps_and_estimator(family)
     X, frame = TRAIN, as_frame(TRAIN).drop(columns="unread")
     score = 0.6 * X["ratio"] - 0.8 * X["b"] + 0.3 * X["total"] + (X["job"] == 1) + 0.6 * X["grade"]
     score += (X["c"] - 2) * (X["a"] - 2) / 4 + np.random.default_rng(0).normal(0, 0.3, len(frame))
@@ -78,9 +80,12 @@ def model_and_target(family):
         "booster": (HistGradientBoostingClassifier(max_iter=12, max_depth=3), approved, 1),
         "regressor": (Ridge(), score, scfe.Range(2.5, 3)),
     }[family]
-    numbers = make_pipeline(SimpleImputer(), StandardScaler())
+    numbers = make_pipeline(SimpleImputer(), *steps, StandardScaler())
     prepare = make_column_transformer(
-        ("passthrough" if family == "booster" else numbers, ["a", "b", "c", *FOLLOWERS]),
+        (
+            "passthrough" if family == "booster" and not steps else numbers,
+            ["a", "b", "c", *FOLLOWERS],
+        ),
         (OneHotEncoder(sparse_output=False), ["job", "grade"]),
     )
     return fit_quietly(make_pipeline(prepare, estimator), as_frame(X), y), target
@@ -89,7 +94,7 @@ def model_and_target(family):
 def reaches(family, columns):
     model, target = model_and_target(family)
     said = model.predict(as_frame(columns))
-    return (target.low <= said) & (said <= target.high) if family == "regressor" else said == target
+    return (target.low <= said) & (said <= target.high) if "regressor" in family else said == target
 
 
 class Term(NamedTuple):

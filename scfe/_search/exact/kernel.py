@@ -22,7 +22,7 @@ from scfe._problem.task import Task
 from scfe._rows import ragged
 from scfe._search.exact.menus import Menus, Options
 from scfe._search.gradient.margins import NetworkMargin
-from scfe._search.separable import SeparableCosts, Shortlist
+from scfe._search.separable import SeparableCosts, Shortlist, plain_costs
 from scfe._search.trees.kernel import located
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -33,6 +33,7 @@ _WORK_PER_CALL = 100_000_000
 # As shares of a network's margin: the least that counts as valid, and how far below 0 the model's
 # own rounding might still accept a row. The second allows for float32.
 _LEAST_MARGIN, _ROUNDING = 1e-9, 1e-5
+_KERNEL_WORK = 40  # of one unit of a kernel machine: FUNCTION_WORK in src/exact/scorer.c
 _FAR = 1e30  # stands in for the end of a derived value that slips without bound
 
 
@@ -65,6 +66,16 @@ class KeptChoices(NamedTuple):
     options: Ints
     progress: Ints
     lower_bounds: Floats
+    margins: Floats | None
+
+
+class Entries(NamedTuple):
+    """Each option's run of the kernel's entries."""
+
+    start: Ints
+    inputs: Ints
+    values: list[Floats]  # and if moves may slip, also their least and their greatest
+    is_refused: Bools | bool = False  # the options that the model cannot score
 
 
 class Form(Protocol):
@@ -72,7 +83,9 @@ class Form(Protocol):
 
     required: Floats  # the margin that each row needs
     tolerance: Floats
-    thresholds: Mapping[int, Floats]  # for each number, those of a forest
+    thresholds: Mapping[int, Floats]  # for each number, those of a forest, or its jumps
+    varies: Bools | bool = False  # the numbers whose effect changes between their thresholds
+    is_binned: bool = False  # whether `thresholds` make a few wide bins, in which nothing varies
     is_monotonic: bool  # whether each number's best effect is at an end of its box
     work: int  # of scoring one row
     can_prove: bool  # whether the form is the model itself, for these rows
@@ -80,12 +93,17 @@ class Form(Protocol):
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """The kernel's entries for changed cells: (cells, entries for each)."""
 
+    def with_mixed(self, options: Options, codes: list[Floats], entries: Entries) -> Entries:
+        """Add the entries that depend on several cells. `codes` go with `entries.values`."""
+        return entries
+
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
         """Call the kernel once."""
 
 
-class NetworkForm:
+class NetworkForm(Form):
     can_prove = True
+    varies: Bools | bool = True
 
     def __init__(self, task: Task, margin: NetworkMargin, fold: Fold, spread: float) -> None:
         self._task, self._soft, first = task, margin.soft, margin.layers[0]
@@ -101,10 +119,15 @@ class NetworkForm:
         self.required = (_LEAST_MARGIN + task.requirement.clearance) * spread
         # Aiming deeper would leave too little of a narrow Range.
         self.required = np.minimum(self.required, margin.greatest / 2) + task.requirement.shift
-        self.tolerance = _ROUNDING * (spread + np.abs(self._sums).max(axis=1))
+        self.tolerance = self.rounding(spread)
         self.thresholds: Mapping[int, Floats] = {}
         self.is_monotonic = margin.is_linear and len(first.biases) == 1
         self.work = sum(layer.weights.size for layer in margin.layers[1:]) + 4 * len(first.biases)
+        kernels = (layer for layer in margin.layers if layer.activation in ("gaussian", "power"))
+        self.work += _KERNEL_WORK * sum(len(layer.biases) for layer in kernels)
+
+    def rounding(self, spread: float) -> Floats:
+        return np.asarray(_ROUNDING * (spread + np.abs(self._sums).max(axis=1)))
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """A number moves its coordinate. A level fills its slot, and empties the old level's."""
@@ -125,7 +148,7 @@ class NetworkForm:
         _forest.choose_for_network(*model, menus, kept, _WORK_PER_CALL, threads)
 
 
-class TreeForm:
+class TreeForm(Form):
     is_monotonic = False
 
     def __init__(self, task: Task, model: TreeModel) -> None:
@@ -178,8 +201,30 @@ class Demand(NamedTuple):
     seeks_nearest: bool = False  # the choice of highest margin, valid or not
 
 
-def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: Demand) -> Chosen:
-    """The cheapest valid choices of each row that the deadline leaves time for."""
+def margins_of(task: Task, form: Form, rows: Ints, codes: Floats) -> Floats:
+    """The form's margin for new rows, or NaN. The task's `rows` that they are from must rise."""
+    owners, features, new = Changes.between(task.codes[rows], codes)
+    options = Options(
+        rows, np.zeros_like(rows), np.bincount(owners, minlength=len(rows)), features, new
+    )
+    nothing, margins = np.zeros((len(task), 1), dtype=bool), np.full(len(rows), np.nan)
+    demand = Demand(np.full(len(task), np.inf), np.ones(len(task), np.int64), 0, Shortlist(1, 0.0))
+    choose(task, form, Menus(options, nothing, nothing), plain_costs(task), demand, margins)
+    return margins
+
+
+def choose(
+    task: Task,
+    form: Form,
+    menus: Menus,
+    costs: SeparableCosts,
+    demand: Demand,
+    margins: Floats | None = None,
+) -> Chosen:
+    """The cheapest valid choices of each row that the deadline leaves time for.
+
+    Given `margins`, it only fills that in with each option's own.
+    """
     options, (n, n_blocks) = menus.options, menus.forced.shape
     n_options, features = len(options.rows), options.features
     owners = np.repeat(np.arange(n_options), options.n_entries)
@@ -195,15 +240,14 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
     # Under a density, a second choice of the same levels' features may be the better one.
     is_kind = task.objective.embedding.is_category[features] & (not task.objective.is_separable)
     marks = _marks(task.codes.shape[1])[features] * np.where(is_kind, options.codes + 1, is_own)
-    low = high = None
-    if task.requirement.tolerance:
-        index, value, low, high = _slipping_entries(task, form, options, owners)
-    else:
-        index, value = form.entries(rows, features, options.codes)
+    entry_start = np.append(0, np.cumsum(options.n_entries)).astype(np.int64)
+    entries = _entries(task, form, options, owners, entry_start)
+    value, low, high = [*entries.values, None, None][:3]
+    assert value is not None
+    cost = totals(costs.of_cells(task, rows, features, options.codes))
     menu, first = options.rows * n_blocks + options.blocks, np.zeros(n * n_blocks, np.int64)
     starts = np.flatnonzero(np.diff(menu, prepend=-1))
     first[menu[starts]] = starts
-    entry_start = np.append(0, np.cumsum(options.n_entries)).astype(np.int64)
     arrays = KernelMenus(
         task.rules.max_changes,
         costs.radius,
@@ -211,12 +255,12 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
         np.bincount(menu, minlength=n * n_blocks).astype(np.int64),
         menus.forced.view(np.uint8),
         demand.n_leading.astype(np.int64),
-        totals(costs.of_cells(task, rows, features, options.codes)),
+        np.where(entries.is_refused, np.inf, cost),
         ball_use,
         totals(is_own).astype(np.int64),
         totals(marks).astype(np.int64),
-        entry_start * index.shape[1],
-        index,
+        entries.start,
+        entries.inputs,
         value,
         _floats(demand.limit),
         _floats(form.required),
@@ -233,6 +277,7 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
         np.full((n, size, n_blocks), -1, dtype=np.int64),
         np.full(n, _PENDING, dtype=np.uint8),
         np.full(n, -np.inf),
+        margins,
     )
     while (pending := int((kept.progress == _PENDING).sum())) and not task.overdue:
         form.choose(arrays, kept, max(1, min(task.threads, pending)))
@@ -243,15 +288,22 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
     codes, taken = task.codes[found[0]], kept.options[found]
     answers, _ = np.nonzero(taken >= 0)
     runs, places = ragged(options.n_entries[taken[taken >= 0]])
-    entries = entry_start[taken[taken >= 0]][runs] + places
-    codes[answers[runs], features[entries]] = options.codes[entries]
+    cells = entry_start[taken[taken >= 0]][runs] + places
+    codes[answers[runs], features[cells]] = options.codes[cells]
     return Chosen(found[0], codes, kept.costs[found], kept.lower_bounds)
 
 
-def _slipping_entries(
-    task: Task, form: Form, options: Options, owners: Ints
-) -> tuple[Ints, Floats, Floats, Floats]:
-    """The entries where every move falls short, and then their least and greatest values."""
+def _entries(task: Task, form: Form, options: Options, owners: Ints, starts: Ints) -> Entries:
+    tried = _slips(task, options, owners) if task.requirement.tolerance else [options.codes]
+    found = [form.entries(options.rows[owners], options.features, codes) for codes in tried]
+    index, values = found[0][0], [value.ravel() for _, value in found]
+    if len(values) > 1:
+        values[1:] = np.minimum(*values[1:]), np.maximum(*values[1:])
+    return form.with_mixed(options, tried, Entries(starts * index.shape[1], index.ravel(), values))
+
+
+def _slips(task: Task, options: Options, owners: Ints) -> list[Floats]:
+    """The cells' codes where every move falls short, and then their least and greatest."""
     rows, features, rules = options.rows[owners], options.features, task.rules
     old = task.codes[rows, features]
     short, far = slip_ends(rules, task.requirement.tolerance, features, old, options.codes)
@@ -270,9 +322,7 @@ def _slipping_entries(
         short[derived] = rules.relations.complete(before, shortest)[places]
         spans = rules.relations.spans(before, lowest, highest)
         low[derived], high[derived] = (np.clip(ends[places], -_FAR, _FAR) for ends in spans)
-    index, value = form.entries(rows, features, short)
-    ends = [form.entries(rows, features, end)[1] for end in (low, high)]
-    return index, value, np.minimum(*ends), np.maximum(*ends)
+    return [short, low, high]
 
 
 @lru_cache(maxsize=16)

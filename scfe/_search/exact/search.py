@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from scfe._problem.objective import Objective
 from scfe._problem.task import Found, SearchContext, Task, search_within
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
-from scfe._search.exact.kernel import Form, NetworkForm, TreeForm
+from scfe._search.exact.kernel import Form, NetworkForm, TreeForm, margins_of
+from scfe._search.exact.measured import CurvedNetworkForm, CurvedTreeForm
 from scfe._search.exact.menu_search import USUAL, UTMOST, Effort, MenuSearch
 from scfe._search.exact.menus import Blocks
 from scfe._search.gradient.margins import NetworkMargin
@@ -24,20 +26,35 @@ from scfe._typing import Bools, Floats, Ints
 # A grid with no more steps across its box is *coarse*: gradient steps handle it badly. Without
 # relations, a table of more movable features is left to them all the same, for its menus are long.
 _COARSE_STEPS, _MOST_FEATURES = 64, 64
+_ROWS_SCORED = 1024  # in one call: more makes fewer calls, with more memory
+# The margins, in tolerances, whose sign is left to the model. The range is narrower above 0, since
+# the model has yet to confirm a row that is taken for valid.
+_DOUBTFUL = -10, 0.1
 
 
 class ExactSearch:
     """Runs the form's own search first, without the relations, and then settles what that leaves.
 
     That is any row whose answer breaks a relation, or that could move a derived feature. Without
-    relations it is a network's rows with coarse features, if gradient steps may have missed.
+    relations it is a network's rows with coarse features, if gradient steps may have missed. The
+    first search also leaves it the features that the model's steps mix, and a network's jumps.
     """
 
     queries_model = False
     is_compiled = True
 
     def __init__(self, first: GradientSearch | TreeSearch, model: Network | TreeModel) -> None:
-        self._first, self._model = first, model
+        self._first, self._model, fold = first, model, model.fold
+        self.runs_own_code = fold.runs_own_code
+        self._mixed = [mixture.features for mixture in fold.mixtures]
+        is_mixed = np.isin(range(len(fold.has_slopes)), [*chain(*self._mixed)])
+        self._has_jumps = isinstance(model, Network) and (~fold.has_slopes & ~is_mixed).any()
+        self._is_left = ~fold.has_slopes  # by the first search, to this one
+        self._has_curves = isinstance(model, Network) and bool(fold.curves)
+        if isinstance(model, TreeModel):
+            self._is_left = is_mixed
+        elif self._has_jumps and self._is_left[fold.space.embedding.is_number].all():
+            self._is_left = np.ones_like(self._is_left)  # levels alone seldom give a first answer
 
     @property
     def name(self) -> str:
@@ -45,7 +62,7 @@ class ExactSearch:
 
     @classmethod
     def for_model(cls, context: SearchContext) -> ExactSearch | None:
-        first = GradientSearch.for_model(context) or TreeSearch.for_model(context)
+        first = GradientSearch.for_smooth_features(context) or TreeSearch.for_model(context)
         if first is None or not isinstance(context.form, Network | TreeModel):
             return None
         return cls(first, context.form)
@@ -56,26 +73,68 @@ class ExactSearch:
         return self._first.declines(objective, rules.without_relations())
 
     def __call__(self, task: Task) -> Found:
+        found = self._search(task)
+        found.lower_bound[~self._is_exact(task)] = -np.inf
+        return found
+
+    def margins(self, task: Task, rows: Ints, codes: Floats) -> Floats:
+        """The margins of legal moves of the rising `rows`, where their sign is surely the model's.
+
+        The others are NaN.
+        """
+        margins = np.full(len(rows), np.nan)
+        for block in slices(len(task), _ROWS_SCORED):
+            at = slice(*rows.searchsorted([block.start, block.stop]))
+            part = task.subset(np.arange(block.start, block.stop))
+            form, own = self._form(part), rows[at] - block.start
+            if form.can_prove and len(own):
+                found = margins_of(part, form, own, codes[at])
+                low, high = (share * form.tolerance[own] for share in _DOUBTFUL)
+                is_sure = self._is_exact(part)[own] & ((found < low) | (found > high))
+                margins[at] = np.where(is_sure, found, np.nan)
+        return margins
+
+    def _is_exact(self, task: Task) -> Bools:
+        """For which rows the form is the model itself, all over the box."""
+        fold, box = self._model.fold, task.box
+        if fold.is_affine:
+            return np.full(len(task), self._model.is_exact and not fold.runs_own_code)
+        reach = np.where(task.rules.is_derived, np.inf, 0)
+        low, high = np.minimum(box.lower, task.codes), np.maximum(box.upper, task.codes)
+        is_exact = fold.is_exact_within(low - reach, high + reach, not self._has_curves)
+        # A table of a whole number says nothing of the values between.
+        is_whole = ~(fold.space.whole & (box.own != np.rint(box.own))).any(axis=1)
+        return np.asarray(is_exact & is_whole & self._model.is_exact)
+
+    def _menu_search(self, task: Task) -> MenuSearch:
+        return MenuSearch(Blocks(task.rules, self._mixed), self._form)
+
+    def _search(self, task: Task) -> Found:
+        needs_menus = task.rules.relations.stated or self._is_left.any()
+        if task.start is not None and (task.requirement.tolerance or needs_menus):
+            best = self._menu_search(task).near(task, task.start, True)
+            return Found(best.codes, best.solved, np.full(len(task), -np.inf))
         if task.requirement.tolerance:
             return self._with_slips(task)
-        if task.rules.relations.stated:
-            return self._with_relations(task, Blocks(task.rules))
+        if needs_menus:
+            return self._with_relations(task, Blocks(task.rules, self._mixed))
         found = self._first(task)
-        if isinstance(self._first, TreeSearch) or task.box.continuous.all():
+        is_smooth = task.box.continuous.all() and not self._has_curves
+        if isinstance(self._first, TreeSearch) or is_smooth:
             return found
         is_open = found.lower_bound < np.inf
         rows = np.flatnonzero(is_open & self._gradients_may_miss(task, found.solved))
         if len(rows):
             part, proposed = task.subset(rows), take(found, rows)
             best, nowhere = Best.legal(part, proposed), np.zeros(len(rows), dtype=bool)
-            search = MenuSearch(Blocks(task.rules), self._form)
+            search = self._menu_search(task)
             bounds = search.improve(part, best, nowhere, USUAL)
             put(found, rows, Found(best.codes, best.solved, bounds))
         return found
 
     def nearest(self, task: Task) -> Floats:
         """The legal rows that come nearest to being valid. A wide table's are not sought."""
-        codes, search = task.codes.copy(), MenuSearch(Blocks(task.rules), self._form)
+        codes, search = task.codes.copy(), self._menu_search(task)
         is_narrow = task.rules.movable.sum() <= _MOST_FEATURES
         for part in slices(len(task) if is_narrow else 0, USUAL.rows_at_once):
             codes[part] = search.nearest(task.subset(np.arange(part.start, part.stop)))
@@ -83,7 +142,7 @@ class ExactSearch:
 
     def _with_slips(self, task: Task) -> Found:
         """Start near the answer that allows for no slip, with its moves made longer."""
-        requirement, search = task.requirement, MenuSearch(Blocks(task.rules), self._form)
+        requirement, search = task.requirement, self._menu_search(task)
         assert requirement.robustness is not None
         steady = replace(requirement, robustness=requirement.robustness._replace(tolerance=0.0))
         first, best = self(replace(task, requirement=steady)), Best.nothing(task)
@@ -93,27 +152,32 @@ class ExactSearch:
             old = part.codes[at, features]
             longer = old + (codes[at, features] - old) / (1 - requirement.tolerance)
             codes[at, features] = part.box.snap(features, at, longer)
-            some = search.near(part, codes)
+            some = search.near(part, codes, False)
             search.improve(part, some, np.zeros(len(rows), dtype=bool), USUAL)
             put(best, rows, some)
         return Found(best.codes, best.solved, first.lower_bound)
 
     def _gradients_may_miss(self, task: Task, solved: Bools) -> Bools:
         box = task.box
+        if self._has_jumps:
+            return np.ones(len(task), dtype=bool)
         if isinstance(self._first, TreeSearch) or task.rules.movable.sum() > _MOST_FEATURES:
             return np.zeros(len(task), dtype=bool)
         is_coarse = box.upper - box.lower <= _COARSE_STEPS * box.step
         is_coarse[:, list(box.choices)] = True
         some, only = (is_coarse & box.movable).any(axis=1), (is_coarse | ~box.movable).all(axis=1)
         has_rivals = self._first.prepared(task.goal)[0].has_rivals
+        if self._has_curves:  # a curve can have a better stretch beyond a worse one
+            some = only = np.ones(len(task), dtype=bool)
         return np.asarray((some & (~solved | has_rivals)) | (only & task.objective.is_separable))
 
     def _with_relations(self, task: Task, blocks: Blocks) -> Found:
         relaxed = replace(task, rules=task.rules.without_relations())
-        first = search_within(self._first, relaxed, task.box.without(blocks.is_input))
+        is_left = blocks.is_input | self._is_left
+        first = search_within(self._first, relaxed, task.box.without(is_left))
         best = Best.legal(task, first)
         # Where no derived feature can move, the first search saw every legal row, and more.
-        saw_all = ~(task.box.movable & blocks.is_input).any(axis=1)
+        saw_all = ~(task.box.movable & is_left).any(axis=1)
         bounds = np.where(saw_all, first.lower_bound, -np.inf)
         may_miss = self._gradients_may_miss(task, best.solved)
         is_open = (bounds < np.inf) & (~saw_all | ~best.solved | may_miss)
@@ -122,7 +186,7 @@ class ExactSearch:
         unrelated = first.lower_bound.copy()
         if len(rows := np.flatnonzero(first.solved & ~best.solved)):
             part = relaxed.subset(rows)
-            second = search_within(self._first, part, part.box.without(blocks.is_related))
+            second = search_within(self._first, part, part.box.without(blocks.is_related | is_left))
             keep_better(best, rows, Best.legal(task.subset(rows), second))
             unrelated[rows] = second.lower_bound
 
@@ -136,9 +200,11 @@ class ExactSearch:
             bounds[rows] = np.maximum(bounds[rows], bound)
 
         improve(np.flatnonzero(is_open), USUAL)
-        if len(rows := np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all)):
+        rows = np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all)
+        if len(rows) and not self._is_left.any():
             bounds[rows[self._is_hopeless(task.subset(rows))]] = np.inf
-        improve(np.flatnonzero(~best.solved & (bounds < np.inf)), UTMOST)
+        if task.is_last_resort:
+            improve(np.flatnonzero(~best.solved & (bounds < np.inf)), UTMOST)
         return Found(best.codes, best.solved, bounds)
 
     def _is_hopeless(self, task: Task) -> Bools:
@@ -162,9 +228,12 @@ class ExactSearch:
         return np.asarray(is_usable & (found.lower_bound == np.inf))
 
     def _form(self, task: Task) -> Form:
+        fold = self._model.fold
         if isinstance(self._model, TreeModel):
-            return TreeForm(task, self._model)
+            return (TreeForm if fold.is_affine else CurvedTreeForm)(task, self._model)
         assert isinstance(self._first, GradientSearch)
         margin, spread = self._first.prepared(task.goal)
         assert isinstance(margin, NetworkMargin)
-        return NetworkForm(task, margin, self._model.fold, spread)
+        form = (NetworkForm if fold.is_affine else CurvedNetworkForm)(task, margin, fold, spread)
+        form.can_prove = self._model.is_exact
+        return form

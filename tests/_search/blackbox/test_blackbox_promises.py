@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 from support.black_boxes import Problem
 from support.problems import OwnModel, scaled, table
@@ -123,7 +124,9 @@ def test_legality_comes_from_the_rules_alone(monkeypatch):
     problem = Problem(lambda X: expit(X[:, 0] + X[:, 1] - 2), POINTS, np.zeros((1, 4)), scale=None)
     np.testing.assert_allclose(problem.solve().codes, [[1, 1, 0, 0]], atol=0.05)
     monkeypatch.setattr(
-        Rules, "joint_excess", lambda _, old, new: np.maximum(3 * new[:, 0] - new[:, 1], 0)
+        Rules,
+        "joint_excess",
+        lambda _, old, new, rows=None: np.maximum(3 * new[:, 0] - new[:, 1], 0),
     )
     np.testing.assert_allclose(problem.solve().codes, [[0.5, 1.5, 0, 0]], atol=0.05)
 
@@ -260,7 +263,7 @@ def test_no_budget_means_no_call():
 
 
 def test_an_svc_through_a_pickled_explainer():
-    model = SVC().fit(POINTS, (POINTS[:, :2] ** 2).sum(axis=1) < 1)
+    model = SVC(kernel=rbf_kernel).fit(POINTS, (POINTS[:, :2] ** 2).sum(axis=1) < 1)
     explainer = pickle.loads(pickle.dumps(scfe.Explainer(model, max_changes=2).fit(POINTS)))
     result = explainer.explain(POINTS[~model.predict(POINTS)][:5], True)
     assert "black" in str(explainer.search_)
