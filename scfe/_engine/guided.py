@@ -82,10 +82,13 @@ class Guide:
 class GuidedSearch:
     """Runs `inner`, which searches the guide's form, in a few rounds."""
 
+    is_guided = True  # the model has judged its answers, so the last check need not ask it twice
+
     def __init__(self, inner: Search, guide: Guide) -> None:
         self.inner, self._guide = inner, guide
         self.name, self.queries_model = inner.name, inner.queries_model
         self.is_compiled = inner.is_compiled  # it calls the model only as the last check does
+        self.runs_own_code = getattr(inner, "runs_own_code", False)
 
     def declines(self, objective: Objective, rules: Rules) -> str | None:
         return self.inner.declines(objective, rules)
@@ -118,13 +121,16 @@ class GuidedSearch:
             # A model with no probabilities, or one of 0 or 1, gives no measure of the error.
             most = np.maximum(gain / 2, scale.error)
             wanted = reached - np.clip(scale.ratio * surplus, -most, most) + aim[rows] * gain
-            wanted = np.where(found.solved, wanted, asked - scale.error)
+            # Where the form has nothing so far out, ask whether it has anything past a refusal.
+            less = np.where(last.solved[rows], low[rows] + aim[rows] * gain, asked - scale.error)
+            wanted = np.where(found.solved, wanted, less)
             aim[rows[is_refused]] *= _AIM_GROWTH
             has_room = high[rows] - np.maximum(wanted, low[rows]) > _ROOM * gain
             is_inside = (low[rows] < wanted) & (wanted < high[rows])
             shift[rows] = np.where(is_inside, wanted, (low[rows] + high[rows]) / 2)
 
-            is_open = np.where(best.solved[rows], has_room & (turn < _ROUNDS), last.solved[rows])
+            may_pass = last.solved[rows] & (found.solved | has_room)
+            is_open = np.where(best.solved[rows], has_room & (turn < _ROUNDS), may_pass)
             is_open |= (turn == 1) & ~found.solved & has_room
             rows = rows[is_open & (low[rows] < high[rows]) & np.isfinite(shift[rows])]
             if not len(rows) or task.overdue:

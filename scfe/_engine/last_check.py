@@ -81,7 +81,8 @@ class LastCheck:
         is_doubted = np.zeros(len(task), dtype=bool)  # the form and the model have disagreed
         for search in self._searches(task)[: None if task.is_last_resort else 1]:
             asked = task
-            for _ in range(1 if search.queries_model else _TRIES):
+            has_asked_model = search.queries_model or getattr(search, "is_guided", False)
+            for _ in range(1 if has_asked_model else _TRIES):
                 if not len(rows):
                     break
                 if task.overdue:

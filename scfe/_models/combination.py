@@ -4,7 +4,7 @@
 |---|---|---|
 | One, with one score | Its own, under a monotonic head | Yes |
 | A sum of their scores, such as a mean of forests or of regressors | That sum | Yes |
-| Two classes, with trees among them | Each score through a tabulated curve | No |
+| Two classes, with trees among them, or lines behind isotonic fits | Each through a curve | No |
 | Any others | The weighted sum of their scores that best fits the model | No |
 
 A linear member beside trees is restated as trees, which is not exact either.
@@ -115,7 +115,10 @@ class Combination:
         if len(forms) == n_scores == 1 and wrapper.link in ("ramp", "identity"):
             return self._mapped(responses[0], scores[0])
 
-        has_trees = any(isinstance(form, TreeModel) for form in forms)
+        # No weighted sum follows curves with steps, so lines behind them are restated as trees too.
+        has_trees = any(isinstance(form, TreeModel) for form in forms) or (
+            wrapper.has_steps and n_classes == 2 and all(map(_is_linear, forms))
+        )
         forms = [self._as_trees(form) for form in forms] if has_trees else forms
         lines = [response.line() for response in responses]
         if (n_scores == 1 or wrapper.is_mean) and all(lines):
@@ -144,6 +147,8 @@ class Combination:
             if isinstance(form.leaf_sum, CurvedLeafSum):
                 raise NotCompilable("one of its members is itself no plain sum of trees")
             return form.leaf_sum.scores(form.leaves_reached(self.checked.rows))
+        if form.head.n_voting:
+            raise NotCompilable("one of its members scores pairs of classes")
         return forward(form.layers, form.fold.transform(self.checked.rows))
 
     def _mapped(self, response: _Response, scores: Floats) -> Combined:
@@ -162,8 +167,8 @@ class Combination:
     def _as_trees(self, form: Any) -> TreeModel:
         if isinstance(form, TreeModel):
             return form
-        layer, *others = merged(form.layers)
-        if others or layer.activation != "identity":
+        (layer, *_) = merged(form.layers)
+        if not _is_linear(form):
             raise NotCompilable("it has both trees and a network among its members")
         size = min(len(self.train), max(2, _RANGE_CELLS // form.fold.n_inputs))
         rows = self.train.take(np.linspace(0, len(self.train) - 1, size).astype(np.intp))
@@ -187,6 +192,10 @@ class Combination:
             checked=self.checked,
             is_exact=all(form.is_exact for form in forms),
         )
+
+
+def _is_linear(form: Perceptron) -> bool:
+    return [layer.activation for layer in merged(form.layers)] == ["identity"]
 
 
 class _Response(NamedTuple):

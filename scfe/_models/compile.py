@@ -90,12 +90,13 @@ def compile_model(
     parts = unwrap(model)
     try:
         compiler = _Compiler(parts, oracle, space, train, threshold)
-        if (wrapper := read_wrapper(parts.estimator, oracle)) is not None:
-            return compiler.wrapped(wrapper)
-        form, clause = compiler.compile()
+        wrapper = read_wrapper(parts.estimator, oracle)
+        form, clause = compiler.compile() if wrapper is None else compiler.wrapped(wrapper)
     except NotCompilable as error:
         return None, f"the model is not compiled, since {error}"
-    if form.fold.input_adapter.parts.steps:
+    if wrapper is not None and not form.is_exact:
+        clause += ". That form guides the search, and proves nothing"
+    elif form.fold.input_adapter.parts.steps or not form.fold.is_exact:
         clause += f", and {form.fold.description(for_splits=isinstance(form, TreeModel))}"
     return form, clause
 
@@ -182,9 +183,9 @@ class _Compiler:
             raise NotCompilable("its members' scores do not give its own outputs")
         if form.is_exact:
             self._confirm(lambda goal: form.margin(rows, goal), self.checked)
-            return form, f"{clause}, {how}"
-        self._confirm_roughly(lambda goal: form.margin(self.sample, goal))
-        return form, f"{clause}, {how}. That form guides the search, and proves nothing"
+        else:
+            self._confirm_roughly(lambda goal: form.margin(self.sample, goal))
+        return form, f"{clause}, {how}"
 
     def _member(self, model: Any) -> Network | Differentiable | TreeModel:
         name = type(unwrap(model).estimator).__name__

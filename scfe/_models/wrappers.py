@@ -38,6 +38,7 @@ class Wrapper(NamedTuple):
     constant: float
     link: str | None
     is_mean: bool = False  # of the members' own probabilities or values
+    has_steps: bool = False  # whether its terms' curves are isotonic fits, flat between jumps
 
 
 def read_wrapper(estimator: Any, oracle: Oracle) -> Wrapper | None:
@@ -68,7 +69,7 @@ def _calibrated(model: Any, oracle: Oracle) -> Wrapper:
         method = "decision_function" if has_scores else "predict_proba"
         curve = _Calibration(member.calibrators[0], member.method == "temperature", has_scores)
         terms.append(Term(member.estimator, method, 1.0, curve))
-    return _mean("calibrates", terms, oracle)
+    return _mean("calibrates", terms, oracle)._replace(has_steps=model.method == "isotonic")
 
 
 class _Calibration(NamedTuple):

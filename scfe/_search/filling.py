@@ -39,6 +39,7 @@ class FillingSearch:
         self.name, self.queries_model = search.name, search.queries_model
         self.is_compiled = search.is_compiled
         self.runs_own_code = getattr(search, "runs_own_code", False)
+        self.is_guided = getattr(search, "is_guided", False)
 
     def declines(self, objective: Objective, rules: Rules) -> str | None:
         return self.inner.declines(objective, rules)

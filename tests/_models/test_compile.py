@@ -170,7 +170,7 @@ class Contrary(linear.LogisticRegression):
     ("model", "words"),
     [
         (SVC(kernel=lambda a, b: a @ b.T), "its kernel"),
-        (CalibratedClassifierCV(cv=2), "Calibrated"),
+        (CalibratedClassifierCV(SVC(), cv=2), "Gaussian unit"),
         (Contrary(), "predict of its own"),
     ],
 )

@@ -17,13 +17,14 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.svm import SVC, LinearSVC
 from support.compiling import NUMBERS, TEXT, applicants, compiled
 from support.grid import with_searches
 from support.problems import fit_quietly
 
 import scfe
+from scfe._engine.guided import GuidedSearch
 from scfe._goal import ClassGoal
 from scfe._tables import as_table
 
@@ -196,6 +197,29 @@ def test_robust_answers_and_relations_on_a_wrapper(case):
 def test_a_wrapper_that_cannot_be_compiled_says_why(model, reason):
     form, why, *_ = compiled(fit(model), X)
     assert form is None and reason in why
+
+
+def test_kernel_machines_are_not_joined():
+    assert compiled(fit(piped(calibrated(SVC(), **ONE))), X).form.is_exact
+    assert "Gaussian unit" in compiled(fit(piped(calibrated(SVC()))), X).why
+    assert "pairs of classes" in compiled(fit(piped(calibrated(SVC(), **ONE)), 3), X).why
+
+
+def test_a_wrapper_says_if_its_members_steps_prove_nothing():
+    member = piped(make_pipeline(FunctionTransformer(np.tanh), LINEAR))
+    why = compiled(fit(calibrated(member, **ONE)), X).why
+    assert "curves of" in why and "proves nothing" in why
+
+
+def test_another_familys_inexact_form_is_guided_too():
+    model = fit(piped(SVC()), 3)
+    explainer = scfe.Explainer(model, density=None, max_changes=1).fit(X)
+    assert isinstance(explainer._fitted.plan(as_table(X)).searches[0], GuidedSearch)
+    rows = X[model.predict(X) != 1][:20]
+    result = with_searches(explainer, explainer._fitted.searches[0]).explain(rows, 1)
+    least = nearest_single_moves(model, rows, 1)
+    assert (np.where(result.valid, result.distance, np.inf) > 1.03 * least).sum() <= 2
+    assert result.valid.any() and "infeasible" not in set(result.status)
 
 
 def test_samplers_inside_a_wrapper_are_skipped():

@@ -14,10 +14,12 @@ pd = pytest.importorskip("pandas")
 from support.grid import (  # noqa: E402
     EVERY_ROW,
     FAMILIES,
+    GUIDED_WRAPPERS,
     LIBRARY_FAMILIES,
     PLAIN,
     TRAIN,
     TREE_LIBRARIES,
+    WRAPPERS,
     model_and_target,
     moves,
     rank,
@@ -81,13 +83,17 @@ CASES = {
 KINDS = {"exact": ExactSearch, "gradient": GradientSearch, "black box": BlackBoxSearch}
 PAIRS = [
     (family, search)
-    for family in FAMILIES
+    for family in FAMILIES + WRAPPERS
     for search in KINDS
     if search != "black box" or family in PLAIN  # to which all steps are alike
     if search != "gradient" or not {"forest", "booster", "binned", "ratio"} & {*family.split()}
 ]
 PAIRS += [(family, "exact") for family in LIBRARY_FAMILIES]
 PAIRS += [(family, "gradient") for family in LIBRARY_FAMILIES if family not in TREE_LIBRARIES]
+
+
+def has_trees(family):
+    return bool({"forest", "booster", *TREE_LIBRARIES} & {*family.split()})
 
 
 def objective(old, new, price):
@@ -123,16 +129,18 @@ def test_a_search_alone(family, name, case, monkeypatch):
         result.valid,
     )
     assert np.isfinite(least).any()
-    assert not any("did not confirm" in str(row) for row in result)
+    is_guided = family in GUIDED_WRAPPERS  # its form may propose a row where there is no answer
+    is_refused = np.array(["did not confirm" in str(row) for row in result])
+    assert not is_refused[np.isfinite(least) | (not is_guided)].any()
     np.testing.assert_array_equal(valid, np.isfinite(least))
     assert (reaches(family, new) & is_legal(rows, new))[valid].all()
     assert (result._record.figures["lower_bound"] <= least + 1e-9).all()
-    if "ratio" in family:  # the user's own function, so nothing is proved
+    if "ratio" in family or is_guided:  # nothing is proved of the user's own function either
         assert (result._record.figures["lower_bound"] == -np.inf).all()
     elif name == "exact":
         assert (result.status[~valid] == "infeasible").all()
     is_best = objective(rows, new, price)[valid] <= least[valid] + 1e-9
-    assert is_best.mean() >= (1 if name == "exact" else 0.8)
+    assert is_best.mean() >= (1 if name == "exact" and not is_guided else 0.8)
 
 
 @pytest.mark.parametrize("family", ["linear", "three classes", "regressor"])
@@ -150,11 +158,12 @@ def test_a_row_that_the_steps_miss_is_not_called_infeasible(family):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("demand", ["relation", "slip", "second model"])
-@pytest.mark.parametrize("family", LIBRARY_FAMILIES)
-def test_a_librarys_form_with_relations_and_robust(family, demand):
+@pytest.mark.parametrize("family", LIBRARY_FAMILIES + WRAPPERS)
+def test_a_librarys_or_wrappers_form_with_relations_and_robust(family, demand):
     model, target = model_and_target(family)
     rows = TRAIN[~reaches(family, TRAIN)][:8].reset_index(drop=True)
-    other = "booster" if family in TREE_LIBRARIES else "rbf" if family == "poly" else "linear"
+    other = "booster" if has_trees(family) else "rbf" if family == "poly" else "linear"
+    other = "regressor" if "regressor" in family else other
 
     def is_legal(old, new):
         legal = n_changes(old, new) <= 2

@@ -7,8 +7,16 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.compose import make_column_transformer
-from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    RandomForestClassifier,
+    StackingClassifier,
+    VotingClassifier,
+    VotingRegressor,
+)
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -65,6 +73,32 @@ LIBRARY_FAMILIES = ("catboost", "ebm", "rbf", "poly", "probit")
 TREE_LIBRARIES = LIBRARY_FAMILIES[:2]
 
 
+# A family such as "vote of linear + log forest" wraps those families.
+EXACT_WRAPPERS = (
+    *("calibration of network", "calibration of booster", "transform of regressor"),
+    *("vote of forest + spline forest", "mean of log regressor + binned regressor"),
+)
+GUIDED_WRAPPERS = (
+    *("calibrations of booster", "vote of linear + network", "stack of linear + booster"),
+    "vote of log linear + ratio forest",
+)
+WRAPPERS = EXACT_WRAPPERS + GUIDED_WRAPPERS
+
+
+def _wrapped(family):
+    kind, _, rest = family.partition(" of ")
+    members = [(name, clone(model_and_target(name)[0])) for name in rest.split(" + ")]
+    first = members[0][1]
+    return {
+        "calibration": CalibratedClassifierCV(first, cv=2, ensemble=False),
+        "calibrations": CalibratedClassifierCV(first, cv=2, method="isotonic"),
+        "transform": TransformedTargetRegressor(first, func=np.arcsinh, inverse_func=np.sinh),
+        "vote": VotingClassifier(members, voting="soft"),
+        "mean": VotingRegressor(members),
+        "stack": StackingClassifier(members, cv=2),
+    }[kind]
+
+
 def _from_library(family, approved):
     """A model that takes the table as it is."""
     if family == "probit":
@@ -91,6 +125,9 @@ def model_and_target(family):
     approved = (score > 2).astype(int)
     if family in ("catboost", "ebm", "probit"):
         return _from_library(family, approved), 1
+    if family in WRAPPERS:
+        y, target = (score, scfe.Range(2, 3)) if "regressor" in family else (approved, 1)
+        return fit_quietly(_wrapped(family), X, y), target
     estimator, y, target = {
         **{
             kernel: (SVC(kernel=kernel, degree=2, coef0=1), approved, 1)

@@ -81,7 +81,7 @@ class Entries(NamedTuple):
 class Form(Protocol):
     """A model as the kernel takes it, for the rows of one task."""
 
-    required: Floats  # the margin that each row needs
+    required: Floats  # the margin that each row needs, before `Requirement.shift`
     tolerance: Floats
     thresholds: Mapping[int, Floats]  # for each number, those of a forest, or its jumps
     varies: Bools | bool = False  # the numbers whose effect changes between their thresholds
@@ -118,7 +118,7 @@ class NetworkForm(Form):
             self._sums += margin.offsets(offsets)
         self.required = (_LEAST_MARGIN + task.requirement.clearance) * spread
         # Aiming deeper would leave too little of a narrow Range.
-        self.required = np.minimum(self.required, margin.greatest / 2) + task.requirement.shift
+        self.required = np.minimum(self.required, margin.greatest / 2)
         self.tolerance = self.rounding(spread)
         self.thresholds: Mapping[int, Floats] = {}
         self.is_monotonic = margin.is_linear and len(first.biases) == 1
@@ -155,7 +155,6 @@ class TreeForm(Form):
         self._layout, self._trees = model.layout, model.leaf_sum.margin_trees(task.goal)
         self._bins = located(model, task)
         self.required = model.leaf_sum.least_margin(task.requirement.clearance)
-        self.required += task.requirement.shift
         self.tolerance = np.full(len(task), model.leaf_sum.tolerance)
         starts, numbers = (
             self._layout.bin_start,
@@ -263,7 +262,7 @@ def choose(
         entries.inputs,
         value,
         _floats(demand.limit),
-        _floats(form.required),
+        _floats(form.required + task.requirement.shift),
         _floats(form.tolerance),
         np.full(n, demand.budget, dtype=np.int64),
         low,
