@@ -78,7 +78,7 @@ def bagged_trees(wrapper: Wrapper) -> LibraryTrees | None:
         return None
     trees = [
         tree._replace(
-            input=np.take(term.columns, tree.input.clip(0)), values=tree.values / len(terms)
+            input=np.asarray(term.columns)[tree.input.clip(0)], values=tree.values / len(terms)
         )
         for term, one in zip(terms, each, strict=True)
         for tree in one.trees
@@ -155,9 +155,10 @@ class Combination:
         (form,), wrapper = self.forms, self.wrapper
         unit = 0.5 if wrapper.link == "ramp" else 1.0  # from a score of 2p − 1 to p
         offset = unit * wrapper.constant + 1 - unit
-        function = response._replace(weight=unit * response.weight, offset=offset)
+        function = replace(response, weight=unit * response.weight, offset=offset)
         head, is_exact = MonotoneHead.of(function, scores, self.decision)
-        form = replace(form, checked=self.checked, is_exact=is_exact and form.is_exact)
+        is_exact &= form.is_exact and not wrapper.runs_own_code
+        form = replace(form, checked=self.checked, is_exact=is_exact)
         if isinstance(form, TreeModel):
             form = replace(form, leaf_sum=form.leaf_sum.with_head(head))
         else:
@@ -198,7 +199,8 @@ def _is_linear(form: Perceptron) -> bool:
     return [layer.activation for layer in merged(form.layers)] == ["identity"]
 
 
-class _Response(NamedTuple):
+@dataclass(frozen=True)
+class _Response:
     """A term as a function of its member's single score."""
 
     head: Head | None  # None if the term reads the score itself

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from copy import copy
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import ensemble
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.preprocessing import FunctionTransformer
 
 from scfe._models import NotCompilable
 from scfe._models.base_oracle import Oracle
 from scfe._models.libraries import adapter_of
+from scfe._models.pipelines import runs_own_code
 from scfe._typing import Floats, Ints
 
 
@@ -39,6 +42,7 @@ class Wrapper(NamedTuple):
     link: str | None
     is_mean: bool = False  # of the members' own probabilities or values
     has_steps: bool = False  # whether its terms' curves are isotonic fits, flat between jumps
+    runs_own_code: bool = False  # in a curve, which may then do anything between the scores tried
 
 
 def read_wrapper(estimator: Any, oracle: Oracle) -> Wrapper | None:
@@ -72,7 +76,8 @@ def _calibrated(model: Any, oracle: Oracle) -> Wrapper:
     return _mean("calibrates", terms, oracle)._replace(has_steps=model.method == "isotonic")
 
 
-class _Calibration(NamedTuple):
+@dataclass(frozen=True)
+class _Calibration:
     calibrator: Any
     gives_both: bool  # classes' probabilities, as temperature scaling does
     takes_scores: bool
@@ -86,10 +91,13 @@ class _Calibration(NamedTuple):
 
 def _transformed_target(model: Any, oracle: Oracle) -> Wrapper:
     term = Term(model.regressor_, "predict", 1.0, _InverseTransform(model.transformer_))
-    return _mean("transforms the target of", [term], oracle)
+    inverse = FunctionTransformer(getattr(model.transformer_, "inverse_func", None))
+    is_own = runs_own_code([model.transformer_, inverse])
+    return _mean("transforms the target of", [term], oracle)._replace(runs_own_code=is_own)
 
 
-class _InverseTransform(NamedTuple):
+@dataclass(frozen=True)
+class _InverseTransform:
     transformer: Any
 
     def __call__(self, values: Floats) -> Floats:

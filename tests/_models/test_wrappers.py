@@ -59,6 +59,10 @@ def logged(member, **options):
     return TransformedTargetRegressor(member, **options)
 
 
+def own_exp(values):
+    return np.exp(values)
+
+
 def stacked(*members, **options):
     return ensemble.StackingClassifier(named(*members), cv=2, **options)
 
@@ -82,6 +86,7 @@ CASES = {
     "calibrated classes": (calibrated(piped(LINEAR)), 3, False),
     "log target": (logged(piped(Ridge())), 0, True),
     "falling target": (piped(logged(TREES, func=np.negative, inverse_func=np.negative)), 0, True),
+    "own target": (logged(piped(Ridge()), func=np.log, inverse_func=own_exp), 0, False),
     "root target": (piped(logged(Ridge(), func=np.sqrt, inverse_func=np.square)), 0, False),
     "voting networks": (piped(soft(LINEAR, MLP, weights=[2, 1])), 2, False),
     "voting forests": (piped(soft(FOREST, "drop", FOREST, weights=[1, 5, 2])), 3, True),

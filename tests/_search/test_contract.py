@@ -135,7 +135,7 @@ def test_a_search_alone(family, name, case, monkeypatch):
     np.testing.assert_array_equal(valid, np.isfinite(least))
     assert (reaches(family, new) & is_legal(rows, new))[valid].all()
     assert (result._record.figures["lower_bound"] <= least + 1e-9).all()
-    if "ratio" in family or is_guided:  # nothing is proved of the user's own function either
+    if is_guided or "ratio" in family.split():  # the user's own function proves nothing either
         assert (result._record.figures["lower_bound"] == -np.inf).all()
     elif name == "exact":
         assert (result.status[~valid] == "infeasible").all()
