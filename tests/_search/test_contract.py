@@ -176,6 +176,9 @@ def test_a_librarys_or_wrappers_form_with_relations_and_robust(family, demand):
             for most in (1, 2, 3):
                 ends = zip(ways, slips, strict=True)
                 slipped = {name: new[name] + way * slip.clip(0, most) for way, (slip, name) in ends}
+                if "log" in family.split():  # its steps fail below 0, so no slip may end there
+                    legal &= (slipped["years"] >= 0) & (slipped["loans"] >= 0)
+                    slipped = {name: values.clip(0) for name, values in slipped.items()}
                 legal &= reaches(family, new.assign(**slipped))
         return legal
 
