@@ -23,6 +23,7 @@ from scfe._search.exact.menus import Options
 from scfe._search.gradient.curves import TABLE_CLEARANCE
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.separable import SeparableCosts
+from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
 # Gradient steps miss more of the best answers on curves, so menus get this many times the budget.
@@ -61,6 +62,13 @@ def _mixed_inputs(task: Task, fold: Fold, options: Options, codes: list[Floats])
         for found, each in zip(values, tried, strict=True):
             changed = fold.space.decode(rows, Changes(runs, options.features[cells], each[cells]))
             found[at], taken = attempt(fold.transform, changed, inputs)
+            # Many failures end an attempt, and one row's must not cost another row its options.
+            left = np.flatnonzero(~taken & ~is_refused[at])
+            for _, own in groups_of(options.rows[at[left]]) if len(left) else ():
+                again = left[own]
+                found[at[again]], taken[again] = attempt(
+                    fold.transform, changed.take(again), inputs
+                )
             is_refused[at] |= ~taken
     owners, moved = np.nonzero(is_moved)
     return _Mixed(owners, moved, list(values[:, is_moved]), is_refused)
