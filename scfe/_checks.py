@@ -8,7 +8,7 @@ from numbers import Integral, Real
 
 def whole_number(name: str, value: object, *, least: int, most: float = math.inf) -> int:
     """Return `value` as an int from `least` to `most`, or raise."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
@@ -19,7 +19,8 @@ def whole_number(name: str, value: object, *, least: int, most: float = math.inf
 
 def real_number(name: str, value: object) -> float:
     """Return `value` as a float that is not NaN, or raise."""
-    if isinstance(value, bool) or not isinstance(value, Real):
+    # The abstract type comes last because testing it is slow.
+    if isinstance(value, bool) or not isinstance(value, (float, int, Real)):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     try:
         number = float(value)

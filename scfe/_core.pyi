@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Self
 
 from typing_extensions import disjoint_base
@@ -8,6 +9,7 @@ SOURCE_DIGEST: str
 INSTRUCTION_SETS: tuple[str, ...]
 
 def max_threads() -> int: ...
+def chosen_instruction_set() -> str: ...
 
 @disjoint_base
 class KernelTable:
@@ -17,16 +19,17 @@ class KernelTable:
     def prox(
         self,
         name: str,
-        z: Floats,
-        lower: Floats,
-        upper: Floats,
-        out: Floats,
+        z: object,
+        lower: object,
+        upper: object,
+        out: object,
         power: int,
-        weight: float,
-        radius: float,
+        size: float,
         max_changes: int,
-        threads: int,
-    ) -> None: ...
+        work: float,
+        most_work: float,
+        threads_for: Callable[[float], int],
+    ) -> Floats | None: ...
     def nearest(
         self, queries: Floats, transposed: Floats, biases: Floats, out: Ints, threads: int
     ) -> None: ...

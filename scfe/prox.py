@@ -1,6 +1,6 @@
 """Proximal operators and projections on a box, for any solver.
 
-They take NumPy arrays in any memory layout, and never write to them. float32 gives float32, and
+They take NumPy arrays in any memory layout, and write to none but `out`. float32 gives float32, and
 anything else float64. `lower` and `upper` broadcast to `z`, and None or an infinity leaves a side
 open. A radius is kept to within the rounding of the sum. This module needs NumPy alone.
 """
@@ -21,11 +21,29 @@ from scfe._typing import Floats
 __all__ = ["half", "hard", "project_l0", "project_l1", "project_lp", "soft", "two_thirds"]
 
 _Bound = ArrayLike | None
-_WORK = {"threshold": 10, "l0": 40, "ball": 4000}  # rough operations an element
-_ELEMENTS = 1 << 28  # of work in one call, so that Ctrl-C gets its turn
+_DTYPES = np.dtype(np.float64), np.dtype(np.float32)
+_MOST_WORK = 1 << 28  # vector operations between two chances for Ctrl-C
 
 
-def hard(z: ArrayLike, weight: float, lower: _Bound = None, upper: _Bound = None) -> Floats:
+class _Operator(NamedTuple):
+    kernel: str
+    power: int  # its place in `POWERS`
+    work: int  # rough operations an element
+
+
+_THRESHOLD = [_Operator("threshold", at, work) for at, work in enumerate([10, 40, 70, 10])]
+_L0 = {p: _Operator("l0", at, 30 + _THRESHOLD[at].work) for at, p in enumerate(POWERS)}
+_BALL = {p: _Operator("ball", at, 4000) for at, p in enumerate(POWERS)}
+
+
+def hard(
+    z: ArrayLike,
+    weight: float,
+    lower: _Bound = None,
+    upper: _Bound = None,
+    *,
+    out: Floats | None = None,
+) -> Floats:
     """Hard thresholding: elementwise argmin ½(x − z)² + weight·[x ≠ 0] on the box.
 
     Parameters
@@ -35,6 +53,9 @@ def hard(z: ArrayLike, weight: float, lower: _Bound = None, upper: _Bound = None
         Finite, and 0 or more.
     lower, upper : array or float, optional
         The box. It need not contain 0.
+    out : ndarray, optional
+        Where to put the result, whose shape and dtype it must have. It may be `z` itself. After
+        an error it may be partly written.
 
     Returns
     -------
@@ -46,31 +67,52 @@ def hard(z: ArrayLike, weight: float, lower: _Bound = None, upper: _Bound = None
     >>> hard([0.5, 2.0], weight=1.0)
     array([0., 2.])
     """
-    return _threshold(z, 0, weight, lower, upper)
+    return _solve(_THRESHOLD[0], z, non_negative("weight", weight), 0, lower, upper, out)
 
 
-def half(z: ArrayLike, weight: float, lower: _Bound = None, upper: _Bound = None) -> Floats:
+def half(
+    z: ArrayLike,
+    weight: float,
+    lower: _Bound = None,
+    upper: _Bound = None,
+    *,
+    out: Floats | None = None,
+) -> Floats:
     """Half thresholding: elementwise argmin ½(x − z)² + weight·|x|^(1/2) on the box.
 
     The parameters and the result are as for `hard`.
     """
-    return _threshold(z, 1 / 2, weight, lower, upper)
+    return _solve(_THRESHOLD[1], z, non_negative("weight", weight), 0, lower, upper, out)
 
 
-def two_thirds(z: ArrayLike, weight: float, lower: _Bound = None, upper: _Bound = None) -> Floats:
+def two_thirds(
+    z: ArrayLike,
+    weight: float,
+    lower: _Bound = None,
+    upper: _Bound = None,
+    *,
+    out: Floats | None = None,
+) -> Floats:
     """Two-thirds thresholding: elementwise argmin ½(x − z)² + weight·|x|^(2/3) on the box.
 
     The parameters and the result are as for `hard`.
     """
-    return _threshold(z, 2 / 3, weight, lower, upper)
+    return _solve(_THRESHOLD[2], z, non_negative("weight", weight), 0, lower, upper, out)
 
 
-def soft(z: ArrayLike, weight: float, lower: _Bound = None, upper: _Bound = None) -> Floats:
+def soft(
+    z: ArrayLike,
+    weight: float,
+    lower: _Bound = None,
+    upper: _Bound = None,
+    *,
+    out: Floats | None = None,
+) -> Floats:
     """Soft thresholding: elementwise argmin ½(x − z)² + weight·|x| on the box.
 
     The parameters and the result are as for `hard`.
     """
-    return _threshold(z, 1, weight, lower, upper)
+    return _solve(_THRESHOLD[3], z, non_negative("weight", weight), 0, lower, upper, out)
 
 
 def project_l0(
@@ -81,6 +123,7 @@ def project_l0(
     *,
     p: float = 0,
     weight: float = 0.0,
+    out: Floats | None = None,
 ) -> Floats:
     """For each row of `z`, the nearest point of the box with at most `m` non-zeros.
 
@@ -94,6 +137,8 @@ def project_l0(
     p : {0, 1/2, 2/3, 1}, default 0
     weight : float, default 0
         With a weight, minimise ½‖x − z‖² + weight·Σ|x|^p over the same set.
+    out : ndarray, optional
+        As for `hard`.
 
     Returns
     -------
@@ -111,21 +156,32 @@ def project_l0(
     array([[ 0., -2.,  0.]])
     """
     m, weight = whole_number("m", m, least=0), non_negative("weight", weight)
-    rows = _Rows.of(z, lower, upper)
-    rows.refuse_outside(0, m, f"more than m={m} non-zeros")
-    return rows.solve("l0", known_power(p), weight=weight, m=min(m, rows.z.shape[1]))
+    return _solve(_L0[known_power(p)], z, weight, m, lower, upper, out)
 
 
-def project_l1(z: ArrayLike, radius: float, lower: _Bound = None, upper: _Bound = None) -> Floats:
+def project_l1(
+    z: ArrayLike,
+    radius: float,
+    lower: _Bound = None,
+    upper: _Bound = None,
+    *,
+    out: Floats | None = None,
+) -> Floats:
     """For each row of `z`, the nearest point of the box with Σ|x| ≤ radius.
 
     The parameters and the result are as for `project_lp`.
     """
-    return project_lp(z, 1, radius, lower, upper)
+    return project_lp(z, 1, radius, lower, upper, out=out)
 
 
 def project_lp(
-    z: ArrayLike, p: float, radius: float, lower: _Bound = None, upper: _Bound = None
+    z: ArrayLike,
+    p: float,
+    radius: float,
+    lower: _Bound = None,
+    upper: _Bound = None,
+    *,
+    out: Floats | None = None,
 ) -> Floats:
     """For each row of `z`, a near point of the box with Σ|x|^p ≤ radius.
 
@@ -138,6 +194,8 @@ def project_lp(
     radius : float
     lower, upper : array or float, optional
         The box.
+    out : ndarray, optional
+        As for `hard`.
 
     Returns
     -------
@@ -151,72 +209,109 @@ def project_lp(
     """
     p, radius = known_power(p), non_negative("radius", radius)
     if p == 0:
-        return project_l0(z, int(radius), lower, upper)
-    rows = _Rows.of(z, lower, upper)
-    rows.refuse_outside(p, radius, f"a sum above radius={radius:g}")
-    return rows.solve("ball", p, radius=radius)
+        return project_l0(z, int(radius), lower, upper, out=out)
+    # The kernel gives up at a box that leaves out 0, so `out` must not be written before that.
+    return _copied(_solve(_BALL[p], z, radius, 0, lower, upper, None), out)
 
 
-def _threshold(z: ArrayLike, p: float, weight: float, lower: _Bound, upper: _Bound) -> Floats:
-    weight = non_negative("weight", weight)
-    return _Rows.of(z, lower, upper, elementwise=True).solve("threshold", p, weight=weight)
+def _solve(
+    operator: _Operator,
+    z: ArrayLike,
+    size: float,
+    m: int,
+    lower: _Bound,
+    upper: _Bound,
+    out: Floats | None,
+) -> Floats:
+    """`size` is the weight or the radius, and `m` the most features that the box may force.
+
+    The kernel takes ordinary arguments as they are, and checks their values as it works. The rest
+    of this module converts other arguments, and puts into words a fault that the kernel found.
+    """
+    if type(z) is np.ndarray and z.dtype in _DTYPES:
+        x = _compiled(operator, z, size, m, lower, upper, out)
+        if x is not None:
+            return x
+    z = finite_array("z", z)
+    if z.ndim == 0 and operator.kernel != "threshold":
+        raise ValueError("z must have at least one dimension: its last holds the features.")
+    low, high = _bound("lower", lower, z, -np.inf), _bound("upper", upper, z, np.inf)
+    if (low > high).any():
+        raise ValueError(f"lower is above upper{where(np.asarray(low > high))}.")
+    low, high = _narrowed(low, high, z.dtype)
+    if not z.size:
+        return _copied(np.empty_like(z), out)
+    low, high = _on_last_axes(low, z.shape), _on_last_axes(high, z.shape)
+    if operator.kernel == "l0":
+        _refuse_outside(low, high, z.shape[-1], 0, m, f"more than m={m} non-zeros")
+    elif operator.kernel == "ball":
+        p, m = POWERS[operator.power], z.shape[-1]
+        _refuse_outside(low, high, z.shape[-1], p, size, f"a sum above radius={size:g}")
+    return _copied(_solve_checked(operator, z, size, m, low, high), out)
 
 
-class _Rows(NamedTuple):
-    """`z` as (n, d), with bounds of (n, d) or (1, d)."""
+def _compiled(
+    operator: _Operator,
+    z: Floats,
+    size: float,
+    m: int,
+    lower: _Bound,
+    upper: _Bound,
+    out: Floats | None,
+) -> Floats | None:
+    kernel, power, work = operator
+    m = m if m < z.size else z.size  # so that it fits a C integer
+    return kernels(z.dtype).prox(
+        kernel, z, lower, upper, out, power, size, m, work, _MOST_WORK, threads_for
+    )
 
-    z: Floats
-    lower: Floats
-    upper: Floats
-    shape: tuple[int, ...]
 
-    @classmethod
-    def of(cls, z: ArrayLike, lower: _Bound, upper: _Bound, elementwise: bool = False) -> _Rows:
-        z = finite_array("z", z)
-        if z.ndim == 0 and not elementwise:
-            raise ValueError("z must have at least one dimension: its last holds the features.")
-        low, high = _bound("lower", lower, z, -np.inf), _bound("upper", upper, z, np.inf)
-        if (low > high).any():
-            raise ValueError(f"lower is above upper{where(np.asarray(low > high))}.")
-        low, high = _narrowed(low, high, z.dtype)
-        d = 1 if elementwise else z.shape[-1]
-        n = z.size // d if d else 0
+def _solve_checked(
+    operator: _Operator, z: Floats, size: float, m: int, lower: Floats, upper: Floats
+) -> Floats:
+    limits = np.finfo(z.dtype)
+    if limits.bits == 32 and (0 < size < float(limits.tiny) or size > float(limits.max)):
+        z, lower, upper = (a.astype(np.float64) for a in (z, lower, upper))  # to hold the size
+        wide = _solve_checked(operator, z, size, m, lower, upper)
+        narrow = wide.astype(np.float32)  # towards 0, which stays in the box and the ball
+        return np.where(abs(narrow) > abs(wide), np.nextafter(narrow, np.float32(0)), narrow)
+    x = _compiled(operator, z, size, m, lower, upper, None)
+    if x is None:
+        raise RuntimeError("A kernel refused arrays that had passed the checks.")
+    return x
 
-        def as_rows(bound: Floats) -> Floats:
-            if bound.size == 1 or (not elementwise and bound.shape[-1] == bound.size):
-                return np.full((1, d), bound.reshape(1, -1))
-            return np.ascontiguousarray(np.broadcast_to(bound, z.shape)).reshape(n, d)
 
-        return cls(z.reshape(n, d), as_rows(low), as_rows(high), z.shape)
+def _copied(x: Floats, out: object) -> Floats:
+    """`x`, in `out` if there is one."""
+    if out is None:
+        return x
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, not a {type(out).__name__}.")
+    if out.dtype.type is not x.dtype.type:
+        raise TypeError(f"out must have the result's dtype, {x.dtype}, not {out.dtype}.")
+    if out.shape != x.shape:
+        raise ValueError(f"out must have z's shape, {x.shape}, not {out.shape}.")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only.")
+    out[...] = x
+    return out
 
-    def refuse_outside(self, p: float, most: float, fault: str) -> None:
-        if not self.z.size or ((self.lower <= 0).all() and (self.upper >= 0).all()):
-            return
-        outside = power_sum(np.clip(0, self.lower, self.upper).astype(np.float64), p) > most
-        if outside.any():
-            raise ValueError(f"The box forces {fault} in row {outside.argmax()}. Widen it.")
 
-    def solve(
-        self, name: str, p: float, weight: float = 0, radius: float = 0, m: int = 0
-    ) -> Floats:
-        limits = np.finfo(self.z.dtype)
-        size = max(weight, radius)
-        if limits.bits == 32 and (0 < size < float(limits.tiny) or size > float(limits.max)):
-            z64, low, high = (a.astype(np.float64) for a in self[:3])  # to hold the parameter
-            wide = _Rows(z64, low, high, self.shape).solve(name, p, weight, radius, m)
-            narrow = wide.astype(np.float32)  # towards 0, which stays in the box and the ball
-            return np.where(abs(narrow) > abs(wide), np.nextafter(narrow, np.float32(0)), narrow)
-        table, out = kernels(self.z.dtype), np.empty_like(self.z)
-        row_work = max(self.z.shape[1], 1) * _WORK[name] / table.lanes
-        n_rows = max(int(_ELEMENTS / row_work), table.lanes)
-        for first in range(0, len(self.z), n_rows):
-            part = slice(first, first + n_rows)
-            z, lower, upper = (a if len(a) == 1 else a[part] for a in self[:3])
-            threads = threads_for(len(z) * row_work)
-            table.prox(
-                name, z, lower, upper, out[part], POWERS.index(p), weight, radius, m, threads
-            )
-        return out.reshape(self.shape)
+def _on_last_axes(bound: Floats, shape: tuple[int, ...]) -> Floats:
+    """A bound broadcast to as few of the last axes of `shape` as will hold it."""
+    while bound.shape[:1] == (1,):
+        bound = bound[0, ...]
+    return np.require(np.broadcast_to(bound, shape[len(shape) - bound.ndim :]), None, ["C", "E"])
+
+
+def _refuse_outside(
+    lower: Floats, upper: Floats, d: int, p: float, most: float, fault: str
+) -> None:
+    if (lower <= 0).all() and (upper >= 0).all():
+        return
+    nearest = np.clip(np.zeros(d), lower, upper)
+    if (outside := power_sum(nearest, p) > most).any():
+        raise ValueError(f"The box forces {fault} in row {outside.argmax()}. Widen it.")
 
 
 def _bound(name: str, bound: _Bound, z: Floats, open_end: float) -> Floats:

@@ -4,10 +4,18 @@
 from cpython.buffer cimport (
     PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
 )
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.float cimport FLT_MAX, FLT_MIN
+from libc.math cimport INFINITY, fabs, isinf
 from libc.stdint cimport int64_t, uintptr_t
+from libc.stdlib cimport getenv
+from libc.string cimport memchr, memset, strcmp
 
 cimport kernels as c
+
+cdef object empty, ndarray
+from numpy import empty, ndarray
 
 SOURCE_DIGEST = c.SCFE_DIGEST.decode()
 INSTRUCTION_SETS = tuple(
@@ -16,10 +24,19 @@ INSTRUCTION_SETS = tuple(
 
 cdef enum:
     MAX_JOBS = 8
+    # From these widths, vectors run along a row, which saves transposing it.
+    LONG_L0_ROW = 128
+    LONG_BALL_ROW = 64
 
 
 def max_threads():
     return c.scfe_max_threads()
+
+
+def chosen_instruction_set():
+    """SCFE_SIMD, or "". Looking it up in `os.environ` takes longer than a small kernel does."""
+    cdef const char *name = getenv("SCFE_SIMD")
+    return "" if name == NULL else name.decode("utf-8", "replace")
 
 
 cdef void *address(array, str codes, int itemsize, int64_t count, bint write) except? NULL:
@@ -38,6 +55,40 @@ cdef void *address(array, str codes, int itemsize, int64_t count, bint write) ex
 
 cdef int64_t *integers(array, int64_t count, bint write=False) except? NULL:
     return <int64_t *>address(array, "lq", 8, count, write)
+
+
+cdef struct Span:
+    char *start  # NULL if a kernel cannot take the array as it is
+    int64_t n_bytes
+
+
+cdef Span span_of(array, int itemsize, bint write) except *:
+    """The memory of a plain, aligned, C-ordered NumPy array of floats, which is not empty."""
+    cdef Py_buffer view
+    cdef Span span = Span(NULL, 0)
+    cdef int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | write * PyBUF_WRITABLE
+    cdef const char *code = "f"
+    if itemsize == 8:
+        code = "d"
+    if type(array) is not ndarray:
+        return span
+    try:
+        PyObject_GetBuffer(array, &view, flags)
+    except (ValueError, BufferError):
+        return span
+    if view.len and not strcmp(view.format, code) and <uintptr_t>view.buf % itemsize == 0:
+        span = Span(<char *>view.buf, view.len)
+    PyBuffer_Release(&view)
+    return span
+
+
+cdef inline bint overlap(Span a, Span b) noexcept:
+    return a.start < b.start + b.n_bytes and b.start < a.start + a.n_bytes
+
+
+cdef union Number:
+    float single
+    double double_
 
 
 cdef class KernelTable:
@@ -70,27 +121,112 @@ cdef class KernelTable:
             raise MemoryError(f"No room for {scratch * self.kernels.vector_bytes:,} bytes.")
         return 0
 
-    def prox(self, str name, z, lower, upper, out, int power, double weight, double radius,
-             int64_t max_changes, int threads):
-        """`z` and `out` are (n, d), and a bound is (n, d) or (1, d). "threshold" needs d = 1."""
-        cdef c.ProxJob job
-        cdef int64_t n = z.shape[0], d = z.shape[1]
-        if not 0 <= power <= 3 or not 0 <= max_changes <= d or (name == "threshold" and d != 1):
-            raise ValueError("The kernel's arguments are out of range.")
-        job.n_rows, job.n_columns, job.max_changes = n, d, max_changes
-        job.power, job.weight, job.radius = power, weight, radius
-        job.z, job.out = self.reals(z, n * d), self.reals(out, n * d, True)
-        job.lower_stride = 0 if len(lower) == 1 else d
-        job.upper_stride = 0 if len(upper) == 1 else d
-        job.lower = self.reals(lower, n * d if job.lower_stride else d)
-        job.upper = self.reals(upper, n * d if job.upper_stride else d)
-        if name == "threshold":
-            n_chunks = (n + c.THRESHOLD_CHUNK - 1) // c.THRESHOLD_CHUNK
-            self.run(self.kernels.threshold, &job, n_chunks, 0, threads)
-        elif name == "l0":
-            self.run(self.kernels.project_l0, &job, self.tiles_for(n), c.PROX_SCRATCH(d), threads)
+    cdef bint read_bound(
+        self, given, double open_end, tuple shape, Span out, Number *number, c.Bound *bound
+    ) except -1:
+        """Whether `given` is None, a plain number, or an array in the shape of z's last axes."""
+        cdef double value = open_end
+        cdef Span span
+        if isinstance(given, float) or (type(given) is int and abs(given) < 2**53):
+            value = given
+        elif given is not None:
+            span = span_of(given, self.itemsize, False)
+            if span.start == NULL or overlap(span, out):
+                return False
+            bound[0] = c.Bound(span.start, span.n_bytes // self.itemsize)
+            return bound.period > 0 and given.shape == shape[len(shape) - given.ndim:]
+        if self.itemsize == 8:
+            number.double_ = value
+        elif fabs(value) <= FLT_MAX or isinf(value):
+            number.single = <float>value
         else:
-            self.run(self.kernels.project_ball, &job, self.tiles_for(n), c.PROX_SCRATCH(d), threads)
+            return False
+        bound[0] = c.Bound(number, 1)
+        return True
+
+    cdef bint is_open(self, c.Bound bound, double open_end) noexcept:
+        if self.itemsize == 8:
+            return bound.period == 1 and (<const double *>bound.values)[0] == open_end
+        return bound.period == 1 and (<const float *>bound.values)[0] == open_end
+
+    def prox(self, str name not None, z, lower, upper, out, int power, double size,
+             int64_t max_changes, double work, double most_work, threads_for):
+        """The answer of "threshold", "l0" or "ball", in `out` if that is not None.
+
+        `size` is the weight or the radius. An element takes about `work` operations, and Python
+        gets a turn after `most_work` vector ones. The result is None if an argument needs
+        converting, and then nothing is written, or if the kernel finds a fault in the values.
+        """
+        cdef c.ProxJob job
+        cdef Number low, high
+        cdef Span source = span_of(z, self.itemsize, False), target
+        if not 0 <= power <= 3 or max_changes < 0:
+            raise ValueError("The kernel's arguments are out of range.")
+        if source.start == NULL or (self.itemsize == 4 and size and not FLT_MIN <= size <= FLT_MAX):
+            return None
+        cdef tuple shape = z.shape
+        if out is None:
+            out = empty(shape, z.dtype)
+        target = span_of(out, self.itemsize, True)
+        if (
+            target.start == NULL
+            or out.shape != shape
+            or (target.start != source.start and overlap(source, target))
+            or not (shape or name == "threshold")
+            or not self.read_bound(lower, -INFINITY, shape, target, &low, &job.lower)
+            or not self.read_bound(upper, INFINITY, shape, target, &high, &job.upper)
+        ):
+            return None
+
+        cdef int64_t count = source.n_bytes // self.itemsize
+        cdef int64_t d = 1 if name == "threshold" else shape[len(shape) - 1]
+        job.z, job.out, job.n_rows, job.n_columns = source.start, target.start, count // d, d
+        job.power, job.weight, job.radius, job.max_changes = power, size, size, min(max_changes, d)
+        job.has_box = not (self.is_open(job.lower, -INFINITY) and self.is_open(job.upper, INFINITY))
+
+        cdef c.Kernel kernel
+        cdef int64_t n_tiles = self.tiles_for(job.n_rows), scratch = c.PROX_SCRATCH(d)
+        if name == "threshold":
+            kernel, job.along_rows = self.kernels.threshold, False
+            n_tiles = (count + c.PROX_CHUNK - 1) // c.PROX_CHUNK
+            scratch = c.PROX_SCRATCH(self.tiles_for(min(count, c.PROX_CHUNK)))
+        elif name == "l0":
+            kernel = self.kernels.project_l0
+            job.along_rows = d >= LONG_L0_ROW or 2 * job.n_rows < self.lanes
+            if job.along_rows:
+                n_tiles, scratch = job.n_rows, c.L0_ALONG_SCRATCH(d, job.max_changes, self.lanes)
+        else:
+            # The order of a sum changes its rounding, so the batch's size must have no say here.
+            kernel, job.along_rows = self.kernels.project_ball, d >= LONG_BALL_ROW
+            job.has_box = True
+            if job.along_rows:
+                n_tiles, scratch = job.n_rows, c.PROX_SCRATCH(self.tiles_for(d))
+        work *= <double>count / n_tiles / self.lanes
+        if self.run_in_parts(kernel, &job, n_tiles, scratch, work, most_work, threads_for):
+            return out
+        return None
+
+    cdef bint run_in_parts(
+        self, c.Kernel kernel, c.ProxJob *job, int64_t n_tiles, int64_t scratch, double tile_work,
+        double most_work, threads_for
+    ) except -1:
+        """Whether every tile was sound."""
+        cdef int64_t n = <int64_t>min(most_work / tile_work + 1, <double>n_tiles)
+        job.first_tile, job.faults = 0, <char *>PyMem_Malloc(n)
+        if job.faults == NULL:
+            raise MemoryError
+        try:
+            memset(job.faults, 0, n)
+            while n:
+                self.run(kernel, job, n, scratch, threads_for(n * tile_work))
+                if memchr(job.faults, 1, n) != NULL:
+                    return False
+                PyErr_CheckSignals()
+                job.first_tile += n
+                n = min(n, n_tiles - job.first_tile)
+            return True
+        finally:
+            PyMem_Free(job.faults)
 
     def nearest(self, queries, transposed, biases, out, int threads):
         cdef c.NearestJob job

@@ -8,8 +8,8 @@
 #include "density/kde.h"
 #include "model/network.h"
 #include "prox/ball.h"
-#include "prox/threshold.h"
-#include "prox/top_m.h"
+#include "prox/elementwise.h"
+#include "prox/l0.h"
 #include "simd/matrix.h"
 
 const Kernels SCFE_TABLE = {

@@ -11,16 +11,27 @@ typedef void (*Kernel)(const void *job, int64_t tile, void *scratch);
 
 typedef enum { POWER_ZERO, POWER_HALF, POWER_TWO_THIRDS, POWER_ONE } Power;
 
-/* Proximal operators on row-major arrays. A bound's stride is 0 where all rows share it. */
+/* One side of a box. Element i of a row-major array has the bound `values[i % period]`. */
 typedef struct {
-    const void *z, *lower, *upper;
+    const void *values;
+    int64_t period;
+} Bound;
+
+/* Proximal operators on row-major arrays. `out` may be `z`. A tile whose input is not finite, or
+ * whose box is empty or forces over `max_changes` features, sets its fault and writes nothing. */
+typedef struct {
+    const void *z;
+    Bound lower, upper;
     void *out;
-    int64_t n_rows, n_columns, lower_stride, upper_stride, max_changes;
+    char *faults; /* one for each tile from `first_tile` */
+    int64_t n_rows, n_columns, max_changes, first_tile;
+    int has_box;    /* without one, the bounds are not read */
+    int along_rows; /* a tile is one row, which fills the lanes */
     Power power;
     double weight, radius;
 } ProxJob;
 
-#define THRESHOLD_CHUNK 4096 /* elements in one tile of an elementwise job */
+#define PROX_CHUNK 512 /* elements of a flat array or a long row that are held at a time */
 
 /* Where each field starts inside a tile of the search, in vectors. See scfe/_kernels/block.py. */
 typedef struct {
@@ -128,6 +139,11 @@ typedef struct {
 
 /* Scratch space, in vectors. */
 #define PROX_SCRATCH(d) (6 * (d))
+#define MOST_CANDIDATES(m) (2 * (m) + 128)
+#define CANDIDATE_VECTORS(d, m, lanes)                                                             \
+    (((d) < MOST_CANDIDATES(m) ? (d) : MOST_CANDIDATES(m)) / (lanes) + 3)
+#define L0_ALONG_SCRATCH(d, m, lanes)                                                              \
+    (4 * CANDIDATE_VECTORS(d, m, lanes) + PROX_SCRATCH(PROX_CHUNK / (lanes)))
 #define MIXTURE_SCRATCH(width) (CENTRE_CHUNK + 3 * (width))
 #define NEAREST_SCRATCH(width, k) (CENTRE_CHUNK + (width) + 2 * (k))
 #define STEP_SCRATCH(d, levels) (19 * (d) + 2 * (levels) + 2)

@@ -11,12 +11,17 @@ cdef extern from "kernels.h" nogil:
     ctypedef int Activation
     ctypedef int StepKind
 
+    ctypedef struct Bound:
+        const void *values
+        int64_t period
+
     ctypedef struct ProxJob:
         const void *z
-        const void *lower
-        const void *upper
+        Bound lower, upper
         void *out
-        int64_t n_rows, n_columns, lower_stride, upper_stride, max_changes
+        char *faults
+        int64_t n_rows, n_columns, max_changes, first_tile
+        int has_box, along_rows
         Power power
         double weight, radius
 
@@ -102,8 +107,9 @@ cdef extern from "kernels.h" nogil:
         StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step
         StageFunction collect
 
-    int64_t THRESHOLD_CHUNK, FMA_PEAK_OPERATIONS
+    int64_t PROX_CHUNK, FMA_PEAK_OPERATIONS
     int64_t PROX_SCRATCH(int64_t)
+    int64_t L0_ALONG_SCRATCH(int64_t, int64_t, int64_t)
     int64_t MIXTURE_SCRATCH(int64_t)
     int64_t NEAREST_SCRATCH(int64_t, int64_t)
     int64_t STEP_SCRATCH(int64_t, int64_t)

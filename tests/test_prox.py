@@ -34,6 +34,10 @@ Z = np.ones((2, 3))
         (lambda: prox.project_l0(Z, 2, [[0], [1]]), ValueError, "m=2 non-zeros in row 1"),
         (lambda: prox.project_l1(Z, 2, [[0], [1]]), ValueError, "radius=2 in row 1"),
         (lambda: prox.project_l1(Z, np.inf), ValueError, "radius"),
+        (lambda: prox.hard(Z, 1, out=Z.tolist()), TypeError, "out must be a NumPy array"),
+        (lambda: prox.hard(Z, 1, out=Z.astype("f4")), TypeError, "out must .* float64"),
+        (lambda: prox.hard(Z, 1, out=np.ones((3, 2))), ValueError, r"out must .* \(2, 3\)"),
+        (lambda: prox.hard(Z, 1, out=np.broadcast_to(Z, Z.shape)), ValueError, "out is read-only"),
     ],
 )
 def test_bad_input_is_named(call, error, message):
@@ -83,7 +87,7 @@ assert sys.float_info.min / 4 * 4 == sys.float_info.min
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
 def test_a_failed_allocation_in_a_kernel_raises_memory_error():
-    """The row and its bounds fit, but not the kernel's scratch space."""
+    """The row and its answer fit, but not the kernel's scratch space."""
     run("""
 import resource
 import numpy as np
@@ -93,7 +97,7 @@ z = np.ones(2_000_000, np.float32)
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 5 * z.nbytes, resource.RLIM_INFINITY))
 try:
-    prox.project_l0(z, 1)
+    prox.project_l1(z, 1)
 except MemoryError as error:
     assert "No room" in str(error), error
 else:

@@ -20,7 +20,7 @@ _table = cache(_core.KernelTable)
 
 def instruction_set() -> str:
     """The widest that the processor has, unless the environment's SCFE_SIMD names another."""
-    name = os.environ.get("SCFE_SIMD") or _core.INSTRUCTION_SETS[-1]
+    name = _core.chosen_instruction_set() or _core.INSTRUCTION_SETS[-1]
     if name not in _core.INSTRUCTION_SETS:
         known = ", ".join(_core.INSTRUCTION_SETS)
         raise ValueError(f"SCFE_SIMD is {name!r}, but this machine and build have only: {known}.")

@@ -4,7 +4,7 @@
 #ifndef SCFE_BALL_H
 #define SCFE_BALL_H
 
-#include "threshold.h"
+#include "rows.h"
 
 typedef struct {
     ProxRows rows;
@@ -13,14 +13,14 @@ typedef struct {
 } Ball;
 
 /* Kahan's summation, so that a long row's rounding stays below the slack in the radius. */
-static vec power_sum(const vec *x, int64_t d, Power power) {
+static vec power_sum(const Ball *ball, const vec *x) {
     vec sum = ZERO, lost = ZERO;
-    for (int64_t j = 0; j < d; j++) {
-        vec term = abs_power(x[j], power) - lost, next = sum + term;
+    for (int64_t j = 0; j < ball->rows.d; j++) {
+        vec term = abs_power(x[j], ball->power) - lost, next = sum + term;
         lost = (next - sum) - term;
         sum = next;
     }
-    return sum;
+    return row_sum(&ball->rows, sum);
 }
 
 static void threshold_row(const Ball *ball, vec weight, vec *out) {
@@ -48,24 +48,32 @@ static vec advantage(const Ball *ball, const vec *a, const vec *b) {
     vec sum = ZERO, unit = ball->unit;
     for (int64_t j = 0; j < ball->rows.d; j++)
         sum += (a[j] - b[j]) / unit * (2 * (ball->rows.z[j] / unit) - a[j] / unit - b[j] / unit);
-    return sum;
+    return row_sum(&ball->rows, sum);
 }
 
 static void project_ball_kernel(const void *spec, int64_t tile, void *scratch) {
     const ProxJob *job = spec;
-    Ball ball = {load_prox_rows(job, tile, scratch), job->power, splat(SMALLEST)};
+    int64_t d = job->n_columns, first = job->first_tile + tile;
+    Ball ball = {job->along_rows ? load_along(job, first * d, d, scratch)
+                                 : load_across(job, first, scratch),
+                 job->power, splat(SMALLEST)};
     const ProxRows *r = &ball.rows;
+    if (!is_sound(r) || most_forced(r) > job->max_changes) {
+        job->faults[tile] = 1;
+        return;
+    }
     vec *outer = r->spare, *pulled = r->spare + r->d;
     for (int64_t j = 0; j < r->d; j++)
         ball.unit =
             vmax(ball.unit, vmax(vabs(r->z[j]), vabs(clip(ZERO, r->lower[j], r->upper[j]))));
+    ball.unit = row_max(r, ball.unit);
     real radius = R(job->radius) * (1 - 4 * EPSILON);
 
     vec low = ZERO, high = splat(4); /* at this weight every feature is as near 0 as it can be */
     for (int i = 0; i < MANTISSA_BITS + 12; i++) {
         vec middle = R(0.5) * (low + high);
         threshold_row(&ball, middle, r->x);
-        mask inside = power_sum(r->x, r->d, job->power) <= radius;
+        mask inside = power_sum(&ball, r->x) <= radius;
         high = pick(inside, middle, high);
         low = pick(inside, low, middle);
     }
@@ -76,7 +84,7 @@ static void project_ball_kernel(const void *spec, int64_t tile, void *scratch) {
     for (int i = 0; i < MANTISSA_BITS + 12; i++) {
         vec middle = R(0.5) * (low + high);
         pull_in(&ball, outer, middle, pulled);
-        mask inside = power_sum(pulled, r->d, job->power) <= radius;
+        mask inside = power_sum(&ball, pulled) <= radius;
         high = pick(inside, middle, high);
         low = pick(inside, low, middle);
     }
@@ -85,8 +93,11 @@ static void project_ball_kernel(const void *spec, int64_t tile, void *scratch) {
 
     for (int64_t j = 0; j < r->d; j++)
         outer[j] = clip(r->z[j], r->lower[j], r->upper[j]);
-    copy_where(power_sum(outer, r->d, job->power) <= R(job->radius), r->x, outer, r->d);
-    store_rows(job->out, r->x, r->d, tile, job->n_rows);
+    copy_where(power_sum(&ball, outer) <= R(job->radius), r->x, outer, r->d);
+    if (job->along_rows)
+        copy_reals((real *)job->out + first * d, r->x, d);
+    else
+        store_rows(job->out, r->x, d, first, job->n_rows);
 }
 
 #endif

@@ -3,7 +3,7 @@
 #define SCFE_THRESHOLD_H
 
 #include "../kernels.h"
-#include "../simd/functions.h"
+#include "closed_forms.h"
 
 /* |x|^p, where 0^0 is 0. */
 INLINE vec abs_power(vec x, Power power) {
@@ -13,8 +13,7 @@ INLINE vec abs_power(vec x, Power power) {
         return vsqrt(vabs(x));
     if (power == POWER_ONE)
         return vabs(x);
-    vec root = vcbrt(vabs(x));
-    return root * root;
+    return vabs(x) * inverse_cbrt(vmin(vabs(x), splat(LARGEST)));
 }
 
 INLINE real exponent_of(Power power) {
@@ -22,37 +21,13 @@ INLINE real exponent_of(Power power) {
     return exponents[power];
 }
 
-/* The largest root of w^(n+1) − w + e, or 0 if it has none. Newton's method falls to it from 1.
- * Unlike the trigonometric forms, this keeps full precision as e goes to 0. */
-static vec largest_root(vec e, const int n) {
-    mask exists = e < (n == 2 ? R(0.38490017945975050) : R(0.47247039371057744));
-    vec w = splat(1), lowest = splat(n == 2 ? R(0.57735026918962576) : R(0.62996052494743658));
-    e = only(exists, e);
-    for (int i = 0; i < MANTISSA_BITS; i++) {
-        vec wn = n == 2 ? w * w : w * w * w;
-        vec next = vmax(w - (w * (wn - 1) + e) / (R(n + 1) * wn - 1), lowest);
-        mask falling = next < w;
-        if (!any(falling))
-            break;
-        w = pick(falling, next, w);
-    }
-    return only(exists, w);
-}
-
 /* The non-zero local minimiser without a box, or 0 where there is none. */
 INLINE vec local_minimiser(vec z, vec weight, Power power) {
-    vec size = vabs(z);
     if (power == POWER_ZERO)
         return z;
     if (power == POWER_ONE)
-        return with_sign(vmax(size - weight, ZERO), z);
-    /* x = z·w^n turns the stationary condition into a polynomial in w. */
-    if (power == POWER_HALF) {
-        vec w = largest_root(R(0.5) * (weight / size) / vsqrt(size), 2);
-        return z * (w * w);
-    }
-    vec w = largest_root(R(2.0 / 3) * (weight / size) / vcbrt(size), 3);
-    return z * (w * w * w);
+        return with_sign(vmax(vabs(z) - weight, ZERO), z);
+    return closed_form(z, weight, power, 1);
 }
 
 /* Clipping alone is wrong for p < 1: the box's point nearest 0 may beat the clipped minimiser.
@@ -69,44 +44,13 @@ INLINE vec threshold(vec z, vec weight, vec lower, vec upper, Power power) {
     return pick((weight == 0) | (price < pick(gap > 0, pull, -pull)), outer, inner) + ZERO;
 }
 
-INLINE vec load_some(const real *values, int64_t stride, int64_t first, int64_t n) {
-    vec out = splat(values[0]);
-    if (stride)
-        memcpy(&out, values + first, (size_t)n * sizeof(real));
-    return out;
-}
-
-INLINE void threshold_some(const ProxJob *job, int64_t first, int64_t n) {
-    vec x = threshold(load_some(job->z, 1, first, n), splat(R(job->weight)),
-                      load_some(job->lower, job->lower_stride, first, n),
-                      load_some(job->upper, job->upper_stride, first, n), job->power);
-    memcpy((real *)job->out + first, &x, (size_t)n * sizeof(real));
-}
-
-static void threshold_kernel(const void *spec, int64_t tile, void *scratch) {
-    (void)scratch;
-    const ProxJob job = *(const ProxJob *)spec;
-    int64_t first = tile * THRESHOLD_CHUNK;
-    int64_t end = first + THRESHOLD_CHUNK < job.n_rows ? first + THRESHOLD_CHUNK : job.n_rows;
-    for (; first + LANES <= end; first += LANES)
-        threshold_some(&job, first, LANES);
-    if (first < end)
-        threshold_some(&job, first, end - first);
-}
-
-/* One tile of a job on whole rows, in the first 4·d vectors of scratch space. */
-typedef struct {
-    vec *z, *lower, *upper, *x, *spare;
-    int64_t d;
-} ProxRows;
-
-static ProxRows load_prox_rows(const ProxJob *job, int64_t tile, vec *scratch) {
-    int64_t d = job->n_columns;
-    ProxRows rows = {scratch, scratch + d, scratch + 2 * d, scratch + 3 * d, scratch + 4 * d, d};
-    load_rows(rows.z, job->z, d, d, tile, job->n_rows);
-    load_rows(rows.lower, job->lower, job->lower_stride, d, tile, job->n_rows);
-    load_rows(rows.upper, job->upper, job->upper_stride, d, tile, job->n_rows);
-    return rows;
+/* The same without a box, where no costs need comparing. */
+INLINE vec threshold_unboxed(vec z, vec weight, Power power) {
+    if (power == POWER_ZERO)
+        return only((weight == 0) | (weight < z * (R(0.5) * z)), z) + ZERO;
+    if (power == POWER_ONE)
+        return local_minimiser(z, weight, power) + ZERO;
+    return closed_form(z, weight, power, jump_ratio(power)) + ZERO;
 }
 
 #endif

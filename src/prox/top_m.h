@@ -1,5 +1,4 @@
-/* The projection on {at most m non-zeros} ∩ box, alone or with a penalty: threshold each feature,
- * and keep the m that gain most over staying at 0. */
+/* The m-th largest of the keys in each lane. */
 #ifndef SCFE_TOP_M_H
 #define SCFE_TOP_M_H
 
@@ -45,30 +44,6 @@ static vec mth_largest(const vec *keys, int64_t n, int64_t m) {
     if (m == 3)
         return mth_by_insertion(keys, n, 3);
     return m <= SHORT_LIST ? mth_by_insertion(keys, n, m) : mth_by_bits(keys, n, m);
-}
-
-static void project_l0_kernel(const void *spec, int64_t tile, void *scratch) {
-    const ProxJob *job = spec;
-    ProxRows r = load_prox_rows(job, tile, scratch);
-    vec *keys = r.spare, weight = splat(R(job->weight));
-    for (int64_t j = 0; j < r.d; j++) {
-        r.x[j] = threshold(r.z[j], weight, r.lower[j], r.upper[j], job->power);
-        /* The gain's square root has the same order, and cannot overflow or underflow. */
-        vec size = vabs(r.x[j]);
-        vec rate = vabs(r.z[j]) - R(0.5) * size - weight * abs_power(size, job->power) / size;
-        vec key = vmin(vsqrt(size) * vsqrt(vmax(rate, ZERO)), splat(LARGEST));
-        keys[j] = pick((r.lower[j] > 0) | (r.upper[j] < 0), splat(INF), key);
-    }
-    vec cut = mth_largest(keys, r.d, job->max_changes);
-    bits room = to_bits(ZERO) + (natural)job->max_changes;
-    for (int64_t j = 0; j < r.d; j++)
-        room -= (bits)(keys[j] > cut) & 1;
-    for (int64_t j = 0; j < r.d; j++) { /* ties go to the first */
-        mask tied = (keys[j] == cut) & (room != 0) & (r.x[j] != 0);
-        room -= (bits)tied & 1;
-        r.x[j] = only(tied | (keys[j] > cut), r.x[j]);
-    }
-    store_rows(job->out, r.x, r.d, tile, job->n_rows);
 }
 
 #endif

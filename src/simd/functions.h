@@ -69,10 +69,30 @@ INLINE vec vlog2(vec x) {
     return exponent - only(subnormal, splat(MANTISSA_BITS)) + s * sum;
 }
 
-/* For x >= 0. One Newton step mends the rounding of the logarithm. */
-APART vec vcbrt(vec x) {
-    vec root = vexp2(vlog2(x) * R(1.0 / 3));
-    return only(x > 0, root + (x / (root * root) - root) * R(1.0 / 3));
+/* x^(-1/3) for finite x > 0, and some finite number at 0. A third of the bits, negated, is within
+ * 4%. If root^3·x = 1 − h, the answer is root·(1 − h)^(-1/3), whose series is applied twice. */
+INLINE vec inverse_cbrt(vec x) {
+    mask subnormal = x < SMALLEST;
+    x = pick(subnormal, x * R(0x1p54), x);
+    bits third = (to_bits(x) >> 2) + (to_bits(x) >> 4); /* vectors have no integer division */
+    UNROLL for (int shift = 4; shift <= 16; shift *= 2) third += third >> shift;
+    double offset = (4.0 / 3 * EXPONENT_BIAS - 0.068) * (double)((natural)1 << MANTISSA_BITS);
+    vec root = from_bits((natural)offset - third);
+    UNROLL for (int i = 0; i < 2; i++) {
+        vec h = 1 - (x * root) * (root * root);
+        root += (root * h) * (R(1.0 / 3) + h * (R(2.0 / 9) + h * R(14.0 / 81)));
+    }
+    return pick(subnormal, root * R(0x1p18), root);
+}
+
+/* For an even number of terms, lowest first. Two chains halve the wait of Horner's rule. */
+INLINE vec polynomial(vec x, const real *terms, const int n) {
+    vec even = splat(terms[n - 2]), odd = splat(terms[n - 1]), square = x * x;
+    UNROLL for (int k = n - 4; k >= 0; k -= 2) {
+        even = even * square + terms[k];
+        odd = odd * square + terms[k + 1];
+    }
+    return even + odd * x;
 }
 
 INLINE vec logistic(vec x) {

@@ -1,5 +1,5 @@
-/* `vec` holds one number from each of LANES rows, and no operation mixes lanes. So a row's result
- * never depends on its neighbours. Compilers without vector types get one lane. */
+/* `vec` holds one number from each of LANES rows, and no operation here mixes lanes. So a row's
+ * result never depends on its neighbours. Compilers without vector types get one lane. */
 #ifndef SCFE_VECTOR_H
 #define SCFE_VECTOR_H
 

@@ -57,6 +57,29 @@ def test_known_values(dtype, p, z, box, expected):
     assert THRESHOLDS[p](dtype(z), 1, *box) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.parametrize("p", [1 / 2, 2 / 3])
+def test_closed_forms_keep_full_precision(dtype, p):
+    """From the jump to a weight too small to matter, and over most of the dtype's range."""
+    jump = 1.5 if p == 1 / 2 else 2 * (2 / 3) ** 0.75
+    sizes = jump * np.r_[np.linspace(1.0001, 3, 2000), np.geomspace(3, 1e14, 500)]
+    for unit in (1, 2.0**-78, 2.0**60):
+        z, weight = (sizes * unit).astype(dtype), float(dtype(unit ** (2 - p)))
+        expected = references.local_minimiser(z, weight, p)
+        for box in (), (0, np.finfo(dtype).max):
+            x = THRESHOLDS[p](z, weight, *box)
+            assert_allclose(x, expected, rtol=4 * np.finfo(dtype).eps)
+        assert not THRESHOLDS[p](z[:1] * dtype(0.9998), weight).any()
+
+
+@pytest.mark.parametrize("p", [1 / 2, 2 / 3])
+def test_a_local_minimiser_is_found_from_where_it_first_exists(dtype, p):
+    first = 3 * 0.25 ** (2 / 3) if p == 1 / 2 else 4 / 27**0.5 * 2**0.75
+    z = np.linspace(1.01 * first, 1.5, 200).astype(dtype)
+    expected = references.local_minimiser(z, 1, p)
+    x = THRESHOLDS[p](z, 1, 0.9 * expected.astype(dtype))
+    assert_allclose(x, expected, rtol=slack(dtype))
+
+
 @pytest.mark.parametrize("p", POWERS)
 @pytest.mark.parametrize("exponent", [-60, 60])
 def test_operators_commute_with_scaling(dtype, p, exponent):
@@ -93,7 +116,7 @@ def test_ties_go_to_the_first_features(dtype, m):
 
 
 @pytest.mark.parametrize("radius", [0, 1e-3, 1.5, 100])
-@pytest.mark.parametrize("d", [1, 6, 40])
+@pytest.mark.parametrize("d", [1, 6, 40, 67])
 def test_the_l1_ball_is_exact(dtype, radius, d):
     z, lower, upper = boxes((19, d), dtype, forced=0)
     lower[::2, 0], upper[::2, 0] = radius / 4, radius
@@ -127,7 +150,108 @@ def test_long_input_is_split_without_a_seam(dtype, monkeypatch):
     z, lower, upper = boxes((3001, 3), dtype, forced=0)
     whole = prox.project_l0(z, 1, lower, upper[0])
     assert_array_equal(prox.soft(z, 0, lower, upper), np.clip(z, lower, upper))
-    monkeypatch.setattr(prox, "_ELEMENTS", 5000)
+    monkeypatch.setattr(prox, "_MOST_WORK", 5000)
     monkeypatch.setattr(prox, "threads_for", lambda work: 2)
     assert_array_equal(prox.project_l0(z, 1, lower, upper[0]), whole)
     assert_array_equal(prox.soft(z, 0, lower, upper), np.clip(z, lower, upper))
+
+
+@pytest.mark.parametrize("m", [0, 1, 5, 300])
+@pytest.mark.parametrize("order", ["random", "rising", "equal"])
+def test_top_m_of_a_long_row(dtype, m, order):
+    z = np.random.default_rng(0).normal(size=3001).astype(dtype)
+    z = {"random": z, "rising": z[np.argsort(np.abs(z))], "equal": np.sign(z)}[order]
+    ranks = np.argsort(np.argsort(-np.abs(z), kind="stable"))
+    assert_array_equal(prox.project_l0(z, m), np.where(ranks < m, z, 0))
+    assert_array_equal(prox.project_l0(z, m, -9, 9), np.where(ranks < m, z, 0))
+
+
+def test_top_m_tells_neighbouring_floats_apart(dtype):
+    z = dtype(1.5) + np.arange(200, dtype=dtype) * np.finfo(dtype).eps
+    pairs = np.column_stack([z[:-1], z[1:]])
+    assert_array_equal(prox.project_l0(pairs, 1, -9, 9), pairs * [0, 1])
+
+
+@pytest.mark.parametrize("p", POWERS)
+@pytest.mark.parametrize("d", [3, 37, 70])
+def test_a_row_alone_gets_its_answer_in_a_batch(dtype, p, d):
+    z, lower, upper = rows_with_room((30, d), dtype, 0, 9)
+    for operator in (
+        lambda z, *box: THRESHOLDS[p](z, 0.4, *box),
+        lambda z, *box: prox.project_l0(z, 9, *box, p=p, weight=0.4),
+        lambda z, *box: prox.project_lp(z, p, 25, *box),
+    ):
+        alone = [operator(z[i], lower[i], upper[i]) for i in range(3)]
+        assert_array_equal(alone, operator(z, lower, upper)[:3])
+
+
+OPERATORS = [prox.half, prox.project_l0, prox.project_l1]
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("shape", [(5, 21, 7), (2, 3, 601)])
+def test_bounds_broadcast(dtype, operator, shape):
+    z, lower, upper = boxes(shape, dtype, forced=0)
+    for part in np.s_[0], np.s_[0, 0], np.s_[0, 0, 0], np.s_[:1, :1], np.s_[0, :, :1], np.s_[:, :1]:
+        box = lower[part].copy(), upper[part].copy()
+        whole = [np.broadcast_to(bound, shape).copy() for bound in box]
+        assert_array_equal(operator(z, 2, *box), operator(z, 2, *whole))
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("shape", [(300, 5), (3, 700)])
+def test_out_may_share_memory_with_any_input(dtype, operator, shape):
+    z, lower, upper = boxes(shape, dtype, forced=0)
+    lower[-1, -1], upper[-1, -1] = 0.5, 1
+    expected = operator(z, 2, lower, upper)
+    same, bound, longer = z.copy(), upper.copy(), np.vstack([z, z[:1]])
+    for source, high, out in [
+        (z, upper, np.full_like(z, np.nan)),
+        (z, upper, np.full_like(z, np.nan, order="F")),
+        (same, upper, same),
+        (z, bound, bound),
+        (longer[:-1], upper, longer[1:]),
+    ]:
+        assert operator(source, 2, lower, high, out=out) is out
+        assert_array_equal(out, expected)
+    out = np.tile(upper[0], (len(z), 1))
+    assert_array_equal(operator(z, 2, None, out[0], out=out), operator(z, 2, None, upper[0]))
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("shape", [(300, 5), (2, 701)])
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ((np.nan, -1, 1), "z must be finite"),
+        ((-np.inf, -1, 1), "z must be finite"),
+        ((1, np.nan, 1), "lower is NaN"),
+        ((1, np.inf, np.inf), "lower is NaN or inf"),
+        ((1, -np.inf, -np.inf), "upper is NaN or -inf"),
+        ((1, 0.5, 0.25), "lower is above upper"),
+    ],
+)
+def test_a_fault_in_the_last_cell_is_named_in_place(dtype, operator, shape, cell, message):
+    z, lower, upper = boxes(shape, dtype, forced=0)
+    z[-1, -1], lower[-1, -1], upper[-1, -1] = cell
+    with pytest.raises(ValueError, match=rf"{message}.*\[{shape[0] - 1}, {shape[1] - 1}\]"):
+        operator(z, 2, lower, upper, out=z)
+
+
+@pytest.mark.parametrize("operator", OPERATORS[1:])
+@pytest.mark.parametrize("shape", [(300, 5), (2, 701)])
+def test_a_box_that_forces_too_much_is_refused(dtype, operator, shape):
+    z, lower = np.ones(shape, dtype), np.zeros(shape, dtype)
+    lower[-1, [0, 1, -1]] = 1
+    assert_array_equal(operator(z, 3, lower)[-1], lower[-1])
+    with pytest.raises(ValueError, match=f"forces .* in row {shape[0] - 1}"):
+        operator(z, 2, lower)
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_ordinary_arguments_need_no_pass_in_numpy(dtype, operator, monkeypatch):
+    z, lower, upper = boxes((9, 4), dtype, forced=0)
+    expected = operator(np.asfortranarray(z), 2, -1, upper[0])
+    monkeypatch.delattr(prox, "finite_array")
+    assert_array_equal(operator(z, 2, -1, upper[0]), expected)
+    assert operator(z, 2, lower, 0.5, out=z) is z

@@ -17,6 +17,15 @@ def prox_cost(x, z, weight, p):
     return (np.asarray(x, float) - z) ** 2 / 2 + weight * raised(x, p)
 
 
+def local_minimiser(z, weight, p):
+    """For z > 0, by Newton's method from z, in the widest floats."""
+    x = z = np.asarray(z, np.longdouble)
+    for _ in range(30):
+        slope = (np.sqrt(x) / 2 if p == 1 / 2 else 2 * np.cbrt(x) ** 2 / 3) * weight / x
+        x = x - (x - z + slope) / (1 + (p - 1) * slope / x)
+    return x.astype(float)
+
+
 def least_prox_cost(z, weight, p, lower, upper):
     """Elementwise, on a grid from the box's point nearest 0 to the one nearest z, refined."""
     z, lower, upper = (np.asarray(a, float)[..., None] for a in (z, lower, upper))

@@ -1,0 +1,41 @@
+/* Thresholding of whole arrays. */
+#ifndef SCFE_ELEMENTWISE_H
+#define SCFE_ELEMENTWISE_H
+
+#include "rows.h"
+
+INLINE void threshold_each(ProxRows r, vec weight, const Power power) {
+    if (r.has_box)
+        for (int64_t j = 0; j < r.d; j++)
+            r.x[j] = threshold(r.z[j], weight, r.lower[j], r.upper[j], power);
+    else
+        for (int64_t j = 0; j < r.d; j++)
+            r.x[j] = threshold_unboxed(r.z[j], weight, power);
+}
+
+/* Fills `x`. There is one compiled copy, so an element rounds alike in every layout. */
+APART void threshold_all(const ProxRows *r, real weight, Power power) {
+    if (weight == 0 || power == POWER_ONE) /* at weight 0 all agree, and this is the quickest */
+        threshold_each(*r, splat(weight), POWER_ONE);
+    else if (power == POWER_ZERO)
+        threshold_each(*r, splat(weight), POWER_ZERO);
+    else if (power == POWER_HALF)
+        threshold_each(*r, splat(weight), POWER_HALF);
+    else
+        threshold_each(*r, splat(weight), POWER_TWO_THIRDS);
+}
+
+static void threshold_kernel(const void *spec, int64_t tile, void *scratch) {
+    const ProxJob *job = spec;
+    int64_t first = (job->first_tile + tile) * PROX_CHUNK;
+    int64_t n = fewer(PROX_CHUNK, job->n_rows - first);
+    ProxRows r = load_along(job, first, n, scratch);
+    if (!is_sound(&r)) {
+        job->faults[tile] = 1;
+        return;
+    }
+    threshold_all(&r, R(job->weight), job->power);
+    copy_reals((real *)job->out + first, r.x, n);
+}
+
+#endif
