@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from copy import copy
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from sklearn.neighbors import KernelDensity
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 import scfe
-from bench.pages import markdown
+from bench.pages import machine, markdown
 from bench.paper.cases import Case
 from bench.throughput import plain
 from bench.throughput.clock import best_seconds
@@ -23,7 +25,8 @@ from scfe._search.gradient.solver import Solver
 from scfe._search.gradient.strategies import restart_search, unchanged
 
 _STARTS, _REPEATS = 1024, 20  # a block that stays in the cache, as the search's do
-_LARGE = 1 << 18  # rows that repay OpenMP
+# Rows that repay OpenMP. The public operators do so little to a row that they need more.
+_LARGE, _LARGE_FOR_PROX = 1 << 18, 1 << 21
 
 
 class Kernel(NamedTuple):
@@ -31,6 +34,8 @@ class Kernel(NamedTuple):
     run: Callable[[int], Callable[[], object]]  # makes a job on that many rows
     numpy: Callable[[np.ndarray], object] | None
     multiply_adds: int = 0  # that the formula needs for one row
+    large: int = _LARGE
+    sklearn: Callable[[np.ndarray], object] | None = None
 
 
 def _solver(case: Case) -> Solver:
@@ -59,10 +64,17 @@ def _kernels(case: Case) -> Iterator[Kernel]:
 
         return make
 
+    @cache
+    def rows(n: int) -> tuple[np.ndarray, np.ndarray]:
+        """And room for an answer."""
+        z = jittered(case, n).astype(np.float32)
+        return z, np.empty_like(z)
+
     def public(function: Any, *arguments: Any) -> Callable[[int], Callable[[], object]]:
         def make(n: int) -> Callable[[], object]:
-            z = jittered(case, n).astype(np.float32)
-            return lambda: function(z, *arguments)
+            z, out = rows(n)
+            # A large new array costs page faults, which would hide what the threads gain.
+            return partial(function, z, *arguments, out=out if n > _STARTS else None)
 
         return make
 
@@ -74,42 +86,68 @@ def _kernels(case: Case) -> Iterator[Kernel]:
     yield Kernel("network", model, lambda X: plain.network_gradient(network, X), 2 * n_weights)
     yield Kernel("KDE", density, lambda X: plain.kde_gradient(centres, X), 2 * centres.size)
     yield Kernel("γ search and prox", staged(lambda _: [solver.problem.step_stage(Step())]), None)
+    kde = scfe.KDE(bandwidth=1.0).fit(centres)
+    yield Kernel(
+        "`KDE.value_and_grad`",
+        lambda n: partial(kde.value_and_grad, rows(n)[0]),
+        lambda X: plain.kde_gradient(centres, X),
+        2 * centres.size,
+        sklearn=KernelDensity(bandwidth=1.0).fit(centres).score_samples,
+    )
     for name, plain_version, first in [
         ("project_l0", plain.top_m, 2),
         ("hard", plain.hard, 0.5),
         ("half", plain.half, 0.5),
+        ("two_thirds", plain.two_thirds, 0.5),
     ]:
         ours = public(getattr(scfe.prox, name), first, -1, 2)
-        yield Kernel(f"`prox.{name}`", ours, lambda z, f=plain_version, a=first: f(z, a, -1, 2))
+        theirs = lambda z, f=plain_version, a=first: f(z, a, -1, 2)  # noqa: E731
+        yield Kernel(f"`prox.{name}`", ours, theirs, large=_LARGE_FOR_PROX)
 
 
 def _repeated(job: Callable[[], object]) -> Callable[[], object]:
     return lambda: [job() for _ in range(_REPEATS)]
 
 
+def _on_threads(job: Callable[[], object], n: int) -> Callable[[], None]:
+    openmp = ThreadpoolController().select(user_api="openmp")
+
+    def limited() -> None:
+        with openmp.limit(limits=n):
+            job()
+
+    return limited
+
+
 def report(case: Case) -> str:
     table, rows, cores = kernels(np.float32), [], os.cpu_count() or 1
     X, operations = jittered(case, _STARTS).astype(np.float32), table.fma_peak(20)
     for kernel in _kernels(case):
-        reference = (lambda k=kernel: k.numpy(X)) if kernel.numpy else (lambda: None)
-        large = kernel.run(_LARGE)
+        large = kernel.run(kernel.large)
         with threadpool_limits(1):
-            jobs = _repeated(kernel.run(_STARTS)), _repeated(reference), lambda: table.fma_peak(20)
-            ours, theirs, peak = best_seconds(*jobs, rounds=7)
-            (serial,) = best_seconds(large, rounds=5)
-        with threadpool_limits(cores):
-            (parallel,) = best_seconds(large, rounds=5)
+            ours, numpy, sklearn, peak = best_seconds(
+                _repeated(kernel.run(_STARTS)),
+                _repeated(partial(kernel.numpy or len, X)),
+                partial(kernel.sklearn or len, X),  # slow enough to time once
+                lambda: table.fma_peak(20),
+                rounds=7,
+            )
+            serial, parallel = best_seconds(
+                _on_threads(large, 1), _on_threads(large, cores), rounds=5
+            )
         seconds = ours / (_STARTS * _REPEATS)
         share = kernel.multiply_adds / seconds / (operations / peak)
         rows.append(
             [
                 kernel.name,
                 f"{1e9 * seconds:.0f}",
-                f"{theirs / ours:.1f}×" if kernel.numpy else "",
+                f"{numpy / ours:.1f}×" if kernel.numpy else "",
+                f"{sklearn * _REPEATS / ours:.0f}×" if kernel.sklearn else "",
                 f"{share:.0%}" if share else "",
                 f"{serial / parallel:.1f}×",
             ]
         )
-    headings = "Kernel", "ns a row", "Against NumPy", "Of the FMA peak", f"OpenMP on {cores} cores"
+    headings = ["Kernel", "ns a row", "Against NumPy", "Against `KernelDensity`"]
+    headings += ["Of the FMA peak", f"OpenMP on {cores} cores"]
     measured = f"The measured peak is {operations / peak / 1e9:.0f} billion multiply-adds a second."
-    return f"{markdown(headings, rows)}\n\n{measured}"
+    return f"{markdown(headings, rows)}\n\n{measured} It ran on {machine()}."

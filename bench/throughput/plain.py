@@ -50,6 +50,14 @@ def half(z: np.ndarray, weight: float, lower: float, upper: float) -> np.ndarray
     return np.where(clipped * (z - clipped / 2) > weight * np.sqrt(np.abs(clipped)), clipped, 0)
 
 
+def two_thirds(z: np.ndarray, weight: float, lower: float, upper: float) -> np.ndarray:
+    angle = np.arccosh(np.maximum(27 / 16 * z * z * (2 * weight) ** -1.5, 1))
+    a = 2 / 3**0.5 * (2 * weight) ** 0.25 * np.sqrt(np.cosh(angle / 3))
+    root = (a + np.sqrt(np.maximum(2 * np.abs(z) / a - a * a, 0))) / 2
+    clipped = np.clip(np.copysign(root * root * root, z), lower, upper)
+    return np.where(clipped * (z - clipped / 2) > weight * np.cbrt(clipped * clipped), clipped, 0)
+
+
 def yardstick(case: Case) -> tuple[Callable[[], None], float]:
     """A job, and how many rows it stands for: the published schedule's gradients, and no more."""
     picks = np.arange(_ROWS) % len(case.test.X)

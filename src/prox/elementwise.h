@@ -4,25 +4,25 @@
 
 #include "rows.h"
 
-INLINE void threshold_each(ProxRows r, vec weight, const Power power) {
+INLINE void threshold_each(ProxRows r, vec weight, const Power power, unaligned_vec *x) {
     if (r.has_box)
         for (int64_t j = 0; j < r.d; j++)
-            r.x[j] = threshold(r.z[j], weight, r.lower[j], r.upper[j], power);
+            x[j] = threshold(r.z[j], weight, r.lower[j], r.upper[j], power);
     else
         for (int64_t j = 0; j < r.d; j++)
-            r.x[j] = threshold_unboxed(r.z[j], weight, power);
+            x[j] = threshold_unboxed(r.z[j], weight, power);
 }
 
-/* Fills `x`. There is one compiled copy, so an element rounds alike in every layout. */
-APART void threshold_all(const ProxRows *r, real weight, Power power) {
+/* There is one compiled copy, so an element rounds alike in every layout. */
+APART void threshold_all(const ProxRows *r, real weight, Power power, unaligned_vec *x) {
     if (weight == 0 || power == POWER_ONE) /* at weight 0 all agree, and this is the quickest */
-        threshold_each(*r, splat(weight), POWER_ONE);
+        threshold_each(*r, splat(weight), POWER_ONE, x);
     else if (power == POWER_ZERO)
-        threshold_each(*r, splat(weight), POWER_ZERO);
+        threshold_each(*r, splat(weight), POWER_ZERO, x);
     else if (power == POWER_HALF)
-        threshold_each(*r, splat(weight), POWER_HALF);
+        threshold_each(*r, splat(weight), POWER_HALF, x);
     else
-        threshold_each(*r, splat(weight), POWER_TWO_THIRDS);
+        threshold_each(*r, splat(weight), POWER_TWO_THIRDS, x);
 }
 
 static void threshold_kernel(const void *spec, int64_t tile, void *scratch) {
@@ -34,8 +34,13 @@ static void threshold_kernel(const void *spec, int64_t tile, void *scratch) {
         job->faults[tile] = 1;
         return;
     }
-    threshold_all(&r, R(job->weight), job->power);
-    copy_reals((real *)job->out + first, r.x, n);
+    real *out = (real *)job->out + first;
+    if (n % LANES) {
+        threshold_all(&r, R(job->weight), job->power, r.x);
+        copy_reals(out, r.x, n);
+    } else {
+        threshold_all(&r, R(job->weight), job->power, (unaligned_vec *)out);
+    }
 }
 
 #endif

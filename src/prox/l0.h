@@ -8,11 +8,11 @@
 
 #define NO_GAIN R(-1) /* the key of a feature that stays at 0 */
 
-/* Fills `x`, and `spare` with keys. A key is √(2·gain), which cannot overflow or underflow. For a
- * feature that keeps its z at no cost, that is exactly |z|. */
+/* Fills `x`, and `spare` with keys. A key is √(2·gain), which cannot overflow or underflow. Unless
+ * the feature is forced, that is at most |z|, and exactly |z| if it keeps its z at no cost. */
 APART void rank_features(const ProxRows *rows, real weight, Power power) {
     const ProxRows r = *rows;
-    threshold_all(rows, weight, power);
+    threshold_all(rows, weight, power, r.x);
     if (weight == 0 && !r.has_box) {
         for (int64_t j = 0; j < r.d; j++)
             r.spare[j] = pick(r.x[j] != 0, vabs(r.x[j]), splat(NO_GAIN));
@@ -23,7 +23,7 @@ APART void rank_features(const ProxRows *rows, real weight, Power power) {
         if (weight != 0)
             rate -= weight * abs_power(size, power) / size;
         vec key =
-            vmin(vsqrt(size) * vsqrt(vmax(rate, ZERO)) * R(1.41421356237309505), splat(LARGEST));
+            vmin(vsqrt(size) * vsqrt(vmax(rate, ZERO)) * R(1.41421356237309505), vabs(r.z[j]));
         if (weight == 0)
             key = pick(r.x[j] == r.z[j], size, key);
         key = pick(size > 0, key, splat(NO_GAIN));
@@ -97,7 +97,14 @@ static real keep_best(Candidates *c, int64_t m) {
     return cut;
 }
 
-/* One row, read once. The cut rises as it goes, so most vectors of a long row hold no candidate. */
+static int any_larger(const ProxRows *r, real size) {
+    mask larger = ZERO != ZERO;
+    for (int64_t j = 0; j < r->d; j++)
+        larger |= vabs(r->z[j]) > size;
+    return any(larger);
+}
+
+/* One row, read once. The cut rises as it goes, so most of a long row needs no ranking. */
 static int project_l0_along(const ProxJob *job, int64_t row, vec *scratch) {
     int64_t d = job->n_columns, m = job->max_changes, n_forced = 0;
     int64_t size = CANDIDATE_VECTORS(d, m, LANES);
@@ -107,9 +114,12 @@ static int project_l0_along(const ProxJob *job, int64_t row, vec *scratch) {
     for (int64_t first = 0; first < d; first += PROX_CHUNK) {
         ProxRows r =
             load_along(job, row * d + first, fewer(PROX_CHUNK, d - first), scratch + 4 * size);
-        n_forced += most_forced(&r);
+        int64_t forced_here = most_forced(&r);
+        n_forced += forced_here;
         if (!is_sound(&r) || n_forced > m)
             return 0;
+        if (!forced_here && !any_larger(&r, cut))
+            continue;
         rank_features(&r, R(job->weight), job->power);
         for (int64_t j = 0; j < r.d; j++) {
             if (!any(r.spare[j] > cut))

@@ -1,4 +1,4 @@
-/* The input of a public operator, copied into vectors and checked while it is in the cache. */
+/* The input of a public operator, as vectors, checked while it is in the cache. */
 #ifndef SCFE_ROWS_H
 #define SCFE_ROWS_H
 
@@ -7,7 +7,8 @@
 /* `d` vectors of each, in the first 4·d of scratch space. Either each lane holds another row, or
  * the vectors run `along` one row. That is padded with features that must stay 0. */
 typedef struct {
-    vec *z, *lower, *upper, *x, *spare;
+    const unaligned_vec *z;
+    vec *lower, *upper, *x, *spare;
     int64_t d;
     int has_box, along;
 } ProxRows;
@@ -49,11 +50,16 @@ static void bound_across(vec *out, Bound bound, const ProxJob *job, int64_t tile
     }
 }
 
-/* `n` elements from the `first`, in order. */
+/* `n` elements from the `first`, in order. z is copied only if it needs padding. */
 static ProxRows load_along(const ProxJob *job, int64_t first, int64_t n, vec *scratch) {
     ProxRows r = rows_in(scratch, (n + LANES - 1) / LANES, job->has_box, 1);
-    r.z[r.d - 1] = ZERO;
-    copy_reals(r.z, (const real *)job->z + first, n);
+    const real *z = (const real *)job->z + first;
+    if (n % LANES) {
+        scratch[r.d - 1] = ZERO;
+        copy_reals(scratch, z, n);
+    } else {
+        r.z = (const unaligned_vec *)z;
+    }
     if (r.has_box) {
         bound_along(r.lower, job->lower, first, n);
         bound_along(r.upper, job->upper, first, n);
@@ -63,7 +69,7 @@ static ProxRows load_along(const ProxJob *job, int64_t first, int64_t n, vec *sc
 
 static ProxRows load_across(const ProxJob *job, int64_t tile, vec *scratch) {
     ProxRows r = rows_in(scratch, job->n_columns, job->has_box, 0);
-    load_rows(r.z, job->z, r.d, r.d, tile, job->n_rows);
+    load_rows(scratch, job->z, r.d, r.d, tile, job->n_rows);
     if (r.has_box) {
         bound_across(r.lower, job->lower, job, tile);
         bound_across(r.upper, job->upper, job, tile);

@@ -55,6 +55,7 @@ typedef uint32_t natural;
 #include <immintrin.h>
 #endif
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef vec unaligned_vec __attribute__((aligned(sizeof(real))));
 typedef integer mask __attribute__((vector_size(VECTOR_BYTES)));
 typedef natural bits __attribute__((vector_size(VECTOR_BYTES)));
 #define LANE(v, i) ((v)[i])
@@ -67,7 +68,7 @@ INLINE vec pick(mask where, vec yes, vec no) {
 #define INLINE static inline
 #define APART static
 #define UNROLL
-typedef real vec;
+typedef real vec, unaligned_vec;
 typedef int mask;
 typedef natural bits;
 #define LANE(v, i) ((&(v))[i])

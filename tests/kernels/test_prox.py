@@ -166,6 +166,12 @@ def test_top_m_of_a_long_row(dtype, m, order):
     assert_array_equal(prox.project_l0(z, m, -9, 9), np.where(ranks < m, z, 0))
 
 
+def test_a_small_forced_feature_late_in_a_long_row_is_kept(dtype):
+    z, lower = np.linspace(9, 0, 3000, dtype=dtype), np.zeros(3000, dtype)
+    lower[-1] = 0.5
+    assert np.flatnonzero(prox.project_l0(z, 3, lower)).tolist() == [0, 1, 2999]
+
+
 def test_top_m_tells_neighbouring_floats_apart(dtype):
     z = dtype(1.5) + np.arange(200, dtype=dtype) * np.finfo(dtype).eps
     pairs = np.column_stack([z[:-1], z[1:]])
