@@ -21,6 +21,7 @@ from bench.throughput.end_to_end import explainer, jittered
 from scfe._kernels.block import Block, Stage
 from scfe._kernels.dispatch import kernels
 from scfe._search.gradient.apg import Step
+from scfe._search.gradient.search import GradientSearch
 from scfe._search.gradient.solver import Solver
 from scfe._search.gradient.strategies import restart_search, unchanged
 
@@ -46,7 +47,8 @@ def _solver(case: Case) -> Solver:
         caught.append(solver)
         restart_search(solver)
 
-    fitted._fitted.searches[0]._strategy = catch
+    gradient = next(each for each in fitted._fitted.searches if isinstance(each, GradientSearch))
+    object.__setattr__(fitted._fitted, "searches", (gradient.with_strategy(catch),))
     fitted.explain(case.test.X[case.test.target == 1], 1)
     return caught[0]
 
