@@ -106,8 +106,9 @@ static int64_t most_forced(const ProxRows *r) {
     return most;
 }
 
-/* From each lane's own sum, the sum of its whole row. Adding in pairs rounds least. */
-INLINE vec row_sum(const ProxRows *r, vec sums) {
+/* From each lane's own sum, the sum of its whole row. Adding in pairs rounds least. Inlined, it
+ * crashes gcc 12 in a build with sanitizers. */
+APART vec row_sum(const ProxRows *r, vec sums) {
     if (!r->along)
         return sums;
     UNROLL for (int half = LANES / 2; half; half /= 2) {
