@@ -1,5 +1,5 @@
-/* `vec` holds one number from each of LANES rows, and no operation mixes lanes. So a row's result
- * never depends on its neighbours. Compilers without vector types get one lane. */
+/* `vec` holds one number from each of LANES rows, and no operation here mixes lanes. So a row's
+ * result never depends on its neighbours. Compilers without vector types get one lane. */
 #ifndef SCFE_VECTOR_H
 #define SCFE_VECTOR_H
 
@@ -55,6 +55,7 @@ typedef uint32_t natural;
 #include <immintrin.h>
 #endif
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef vec unaligned_vec __attribute__((aligned(sizeof(real))));
 typedef integer mask __attribute__((vector_size(VECTOR_BYTES)));
 typedef natural bits __attribute__((vector_size(VECTOR_BYTES)));
 #define LANE(v, i) ((v)[i])
@@ -67,7 +68,7 @@ INLINE vec pick(mask where, vec yes, vec no) {
 #define INLINE static inline
 #define APART static
 #define UNROLL
-typedef real vec;
+typedef real vec, unaligned_vec;
 typedef int mask;
 typedef natural bits;
 #define LANE(v, i) ((&(v))[i])
