@@ -39,7 +39,7 @@ def no_fallback(monkeypatch):
 
 
 def explain(model, rows, strategy=None, **options):
-    explainer = scfe.Explainer(model, **options).fit(X, y)
+    explainer = scfe.Explainer(model, prune=False, **options).fit(X, y)
     if strategy is not None:
         gradient_alone(explainer, strategy)
     return explainer.explain(rows, target=1)
