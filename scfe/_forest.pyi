@@ -1,6 +1,7 @@
 from scfe._models.trees.layout import Layout
 from scfe._models.trees.model import RowBins
 from scfe._models.trees.scores import MarginTrees
+from scfe._search.exact.additive import AdditiveProblem
 from scfe._search.exact.kernel import KeptChoices, KernelMenus
 from scfe._search.separable import SeparableCosts
 from scfe._search.trees.kernel import KeptRows, KernelRows, NodeBudget
@@ -32,3 +33,4 @@ def choose_for_network(
     per_call: int,
     threads: int,
 ) -> None: ...
+def bound_additive(problem: AdditiveProblem, bounds: Floats, codes: Floats) -> None: ...

@@ -16,6 +16,7 @@ from scfe._engine.fewest import most_searches, solve_fewest
 from scfe._engine.fitted import Fitted, Plan
 from scfe._engine.last_check import RANKED_CHANGES, Answers, LastCheck, Solve
 from scfe._engine.obstacles import explain_failures
+from scfe._engine.optimality import prove_optimal
 from scfe._engine.pruning import solve_pruned
 from scfe._engine.targets import Targets
 from scfe._engine.threads import run_blocks, split
@@ -68,6 +69,7 @@ class Call:
         blocks = split(len(self.table), width, threads if side_by_side else 1)
         done = run_blocks(self._explain, blocks, threads, side_by_side, self.cancelled, progress)
         fitted.premises.check_outputs(rank.termination for block in done for rank in block)
+        fitted.premises.check_claims([(block[0].termination, block[0].figures) for block in done])
         factuals = self.table.copy()
         first, *further = (self._record(factuals, r, options) for r in zip(*done, strict=True))
         return Explanations(first, further)
@@ -105,9 +107,12 @@ class Call:
         count, fewest = self.n_counterfactuals, self.fitted.settings.fewest
         ranks = [Answers.none(task.codes, Termination.NO_MORE) for _ in range(count)]
         ranks[0].termination[:] = Termination.ALREADY
+        ranks[0].figures["optimal"] = already
         if len(rows := np.flatnonzero(~already)):
             solve = self._solver(check)
             first = solve(part := replace(task.subset(rows), origin=None))
+            # Under "fewest", a closer row with more changes is no better.
+            prove_optimal(check, None if fewest else solve, part, first)
             if self.plan.searches[0].is_compiled and not first.valid.all():
                 explain_failures(self.plan.searches[0], part, first)
             others = solve_alternatives(solve, part, first, count - 1, fewest) if count > 1 else []
@@ -127,7 +132,7 @@ class Call:
         # A black box's calls are too dear to search twice, and a user's own prox knows no grid.
         has_grids = not plan.queries_model and plan.objective.own_penalty is None
         if has_grids and plan.rules.precise_grid(0) is not None:
-            solve = partial(solve_in_precision, solve)
+            solve = partial(solve_in_precision, check, solve)
         return solve if self.fitted.robust is None else partial(solve_or_fragile, solve)
 
     def _model_calls(self) -> int | None:

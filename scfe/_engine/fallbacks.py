@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from scfe._engine.last_check import Answers, Solve
+from scfe._engine.last_check import Answers, LastCheck, Solve
+from scfe._engine.optimality import bound_between_decimals
 from scfe._features.feature import Changes
 from scfe._problem.task import Task
 from scfe._results.record import Termination
@@ -17,13 +18,14 @@ from scfe._rows import put, take
 _ROUNDED_STEP = 0.004
 
 
-def solve_in_precision(solve: Solve, task: Task) -> Answers:
+def solve_in_precision(check: LastCheck, solve: Solve, task: Task) -> Answers:
     """Answers with no more decimals than their columns have, or else with any."""
     coarse, fine = task.rules.precise_grid(_ROUNDED_STEP), task.rules.precise_grid(0)
     assert fine is not None
-    answers = solve(
-        task if coarse is None else replace(task, box=task.box.on(coarse), is_last_resort=False)
-    )
+    first = task if coarse is None else replace(task, box=task.box.on(coarse), is_last_resort=False)
+    answers = solve(first)
+    if coarse is not None:
+        bound_between_decimals(check, task, first, answers)
     unsolved = np.flatnonzero(~answers.valid)
 
     rows, features, new = Changes.between(task.codes, answers.codes)
@@ -31,6 +33,7 @@ def solve_in_precision(solve: Solve, task: Task) -> Answers:
     if len(rows := np.unique(rows[is_rough])):  # rounding lost these answers
         part = task.subset(rows)
         again = solve(replace(part, box=part.box.on(fine)))
+        again.figures["lower_bound"] = answers.figures["lower_bound"][rows]  # for all values
         is_as_good = again.termination <= answers.termination[rows]
         put(answers, rows[is_as_good], take(again, is_as_good))
     if coarse is not None and len(unsolved):

@@ -38,12 +38,14 @@ class Answers(NamedTuple):
     confirmed_row: Ints  # its place among the rows that `LastCheck` has kept, or −1
     margin: Floats  # the model's own
     importance: Floats  # for its first few changes: how far the margin falls if that one is undone
+    is_doubted: Bools  # the model has refused an answer that the search called valid
 
     @classmethod
     def none(cls, codes: Floats, termination: Termination = Termination.NOT_FOUND) -> Answers:
         n = len(codes)
         ends, unknown = np.full(n, termination, np.int8), np.full((n, RANKED_CHANGES), np.nan)
-        return cls(codes.copy(), ends, blank_figures(n), np.full(n, -1), np.zeros(n), unknown)
+        figures, nowhere = blank_figures(n), np.zeros(n, dtype=bool)
+        return cls(codes.copy(), ends, figures, np.full(n, -1), np.zeros(n), unknown, nowhere)
 
     @property
     def valid(self) -> Bools:
@@ -66,18 +68,18 @@ class LastCheck:
         self._tables: list[Table] = []
         self._starts = [0]  # of each table among the kept rows, and then their count
 
-    def _searches(self, task: Task) -> Sequence[Search]:
+    def searches(self, task: Task) -> Sequence[Search]:
         return self._plain if task.requirement.robustness is None else self._robust
 
     def queries_model(self, task: Task) -> bool:
-        return self._searches(task)[0].queries_model
+        return self.searches(task)[0].queries_model
 
     def __call__(self, task: Task) -> Answers:
         answers = Answers.none(task.codes)
         answers.termination[:] = _obstacles(task)
         rows = np.flatnonzero(answers.termination == Termination.NOT_FOUND)
         is_doubted = np.zeros(len(task), dtype=bool)  # the form and the model have disagreed
-        for search in self._searches(task):
+        for search in self.searches(task):
             asked = task
             for _ in range(1 if search.queries_model else _TRIES):
                 if not len(rows):
@@ -88,6 +90,7 @@ class LastCheck:
                 tried = self._try(search, asked.subset(rows))
                 tried.termination[is_doubted[rows] & ~tried.valid] = Termination.UNCONFIRMED
                 tried.figures["lower_bound"][is_doubted[rows]] = -np.inf
+                tried.is_doubted[:] = is_doubted[rows]
                 put(answers, rows, tried)
                 rows = rows[tried.termination == Termination.UNCONFIRMED]
                 is_doubted[rows] = True

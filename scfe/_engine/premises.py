@@ -14,7 +14,7 @@ from scfe._models.agreement import Judged
 from scfe._models.base_oracle import Oracle
 from scfe._models.columns import inspect_columns
 from scfe._models.pipelines import Parts, unwrap
-from scfe._results.record import Termination
+from scfe._results.record import Figures, Termination
 from scfe._rules.constraints import Constraints
 from scfe._tables.table import Table
 from scfe._typing import Ints
@@ -61,6 +61,15 @@ class Premises:
             return
         if not self.checked.still_holds(self.oracle, self.space):
             raise ValueError(_CHANGED)
+
+    def check_claims(self, blocks: list[tuple[Ints, Figures]]) -> None:
+        """Withdraw the claims that answers are the best, if they rest on an outdated form."""
+        claims = [(figures, ends == Termination.FOUND) for ends, figures in blocks]
+        if self.checked is None or not any(each["optimal"][at].any() for each, at in claims):
+            return
+        if not self.checked.still_holds(self.oracle, self.space):
+            for figures, at in claims:
+                figures["optimal"][at], figures["lower_bound"][at] = 0, -np.inf
 
     def warn_of_fixed_columns(self, constraints: Constraints | None) -> None:
         """Warn of each constraint that expects a fixed column to move."""

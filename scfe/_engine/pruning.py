@@ -44,6 +44,7 @@ def solve_pruned(check: LastCheck, solve: Solve, task: Task) -> Answers:
             put(improved, same, check.confirm(part.subset(same), shorter[same]))
             improved.importance[same] = pruner.importance[is_shorter][same]
         improved.figures["lower_bound"] = answers.figures["lower_bound"][rows]
+        improved.is_doubted[:] |= answers.is_doubted[rows]
         put(answers, rows[improved.valid], take(improved, improved.valid))
         rows = np.delete(rows, same)
     return answers

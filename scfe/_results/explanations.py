@@ -44,7 +44,7 @@ class Explanation:
     ----------
     counterfactuals, factuals
         A frame or sparse matrix of one row, or for an array its row `X[i]`.
-    status, valid, target, probability, prediction, n_changes, distance, plausibility
+    status, valid, optimal, target, probability, prediction, n_changes, distance, plausibility
         This row's entry in the member of `Explanations`.
     alternatives : list of Explanation
         This row's further answers.
@@ -81,6 +81,10 @@ class Explanation:
         return bool(self._batch.termination[self._position] <= LAST_VALID)
 
     @property
+    def optimal(self) -> bool:
+        return bool(self._batch.figures["optimal"][self._position] == 1)
+
+    @property
     def target(self) -> Any:
         return plain(self._batch.target[self._position])
 
@@ -114,10 +118,10 @@ class Explanation:
         Returns
         -------
         dict
-            `status`, `valid`, `target`, `n_changes`, `probability`, `prediction`, `distance`,
-            `plausibility`, `advice`, `changes` and `alternatives`, which are such dicts too. Each
-            change has `feature`, `old`, `new`, `derived` and `filled`, and the weightiest is first.
-            None stands for NaN, for a missing cell and for the open end of a `Range`.
+            `status`, `valid`, `optimal`, `target`, `n_changes`, `probability`, `prediction`,
+            `distance`, `plausibility`, `advice`, `changes` and `alternatives`, which are such dicts
+            too. Each change has `feature`, `old`, `new`, `derived` and `filled`, and the weightiest
+            is first. None stands for NaN, for a missing cell and for the open end of a `Range`.
         """
         further = [each.to_dict() for each in self.alternatives]
         return row_as_dict(self._record) | {"alternatives": further}
@@ -158,6 +162,9 @@ class Explanations:
         "infeasible" (proved).
     valid : array of bool
         True for the first four statuses, as confirmed by the model on the exact returned row.
+    optimal : array of bool
+        True where it is proved that no legal, valid row is closer by 1% or more, counting any
+        penalty. False says nothing. With a density, only "already" rows have a proof.
     target : array
         Each row's target label, or its `Range`.
     probability, prediction : array of float
@@ -200,6 +207,10 @@ class Explanations:
     @cached_property
     def valid(self) -> Bools:
         return _read_only(self._record.valid)
+
+    @cached_property
+    def optimal(self) -> Bools:
+        return _read_only(self._record.optimal)
 
     @property
     def target(self) -> NDArray[Any]:

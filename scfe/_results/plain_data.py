@@ -30,6 +30,7 @@ def row_as_dict(record: Record) -> dict[str, Any]:
     return {
         "status": Termination(record.termination[0]).status,
         "valid": bool(record.valid[0]),
+        "optimal": bool(record.optimal[0]),
         "target": _plain(record.target[0]),
         "n_changes": int(record.n_changes[0]),
         **{name: _plain(record.figures[name][0]) for name in figures},

@@ -55,6 +55,7 @@ FIGURES = {
     "distance": np.nan,
     "plausibility": np.nan,
     "lower_bound": -np.inf,  # on the objective of any legal, valid row
+    "optimal": 0.0,  # 1 if the answer is proved to be the best
     # For a row without an answer: a relation in its way, as a position in `Record.relations`,
     "obstacle": np.nan,
     "nearest": np.nan,  # and the best probability or prediction that the search met
@@ -143,6 +144,10 @@ class Record:
     @property
     def valid(self) -> Bools:
         return np.asarray(self.termination <= LAST_VALID)
+
+    @property
+    def optimal(self) -> Bools:
+        return np.asarray(self.figures["optimal"] == 1)
 
     def without_side_effects(self) -> Record:
         """For counting the person's own changes. Its tables still hold the side effects."""

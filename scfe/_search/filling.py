@@ -18,7 +18,7 @@ from scfe._problem.task import Found, Search, Task, search_within
 from scfe._rules.rules import Rules
 from scfe._search.separable import Best, keep_better
 from scfe._tables.table import groups_of
-from scfe._typing import Bools, Ints
+from scfe._typing import Bools, Floats, Ints
 
 # Of one row, for each count of filled cells. Four cells have 32 ways at most, so their search is
 # complete. With max_model_calls, all of a row's ways share a fixed number of searches.
@@ -54,8 +54,7 @@ class FillingSearch:
         is_proved = (found.lower_bound == np.inf) & ~(fillable & task.rules.relations.reads).any(
             axis=1
         )
-        price = objective.lp.weight if objective.lp is not None else 0.0
-        least = np.where(fillable, objective.costs**2 + price, np.inf).min(axis=1)  # of one cell
+        least = least_filling(task)
         for count in range(1, 2 if is_budgeted else int(n_fillable.max()) + 1):
             # A density's share aside, an answer that fills this many cells costs more than these.
             spent = replace(objective, density=None).evaluate(task.codes, best.codes)[0]
@@ -109,6 +108,13 @@ class FillingSearch:
             answers = Best.scored(task, ways.rows[solved], found.codes[found.solved])
             keep_better(best, ways.rows[solved], answers)
         return is_hopeless
+
+
+def least_filling(task: Task) -> Floats:
+    """The least distance and penalty of an answer that fills a cell, if the row can fill one."""
+    objective = task.objective
+    price = objective.lp.weight if objective.lp is not None else 0.0
+    return np.asarray(np.where(task.box.fillable, objective.costs**2 + price, np.inf).min(axis=1))
 
 
 def _ways(fillable: Bools, rows: Ints, count: int, most: int) -> tuple[_Ways, Bools]:

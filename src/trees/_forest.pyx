@@ -122,6 +122,30 @@ cdef extern from "../exact/exact.h" nogil:
     int exact_search(const Model *, const Menus *, const KeptChoices *, int64_t, int)
 
 
+cdef extern from "../exact/additive.h" nogil:
+    ctypedef struct Piece:
+        pass
+    ctypedef struct AdditiveFeature:
+        pass
+
+    ctypedef struct AdditiveProblem:
+        int64_t n_rows, n_features, max_changes, budget
+        double price, power
+        const AdditiveFeature *features
+        const int64_t *piece_start
+        const Piece *pieces
+        const double *own
+        const double *own_effect
+        const double *lower
+        const double *upper
+        const uint8_t *movable
+        const uint8_t *forced
+        const double *need
+        const double *limit
+
+    int additive_bounds(const AdditiveProblem *, double *, double *)
+
+
 cdef object flat(array, Py_ssize_t size):
     """A flat view. The caller's array keeps its memory alive, so a copy would not do."""
     if not array.flags.c_contiguous or array.size != size:
@@ -271,3 +295,24 @@ def choose_for_network(layers, soft, sums, menus, kept, per_call, threads):
         choose(&model, menus, kept, per_call, threads)
     finally:
         free(dense)
+
+
+def bound_additive(problem, bounds, codes):
+    cdef AdditiveProblem p
+    cdef Py_ssize_t n = len(problem.own), d = len(problem.features)
+    cdef int succeeded
+    p.n_rows, p.n_features, p.max_changes, p.budget = n, d, problem.max_changes, problem.budget
+    p.price, p.power = problem.price, problem.power
+    p.features = <AdditiveFeature *>reals(problem.features, 3 * d)
+    p.piece_start = integers(problem.piece_start, d + 1)
+    p.pieces = <Piece *>reals(problem.pieces, 4 * p.piece_start[d])
+    p.own, p.own_effect = reals(problem.own, n * d), reals(problem.own_effect, n * d)
+    p.lower, p.upper = reals(problem.lower, n * d), reals(problem.upper, n * d)
+    p.movable, p.forced = flags(problem.movable, n * d), flags(problem.forced, n * d)
+    p.need, p.limit = reals(problem.need, n), reals(problem.limit, n)
+    cdef double *bounds_out = reals(bounds, n)
+    cdef double *codes_out = reals(codes, n * d)
+    with nogil:
+        succeeded = additive_bounds(&p, bounds_out, codes_out)
+    if not succeeded:
+        raise MemoryError("The proof of the best answer ran out of memory.")

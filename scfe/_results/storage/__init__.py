@@ -265,6 +265,8 @@ def _read_answers(node: Any, shared: dict[str, Any]) -> Record:
     obstacles, n_relations = figures["obstacle"], len(shared["relations"])
     if not np.isin(obstacles[~np.isnan(obstacles)], np.arange(n_relations)).all():
         raise Damage(f"'obstacle' must hold positions among the {n_relations:,} relations")
+    if not np.isin(figures["optimal"], (0, 1)).all():
+        raise Damage("'optimal' must hold 0 or 1 for each row")
     changes = _read_changes(_per_row(node, "changed", size), len(shared["features"]))
     record = Record(
         counterfactuals=counterfactuals,

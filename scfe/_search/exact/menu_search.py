@@ -13,7 +13,7 @@ from scfe._problem.task import Found, Task
 from scfe._rows import put, slices, take
 from scfe._search.exact.kernel import Chosen, Demand, Form, choose
 from scfe._search.exact.menus import Blocks, MenuSize, build_menus
-from scfe._search.exact.values import Sampling, Window
+from scfe._search.exact.values import LEAST_GAP, Sampling, Window
 from scfe._search.separable import (
     BEST_ONLY,
     BOUND_SLACK,
@@ -176,6 +176,10 @@ class MenuSearch:
         is_proved = (chosen.lower_bounds == np.inf) & ~has_gaps
         is_bounded = is_exact(task) & ~is_sampled.any(axis=1)
         bounds = np.where(is_bounded, chosen.lower_bounds * (1 - BOUND_SLACK), -np.inf)
+        if form.thresholds:  # the menus leave out the values just past each of these
+            gap = LEAST_GAP * np.linalg.norm(task.objective.costs[task.box.continuous])
+            shortened = np.maximum(np.sqrt(bounds.clip(0)) - gap, 0) ** 2
+            bounds = np.minimum(bounds, shortened)
         # A derived cell that is missing for no clear reason could in truth be given a value.
         is_unclear = task.rules.relations.is_inconsistent(task.codes) | (not form.can_prove)
         is_unclear |= task.requirement.tolerance > 0  # the kernel checks slips conservatively

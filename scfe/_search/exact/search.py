@@ -12,6 +12,7 @@ from scfe._problem.objective import Objective
 from scfe._problem.task import Found, SearchContext, Task, search_within
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
+from scfe._search.exact.additive import linear_bounds
 from scfe._search.exact.kernel import Form, NetworkForm, TreeForm
 from scfe._search.exact.menu_search import USUAL, UTMOST, Effort, MenuSearch
 from scfe._search.exact.menus import Blocks
@@ -75,6 +76,36 @@ class ExactSearch:
             bounds = search.improve(part, best, nowhere, USUAL)
             put(found, rows, Found(best.codes, best.solved, bounds))
         return found
+
+    @property
+    def has_trees(self) -> bool:
+        return isinstance(self._model, TreeModel)
+
+    def can_prove(self, task: Task) -> Bools:
+        """The rows for which the form is the model itself, wherever they move."""
+        if isinstance(self._model, TreeModel):
+            return np.full(len(task), self._model.is_exact_for(task.rows))
+        # A row's offsets hold what an unseen level adds, even once that cell has moved.
+        is_unseen = (task.codes < 0) & ~task.objective.embedding.is_number
+        return np.asarray(~(is_unseen & task.box.movable).any(axis=1) & self._model.is_exact)
+
+    def is_linear(self, task: Task) -> bool:
+        """Whether each shortfall is a linear function of the features that a person may change."""
+        rules = task.rules
+        return (
+            isinstance(self._first, GradientSearch)
+            and self._first.prepared(task.goal)[0].is_linear
+            and getattr(self._model.fold, "is_affine", True)
+            and not any(rules.movable[at] for each in rules.relations.derived for at in each.inputs)
+        )
+
+    def linear_bounds(self, task: Task, limits: Floats) -> tuple[Floats, Floats]:
+        """Where `is_linear`: bounds up to `limits`, and any rows that were met under those."""
+        assert isinstance(self._first, GradientSearch)
+        margin, offsets = self._first.prepared(task.goal)[0], task.offsets(self._model.fold)
+        assert isinstance(margin, NetworkMargin)
+        offsets = None if offsets is None else margin.offsets(offsets)
+        return linear_bounds(task, margin.layers[0], offsets, limits)
 
     def nearest(self, task: Task) -> Floats:
         """The legal rows that come nearest to being valid. A wide table's are not sought."""

@@ -13,7 +13,7 @@ from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
 # A continuous value stops this far past a threshold, in scaled units, and further with a clearance.
-_LEAST_GAP, _GAP_PER_CLEARANCE = 1e-6, 0.1
+LEAST_GAP, _GAP_PER_CLEARANCE = 1e-6, 0.1
 
 
 class Window(NamedTuple):
@@ -122,7 +122,7 @@ def _coarse_to_fine(places: Ints, counts: Any, ends_first: Bools) -> Floats:
 def _past(task: Task, rows: Ints, feature: int, edges: Floats, crossed: Floats) -> Floats:
     """The nearest legal values on the far side of thresholds. A bin includes its high edge."""
     up, at = crossed >= task.codes[rows, feature], edges.searchsorted(crossed)
-    gap = _LEAST_GAP + _GAP_PER_CLEARANCE * task.requirement.clearance[rows]
+    gap = LEAST_GAP + _GAP_PER_CLEARANCE * task.requirement.clearance[rows]
     gap *= task.objective.embedding.scale[feature] * task.box.continuous[feature]
     following = np.concatenate([[-np.inf], edges, [np.inf]])[at + 2 * up]
     gap = np.minimum(gap, np.abs(following - crossed) / 2)
