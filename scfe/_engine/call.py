@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from threading import Event
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from scfe._engine.fewest import most_searches, solve_fewest
 from scfe._engine.fitted import Fitted, Plan
 from scfe._engine.last_check import RANKED_CHANGES, Answers, LastCheck, Solve
 from scfe._engine.obstacles import explain_failures
-from scfe._engine.optimality import prove_optimal
+from scfe._engine.optimality import prove_optimal, withdraw_claims
 from scfe._engine.pruning import solve_pruned
 from scfe._engine.targets import Targets
 from scfe._engine.threads import run_blocks, split
@@ -69,7 +69,6 @@ class Call:
         blocks = split(len(self.table), width, threads if side_by_side else 1)
         done = run_blocks(self._explain, blocks, threads, side_by_side, self.cancelled, progress)
         fitted.premises.check_outputs(rank.termination for block in done for rank in block)
-        fitted.premises.check_claims([(block[0].termination, block[0].figures) for block in done])
         factuals = self.table.copy()
         first, *further = (self._record(factuals, r, options) for r in zip(*done, strict=True))
         return Explanations(first, further)
@@ -113,6 +112,11 @@ class Call:
             first = solve(part := replace(task.subset(rows), origin=None))
             # Under "fewest", a closer row with more changes is no better.
             prove_optimal(check, None if fewest else solve, part, first)
+            if first.figures["optimal"].any() and not (
+                self.fitted.premises.seems_unchanged(part, take(verdict, rows))
+                or self._model_is_unchanged
+            ):
+                withdraw_claims(first)
             if self.plan.searches[0].is_compiled and not first.valid.all():
                 explain_failures(self.plan.searches[0], part, first)
             others = solve_alternatives(solve, part, first, count - 1, fewest) if count > 1 else []
@@ -122,6 +126,10 @@ class Call:
             if len(unchanged := np.flatnonzero(already | ~answers.valid)):
                 enter_verdict(answers.figures, unchanged, take(verdict, unchanged), task.goal)
         return ranks
+
+    @cached_property
+    def _model_is_unchanged(self) -> bool:
+        return self.fitted.premises.is_unchanged()
 
     def _solver(self, check: LastCheck) -> Solve:
         """The last check, inside each of the steps that the options ask for."""

@@ -46,6 +46,11 @@ def prove_optimal(check: LastCheck, solve: Solve | None, task: Task, answers: An
     answers.figures["optimal"][rows] = is_sound & (bounds > _CLOSER * values)
 
 
+def withdraw_claims(answers: Answers) -> None:
+    """For answers that were found on an outdated form."""
+    answers.figures["optimal"], answers.figures["lower_bound"][answers.valid] = 0, -np.inf
+
+
 def bound_between_decimals(check: LastCheck, task: Task, coarse: Task, answers: Answers) -> None:
     """Replace the bounds that were found on a `coarse` grid, since finer values are legal too."""
     bounds, is_coarse = answers.figures["lower_bound"], coarse.box.step != task.box.step
@@ -91,7 +96,7 @@ def _improve(
     cells = np.nonzero(moves & ~part.box.continuous & ~task.objective.embedding.is_category)
     narrow = part.box.without(~moves)
     narrow.lower[cells] = narrow.upper[cells] = box.snap(cells[1], cells[0], closer[cells])
-    again = solve(replace(part, box=replace(narrow, forced=moves)).subset(at))
+    again = solve(replace(part, box=replace(narrow, forced=moves), is_last_resort=False).subset(at))
     is_better = again.termination == Termination.FOUND
     is_better &= task.objective.evaluate(part.codes[at], again.codes)[0] < values[at]
     put(answers, rows[at[is_better]], take(again, is_better))

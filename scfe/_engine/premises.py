@@ -13,13 +13,22 @@ from scfe._features.space import FeatureSpace
 from scfe._models.agreement import Judged
 from scfe._models.base_oracle import Oracle
 from scfe._models.columns import inspect_columns
+from scfe._models.compile import Network
+from scfe._models.head import forward
 from scfe._models.pipelines import Parts, unwrap
-from scfe._results.record import Figures, Termination
+from scfe._models.trees.model import TreeModel
+from scfe._models.verdict import Verdict
+from scfe._problem.task import Task
+from scfe._results.record import Termination
+from scfe._rows import take
 from scfe._rules.constraints import Constraints
+from scfe._search.trees.kernel import located
 from scfe._tables.table import Table
 from scfe._typing import Ints
 
 _CHANGED = "The model has changed since the explainer was fitted. Call the explainer's fit again."
+_ROWS_COMPARED = 8
+_SAME_OUTPUT, _SATURATED = 1e-5, 1e-4  # a relative error that float32 allows, and a probability
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class Premises:
     parts: Parts  # of the model at `fit`
     oracle: Oracle
     space: FeatureSpace
+    form: object
     checked: Judged | None  # the rows on which a copy of its weights or trees agreed with it
     fixed_columns: tuple[Hashable, ...]  # those that it may read, and that are no feature
 
@@ -40,7 +50,8 @@ class Premises:
             fixed.difference_update(inspect_columns(model, train)[0])
         labels = train.names or range(train.n_columns)
         names = tuple(labels[at] for at in sorted(fixed))
-        return cls(model, unwrap(model), oracle, space, getattr(form, "checked", None), names)
+        checked = getattr(form, "checked", None)
+        return cls(model, unwrap(model), oracle, space, form, checked, names)
 
     def check_parts(self) -> None:
         """Raise if a wrapper holds other parts than at `fit`: the oracle calls the old ones."""
@@ -59,17 +70,37 @@ class Premises:
             np.any(each == kind) for each in terminations for kind in doubtful
         ):
             return
-        if not self.checked.still_holds(self.oracle, self.space):
+        if not self.is_unchanged():
             raise ValueError(_CHANGED)
 
-    def check_claims(self, blocks: list[tuple[Ints, Figures]]) -> None:
-        """Withdraw the claims that answers are the best, if they rest on an outdated form."""
-        claims = [(figures, ends == Termination.FOUND) for ends, figures in blocks]
-        if self.checked is None or not any(each["optimal"][at].any() for each, at in claims):
-            return
-        if not self.checked.still_holds(self.oracle, self.space):
-            for figures, at in claims:
-                figures["optimal"][at], figures["lower_bound"][at] = 0, -np.inf
+    def is_unchanged(self) -> bool:
+        """Whether the model says what it did at `fit`, which takes a call of it."""
+        return self.checked is None or self.checked.still_holds(self.oracle, self.space)
+
+    def seems_unchanged(self, task: Task, verdict: Verdict) -> bool:
+        """Whether the form gives the model's `verdict` on a few of the rows. False says nothing.
+
+        That needs no call of the model. It counts only outputs that could not agree by chance,
+        as a forest's votes or probabilities near 0 and 1 could.
+        """
+        form, rows = self.form, np.arange(min(len(task), _ROWS_COMPARED))
+        part, verdict = task.subset(rows), take(verdict, rows)
+        if isinstance(form, TreeModel) and form.leaf_sum.head.link in ("logistic", "softmax"):
+            reached = form.ensemble.leaves_reached(form.sides(located(form, part), rows))
+            outputs = form.leaf_sum.head.outputs(form.leaf_sum.scores(reached))
+        elif isinstance(form, Network) and form.head.link is not None:
+            offsets = part.offsets(form.fold)
+            inputs = form.fold.linear(part.codes) + (0 if offsets is None else offsets)
+            outputs = form.head.outputs(forward(form.layers, inputs))
+        else:
+            return False
+        if verdict.scores is None:
+            return bool(np.allclose(outputs[:, -1], verdict.predicted, _SAME_OUTPUT, 0))
+        theirs = verdict.probabilities
+        if theirs is None or theirs.shape != outputs.shape:
+            return False
+        is_telling = ((theirs > _SATURATED) & (theirs < 1 - _SATURATED)).any()
+        return bool(is_telling and np.allclose(outputs, theirs, _SAME_OUTPUT, _SAME_OUTPUT / 100))
 
     def warn_of_fixed_columns(self, constraints: Constraints | None) -> None:
         """Warn of each constraint that expects a fixed column to move."""

@@ -189,7 +189,6 @@ def test_a_cheaper_filling_that_the_search_missed_is_not_overlooked(monkeypatch)
             {"robust": scfe.Robust(probability=0.8)},
             lambda new: LINEAR.predict_proba(new)[:, 1] > 0.8,
         ),
-        ({"max_changes": "fewest"}, LINEAR.predict),
         ({"constraints": scfe.Constraints(rules=["x0 <= 5 + x1"])}, LINEAR.predict),
     ],
 )
@@ -197,6 +196,12 @@ def test_other_options_keep_the_proof_sound(options, is_valid):
     result = explain(**{"max_changes": 2} | options)
     assert_sound(result, is_valid)
     assert result.optimal.any()
+
+
+def test_the_fewest_changes_are_not_claimed_where_more_are_closer():
+    fewest, free = explain(max_changes="fewest"), explain(max_changes=5)
+    is_beaten = free.distance < 0.99 * fewest.distance
+    assert is_beaten.any() and not fewest.optimal[is_beaten].any() and free.optimal.all()
 
 
 def test_a_derived_column_that_moves_gives_no_linear_proof():
@@ -231,7 +236,7 @@ def test_a_model_that_has_changed_since_fit_gets_no_claim():
 
 
 def test_the_claim_is_stored_and_older_files_make_none():
-    result = explain(max_changes="fewest")
+    result = explain(rows=X[:8], max_changes="fewest")
     claims, stored = result.optimal.tolist(), json.loads(result.to_json())
     assert set(claims) == {True, False} and not result.optimal.flags.writeable
     assert [row.optimal for row in result] == [row.to_dict()["optimal"] for row in result] == claims

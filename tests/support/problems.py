@@ -9,6 +9,8 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from scfe._search.exact.search import ExactSearch
+
 SPREADS = np.array([1.0, 30.0, 0.05, 4.0])
 
 
@@ -90,6 +92,9 @@ class OwnPenalty:
 
 def gradient_alone(explainer, strategy):
     """Give the fitted explainer's gradient search this strategy, and no exact search after it."""
-    _, gradient, black_box = explainer._fitted.searches
-    searches = gradient.with_strategy(strategy), black_box
+    searches = [s for s in explainer._fitted.searches if not isinstance(s, ExactSearch)]
+    searches = searches[0].with_strategy(strategy), *searches[1:]
     object.__setattr__(explainer._fitted, "searches", searches)
+
+
+QUIET_CATBOOST = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}

@@ -81,13 +81,10 @@ class ExactSearch:
     def has_trees(self) -> bool:
         return isinstance(self._model, TreeModel)
 
-    def can_prove(self, task: Task) -> Bools:
-        """The rows for which the form is the model itself, wherever they move."""
-        if isinstance(self._model, TreeModel):
-            return np.full(len(task), self._model.is_exact_for(task.rows))
-        # A row's offsets hold what an unseen level adds, even once that cell has moved.
-        is_unseen = (task.codes < 0) & ~task.objective.embedding.is_number
-        return np.asarray(~(is_unseen & task.box.movable).any(axis=1) & self._model.is_exact)
+    def can_prove(self, task: Task) -> bool:
+        """Whether the form is the model itself."""
+        model = self._model
+        return model.is_exact_for(task.rows) if isinstance(model, TreeModel) else model.is_exact
 
     def is_linear(self, task: Task) -> bool:
         """Whether each shortfall is a linear function of the features that a person may change."""
@@ -202,4 +199,6 @@ class ExactSearch:
         assert isinstance(self._first, GradientSearch)
         margin, spread = self._first.prepared(task.goal)
         assert isinstance(margin, NetworkMargin)
-        return NetworkForm(task, margin, self._model.fold, spread)
+        form = NetworkForm(task, margin, self._model.fold, spread)
+        form.can_prove = self._model.is_exact
+        return form
