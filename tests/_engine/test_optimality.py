@@ -102,7 +102,8 @@ def test_a_range_and_a_forced_move():
 def test_the_linear_bound_is_the_least_value_among_levels_and_grids(cap, monkeypatch):
     columns = {"a": range(7), "b": range(0, 50, 5), "job": list("pqrs"), "grade": list("xyz")}
     every = pd.DataFrame(product(*columns.values()), columns=list(columns))
-    effects = every.job.map(dict(p=0, q=1.7, r=-1, s=0.6)) + every.grade.map(dict(x=0, y=2, z=0.5))
+    effects = every.job.map({"p": 0, "q": 1.7, "r": -1, "s": 0.6})
+    effects += every.grade.map({"x": 0, "y": 2, "z": 0.5})
     steps = make_column_transformer((OneHotEncoder(), ["job", "grade"]), remainder="passthrough")
     model = make_pipeline(steps, LinearRegression()).fit(every, effects + every.a - every.b / 9)
     rows, valid = every[model.predict(every) < 3.01][::29], every[model.predict(every) >= 3.01]

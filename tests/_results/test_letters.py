@@ -167,6 +167,7 @@ def test_one_row_as_plain_data():
     assert data == {
         "status": "found",
         "valid": True,
+        "optimal": False,
         "target": "approved",
         "n_changes": 1,
         "probability": 0.503,
