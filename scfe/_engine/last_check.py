@@ -16,6 +16,7 @@ from scfe._problem.task import Search, Task
 from scfe._results.record import LAST_VALID, Figures, Termination, blank_figures, enter_verdict
 from scfe._rows import put, take
 from scfe._rules.box import Grid
+from scfe._search.trees.search import TreeSearch
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -104,6 +105,23 @@ class LastCheck:
         answers.termination[answers.termination == _BREAKS_RELATION] = Termination.NOT_FOUND
         return answers
 
+    def holds_in_whole_box(self, task: Task, codes: Floats) -> Bools:
+        """Whether trees keep their decision between the slips that `judged` samples.
+
+        Their search is run on a box that holds each answer alone. A filled cell is left to it.
+        """
+        search, asked = self._plain[0], task.requirement.robustness
+        if search.name != TreeSearch.name or asked is None or not asked.tolerance:
+            return np.ones(len(task), dtype=bool)
+        slips = replace(task.requirement.plain(), robustness=asked._replace(oracles=()))
+        changed = task.rules.changed(task.codes, codes)
+        box, moved = task.box.without(~changed), changed & task.box.movable
+        lower, upper = (np.where(moved, codes, end) for end in (box.lower, box.upper))
+        box = replace(box, lower=lower, upper=upper, forced=moved)
+        objective = replace(task.objective, density=None, weight=0.0, floor=None)
+        task = replace(task, box=box, objective=objective, requirement=slips, start=None)
+        return search(task).solved
+
     def confirmed_rows(self, answers: Answers) -> list[tuple[Ints, Table]]:
         """The answers as the model saw them, in parts: some rows' positions, and their table."""
         rows = np.flatnonzero(answers.confirmed_row >= 0)
@@ -122,6 +140,9 @@ class LastCheck:
         answers.termination[lower_bound == np.inf] = Termination.PROVED
         if len(rows := np.flatnonzero(found.solved)):
             put(answers, rows, self._confirm_rounded(task.subset(rows), found.codes[rows]))
+        if search.queries_model and len(rows := np.flatnonzero(answers.valid)):
+            rows = rows[~self.holds_in_whole_box(task.subset(rows), answers.codes[rows])]
+            put(answers, rows, Answers.none(task.codes[rows]))
         answers.figures["lower_bound"] = lower_bound
         missed = np.flatnonzero(~found.solved)
         if len(rows := missed[differs(task.codes[missed], found.codes[missed]).any(axis=1)]):
@@ -246,11 +267,20 @@ def _with_short_decimals(task: Task, changes: Changes) -> Changes:
 
 
 def _past_sentinels(task: Task, codes: Floats) -> None:
-    """Move each changed cell that has landed on a sentinel on to the next legal value."""
+    """Move each changed cell that has landed on a sentinel on to the next legal value.
+
+    Where the box ends first, it goes back to the last one.
+    """
     for at, values in task.requirement.space.sentinels.items():
-        for _ in values:
-            if not len(rows := np.flatnonzero(np.isin(codes[:, at], values))):
-                break
-            way = np.where(codes[rows, at] < task.codes[rows, at], -1, 1)
-            onward = codes[rows, at] + way * _PAST_SENTINEL * task.objective.embedding.scale[at]
-            codes[rows, at] = task.box.snap(np.full(len(rows), at), rows, onward, way)
+        if not len(rows := np.flatnonzero(np.isin(codes[:, at], values))):
+            continue
+        box, old, new = task.box.take(rows), task.codes[rows, at], codes[rows, at]
+        if (is_filled := np.isnan(old)).any():
+            low, start, high = (ends[at] for ends in task.rules.fill_range)
+            box.lower[is_filled, at], box.upper[is_filled, at], old[is_filled] = low, high, start
+        onward, step = np.where(new < old, -1, 1), _PAST_SENTINEL * task.rules.embedding.scale[at]
+        cells = np.full(len(rows), at), np.arange(len(rows))
+        for way in (onward, -onward):
+            for _ in values:
+                new = np.where(np.isin(new, values), box.snap(*cells, new + way * step, way), new)
+        codes[rows, at] = new

@@ -32,9 +32,9 @@ def prove_optimal(check: LastCheck, solve: Solve | None, task: Task, answers: An
     if not len(rows := rows[~answers.is_doubted[rows]]):
         return
     values, bounds = _values(task, answers, rows), answers.figures["lower_bound"][rows]
-    if search.is_linear(task) and len(at := np.flatnonzero(bounds <= _CLOSER * values)):
+    if search.is_additive(task) and len(at := np.flatnonzero(bounds <= _CLOSER * values)):
         part = task.subset(rows[at])
-        found, closer = search.linear_bounds(part, _SOUGHT * values[at])
+        found, closer = search.additive_bounds(part, _SOUGHT * values[at])
         bounds[at] = np.maximum(bounds[at], np.minimum(found, least_filling(part)))
         beaten = differs(part.codes, closer).any(axis=1)
         if solve is not None and beaten.any():
@@ -88,7 +88,7 @@ def _improve(
     box = part.box
     if (grid := task.rules.precise_grid(0)) is not None:  # an answer keeps to these decimals
         box = box.on(grid)
-        closer = search.linear_bounds(replace(part, box=box), _SOUGHT * values)[1]
+        closer = search.additive_bounds(replace(part, box=box), _SOUGHT * values)[1]
     moves: Bools = differs(part.codes, closer)
     if not len(at := np.flatnonzero(moves.any(axis=1))):
         return

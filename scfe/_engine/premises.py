@@ -26,7 +26,7 @@ from scfe._search.trees.kernel import located
 from scfe._tables.table import Table
 from scfe._typing import Ints
 
-_CHANGED = "The model has changed since the explainer was fitted. Call the explainer's fit again."
+_CHANGED = "{} has changed since the explainer was fitted. Call the explainer's fit again."
 _ROWS_COMPARED = 8
 _SAME_OUTPUT, _SATURATED = 1e-5, 1e-4  # a relative error that float32 allows, and a probability
 
@@ -40,6 +40,8 @@ class Premises:
     form: object
     checked: Judged | None  # the rows on which a copy of its weights or trees agreed with it
     fixed_columns: tuple[Hashable, ...]  # those that it may read, and that are no feature
+    further: tuple[Premises, ...] = ()  # of `Robust`'s models
+    name: str = "The model"
 
     @classmethod
     def learn(
@@ -55,27 +57,33 @@ class Premises:
 
     def check_parts(self) -> None:
         """Raise if a wrapper holds other parts than at `fit`: the oracle calls the old ones."""
+        for other in self.further:
+            other.check_parts()
         then = self.parts
         if then.estimator is self.model:
             return
         now = unwrap(self.model)
         old, new = ([*map(id, parts.steps), id(parts.estimator)] for parts in (then, now))
         if old != new or then.decision != now.decision:
-            raise ValueError(_CHANGED)
+            raise ValueError(_CHANGED.format(self.name))
 
     def check_outputs(self, terminations: Iterable[Ints]) -> None:
-        """Raise if a row was proved infeasible, or its answer refused, on an outdated form."""
-        doubtful = (Termination.PROVED, Termination.UNCONFIRMED)
+        """Raise if a row was proved infeasible, refused or left fragile on an outdated form."""
+        doubtful = (Termination.PROVED, Termination.UNCONFIRMED, Termination.FRAGILE)
         if self.checked is None or not any(
             np.any(each == kind) for each in terminations for kind in doubtful
         ):
             return
-        if not self.is_unchanged():
-            raise ValueError(_CHANGED)
+        for each in (self, *self.further):
+            if each.checked is not None and not each.checked.still_holds(each.oracle, self.space):
+                raise ValueError(_CHANGED.format(each.name))
 
     def is_unchanged(self) -> bool:
-        """Whether the model says what it did at `fit`, which takes a call of it."""
-        return self.checked is None or self.checked.still_holds(self.oracle, self.space)
+        """Whether the models say what they did at `fit`, which takes a call of each."""
+        return all(
+            each.checked is None or each.checked.still_holds(each.oracle, self.space)
+            for each in (self, *self.further)
+        )
 
     def seems_unchanged(self, task: Task, verdict: Verdict) -> bool:
         """Whether the form gives the model's `verdict` on a few of the rows. False says nothing.
@@ -83,14 +91,18 @@ class Premises:
         That needs no call of the model. It counts only outputs that could not agree by chance,
         as a forest's votes or probabilities near 0 and 1 could.
         """
+        if self.further:
+            return False
         form, rows = self.form, np.arange(min(len(task), _ROWS_COMPARED))
         part, verdict = task.subset(rows), take(verdict, rows)
-        if isinstance(form, TreeModel) and form.leaf_sum.head.link in ("logistic", "softmax"):
+        if isinstance(form, TreeModel) and form.fold.is_affine:
+            if form.leaf_sum.head.link not in ("logistic", "softmax"):
+                return False
             reached = form.ensemble.leaves_reached(form.sides(located(form, part), rows))
             outputs = form.leaf_sum.head.outputs(form.leaf_sum.scores(reached))
         elif isinstance(form, Network) and form.head.link is not None:
             offsets = part.offsets(form.fold)
-            inputs = form.fold.linear(part.codes) + (0 if offsets is None else offsets)
+            inputs = form.fold.inputs(part.codes) + (0 if offsets is None else offsets)
             outputs = form.head.outputs(forward(form.layers, inputs))
         else:
             return False

@@ -43,7 +43,10 @@ def joint_form(forms: Sequence[Form | None], thresholds: Sequence[float | None])
         return None
     if not all(isinstance(form, Network | Differentiable) for form in kinds):
         return None
-    fold = StackedFold.of([form.fold for form in kinds])
+    try:
+        fold = StackedFold.of([form.fold for form in kinds])
+    except NotCompilable:
+        return None
     is_exact = all(form.is_exact for form in kinds)
     if is_least and all(isinstance(form, Network) for form in kinds):
         with suppress(NotCompilable):  # their gradients can still be taken one by one
@@ -52,6 +55,8 @@ def joint_form(forms: Sequence[Form | None], thresholds: Sequence[float | None])
             return _JointNetwork(
                 layers, first.head, fold, first.checked, is_exact=is_exact, members=members
             )
+    if not fold.has_slopes.all():
+        return None
     return Differentiable(fold, _LeastMargin(members), is_exact=is_exact)
 
 

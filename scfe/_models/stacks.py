@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 
 from scfe._limits import MAX_WEIGHTS
 from scfe._models import NotCompilable
-from scfe._models.fold import Fold
+from scfe._models.fold import Fold, side_by_side_parts
 from scfe._models.head import Layer, merged
 from scfe._tables.table import Table
 from scfe._typing import Floats
@@ -33,6 +33,9 @@ class StackedFold(Fold):
             sparse.hstack([fold.matrix for fold in folds], format="csr"),
             np.concatenate([fold.intercept for fold in folds]),
             any(fold.has_fixed_columns for fold in folds),
+            folds[0].base_codes,
+            any(fold.runs_own_code for fold in folds),
+            *side_by_side_parts(folds),
             folds=tuple(folds),
         )
 

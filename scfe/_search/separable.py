@@ -112,6 +112,11 @@ class SeparableCosts(NamedTuple):
         gains = np.minimum(varying + self._constant_parts(task), 0) * task.box.movable
         return np.asarray(np.sort(gains, axis=1)[:, : task.rules.max_changes].sum(axis=1))
 
+    def cheapest(self, task: Task) -> Floats:
+        """The code at which each number's terms in δ² and δ are least."""
+        middle = -self.move_costs[..., _SLOPE] / (2 * self.move_costs[..., _SQUARE])
+        return np.asarray(task.codes + middle * task.objective.embedding.scale)
+
     def within(self, task: Task, room: Floats) -> tuple[Floats, Floats]:
         """The box's ends, cut down to the moves that cost at most `room`. They may then cross."""
         box, embedding = task.box, task.objective.embedding

@@ -11,7 +11,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, SplineTransformer
 from sklearn.tree import DecisionTreeClassifier
 
 import scfe
@@ -89,6 +89,32 @@ def test_rival_classes(target):
     assert result.optimal.mean() >= 0.7
 
 
+def with_step(step, columns):
+    steps = make_column_transformer((step, columns), remainder="passthrough")
+    return make_pipeline(steps, LogisticRegression(solver="newton-cg")).fit(X, SCORES > 0)
+
+
+@pytest.mark.slow
+def test_an_additive_model_of_bins_and_lines():
+    model = with_step(
+        make_pipeline(SimpleImputer(), KBinsDiscretizer(6, strategy="uniform")), [0, 2]
+    )
+    result = explain(model, X[~model.predict(X)][:12], max_changes=2)
+    assert_sound(result, model.predict)
+    assert result.optimal.mean() >= 0.9
+
+    gaps = np.where(np.arange(5) == 2, np.nan, X)
+    result = explain(model, gaps[~model.predict(gaps)][:12], max_changes=2)
+    assert result.valid.any() and (result.optimal == result.valid).all()
+
+
+@pytest.mark.slow
+def test_a_curve_that_a_table_only_approximates_proves_nothing():
+    model = with_step(SplineTransformer(), [0])
+    result = explain(model, X[~model.predict(X)][:3], max_changes=2)
+    assert result.valid.all() and not result.optimal.any()
+
+
 @pytest.mark.slow
 def test_a_range_and_a_forced_move():
     model, limits = LinearRegression().fit(X, SCORES), scfe.Constraints(bounds={2: (40, 89)})
@@ -107,7 +133,7 @@ def test_the_linear_bound_is_the_least_value_among_levels_and_grids(cap, monkeyp
     steps = make_column_transformer((OneHotEncoder(), ["job", "grade"]), remainder="passthrough")
     model = make_pipeline(steps, LinearRegression()).fit(every, effects + every.a - every.b / 9)
     rows, valid = every[model.predict(every) < 3.01][::29], every[model.predict(every) >= 3.01]
-    calls, bounds = [], ExactSearch.linear_bounds
+    calls, bounds = [], ExactSearch.additive_bounds
     monkeypatch.setattr(
         "scfe._engine.call.prove_optimal",
         lambda check, _, task, answers: calls.append(

@@ -1,18 +1,21 @@
-"""Lower bounds for a linear model, on continuous features and wide grids as well as on levels.
+"""Lower bounds for a linear or additive model, on continuous features as well as on levels.
 
 src/exact/additive.h describes the kernel's fields.
 """
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from scfe import _forest
 from scfe._features.embedding import SLOT
-from scfe._models.head import Layer
+from scfe._models.curves import Curve
+from scfe._models.fold import Fold
 from scfe._problem.task import Task
+from scfe._search.gradient.margins import NetworkMargin
 from scfe._typing import Floats, Ints
 
 # A row's budget, in pieces looked at: the least, and that for each piece. More proves more of the
@@ -40,8 +43,8 @@ class AdditiveProblem(NamedTuple):
     limit: Floats
 
 
-def linear_bounds(
-    task: Task, layer: Layer, offsets: Floats | None, limits: Floats
+def additive_bounds(
+    task: Task, margin: NetworkMargin, fold: Fold, limits: Floats
 ) -> tuple[Floats, Floats]:
     """A lower bound on each row's objective, up to its limit, and a row under that limit.
 
@@ -50,8 +53,12 @@ def linear_bounds(
     greatest of those for each shortfall alone.
     """
     box, objective, embedding = task.box, task.objective, task.objective.embedding
-    points = embedding.points(task.codes)
-    constants = layer.biases + (np.zeros((len(task), 1)) if offsets is None else offsets)
+    (layer,), points = margin.layers, embedding.points(task.codes)
+    constants = np.tile(layer.biases, (len(task), 1))
+    if (offsets := task.offsets(fold)) is not None:
+        constants += margin.offsets(offsets)
+    curves = [replace(curve, values=curve.values @ weights) for curve, weights in margin.curves]
+    on_curves = [fold.on_curve(curve, task.codes) for curve in curves]
     # Narrow floats hold a grid of decimals only nearly, so there any value counts.
     is_narrow = box.grid.bits < 64
     steps = np.where(is_narrow & (box.grid.denominator > 1), 0, box.step)
@@ -70,9 +77,13 @@ def linear_bounds(
         allowances[:, k] = _ROUNDING * (np.abs(terms).sum(axis=1) + np.abs(constants[:, k]))
         allowances[:, k] += (np.abs(own_effect) * spacing).sum(axis=1)
         own_effect += _level_effects(task, weights, slice(None), own)
-        start, pieces = _pieces(task, weights, slopes)
+        start, pieces = _pieces(task, weights, slopes, curves, k)
         budget = _LEAST_WORK + _WORK_PER_PIECE * len(pieces)
         need = terms.sum(axis=1) + constants[:, k] - allowances[:, k]
+        for curve, values in zip(curves, on_curves, strict=True):
+            own_effect[:, curve.feature] += values[:, k]
+            allowances[:, k] += _ROUNDING * np.abs(values[:, k])
+            need += values[:, k] - _ROUNDING * np.abs(values[:, k])
         shared = task.rules.max_changes, budget, price, power, features, start, pieces
         problem = AdditiveProblem(
             *shared, own, own_effect, lower, upper, movable, forced, need, limits
@@ -84,6 +95,7 @@ def linear_bounds(
         closer[is_higher] = np.where(codes == own, task.codes, codes)[is_higher]
     if len(layer.biases) > 1:  # a row that beats one rival may lose to another
         shortfalls = np.einsum("ij,jk->ik", embedding.points(closer), layer.weights) + constants
+        shortfalls += sum(fold.on_curve(curve, closer) for curve in curves)
         loses = (shortfalls > 2 * allowances).any(axis=1)
         closer[loses] = task.codes[loses]
     return bounds, closer
@@ -96,14 +108,28 @@ def _level_effects(task: Task, weights: Floats, features: Ints | slice, codes: F
     return np.asarray(SLOT * has_slot * weights[np.where(has_slot, slots + codes, 0).astype(int)])
 
 
-def _pieces(task: Task, weights: Floats, slopes: Floats) -> tuple[Ints, Floats]:
-    """A piece for each listed value, and one without ends for each feature that has no list."""
-    choices, unlisted = task.box.choice_list, np.ones(len(slopes), dtype=bool)
-    unlisted[list(task.box.choices)] = False
-    counts = np.diff(choices.start) + unlisted
-    features = np.repeat(np.arange(len(slopes)), counts)
-    pieces, is_listed = np.empty((len(features), 4)), ~unlisted[features]
-    pieces[:, :3], pieces[:, 3] = (-np.inf, np.inf, 0), slopes[features]
-    pieces[is_listed, :2] = choices.codes[:, None]
-    pieces[is_listed, 2] = _level_effects(task, weights, choices.features, choices.codes)
-    return np.append(0, np.cumsum(counts)).astype(np.int64), pieces
+def _pieces(
+    task: Task, weights: Floats, slopes: Floats, curves: list[Curve], k: int
+) -> tuple[Ints, Floats]:
+    """For shortfall k: a piece for each listed value, stretch of a curve, or other number.
+
+    Where a curve is exact, it is level between two knots or has no legal value between them.
+    """
+    listed, is_plain = task.box.choice_list, np.ones(len(slopes), dtype=bool)
+    is_plain[[*task.box.choices, *(curve.feature for curve in curves)]] = False
+    effects = _level_effects(task, weights, listed.features, listed.codes)
+    ends = np.full(is_plain.sum(), np.inf)
+    parts = [(np.flatnonzero(is_plain), -ends, ends, np.zeros(len(ends)))]
+    for curve in curves:
+        if curve.feature in task.box.choices:
+            at = listed.features == curve.feature
+            effects[at] += curve.at(listed.codes[at])[:, k]
+            continue
+        first = np.flatnonzero(np.diff(curve.values[:, k], prepend=np.nan) != 0)
+        low, high = curve.knots[first], curve.knots[np.append(first[1:], 0) - 1]
+        parts.append((np.full(len(first), curve.feature), low, high, curve.values[first, k]))
+    parts.append((listed.features, listed.codes, listed.codes, effects))
+    features, *fields = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(features, kind="stable")
+    start = features[order].searchsorted(np.arange(len(slopes) + 1)).astype(np.int64)
+    return start, np.column_stack([*fields, slopes[features]])[order]

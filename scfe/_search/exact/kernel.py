@@ -68,12 +68,23 @@ class KeptChoices(NamedTuple):
     lower_bounds: Floats
 
 
+class Entries(NamedTuple):
+    """Each option's run of the kernel's entries."""
+
+    start: Ints
+    inputs: Ints
+    values: list[Floats]  # and if moves may slip, also their least and their greatest
+    is_refused: Bools | bool = False  # the options that the model cannot score
+
+
 class Form(Protocol):
     """A model as the kernel takes it, for the rows of one task."""
 
     required: Floats  # the margin that each row needs
     tolerance: Floats
-    thresholds: Mapping[int, Floats]  # for each number, those of a forest
+    thresholds: Mapping[int, Floats]  # for each number, those of a forest, or its jumps
+    varies: Bools | bool = False  # the numbers whose effect changes between their thresholds
+    is_binned: bool = False  # whether `thresholds` make a few wide bins, in which nothing varies
     is_monotonic: bool  # whether each number's best effect is at an end of its box
     work: int  # of scoring one row
     can_prove: bool  # whether the form is the model itself, for these rows
@@ -81,12 +92,17 @@ class Form(Protocol):
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """The kernel's entries for changed cells: (cells, entries for each)."""
 
+    def with_mixed(self, options: Options, codes: list[Floats], entries: Entries) -> Entries:
+        """Add the entries that depend on several cells. `codes` go with `entries.values`."""
+        return entries
+
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
         """Call the kernel once."""
 
 
-class NetworkForm:
+class NetworkForm(Form):
     can_prove = True
+    varies: Bools | bool = True
 
     def __init__(self, task: Task, margin: NetworkMargin, fold: Fold, spread: float) -> None:
         self._task, self._soft, first = task, margin.soft, margin.layers[0]
@@ -102,12 +118,15 @@ class NetworkForm:
         self.required = (_LEAST_MARGIN + task.requirement.clearance) * spread
         # Aiming deeper would leave too little of a narrow Range.
         self.required = np.minimum(self.required, margin.greatest / 2)
-        self.tolerance = _ROUNDING * (spread + np.abs(self._sums).max(axis=1))
+        self.tolerance = self.rounding(spread)
         self.thresholds: Mapping[int, Floats] = {}
         self.is_monotonic = margin.is_linear and len(first.biases) == 1
         self.work = sum(layer.weights.size for layer in margin.layers[1:]) + 4 * len(first.biases)
         kernels = (layer for layer in margin.layers if layer.activation in ("gaussian", "power"))
         self.work += _KERNEL_WORK * sum(len(layer.biases) for layer in kernels)
+
+    def rounding(self, spread: float) -> Floats:
+        return np.asarray(_ROUNDING * (spread + np.abs(self._sums).max(axis=1)))
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """A number moves its coordinate. A level fills its slot, and empties the old level's."""
@@ -128,7 +147,7 @@ class NetworkForm:
         _forest.choose_for_network(*model, menus, kept, _WORK_PER_CALL, threads)
 
 
-class TreeForm:
+class TreeForm(Form):
     is_monotonic = False
 
     def __init__(self, task: Task, model: TreeModel) -> None:
@@ -197,15 +216,14 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
     # Under a density, a second choice of the same levels' features may be the better one.
     is_kind = task.objective.embedding.is_category[features] & (not task.objective.is_separable)
     marks = _marks(task.codes.shape[1])[features] * np.where(is_kind, options.codes + 1, is_own)
-    low = high = None
-    if task.requirement.tolerance:
-        index, value, low, high = _slipping_entries(task, form, options, owners)
-    else:
-        index, value = form.entries(rows, features, options.codes)
+    entry_start = np.append(0, np.cumsum(options.n_entries)).astype(np.int64)
+    entries = _entries(task, form, options, owners, entry_start)
+    value, low, high = [*entries.values, None, None][:3]
+    assert value is not None
+    cost = totals(costs.of_cells(task, rows, features, options.codes))
     menu, first = options.rows * n_blocks + options.blocks, np.zeros(n * n_blocks, np.int64)
     starts = np.flatnonzero(np.diff(menu, prepend=-1))
     first[menu[starts]] = starts
-    entry_start = np.append(0, np.cumsum(options.n_entries)).astype(np.int64)
     arrays = KernelMenus(
         task.rules.max_changes,
         costs.radius,
@@ -213,12 +231,12 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
         np.bincount(menu, minlength=n * n_blocks).astype(np.int64),
         menus.forced.view(np.uint8),
         demand.n_leading.astype(np.int64),
-        totals(costs.of_cells(task, rows, features, options.codes)),
+        np.where(entries.is_refused, np.inf, cost),
         ball_use,
         totals(is_own).astype(np.int64),
         totals(marks).astype(np.int64),
-        entry_start * index.shape[1],
-        index,
+        entries.start,
+        entries.inputs,
         value,
         _floats(demand.limit),
         _floats(form.required),
@@ -245,15 +263,22 @@ def choose(task: Task, form: Form, menus: Menus, costs: SeparableCosts, demand: 
     codes, taken = task.codes[found[0]], kept.options[found]
     answers, _ = np.nonzero(taken >= 0)
     runs, places = ragged(options.n_entries[taken[taken >= 0]])
-    entries = entry_start[taken[taken >= 0]][runs] + places
-    codes[answers[runs], features[entries]] = options.codes[entries]
+    cells = entry_start[taken[taken >= 0]][runs] + places
+    codes[answers[runs], features[cells]] = options.codes[cells]
     return Chosen(found[0], codes, kept.costs[found], kept.lower_bounds)
 
 
-def _slipping_entries(
-    task: Task, form: Form, options: Options, owners: Ints
-) -> tuple[Ints, Floats, Floats, Floats]:
-    """The entries where every move falls short, and then their least and greatest values."""
+def _entries(task: Task, form: Form, options: Options, owners: Ints, starts: Ints) -> Entries:
+    tried = _slips(task, options, owners) if task.requirement.tolerance else [options.codes]
+    found = [form.entries(options.rows[owners], options.features, codes) for codes in tried]
+    index, values = found[0][0], [value.ravel() for _, value in found]
+    if len(values) > 1:
+        values[1:] = np.minimum(*values[1:]), np.maximum(*values[1:])
+    return form.with_mixed(options, tried, Entries(starts * index.shape[1], index.ravel(), values))
+
+
+def _slips(task: Task, options: Options, owners: Ints) -> list[Floats]:
+    """The cells' codes where every move falls short, and then their least and greatest."""
     rows, features, rules = options.rows[owners], options.features, task.rules
     old = task.codes[rows, features]
     short, far = slip_ends(rules, task.requirement.tolerance, features, old, options.codes)
@@ -272,9 +297,7 @@ def _slipping_entries(
         short[derived] = rules.relations.complete(before, shortest)[places]
         spans = rules.relations.spans(before, lowest, highest)
         low[derived], high[derived] = (np.clip(ends[places], -_FAR, _FAR) for ends in spans)
-    index, value = form.entries(rows, features, short)
-    ends = [form.entries(rows, features, end)[1] for end in (low, high)]
-    return index, value, np.minimum(*ends), np.maximum(*ends)
+    return [short, low, high]
 
 
 @lru_cache(maxsize=16)
