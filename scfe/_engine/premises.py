@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from scfe._features.space import FeatureSpace
+from scfe._goal import ClassGoal
 from scfe._models.agreement import Judged
 from scfe._models.base_oracle import Oracle
 from scfe._models.columns import inspect_columns
 from scfe._models.compile import Network
-from scfe._models.head import forward
+from scfe._models.head import forward, margin_of
 from scfe._models.pipelines import Parts, unwrap
 from scfe._models.trees.model import TreeModel
 from scfe._models.verdict import Verdict
@@ -100,10 +101,17 @@ class Premises:
                 return False
             reached = form.ensemble.leaves_reached(form.sides(located(form, part), rows))
             outputs = form.leaf_sum.head.outputs(form.leaf_sum.scores(reached))
-        elif isinstance(form, Network) and form.head.link is not None:
+        elif isinstance(form, Network):
             offsets = part.offsets(form.fold)
             inputs = form.fold.inputs(part.codes) + (0 if offsets is None else offsets)
-            outputs = form.head.outputs(forward(form.layers, inputs))
+            scores = forward(form.layers, inputs)
+            if verdict.scores is not None and verdict.probabilities is None:
+                last, soft = form.head.shortfalls(ClassGoal(0))
+                margins = margin_of(forward([last], scores), soft)
+                return bool(np.allclose(margins, verdict.raw_margin(ClassGoal(0)), _SAME_OUTPUT, 0))
+            if form.head.link is None:
+                return False
+            outputs = form.head.outputs(scores)
         else:
             return False
         if verdict.scores is None:

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, SplineTransformer
 from sklearn.tree import DecisionTreeClassifier
@@ -254,8 +254,9 @@ def test_without_a_proof_only_unchanged_rows_are_claimed(monkeypatch):
     assert explainer.explain(rows, 1).optimal.tolist() == already
 
 
-def test_a_model_that_has_changed_since_fit_gets_no_claim():
-    model = LogisticRegression(max_iter=500).fit(X, SCORES > 0)
+@pytest.mark.parametrize("model", [LogisticRegression(max_iter=500), RidgeClassifier()])
+def test_a_model_that_has_changed_since_fit_gets_no_claim(model):
+    model.fit(X, SCORES > 0)
     explainer = scfe.Explainer(model, max_changes=2, density=None).fit(X)
     model.intercept_ += 0.1
     result = explainer.explain(REFUSED, 1)

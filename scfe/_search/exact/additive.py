@@ -119,6 +119,7 @@ def _pieces(
     is_plain[[*task.box.choices, *(curve.feature for curve in curves)]] = False
     effects = _level_effects(task, weights, listed.features, listed.codes)
     ends = np.full(is_plain.sum(), np.inf)
+    parts: list[tuple[Ints, Floats, Floats, Floats]]
     parts = [(np.flatnonzero(is_plain), -ends, ends, np.zeros(len(ends)))]
     for curve in curves:
         if curve.feature in task.box.choices:

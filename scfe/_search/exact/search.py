@@ -129,7 +129,7 @@ class ExactSearch:
         margin = self._first.prepared(task.goal)[0]
         assert isinstance(margin, NetworkMargin)
         first, *rest = margin.layers
-        follows = any(rules.movable[at] for each in rules.relations.derived for at in each.inputs)
+        follows = rules.relations.derived and (rules.movable & Blocks(rules).is_input).any()
         return not (rest or follows) and first.activation == "identity"
 
     def additive_bounds(self, task: Task, limits: Floats) -> tuple[Floats, Floats]:
