@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from threading import Event
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from scfe._engine.fewest import most_searches, solve_fewest
 from scfe._engine.fitted import Fitted, Plan
 from scfe._engine.last_check import RANKED_CHANGES, Answers, LastCheck, Solve
 from scfe._engine.obstacles import explain_failures
+from scfe._engine.optimality import prove_optimal, withdraw_claims
 from scfe._engine.pruning import solve_pruned
 from scfe._engine.targets import Targets
 from scfe._engine.threads import run_blocks, split
@@ -105,9 +106,17 @@ class Call:
         count, fewest = self.n_counterfactuals, self.fitted.settings.fewest
         ranks = [Answers.none(task.codes, Termination.NO_MORE) for _ in range(count)]
         ranks[0].termination[:] = Termination.ALREADY
+        ranks[0].figures["optimal"] = already
         if len(rows := np.flatnonzero(~already)):
             solve = self._solver(check)
             first = solve(part := replace(task.subset(rows), origin=None))
+            # Under "fewest", a closer row with more changes is no better.
+            prove_optimal(check, None if fewest else solve, part, first)
+            if first.figures["optimal"].any() and not (
+                self.fitted.premises.seems_unchanged(part, take(verdict, rows))
+                or self._model_is_unchanged
+            ):
+                withdraw_claims(first)
             if self.plan.searches[0].is_compiled and not first.valid.all():
                 explain_failures(self.plan.searches[0], part, first)
             others = solve_alternatives(solve, part, first, count - 1, fewest) if count > 1 else []
@@ -117,6 +126,10 @@ class Call:
             if len(unchanged := np.flatnonzero(already | ~answers.valid)):
                 enter_verdict(answers.figures, unchanged, take(verdict, unchanged), task.goal)
         return ranks
+
+    @cached_property
+    def _model_is_unchanged(self) -> bool:
+        return self.fitted.premises.is_unchanged()
 
     def _solver(self, check: LastCheck) -> Solve:
         """The last check, inside each of the steps that the options ask for."""
@@ -131,7 +144,7 @@ class Call:
         # A black box's calls are too dear to search twice, and a user's own prox knows no grid.
         has_grids = not plan.queries_model and plan.objective.own_penalty is None
         if has_grids and plan.rules.precise_grid(0) is not None:
-            solve = partial(solve_in_precision, solve)
+            solve = partial(solve_in_precision, check, solve)
         return solve if self.fitted.robust is None else partial(solve_or_fragile, solve)
 
     def _model_calls(self) -> int | None:
