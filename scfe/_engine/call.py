@@ -101,7 +101,7 @@ class Call:
         """Rows that need no change, or get none, keep the model's verdict on them as they are."""
         already = task.requirement.plain().is_met(verdict) & ~task.box.forced.any(axis=1)
         if relations := task.rules.relations:  # a derived feature may start outside its bounds
-            already &= ~relations.broken(task.codes, task.codes).any(axis=1)
+            already &= ~relations.broken_as_given(task.codes, task.rows)
         count, fewest = self.n_counterfactuals, self.fitted.settings.fewest
         ranks = [Answers.none(task.codes, Termination.NO_MORE) for _ in range(count)]
         ranks[0].termination[:] = Termination.ALREADY

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from scfe._engine.robust import FittedRobust
 from scfe._engine.settings import Settings, checked_constraints
 from scfe._engine.targets import positions
 from scfe._features.dummies import warn_of_dummies
+from scfe._features.precision import ANY
 from scfe._features.sentinels import warn_of_sentinels
 from scfe._features.space import FeatureSpace
 from scfe._limits import MAX_DENSITY_CELLS
@@ -194,7 +196,8 @@ class Fitted:
     def plan(self, table: Table, *constraints: Constraints | None) -> Plan:
         """The plan for rows with the dtypes of `table`."""
         settings = self.settings
-        rules = Rules.resolve(
+        resolve = partial(
+            Rules.resolve,
             self.space,
             table,
             *constraints,
@@ -202,9 +205,15 @@ class Fitted:
             ball=settings.ball,
             training=self.training,
         )
+        rules = resolve()
         if not 1 / _EXTREME < rules.costs.min() <= rules.costs.max() < _EXTREME:
             raise ValueError(f"costs must lie between {1 / _EXTREME:g} and {_EXTREME:g}.")
         objective = settings.objective(rules, self.unit)
+        if objective.own_penalty is not None and (rules.precision != ANY).any():
+            # Its prox knows no grid, and a precision that nobody asked for must not disable it.
+            loose, first = resolve(continuous=True), self.searches[0]
+            if first.name == GradientSearch.name and not first.declines(objective, loose):
+                rules = loose
         searches, objection = _able(self.searches, objective, rules)
         description = f"{searches[0].name}: {objection or self.why}"
         if searches[0].is_compiled and rules.relations.stated:

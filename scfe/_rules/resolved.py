@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
@@ -65,6 +67,10 @@ class ResolvedConstraints:
                 )
             self.steps.setdefault(at, []).append(step)
         for at, values in self._entries("allowed", given.allowed):
+            if at in self._space.coded_categories:  # a range of codes may span gaps between them
+                code_of = partial(self._space.code_of, at)
+                in_gap = [isinstance(v, Real) and code_of(v) is None for v in values]
+                values = [v for v, so in zip(values, in_gap, strict=True) if not so] or values
             codes = np.unique(np.array([self._allowed(at, v) for v in values], dtype=np.float64))
             self._allow(at, codes)
         for at, cost in self._entries("costs", given.costs):
@@ -91,27 +97,15 @@ class ResolvedConstraints:
 
     def _as_rules(self, at: int, option: str, value: Any) -> list[Rule]:
         """A limit on the order or the size of a feature's values, for a feature that has no box."""
-        feature, number = self._space.features[at], Expression.number
-        new, old = Expression("new", value=at), Expression("old", value=at)
-        if feature.kind is Kind.CATEGORY:
-            levels = tuple(map(float, feature.levels))
-            new, old = (Expression("lookup", (cell,), levels) for cell in (new, old))
-        if option == "bounds":
-            low, high = (number(math.nan if end is None else end) for end in value)
-            pairs = [(low, new), (new, high)]
-        elif option == "max_step":
-            pairs = [(Expression.of("abs", Expression.of("-", new, old)), number(value))]
-        else:
-            pairs = [(old, new) if option == "increase_only" else (new, old)]
-        return [
-            Rule(
-                f"the {option} of {feature.name}",
-                Expression("<=", pair, "exact"),
-                option == "bounds",
-            )
-            for pair in pairs
-            if all(math.isfinite(side.constant or 0) for side in pair)
-        ]
+        feature, always = self._space.features[at], option == "bounds"
+        text = f"the {option} of {feature.name}"
+        cells = Expression("new", value=at), Expression("old", value=at)
+        on_numbers = _comparisons(option, value, *cells)
+        if feature.kind is not Kind.CATEGORY:
+            return [Rule(text, each, always) for each in on_numbers]
+        levels = tuple(map(float, feature.levels))
+        on_codes = _comparisons(option, value, *(Expression("lookup", (c,), levels) for c in cells))
+        return [Rule(text, a, always, b) for a, b in zip(on_codes, on_numbers, strict=True)]
 
     def _entries(
         self, option: str, given: Mapping[Any, Any] | None, ranked: bool = False
@@ -144,13 +138,25 @@ class ResolvedConstraints:
                     )
         else:
             is_number = self._space.embedding.is_number
-            low[is_number], high[is_number] = (
-                self._space.per_feature("bounds", end)[is_number] for end in bounds
-            )
+            least, most = (self._space.per_feature("bounds", end) for end in bounds)
+            low[is_number], high[is_number] = least[is_number], most[is_number]
+            if any(np.size(end) > 1 for end in bounds):
+                self._warn_of_unbounded_codes(least, most)
         if (empty := (low == np.inf) | (high == -np.inf)).any():
             name = self._space.features[int(empty.argmax())].name
             raise ValueError(f"The bounds of {name!r} hold no finite value. Check their signs.")
         self.low, self.high = np.fmax(self.low, low), np.fmin(self.high, high)
+
+    def _warn_of_unbounded_codes(self, low: Floats, high: Floats) -> None:
+        """A category's entry in a pair of arrays may be a mere placeholder, so it binds nothing."""
+        for at in sorted(self._space.coded_categories):
+            name, levels = self._space.features[at].name, self._space.features[at].levels
+            if low[at] < high[at] and (min(levels) < low[at] or max(levels) > high[at]):
+                warnings.warn(
+                    f"The model takes {name!r} for a category, which bounds=(low, high) does not "
+                    f"limit. To limit it, pass bounds={{{name!r}: ({low[at]:g}, {high[at]:g})}}.",
+                    stacklevel=2,
+                )
 
     def _end(self, at: int, end: Any, side: Literal["left", "right"]) -> float:
         """One end of a bound, as a code. An ordinal of rising numbers takes any number."""
@@ -181,3 +187,20 @@ class ResolvedConstraints:
                 f"rows. {suggestion(level, feature.levels)}"
             )
         return code
+
+
+def _comparisons(option: str, value: Any, new: Expression, old: Expression) -> list[Expression]:
+    """What a limit asks of a feature's new and old value."""
+    number = Expression.number
+    if option == "bounds":
+        low, high = (number(math.nan if end is None else end) for end in value)
+        pairs = [(low, new), (new, high)]
+    elif option == "max_step":
+        pairs = [(Expression.of("abs", Expression.of("-", new, old)), number(value))]
+    else:
+        pairs = [(old, new) if option == "increase_only" else (new, old)]
+    return [
+        Expression("<=", pair, "exact")
+        for pair in pairs
+        if all(math.isfinite(side.constant or 0) for side in pair)
+    ]

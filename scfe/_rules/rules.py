@@ -43,11 +43,14 @@ class Rules:
         max_changes: int | None = None,
         ball: LpBall | None = None,
         training: TrainingCodes | None = None,
+        continuous: bool = False,
     ) -> Rules:
-        """Merge the constraints, within what the dtypes of `table` can hold."""
-        return cls(
-            space, table, ResolvedConstraints(space, constraints), max_changes, ball, training
-        )
+        """Merge the constraints, within what the dtypes of `table` can hold.
+
+        With `continuous`, no column takes its precision from the training rows.
+        """
+        asked = ResolvedConstraints(space, constraints)
+        return cls(space, table, asked, max_changes, ball, training, continuous)
 
     def __init__(
         self,
@@ -57,6 +60,7 @@ class Rules:
         max_changes: int | None,
         ball: LpBall | None,
         training: TrainingCodes | None,
+        continuous: bool,
     ) -> None:
         self._space, self._asked, d = space, asked, len(space.features)
         self.max_changes = d if max_changes is None else min(max_changes, d)
@@ -65,7 +69,7 @@ class Rules:
             self.max_changes, self.ball = int(min(self.max_changes, ball.radius)), None
         self._dtypes = _dtype_limits(space, table)
         self.costs = asked.costs
-        self.precision = _precision(space, asked)
+        self.precision = np.full(d, ANY) if continuous else _precision(space, asked)
         self.whole = space.whole | self._dtypes.whole | (self.precision == 0)
         self._choices: dict[int, Floats] = {}
         self._grid = self._make_grid()
@@ -339,7 +343,11 @@ def _precision(space: FeatureSpace, asked: ResolvedConstraints) -> Ints:
     step = 10.0**-space.precision
     with np.errstate(invalid="ignore"):
         has_none = np.ceil(asked.low / step - 1e-9) > np.floor(asked.high / step + 1e-9)
+        # A step of 1.5 takes 3 past a bound of 4.2. Neither fraction alone rules out a whole move.
+        counts = np.array([asked.low, asked.high, asked.max_step]) / step
+        low_is_off, high_is_off, step_is_off = np.abs(counts - np.rint(counts)) > 1e-9
     is_finer = has_none | ((asked.max_step > 0) & (asked.max_step < step))
+    is_finer |= (low_is_off | high_is_off) & step_is_off
     is_finer[[*asked.steps, *asked.allowed]] = True
     return np.where(is_finer, ANY, space.precision)
 

@@ -330,14 +330,17 @@ def _check_whole_numbers(data: Any, rows: Any) -> None:
     """Refuse a column that `dice_ml.Data` has wrapped around in casting it to int32.
 
     The true values are lost. The signs are a query that does not fit, or a training column that
-    spreads over most of int32, on both sides of zero.
+    spreads over most of int32, on both sides of zero. Wrapped values run on from the highest to the
+    lowest, so a column is spared if the gap there is far wider than any among its values.
     """
     limits = np.iinfo(np.int32)
     for name in data.continuous_feature_names:
         held, query = data.data_df[name], rows[name]
         if held.dtype != np.int32 or query.dtype == np.int32 or query.dtype.kind not in "iuf":
             continue
-        is_spread = int(held.max()) - int(held.min()) > limits.max
+        values = np.unique(held).astype(np.int64)
+        outside = 2**32 - (values[-1] - values[0])
+        is_spread = outside <= limits.max + 1 and outside < 10 * np.diff(values).max()
         if is_spread or ((query < limits.min) | (query > limits.max)).any():
             raise ValueError(
                 f"{name!r} seems to hold whole numbers past 32 bits, which dice_ml.Data garbles. "

@@ -40,13 +40,12 @@ def test_limits_go_by_value(fields, reachable, own):
     row, limits = {"term": own, "income": 5.0}, scfe.Constraints(immutable=["income"], **fields)
     for term in (6, 12, 24, 36, 60):
         result = explainer((term,)).explain(row, True, constraints=limits)
-        if term in reachable and (own in TERMS or not {"bounds", "multiple_of"}.isdisjoint(fields)):
+        if term in reachable:
             assert result.counterfactuals.term.tolist() == [term]
         elif own in TERMS:
             assert result.status[0] == "infeasible"
-        else:  # the codes do not keep an unseen value, so no move from it can be measured
-            assert result.status[0] != "infeasible" or term not in reachable
-            assert not result.valid[0] or term in reachable
+        else:  # the codes do not keep an unseen value, so nothing about it is proved
+            assert not result.valid[0]
 
 
 @pytest.mark.parametrize(("immutable", "status"), [([], "found"), (["term"], "infeasible")])
@@ -55,3 +54,25 @@ def test_a_row_outside_the_bounds_must_move(immutable, status):
     result = explainer((24, 60)).explain(X[X.term == 60].head(1), True, constraints=limits)
     assert result.status[0] == status
     assert result.counterfactuals.term.tolist() == [60 if immutable else 24]
+
+
+@pytest.mark.parametrize(("own", "status"), [(20, "already"), (40, "found")])
+def test_an_unseen_value_may_stay_only_within_the_bounds(own, status):
+    limits = scfe.Constraints(bounds={"term": (10, 30)})
+    result = explainer((60,)).explain({"term": own, "income": 5.0}, False, constraints=limits)
+    assert result.status[0] == status and 10 <= result.counterfactuals.term[0] <= 30
+
+
+def test_allowed_may_span_codes_that_do_not_exist():
+    fitted, row = explainer((12, 60)), X[X.term == 18].head(1)
+    result = fitted.explain(row, True, constraints=scfe.Constraints(allowed={"term": range(30)}))
+    assert result.counterfactuals.term.tolist() == [12]
+    for values in ([7, 8], [12, "60"]):
+        with pytest.raises(ValueError, match="not a level"):
+            fitted.explain(row, True, constraints=scfe.Constraints(allowed={"term": values}))
+
+
+def test_a_pair_of_arrays_says_that_it_does_not_bound_a_category():
+    limits = scfe.Constraints(bounds=([10, 0], [30, 19]))
+    with pytest.warns(UserWarning, match=r"bounds=\{'term': \(10, 30\)\}"):
+        explainer((60,)).explain(X.head(1), True, constraints=limits)

@@ -278,6 +278,14 @@ def test_every_answer_is_given_when_there_are_fewer_than_total_cfs():
 
 
 @pytest.mark.slow
+def test_whole_numbers_that_span_most_of_32_bits_are_taken():
+    table = X.assign(age=(X["age"] - 44) * 5 * 10**7)
+    dice, pipeline = build(table=table)
+    found = answers(dice.generate_counterfactuals(table.loc[REFUSED.index[:1]], 1))[X.columns]
+    assert pipeline.predict(found) == "yes"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("row", [X["age"].idxmin(), X["age"].idxmax()])
 def test_whole_numbers_past_32_bits_are_refused_by_name_and_work_as_floats(row):
     table = X.assign(age=X["age"] * 10**8)

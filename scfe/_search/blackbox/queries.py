@@ -88,6 +88,7 @@ class ModelQueries:
         self.task, self.budget = task, budget
         self.readable = readable_rules(task.rules)
         self.has_functions = self.readable is not task.rules
+        self._needs_rows = self.has_functions or task.rules.relations.has_unseen_limit(task.codes)
         self.space = MoveSpace(task)
         # A cell that has just been filled is forced, and counts against the cap even if it stays.
         self._holds_forced = bool((task.box.forced & (self.space.base == task.codes)).any())
@@ -123,8 +124,8 @@ class ModelQueries:
         return Candidates(rows, codes, scores, np.full(len(rows), np.nan))
 
     def _table(self, rows: Ints) -> Table | None:
-        """The old rows as the user's functions take them, if there are any."""
-        return self.task.rows.take(rows) if self.has_functions else None
+        """The old rows as a table, if the rules need more than their codes."""
+        return self.task.rows.take(rows) if self._needs_rows else None
 
     def _scores(self, old: Floats, new: Floats, table: Table | None) -> Floats:
         """The only place where the search learns whether a candidate is legal, and how good."""
