@@ -70,7 +70,7 @@ class ResolvedConstraints:
         for at, values in self._entries("allowed", given.allowed):
             if at in self._space.coded_categories:  # a range of codes may span gaps between them
                 code_of = partial(self._space.code_of, at)
-                in_gap = [isinstance(v, NUMBER_TYPES) and code_of(v) is None for v in values]
+                in_gap = [code_of(v) is None and isinstance(v, NUMBER_TYPES) for v in values]
                 values = [v for v, so in zip(values, in_gap, strict=True) if not so] or values
             codes = np.unique(np.array([self._allowed(at, v) for v in values], dtype=np.float64))
             self._allow(at, codes)
