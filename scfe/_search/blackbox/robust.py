@@ -35,7 +35,7 @@ class RobustChecks:
         """An illegal candidate only shows the way, so it is spared the whole box of slips."""
         task, codes, robustness = self._task, self._codes, self._task.requirement.robustness
         assert robustness is not None
-        counts = np.zeros(len(task), dtype=np.int64)
+        counts: Ints = np.zeros(len(task), dtype=np.int64)
         if tolerance := robustness.tolerance:
             counts = count_slipped(task.rules, tolerance, task.codes, codes)
             # Most candidates that fail do so where every move falls short.
