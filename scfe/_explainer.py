@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Mapping
 from copy import copy
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from scfe._engine.settings import checked_constraints
 from scfe._engine.targets import Targets
 from scfe._limits import MAX_COUNTERFACTUALS
 from scfe._penalties import Lp, LpBall, Penalty
+from scfe._reasons.ranking import Ranking
 from scfe._results.explanations import Explanations
 from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
@@ -226,8 +228,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         -------
         Explanations
         """
-        if not hasattr(self, "_fitted"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit(X) first.")
+        self._check_fitted()
         limit = math.inf if time_limit is None else positive("time_limit", time_limit)
         deadline, fitted = time.monotonic() + limit, self._fitted
         settings, space = fitted.settings, fitted.space
@@ -248,6 +249,49 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
             by_name = ((space.features[at].name, v) for at, v in space.sentinels.items())
             options["sentinels"] = {str(name): _plain(values) for name, values in by_name}
         return Call(fitted, plan, table, targets, count, deadline).run(options, progress)
+
+    def reasons(
+        self,
+        X: Any,
+        target: Any = None,
+        *,
+        n: int = 4,
+        reference: Any = None,
+        groups: Mapping[Any, Any] | None = None,
+    ) -> Any:
+        """Rank what holds each refused row back, whether or not the person can change it.
+
+        Parameters
+        ----------
+        X, target
+            As for `explain`. A row that already gets the target has no lines.
+        n : int, default 4
+            The most reasons for one row.
+        reference : table or "all", optional
+            The rows to compare with. "all" is a sample of the training rows. By default they are
+            the training rows that only just get the target.
+        groups : dict, optional
+            ``{name: features}``. A group's features are replaced together, and are one reason.
+
+        Returns
+        -------
+        frame of the input's library, or dict of arrays
+            `row` (a pandas index label, or else a position), `rank` (1 for the greatest),
+            `reason`, and then:
+
+            - `shortfall`: the mean gain in the target's log-odds (a score or value, where there is
+              no probability) when that feature alone takes each reference row's value. Derived
+              columns follow. Only positive shortfalls are listed.
+            - `actionable`: whether the constraints let it change.
+            - `responsiveness`: the share of its other legal values that reach the target with no
+              further change, among all its levels or up to 64 training quantiles.
+        """
+        self._check_fitted()
+        return Ranking(self._fitted, X, target, n, reference, groups).to_frame()
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "_fitted"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit(X) first.")
 
 
 def _described(options: dict[str, Any]) -> dict[str, Any]:

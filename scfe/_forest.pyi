@@ -4,7 +4,7 @@ from scfe._models.trees.scores import MarginTrees
 from scfe._search.exact.kernel import KeptChoices, KernelMenus
 from scfe._search.separable import SeparableCosts
 from scfe._search.trees.kernel import KeptRows, KernelRows, NodeBudget
-from scfe._typing import Floats
+from scfe._typing import Floats, Ints
 
 def search(
     layout: Layout,
@@ -31,4 +31,14 @@ def choose_for_network(
     kept: KeptChoices,
     per_call: int,
     threads: int,
+) -> None: ...
+def score_swaps(
+    nodes: Ints,
+    trees: Ints,
+    leaves: Floats,
+    splits: Ints,
+    own_sides: Ints,
+    sides: Ints,
+    bins: Ints,
+    scores: Floats,
 ) -> None: ...

@@ -50,6 +50,7 @@ SEARCHES: tuple[Callable[[SearchContext], Search | None], ...] = (
 )
 
 _LEAST_SAMPLE = 32  # rows, however wide the table
+_KEPT_ROWS, _KEPT_CELLS = 5000, 500_000
 _EXTREME = 1e50  # products of a few such sizes still fit in float64
 _SPACE_OPTIONS = (
     "scale",
@@ -153,6 +154,8 @@ class Fitted:
     training: TrainingCodes
     robust: FittedRobust | None
     robust_searches: tuple[Search, ...]
+    form: object  # the compiled model, or None
+    sample: Table  # training rows in random order, for `reasons` to compare a row with
 
     @classmethod
     @restoring()
@@ -185,6 +188,8 @@ class Fitted:
             training,
             robust,
             robust_searches,
+            form,
+            _kept_rows(train, settings.seed),
         )
 
     def plan(self, table: Table, *constraints: Constraints | None) -> Plan:
@@ -213,6 +218,11 @@ class Fitted:
                     f". Robust answers take the {robust[0].name} search: {self.robust.why}"
                 )
         return Plan(rules, objective, searches, robust, description)
+
+
+def _kept_rows(train: Table, seed: int) -> Table:
+    size = min(len(train), _KEPT_ROWS, max(_KEPT_CELLS // train.n_columns, _LEAST_SAMPLE))
+    return train.take(np.random.default_rng(seed).choice(len(train), size, replace=False))
 
 
 def _searches(context: SearchContext) -> tuple[Search, ...]:

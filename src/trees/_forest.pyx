@@ -271,3 +271,39 @@ def choose_for_network(layers, soft, sums, menus, kept, per_call, threads):
         choose(&model, menus, kept, per_call, threads)
     finally:
         free(dense)
+
+
+cdef extern from "swaps.h" nogil:
+    ctypedef struct SwappedSplit:
+        pass
+
+    ctypedef struct Swaps:
+        int64_t n_rows, n_donors, n_splits, n_trees, n_scores, width
+        const Node *nodes
+        const Tree *trees
+        const double *leaves
+        const SwappedSplit *splits
+        const uint8_t *own_sides
+        const uint8_t *sides
+        const int64_t *bins
+
+    int add_swapped_leaves(const Swaps *, double *)
+
+
+def score_swaps(nodes, trees, leaves, splits, own_sides, sides, bins, scores):
+    """Add the leaves of each row and donor to `scores`. swaps.h describes the arrays."""
+    cdef Swaps s
+    cdef int succeeded
+    s.n_rows, s.n_donors, s.n_scores = scores.shape
+    s.n_splits, s.n_trees, s.width = len(splits), len(trees), leaves.shape[1]
+    s.nodes = <const Node *>integers(nodes, 3 * len(nodes))
+    s.trees = <const Tree *>integers(trees, 2 * s.n_trees)
+    s.leaves = reals(leaves, (len(nodes) + s.n_trees) * s.width)
+    s.splits = <const SwappedSplit *>integers(splits, 2 * s.n_splits)
+    s.own_sides, s.sides = flags(own_sides, s.n_rows * s.n_splits), flags(sides, len(sides))
+    s.bins = integers(bins, len(bins) * s.n_rows * s.n_donors)
+    cdef double *out = reals(scores, s.n_rows * s.n_donors * s.n_scores)
+    with nogil:
+        succeeded = add_swapped_leaves(&s, out)
+    if not succeeded:
+        raise MemoryError("Scoring the trees ran out of memory.")

@@ -1,0 +1,1 @@
+"""What holds each refused row back: `Explainer.reasons`."""

@@ -1,0 +1,43 @@
+"""Rows with some columns from other rows, whatever those hold: a missing cell, or a new level."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from scfe._tables.array_table import ArrayTable
+from scfe._tables.sparse_table import SparseTable
+from scfe._tables.table import Table
+
+
+def spliced(rows: Table, donors: Table, columns: Sequence[int]) -> Table:
+    """`rows`, with these columns from `donors`, which are as many and came from `rows.imitate`.
+
+    A column takes the donors' dtype, since its own may not hold their cells.
+    """
+    is_taken = np.zeros(rows.n_columns, dtype=bool)
+    is_taken[list(columns)] = True
+    if isinstance(rows, SparseTable) and isinstance(donors, SparseTable):
+        parts = rows.rows[:, ~is_taken], donors.rows[:, is_taken]
+        order = np.argsort(np.argsort(is_taken, kind="stable"))
+        return rows._like(sparse.hstack(parts, format="csr")[:, order].sorted_indices())
+    if isinstance(rows, ArrayTable) and isinstance(donors, ArrayTable):
+        return rows._like(np.where(is_taken.reshape(rows.row_shape), donors.values, rows.values))
+    pairs = zip(_arrays(rows), _arrays(donors), is_taken, strict=True)
+    arrays = [theirs if taken else own for own, theirs, taken in pairs]
+    frame: Any = rows
+    if hasattr(frame, "frame"):
+        return type(frame)(type(frame.frame)(arrays))  # type: ignore[no-any-return]
+    from scfe._tables.pandas_table import PandasTable  # pandas is optional
+
+    return PandasTable(arrays, frame.labels, frame.index)
+
+
+def _arrays(table: Any) -> list[Any]:
+    """A frame's columns, as its library holds them."""
+    if isinstance(table, ArrayTable):
+        return list(table.values.T)
+    return list(table.frame.get_columns() if hasattr(table, "frame") else table.arrays)
