@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import scfe.models as models  # noqa: F401
     import scfe.plot as plot  # noqa: F401
     import scfe.prox as prox  # noqa: F401
+    from scfe._audit import audit
     from scfe._densities.gmm import GMM
     from scfe._densities.gravity import Gravity
     from scfe._densities.kde import KDE
@@ -38,6 +39,7 @@ __all__ = [
     "LpBall",
     "Range",
     "Robust",
+    "audit",
     "suggest_constraints",
 ]
 
@@ -58,6 +60,7 @@ _HOMES = {
     "LpBall": "_penalties",
     "Range": "_goal",
     "Robust": "_robust",
+    "audit": "_audit",
     "suggest_constraints": "_suggest",
 }
 _SUBMODULES = ("baselines", "metrics", "models", "plot", "prox")

@@ -13,6 +13,7 @@ MAX_DENSE_CELLS = 50_000_000  # of a sparse matrix, made dense at once
 MAX_FORMULA_LENGTH = 4000  # characters
 MAX_FORMULA_DEPTH = 120  # a sum of n terms nests n deep
 MAX_SUGGESTION_COLUMNS = 1000  # suggest_constraints compares every pair
+MAX_AUDIT_GROUPS = 1000
 MAX_THREADS = 1024
 MAX_CONSTRAINTS_BYTES = 50_000_000  # of a constraints file
 MAX_KEY_PARTS = 8  # of a dotted key in such a file; the deepest setting has 3

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,13 @@ class Populations:
                 members = order[shuffled == at]
                 density = self._density(codes, members)
                 self._known.append(Population(self._target_rows(codes, members), density))
+
+    def without_density(self, settings: Settings) -> Populations:
+        """The same rows, for settings that have no density."""
+        other = copy(self)
+        other._settings, other._by_ranks = settings, {}
+        other._known = [population._replace(density=None) for population in self._known]
+        return other
 
     @property
     def _affordable(self) -> int:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from scfe._features.feature import Feature
 from scfe._results.frames import Column, frame_like, is_misaligned, labels, pick
 from scfe._results.record import STATUSES, Record, values_of
 from scfe._results.sentences import headline
@@ -24,6 +25,7 @@ from scfe._results.wording import (
 )
 from scfe._tables.names import suggestion
 from scfe._tables.storage import is_missing, objects
+from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
 _GROUPS_SHOWN = 30
@@ -50,7 +52,7 @@ class Summary:
 
     def __init__(self, record: Record, by: Any = None) -> None:
         self._record = record = record.without_side_effects()
-        self._names, group = _grouping(record, by)
+        self._names, group = grouping(record.factuals, record.features, by)
         self._n_changed = np.bincount(group[record.n_changes > 0], minlength=len(self._names))
         self._statistics = _statistics(record, group, self._n_changed)
         pairs = group[record.changes.rows] * len(record.features) + record.changes.features
@@ -95,7 +97,7 @@ class Summary:
             if name not in STATUSES or column.any()
         }
         rows = [
-            [_group_name(name), *(short_number(column[position]) for column in shown.values())]
+            [group_name(name), *(short_number(column[position]) for column in shown.values())]
             for position, name in enumerate(self._names[:_GROUPS_SHOWN])
         ]
         caption = headline(self._record) + _left_out(len(self._names), len(rows), "group")
@@ -116,7 +118,7 @@ class Summary:
                 )
             cells = ["" if math.isnan(share) else percent(share, 0) for share in shares]
             rows.append([feature_name(self._record.features[feature].name), *cells])
-        header = ["feature", "all", *(_group_name(self._names[group]) for group in across)]
+        header = ["feature", "all", *(group_name(self._names[group]) for group in across)]
         caption = "Share of the answers that change each feature"
         return header, rows, caption + _left_out(len(changed), len(rows), "feature")
 
@@ -125,7 +127,7 @@ def _left_out(total: int, shown: int, noun: str) -> str:
     return f" (the first {shown} of {counted(total, noun)})" if total > shown else ""
 
 
-def _group_name(name: Any) -> str:
+def group_name(name: Any) -> str:
     return "(missing)" if name is None else unquoted(name)
 
 
@@ -150,11 +152,12 @@ def _statistics(record: Record, group: Ints, n_changed: Ints) -> dict[str, NDArr
     }
 
 
-def _grouping(record: Record, by: Any) -> tuple[Column, Ints]:
+def grouping(table: Table, features: Sequence[Feature], by: Any) -> tuple[Column, Ints]:
     """The groups' names in order, with missing values last, and each row's group."""
     if by is None:
-        return ["all"], np.zeros(len(record), dtype=np.intp)
-    values = _column(record, by) if isinstance(by, tuple) or not np.ndim(by) else _given(record, by)
+        return ["all"], np.zeros(len(table), dtype=np.intp)
+    is_name = isinstance(by, tuple) or not np.ndim(by)
+    values = _column(table, features, by) if is_name else _given(table, by)
     keys = [None if is_missing(value) or value != value else value for value in values]
     distinct = dict.fromkeys(keys)
     present = [key for key in distinct if key is not None]
@@ -167,24 +170,23 @@ def _grouping(record: Record, by: Any) -> tuple[Column, Ints]:
     return labels(names), np.array([position[key] for key in keys], dtype=np.intp)
 
 
-def _column(record: Record, by: Hashable) -> NDArray[Any]:
-    table = record.factuals
+def _column(table: Table, features: Sequence[Feature], by: Hashable) -> NDArray[Any]:
     names = list(range(table.n_columns) if table.names is None else table.names)
     if by in names:
         return np.asarray(table.column(names.index(by)))
-    for feature in record.features:
+    for feature in features:
         if feature.name == by:
             return values_of(table, feature)
     raise ValueError(f"by={by!r} is not a column of the explained rows. {suggestion(by, names)}")
 
 
-def _given(record: Record, by: Any) -> NDArray[Any]:
-    if np.shape(by) != (len(record),):
+def _given(table: Table, by: Any) -> NDArray[Any]:
+    if np.shape(by) != (len(table),):
         raise ValueError(
-            f"by must name one column, or hold one label for each of the {len(record):,} rows, "
+            f"by must name one column, or hold one label for each of the {len(table):,} rows, "
             f"but its shape is {np.shape(by)}."
         )
-    if is_misaligned(by, record.factuals.native):
+    if is_misaligned(by, table.native):
         raise ValueError(
             "by has another index than the explained rows. Align it with "
             "by.loc[result.factuals.index], or pass by.to_numpy() to match by position."

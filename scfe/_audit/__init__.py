@@ -1,0 +1,195 @@
+"""Who has no way out of a refusal, and for whom it is dearer: `scfe.audit`."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from copy import copy
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from scfe._audit.curves import curves_of, draw
+from scfe._audit.groups import Groups
+from scfe._audit.page import page
+from scfe._audit.statistics import Statistics
+from scfe._audit.tables import group_tables, notes
+from scfe._engine.targets import Targets
+from scfe._explainer import Explainer
+from scfe._problem.requirement import judge_as_given
+from scfe._results.explanations import Explanations
+from scfe._results.frames import frame_like, free_name
+from scfe._results.record import Record, Termination
+from scfe._results.storage.files import replacing
+from scfe._results.wording import html_table, listed, text_table
+from scfe._rows import slices, take
+from scfe._tables import as_table
+from scfe._tables.table import groups_of
+from scfe._typing import Bools
+from scfe.baselines._base import Baseline
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_CELLS = 1 << 21  # judged at once
+
+
+class Audit:
+    """What `scfe.audit` returns. Print it to read its tables.
+
+    Attributes
+    ----------
+    groups : frame of the input's library, or dict of arrays
+        One line a group. After the columns of `by` come:
+
+        - `rows`, `refused`, and of those `found`, `infeasible` (proved to have no recourse) and
+          `not_found`.
+        - `no_recourse_proved`, `no_recourse_possible`: the share of the refused who are
+          `infeasible`, and the same with `not_found` added.
+        - `median_cost`, `p90_cost`: of the distance, over all the refused. A row without an answer
+          counts as infinite. `median_cost_found` leaves those rows out.
+        - `no_recourse_gap`, `median_ratio`, `p90_ratio`: against the group with the most rows. Each
+          has a 95% bootstrap interval, in the columns that end in `_low` and `_high`.
+        - `small`: whether it has under 30 refused rows.
+    explanations : Explanations
+        The answers behind the figures, one for each row of `X`.
+    """
+
+    def __init__(self, explainer: Explainer, explanations: Explanations, groups: Groups) -> None:
+        self.explanations = explanations
+        self._explainer, self._groups = explainer, groups
+        record, seed = explanations._record, explainer._fitted.settings.seed
+        self._statistics = Statistics(record, groups, _are_refused(explainer, record), seed)
+
+    @property
+    def groups(self) -> Any:
+        keys, figures = self._groups.columns, self._statistics.columns
+        ours = {free_name(name, keys): column for name, column in figures.items()}
+        return frame_like(self.explanations.factuals, keys | ours)
+
+    def plot(self, *, ax: Axes | None = None) -> Axes:
+        """For each group, draw the share of the refused who can get through at each cost.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, those of a new figure.
+
+        Returns
+        -------
+        Axes
+        """
+        return draw(curves_of(self._statistics, self._groups), ax)
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write one page, with the tables, the plot, the commonest reasons and changes, and the
+        settings. It has no script, and loads nothing.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. It is replaced whole or not at all.
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"path must be the name of a file, not {path!r:.60}.")
+        text = page(self._explainer._fitted, self._statistics, self._groups)
+        with replacing(path) as file:
+            file.write(text.encode(errors="backslashreplace"))
+
+    def __repr__(self) -> str:
+        tables = group_tables(self._statistics, self._groups)
+        texts = [f"{caption}\n{text_table(header, rows)}" for header, rows, caption in tables]
+        return "\n\n".join([*texts, "\n".join(notes(self._statistics, self._groups))])
+
+    def _repr_html_(self) -> str:
+        tables = group_tables(self._statistics, self._groups)
+        remarks = ["Notes"], [[note] for note in notes(self._statistics, self._groups)], ""
+        return "\n".join(html_table(*table) for table in [*tables, remarks])
+
+
+def audit(
+    explainer: Explainer, X: Any, target: Any = None, *, by: Any = None, progress: bool = False
+) -> Audit:
+    """Explain every refused row by least cost, and compare groups.
+
+    It keeps the explainer's constraints and its cap on changes. It leaves out the density and the
+    default price on changes, which would make some answers dearer than they need be. The explainer
+    is neither altered nor refitted.
+
+    Parameters
+    ----------
+    explainer : Explainer
+        A fitted one.
+    X : array, or pandas or Polars frame
+        Everyone who was judged, whether refused or not.
+    target : label, array of labels, Range or None
+        As for `Explainer.explain`. None counts every row as refused, so name the good outcome.
+    by : column, list of columns, or one label a row, optional
+        The groups. A column need not be one that the model reads.
+    progress : bool, default False
+        Whether to show a bar.
+
+    Returns
+    -------
+    Audit
+        It has `groups`, `explanations`, `plot()` and `to_html(path)`.
+    """
+    return run_audit(explainer, X, target, by, progress=progress)
+
+
+def run_audit(explainer: Explainer, X: Any, target: Any, by: Any, **options: Any) -> Audit:
+    """`audit`, with any options of `explain`."""
+    if not isinstance(explainer, Explainer) or isinstance(explainer, Baseline):
+        raise TypeError(
+            "An audit needs the least costs, which only a scfe.Explainer looks for, and not a "
+            f"{type(explainer).__name__}."
+        )
+    explainer._check_fitted()
+    table = explainer._fitted.space.conform(as_table(X))
+    if not len(table):
+        raise ValueError("X has no rows to audit.")
+    groups = Groups(table, explainer._fitted.space.describe(table), by)
+    if target is None and explainer.classes_ is not None:
+        warnings.warn(
+            "Without a target, every row counts as refused, and aims at its likeliest other "
+            "class. Give the good outcome as the target.",
+            stacklevel=3,
+        )
+    plain = _by_least_cost(explainer)
+    result = Audit(plain, plain.explain(table, target, **options), groups)
+    if len(small := np.flatnonzero(result._statistics.columns["small"])):
+        warnings.warn(
+            "Too few refused rows for a sound comparison: "
+            f"{listed([groups.names[at] for at in small])}. The column 'small' marks such groups.",
+            stacklevel=3,
+        )
+    return result
+
+
+def _by_least_cost(explainer: Explainer) -> Explainer:
+    """A copy that shares what `fit` learnt."""
+    fitted, plain = explainer._fitted, copy(explainer)
+    dropped: dict[str, Any] = {"density": None, "min_plausibility": None}
+    if isinstance(fitted.settings.penalty, str):
+        dropped["penalty"] = None
+    settings = replace(fitted.settings, **dropped, density_weight=None, fewest=False)
+    populations = fitted.populations.without_density(settings)
+    plain._fitted = replace(fitted, settings=settings, populations=populations)
+    dropped |= {"density_weight": "auto", "max_changes": settings.max_changes}
+    plain._described = explainer._described | dropped
+    return plain
+
+
+def _are_refused(explainer: Explainer, record: Record) -> Bools:
+    """A row outside its bounds is searched even if the model accepts it, so the model is asked."""
+    fitted, refused = explainer._fitted, np.asarray(record.termination != Termination.ALREADY)
+    searched = np.flatnonzero(refused)
+    for block in slices(len(searched), _CELLS // record.factuals.n_columns):
+        rows = searched[block]
+        given = record.target[rows], fitted.oracle.classes, fitted.settings.threshold
+        targets = Targets.read(*given, len(rows))
+        verdict, _ = judge_as_given(fitted.oracle, fitted.space, record.factuals.take(rows))
+        for at, members in groups_of(targets.of_rows(slice(None), verdict)):
+            refused[rows[members]] = ~take(verdict, members).meets(targets.goals[at])
+    return refused

@@ -1,0 +1,57 @@
+"""The groups that `by` makes of the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from scfe._features.feature import Feature
+from scfe._limits import MAX_AUDIT_GROUPS, check_limit
+from scfe._results.frames import Column, pick
+from scfe._results.summary import group_name, grouping
+from scfe._tables.table import Table
+from scfe._typing import Ints
+
+
+class Groups:
+    """Those that have rows, in order."""
+
+    def __init__(self, table: Table, features: Sequence[Feature], by: Any) -> None:
+        keys = _keys(table, features, by)
+        parts = {name: grouping(table, features, key) for name, key in keys.items()}
+        self.of_rows: Ints = np.zeros(len(table), dtype=np.intp)
+        for values, places in parts.values():
+            joint = self.of_rows * len(values) + places
+            _, first, self.of_rows = np.unique(joint, return_index=True, return_inverse=True)
+        advice = "Put a column of amounts into bands first."
+        check_limit(len(first), MAX_AUDIT_GROUPS, "groups", advice)
+        self.columns: dict[Any, Column] = {
+            name: pick(values, places[first]) for name, (values, places) in parts.items()
+        }
+        self.title = ", ".join(map(group_name, keys))
+        lines = zip(*self.columns.values(), strict=True)
+        self.names = [", ".join(map(group_name, line)) for line in lines]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+def _keys(table: Table, features: Sequence[Feature], by: Any) -> dict[Hashable, Any]:
+    """What `grouping` takes, under the name of each column that it will give."""
+    if by is None:
+        return {"group": None}
+    known = {*(table.names or range(table.n_columns)), *(feature.name for feature in features)}
+    if isinstance(by, list | tuple):
+        if isinstance(by, tuple) and by in known:  # a column of a MultiIndex
+            return {by: by}
+        could_be_labels = len(by) == len(table)
+        if not could_be_labels and 0 < len(by) <= len(known):
+            return {name: name for name in by}
+        if by and len(set(by)) == len(by) and known.issuperset(by):
+            return {name: name for name in by}
+        return {"group": list(by)}
+    if not np.ndim(by):
+        return {by: by}
+    return {getattr(by, "name", None) or "group": by}

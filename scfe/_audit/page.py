@@ -1,0 +1,141 @@
+"""An audit as one HTML page. Every piece of the user's text is escaped."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Hashable, Sequence
+from html import escape
+
+import numpy as np
+
+from scfe._audit.curves import curves_of, most_refused, svg
+from scfe._audit.groups import Groups
+from scfe._audit.statistics import Statistics
+from scfe._audit.tables import TextTable, group_tables, notes
+from scfe._engine.fitted import Fitted
+from scfe._reasons.ranking import Ranking
+from scfe._reasons.references import NoReference
+from scfe._results.record import Record
+from scfe._results.wording import (
+    counted,
+    escaped,
+    feature_name,
+    html_table,
+    listed,
+    percent,
+    quoted,
+)
+from scfe._typing import Ints
+
+_GROUPS_ACROSS, _FEATURES_SHOWN = 6, 10
+_SAMPLE_ROWS = 500  # of each group, whose reasons are counted
+_REASONS_A_ROW = 4
+_HEAD = """<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Recourse audit</title>
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: #fff; max-width: 54rem;
+  margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word; }
+div { overflow-x: auto; }
+table { border-collapse: collapse; margin: 1rem 0; min-width: 60%;
+  font-variant-numeric: tabular-nums; }
+caption { text-align: left; font-weight: 600; padding-bottom: .3rem; }
+th, td { padding: .25rem 1.2rem .25rem 0; border-bottom: 1px solid #ddd; vertical-align: top; }
+th { font-weight: 400; color: #555; border-color: #888; }
+svg { width: 100%; font-size: 13px; }
+</style>
+</head>
+<body>
+<h1>Recourse audit</h1>"""
+
+
+def page(fitted: Fitted, statistics: Statistics, groups: Groups) -> str:
+    record, n_refused = statistics.record, int(statistics.refused.sum())
+    targets = listed([quoted(target) for target in dict.fromkeys(record.target.tolist())], "or")
+    parts = [
+        _HEAD,
+        _paragraph(
+            f"Of {counted(len(record), 'row')}, the model refuses {n_refused:,}. The target is "
+            f"{targets}. A row has recourse if some change that the constraints allow gets it."
+        ),
+        *map(_table, group_tables(statistics, groups)),
+        *map(_paragraph, notes(statistics, groups)),
+    ]
+    if n_refused:
+        shown = most_refused(statistics, _GROUPS_ACROSS)
+        members = {at: np.flatnonzero(statistics.refused & (groups.of_rows == at)) for at in shown}
+        parts += ["<h2>Who gets through at each cost</h2>", svg(curves_of(statistics, groups))]
+        parts.append("<h2>The commonest reasons and changes</h2>")
+        if np.count_nonzero(statistics.columns["refused"]) > len(shown):
+            parts.append(_paragraph(f"These are the {len(shown)} groups with the most refused."))
+        parts += [_reasons(fitted, record, groups, members), _changes(record, groups, members)]
+    settings = [
+        (name, escaped(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
+        for name, value in record.options.items()
+        if value is not None and value != []
+    ]
+    parts += [
+        "<h2>Settings</h2>",
+        _table((["setting", "value"], [*settings, ("scfe", record.version)], "")),
+        _paragraph("These figures describe the model. They are not legal advice."),
+        "</body>\n</html>\n",
+    ]
+    return "\n".join(parts)
+
+
+def _paragraph(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def _table(table: TextTable) -> str:
+    return f"<div>{html_table(*table)}</div>"
+
+
+def _reasons(fitted: Fitted, record: Record, groups: Groups, members: dict[int, Ints]) -> str:
+    random = np.random.default_rng(fitted.settings.seed)
+    samples = {at: random.permutation(rows)[:_SAMPLE_ROWS] for at, rows in members.items()}
+    rows = np.concatenate(list(samples.values()))
+    asked = record.factuals.take(rows), record.target[rows]
+    ranking = Ranking(fitted, *asked, _REASONS_A_ROW, None, None)
+    try:
+        lines = ranking.lines()
+    except NoReference:
+        return _paragraph("There are no reasons, since no training row gets the target.")
+    caption = f"Share of the refused who have it among their {_REASONS_A_ROW} main reasons"
+    if any(len(each) > _SAMPLE_ROWS for each in members.values()):
+        caption += f", in a sample of up to {_SAMPLE_ROWS} a group"
+    return _commonest(
+        list(ranking.reasons), rows[lines.row], lines.reason, groups, samples, caption
+    )
+
+
+def _changes(record: Record, groups: Groups, members: dict[int, Ints]) -> str:
+    rows, features, _ = record.without_side_effects().changes
+    answered = {at: each[record.valid[each]] for at, each in members.items()}
+    names, caption = [f.name for f in record.features], "Share of the answers that change it"
+    return _commonest(names, rows, features, groups, answered, caption)
+
+
+def _commonest(
+    names: Sequence[Hashable],
+    rows: Ints,
+    features: Ints,
+    groups: Groups,
+    members: dict[int, Ints],
+    caption: str,
+) -> str:
+    """How often each feature is listed, among each group's `members`."""
+    among = members.values()
+    counts = np.array(
+        [np.bincount(features[np.isin(rows, m)], minlength=len(names)) for m in among]
+    )
+    totals, lines = counts.sum(axis=0), []
+    for at in np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)][:_FEATURES_SHOWN]:
+        pairs = zip(counts[:, at], among, strict=True)
+        shares = [percent(count / len(m), 0) if len(m) else "" for count, m in pairs]
+        lines.append([feature_name(names[at]), *shares])
+    return _table((["feature", *(groups.names[at] for at in members)], lines, caption))

@@ -1,0 +1,100 @@
+"""An audit's figures as tables of text, and what a reader must know of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from scfe._audit.groups import Groups
+from scfe._audit.statistics import LEAST_REFUSED, Statistics
+from scfe._results.record import Termination
+from scfe._results.wording import Rows, counted, listed, percent, short_number
+
+TextTable = tuple[list[str], Rows, str]  # its header, lines and caption
+
+
+def group_tables(statistics: Statistics, groups: Groups) -> list[TextTable]:
+    columns = statistics.columns
+    names = [
+        name + " *" * bool(so) for name, so in zip(groups.names, columns["small"], strict=True)
+    ]
+
+    def table(caption: str, cells: dict[str, list[str]]) -> TextTable:
+        return [groups.title, *cells], list(zip(names, *cells.values(), strict=True)), caption
+
+    def plain(name: str) -> list[str]:
+        return list(map(_number, columns[name]))
+
+    def compared(name: str, show: Callable[[float], str]) -> list[str]:
+        figures = zip(*(columns[name + end] for end in ("", "_low", "_high")), strict=True)
+        return [
+            "" if math.isnan(low) else f"{show(figure) or 'unknown'} ({show(low)} to {show(high)})"
+            for figure, low, high in figures
+        ]
+
+    shares = zip(columns["no_recourse_proved"], columns["no_recourse_possible"], strict=True)
+    counts = {
+        "rows": plain("rows"),
+        "refused": plain("refused"),
+        "found": plain("found"),
+        "proved none": plain("infeasible"),
+        "none found": plain("not_found"),
+        "no recourse": [_range(*pair) for pair in shares],
+    }
+    costs = {
+        "median": plain("median_cost"),
+        "90th percentile": plain("p90_cost"),
+        "median if found": plain("median_cost_found"),
+    }
+    tables = [table("Who has recourse", counts), table("Its cost, among all the refused", costs)]
+    if len(groups) > 1:
+        gaps = {
+            "no recourse, in points": compared("no_recourse_gap", lambda x: f"{100 * x:+.1f}"),
+            "median, times": compared("median_ratio", _number),
+            "90th percentile, times": compared("p90_ratio", _number),
+        }
+        caption = (
+            f"Against the largest group ({groups.names[statistics.largest]}), with 95% intervals"
+        )
+        header, lines, _ = table(caption, gaps)
+        others = [line for at, line in enumerate(lines) if at != statistics.largest]
+        tables.append((header, others, caption))
+    return tables
+
+
+def _number(value: float) -> str:
+    return "infinite" if math.isinf(value) else short_number(value)
+
+
+def _range(low: float, high: float) -> str:
+    if math.isnan(low):
+        return ""
+    return percent(low) if low == high else f"{percent(low)} to {percent(high)}"
+
+
+def notes(statistics: Statistics, groups: Groups) -> list[str]:
+    columns, ends = statistics.columns, statistics.record.termination[statistics.refused]
+    proved, unknown = int(columns["infeasible"].sum()), int(columns["not_found"].sum())
+    said = ["Cost is the distance to the nearest answer found, in scaled units."]
+    if proved or unknown:
+        said.append(
+            f"Without an answer: {counted(proved + unknown, 'refused row')}. Each counts at an "
+            'infinite cost, except in "median if found".'
+        )
+    if unknown:
+        said.append(
+            f"For {unknown:,} of them the search found none and proved nothing. They may have "
+            "recourse, so the share without it is a range, and costs may be overstated."
+        )
+    if late := int(np.count_nonzero(ends == Termination.OUT_OF_TIME)):
+        said.append(f"The time limit stopped the search of {counted(late, 'row')}.")
+    if fragile := int(np.count_nonzero(ends == Termination.FRAGILE)):
+        said.append(f"Counted as found, though short of robust: {counted(fragile, 'answer')}.")
+    if len(small := np.flatnonzero(columns["small"])):
+        which = listed([groups.names[at] for at in small])
+        said.append(
+            f"* Under {LEAST_REFUSED} refused rows, too few for a sound comparison: {which}."
+        )
+    return said
