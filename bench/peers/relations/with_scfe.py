@@ -17,7 +17,7 @@ from bench.peers.timing import Method
 SETTINGS = {"distance": {"density": None, "max_changes": len(NAMES)}, "defaults": {}}
 
 
-def fit(case: Case, model: Any, setting: str, *, relations: bool) -> Method:
+def explainer(case: Case, model: Any, setting: str, *, relations: bool) -> scfe.Explainer:
     limits = {"immutable": [*IMMUTABLE, "age"], "increase_only": UP, "decrease_only": DOWN}
     if relations:
         waits = " + ".join(f"{years} * change({name})" for name, years in YEARS.items())
@@ -26,8 +26,12 @@ def fit(case: Case, model: Any, setting: str, *, relations: bool) -> Method:
         limits |= {"immutable": IMMUTABLE, "derived": {"age": f"old(age) + {waits}"}}
         limits |= {"rules": rules}
     constraints = scfe.Constraints(**limits)
-    explainer = scfe.Explainer(model, constraints=constraints, n_threads=1, **SETTINGS[setting])
-    explainer.fit(to_frame(case, case.train), case.labels)
+    unfitted = scfe.Explainer(model, constraints=constraints, n_threads=1, **SETTINGS[setting])
+    return unfitted.fit(to_frame(case, case.train), case.labels)
+
+
+def fit(case: Case, model: Any, setting: str, *, relations: bool) -> Method:
+    fitted = explainer(case, model, setting, relations=relations)
 
     def answers(result: Any) -> np.ndarray:
         codes = result.counterfactuals.to_numpy(np.float64, copy=True)
@@ -35,4 +39,4 @@ def fit(case: Case, model: Any, setting: str, *, relations: bool) -> Method:
         codes[result.status == "infeasible"] = np.inf
         return codes
 
-    return Method(explainer.explain, len(case.rows), partial(to_frame, case), answers)
+    return Method(fitted.explain, len(case.rows), partial(to_frame, case), answers)
