@@ -36,6 +36,7 @@ _MOST_GOALS_BY_GRADIENT = 3  # fewer, since each costs a pass of the model's own
 _NEAR = 1e-4  # of a typical margin: float32 rounding may put such a row on either side
 _NEAR_BETWEEN = 1e-3  # the same, for the rows that were put near the boundary on purpose
 _OUTPUT_TOLERANCE = 1e-3  # of a probability, or of the standard deviation of a regressor's values
+_MOST_WRONG = 0.15  # of the training rows: a form that is only close is no guide past this share
 _ROUNDING = 1e-5  # relative error of a model that works in float32
 
 
@@ -45,7 +46,6 @@ class Network(Perceptron):
 
     fold: Fold
     checked: Judged | None = None  # the rows on which it agreed with the model
-    is_exact: bool = True  # False if it only approximates the model, and so proves nothing
 
     def shortfalls(self, goal: Goal) -> tuple[list[Layer], bool]:
         """Its layers with the goal folded into the last, so that each output is a shortfall.
@@ -84,7 +84,9 @@ def compile_model(
         form, clause = _Compiler(parts, oracle, space, train, threshold).compile()
     except NotCompilable as error:
         return None, f"the model is not compiled, since {error}"
-    return form, f"{clause}, and the steps before it fold" if parts.steps else clause
+    if form.fold.input_adapter.parts.steps:
+        clause += f", and {form.fold.description(for_splits=isinstance(form, TreeModel))}"
+    return form, clause
 
 
 class _Compiler:
@@ -107,8 +109,18 @@ class _Compiler:
         self.sample, self.verdict = self.judged
 
     @cached_property
+    def inputs(self) -> InputAdapter:
+        inputs = InputAdapter.of(self.parts, self.sample)
+        step = self.adapter.inner_step(self.parts.estimator)
+        return (
+            inputs
+            if step is None
+            else replace(inputs, parts=Parts((*self.parts.steps, step), None))
+        )
+
+    @cached_property
     def fold(self) -> Fold:
-        return build_fold(InputAdapter.of(self.parts, self.sample), self.space, self.sample)
+        return build_fold(self.inputs, self.space, self.sample, self.train)
 
     @cached_property
     def checked(self) -> Judged:
@@ -119,7 +131,8 @@ class _Compiler:
     def compile(self) -> tuple[Network | Differentiable | TreeModel, str]:
         estimator = self.parts.estimator
         if tree_class(estimator):
-            return self._trees(), f"{type(estimator).__name__} is made of trees"
+            trees = self._trees()
+            return trees, f"{type(estimator).__name__} {trees.clause}"
         try:
             perceptron, clause = self.adapter.read_network(estimator, self.oracle)
             return self._network(perceptron), clause
@@ -129,6 +142,9 @@ class _Compiler:
     def _trees(self) -> TreeModel:
         trees = compile_trees(self.parts.estimator, self.fold, self.train, self.parts.decision)
         reached, leaf_sum = trees.leaves_reached(self.checked.rows), trees.leaf_sum
+        if not trees.is_exact:
+            self._confirm_roughly(lambda goal: leaf_sum.margin_trees(goal).margin(reached))
+            return replace(trees, checked=self.checked)
         link = self._link(leaf_sum.head, leaf_sum.scores(reached))
         if link is None and leaf_sum.head.link is not None:
             raise NotCompilable("the sum of its leaves disagrees with its own outputs")
@@ -154,6 +170,8 @@ class _Compiler:
         fold, head = self.fold, replace(perceptron.head, decision=self.parts.decision)
         n_weights = sum(layer.weights.size for layer in perceptron.layers)
         check_limit(n_weights, MAX_WEIGHTS, "weights", "Wrap the model in a function.")
+        if len(perceptron.layers[0].weights) != fold.n_inputs:
+            raise NotCompilable("its weights do not match its inputs")
         scores = forward(perceptron.layers, fold.transform(self.checked.rows))
         if not np.isfinite(scores).all():
             raise NotCompilable("its scores are not finite on the training rows")
@@ -167,6 +185,9 @@ class _Compiler:
             layer, soft = head.shortfalls(goal)
             return margin_of(forward([layer], scores), soft)
 
+        if not perceptron.is_exact:
+            self._confirm_roughly(margin)
+            return Network(perceptron.layers, head, fold, self.checked, is_exact=False)
         self._confirm(margin, self.checked)
         if verdict.scores is not None and verdict.probabilities is None:
             theirs = verdict.raw_margin(ClassGoal(0))
@@ -184,6 +205,8 @@ class _Compiler:
         spread = _spread(self.verdict.predicted) if self.oracle.classes is None else 1.0
         request = GradientRequest(self.oracle, no_network, has_threshold, spread, example)
         margin_and_grad, clause = self.adapter.gradients(self.parts.estimator, request)
+        if not self.fold.has_slopes.all():
+            raise NotCompilable("its steps bin or mix columns, which its gradients cannot follow")
         inputs, has_slope = self.fold.transform(self.sample), []
 
         def margin(goal: Goal) -> Floats:
@@ -196,6 +219,15 @@ class _Compiler:
         if not any(has_slope):
             raise NotCompilable("its gradient is zero on the training rows")
         return Differentiable(self.fold, margin_and_grad), clause
+
+    def _confirm_roughly(self, margin: Callable[[Goal], Floats]) -> None:
+        """Raise `NotCompilable` if a form that is only close misjudges many training rows."""
+        for goal in _goals(self.verdict, self.threshold)[:_MOST_GOALS]:
+            wrong = (margin(goal)[: len(self.sample)] > 0) != self.verdict.meets(goal)
+            if wrong.mean() > _MOST_WRONG:
+                raise NotCompilable(
+                    f"scfe can only approximate it, and then misjudges {wrong.mean():.0%} of rows"
+                )
 
     def _confirm(
         self, margin: Callable[[Goal], Floats], judged: Judged, most_goals: int = _MOST_GOALS
