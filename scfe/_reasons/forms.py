@@ -7,8 +7,7 @@ the donors, and not on every pair.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -36,7 +35,15 @@ Moves = Mapping[int, tuple[Floats, Floats]]
 
 def is_known(form: object) -> bool:
     """Whether it is the model itself, and of a kind that this module reads."""
-    return type(form) in (Network, TreeModel) and bool(getattr(form, "is_exact", False))
+    if not isinstance(form, Network | TreeModel) or type(form) not in (Network, TreeModel):
+        return False
+    return form.is_exact and not (form.fold.mixtures or form.fold.runs_own_code)
+
+
+def is_straight(fold: Fold, feature: int) -> bool:
+    """Whether it is a number that the steps only shift and scale."""
+    is_bent = any(curve.feature == feature for curve in fold.curves)
+    return bool(fold.space.embedding.is_number[feature]) and not is_bent
 
 
 def n_splits(form: object) -> int:
@@ -49,8 +56,10 @@ class Inputs:
     def __init__(self, fold: Fold, rows: Table, donors: Table) -> None:
         run, features = fold.input_adapter.as_numbers, fold.space.features
         self.own, self.given = run(rows), run(donors)
-        # For each input, a row and a donor that differ in it, if any do.
-        in_donors, in_rows = differs(self.own[:1], self.given), differs(self.own, self.given[:1])
+        # For each input and each feature, a row and a donor that differ in it, if any do.
+        own = np.hstack([self.own, fold.space.encode(rows)])
+        given = np.hstack([self.given, fold.space.encode(donors)])
+        in_donors, in_rows = differs(own[:1], given), differs(own, given[:1])
         first = np.where(in_donors.any(axis=0), 0, in_rows.argmax(axis=0))
         at, to = np.divmod(np.unique(first * len(donors) + in_donors.argmax(axis=0)), len(donors))
         own, given, pairs = self.own[at], self.given[to], (rows.take(at), donors.take(to))
@@ -72,23 +81,20 @@ class Inputs:
 
 class NetworkScores:
     def __init__(self, form: Network, rows: Table, donors: Table) -> None:
-        self.head, self._fold, self._inputs = form.head, form.fold, Inputs(form.fold, rows, donors)
+        self.head, self.fold, self._inputs = form.head, form.fold, Inputs(form.fold, rows, donors)
         first, *rest = form.layers
         self._first, self._rest = first, rest
         self._sums = self._inputs.own @ first.weights + first.biases
         self._widest = max(len(layer.biases) for layer in form.layers)
 
-    def follows(self, feature: int) -> bool:
-        return bool(getattr(self._fold, "is_affine", True))
-
     def __call__(self, features: Sequence[int], rows: Ints, donors: Ints, moves: Moves) -> Floats:
-        inputs, first, embedding = self._inputs, self._first, self._fold.space.embedding
+        inputs, first, embedding = self._inputs, self._first, self.fold.space.embedding
         swapped = inputs.of(features)
         weights = first.weights[swapped]
         without = self._sums[rows] - inputs.own[np.ix_(rows, swapped)] @ weights
         added = inputs.given[np.ix_(donors, swapped)] @ weights
         slopes = {
-            at: (self._fold.matrix[embedding.coordinate[at]] @ first.weights) / embedding.scale[at]
+            at: (self.fold.matrix[embedding.coordinate[at]] @ first.weights) / embedding.scale[at]
             for at in moves
         }
         scores = np.empty((len(rows), len(donors), self.head.n_scores))
@@ -103,6 +109,8 @@ class NetworkScores:
 
 def _activated(layer: Layer, sums: Floats) -> Floats:
     """`layer`'s activation alone, as a layer that takes one sum at a time."""
+    if layer.activation == "identity":
+        return sums
     if layer.activation == "relu" and not layer.leak:
         return np.maximum(sums, 0)
     alone = layer._replace(weights=np.ones((1, 1)), biases=np.zeros(1))
@@ -113,25 +121,17 @@ class TreeScores:
     def __init__(self, form: TreeModel, rows: Table, donors: Table) -> None:
         if not (form.is_exact_for(rows) and form.is_exact_for(donors)):
             raise NotCompilable("it reads these rows' zeros otherwise")
-        self.head, self._form = form.leaf_sum.head, form
+        self.head, self.fold, self._form = form.leaf_sum.head, form.fold, form
         self._inputs, ensemble = Inputs(form.fold, rows, donors), form.ensemble
         sides = ensemble.splits.go_right(self._inputs.own, np.arange(len(ensemble.splits)))
         self._own_sides = np.ascontiguousarray(sides).view(np.uint8)
         self._trees = np.column_stack([ensemble.roots, ensemble.outputs]).astype(np.int64)
-        self._donor_sides: Callable[..., tuple[Ints, Ints]] = cache(self._sides_of_donors)
-
-    def follows(self, feature: int) -> bool:
-        return bool(getattr(self._form.fold, "is_affine", True))
-
-    def _sides_of_donors(self, *features: int) -> tuple[Ints, Ints]:
-        splits = self._form.ensemble.splits
-        which = np.flatnonzero(np.isin(splits.input, self._inputs.of(features)))
-        return which, splits.go_right(self._inputs.given, which).view(np.uint8)
 
     def __call__(self, features: Sequence[int], rows: Ints, donors: Ints, moves: Moves) -> Floats:
         ensemble, layout = self._form.ensemble, self._form.layout
-        which, sides = self._donor_sides(*features)
-        sides, repeats = sides[donors], None
+        which = np.flatnonzero(np.isin(ensemble.splits.input, self._inputs.of(features)))
+        sides = ensemble.splits.go_right(self._inputs.given[donors], which).view(np.uint8)
+        repeats = None
         if not moves:  # donors that no split tells apart are scored once
             seen: dict[bytes, int] = {}
             repeats = np.array([seen.setdefault(row.tobytes(), len(seen)) for row in sides])

@@ -13,7 +13,7 @@ from scfe._features.feature import Changes, differs
 from scfe._goal import Goal, Range
 from scfe._models import NotCompilable
 from scfe._problem.requirement import Requirement
-from scfe._reasons.forms import NetworkScores, TreeScores, read_scores, scorer_of
+from scfe._reasons.forms import NetworkScores, TreeScores, is_straight, read_scores, scorer_of
 from scfe._reasons.outcome import Outcome
 from scfe._rows import put, slices, take
 from scfe._rules.relations import Derived, Function, Relations
@@ -111,9 +111,9 @@ class Swaps:
     def _compiled(
         self, features: Sequence[int], rows: Ints, donors: Ints, at: Ints, to: Ints, decides: bool
     ) -> Outcome | None:
-        scorer, is_number = self._scorer, self._space.embedding.is_number
+        scorer = self._scorer
         if scorer is None or not all(
-            isinstance(each, Derived) and is_number[each.feature] and scorer.follows(each.feature)
+            isinstance(each, Derived) and is_straight(scorer.fold, each.feature)
             for each in self._followers(features)
         ):
             return None

@@ -18,7 +18,12 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClas
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    OneHotEncoder,
+    PolynomialFeatures,
+    SplineTransformer,
+    StandardScaler,
+)
 
 import scfe
 from scfe._reasons import forms, ranking, swaps
@@ -216,6 +221,23 @@ def test_the_model_is_called_where_the_form_would_not_do(fault, monkeypatch, ask
     truth = by_definition(log_odds(model), rows, X.tail(30))
     assert_ranks(explainer.reasons(rows, True, reference=X.tail(30)), truth)
     assert sum(asked) > 300
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["linear", "boosting"])
+@pytest.mark.parametrize("step", [SplineTransformer(), PolynomialFeatures(), PCA(2)])
+def test_steps_that_bend_or_mix_a_derived_column(kind, step):
+    X, score = loans()
+    X, y = X[["loan", "value", "ltv"]].dropna(), score[X["value"].notna()] > -0.6
+    model = make_pipeline(StandardScaler(), step, MODELS[kind]()).fit(X, y)
+    limits = scfe.Constraints(derived={"ltv": "loan / value"})
+    rows = X[~model.predict(X)].head(4)
+    # The first reference row differs from the first row in one feature alone.
+    reference = pd.concat([rows.head(1).assign(loan=10.0), X.tail(20)])
+    explainer = scfe.Explainer(model, density=None, constraints=limits).fit(X)
+    reasons = {"loan": ["loan"], "value": ["value"]}
+    truth = by_definition(log_odds(model), rows, reference, reasons, with_ltv)
+    assert_ranks(explainer.reasons(rows, True, reference=reference), truth)
 
 
 def small():
