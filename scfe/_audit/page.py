@@ -20,10 +20,10 @@ from scfe._results.wording import (
     counted,
     escaped,
     feature_name,
+    goal_name,
     html_table,
     listed,
     percent,
-    quoted,
 )
 from scfe._typing import Ints
 
@@ -55,7 +55,7 @@ svg { width: 100%; font-size: 13px; }
 
 def page(fitted: Fitted, statistics: Statistics, groups: Groups) -> str:
     record, n_refused = statistics.record, int(statistics.refused.sum())
-    targets = listed([quoted(target) for target in dict.fromkeys(record.target.tolist())], "or")
+    targets = listed([goal_name(target) for target in dict.fromkeys(record.target.tolist())], "or")
     parts = [
         _HEAD,
         _paragraph(
@@ -76,10 +76,11 @@ def page(fitted: Fitted, statistics: Statistics, groups: Groups) -> str:
     settings = [
         (name, escaped(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
         for name, value in record.options.items()
-        if value is not None and value != []
+        if value not in (None, []) and name != "density_weight"
     ]
     parts += [
         "<h2>Settings</h2>",
+        _paragraph("An audit uses no density, and no default price on changes."),
         _table((["setting", "value"], [*settings, ("scfe", record.version)], "")),
         _paragraph("These figures describe the model. They are not legal advice."),
         "</body>\n</html>\n",
