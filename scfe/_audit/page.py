@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from html import escape
 
 import numpy as np
@@ -96,7 +96,7 @@ def _table(table: TextTable) -> str:
     return f"<div>{html_table(*table)}</div>"
 
 
-def _reasons(fitted: Fitted, record: Record, groups: Groups, members: dict[int, Ints]) -> str:
+def _reasons(fitted: Fitted, record: Record, groups: Groups, members: Mapping[int, Ints]) -> str:
     random = np.random.default_rng(fitted.settings.seed)
     samples = {at: random.permutation(rows)[:_SAMPLE_ROWS] for at, rows in members.items()}
     rows = np.concatenate(list(samples.values()))
@@ -114,7 +114,7 @@ def _reasons(fitted: Fitted, record: Record, groups: Groups, members: dict[int, 
     )
 
 
-def _changes(record: Record, groups: Groups, members: dict[int, Ints]) -> str:
+def _changes(record: Record, groups: Groups, members: Mapping[int, Ints]) -> str:
     rows, features, _ = record.without_side_effects().changes
     answered = {at: each[record.valid[each]] for at, each in members.items()}
     names, caption = [f.name for f in record.features], "Share of the answers that change it"
@@ -126,7 +126,7 @@ def _commonest(
     rows: Ints,
     features: Ints,
     groups: Groups,
-    members: dict[int, Ints],
+    members: Mapping[int, Ints],
     caption: str,
 ) -> str:
     """How often each feature is listed, among each group's `members`."""

@@ -58,7 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.peers.relations.reasons", description=__doc__)
     add = parser.add_argument
     add("--rows", type=int, default=2000, metavar="N", help="in the large call (default: 2000)")
-    add("--peer-rows", type=int, default=10, metavar="N", help="for reachml (default: 10)")
+    add("--peer-rows", type=int, default=24, metavar="N", help="for reachml (default: 24)")
     add("--no-peer", action="store_true", help="leave reachml out")
     add("--envs", type=Path, default=OUT / "envs", metavar="FOLDER", help="the peers' environments")
     add("--docs", action="store_true", help="also refresh docs/benchmarks.md")
