@@ -22,18 +22,18 @@ _POINTER = re.compile(r"\n    (.*)\n    ( *)(\^+)")  # a formula, and marks unde
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status.
 
-    Without `argv` this process is the command, and `explain` runs in a worker that may crash.
+    Without `argv` this process is the command, and a user's model runs in a worker that may crash.
     """
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # the locale may be plain ASCII
     try:
         arguments = make_parser().parse_args(argv)
-        if argv is None and arguments.command == "explain":
+        if argv is None and arguments.command != "demo":
             return run_in_worker(partial(main, sys.argv[1:]), arguments.model)
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            if arguments.command == "explain":
+            if arguments.command != "demo":
                 optional_module("pandas", "cli")
             # Imported late: `--help` needs no library, and `demo` no optional one.
             import_module(f"{__name__}.{arguments.command}").run(arguments)

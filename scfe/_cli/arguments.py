@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from scfe import __version__
 
@@ -27,23 +27,54 @@ def make_parser() -> argparse.ArgumentParser:
         help="train a small network on the Wine data, and explain it",
         description="Train a small network on scikit-learn's Wine data, and explain test rows.",
     )
-    explain = commands.add_parser(
+
+    def add_command(name: str, summary: str, description: str, formats: str) -> Any:
+        usage = f"scfe {name} MODEL TRAINING ROWS [options]"
+        command = commands.add_parser(
+            name, help=summary, description=description, usage=usage, allow_abbrev=False
+        )
+        own = command.add_argument_group(f"for {name} alone")
+        _add_shared_arguments(command, formats)
+        return own.add_argument
+
+    add_command(
         "explain",
-        help="explain the rows of a table with a saved model",
-        description="For each row, find a small change that gets another answer from the model.",
-        usage="scfe explain MODEL TRAINING ROWS [options]",
-        allow_abbrev=False,
+        "explain the rows of a table with a saved model",
+        "For each row, find a small change that gets another answer from the model.",
+        ".csv, .parquet or .json",
     )
-    _add_explain_arguments(explain)
+    add = add_command(
+        "reasons",
+        "rank what holds each refused row back",
+        "For each refused row, rank its shortfalls against a reference group.",
+        ".csv or .parquet",
+    )
+    add("--n-reasons", type=int, metavar="N", help="the most for one row (default: 4)")
+    add("--reference", metavar="FILE", help="a table, or 'all' (default: rows that only just pass)")
+    add(
+        "--group",
+        dest="groups",
+        nargs="+",
+        action="append",
+        metavar=("NAME", "COLUMN"),
+        help="columns that are one reason (may be repeated)",
+    )
+    add = add_command(
+        "audit",
+        "compare the recourse of groups",
+        "Explain every refused row by least cost, and show who has no way out.",
+        ".html, .csv, .parquet or .json",
+    )
+    add("--by", nargs="+", action="extend", metavar="COLUMN", help="columns of ROWS to group by")
     return parser
 
 
-def _add_explain_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_shared_arguments(parser: argparse.ArgumentParser, formats: str) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a skops, XGBoost or LightGBM file")
     add("training", type=Path, metavar="TRAINING", help="the training table: CSV, .xlsx, Parquet")
     add("rows", type=Path, metavar="ROWS", help="the rows to explain: CSV, .xlsx, Parquet")
-    add("-o", "--output", type=Path, metavar="FILE", help="a .csv, .parquet or .json file to write")
+    add("-o", "--output", type=Path, metavar="FILE", help=f"a {formats} file to write")
     add("--config", type=Path, metavar="FILE", help="a TOML file of constraints and options")
 
     add = parser.add_argument_group("what the model should say").add_argument

@@ -1,157 +1,35 @@
-"""`scfe explain`: from a saved model, two tables and the settings to a file of advice."""
+"""`scfe explain`: a file of advice."""
 
 from __future__ import annotations
 
-import re
 import sys
-import warnings
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from scfe._cli.model_files import also_read_by, load_model, naming_model, schema_of
-from scfe._cli.output import check_output, write_output
-from scfe._cli.settings import (
-    CONSTRAINTS,
-    EXPLAIN,
-    EXPLAINER,
-    pick,
-    read_settings,
-    with_model_names,
-)
-from scfe._cli.sheets import Sheet, read_sheet
-from scfe._cli.tables import Tables, make_tables
-from scfe._cli.text import Spellings, find_column, find_label, listing, name_key
-from scfe._explainer import Explainer
-from scfe._goal import Range
-from scfe._models.base_oracle import Oracle
-from scfe._models.oracle import make_oracle
+from scfe._cli.job import ROWS_SHOWN, prepare
+from scfe._cli.output import write_output
+from scfe._cli.settings import EXPLAIN, pick
+from scfe._cli.tables import Tables
+from scfe._cli.text import Spellings, find_column, find_label, name_key
 from scfe._results.explanations import Explanations
 from scfe._results.letter import Wording
 from scfe._results.sentences import sentences
-from scfe._robust import Robust
-from scfe._rules.constraints import Constraints
-from scfe._rules.relations import related_names
-from scfe._tables import as_table
-from scfe._typing import Bools, Ints
-
-_ROWS_SHOWN, _CLASSES_SHOWN = 5, 20
+from scfe._typing import Ints
 
 
 def run(arguments: Namespace) -> None:
-    settings = read_settings(arguments)
-    further, continuous = settings["robust"]["models"], settings.get("continuous", ())
-    if arguments.output:
-        inputs = arguments.model, *further, arguments.training, arguments.rows, arguments.config
-        check_output(arguments.output, filter(None, inputs))
-    related = related_names(Constraints(**pick(settings, CONSTRAINTS)))
-    trust = arguments.trust or (), arguments.allow_pickle
-    model, *others = (load_model(path, *trust) for path in (arguments.model, *further))
-    robust = Robust(**settings["robust"] | {"models": others})
-    with naming_model(arguments.model):
-        oracle, schema = make_oracle(model), schema_of(model)
-    for path, other in zip(further, others, strict=True):
-        with naming_model(path):
-            schema = also_read_by(schema, schema_of(other))
-    training = read_sheet(arguments.training, schema, arguments.encoding)
-    training = training.without(training.empty_records())  # they say nothing of what is typical
-    rows = read_sheet(arguments.rows, schema, arguments.encoding)
-    read = partial(
-        make_tables,
-        training,
-        schema=schema,
-        label=settings.get("label"),
-        decimal=arguments.decimal,
-        percent=arguments.percent,
-        categorical=settings.get("categorical", ()),
-        continuous=() if isinstance(continuous, bool) else continuous,
-        related=related,
-    )
-    tables = read(rows)
-    try:
-        known = _usable_training_rows(oracle, tables.training, training, arguments.model)
-    except ValueError:
-        # A user's own step does not say whether it takes "$5" or 5, so the text was tried first.
-        read = partial(read, signed_numbers=True)
-        tables = read(rows)
-        known = _usable_training_rows(oracle, tables.training, training, arguments.model)
-    left_out = _refused_empty_records(oracle, tables, rows)
-    if left_out.any():
-        rows = rows.without(left_out)
-        tables = read(rows)
-
-    target = _choose_target(settings, oracle.classes)
-    labels = None
-    if tables.label_at is not None and oracle.classes is not None:
-        labels = _training_labels(training, tables.label_at, oracle.classes)
-    with _naming_lines(training, known.index), _naming_files(further):
-        explainer = _make_explainer(model, robust, settings, tables)
-        explainer.fit(known, None if labels is None else labels[known.index])
-    letter = _letter(settings, tables, oracle.classes)
+    job = prepare(arguments, (".csv", ".parquet", ".json"))
+    explainer, rows = job.explainer, job.tables.rows
+    letter = _letter(job.settings, job.tables, explainer.classes_)
     if letter:  # find a misspelt column before the work, not after
-        letter.check(explainer.explain(tables.rows.iloc[:0], target)._record)
-    with _naming_lines(rows, tables.rows.index):
-        options = pick(settings, EXPLAIN)
-        result = explainer.explain(tables.rows, target, progress=sys.stderr.isatty(), **options)
+        letter.check(explainer.explain(rows.iloc[:0], job.target)._record)
+    with job.naming_lines():
+        options = pick(job.settings, EXPLAIN)
+        result = explainer.explain(rows, job.target, progress=sys.stderr.isatty(), **options)
 
     if arguments.output:
-        write_output(result, arguments.output, np.flatnonzero(~left_out), letter)
-    _report(result, arguments, np.flatnonzero(~left_out), letter)
-
-
-def _usable_training_rows(oracle: Oracle, frame: Any, sheet: Sheet, model: Path) -> Any:
-    """Prepare the oracle, and leave out incomplete rows if the model refuses them.
-
-    People often drop such rows to train, and yet keep them in the file.
-    """
-    incomplete = frame.isna().any(axis=1)
-    sample = frame if incomplete.all() else frame[~incomplete]
-    with _naming_lines(sheet, sample.index), naming_model(model):
-        oracle.prepare(as_table(sample))
-    try:
-        oracle.judge(as_table(frame[incomplete]))
-    except ValueError:
-        warnings.warn(
-            f"{sheet.place(incomplete.argmax())}: the model takes no missing cells, so training "
-            f"rows that have them are left out ({incomplete.sum():,} of {len(frame):,}).",
-            stacklevel=1,
-        )
-        return sample
-    return frame
-
-
-def _refused_empty_records(oracle: Oracle, tables: Tables, sheet: Sheet) -> Bools:
-    """The records with only empty fields, if the model cannot judge them. Spreadsheets add such."""
-    empty = sheet.empty_records()
-    if not empty.any():
-        return empty
-    try:
-        oracle.judge(as_table(tables.rows.loc[empty, list(tables.training)]))
-        fate, left_out = "are explained as rows of missing cells", np.zeros_like(empty)
-    except (ValueError, TypeError):
-        fate, left_out = "get no advice, since the model takes no missing cells", empty
-    warnings.warn(
-        f"{sheet.place(int(empty.argmax()))}: records with only empty fields {fate} "
-        f"({empty.sum():,} of {len(empty):,}).",
-        stacklevel=1,
-    )
-    return left_out
-
-
-def _make_explainer(
-    model: Any, robust: Robust, settings: dict[str, Any], tables: Tables
-) -> Explainer:
-    settings = with_model_names(settings, Spellings(tables.training, name_key))
-    constraints = Constraints(**pick(settings, CONSTRAINTS))
-    return Explainer(
-        model, constraints=constraints, robust=robust or None, **pick(settings, EXPLAINER)
-    )
+        write_output(result, arguments.output, job.positions, letter)
+    _report(result, arguments, job.positions, letter)
 
 
 def _letter(settings: dict[str, Any], tables: Tables, classes: Any) -> Wording | None:
@@ -166,86 +44,18 @@ def _letter(settings: dict[str, Any], tables: Tables, classes: Any) -> Wording |
     return Wording.read(**given)
 
 
-@contextmanager
-def _naming_lines(sheet: Sheet, rows: Sequence[int]) -> Iterator[None]:
-    """Add the file and the line to an error that names a row by its position."""
-    try:
-        yield
-    except ValueError as error:
-        named = re.search(r"\b[Rr]ow (\d+)\b", str(error))
-        if named is None or int(named[1]) >= len(rows):
-            raise
-        message = str(error).replace(named[0], f"{named[0][:3]} {rows[int(named[1])]}", 1)
-        raise ValueError(f"{sheet.place(rows[int(named[1])])}: {message}") from error
-
-
-@contextmanager
-def _naming_files(further: Sequence[Path]) -> Iterator[None]:
-    """Give the file of a further model that an error names by its position."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        named = re.match(r"Robust's models\[(\d+)\]", str(error))
-        if named is None:
-            raise
-        raise ValueError(f"{further[int(named[1])]}{str(error)[named.end() :]}") from error
-
-
 def _report(
     result: Explanations, arguments: Namespace, positions: Ints, letter: Wording | None
 ) -> None:
     if arguments.output is None:
-        texts = sentences(result._record.head(_ROWS_SHOWN), letter)
+        texts = sentences(result._record.head(ROWS_SHOWN), letter)
         for row, text in zip(positions, texts, strict=False):
             print(f"Row {row}: {text}")
-        if len(result) > _ROWS_SHOWN:
+        if len(result) > ROWS_SHOWN:
             print(
-                f"... and {len(result) - _ROWS_SHOWN:,} more. Give --output FILE to keep them all."
+                f"... and {len(result) - ROWS_SHOWN:,} more. Give --output FILE to keep them all."
             )
         print()
     print(result.summary())
     if arguments.output:
         print(f"\nWrote {arguments.output}.")
-
-
-def _choose_target(settings: dict[str, Any], classes: Any) -> Any:
-    """A class, a Range, or None for each row's likeliest other class."""
-    text = settings.get("target")
-    ends: list[Any] = [settings.get("at_least"), settings.get("at_most")]
-    if classes is None:
-        if text is not None or ends == [None, None]:
-            raise ValueError("The model predicts a number. Aim it with --at-least or --at-most.")
-        return Range(*ends)
-    if ends != [None, None]:
-        raise ValueError(
-            "--at-least and --at-most are for regressors. "
-            f"Give --target, one of {listing(classes, _CLASSES_SHOWN)}."
-        )
-    if text is None:
-        return None
-    target = find_label(str(text), classes)
-    if target is None:
-        raise ValueError(
-            f"The model has no class {text!r}. Its classes: {listing(classes, _CLASSES_SHOWN)}."
-        )
-    return target
-
-
-def _training_labels(sheet: Sheet, at: int, classes: Any) -> Any:
-    """A column as the model's classes, or None if it names them in another way altogether."""
-    codes, texts = pd.factorize(sheet.columns[at], use_na_sentinel=False)
-    labels = [find_label(str(text), classes) for text in texts]
-    unknown = [code for code, label in enumerate(labels) if label is None]
-    if len(unknown) == len(labels):
-        warnings.warn(
-            f"Column {sheet.header[at]!r} holds {listing(texts)}, but the model's classes are "
-            f"{listing(classes)}. Its predictions group the training rows instead.",
-            stacklevel=1,
-        )
-        return None
-    if unknown:
-        raise ValueError(
-            f"{sheet.cell(at, codes == unknown[0])} is not one of the model's classes "
-            f"({listing(classes)})."
-        )
-    return np.array(labels, dtype=classes.dtype)[codes]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,18 @@ from scfe._results.explanations import Explanations
 from scfe._results.frames import flat_table, free_name
 from scfe._results.letter import Wording
 from scfe._results.storage.files import replacing
+from scfe._results.wording import listed
 from scfe._typing import Ints
 
-_FORMATS = ".csv", ".parquet", ".json"
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their full-width forms
 
 
-def check_output(path: Path, inputs: Iterable[Path]) -> None:
+def check_output(path: Path, inputs: Iterable[Path], formats: Sequence[str]) -> None:
     """Refuse a bad output path before the work, not after."""
     if path.exists() and any(path.samefile(given) for given in inputs):
         raise ValueError(f"--output {path} is also an input. Choose another name.")
-    if path.suffix.lower() not in _FORMATS:
-        raise ValueError(f"--output {path} must end in .csv, .parquet or .json.")
+    if path.suffix.lower() not in formats:
+        raise ValueError(f"--output {path} must end in {listed(formats, 'or')}.")
     if path.exists() and not path.is_file():
         raise ValueError(f"--output {path} is not an ordinary file. Choose another name.")
     if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
@@ -34,19 +35,26 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
 
 def write_output(result: Explanations, path: Path, positions: Ints, letter: Wording | None) -> None:
     """`positions` has the place of each explained row among the records of its file."""
-    try:
+    with writing(path):
         if path.suffix.lower() == ".json":
             result.to_json(path)
         else:
-            _write_table(flat_table(result._records, letter), path, positions)
+            table = flat_table(result._records, letter)
+            table.index = positions[table.index]
+            write_table(table.reset_index(names=free_name("row", table.columns)), path)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file in any failure."""
+    try:
+        yield
     except (OSError, ValueError, TypeError, NotImplementedError) as error:  # the last is Arrow's
         cause = getattr(error, "strerror", None) or error
         raise ValueError(f"{path} cannot be written: {cause}.") from error
 
 
-def _write_table(table: Any, path: Path, positions: Ints) -> None:
-    table.index = positions[table.index]
-    table = table.reset_index(names=free_name("row", table.columns))
+def write_table(table: Any, path: Path) -> None:
     with replacing(path) as file:
         if path.suffix.lower() == ".csv":
             _escape_table(table).to_csv(file, index=False, lineterminator="\r\n")

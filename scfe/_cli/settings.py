@@ -1,4 +1,4 @@
-"""The settings of `scfe explain`, from its TOML file and its flags."""
+"""The settings of a command, from its TOML file and its flags."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ EXPLAINER = (
 EXPLAIN = "n_counterfactuals", "time_limit"
 _COLUMN_LISTS = (
     *("immutable", "mutable", "increase_only", "decrease_only", "fillable"),
-    *("categorical", "integer"),
+    *("categorical", "integer", "by"),
 )
 _BY_COLUMN = (
     *("bounds", "max_step", "multiple_of", "allowed", "costs", "derived"),
@@ -39,6 +39,7 @@ _RELATION_LISTS = "rules", "combinations"
 _KEYS = (
     *(*CONSTRAINTS, *EXPLAINER, *EXPLAIN),
     *("target", "at_least", "at_most", "label", "wording", "robust"),
+    *("n_reasons", "reference", "groups", "by"),
 )
 
 
@@ -57,6 +58,13 @@ def read_settings(arguments: Namespace) -> dict[str, Any]:
             if names.count(twice := max(names, key=names.count)) > 1:
                 raise ValueError(f"--derived names column {twice!r} twice. Keep one.")
             given = settings.get(key, {}) | dict(given)
+        elif key == "groups":
+            names = [name for name, *_ in given]
+            if names.count(twice := max(names, key=names.count)) > 1:
+                raise ValueError(f"--group names {twice!r} twice. Keep one.")
+            given = settings.get(key, {}) | {name: columns for name, *columns in given}
+        elif key == "reference":
+            given = _reference(given, Path())
         elif key == "sentinels":
             given = _with_sentinels(settings.get(key, []), given)
         elif key == "continuous":
@@ -71,6 +79,12 @@ def read_settings(arguments: Namespace) -> dict[str, Any]:
     if settings.get("density") == "none":
         settings["density"] = None
     return settings
+
+
+def _reference(given: Any, folder: Path) -> str | Path:
+    if not isinstance(given, str):
+        raise TypeError(f"reference must be 'all' or the name of a file, not {given!r}.")
+    return given if given == "all" else folder / given
 
 
 def _with_sentinels(earlier: Any, flags: list[tuple[str | None, float]]) -> Any:
@@ -100,6 +114,11 @@ def _checked(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     # Checked here, so that a fault names the file.
     constraints = Constraints(**pick(settings, CONSTRAINTS))
     related_names(constraints)
+    if "reference" in settings:
+        settings["reference"] = _reference(settings["reference"], folder)
+    if not isinstance(groups := settings.get("groups", {}), dict):
+        raise TypeError(f"groups must be a table, which [groups] starts, not {groups!r}.")
+    settings["groups"] = {name: name_list(f"groups.{name}", each) for name, each in groups.items()}
     Wording.read(**_section(settings, "wording", Wording))
     robust = _section(settings, "robust", Robust)
     files = robust.get("models", [])
@@ -137,7 +156,7 @@ def with_model_names(settings: dict[str, Any], names: Spellings) -> dict[str, An
             spelled[key] = listed(given)
         elif key in _RELATION_LISTS:
             spelled[key] = list(map(formula if key == "rules" else listed, given))
-        elif key == "one_hot_groups" and isinstance(given, dict):
+        elif key in ("one_hot_groups", "groups") and isinstance(given, dict):
             spelled[key] = {group: listed(columns) for group, columns in given.items()}
         elif key in _BY_COLUMN and isinstance(given, dict):
             columns = listed(list(given))

@@ -140,7 +140,7 @@ class Ratio:
 
 def test_a_model_that_starts_with_the_user_s_own_step(monkeypatch, capsys):
     model = make_pipeline(Ratio(), LogisticRegression()).fit(X, Y)
-    monkeypatch.setattr("scfe._cli.explain.load_model", lambda *_: model)
+    monkeypatch.setattr("scfe._cli.job.load_model", lambda *_: model)
     X[NUMBERS].assign(y=Y).to_csv("training.csv", index=False, sep=";", decimal=",")
     assert set(model.predict(advice("--label y --target approved"))) == {"approved"}
     X[["age", "ratio"]].to_csv("training.csv", index=False)
@@ -315,7 +315,7 @@ def test_the_user_s_own_step_gets_money_as_it_takes_it(takes_text, monkeypatch):
     texts = "$" + numbers.astype(str)
     model = make_pipeline(FunctionTransformer(parse), LogisticRegression())
     model.fit(texts if takes_text else numbers, numbers["price"] > 4)
-    monkeypatch.setattr("scfe._cli.explain.load_model", lambda *_: model)
+    monkeypatch.setattr("scfe._cli.job.load_model", lambda *_: model)
     texts.to_csv("training.csv", index=False)
     texts.head(2).to_csv("rows.csv", index=False)
     assert model.predict(advice()[["price"]]).all()

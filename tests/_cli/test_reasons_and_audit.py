@@ -1,0 +1,99 @@
+"""`scfe reasons` and `scfe audit` give what the library gives."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pd = pytest.importorskip("pandas")
+skops = pytest.importorskip("skops.io")
+
+from support.applicants import applicants, pipeline  # noqa: E402
+
+import scfe  # noqa: E402
+from scfe._cli import main  # noqa: E402
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Too few refused")]
+X, Y = applicants()
+MODEL = pipeline().fit(X, Y)
+ROWS = X.head(60).assign(Sex=np.resize(["=f", "m", None], 60))
+TOML = """
+target = "approved"
+immutable = ["age", "city"]
+n_reasons = 2
+reference = "peers.csv"
+groups.money = ["Annual income", "ratio"]
+by = "sex"
+"""
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    skops.dump(MODEL, "model")
+    X.to_csv("training.csv", index=False)
+    ROWS.to_csv("rows.csv", index=False)
+    Path("shared").mkdir()
+    X.tail(30).to_csv("shared/peers.csv", index=False)
+    Path("shared/all.toml").write_text(TOML)
+
+
+def run(command, flags):
+    return main(shlex.split(f"{command} model training.csv rows.csv {flags}"))
+
+
+def explainer():
+    return scfe.Explainer(MODEL, constraints=scfe.Constraints(immutable=["age", "city"])).fit(X)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--config shared/all.toml",
+        "--target approved --immutable age city --n-reasons 2 --reference shared/peers.csv "
+        "--group money annual_income Ratio",
+    ],
+)
+def test_reasons(flags):
+    assert run("reasons", f"{flags} -o out.csv") == 0
+    groups = {"money": ["annual_income", "ratio"]}
+    expected = explainer().reasons(ROWS, "approved", n=2, reference=X.tail(30), groups=groups)
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected, check_dtype=False)
+
+
+def test_reasons_count_a_record_that_was_left_out(capsys):
+    header, *lines = Path("rows.csv").read_text("utf-8").splitlines()
+    Path("rows.csv").write_text("\n".join([header, "," * header.count(","), *lines]), "utf-8")
+    assert run("reasons", "--target approved --reference all") == 0
+    refused, out = np.flatnonzero(MODEL.predict(ROWS) == "refused"), capsys.readouterr().out
+    assert out.splitlines()[1].split()[:2] == [str(refused[0] + 1), "1"]
+    assert f"Reasons for {len(refused)} of 60 rows." in out
+
+
+def test_audit(capsys):
+    for suffix in ("csv", "html", "json"):
+        assert run("audit", f"--config shared/all.toml -o out.{suffix}") == 0
+    assert "proved none" in capsys.readouterr().out
+    table, expected = pd.read_csv("out.csv"), scfe.audit(explainer(), ROWS, "approved", by="Sex")
+    assert table.pop("Sex").fillna("").tolist() == ["'=f", "m", ""]
+    pd.testing.assert_frame_equal(table, expected.groups.drop(columns="Sex"), rtol=1e-3)
+    assert "<svg" in Path("out.html").read_text("utf-8")
+    assert len(scfe.Explanations.from_json("out.json")) == 60
+    assert run("explain", "--config shared/all.toml") == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "flags", "message"),
+    [
+        ("reasons", "-o out.json", "must end in .csv or .parquet"),
+        ("reasons", "--config shared/all.toml -o shared/peers.csv", "is also an input"),
+        ("reasons", "--reference nowhere.csv", "nowhere.csv"),
+        ("reasons", "--n-reasons 0", "n_reasons must be at least 1"),
+        ("reasons", "--group a age --group a ratio", "--group names 'a' twice"),
+        ("audit", "--by sx", "not a column of rows.csv. Did you mean 'Sex'?"),
+    ],
+)
+def test_a_mistake_is_named(command, flags, message, capsys):
+    assert run(command, flags) == 2
+    assert message in capsys.readouterr().err
