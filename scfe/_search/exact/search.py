@@ -13,6 +13,7 @@ from scfe._problem.objective import Objective
 from scfe._problem.task import Found, SearchContext, Task, search_within
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
+from scfe._search.exact.additive import additive_bounds
 from scfe._search.exact.kernel import Form, NetworkForm, TreeForm, margins_of
 from scfe._search.exact.measured import CurvedNetworkForm, CurvedTreeForm
 from scfe._search.exact.menu_search import USUAL, UTMOST, Effort, MenuSearch
@@ -131,6 +132,33 @@ class ExactSearch:
             bounds = search.improve(part, best, nowhere, USUAL)
             put(found, rows, Found(best.codes, best.solved, bounds))
         return found
+
+    @property
+    def has_trees(self) -> bool:
+        return isinstance(self._model, TreeModel)
+
+    def can_prove(self, task: Task) -> Bools:
+        """The rows for which a bound on the form holds for the model."""
+        reads_alike = not isinstance(self._model, TreeModel) or self._model.is_exact_for(task.rows)
+        return self._is_exact(task) & reads_alike
+
+    def is_additive(self, task: Task) -> bool:
+        """Whether each shortfall is a sum over the features that a person may change."""
+        rules, fold = task.rules, self._model.fold
+        if not isinstance(self._first, GradientSearch) or fold.mixtures:
+            return False
+        margin = self._first.prepared(task.goal)[0]
+        assert isinstance(margin, NetworkMargin)
+        first, *rest = margin.layers
+        follows = rules.relations.derived and (rules.movable & Blocks(rules).is_input).any()
+        return not (rest or follows) and first.activation == "identity"
+
+    def additive_bounds(self, task: Task, limits: Floats) -> tuple[Floats, Floats]:
+        """Where `is_additive` and `can_prove`: bounds up to `limits`, and any rows under those."""
+        assert isinstance(self._first, GradientSearch)
+        margin = self._first.prepared(task.goal)[0]
+        assert isinstance(margin, NetworkMargin)
+        return additive_bounds(task, margin, self._model.fold, limits)
 
     def nearest(self, task: Task) -> Floats:
         """The legal rows that come nearest to being valid. A wide table's are not sought."""
