@@ -134,7 +134,8 @@ def test_shortfalls_and_responsiveness_are_as_defined(kind, derived, asked):
     for at, (row, reason) in enumerate(zip(table["row"], table["reason"], strict=True)):
         own, values = rows.loc[row, reason], X[reason].dropna().drop_duplicates()
         values = values[(values < own if reason == "loan" else values != own) & (values != -9)]
-        assert table["actionable"][at] == (reason != "age")
+        is_held = reason == "age" or (reason == "loan" and own == X["loan"].min())
+        assert table["actionable"][at] != is_held
         if reason == "age" or pd.isna(own) or own == -9:
             values = values[:0]
             assert table["responsiveness"][at] == 0
