@@ -5,7 +5,7 @@ from scfe._search.exact.additive import AdditiveProblem
 from scfe._search.exact.kernel import KeptChoices, KernelMenus
 from scfe._search.separable import SeparableCosts
 from scfe._search.trees.kernel import KeptRows, KernelRows, NodeBudget
-from scfe._typing import Floats
+from scfe._typing import Floats, Ints
 
 def search(
     layout: Layout,
@@ -34,3 +34,13 @@ def choose_for_network(
     threads: int,
 ) -> None: ...
 def bound_additive(problem: AdditiveProblem, bounds: Floats, codes: Floats) -> None: ...
+def score_swaps(
+    nodes: Ints,
+    trees: Ints,
+    leaves: Floats,
+    splits: Ints,
+    own_sides: Ints,
+    sides: Ints,
+    bins: Ints,
+    scores: Floats,
+) -> None: ...
