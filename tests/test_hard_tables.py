@@ -16,7 +16,9 @@ from support.problems import SPREADS, classifier, refused, table
 
 import scfe
 from scfe._densities.base import DensityContext
+from scfe._features.space import FeatureSpace
 from scfe._search.blackbox.search import BlackBoxSearch
+from scfe._tables import as_table
 
 
 @pytest.mark.parametrize("kind", ["linear", "relu"])
@@ -42,7 +44,8 @@ def test_wide_points_give_the_exact_leave_one_out_density(n_numbers, outlier):
     levels = np.eye(100)[rng.integers(100, size=n)]
     points = np.column_stack([rng.normal(size=(n, n_numbers)), levels])
     points[:2, 0] += outlier
-    density = scfe.KDE(bandwidth=0.5)._for_class(points, DensityContext(None, 1.0, 0))
+    embedding = FeatureSpace.fit(as_table(points)).embedding
+    density = scfe.KDE(bandwidth=0.5)._for_class(points, DensityContext(embedding, 1.0, 0))
     exponents = -2 * cdist(points, points, "sqeuclidean")
     np.fill_diagonal(exponents, -np.inf)
     expected = (

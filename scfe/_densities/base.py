@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from scfe._features.embedding import Embedding
 from scfe._kernels.arrays import finite_matrix
 from scfe._kernels.block import Term
-from scfe._typing import Floats
+from scfe._typing import Floats, Ints
 
 SAMPLE_SIZE = 8192  # rows of a class that stand for a larger one
 
@@ -33,10 +33,15 @@ class ClassDensity(ABC):
     scale: float = 1.0  # one unit of q̂, in the units that the user's `density_weight` multiplies
     curvature: Floats  # for each coordinate, a bound on how fast q̂ can curve down
     reference: Floats | None = None  # q̂ on the class's rows, sorted; None if it is no density
+    has_estimate = False  # whether `estimate` is quicker than `log_density`
 
     @abstractmethod
     def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
         """q̂ at each point, in float64."""
+
+    def estimate(self, points: Floats, anchors: Floats, owners: Ints) -> Floats:
+        """Roughly q̂ at each point, and the more exactly the nearer it is to `anchors[owners]`."""
+        raise NotImplementedError
 
     @abstractmethod
     def term(self, dtype: DTypeLike, *, exact: bool) -> Term:

@@ -14,6 +14,7 @@ from sklearn.utils.extmath import safe_sparse_dot
 
 from scfe._checks import positive
 from scfe._densities.base import SAMPLE_SIZE, ClassDensity, DensityContext, centred_rows, spread
+from scfe._densities.levels import LevelKernels
 from scfe._densities.mixture import Mixture, MixtureDensity, MixtureEstimator
 from scfe._process import one_thread
 from scfe._rows import slices
@@ -95,7 +96,10 @@ class KDE(MixtureEstimator):
         else:
             reference = mixture.evaluate(points[:SAMPLE_SIZE], leave_out=n > 1)[0]
         reference += log(n / max(n - 1, 1))
-        return MixtureDensity(mixture, guide, reference, _WEIGHT * variance)
+        by_level = None
+        if LevelKernels.are_quicker(context.embedding):
+            by_level = LevelKernels(points, mixture.log_weights[0], 1 / variance, context.embedding)
+        return MixtureDensity(mixture, guide, reference, _WEIGHT * variance, by_level)
 
 
 def _mixture_at(centres: Floats, counts: Floats, variance: float) -> Mixture:

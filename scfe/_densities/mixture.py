@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from scfe import _core
 from scfe._densities.base import BuiltInDensity, ClassDensity
+from scfe._densities.levels import LevelKernels
 from scfe._kernels.arrays import finite_matrix, held_in
 from scfe._kernels.block import Block, Shape, Stage, Term, batches
 from scfe._kernels.dispatch import kernels
-from scfe._typing import Floats
+from scfe._typing import Floats, Ints
 
 _LOG2E = log2(e)
 # The quick form expands ‖x − c‖² into products, and loses about eps·‖c‖²/h² to cancellation.
@@ -103,14 +104,35 @@ class Mixture:
 
 
 class MixtureDensity(ClassDensity):
-    """A KDE or a GMM. `guide` is a cheaper mixture that may steer the search in its place."""
+    """A KDE or a GMM. `guide` is a cheaper mixture that may steer the search in its place.
 
-    def __init__(self, mixture: Mixture, guide: Mixture, reference: Floats, weight: float) -> None:
+    `by_level` is the same KDE as `mixture`, where that is quicker on the points of real rows.
+    """
+
+    def __init__(
+        self,
+        mixture: Mixture,
+        guide: Mixture,
+        reference: Floats,
+        weight: float,
+        by_level: LevelKernels | None = None,
+    ) -> None:
+        self.by_level, self.has_estimate = by_level, guide is not mixture and by_level is None
         self.mixture, self._guide, self.reference = mixture, guide, np.sort(reference)
         self.natural_weight, self.curvature = weight, mixture.curvature()
 
     def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
+        if self.by_level is not None:
+            return self.by_level.log_density(points)
         return self.mixture.evaluate(points, threads=1)[0]
+
+    def estimate(self, points: Floats, anchors: Floats, owners: Ints) -> Floats:
+        """The guide, corrected to have the true value and gradient at each anchor."""
+        value, gradient = self.mixture.evaluate(anchors, threads=1)
+        rough_value, rough_gradient = self._guide.evaluate(anchors, threads=1)
+        tilt = ((gradient - rough_gradient)[owners] * (points - anchors[owners])).sum(axis=1)
+        correction = (value - rough_value)[owners] + tilt
+        return np.asarray(self._guide.evaluate(points, threads=1)[0] + correction)
 
     def term(self, dtype: DTypeLike, *, exact: bool) -> Term:
         stages = [(self.mixture if exact else self._guide).stage(dtype)]

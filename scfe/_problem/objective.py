@@ -51,15 +51,30 @@ class Objective:
         """‖costs·δ‖² for each row."""
         return np.asarray(((self.costs * self.delta(old, new)) ** 2).sum(axis=1))
 
-    def evaluate(self, old: Floats, new: Floats) -> tuple[Floats, Floats]:
-        """Each new row's value, and the floor less its q̂, which is −inf without a floor."""
+    @property
+    def has_estimate(self) -> bool:
+        """Whether `evaluate` takes `near`. A floor is a promise, so it is never estimated."""
+        return self.density is not None and self.floor is None and self.density.has_estimate
+
+    def evaluate(
+        self, old: Floats, new: Floats, near: tuple[Floats, Ints] | None = None
+    ) -> tuple[Floats, Floats]:
+        """Each new row's value, and the floor less its q̂, which is −inf without a floor.
+
+        With `near`, q̂ is only estimated. It holds some codes, and which of them each row is near.
+        """
         delta = self.delta(old, new)
         value = ((self.costs * delta) ** 2).sum(axis=1)
         floor_gap = np.full(len(new), -np.inf)
         if (penalty := self.own_penalty if self.lp is None else self.lp) is not None:
             value += penalty.value(delta)
         if self.density is not None:
-            log_density = self.density.log_density(self.embedding.density_points(new), old)
+            points = self.embedding.density_points(new)
+            if near is None:
+                log_density = self.density.log_density(points, old)
+            else:
+                anchors = self.embedding.density_points(near[0])
+                log_density = self.density.estimate(points, anchors, near[1])
             value -= self.weight * log_density
             if self.floor is not None:
                 floor_gap = self.floor - log_density

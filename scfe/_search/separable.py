@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._densities.mixture import Mixture, MixtureDensity
+from scfe._densities.mixture import MixtureDensity
 from scfe._features.embedding import SLOT
 from scfe._features.feature import Changes, differs
 from scfe._penalties import Penalty
@@ -251,10 +251,10 @@ def costs_around(task: Task, centres: Floats, weights: Floats) -> SeparableCosts
 def density_surrogate(task: Task, centres: Floats) -> DensitySurrogate:
     """The surrogate of the task's density around `centres`, a row of codes for each row."""
     density = task.objective.density
-    mixture = density.mixture if isinstance(density, MixtureDensity) else None
-    low, high = _USUAL_PRECISIONS
-    if mixture and isinstance(mixture.precisions, float) and low < mixture.precisions < high:
-        return _KdeSurrogate(task, centres, mixture)
+    if isinstance(density, MixtureDensity):
+        (low, high), precision = _USUAL_PRECISIONS, density.mixture.precisions
+        if isinstance(precision, float) and low < precision < high:
+            return _KdeSurrogate(task, centres, density)
     return DensitySurrogate(task, centres)
 
 
@@ -337,13 +337,24 @@ class DensitySurrogate:
 class _KdeSurrogate(DensitySurrogate):
     """A KDE, whose gradient gives the effect of every change of level at once."""
 
-    def __init__(self, task: Task, centres: Floats, mixture: Mixture) -> None:
-        self._mixture = mixture
+    def __init__(self, task: Task, centres: Floats, density: MixtureDensity) -> None:
+        self._mixture, self._by_level = density.mixture, density.by_level
         super().__init__(task, centres)
 
     def _log_density(self, points: Floats, old: Floats) -> Floats:
+        if self._by_level is not None:
+            return self._by_level.log_density(points)
         with np.errstate(over="ignore"):
             return self._mixture.evaluate(points.astype(np.float32), threads=1)[0].astype(float)
+
+    def _level_shares(self) -> Floats:
+        """In each level's slot, the share of the density that its training rows give."""
+        if self._by_level is not None:
+            return self._by_level.level_shares(self._points)
+        # The gradient points to the kernels' weighted mean, whose slots hold those shares.
+        gradient = self._mixture.evaluate(self._points, threads=1)[1]
+        mean = self._points + gradient / self._mixture.precisions
+        return np.asarray(np.nan_to_num(mean / SLOT).clip(0, 1))
 
     def level_gains(self, choices: ChoiceList) -> Floats:
         embedding, features = self._embedding, choices.features
@@ -352,10 +363,7 @@ class _KdeSurrogate(DensitySurrogate):
         if not len(levelled):
             return gains
         features, precision = features[levelled], float(self._mixture.precisions)
-        # The gradient points to the kernels' weighted mean. That mean's one-hot coordinates give
-        # the share of the density that comes from training rows of each level.
-        mean = self._points + self._mixture.evaluate(self._points, threads=1)[1] / precision
-        shares, held = np.nan_to_num(mean / SLOT).clip(0, 1), self._centres[:, features]
+        shares, held = self._level_shares(), self._centres[:, features]
 
         def share(levels: Floats) -> Floats:
             slots = embedding.first_slot[features] + np.fmax(levels, 0).astype(np.intp)

@@ -133,7 +133,8 @@ def _try_moves(
         at, columns = np.nonzero(wanted & (turns == turn) & has_calls[:, None])
         codes = centre.codes[at]
         codes[np.arange(len(at)), features[at, columns]] = values[at, columns]
-        asked = queries.ask(queries.score(centre.rows[at], codes), allowance)
+        asked = queries.estimate(centre.rows[at], codes, centre)
+        asked = queries.ask(asked, allowance, estimated=True)
         readings[:, at, columns] = _readings(asked)
     return readings
 

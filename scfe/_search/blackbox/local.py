@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scfe._features.feature import differs
 from scfe._goal import Range
 from scfe._problem.objective import BELOW_FLOOR, VALUE, best_in_groups
 from scfe._rows import join, put, take
@@ -250,7 +251,7 @@ class LocalSearch:
         """They already aim at the boundary, so they are tried as they are before any rescaling."""
         queries = self._queries
         allowance = queries.share(_COMBINATIONS_SHARE)
-        queries.ask(queries.score(rows, codes), allowance, queries.incumbent.scores[rows])
+        queries.ask(queries.score_once(rows, codes), allowance, queries.incumbent.scores[rows])
         allowance = queries.share(_RESCALED_COMBINATIONS_SHARE) * self._may_explore()
         return self._try_rescaled(rows, codes, allowance)
 
@@ -286,27 +287,36 @@ class LocalSearch:
         valid. The one with the highest margin then has the most to gain from tightening.
         """
         queries = self._queries
-        cutoff, asked = queries.incumbent.scores[rows], queries.score(rows, codes)
+        cutoff, asked = queries.incumbent.scores[rows], queries.estimate(rows, codes)
         # Only where the objective's value decides between the two is there a length to aim at.
         at = np.flatnonzero((cutoff[:, BELOW_FLOOR] == 0) & (asked.scores[:, EXCESS] == 0))
         scaled = take(asked, at)
         for _ in range(_RESCALINGS):
-            scaled = self._rescaled(scaled, cutoff[at, VALUE])
+            changed, scaled = self._rescaled(scaled, cutoff[at, VALUE])
+            at = at[changed]
             wins = beats(scaled.scores, cutoff[at])
             put(asked, at[wins], take(scaled, wins))
-        asked = queries.ask(asked, allowance, cutoff)
+        asked = queries.ask(asked, allowance, cutoff, estimated=True)
         reaching = take(asked, asked.margins > 0)
         order = np.column_stack([reaching.scores[:, EXCESS], -reaching.margins])
-        return take(reaching, best_in_groups(reaching.rows, order))
+        reaching = take(reaching, best_in_groups(reaching.rows, order))
+        queries.correct(reaching, reaching.margins > 0)
+        return reaching
 
-    def _rescaled(self, candidates: Candidates, limits: Floats) -> Candidates:
-        """The candidates, with their numbers scaled to bring the objective just under `limits`."""
+    def _rescaled(self, candidates: Candidates, limits: Floats) -> tuple[Ints, Candidates]:
+        """Scale the candidates' numbers to bring the objective just under `limits`.
+
+        Returns the positions of those that this changes, and what they become.
+        """
         space, rows, codes = self._space, candidates.rows, candidates.codes
         squares = (space.row_squares(rows, codes) * space.ranked).sum(axis=1)
         room = _UNDERCUT * (squares + limits - candidates.scores[:, VALUE])
         ratios = np.ones(len(room))
         np.divide(room, squares, out=ratios, where=(room > 0) & (squares > _LEAST_SCALABLE * room))
-        return self._queries.score(rows, space.scaled(rows, codes, np.sqrt(ratios), -1))
+        at = np.flatnonzero(ratios != 1)
+        scaled = space.scaled(rows[at], codes[at], np.sqrt(ratios[at]), -1)
+        changed = differs(codes[at], scaled).any(axis=1)
+        return at[changed], self._queries.estimate(rows[at[changed]], scaled[changed])
 
     def _tighten(self, rows: Ints, others: list[Candidates], resolution: int, share: float) -> None:
         queries, effort = self._queries, self._effort

@@ -9,7 +9,7 @@ import numpy as np
 from scfe._features.feature import Changes
 from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
-from scfe._problem.objective import best_in_groups, precedes
+from scfe._problem.objective import VALUE, best_in_groups, precedes
 from scfe._problem.task import Task
 from scfe._rows import put, slices, take
 from scfe._search.blackbox.moves import MoveSpace
@@ -27,6 +27,7 @@ _RANKING = slice(EXCESS, None)  # the gap only steers the surrogate, and ranks n
 WORKING_CELLS = 1 << 21  # in one array: more take fewer passes, and more memory
 _MOST_SLACK = 1024.0  # keeps the gap finite without a floor, since gaps are subtracted
 _LARGEST_MARGIN = 1e100  # leaves room for sums and products
+_ESTIMATE_ERROR = 0.25  # allowed for, as a share of the squared distance: more takes more scoring
 # Under `Robust` a row's best candidates are checked first, since one that passes spares the rest.
 # Each turn after the first starts at one of these ranks. More turns save rows, and take more calls.
 _TURNS = 2, 10
@@ -97,6 +98,7 @@ class ModelQueries:
         self.best_reaching = Candidates.placeholders(task.codes)  # it may be illegal, or overshoot
         self.highest_margin = Candidates.placeholders(self.space.base)  # among the legal ones
         self._cache = _QueryCache(task.codes.shape[1])
+        self._known_scores = _QueryCache(task.codes.shape[1], (_N_COLUMNS,))
         self._from_below = np.ones(len(task), dtype=bool)
         self._clearance: Floats = np.zeros(len(task))  # in the margin's units
         self.base = self._ask_about_base()
@@ -114,9 +116,45 @@ class ModelQueries:
 
     def score(self, rows: Ints, codes: Floats) -> Candidates:
         """Candidates with scores, and no margins yet. `codes` must lie in the box."""
+        return self._scored(rows, codes, None)
+
+    def score_once(self, rows: Ints, codes: Floats) -> Candidates:
+        """`score`, for a step whose candidates often recur. Only a density is worth remembering."""
+        if self.task.objective.density is None:
+            return self.score(rows, codes)
+        keys = self._known_scores.keys(rows, codes)
+        if len(at := self._known_scores.unseen(keys)):
+            self._known_scores.store(keys[at], self.score(rows[at], codes[at]).scores)
+        return Candidates(rows, codes, self._known_scores.recall(keys), np.full(len(rows), np.nan))
+
+    def estimate(self, rows: Ints, codes: Floats, near: Candidates | None = None) -> Candidates:
+        """`score`, but the value may be rough where a row has an incumbent.
+
+        It is truest close to the row's one candidate in `near`, or else to its incumbent.
+        Pass the result to `ask` as `estimated`.
+        """
+        if not self.task.objective.has_estimate:
+            return self.score(rows, codes)
+        is_rough, anchors = self.solved[rows], self.incumbent.codes.copy()
+        if near is not None:
+            anchors[near.rows] = near.codes
+        if is_rough.all():
+            return self._scored(rows, codes, anchors)
+        scores = np.empty((len(rows), _N_COLUMNS))
+        for at, around in (is_rough, anchors), (~is_rough, None):
+            scores[at] = self._scored(rows[at], codes[at], around).scores
+        return Candidates(rows, codes, scores, np.full(len(rows), np.nan))
+
+    def correct(self, estimated: Candidates, at: Bools) -> None:
+        """Give some of `estimate`'s candidates their true scores."""
+        if self.task.objective.has_estimate:
+            estimated.scores[at] = self.score(estimated.rows[at], estimated.codes[at]).scores
+
+    def _scored(self, rows: Ints, codes: Floats, anchors: Floats | None) -> Candidates:
         old, scores = self.task.codes[rows], np.empty((len(rows), _N_COLUMNS))
         for part in slices(len(rows), WORKING_CELLS // max(self.task.objective.embedding.width, 1)):
-            scores[part] = self._scores(old[part], codes[part], self._table(rows[part]))
+            near = None if anchors is None else self._anchors_of(rows[part], anchors)
+            scores[part] = self._scores(old[part], codes[part], self._table(rows[part]), near)
         if self._holds_forced:
             counted = self.task.rules.changed(old, codes) | self.task.box.forced[rows]
             scores[:, EXCESS] += np.maximum(counted.sum(axis=1) - self.task.rules.max_changes, 0)
@@ -126,11 +164,19 @@ class ModelQueries:
         """The old rows as the user's functions take them, if there are any."""
         return self.task.rows.take(rows) if self.has_functions else None
 
-    def _scores(self, old: Floats, new: Floats, table: Table | None) -> Floats:
+    def _anchors_of(self, rows: Ints, anchors: Floats) -> tuple[Floats, Ints]:
+        """The whole codes of these rows' anchors, each once, and which belongs to each row."""
+        rows, owners = np.unique(rows, return_inverse=True)
+        old, new = self.task.codes[rows], anchors[rows]
+        return self.task.rules.relations.complete(old, new, self._table(rows)), owners
+
+    def _scores(
+        self, old: Floats, new: Floats, table: Table | None, near: tuple[Floats, Ints] | None
+    ) -> Floats:
         """The only place where the search learns whether a candidate is legal, and how good."""
         objective, rules = self.task.objective, self.task.rules
         new = rules.relations.complete(old, new, table)
-        value, floor_gap = objective.evaluate(old, new)
+        value, floor_gap = objective.evaluate(old, new, near)
         excess = rules.joint_excess(old, new, table)
         for at, values in self.task.requirement.space.sentinels.items():
             excess += np.isin(new[:, at], values)
@@ -146,11 +192,19 @@ class ModelQueries:
         below_floor = np.where(excess > 0, 0, np.maximum(floor_gap, 0))
         return np.column_stack([gap, excess, below_floor, value])
 
-    def ask(self, asked: Candidates, allowance: Ints, cutoff: Floats | None = None) -> Candidates:
+    def ask(
+        self,
+        asked: Candidates,
+        allowance: Ints,
+        cutoff: Floats | None = None,
+        *,
+        estimated: bool = False,
+    ) -> Candidates:
         """Fill in margins. Each row's candidates go in order, and are taken from its `allowance`.
 
         A candidate seen before is free. One that scores worse than its `cutoff` is skipped, and
         so is one that breaks a readable relation: the menus hold the legal moves to measure.
+        If they are `estimated`, none becomes the incumbent but by its true score.
         """
         rows = asked.rows
         at = (
@@ -160,8 +214,7 @@ class ModelQueries:
             old = self.task.codes[rows[at]]
             at = at[~relations.broken(old, relations.complete(old, asked.codes[at])).any(axis=1)]
         keys = self._cache.keys(rows[at], asked.codes[at])
-        unseen = np.flatnonzero(np.isnan(self._cache.recall(keys)))
-        unseen = unseen[np.sort(np.unique(keys[unseen], return_index=True)[1])]
+        unseen = self._cache.unseen(keys)
         owners = rows[at[unseen]]
         unseen = unseen[rank_in_group(owners) < np.minimum(allowance, self.left)[owners]]
         if len(unseen) and not self.task.overdue:
@@ -169,9 +222,19 @@ class ModelQueries:
             spent = np.bincount(fresh.rows, minlength=len(self.left))
             self.left -= spent
             allowance -= spent
-            self._record(fresh, self._judge(fresh), keys[unseen], allowance)
+            verdict = self._judge(fresh)
+            if estimated and self.task.objective.has_estimate:
+                reaches = self._margins(fresh.rows, verdict, self.task.goal)[0] > 0
+                self.correct(fresh, reaches & self._may_win(fresh))
+            self._record(fresh, verdict, keys[unseen], allowance)
         asked.margins[at] = self._cache.recall(keys)
         return asked
+
+    def _may_win(self, estimated: Candidates) -> Bools:
+        """The candidates whose true scores could beat their incumbents'."""
+        rows, hoped = estimated.rows, estimated.scores.copy()
+        hoped[:, VALUE] -= _ESTIMATE_ERROR * self.space.squared_distance(rows, estimated.codes)
+        return beats(hoped, self.incumbent.scores[rows])
 
     def _judge(self, asked: Candidates) -> Verdict:
         """The only place where the search decodes candidates, and calls the model."""
@@ -261,18 +324,18 @@ class ModelQueries:
 
 
 class _QueryCache:
-    """Margins by a 64-bit hash of row and candidate, so that no candidate is paid for twice.
+    """Margins or scores by a 64-bit hash of row and candidate, so that none is paid for twice.
 
-    An incumbent comes straight from the model and never from here, so two candidates with one hash
-    could hide an answer, but could not make a wrong one.
+    An incumbent's margin comes straight from the model, and the last check asks the rules again.
+    So two candidates with one hash could hide an answer, but could not make a wrong one.
     """
 
-    def __init__(self, n_features: int) -> None:
+    def __init__(self, n_features: int, shape: tuple[int, ...] = ()) -> None:
         odd = np.random.default_rng(0).integers(1 << 62, size=n_features + 1) * 2 + 1
         self._factors = odd.astype(np.uint64)
         # Sorted. The largest possible key ends the list, so that every look-up lands on an entry.
         self._keys: Ints = np.array([np.iinfo(np.uint64).max], dtype=np.uint64)
-        self._margins: Floats = np.array([np.nan])
+        self._values: Floats = np.full((1, *shape), np.nan)
 
     def keys(self, rows: Ints, codes: Floats) -> Ints:
         bits = np.column_stack([codes, rows]).view(np.uint64)
@@ -282,12 +345,19 @@ class _QueryCache:
         return np.asarray(bits.sum(axis=1))
 
     def recall(self, keys: Ints) -> Floats:
-        """The stored margins, and NaN for a new key."""
+        """The stored values, and NaN for a new key."""
         at = np.searchsorted(self._keys, keys)
-        return np.where(self._keys[at] == keys, self._margins[at], np.nan)
+        return np.asarray(self._values[np.where(self._keys[at] == keys, at, -1)])
 
-    def store(self, keys: Ints, margins: Floats) -> None:
+    def unseen(self, keys: Ints) -> Ints:
+        """The first position of each key that has no value, in order."""
+        at = np.flatnonzero(
+            np.isnan(self.recall(keys)).any(axis=tuple(range(1, self._values.ndim)))
+        )
+        return np.asarray(at[np.sort(np.unique(keys[at], return_index=True)[1])])
+
+    def store(self, keys: Ints, values: Floats) -> None:
         order = np.argsort(keys)
         at = np.searchsorted(self._keys, keys[order])
         self._keys = np.insert(self._keys, at, keys[order])
-        self._margins = np.insert(self._margins, at, margins[order])
+        self._values = np.insert(self._values, at, values[order], axis=0)

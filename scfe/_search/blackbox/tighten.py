@@ -89,7 +89,7 @@ class Tightener:
     def _holds(self, index: Ints, codes: Floats) -> tuple[Candidates, Bools]:
         """Ask about edits of the members at `index`, and say which of them hold."""
         cutoff = self._members.scores[index]
-        edits = self._queries.score(self._members.rows[index], codes)
+        edits = self._queries.score_once(self._members.rows[index], codes)
         self._queries.ask(edits, self._allowance, cutoff)
         return edits, (edits.margins > 0) & ~beats(cutoff, edits.scores)
 

@@ -115,6 +115,8 @@ def test_a_rule_on_levels_and_whole_numbers():
 class Bump:
     """A log density with its peak off the centre of the data."""
 
+    has_estimate = False
+
     def log_density(self, points, factuals):
         return -0.5 * ((points - [0.8, -0.5, 0.5, 0]) ** 2).sum(axis=1)
 

@@ -1,0 +1,61 @@
+"""The KDE that compares levels, against the compiled kernel on one-hot points."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.tree import DecisionTreeClassifier
+
+import scfe
+from scfe._densities.base import DensityContext
+from scfe._densities.mixture import Mixture
+from scfe._features.embedding import SLOT
+from scfe._features.space import FeatureSpace
+from scfe._tables import as_table
+
+
+def wide_table(n_numbers):
+    rng = np.random.default_rng(0)
+    return np.c_[np.arange(300) % 150, rng.integers(3, size=300), rng.normal(size=(300, n_numbers))]
+
+
+def fitted(n_numbers, bandwidth):
+    """A density whose rows miss some cells, and points that do too."""
+    table = as_table(wide_table(n_numbers))
+    space = FeatureSpace.fit(table, categorical=[0, 1])
+    codes, rng = space.encode(table), np.random.default_rng(1)
+    codes[rng.uniform(size=codes.shape) < 0.2] = np.nan
+    others = rng.permuted(codes, axis=0)
+    others[:5, 0] = -1  # an unseen level
+    others[5, 2:] = 1e4
+    context = DensityContext(space.embedding, 1.0, 0)
+    density = scfe.KDE(bandwidth)._for_class(space.embedding.density_points(codes), context)
+    return density, space.embedding.density_points(others)
+
+
+@pytest.mark.parametrize("bandwidth", [0.1, 1.0])
+@pytest.mark.parametrize("n_numbers", [0, 2])
+def test_values_and_shares_are_those_of_the_one_hot_points(n_numbers, bandwidth):
+    density, points = fitted(n_numbers, bandwidth)
+    values, gradients = density.mixture.evaluate(points)
+    assert_allclose(density.by_level.log_density(points), values, rtol=1e-10, atol=1e-9)
+    shares = (points + gradients * bandwidth**2) / SLOT
+    ours = density.by_level.level_shares(points)
+    assert_allclose(ours[:, n_numbers:], shares[:, n_numbers:], atol=1e-7)
+
+
+def test_a_value_does_not_depend_on_the_batch():
+    density, points = fitted(7, 1.0)
+    alone = [density.log_density(point[None], None)[0] for point in points]
+    assert_array_equal(density.log_density(points, None), alone)
+
+
+@pytest.mark.parametrize("kind", ["function", "tree"])
+def test_a_search_never_reads_every_slot(kind, monkeypatch):
+    X = wide_table(1)
+    tree = DecisionTreeClassifier(random_state=0).fit(X, X[:, 2] > 0)
+    model = tree if kind == "tree" else lambda rows: tree.predict_proba(rows)
+    explainer = scfe.Explainer(model, categorical=[0, 1], max_model_calls=200).fit(X)
+    explainer.explain(X[:2])  # in case the density is fitted at its first use
+    monkeypatch.setattr(Mixture, "evaluate", lambda *_, **__: pytest.fail("one-hot points"))
+    answers = explainer.explain(X[:2]).counterfactuals
+    assert_array_equal(tree.predict(answers), ~tree.predict(X[:2]))
