@@ -50,6 +50,7 @@ def test_a_value_does_not_depend_on_the_batch():
 
 
 @pytest.mark.parametrize("kind", ["function", "tree"])
+@pytest.mark.slow
 def test_a_search_never_reads_every_slot(kind, monkeypatch):
     X = wide_table(1)
     tree = DecisionTreeClassifier(random_state=0).fit(X, X[:, 2] > 0)

@@ -133,8 +133,8 @@ def _try_moves(
         at, columns = np.nonzero(wanted & (turns == turn) & has_calls[:, None])
         codes = centre.codes[at]
         codes[np.arange(len(at)), features[at, columns]] = values[at, columns]
-        asked = queries.estimate(centre.rows[at], codes, centre)
-        asked = queries.ask(asked, allowance, estimated=True)
+        # Estimates would mislead the surrogate about long moves.
+        asked = queries.ask(queries.score_once(centre.rows[at], codes), allowance)
         readings[:, at, columns] = _readings(asked)
     return readings
 

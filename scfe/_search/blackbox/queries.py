@@ -9,7 +9,7 @@ import numpy as np
 from scfe._features.feature import Changes
 from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
-from scfe._problem.objective import VALUE, best_in_groups, precedes
+from scfe._problem.objective import best_in_groups, precedes
 from scfe._problem.task import Task
 from scfe._rows import put, slices, take
 from scfe._search.blackbox.moves import MoveSpace
@@ -27,7 +27,6 @@ _RANKING = slice(EXCESS, None)  # the gap only steers the surrogate, and ranks n
 WORKING_CELLS = 1 << 21  # in one array: more take fewer passes, and more memory
 _MOST_SLACK = 1024.0  # keeps the gap finite without a floor, since gaps are subtracted
 _LARGEST_MARGIN = 1e100  # leaves room for sums and products
-_ESTIMATE_ERROR = 0.25  # allowed for, as a share of the squared distance: more takes more scoring
 # Under `Robust` a row's best candidates are checked first, since one that passes spares the rest.
 # Each turn after the first starts at one of these ranks. More turns save rows, and take more calls.
 _TURNS = 2, 10
@@ -116,7 +115,7 @@ class ModelQueries:
 
     def score(self, rows: Ints, codes: Floats) -> Candidates:
         """Candidates with scores, and no margins yet. `codes` must lie in the box."""
-        return self._scored(rows, codes, None)
+        return self._scored(rows, codes, roughly=False)
 
     def score_once(self, rows: Ints, codes: Floats) -> Candidates:
         """`score`, for a step whose candidates often recur. Only a density is worth remembering."""
@@ -127,22 +126,19 @@ class ModelQueries:
             self._known_scores.store(keys[at], self.score(rows[at], codes[at]).scores)
         return Candidates(rows, codes, self._known_scores.recall(keys), np.full(len(rows), np.nan))
 
-    def estimate(self, rows: Ints, codes: Floats, near: Candidates | None = None) -> Candidates:
-        """`score`, but the value may be rough where a row has an incumbent.
+    def estimate(self, rows: Ints, codes: Floats) -> Candidates:
+        """`score`, but the value may be rough where a row has an incumbent, and is truest near it.
 
-        It is truest close to the row's one candidate in `near`, or else to its incumbent.
         Pass the result to `ask` as `estimated`.
         """
         if not self.task.objective.has_estimate:
             return self.score(rows, codes)
-        is_rough, anchors = self.solved[rows], self.incumbent.codes.copy()
-        if near is not None:
-            anchors[near.rows] = near.codes
+        is_rough = self.solved[rows]
         if is_rough.all():
-            return self._scored(rows, codes, anchors)
+            return self._scored(rows, codes, roughly=True)
         scores = np.empty((len(rows), _N_COLUMNS))
-        for at, around in (is_rough, anchors), (~is_rough, None):
-            scores[at] = self._scored(rows[at], codes[at], around).scores
+        for at, roughly in (is_rough, True), (~is_rough, False):
+            scores[at] = self._scored(rows[at], codes[at], roughly).scores
         return Candidates(rows, codes, scores, np.full(len(rows), np.nan))
 
     def correct(self, estimated: Candidates, at: Bools) -> None:
@@ -150,10 +146,10 @@ class ModelQueries:
         if self.task.objective.has_estimate:
             estimated.scores[at] = self.score(estimated.rows[at], estimated.codes[at]).scores
 
-    def _scored(self, rows: Ints, codes: Floats, anchors: Floats | None) -> Candidates:
+    def _scored(self, rows: Ints, codes: Floats, roughly: bool) -> Candidates:
         old, scores = self.task.codes[rows], np.empty((len(rows), _N_COLUMNS))
         for part in slices(len(rows), WORKING_CELLS // max(self.task.objective.embedding.width, 1)):
-            near = None if anchors is None else self._anchors_of(rows[part], anchors)
+            near = self._incumbents_of(rows[part]) if roughly else None
             scores[part] = self._scores(old[part], codes[part], self._table(rows[part]), near)
         if self._holds_forced:
             counted = self.task.rules.changed(old, codes) | self.task.box.forced[rows]
@@ -164,10 +160,10 @@ class ModelQueries:
         """The old rows as the user's functions take them, if there are any."""
         return self.task.rows.take(rows) if self.has_functions else None
 
-    def _anchors_of(self, rows: Ints, anchors: Floats) -> tuple[Floats, Ints]:
-        """The whole codes of these rows' anchors, each once, and which belongs to each row."""
+    def _incumbents_of(self, rows: Ints) -> tuple[Floats, Ints]:
+        """The whole codes of these rows' incumbents, each once, and which belongs to each row."""
         rows, owners = np.unique(rows, return_inverse=True)
-        old, new = self.task.codes[rows], anchors[rows]
+        old, new = self.task.codes[rows], self.incumbent.codes[rows]
         return self.task.rules.relations.complete(old, new, self._table(rows)), owners
 
     def _scores(
@@ -204,7 +200,7 @@ class ModelQueries:
 
         A candidate seen before is free. One that scores worse than its `cutoff` is skipped, and
         so is one that breaks a readable relation: the menus hold the legal moves to measure.
-        If they are `estimated`, none becomes the incumbent but by its true score.
+        If they are `estimated`, those that reach the goal still compete by their true scores.
         """
         rows = asked.rows
         at = (
@@ -223,18 +219,11 @@ class ModelQueries:
             self.left -= spent
             allowance -= spent
             verdict = self._judge(fresh)
-            if estimated and self.task.objective.has_estimate:
-                reaches = self._margins(fresh.rows, verdict, self.task.goal)[0] > 0
-                self.correct(fresh, reaches & self._may_win(fresh))
+            if estimated:
+                self.correct(fresh, self._margins(fresh.rows, verdict, self.task.goal)[0] > 0)
             self._record(fresh, verdict, keys[unseen], allowance)
         asked.margins[at] = self._cache.recall(keys)
         return asked
-
-    def _may_win(self, estimated: Candidates) -> Bools:
-        """The candidates whose true scores could beat their incumbents'."""
-        rows, hoped = estimated.rows, estimated.scores.copy()
-        hoped[:, VALUE] -= _ESTIMATE_ERROR * self.space.squared_distance(rows, estimated.codes)
-        return beats(hoped, self.incumbent.scores[rows])
 
     def _judge(self, asked: Candidates) -> Verdict:
         """The only place where the search decodes candidates, and calls the model."""
