@@ -17,6 +17,7 @@ from scfe._models.head import Head, Layer, forward, margin_of
 from scfe._models.stacks import StackedFold, side_by_side
 from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import LeafSum, MarginTrees
+from scfe._models.trees.sums import CurvedLeafSum
 from scfe._models.trees.union import TreeUnion, united_roots
 from scfe._typing import Floats, Ints
 
@@ -36,7 +37,8 @@ def joint_form(forms: Sequence[Form | None], thresholds: Sequence[float | None])
     kinds = [member.form for member in members]
     try:
         is_soft = [_is_soft(member, thresholds[0]) for member in members]
-        is_least = len(members) == 1 or not any(is_soft)
+        has_curves = any(isinstance(getattr(f, "leaf_sum", None), CurvedLeafSum) for f in kinds)
+        is_least = len(members) == 1 or not (any(is_soft) or has_curves)
         if is_least and all(isinstance(form, TreeModel) for form in kinds):
             return TreeUnion.of(kinds, _LeastLeafSum(members))
     except NotCompilable:

@@ -81,7 +81,7 @@ class Entries(NamedTuple):
 class Form(Protocol):
     """A model as the kernel takes it, for the rows of one task."""
 
-    required: Floats  # the margin that each row needs
+    required: Floats  # the margin that each row needs, before `Requirement.shift`
     tolerance: Floats
     thresholds: Mapping[int, Floats]  # for each number, those of a forest, or its jumps
     varies: Bools | bool = False  # the numbers whose effect changes between their thresholds
@@ -262,7 +262,7 @@ def choose(
         entries.inputs,
         value,
         _floats(demand.limit),
-        _floats(form.required),
+        _floats(form.required + task.requirement.shift),
         _floats(form.tolerance),
         np.full(n, demand.budget, dtype=np.int64),
         low,
