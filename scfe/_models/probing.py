@@ -18,9 +18,9 @@ from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
 CELLS = 2_000_000  # in one batch of probes
-_CELLS_OF_LIBRARY = 400_000  # of training rows, for steps that are unlikely to hide a mixture
+_CELLS_OF_LIBRARY = 400_000  # of training rows, for steps that are unlikely to hide an interaction
 _MOST_ROWS = 20_000  # of the training table, that a fold is checked on
-_MADE_UP_ROWS = 256  # of each kind. More catch a rarer mixture, and slow `fit`
+_MADE_UP_ROWS = 256  # of each kind. More catch a rarer interaction, and slow `fit`
 _SWAPPED_ROWS = 4
 _MOST_FAILURES = 32  # calls that may fail on one batch, before the rest of it is given up
 _BEYOND = np.array([0.01, 1, 1000])  # training ranges past each end, where a step may clip

@@ -37,7 +37,7 @@ def is_known(form: object) -> bool:
     """Whether it is the model itself, and of a kind that this module reads."""
     if not isinstance(form, Network | TreeModel) or type(form) not in (Network, TreeModel):
         return False
-    return form.is_exact and not (form.fold.mixtures or form.fold.runs_own_code)
+    return form.is_exact and not (form.fold.interactions or form.fold.runs_own_code)
 
 
 def is_straight(fold: Fold, feature: int) -> bool:

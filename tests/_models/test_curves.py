@@ -103,7 +103,7 @@ def test_curves_give_the_steps_own_inputs(name):
     model = model_of(name)
     before, result = pickle.dumps(model), compiled(model, X)
     fold, theirs = result.form.fold, model[:-1].transform(NEW)
-    assert fold.curves and not fold.mixtures and pickle.dumps(model) == before
+    assert fold.curves and not fold.interactions and pickle.dumps(model) == before
     errors = np.abs(fold.inputs(result.space.encode(as_table(NEW))) - theirs)
     assert (errors <= 5e-4 * theirs.std(axis=0)).all()
 
@@ -208,7 +208,7 @@ def test_the_users_own_step_proves_nothing_even_if_it_seems_affine():
     assert set(explainer.fit(X).explain(refused(model), 1).status) == {"not_found"}
 
 
-def test_a_mixture_on_one_training_row_is_found():
+def test_a_interaction_on_one_training_row_is_found():
     X, y = table(3000)
     row = X[1234]
 
@@ -217,7 +217,7 @@ def test_a_mixture_on_one_training_row_is_found():
         return np.column_stack([X[:, 0] + 3 * is_near, X[:, 1:]])
 
     fold = compiled(pipeline([prep.FunctionTransformer(rare)], X=X, y=y), X).form.fold
-    assert [each.features.tolist() for each in fold.mixtures] == [[0, 3]]
+    assert [each.features.tolist() for each in fold.interactions] == [[0, 3]]
 
 
 @pytest.mark.parametrize("has_blanks", [False, True])

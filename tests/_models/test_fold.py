@@ -29,7 +29,7 @@ from support.compiling import NUMBERS, TEXT, applicants, blobs, compiled
 from scfe._features.feature import Changes
 from scfe._features.space import FeatureSpace
 from scfe._models.columns import InputAdapter
-from scfe._models.fold import build_fold
+from scfe._models.measuring import build_fold
 from scfe._models.pipelines import unwrap
 from scfe._tables import as_table
 

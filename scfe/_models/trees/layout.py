@@ -215,8 +215,8 @@ class MixedLayout:
     def of(
         cls, layout: Layout, fold: Fold, readers: Sequence[tuple[Splits, int]]
     ) -> MixedLayout | None:
-        """`readers` is as in `TreeModel`. None if the fold has no mixtures."""
-        if not fold.mixtures:
+        """`readers` is as in `TreeModel`. None if the fold has no interactions."""
+        if not fold.interactions:
             return None
         d, inputs = len(layout.bin_start) - 2, []
         parts = [_part_of(layout, at, layout.splits[:, 0] == at) for at in range(d)]
@@ -227,7 +227,7 @@ class MixedLayout:
             splits, (first_split, first_input) = readers[reader][0], firsts[reader]
             which = np.flatnonzero(splits.input == source - first_input)
             if (splits.subset[which] >= 0).any():
-                raise NotCompilable("it takes a mixture of features as a category")
+                raise NotCompilable("it takes an interaction of features as a category")
             cuts = np.unique(splits.threshold[which])
             _check_size(len(cuts) * len(which))
             right = np.arange(len(cuts) + 1)[:, None] > cuts.searchsorted(splits.threshold[which])

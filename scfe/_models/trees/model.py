@@ -10,9 +10,10 @@ import numpy as np
 from scfe._goal import Goal
 from scfe._models.adapter import LibraryTrees
 from scfe._models.agreement import Judged
-from scfe._models.fold import Fold, probing
+from scfe._models.fold import Fold
 from scfe._models.head import Decision
 from scfe._models.libraries import read_trees
+from scfe._models.measuring import probing
 from scfe._models.trees.edges import Probe
 from scfe._models.trees.ensemble import Ensemble, Splits
 from scfe._models.trees.layout import Layout, MixedLayout, lay_out, with_sums_mixed
@@ -41,7 +42,7 @@ class TreeModel:
     layout: Layout
     leaf_sum: LeafSum
     absent_is_missing: bool = False  # as in `LibraryTrees`
-    mixed: MixedLayout | None = None  # for a search that moves the features of a mixture
+    mixed: MixedLayout | None = None  # for a search that moves the features of an interaction
     checked: Judged | None = None  # the rows on which it agreed with the model
     is_exact: bool = True  # False if it only approximates the model, and so proves nothing
     clause: str = ""  # as in `LibraryTrees`

@@ -1,6 +1,6 @@
 """The exact search's forms of a model whose steps bend or mix columns.
 
-A curve's entries come from its table. A mixture's features form a block, and the steps themselves
+A curve's entries come from its table. An interaction's features form a block, and the steps themselves
 give its inputs for each of that block's options.
 """
 
@@ -42,11 +42,13 @@ class _Mixed(NamedTuple):
 def _mixed_inputs(task: Task, fold: Fold, options: Options, codes: list[Floats]) -> _Mixed:
     n_options, inputs = len(options.rows), fold.mixed_inputs
     owners, moves = np.repeat(np.arange(n_options), options.n_entries), []
-    place = np.zeros(task.codes.shape[1], dtype=np.intp)  # of each feature in its mixture
-    for mixture in fold.mixtures:
-        touches = np.bincount(owners, np.isin(options.features, mixture.features), n_options) > 0
-        moves += [touches] * len(mixture.inputs)
-        place[mixture.features] = np.arange(len(mixture.features))
+    place = np.zeros(task.codes.shape[1], dtype=np.intp)  # of each feature in its interaction
+    for interaction in fold.interactions:
+        touches = (
+            np.bincount(owners, np.isin(options.features, interaction.features), n_options) > 0
+        )
+        moves += [touches] * len(interaction.inputs)
+        place[interaction.features] = np.arange(len(interaction.features))
     tried = codes[:1]
     for corner in product((0, 1), repeat=place.max() + 1) if len(codes) > 1 else ():
         tried.append(np.where(np.array(corner)[place[options.features]], codes[2], codes[1]))
@@ -121,8 +123,8 @@ class CurvedNetworkForm(NetworkForm):
             self.varies & fold.space.embedding.is_number & task.rules.movable
         ).any()
         self._mixed: Floats | None = None
-        if fold.mixtures:
-            inputs, index = task.once(fold.mixtures, lambda rows, _: fold.transform(rows))
+        if fold.interactions:
+            inputs, index = task.once(fold.interactions, lambda rows, _: fold.transform(rows))
             self._mixed = inputs[np.ix_(index, fold.mixed_inputs)]
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:

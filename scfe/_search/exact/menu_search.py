@@ -31,7 +31,7 @@ from scfe._search.separable import (
 from scfe._typing import Bools, Floats, Ints
 
 
-class Effort(NamedTuple):
+class MenuEffort(NamedTuple):
     """More finds and proves more, and is slower. None of it depends on the machine or the batch."""
 
     size: MenuSize
@@ -40,10 +40,10 @@ class Effort(NamedTuple):
     rows_at_once: int  # which bounds the menus' memory
 
 
-USUAL = Effort(MenuSize(Sampling(128, 16), 2048, 192), 1500, 1_000_000, 256)
-UTMOST = Effort(MenuSize(Sampling(1024, 32), 32_768, 4096), 20_000, 20_000_000, 16)
-_NEAREST = Effort(MenuSize(Sampling(8, 4), 256, 64), 1000, 200_000, 256)
-_REFINING = Effort(MenuSize(Sampling(9, 4), 256, 128), 400, 200_000, 1024)
+USUAL = MenuEffort(MenuSize(Sampling(128, 16), 2048, 192), 1500, 1_000_000, 256)
+UTMOST = MenuEffort(MenuSize(Sampling(1024, 32), 32_768, 4096), 20_000, 20_000_000, 16)
+_NEAREST = MenuEffort(MenuSize(Sampling(8, 4), 256, 64), 1000, 200_000, 256)
+_REFINING = MenuEffort(MenuSize(Sampling(9, 4), 256, 128), 400, 200_000, 1024)
 
 # A sampled answer is a little too long, so those within this share of the best are all refined.
 _OF_SAMPLES = Shortlist(size=3, slack=0.15)
@@ -70,7 +70,7 @@ class MenuSearch:
     blocks: Blocks
     form_for: Callable[[Task], Form]
 
-    def improve(self, task: Task, best: Best, related_only: Bools, effort: Effort) -> Floats:
+    def improve(self, task: Task, best: Best, related_only: Bools, effort: MenuEffort) -> Floats:
         """Better `best` in place, and return a lower bound on each row's objective value.
 
         Where `related_only`, both cover only the answers that move a block with relations.
@@ -85,7 +85,7 @@ class MenuSearch:
             put(best, rows, some)
         return bounds
 
-    def _improve(self, task: Task, best: Best, related_only: Bools, effort: Effort) -> Floats:
+    def _improve(self, task: Task, best: Best, related_only: Bools, effort: MenuEffort) -> Floats:
         weights = np.full(len(task), task.objective.weight)
         reach = np.where(
             best.solved, task.objective.squared_distance(task.codes, best.codes), np.inf
@@ -132,7 +132,7 @@ class MenuSearch:
         task: Task,
         known: Best,
         related_only: Bools,
-        effort: Effort,
+        effort: MenuEffort,
         weights: Floats,
         shortlist: Shortlist | None,
     ) -> _Pass:
@@ -255,5 +255,5 @@ class MenuSearch:
         return codes, is_valid
 
 
-def _budget(effort: Effort, form: Form) -> int:
+def _budget(effort: MenuEffort, form: Form) -> int:
     return max(effort.scores * form.work, effort.least_work)

@@ -29,7 +29,7 @@ _MOST_LISTED_ROOTS = 8  # of the values after an `in`
 _THINNING_STEPS = 8  # of bisection. More fills a menu more exactly to its size
 
 
-class Step(NamedTuple):
+class BlockStep(NamedTuple):
     """One feature of a block, and what can be checked once it and the earlier ones are set."""
 
     feature: int
@@ -38,8 +38,8 @@ class Step(NamedTuple):
     boundaries: list[Expression]
 
 
-class Block(NamedTuple):
-    steps: list[Step]
+class RelatedBlock(NamedTuple):
+    steps: list[BlockStep]
     derived: list[Derived]
     always: list[Rule]  # those that bind even if the block stays
     moving: set[int]  # the features that can change, derived or not
@@ -76,7 +76,7 @@ class Blocks:
         self.combinations = [each for each in relations if isinstance(each, Combination)]
 
 
-def _block(relations: list[Relation], members: set[int], movable: Bools) -> Block:
+def _block(relations: list[Relation], members: set[int], movable: Bools) -> RelatedBlock:
     derived = [relation for relation in relations if isinstance(relation, Derived)]
     sources = {at: {at} for at in members if movable[at]}  # what each feature moves with
 
@@ -98,8 +98,8 @@ def _block(relations: list[Relation], members: set[int], movable: Bools) -> Bloc
             for relation, need in zip(relations, needs, strict=True)
             if at in need and (isinstance(relation, Combination) or need <= {*order[:count]})
         ]
-        steps.append(Step(at, due, [b for b in boundaries if at in sources_of(b.variables)]))
-    return Block(
+        steps.append(BlockStep(at, due, [b for b in boundaries if at in sources_of(b.variables)]))
+    return RelatedBlock(
         steps,
         derived,
         [rule for rule in rules if rule.always],
@@ -220,7 +220,7 @@ class _Builder(NamedTuple):
     costs: SeparableCosts
     room: Floats
 
-    def options(self, block: Block, number: int) -> Options:
+    def options(self, block: RelatedBlock, number: int) -> Options:
         features = [step.feature for step in block.steps]
         rows = np.flatnonzero(self.window.movable[:, features].any(axis=1))
         is_sampled = self.values.is_sampled[:, features].any(axis=1)
@@ -246,7 +246,7 @@ class _Builder(NamedTuple):
             moves.rows, numbers, changed.sum(axis=1), members[entries[1]], after[entries]
         )
 
-    def _extended(self, moves: _Moves, block: Block, step: Step, most: Ints) -> _Moves:
+    def _extended(self, moves: _Moves, block: RelatedBlock, step: BlockStep, most: Ints) -> _Moves:
         """Each move, with each value of one more feature. The moves of a row stay together."""
         task, values, at = self.task, self.values, step.feature
         may_move = self.window.movable[moves.rows, at] & (moves.n_changes < task.rules.max_changes)
@@ -272,7 +272,7 @@ class _Builder(NamedTuple):
         rank, n_changes = parts.rank * (places[kept] + 1), parts.n_changes + moved[kept]
         return _Moves(parts.rows, rank, cost[kept], n_changes, parts.new | {at: codes[kept]})
 
-    def _thinned(self, moves: _Moves, counts: Ints, most: Ints, block: Block) -> Ints:
+    def _thinned(self, moves: _Moves, counts: Ints, most: Ints, block: RelatedBlock) -> Ints:
         """How many values each move may take, so that no row gets over `most` new moves.
 
         A row with too many keeps those whose rank is under a limit of its own. That is a sparse
@@ -297,7 +297,9 @@ class _Builder(NamedTuple):
             low, high = np.where(fits, middle, low), np.where(fits, high, middle)
         return np.where(is_over[moves.rows], taken(low), counts).astype(np.int64)
 
-    def _on_boundaries(self, moves: _Moves, block: Block, step: Step) -> tuple[Ints, Floats]:
+    def _on_boundaries(
+        self, moves: _Moves, block: RelatedBlock, step: BlockStep
+    ) -> tuple[Ints, Floats]:
         """The values at which each move meets a rule's boundary, while later features stay."""
         task, window, at = self.task, self.window, step.feature
         both = np.tile(np.arange(len(moves.rows)), 2)  # each side of the centre is searched
@@ -342,7 +344,7 @@ class _Builder(NamedTuple):
             root += way * INSIDE * (np.abs(root) + task.objective.embedding.scale[at])
         return each, task.box.snap(np.full(len(each), at), moves.rows[each], root, way)
 
-    def _checked(self, moves: _Moves, block: Block, step: Step) -> _Moves:
+    def _checked(self, moves: _Moves, block: RelatedBlock, step: BlockStep) -> _Moves:
         """The moves that keep to the relations that are due, with their derived features set."""
         (old, new), illegal = moves.columns(self.task), np.zeros(len(moves.rows), dtype=bool)
         for relation in step.due:

@@ -16,7 +16,7 @@ from scfe._rules.rules import Rules
 from scfe._search.exact.additive import additive_bounds
 from scfe._search.exact.kernel import Form, NetworkForm, TreeForm, margins_of
 from scfe._search.exact.measured import CurvedNetworkForm, CurvedTreeForm
-from scfe._search.exact.menu_search import USUAL, UTMOST, Effort, MenuSearch
+from scfe._search.exact.menu_search import USUAL, UTMOST, MenuEffort, MenuSearch
 from scfe._search.exact.menus import Blocks
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.gradient.search import GradientSearch
@@ -47,7 +47,7 @@ class ExactSearch:
     def __init__(self, first: GradientSearch | TreeSearch, model: Network | TreeModel) -> None:
         self._first, self._model, fold = first, model, model.fold
         self.runs_own_code = fold.runs_own_code
-        self._mixed = [mixture.features for mixture in fold.mixtures]
+        self._mixed = [interaction.features for interaction in fold.interactions]
         is_mixed = np.isin(range(len(fold.has_slopes)), [*chain(*self._mixed)])
         self._has_jumps = isinstance(model, Network) and (~fold.has_slopes & ~is_mixed).any()
         self._is_left = ~fold.has_slopes  # by the first search, to this one
@@ -145,7 +145,7 @@ class ExactSearch:
     def is_additive(self, task: Task) -> bool:
         """Whether each shortfall is a sum over the features that a person may change."""
         rules, fold = task.rules, self._model.fold
-        if not isinstance(self._first, GradientSearch) or fold.mixtures:
+        if not isinstance(self._first, GradientSearch) or fold.interactions:
             return False
         margin = self._first.prepared(task.goal)[0]
         assert isinstance(margin, NetworkMargin)
@@ -220,7 +220,7 @@ class ExactSearch:
 
         search, related_only = MenuSearch(blocks, self._form), best.solved & ~may_miss
 
-        def improve(rows: Ints, effort: Effort) -> None:
+        def improve(rows: Ints, effort: MenuEffort) -> None:
             some = take(best, rows)
             bound = search.improve(task.subset(rows), some, related_only[rows], effort)
             bound = np.where(related_only[rows], np.minimum(bound, unrelated[rows]), bound)
