@@ -1,10 +1,11 @@
 from scfe._models.trees.layout import Layout
 from scfe._models.trees.model import RowBins
 from scfe._models.trees.scores import MarginTrees
+from scfe._search.exact.additive import AdditiveProblem
 from scfe._search.exact.kernel import KeptChoices, KernelMenus
 from scfe._search.separable import SeparableCosts
 from scfe._search.trees.kernel import KeptRows, KernelRows, NodeBudget
-from scfe._typing import Floats
+from scfe._typing import Floats, Ints
 
 def search(
     layout: Layout,
@@ -31,4 +32,15 @@ def choose_for_network(
     kept: KeptChoices,
     per_call: int,
     threads: int,
+) -> None: ...
+def bound_additive(problem: AdditiveProblem, bounds: Floats, codes: Floats) -> None: ...
+def score_swaps(
+    nodes: Ints,
+    trees: Ints,
+    leaves: Floats,
+    splits: Ints,
+    own_sides: Ints,
+    sides: Ints,
+    bins: Ints,
+    scores: Floats,
 ) -> None: ...

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from scfe._engine.robust import FittedRobust
 from scfe._engine.settings import Settings, checked_constraints
 from scfe._engine.targets import positions
 from scfe._features.dummies import warn_of_dummies
+from scfe._features.precision import ANY
 from scfe._features.sentinels import warn_of_sentinels
 from scfe._features.space import FeatureSpace
 from scfe._limits import MAX_DENSITY_CELLS
@@ -51,6 +53,7 @@ SEARCHES: tuple[Callable[[SearchContext], Search | None], ...] = (
 )
 
 _LEAST_SAMPLE = 32  # rows, however wide the table
+_KEPT_ROWS, _KEPT_CELLS = 5000, 500_000
 _EXTREME = 1e50  # products of a few such sizes still fit in float64
 _SPACE_OPTIONS = (
     "scale",
@@ -156,6 +159,8 @@ class Fitted:
     training: TrainingCodes
     robust: FittedRobust | None
     robust_searches: tuple[Search, ...]
+    form: object  # the compiled model, or None
+    sample: Table  # training rows in random order, for `reasons` to compare a row with
     guides: tuple[Guide | None, Guide | None]  # for the plain and the robust form, if not exact
 
     @classmethod
@@ -191,13 +196,16 @@ class Fitted:
             training,
             robust,
             robust_searches,
+            form,
+            _kept_rows(train, settings.seed),
             (Guide.of(form), Guide.of(robust and robust.form)),
         )
 
     def plan(self, table: Table, *constraints: Constraints | None) -> Plan:
         """The plan for rows with the dtypes of `table`."""
         settings = self.settings
-        rules = Rules.resolve(
+        resolve = partial(
+            Rules.resolve,
             self.space,
             table,
             *constraints,
@@ -205,9 +213,15 @@ class Fitted:
             ball=settings.ball,
             training=self.training,
         )
+        rules = resolve()
         if not 1 / _EXTREME < rules.costs.min() <= rules.costs.max() < _EXTREME:
             raise ValueError(f"costs must lie between {1 / _EXTREME:g} and {_EXTREME:g}.")
         objective = settings.objective(rules, self.unit)
+        if objective.own_penalty is not None and (rules.precision != ANY).any():
+            # Its prox knows no grid, and a precision that nobody asked for must not disable it.
+            loose, first = resolve(continuous=True), self.searches[0]
+            if first.name == GradientSearch.name and not first.declines(objective, loose):
+                rules = loose
         searches, objection = _able(self.searches, objective, rules, self.guides[0])
         description = f"{searches[0].name}: {objection or self.why}"
         if searches[0].is_compiled and rules.relations.stated:
@@ -220,6 +234,11 @@ class Fitted:
                     f". Robust answers take the {robust[0].name} search: {self.robust.why}"
                 )
         return Plan(rules, objective, searches, robust, description)
+
+
+def _kept_rows(train: Table, seed: int) -> Table:
+    size = min(len(train), _KEPT_ROWS, max(_KEPT_CELLS // train.n_columns, _LEAST_SAMPLE))
+    return train.take(np.random.default_rng(seed).choice(len(train), size, replace=False))
 
 
 def _searches(context: SearchContext) -> tuple[Search, ...]:

@@ -10,16 +10,26 @@ from typing import Any
 import numpy as np
 
 from scfe._features.space import FeatureSpace
+from scfe._goal import ClassGoal
 from scfe._models.agreement import Judged
 from scfe._models.base_oracle import Oracle
 from scfe._models.columns import inspect_columns
+from scfe._models.compile import Network
+from scfe._models.head import forward, margin_of
 from scfe._models.pipelines import Parts, unwrap
+from scfe._models.trees.model import TreeModel
+from scfe._models.verdict import Verdict
+from scfe._problem.task import Task
 from scfe._results.record import Termination
+from scfe._rows import take
 from scfe._rules.constraints import Constraints
+from scfe._search.trees.kernel import located
 from scfe._tables.table import Table
 from scfe._typing import Ints
 
 _CHANGED = "{} has changed since the explainer was fitted. Call the explainer's fit again."
+_ROWS_COMPARED = 8
+_SAME_OUTPUT, _SATURATED = 1e-5, 1e-4  # a relative error that float32 allows, and a probability
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,7 @@ class Premises:
     parts: Parts  # of the model at `fit`
     oracle: Oracle
     space: FeatureSpace
+    form: object
     checked: Judged | None  # the rows on which a copy of its weights or trees agreed with it
     fixed_columns: tuple[Hashable, ...]  # those that it may read, and that are no feature
     further: tuple[Premises, ...] = ()  # of `Robust`'s models
@@ -42,7 +53,8 @@ class Premises:
             fixed.difference_update(inspect_columns(model, train)[0])
         labels = train.names or range(train.n_columns)
         names = tuple(labels[at] for at in sorted(fixed))
-        return cls(model, unwrap(model), oracle, space, getattr(form, "checked", None), names)
+        checked = getattr(form, "checked", None)
+        return cls(model, unwrap(model), oracle, space, form, checked, names)
 
     def check_parts(self) -> None:
         """Raise if a wrapper holds other parts than at `fit`: the oracle calls the old ones."""
@@ -66,6 +78,49 @@ class Premises:
         for each in (self, *self.further):
             if each.checked is not None and not each.checked.still_holds(each.oracle, self.space):
                 raise ValueError(_CHANGED.format(each.name))
+
+    def is_unchanged(self) -> bool:
+        """Whether the models say what they did at `fit`, which takes a call of each."""
+        return all(
+            each.checked is None or each.checked.still_holds(each.oracle, self.space)
+            for each in (self, *self.further)
+        )
+
+    def seems_unchanged(self, task: Task, verdict: Verdict) -> bool:
+        """Whether the form gives the model's `verdict` on a few of the rows. False says nothing.
+
+        That needs no call of the model. It counts only outputs that could not agree by chance,
+        as a forest's votes or probabilities near 0 and 1 could.
+        """
+        if self.further:
+            return False
+        form, rows = self.form, np.arange(min(len(task), _ROWS_COMPARED))
+        part, verdict = task.subset(rows), take(verdict, rows)
+        if isinstance(form, TreeModel) and form.fold.is_affine:
+            if form.leaf_sum.head.link not in ("logistic", "softmax"):
+                return False
+            reached = form.ensemble.leaves_reached(form.sides(located(form, part), rows))
+            outputs = form.leaf_sum.head.outputs(form.leaf_sum.scores(reached))
+        elif isinstance(form, Network):
+            offsets = part.offsets(form.fold)
+            inputs = form.fold.inputs(part.codes) + (0 if offsets is None else offsets)
+            scores = forward(form.layers, inputs)
+            if verdict.scores is not None and verdict.probabilities is None:
+                last, soft = form.head.shortfalls(ClassGoal(0))
+                margins = margin_of(forward([last], scores), soft)
+                return bool(np.allclose(margins, verdict.raw_margin(ClassGoal(0)), _SAME_OUTPUT, 0))
+            if form.head.link is None:
+                return False
+            outputs = form.head.outputs(scores)
+        else:
+            return False
+        if verdict.scores is None:
+            return bool(np.allclose(outputs[:, -1], verdict.predicted, _SAME_OUTPUT, 0))
+        theirs = verdict.probabilities
+        if theirs is None or theirs.shape != outputs.shape:
+            return False
+        is_telling = ((theirs > _SATURATED) & (theirs < 1 - _SATURATED)).any()
+        return bool(is_telling and np.allclose(outputs, theirs, _SAME_OUTPUT, _SAME_OUTPUT / 100))
 
     def warn_of_fixed_columns(self, constraints: Constraints | None) -> None:
         """Warn of each constraint that expects a fixed column to move."""

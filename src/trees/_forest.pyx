@@ -125,6 +125,30 @@ cdef extern from "../exact/exact.h" nogil:
     int exact_search(const Model *, const Menus *, const KeptChoices *, int64_t, int)
 
 
+cdef extern from "../exact/additive.h" nogil:
+    ctypedef struct Piece:
+        pass
+    ctypedef struct AdditiveFeature:
+        pass
+
+    ctypedef struct AdditiveProblem:
+        int64_t n_rows, n_features, max_changes, budget
+        double price, power
+        const AdditiveFeature *features
+        const int64_t *piece_start
+        const Piece *pieces
+        const double *own
+        const double *own_effect
+        const double *lower
+        const double *upper
+        const uint8_t *movable
+        const uint8_t *forced
+        const double *need
+        const double *limit
+
+    int additive_bounds(const AdditiveProblem *, double *, double *)
+
+
 cdef object flat(array, Py_ssize_t size):
     """A flat view. The caller's array keeps its memory alive, so a copy would not do."""
     if not array.flags.c_contiguous or array.size != size:
@@ -279,3 +303,60 @@ def choose_for_network(layers, soft, sums, menus, kept, per_call, threads):
         choose(&model, menus, kept, per_call, threads)
     finally:
         free(dense)
+
+
+def bound_additive(problem, bounds, codes):
+    cdef AdditiveProblem p
+    cdef Py_ssize_t n = len(problem.own), d = len(problem.features)
+    cdef int succeeded
+    p.n_rows, p.n_features, p.max_changes, p.budget = n, d, problem.max_changes, problem.budget
+    p.price, p.power = problem.price, problem.power
+    p.features = <AdditiveFeature *>reals(problem.features, 3 * d)
+    p.piece_start = integers(problem.piece_start, d + 1)
+    p.pieces = <Piece *>reals(problem.pieces, 4 * p.piece_start[d])
+    p.own, p.own_effect = reals(problem.own, n * d), reals(problem.own_effect, n * d)
+    p.lower, p.upper = reals(problem.lower, n * d), reals(problem.upper, n * d)
+    p.movable, p.forced = flags(problem.movable, n * d), flags(problem.forced, n * d)
+    p.need, p.limit = reals(problem.need, n), reals(problem.limit, n)
+    cdef double *bounds_out = reals(bounds, n)
+    cdef double *codes_out = reals(codes, n * d)
+    with nogil:
+        succeeded = additive_bounds(&p, bounds_out, codes_out)
+    if not succeeded:
+        raise MemoryError("The proof of the best answer ran out of memory.")
+
+
+cdef extern from "swaps.h" nogil:
+    ctypedef struct SwappedSplit:
+        pass
+
+    ctypedef struct Swaps:
+        int64_t n_rows, n_donors, n_splits, n_trees, n_scores, width
+        const Node *nodes
+        const Tree *trees
+        const double *leaves
+        const SwappedSplit *splits
+        const uint8_t *own_sides
+        const uint8_t *sides
+        const int64_t *bins
+
+    int add_swapped_leaves(const Swaps *, double *)
+
+
+def score_swaps(nodes, trees, leaves, splits, own_sides, sides, bins, scores):
+    """Add the leaves of each row and donor to `scores`. swaps.h describes the arrays."""
+    cdef Swaps s
+    cdef int succeeded
+    s.n_rows, s.n_donors, s.n_scores = scores.shape
+    s.n_splits, s.n_trees, s.width = len(splits), len(trees), leaves.shape[1]
+    s.nodes = <const Node *>integers(nodes, 3 * len(nodes))
+    s.trees = <const Tree *>integers(trees, 2 * s.n_trees)
+    s.leaves = reals(leaves, (len(nodes) + s.n_trees) * s.width)
+    s.splits = <const SwappedSplit *>integers(splits, 2 * s.n_splits)
+    s.own_sides, s.sides = flags(own_sides, s.n_rows * s.n_splits), flags(sides, len(sides))
+    s.bins = integers(bins, len(bins) * s.n_rows * s.n_donors)
+    cdef double *out = reals(scores, s.n_rows * s.n_donors * s.n_scores)
+    with nogil:
+        succeeded = add_swapped_leaves(&s, out)
+    if not succeeded:
+        raise MemoryError("Scoring the trees ran out of memory.")

@@ -13,9 +13,10 @@ from scfe._problem.objective import Objective
 from scfe._problem.task import Found, SearchContext, Task, search_within
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
+from scfe._search.exact.additive import additive_bounds
 from scfe._search.exact.kernel import Form, NetworkForm, TreeForm, margins_of
 from scfe._search.exact.measured import CurvedNetworkForm, CurvedTreeForm
-from scfe._search.exact.menu_search import USUAL, UTMOST, Effort, MenuSearch
+from scfe._search.exact.menu_search import USUAL, UTMOST, MenuEffort, MenuSearch
 from scfe._search.exact.menus import Blocks
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.gradient.search import GradientSearch
@@ -46,7 +47,7 @@ class ExactSearch:
     def __init__(self, first: GradientSearch | TreeSearch, model: Network | TreeModel) -> None:
         self._first, self._model, fold = first, model, model.fold
         self.runs_own_code = fold.runs_own_code
-        self._mixed = [mixture.features for mixture in fold.mixtures]
+        self._mixed = [interaction.features for interaction in fold.interactions]
         is_mixed = np.isin(range(len(fold.has_slopes)), [*chain(*self._mixed)])
         self._has_jumps = isinstance(model, Network) and (~fold.has_slopes & ~is_mixed).any()
         self._is_left = ~fold.has_slopes  # by the first search, to this one
@@ -132,6 +133,33 @@ class ExactSearch:
             put(found, rows, Found(best.codes, best.solved, bounds))
         return found
 
+    @property
+    def has_trees(self) -> bool:
+        return isinstance(self._model, TreeModel)
+
+    def can_prove(self, task: Task) -> Bools:
+        """The rows for which a bound on the form holds for the model."""
+        reads_alike = not isinstance(self._model, TreeModel) or self._model.is_exact_for(task.rows)
+        return self._is_exact(task) & reads_alike
+
+    def is_additive(self, task: Task) -> bool:
+        """Whether each shortfall is a sum over the features that a person may change."""
+        rules, fold = task.rules, self._model.fold
+        if not isinstance(self._first, GradientSearch) or fold.interactions:
+            return False
+        margin = self._first.prepared(task.goal)[0]
+        assert isinstance(margin, NetworkMargin)
+        first, *rest = margin.layers
+        follows = rules.relations.derived and (rules.movable & Blocks(rules).is_input).any()
+        return not (rest or follows) and first.activation == "identity"
+
+    def additive_bounds(self, task: Task, limits: Floats) -> tuple[Floats, Floats]:
+        """Where `is_additive` and `can_prove`: bounds up to `limits`, and any rows under those."""
+        assert isinstance(self._first, GradientSearch)
+        margin = self._first.prepared(task.goal)[0]
+        assert isinstance(margin, NetworkMargin)
+        return additive_bounds(task, margin, self._model.fold, limits)
+
     def nearest(self, task: Task) -> Floats:
         """The legal rows that come nearest to being valid. A wide table's are not sought."""
         codes, search = task.codes.copy(), self._menu_search(task)
@@ -192,7 +220,7 @@ class ExactSearch:
 
         search, related_only = MenuSearch(blocks, self._form), best.solved & ~may_miss
 
-        def improve(rows: Ints, effort: Effort) -> None:
+        def improve(rows: Ints, effort: MenuEffort) -> None:
             some = take(best, rows)
             bound = search.improve(task.subset(rows), some, related_only[rows], effort)
             bound = np.where(related_only[rows], np.minimum(bound, unrelated[rows]), bound)
