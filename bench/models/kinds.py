@@ -143,7 +143,7 @@ KINDS = {
         "`log1p`",
         fitted(piped(LINE, FunctionTransformer(np.log1p))),
     ),
-    "mixture": Kind(
+    "interaction": Kind(
         "Steps that mix up to five columns",
         "A block of the exact search, which runs the steps",
         "No",
@@ -181,7 +181,7 @@ KINDS = {
         "3 calibrated linear models",
         fitted(CalibratedClassifierCV(piped(LINE), cv=3)),
     ),
-    "wide-mixture": Kind(
+    "wide-interaction": Kind(
         "Steps that mix more columns, such as `Normalizer` or `KNNImputer`",
         "None: a [black box](black-boxes.md)",
         "No",
