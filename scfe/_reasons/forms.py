@@ -150,7 +150,7 @@ class TreeScores:
             splits[which, 0], splits[which, 1] = source, start + len(table) * np.arange(len(which))
             start += table.size
         listed = np.concatenate([table.T.ravel() for *_, table in tables])
-        scores = np.tile(self._form.leaf_sum._base.astype(np.float64), (len(rows), len(sides), 1))
+        scores = np.tile(self._form.leaf_sum.base.astype(np.float64), (len(rows), len(sides), 1))
         trees = ensemble.nodes, self._trees, ensemble.leaves
         _forest.score_swaps(*trees, splits, self._own_sides[rows], listed, bins, scores)
         return scores if repeats is None else scores[:, repeats]
