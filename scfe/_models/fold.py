@@ -19,7 +19,7 @@ from scfe._models.probing import missing_or_unseen
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
-# The exact search samples the joint moves of an interaction's features, and more would thin the sample.
+# The exact search samples the joint moves of an interaction's features. More would thin the sample.
 _MOST_MIXED = 5
 _MOST_NAMED = 3  # features in `Fold.description`
 

@@ -1,7 +1,7 @@
 """The exact search's forms of a model whose steps bend or mix columns.
 
-A curve's entries come from its table. An interaction's features form a block, and the steps themselves
-give its inputs for each of that block's options.
+A curve's entries come from its table. An interaction's features form a block, and the steps
+themselves give its inputs for each of that block's options.
 """
 
 from __future__ import annotations
