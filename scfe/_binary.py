@@ -27,6 +27,8 @@ def check_binary() -> None:
     try:
         core = import_module("scfe._core")
     except ModuleNotFoundError as error:
+        if error.name != "scfe._core":
+            raise
         raise ImportError(f"scfe's kernels are not built. {advice}") from error
     if (_SOURCES / "_core.pyx").exists() and source_digest() != core.SOURCE_DIGEST:
         raise ImportError(f"scfe's installed kernels were built from other sources. {advice}")

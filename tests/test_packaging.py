@@ -9,6 +9,7 @@ import tomllib
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import scfe
@@ -69,6 +70,8 @@ def clone(tmp_path):
     installed.mkdir(parents=True)
     for module in (_core, _forest):
         (installed / Path(module.__file__).name).symlink_to(module.__file__)
+    for name in ("numpy", "numpy.libs"):  # the kernels import it
+        (installed.parent / name).symlink_to(Path(np.__file__).parents[1] / name)
     bundled = Path(_core.__file__).parents[1] / "scfe.libs"  # by auditwheel, in a release wheel
     (installed.parent / bundled.name).symlink_to(bundled)
     return tmp_path / "clone"

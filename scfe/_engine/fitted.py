@@ -117,10 +117,9 @@ class Training(NamedTuple):
         stored = TrainingCodes(space, codes, needed)
         rules = Rules.resolve(space, train, constraints, training=stored)
         warn_of_contradictions(rules.relations, codes)
-        # A column that cannot move, or that the user's relations govern, needs no group.
-        is_free = rules.movable & ~rules.relations.reads
-        free = [feature for feature, so in zip(space.features, is_free, strict=True) if so]
-        warn_of_dummies(train, free, options["one_hot_groups"] or {})
+        is_settled = ~rules.movable | rules.relations.reads
+        settled = {space.features[at].columns[0] for at in np.flatnonzero(is_settled)}
+        warn_of_dummies(train, space.features, options["one_hot_groups"] or {}, settled)
         if options["sentinels"] is None:
             warn_of_sentinels(codes, space.features, rules.movable)
         return cls(oracle, space, codes, groups, stored)

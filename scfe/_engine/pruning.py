@@ -144,9 +144,10 @@ class _Pruner:
             codes = task.rules.relations.complete(old, codes)
             # The compiled form settles most trials, far sooner than the user's model would.
             known = self._check.known_margins(task, rows, codes)
-            passes = known > 0
-            passes[passes] = task.rules.excess(old[passes], codes[passes]) == 0
-            if len(at := np.flatnonzero(np.isnan(known))):
+            passes = ~(known <= 0)
+            if not task.rules.relations.has_derived_function:  # those are left to `judged`
+                passes[passes] = task.rules.excess(old[passes], codes[passes]) == 0
+            if len(at := np.flatnonzero(np.isnan(known) & passes)):
                 outcome = judged(task.take(rows[at]), codes[at])
                 passes[at], codes[at] = outcome.passed, outcome.codes
                 known[at] = outcome.verdict.margin(task.goal)

@@ -40,12 +40,19 @@ def dummy_groups(
 
 
 def warn_of_dummies(
-    table: Table, features: Sequence[Feature], declared: Iterable[Hashable]
+    table: Table,
+    features: Sequence[Feature],
+    declared: Iterable[Hashable],
+    settled: Collection[int] = (),
 ) -> None:
-    """Warn with the `one_hot_groups` to pass. `declared` has the names of those already passed."""
+    """Warn with the `one_hot_groups` to pass. `declared` has the names of those already passed.
+
+    A group needs no warning if all its columns are `settled`: immovable, or under the user's rules.
+    """
     taken = set(declared)
     labels: Sequence[Hashable] = table.names or range(table.n_columns)
     groups = dummy_groups(table, features, taken)
+    groups = [group for group in groups if any(column not in settled for column in group)]
     if not groups:
         return
     taken.update(labels)

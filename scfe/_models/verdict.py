@@ -35,6 +35,12 @@ class Verdict(NamedTuple):
     scores: Floats | None = None  # (n, classes): log probabilities, logits or decision values
     probabilities: Floats | None = None  # (n, classes)
 
+    def unusable(self) -> Verdict:
+        """The verdict on as many rows, had the model given no usable output for them."""
+        nothing = (None if part is None else np.full(part.shape, np.nan) for part in self[1:])
+        predicted = np.full(len(self.predicted), np.nan if self.scores is None else -1)
+        return Verdict(predicted, next(nothing), next(nothing))
+
     def meets(self, goal: Goal) -> Bools:
         """Which rows the model puts in the goal."""
         if isinstance(goal, Range):

@@ -19,10 +19,10 @@ from scfe._models.verdict import Verdict
 from scfe._problem.objective import Objective
 from scfe._problem.requirement import Requirement
 from scfe._problem.slips import most_slipped, slipped_rows
-from scfe._rows import put, slices
+from scfe._rows import put, slices, take
 from scfe._rules.box import Box
 from scfe._rules.rules import Rules
-from scfe._tables.table import Table
+from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
 _SLIPS_AT_ONCE = 1 << 14  # cells of answers, each of which has up to 130 slipped rows
@@ -131,7 +131,37 @@ class Task:
         for block in slices(len(self) if tolerance else 0, _SLIPS_AT_ONCE // codes.shape[1]):
             owners, slipped = slipped_rows(self.rules, tolerance, self.codes[block], codes[block])
             if len(owners := owners + block.start):
-                yield owners, self.requirement.judge(self.take(owners).table_of(slipped))
+                yield owners, self.take(owners).judge_slipped(slipped, owners)
+
+    def judge_slipped(self, codes: Floats, owners: Ints) -> Verdict:
+        """The verdict on slipped rows, whose `owners` are the answers that they are from.
+
+        An overshoot may leave the range that the model takes, as by the log of a negative number.
+        All such rows of that answer then meet no goal.
+        """
+        requirement, table = self.requirement, self.table_of(codes)
+        space = requirement.space
+        is_outside = (codes != self.codes) & ((codes < space.low) | (codes > space.high))
+        with np.errstate(all="ignore"):
+            try:
+                return requirement.judge(table)
+            except ValueError:
+                if not is_outside.any():
+                    raise
+            outside = np.flatnonzero(is_outside.any(axis=1))
+            codes = codes.copy()
+            codes[outside] = self.codes[outside]
+            verdict = requirement.judge(self.table_of(codes))
+            for _, members in groups_of(owners[outside]):
+                at = outside[members]
+                try:
+                    theirs = requirement.judge(table.take(at))
+                except ValueError:
+                    theirs = take(verdict, at).unusable()
+                for ours, part in zip(verdict, theirs, strict=True):
+                    if ours is not None:
+                        ours[at] = part
+        return verdict
 
     def calls_to_check(self, n_changes: Any = None) -> Any:
         """The most model calls that checking an answer takes, if it has so many changes or any."""

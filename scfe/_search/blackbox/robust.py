@@ -41,7 +41,7 @@ class RobustChecks:
             # Most candidates that fail do so where every move falls short.
             if len(at := self._paid(np.minimum(counts, 1))):
                 short, _ = slip_ends(task.rules, tolerance, slice(None), task.codes[at], codes[at])
-                self._lower(at, task.requirement.judge(task.subset(at).table_of(short)))
+                self._lower(at, task.subset(at).judge_slipped(short, at))
         for oracle in robustness.oracles:
             if len(at := self._paid(np.ones_like(counts))):
                 table = task.subset(at).table_of(codes[at])

@@ -105,7 +105,7 @@ def test_a_space_too_large_to_judge_gets_its_best_answer(form, seed, request):
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     case = Case(seed, size=9, n_rows=3)
     assert len(case.legal(0)) > 500
-    result = case.explainer(form, max_model_calls=500).explain(case.rows, 1)
+    result = case.explainer(form, max_model_calls=500, prune=False).explain(case.rows, 1)
     case.assert_legal(result)
     np.testing.assert_allclose(result.distance, case.least())
 
