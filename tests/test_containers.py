@@ -56,6 +56,7 @@ def test_the_tree_search_answers_narrow_rows(wrap, narrow, monkeypatch):
     assert result.valid.all() and (model.predict(result.counterfactuals) == result.target).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int8", "uint8"])
 @pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame, pl.DataFrame])
 def test_already_is_judged_in_the_rows_own_dtype(wrap, dtype):
@@ -105,6 +106,7 @@ def test_decimals_are_numbers(X, places, estimator):
     assert explainer.explain([{"pay": 20.1, "plan": "year"}], 1).counterfactuals["pay"][0] > 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ordered", [False, True])
 @pytest.mark.parametrize("levels", [["year", "month", "life"], [30, 10, 20]])
 def test_arrow_dictionaries_are_categories(levels, ordered):
@@ -119,6 +121,7 @@ def test_arrow_dictionaries_are_categories(levels, ordered):
     assert explainer.explain({"pay": 45, "plan": levels[0]}, 1).valid.all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("X", [LOANS, LOANS.astype({"plan": "category"}), pl.from_pandas(LOANS)])
 def test_dicts_are_rows(X):
     explainer = scfe.Explainer(pipeline(LogisticRegression()).fit(X, Y)).fit(X, Y)
@@ -136,6 +139,7 @@ def test_dicts_are_rows(X):
         explainer.fit(rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [list, np.array, pd.Series, pl.Series])
 def test_documents_are_refused(wrap):
     texts = wrap(["a good film", "a dull film", "fine"])

@@ -183,6 +183,7 @@ def test_fewest_is_the_lowest_cap_that_works(floor):
     assert len(set(result.n_changes[found])) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("m", [1, 2, 4])
 def test_infeasible_is_proved_for_a_linear_model_and_claimed_for_no_other(m):
     rules = Constraints(bounds=(-1e4, 1e4), max_step=dict(enumerate(0.5 * X.std(axis=0))))

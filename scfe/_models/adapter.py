@@ -212,6 +212,7 @@ class LibraryTrees:
     decision_unit: float = 1.0  # scores for each unit of its `decision_function`
     decision: Decision | None = None  # a cut of its own, elsewhere than at a score of 0
     is_exact: bool = True  # False if the trees only approximate the model
+    is_oblivious: bool = False  # whether all the nodes of a level test the same split
     clause: str = "is made of trees"  # follows the estimator's name in `search_`
 
 

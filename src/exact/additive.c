@@ -195,7 +195,8 @@ static Outcome maximise_bound(Proof *s, double *multiplier) {
         if (bound >= s->limit)
             return PRUNED;
         if (!has_meeting) {
-            *multiplier = *multiplier > 0 ? 2 * *multiplier : s->limit / (s->need - s->failing.gain);
+            *multiplier =
+                *multiplier > 0 ? 2 * *multiplier : s->limit / (s->need - s->failing.gain);
         } else if (has_failing) {
             const Selection *a = &s->failing, *b = &s->meeting;
             *multiplier = greater((b->cost - a->cost) / (b->gain - a->gain), 0);
@@ -227,7 +228,8 @@ static int exhaust(Proof *s, double multiplier, int depth) {
     Outcome outcome = maximise_bound(s, &multiplier);
     if (outcome != MUST_BRANCH || depth == MOST_DEPTH)
         return outcome == PRUNED;
-    /* Branch on the feature whose choice flips most at this multiplier, or whose chord errs most. */
+    /* Branch on the feature whose choice flips most at this multiplier, or whose chord errs most.
+     */
     int64_t chosen = -1;
     double most = 0, cut = 0;
     int splits_values = 0;

@@ -53,7 +53,7 @@ cdef extern from "forest.h" nogil:
         const int64_t *target_bins
 
     ctypedef struct Budget:
-        int64_t exact, improve, per_call
+        int64_t exact, proof, improve, per_call
         int threads
 
     ctypedef struct KeptRows:
@@ -225,7 +225,7 @@ def search(layout, trees, rows, costs, budget, kept):
     cdef int succeeded
     read_forest(&forest, layout, trees)
     read_batch(&batch, &forest, rows, costs)
-    work.exact, work.improve, work.per_call, work.threads = budget
+    work.exact, work.proof, work.improve, work.per_call, work.threads = budget
     out.n_kept, out.slack = kept.costs.shape[1], kept.slack
     out.costs = reals(kept.costs, batch.n_rows * out.n_kept)
     out.bins = integers(kept.bins, batch.n_rows * out.n_kept * forest.n_features)

@@ -99,7 +99,8 @@ typedef struct {
 
 /* Work is counted in nodes visited, so that it does not depend on the machine. */
 typedef struct {
-    int64_t exact;    /* for up to two changes, and for any search with no answer yet */
+    int64_t exact;    /* for up to two changes */
+    int64_t proof;    /* for more changes, while there is no answer */
     int64_t improve;  /* for improving an answer with more changes */
     int64_t per_call; /* after this much, a thread starts no further row */
     int threads;

@@ -248,7 +248,7 @@ static int deepen(Search *s, int64_t n_searched, const Budget *budget) {
     int64_t most = s->batch->max_changes, start = s->work;
     while (n_searched < most && least_cost(s, n_searched + 1) < s->limit) {
         int64_t n_changes = n_searched < s->n_forced + STEPWISE_CHANGES ? n_searched + 1 : most;
-        s->stop = start + (s->best < INFINITY ? budget->improve : budget->exact);
+        s->stop = start + (s->best < INFINITY ? budget->improve : budget->proof);
         if (!search_up_to(s, n_searched, n_changes))
             return 0;
         n_searched = n_changes;

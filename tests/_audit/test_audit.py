@@ -85,6 +85,7 @@ def test_the_shortcut_draws_what_resampling_would():
             assert np.mean(ours <= cost) == pytest.approx(np.mean(plain <= cost), abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_several_columns_with_missing_labels_and_small_groups(library):
     X, sex, model = people()

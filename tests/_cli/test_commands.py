@@ -47,6 +47,7 @@ def advice(flags=""):
     return pd.read_parquet("advice.parquet")
 
 
+@pytest.mark.slow
 def test_csv_advice_is_valid_and_keeps_the_rules(capsys):
     assert explain("--target Approved --max-changes 2 --immutable Ratio -o advice.csv") == 0
     new = pd.read_csv("advice.csv", dtype={"id": str, "branch": str}, keep_default_na=False)
@@ -79,6 +80,7 @@ def test_the_label_column_and_dropped_columns_are_optional():
     assert "id" not in new
 
 
+@pytest.mark.slow
 def test_without_output_it_prints_sentences(capsys):
     assert explain() == 0
     assert re.search(r"Row 0: .*from .* to .*and 3 more", capsys.readouterr().out, re.DOTALL)
@@ -95,6 +97,7 @@ def test_a_typed_target_is_matched_to_the_model_s_labels(classes, typed):
     assert set(model.predict(advice(f"--target {typed}"))) == {classes[1]}
 
 
+@pytest.mark.slow
 def test_flags_lie_over_the_config():
     Path("rules.toml").write_text(
         'max_changes = 3\nimmutable = ["ratio"]\ndensity = "none"\n'
@@ -106,12 +109,14 @@ def test_flags_lie_over_the_config():
     assert set(new["n_changes"]) == {1}
 
 
+@pytest.mark.slow
 def test_alternatives_and_no_rows():
     assert advice("--n-counterfactuals 2")["alternative"].tolist() == [0, 1] * 8
     REFUSED.head(0).to_csv("rows.csv", index=False)
     assert advice().empty
 
 
+@pytest.mark.slow
 def test_a_regressor(capsys):
     model = pipeline(LinearRegression()).fit(X, X["annual_income"] / 1000 - X["ratio"])
     skops.dump(model, "model")
@@ -172,6 +177,7 @@ def test_a_booster_s_own_file_with_categories(library):
     np.testing.assert_allclose(new["probability"], probability, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_formulas_are_kept_as_text():
     notes = ["=1+1", "+SUM(A1)", "-2+3", "@A1", "\t=1", "-5", "plain", "a=b"]
     REFUSED.assign(**{"=note": notes}).to_csv("rows.csv", index=False)
@@ -190,6 +196,7 @@ def test_an_input_is_never_overwritten(output, capsys):
     assert Path(output).read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_failed_write_leaves_the_earlier_output(monkeypatch, tmp_path):
     def fail(_, file, **__):
         file.write(b"half")
@@ -214,6 +221,7 @@ def test_missing_cells_that_the_model_cannot_take(capsys):
     assert re.search("rows.csv, line 5: .*'age'", capsys.readouterr().err)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -238,6 +246,7 @@ def test_a_mistake_gets_one_line_and_status_2(flags, message, capsys):
     assert re.fullmatch(f"scfe: error: .*{message}.*\n", capsys.readouterr().err)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("which", [0, 1])
 def test_the_manual_s_example(which):
     page = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
@@ -271,6 +280,7 @@ def test_a_config_file_has_the_limit_of_a_constraints_file(monkeypatch, capsys):
     assert re.search("rules.toml: .*over scfe's limit", capsys.readouterr().err)
 
 
+@pytest.mark.slow
 def test_the_config_spells_columns_as_freely_as_a_flag(capsys):
     Path("rules.toml").write_text(
         'immutable = ["Ratio", "CITY"]\nmultiple_of = { "Annual Income" = 500 }\n'
@@ -282,6 +292,7 @@ def test_the_config_spells_columns_as_freely_as_a_flag(capsys):
     assert "'age' twice" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", ["advice.csv", "advice.parquet", "advice.json"])
 def test_a_failed_write_names_its_file(output, monkeypatch, capsys):
     def fail(_):

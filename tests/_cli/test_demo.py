@@ -35,10 +35,12 @@ def test_demo():
     assert int(re.search(r"Explained (\d+) of 54 wines", done.stdout)[1]) >= 45
 
 
+@pytest.mark.slow
 def test_version():
     assert run("--version").stdout == f"scfe {scfe.__version__}\n"
 
 
+@pytest.mark.slow
 def test_explain_names_its_extra():
     done = run("explain", "model.skops", "training.csv", "rows.csv")
     assert done.returncode == 2

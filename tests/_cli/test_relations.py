@@ -93,6 +93,7 @@ def test_the_same_file_gives_constraints():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -128,6 +128,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("message", REFUSED)
 def test_faults_are_named(read, message):
     with pytest.raises(ValueError, match=f"training.csv.*{message}"):
@@ -236,6 +237,7 @@ def test_a_percent_sign_needs_its_flag(read):
     assert read(text, schema=A_B, percent="number").rows["a"][0] == 1.1
 
 
+@pytest.mark.slow
 def test_copied_text_is_exact(read):
     notes = ["x" * 200_000, "  indented ", ' "so", he said', "two\r\nlines", " "]
     assert read(saved(X.head().assign(note=notes)), CLEAN).rows["note"].tolist() == notes
@@ -279,6 +281,7 @@ def test_a_workbook_s_formats_and_merged_cells(read):
     assert read(content, schema=A_B, percent="number").rows["a"][0] == 12.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cell", ["=1+1", "#DIV/0!", "1.234"])
 def test_a_workbook_s_doubtful_cells_are_named(read, cell):
     with pytest.raises(ValueError, match="row 3, column 'b'"):

@@ -36,6 +36,7 @@ def test_estimator_conventions(density):
             density.fit(rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("density", "option"),
     [

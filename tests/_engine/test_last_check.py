@@ -48,6 +48,7 @@ def limits(**fields):
     return {"constraints": scfe.Constraints(**fields)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "legal", "illegal"),
     [
@@ -141,6 +142,7 @@ def test_rounding_never_crosses_a_wall_in_the_users_penalty(wall, expected, heig
     assert result.counterfactuals.tolist() == [[expected, 1, 1]]
 
 
+@pytest.mark.slow
 def test_an_unsolved_black_box_row_reports_the_best_probability_met():
     def never_enough(rows):
         return rows[:, 0] / 25

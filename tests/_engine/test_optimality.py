@@ -154,6 +154,7 @@ def test_the_linear_bound_is_the_least_value_among_levels_and_grids(cap, monkeyp
     assert (calls[0] <= least).all() and (calls[0] >= 0.99 * least).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [LINEAR, DecisionTreeClassifier(max_depth=4, random_state=0)])
 @pytest.mark.parametrize("stretch", [1, 1.02, 1.2])
 def test_a_longer_move_is_never_claimed(model, stretch, monkeypatch):
@@ -237,6 +238,7 @@ def test_a_derived_column_that_moves_gives_no_linear_proof():
     assert result.valid.all() and not result.optimal.any()
 
 
+@pytest.mark.slow
 def test_without_a_proof_only_unchanged_rows_are_claimed(monkeypatch):
     rows, already = X[:8], LINEAR.predict(X[:8]).tolist()
     assert explain(rows=rows, max_changes=2).optimal.all() and not all(already)

@@ -83,6 +83,7 @@ def with_ids():
     return make_pipeline(columns, LogisticRegression()).fit(table, Y), table
 
 
+@pytest.mark.slow
 def test_a_proof_names_the_fixed_columns_that_the_model_reads(tmp_path):
     model, table = with_ids()
     explainer = scfe.Explainer(model, constraints=scfe.Constraints(max_step={"x": 0.01}))
@@ -99,6 +100,7 @@ def test_a_proof_names_a_missing_cell():
     assert result.status[0] == "infeasible" and "feature 1 (missing)" in str(result[0])
 
 
+@pytest.mark.slow
 def test_a_constraint_that_expects_a_fixed_column_to_move_warns():
     model, table = with_ids()
     moves = scfe.Constraints(allowed={"customer": ["c1"]})

@@ -19,6 +19,7 @@ def embedding(X, scale, **options):
     return FeatureSpace.fit(as_table(X), scale=scale, **options).embedding
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1, 1e-8, 1e16, 1e-200, 1e200])
 @pytest.mark.parametrize("scale", SPREADS)
 def test_the_scale_follows_the_units(scale, unit):

@@ -86,6 +86,7 @@ DTYPES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeats", [1, FEW_ROWS])
 @pytest.mark.parametrize(("make", "cells", "dtype", "kind"), DTYPES)
 def test_each_dtype_survives_a_change(make, cells, dtype, kind, repeats):
@@ -103,6 +104,7 @@ def test_each_dtype_survives_a_change(make, cells, dtype, kind, repeats):
     assert for_model(space, X) is X
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("other", [pandas_column, polars_column, None])
 @pytest.mark.parametrize(("make", "cells", "dtype", "kind"), DTYPES)
 def test_the_model_gets_its_training_dtype_from_any_container(make, cells, dtype, kind, other):

@@ -94,6 +94,7 @@ def test_the_table_imports_no_optional_library():
     assert done.stdout.strip() == "set()"
 
 
+@pytest.mark.slow
 def test_no_import_circle_joins_the_models_and_the_command_line():
     root = Path(scfe.__file__).parents[1]
     paths = [path for part in ("_models", "_cli") for path in (root / "scfe" / part).rglob("*.py")]

@@ -18,6 +18,7 @@ Y = (X.sum(axis=1) > 0).astype(int)
 LIGHT = {"verbose": -1, "num_threads": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [LinearSVC(), GradientBoostingClassifier(n_estimators=30)])
 def test_a_cut_that_no_training_row_shows_is_noticed(model, monkeypatch):
     assert compiled(model.fit(X, Y), X).form is not None

@@ -49,6 +49,7 @@ def assert_decides_alike(model, result):
         assert ((result.margin(ROWS, ClassGoal(index)) > 0) == expected).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("estimator", SOFTMAX + OTHERS)
 def test_the_margin_is_positive_where_predict_gives_the_target(estimator, n_classes):
@@ -57,6 +58,7 @@ def test_the_margin_is_positive_where_predict_gives_the_target(estimator, n_clas
     assert_decides_alike(model, compiled(model, X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("estimator", SOFTMAX)
 def test_under_a_threshold_the_margin_is_in_log_odds(estimator, n_classes):
@@ -111,6 +113,7 @@ def wrappers():
             )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", list(wrappers()))
 def test_wrappers_are_looked_through_and_their_cut_counts(model):
     X, y = blobs()

@@ -144,6 +144,7 @@ def test_a_rows_offsets_still_hold_after_it_leaves_an_unseen_level(encoder, cont
     np.testing.assert_allclose(moved, own_inputs(model, left.native), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_missing_cells_go_into_the_offsets():
     X, y = applicants()
     X.loc[::3, "income"], X.loc[1::3, "job"], X.loc[2::3, "ratio"] = np.nan, np.nan, np.nan
@@ -152,6 +153,7 @@ def test_missing_cells_go_into_the_offsets():
     assert_folds(fitted([columns(numbers, text)], X, y), X, X)
 
 
+@pytest.mark.slow
 def test_ordinals_and_one_hot_groups_act_through_their_slots():
     X, y = applicants()
     X = pd.get_dummies(X, columns=["city"])
@@ -166,6 +168,7 @@ def test_ordinals_and_one_hot_groups_act_through_their_slots():
     assert result.form.fold.matrix[result.space.embedding.coordinate[1]].nnz == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ordered", [False, True])
 def test_a_declared_level_that_no_row_holds_does_not_stop_the_fold(ordered):
     X, y = applicants()
@@ -173,6 +176,7 @@ def test_a_declared_level_that_no_row_holds_does_not_stop_the_fold(ordered):
     assert_folds(fitted(STEPS["drop"], X, y), X, X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "float32", "uint8"])
 def test_constant_columns_keep_their_slopes(dtype):
     X, y = blobs()
@@ -182,6 +186,7 @@ def test_constant_columns_keep_their_slopes(dtype):
     assert_folds(fitted([StandardScaler()], X, y), X, rows)
 
 
+@pytest.mark.slow
 def test_a_wide_table_takes_few_probes(monkeypatch):
     X, y = blobs(n=20, d=5000)
     model = fitted([StandardScaler()], X, y)
@@ -207,6 +212,7 @@ def test_a_frozen_step_folds_and_the_network_pickles():
     np.testing.assert_allclose(result.inputs(X), model[0].transform(X), atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["sklearn", "xgboost", "lightgbm"])
 def test_native_categories_arrive_as_the_estimators_own_codes(library):
     X, y = applicants()
@@ -228,6 +234,7 @@ def test_native_categories_arrive_as_the_estimators_own_codes(library):
     np.testing.assert_allclose(fold.inputs(space.encode(table))[1:], expected[1:], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_encoded_id_is_no_feature_and_goes_into_the_offsets():
     X, y = applicants(n=1500)
     X["id"] = [f"row {i}" for i in range(len(X))]

@@ -34,6 +34,7 @@ def banded(labels):
     return lambda rows: np.asarray(labels)[np.digitize(rows[:, 0], [0, 1])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "labels",
     [[0, 1, 2], [0.0, 1.0, 2.0], [-1, -1, 1], ["low", "mid", "high"], pd.Series(list("cab"))],

@@ -199,6 +199,7 @@ def test_neither_the_rows_nor_the_model_change():
     assert (rows == X).all() and pickle.dumps(model) == before
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm"])

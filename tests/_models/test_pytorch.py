@@ -241,6 +241,7 @@ def test_rows_that_a_module_cannot_take_are_refused():
         prepared(nn.Linear(5, 2), applicants()[0])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("convert", [torch.jit.script, nn.Module.bfloat16, nn.Module.half])
 def test_scripted_and_low_precision_modules_give_gradients(convert):

@@ -116,6 +116,7 @@ LINEAR = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The .* link function does not respect")
 @pytest.mark.parametrize("name", LINEAR)
 def test_an_answer_ends_on_the_models_own_boundary(name):

@@ -26,6 +26,7 @@ KERNELS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Singular matrix")
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("machine", [SVC(), NuSVC(), SVR(), NuSVR(), OneClassSVM(), KernelRidge()])

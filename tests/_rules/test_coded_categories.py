@@ -25,6 +25,7 @@ def explainer(approved):
     return scfe.Explainer(model, density=None).fit(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [18, 20])  # no training row has 20
 @pytest.mark.parametrize(
     ("fields", "reachable"),
@@ -48,6 +49,7 @@ def test_limits_go_by_value(fields, reachable, own):
             assert not result.valid[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("immutable", "status"), [([], "found"), (["term"], "infeasible")])
 def test_a_row_outside_the_bounds_must_move(immutable, status):
     limits = scfe.Constraints(bounds={"term": (10, 30)}, immutable=immutable)
@@ -63,6 +65,7 @@ def test_an_unseen_value_may_stay_only_within_the_bounds(own, status):
     assert result.status[0] == status and 10 <= result.counterfactuals.term[0] <= 30
 
 
+@pytest.mark.slow
 def test_allowed_may_span_codes_that_do_not_exist():
     fitted, row = explainer((12, 60)), X[X.term == 18].head(1)
     result = fitted.explain(row, True, constraints=scfe.Constraints(allowed={"term": range(30)}))

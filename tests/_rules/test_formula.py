@@ -104,12 +104,14 @@ CONDITIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", VALUES)
 def test_values(text):
     values = Formula(text, "derived").value(space())(codes(OLD).T, codes(NEW).T)
     np.testing.assert_allclose(values, by_row(VALUES[text]), rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", CONDITIONS)
 def test_conditions(text):
     holds = Formula(text, "rules").rule(space())(codes(OLD).T, codes(NEW).T) == 1
@@ -155,6 +157,7 @@ def test_an_arrays_columns_go_by_position():
         fit(X, rules=["x4 > 0"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "fault", "advice"),
     [
@@ -216,6 +219,7 @@ def nested(template, times, core="age"):
     return core
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -236,6 +240,7 @@ def test_limits(text):
     assert len(str(caught.value)) < 700
 
 
+@pytest.mark.slow
 def test_a_formula_near_the_limits_works():
     long_sum = "age" + " + flag" * (MAX_FORMULA_DEPTH - 5) + " >= 0"
     pairs = "max(" + "age," * 450 + ") <= min(" + "age," * 450 + ")"

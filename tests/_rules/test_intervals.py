@@ -16,6 +16,7 @@ from scfe._tables import as_table  # noqa: E402
 AWKWARD = ["a / b", "a ** b", "(a - 2) ** -1", "2 ** (a * b)", "log(a) * b", "exp(a * 400) - b"]
 
 
+@pytest.mark.slow
 def test_a_span_holds_every_value():
     rng, space = np.random.default_rng(0), FeatureSpace.fit(as_table(small.as_frame(small.TRAIN)))
     drawn = [small.number(rng, ["a", "b", "c", "ratio"], 3).text for _ in range(150)]

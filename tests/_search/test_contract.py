@@ -143,6 +143,7 @@ def test_a_search_alone(family, name, case, monkeypatch):
     assert is_best.mean() >= (1 if name == "exact" and not is_guided else 0.8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["linear", "three classes", "regressor"])
 def test_a_row_that_the_steps_miss_is_not_called_infeasible(family):
     (model, target), (options, is_legal, price) = model_and_target(family), CASES["one change"]

@@ -32,6 +32,7 @@ def suggested(X):
     return constraints
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "formula",
     [

@@ -21,6 +21,7 @@ def explainer():
     return scfe.Explainer(MODEL, density=None).fit(CSR, Y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["matrix", "array"])
 @pytest.mark.parametrize("format", sparse_table.FORMATS)
 def test_results_come_back_in_the_same_class(explainer, format, family):

@@ -36,6 +36,7 @@ def moves(explainer):
     return result.counterfactuals - ROWS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("initial_weight", [1e-3, 10, 1e3])
 @pytest.mark.parametrize("beta", [0.1, 2.0])
 def test_cem_reaches_the_elastic_net_optimum_from_any_first_weight(beta, initial_weight):

@@ -88,6 +88,7 @@ def test_a_partition_can_use_a_category_that_only_another_holds(lender):
     assert_same(explain(lender, rows, 1), local.to_frame())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["yes", None, np.resize(["yes", "no"], 40)])
 def test_an_array_is_explained_in_whole_rows(linear, target):
     lazy_target = da.from_array(target, chunks=7) if np.ndim(target) else target

@@ -32,6 +32,7 @@ def assert_matches(result, function, X, step=1e-6):
     assert_allclose(gradient, slopes, atol=near[1] * np.abs(slopes).max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "d"), [(1, 1), (5, 15), (252, 3), (253, 2), (600, 4), (9, 31)])
 @pytest.mark.parametrize(("gap", "form"), [(0, "kde"), (3000, "diagonal")])
 def test_kde(dtype, n, d, gap, form):
@@ -96,6 +97,7 @@ def test_nearest_neighbours_with_ties_to_the_first(dtype, n, k):
     assert_array_equal(nearest(queries.astype(dtype), centres, k), order[:, :k])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("activation", "leak"), [*((a, 2 * (a == "power")) for a in ACTIVATIONS), ("relu", 0.1)]
 )

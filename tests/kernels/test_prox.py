@@ -32,6 +32,7 @@ def slack(dtype):
     return 50 * np.finfo(dtype).eps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("p", POWERS)
 @pytest.mark.parametrize("weight", [0, 1e-9, 0.3, 2])
 def test_thresholds_are_exact_on_a_box(dtype, p, weight):
@@ -95,6 +96,7 @@ def test_operators_commute_with_scaling(dtype, p, exponent):
         assert_allclose(x / unit, operator(z, 1, lower, upper), atol=slack(dtype) ** 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("p", "weight"), [(0, 0), *((p, 0.4) for p in POWERS)])
 @pytest.mark.parametrize(("d", "m"), [(5, 0), (5, 1), (5, 2), (5, 3), (7, 5), (5, 5), (15, 13)])
 def test_top_m_is_exact(dtype, p, weight, d, m):

@@ -76,7 +76,14 @@ def _read_trees(estimator: Any) -> LibraryTrees:
     base = np.zeros(width) + (bias or 0)
     is_exact = not reader.n_simplified
     return LibraryTrees(
-        trees, base, link, single=True, decision=decision, is_exact=is_exact, clause=clause
+        trees,
+        base,
+        link,
+        single=True,
+        decision=decision,
+        is_exact=is_exact,
+        is_oblivious="oblivious_trees" in model,
+        clause=clause,
     )
 
 

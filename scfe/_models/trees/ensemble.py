@@ -65,6 +65,7 @@ class Ensemble:
     leaves: Floats  # (leaves, width)
     leaf_outputs: Ints
     path_length: float  # the mean number of nodes that a row visits, over all the trees
+    is_oblivious: bool = False  # as in `LibraryTrees`
 
     @classmethod
     def of(cls, library_trees: LibraryTrees) -> Ensemble:
@@ -89,7 +90,16 @@ class Ensemble:
             raise NotCompilable("some of its leaves are not finite")
         nodes = np.ascontiguousarray(np.column_stack([split_of, number[children[inner]]]))
         leaf_outputs = np.repeat(outputs, sizes)[outer]
-        return cls(splits, nodes, number[starts], outputs, leaves, leaf_outputs, path_length)
+        return cls(
+            splits,
+            nodes,
+            number[starts],
+            outputs,
+            leaves,
+            leaf_outputs,
+            path_length,
+            library_trees.is_oblivious,
+        )
 
     def leaves_reached(self, go_right: Bools) -> Ints:
         """Each row's leaf in each tree, given the side that it takes at every split."""

@@ -24,6 +24,9 @@ _PENDING, _EXHAUSTED = 0, 2
 # finds and proves more of the best answers, and makes the hard rows slower.
 _EXACT_PREDICTIONS, _EXACT_RANGE = 4000, (3_000_000, 8_000_000)
 _IMPROVE_PREDICTIONS, _IMPROVE_RANGE = 100, (60_000, 1_500_000)
+# The share of the first that oblivious trees get, to prove that no number of changes is enough.
+# Nearly every leaf of theirs is within reach, so their bounds are loose, and more proves few rows.
+_OBLIVIOUS_SHARE = 0.25
 # Nodes for each thread in one call. Fewer answers Ctrl-C and the deadline sooner, in more calls.
 _NODES_PER_CALL = 3_000_000
 # Starting points for rows that greedy steps cannot solve. More are nearer, and slower to sort.
@@ -94,6 +97,7 @@ class NodeBudget(NamedTuple):
     """The kernel's `Budget`."""
 
     exact: int
+    proof: int
     improve: int
     per_call: int
     threads: int
@@ -103,7 +107,8 @@ class NodeBudget(NamedTuple):
         length = model.path_length
         exact = np.clip(_EXACT_PREDICTIONS * length, *_EXACT_RANGE)
         improve = np.clip(_IMPROVE_PREDICTIONS * length, *_IMPROVE_RANGE)
-        return cls(int(exact), int(improve), _NODES_PER_CALL, threads)
+        proof = exact * (_OBLIVIOUS_SHARE if model.ensemble.is_oblivious else 1)
+        return cls(int(exact), int(proof), int(improve), _NODES_PER_CALL, threads)
 
 
 class KeptRows(NamedTuple):

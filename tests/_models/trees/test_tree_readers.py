@@ -192,6 +192,7 @@ def test_modes_and_objectives(family, kind, options):
     assert_agrees(model, train, *[GAPS] * (family != "boosting" and train is X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TARGETS)
 @pytest.mark.parametrize("family", ["xgboost", "lightgbm"])
 def test_early_stopping_and_bare_boosters(family, kind):

@@ -144,6 +144,7 @@ def test_pandas_indexes_on_both_axes(index):
         reopened(passing_through(pd.DataFrame([[1.0, 2.0], [3.0, 4.0]], columns=index)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "value",
     [

@@ -262,6 +262,7 @@ def test_no_budget_means_no_call():
     assert problem.calls == 0
 
 
+@pytest.mark.slow
 def test_an_svc_through_a_pickled_explainer():
     model = SVC(kernel=rbf_kernel).fit(POINTS, (POINTS[:, :2] ** 2).sum(axis=1) < 1)
     explainer = pickle.loads(pickle.dumps(scfe.Explainer(model, max_changes=2).fit(POINTS)))

@@ -95,6 +95,7 @@ def test_a_thin_window_is_found():
     np.testing.assert_allclose(problem.answers[:, 3], 0.695, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_rule_on_levels_and_whole_numbers():
     rng = np.random.default_rng(0)
     train = pd.DataFrame(

@@ -86,6 +86,7 @@ class Case:
         assert len(new) and keeps_rules(old, new).all() and (new.total == new.a + new.c).all()
 
 
+@pytest.mark.slow
 @each_form
 @pytest.mark.parametrize("seed", range(3))
 def test_a_small_space_gets_its_best_answer(form, seed):
@@ -110,6 +111,7 @@ def test_a_space_too_large_to_judge_gets_its_best_answer(form, seed, request):
     np.testing.assert_allclose(result.distance, case.least())
 
 
+@pytest.mark.slow
 @each_form
 def test_a_derived_column_is_brought_within_its_bounds(form):
     case = Case(3)
@@ -120,6 +122,7 @@ def test_a_derived_column_is_brought_within_its_bounds(form):
     np.testing.assert_allclose(result.distance, least)
 
 
+@pytest.mark.slow
 @each_form
 def test_fewest_changes(form):
     case = Case(4)
@@ -130,6 +133,7 @@ def test_fewest_changes(form):
     np.testing.assert_allclose(result.distance, [row.distance for row in best])
 
 
+@pytest.mark.slow
 @each_form
 def test_alternatives_are_legal_and_differ(form):
     case = Case(0, n_rows=1)
@@ -140,6 +144,7 @@ def test_alternatives_are_legal_and_differ(form):
     assert len(pd.concat([each.counterfactuals for each in answers]).drop_duplicates()) == 2
 
 
+@pytest.mark.slow
 @each_form
 def test_a_range_is_met(form):
     case = Case(5)
@@ -195,6 +200,7 @@ def test_an_answer_does_not_depend_on_its_batch(form, density):
     pd.testing.assert_frame_equal(together, pd.concat(alone), check_exact=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [4, 9])
 def test_the_search_stops_at_the_time_limit(size, monkeypatch):
     case = Case(0, size=size)

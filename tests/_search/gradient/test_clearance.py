@@ -27,6 +27,7 @@ def search_and_task(model, rows, target, **options):
     return search, replace(task, requirement=replace(task.requirement, clearance=CLEARANCES))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n_classes", "options"),
     [(2, {"max_changes": 2}), (4, {"density": None}), (2, {"penalty": OwnPenalty()})],

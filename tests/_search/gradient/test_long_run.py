@@ -39,11 +39,12 @@ class Bowl:
 def explain_with(strategy, model, **options):
     explainer = scfe.Explainer(model, **UNIT_BOX, **options).fit(X, y)
     object.__setattr__(
-        explainer._fitted, "searches", (explainer._fitted.searches[-2].with_strategy(strategy),)
+        explainer._fitted, "searches", (explainer._fitted.searches[0].with_strategy(strategy),)
     )
     return explainer.explain(ROWS, target=1)
 
 
+@pytest.mark.slow
 def test_a_long_run_finds_a_known_optimum_and_only_hard_rows_pay_for_more():
     model = Bowl()
     train = np.random.default_rng(0).random((200, 64))
@@ -87,6 +88,7 @@ def test_long_runs_alone_are_about_as_close_as_restarts(perceptron, options):
     assert long.distance.mean() < 1.05 * short.distance.mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -280,6 +280,7 @@ def test_an_answer_that_needs_every_feature(target_rows):
     assert proved(compiled.search(fewer))[0]
 
 
+@pytest.mark.slow
 def test_an_answer_that_needs_many_small_gains():
     X = np.random.default_rng(2).integers(0, 2, (1500, 24))
     model = ensemble.HistGradientBoostingRegressor(max_iter=150, max_depth=2, learning_rate=0.5)
