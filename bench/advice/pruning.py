@@ -28,7 +28,7 @@ def _lines(kind: str, n_rows: int) -> Iterator[list[str]]:
 
     for setting, options in _SETTINGS.items():
         jobs = [partial(explain, lender.explainer(prune=so, **options)) for so in (False, True)]
-        unpruned, pruned = best_seconds(*jobs, rounds=2, clock=time.process_time)
+        unpruned, pruned = best_seconds(*jobs, rounds=4, clock=time.process_time)
         yield [
             *(KINDS[kind], setting, f"{len(rows):,}"),
             *(f"{1e6 * seconds / len(rows):,.0f}" for seconds in (unpruned, pruned)),

@@ -107,6 +107,12 @@ class LastCheck:
         answers.termination[answers.termination == _BREAKS_RELATION] = Termination.NOT_FOUND
         return answers
 
+    def descends_from_start(self, task: Task) -> bool:
+        """Whether plain gradient steps improve on `Task.start`."""
+        search = self.searches(task)[0]
+        is_plain = task.requirement.robustness is None and not task.rules.relations
+        return is_plain and isinstance(search, ExactSearch) and search.has_slopes
+
     def known_margins(self, task: Task, rows: Ints, codes: Floats) -> Floats:
         """As `ExactSearch.margins`, where the form alone can say whether a row passes.
 

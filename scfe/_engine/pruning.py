@@ -57,8 +57,11 @@ def _improved(check: LastCheck, task: Task, start: Floats, may_search: Bools) ->
     if has_calls and len(rows := np.flatnonzero(may_search)):
         part, objective = replace(task, start=start).subset(rows), task.objective
         found = check(part)
-        scores = (objective.score(part.codes, codes) for codes in (found.codes, start[rows]))
-        better = found.valid & precedes(*scores)
+        better = found.valid
+        # Gradient steps begin at `start` and keep their best iterate, so they need no comparing.
+        if objective.floor is not None or not check.descends_from_start(task):
+            scores = (objective.score(part.codes, codes) for codes in (found.codes, start[rows]))
+            better = better & precedes(*scores)
         put(answers, rows[better], take(found, better))
     return answers
 

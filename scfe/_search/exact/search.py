@@ -27,7 +27,7 @@ from scfe._typing import Bools, Floats, Ints
 # A grid with no more steps across its box is *coarse*: gradient steps handle it badly. Without
 # relations, a table of more movable features is left to them all the same, for its menus are long.
 _COARSE_STEPS, _MOST_FEATURES = 64, 64
-_ROWS_SCORED = 1024  # in one call: more makes fewer calls, with more memory
+_ROWS_SCORED = 8192, 1024  # at once, by a network and by trees: more takes more memory
 # The margins, in tolerances, whose sign is left to the model. The range is narrower above 0, since
 # the model has yet to confirm a row that is taken for valid.
 _DOUBTFUL = -10, 0.1
@@ -61,6 +61,11 @@ class ExactSearch:
     def name(self) -> str:
         return self._first.name
 
+    @property
+    def has_slopes(self) -> bool:
+        """Whether gradient steps can move every feature."""
+        return isinstance(self._first, GradientSearch) and not self._is_left.any()
+
     @classmethod
     def for_model(cls, context: SearchContext) -> ExactSearch | None:
         first = GradientSearch.for_smooth_features(context) or TreeSearch.for_model(context)
@@ -84,11 +89,13 @@ class ExactSearch:
         The others are NaN.
         """
         margins = np.full(len(rows), np.nan)
-        for block in slices(len(task), _ROWS_SCORED):
-            at = slice(*rows.searchsorted([block.start, block.stop]))
-            part = task.subset(np.arange(block.start, block.stop))
-            form, own = self._form(part), rows[at] - block.start
-            if form.can_prove and len(own):
+        asked = np.unique(rows)
+        for block in slices(len(asked), _ROWS_SCORED[isinstance(self._model, TreeModel)]):
+            members = asked[block]
+            at = slice(*rows.searchsorted([members[0], members[-1] + 1]))
+            part = task.subset(members)
+            form, own = self._form(part), members.searchsorted(rows[at])
+            if form.can_prove:
                 found = margins_of(part, form, own, codes[at])
                 low, high = (share * form.tolerance[own] for share in _DOUBTFUL)
                 is_sure = self._is_exact(part)[own] & ((found < low) | (found > high))
