@@ -136,6 +136,14 @@ class SeparableCosts(NamedTuple):
         return np.where(is_empty, 1.0, low), np.where(is_empty, 0.0, high)
 
 
+def legal_scores(task: Task, old: Floats, new: Floats, excess: Floats) -> Floats:
+    """The new rows' scores, which are infinite for a row with an `excess` or with no score."""
+    scores = task.objective.score(old, new)
+    usable = (scores[:, VALUE] < np.inf) & ~np.isnan(scores[:, BELOW_FLOOR])
+    scores[~usable | (excess != 0)] = np.inf
+    return scores
+
+
 class Best(NamedTuple):
     """Legal answers that a search calls valid. The scores are infinite where there is none."""
 
@@ -153,10 +161,7 @@ class Best(NamedTuple):
             return cls(codes, np.zeros((0, 2)))
         old = task.codes[rows]
         codes = task.rules.relations.complete(old, codes)
-        scores = task.objective.score(old, codes)
-        usable = (scores[:, VALUE] < np.inf) & ~np.isnan(scores[:, BELOW_FLOOR])
-        scores[~usable | (task.rules.joint_excess(old, codes) != 0)] = np.inf
-        return cls(codes, scores)
+        return cls(codes, legal_scores(task, old, codes, task.rules.joint_excess(old, codes)))
 
     @classmethod
     def legal(cls, task: Task, found: Found) -> Best:

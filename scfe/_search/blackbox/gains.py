@@ -18,14 +18,14 @@ from scfe._search.blackbox.queries import (
     ModelQueries,
     rank_in_group,
 )
-from scfe._search.exact.kernel import Demand, Form, KeptChoices, KernelMenus, choose
+from scfe._search.exact.kernel import WORK_PER_CALL, Demand, Form, KeptChoices, KernelMenus, choose
 from scfe._search.separable import SeparableCosts, Shortlist
 from scfe._typing import Bools, Floats, Ints
 
 # Shares of the gain that the surrogate says is just enough, likeliest first. The others allow for
 # its error, which is small near its centre.
 WIDE_AIMS, NEAR_AIMS = (1.001, 1.1, 0.85, 1.4, 0.55, 2.5), (1.00001, 1.001, 1.01, 0.98, 1.05)
-_WORK_PER_ROW, _WORK_PER_CALL = 200_000, 100_000_000  # of the kernel
+_WORK_PER_ROW = 200_000  # of the kernel
 # One linear layer, whose output is the shortfall: the gain needed, less the gains taken.
 _LAYERS: list[tuple[Floats, Floats, int, float]] = [
     (np.full((1, 1), -1.0), np.zeros(1), ACTIVATIONS.index("identity"), 0.0)
@@ -93,7 +93,7 @@ class _GainForm(Form):
 
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
         model = _LAYERS, False, self._needed[:, None]
-        _forest.choose_for_network(*model, menus, kept, _WORK_PER_CALL, threads)
+        _forest.choose_for_network(*model, menus, kept, WORK_PER_CALL, threads)
 
 
 def best_choices(

@@ -23,13 +23,12 @@ from scfe._rows import ragged
 from scfe._search.exact.menus import Menus, Options
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.separable import SeparableCosts, Shortlist, plain_costs
-from scfe._search.trees.kernel import located
+from scfe._search.trees.kernel import PENDING, contiguous, located
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
-_PENDING, _EXHAUSTED = 0, 2
 # Work for each thread in one call. Less answers Ctrl-C and the deadline sooner, in more calls.
-_WORK_PER_CALL = 100_000_000
+WORK_PER_CALL = 100_000_000
 # As shares of a network's margin: the least that counts as valid, and how far below 0 the model's
 # own rounding might still accept a row. The second allows for float32.
 _LEAST_MARGIN, _ROUNDING = 1e-9, 1e-5
@@ -108,12 +107,12 @@ class NetworkForm(Form):
     def __init__(self, task: Task, margin: NetworkMargin, fold: Fold, spread: float) -> None:
         self._task, self._soft, first = task, margin.soft, margin.layers[0]
         self._layers = [
-            (_floats(weights), _floats(biases), ACTIVATIONS.index(activation), leak)
+            (contiguous(weights), contiguous(biases), ACTIVATIONS.index(activation), leak)
             for weights, biases, activation, leak in margin.layers
         ]
         points = task.objective.embedding.points(task.codes)
         # Not BLAS, whose rounding of a row depends on the batch.
-        self._sums = _floats(np.einsum("ij,jk->ik", points, first.weights) + first.biases)
+        self._sums = contiguous(np.einsum("ij,jk->ik", points, first.weights) + first.biases)
         if (offsets := task.offsets(fold)) is not None:
             self._sums += margin.offsets(offsets)
         self.required = (_LEAST_MARGIN + task.requirement.clearance) * spread
@@ -145,7 +144,7 @@ class NetworkForm(Form):
 
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
         model = self._layers, self._soft, self._sums
-        _forest.choose_for_network(*model, menus, kept, _WORK_PER_CALL, threads)
+        _forest.choose_for_network(*model, menus, kept, WORK_PER_CALL, threads)
 
 
 class TreeForm(Form):
@@ -174,11 +173,7 @@ class TreeForm(Form):
 
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
         model = self._layout, self._trees, self._bins
-        _forest.choose_for_trees(*model, menus, kept, _WORK_PER_CALL, threads)
-
-
-def _floats(array: Floats) -> Floats:
-    return np.ascontiguousarray(array, dtype=np.float64)
+        _forest.choose_for_trees(*model, menus, kept, WORK_PER_CALL, threads)
 
 
 class Chosen(NamedTuple):
@@ -261,9 +256,9 @@ def choose(
         entries.start,
         entries.inputs,
         value,
-        _floats(demand.limit),
-        _floats(form.required + task.requirement.shift),
-        _floats(form.tolerance),
+        contiguous(demand.limit),
+        contiguous(form.required + task.requirement.shift),
+        contiguous(form.tolerance),
         np.full(n, demand.budget, dtype=np.int64),
         low,
         high,
@@ -274,11 +269,11 @@ def choose(
         slack,
         np.full((n, size), np.inf),
         np.full((n, size, n_blocks), -1, dtype=np.int64),
-        np.full(n, _PENDING, dtype=np.uint8),
+        np.full(n, PENDING, dtype=np.uint8),
         np.full(n, -np.inf),
         margins,
     )
-    while (pending := int((kept.progress == _PENDING).sum())) and not task.overdue:
+    while (pending := int((kept.progress == PENDING).sum())) and not task.overdue:
         form.choose(arrays, kept, max(1, min(task.threads, pending)))
 
     best = kept.costs.min(axis=1, keepdims=True)

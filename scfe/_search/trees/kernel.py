@@ -18,7 +18,7 @@ from scfe._search.separable import SeparableCosts, Shortlist
 from scfe._typing import Bools, Floats, Ints
 
 _FIXED, _FREE, _FORCED = 0, 1, 2
-_PENDING, _EXHAUSTED = 0, 2
+PENDING, _EXHAUSTED = 0, 2
 
 # A row's budget is the nodes that this many predictions visit, kept within a range. A larger one
 # finds and proves more of the best answers, and makes the hard rows slower.
@@ -62,17 +62,17 @@ class KernelRows(NamedTuple):
         targets = task.target_rows[:: max(1, -(-len(task.target_rows) // _MOST_TARGET_ROWS))]
         return cls(
             max_changes,
-            _floats(np.column_stack([box.grid.numerator, box.grid.denominator, scale])),
-            _floats(task.codes),
-            _floats(box.lower),
-            _floats(box.upper),
+            contiguous(np.column_stack([box.grid.numerator, box.grid.denominator, scale])),
+            contiguous(task.codes),
+            contiguous(box.lower),
+            contiguous(box.upper),
             np.ascontiguousarray(states, dtype=np.uint8),
             *located(model, task),
             box.choice_list.start,
             np.concatenate([np.zeros(0, np.int64), *bins], dtype=np.int64),
             box.choice_list.codes,
             model.bins(targets),
-            _floats(required_margin),
+            contiguous(required_margin),
         )
 
     def take(self, index: Ints) -> KernelRows:
@@ -89,7 +89,7 @@ def located(model: TreeModel, task: Task) -> RowBins:
     return RowBins(bins.own[index], bins.unbinned_index[index], bins.unbinned_sides)
 
 
-def _floats(array: Floats) -> Floats:
+def contiguous(array: Floats) -> Floats:
     return np.ascontiguousarray(array, dtype=np.float64)
 
 
@@ -141,10 +141,10 @@ def run_kernel(
         np.full((n, shortlist.size), np.inf),
         np.empty((n, shortlist.size, d), dtype=np.int64),
         np.empty((n, shortlist.size, d)),
-        np.full(n, _PENDING, dtype=np.uint8),
+        np.full(n, PENDING, dtype=np.uint8),
         np.full(n, -np.inf),
     )
-    while (pending := int((kept.progress == _PENDING).sum())) and not task.overdue:
+    while (pending := int((kept.progress == PENDING).sum())) and not task.overdue:
         budget = NodeBudget.of(model, max(1, min(task.threads, pending)))
         _forest.search(model.layout, trees, inputs, costs, budget, kept)
     return kept

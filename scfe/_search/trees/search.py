@@ -11,7 +11,7 @@ import numpy as np
 from scfe._models.trees.layout import Layout
 from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import MarginTrees
-from scfe._problem.objective import BELOW_FLOOR, VALUE, Objective, precedes
+from scfe._problem.objective import VALUE, Objective, precedes
 from scfe._problem.task import Found, SearchContext, Task
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
@@ -25,6 +25,7 @@ from scfe._search.separable import (
     costs_around,
     is_exact,
     keep_better,
+    legal_scores,
     plain_costs,
     raise_to_floor,
 )
@@ -162,10 +163,7 @@ class _BinnedAnswers(NamedTuple):
         if not len(rows):
             return cls(codes, bins, np.zeros((0, 2)))
         old = task.codes[rows]
-        scores = task.objective.score(old, codes)
-        usable = (scores[:, VALUE] < np.inf) & ~np.isnan(scores[:, BELOW_FLOOR])
-        scores[~usable | (task.rules.size_excess(old, codes) != 0)] = np.inf
-        return cls(codes, bins, scores)
+        return cls(codes, bins, legal_scores(task, old, codes, task.rules.size_excess(old, codes)))
 
     @property
     def solved(self) -> Bools:
