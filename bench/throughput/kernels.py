@@ -22,8 +22,8 @@ from scfe._kernels.block import Block, Stage
 from scfe._kernels.dispatch import kernels
 from scfe._search.gradient.apg import Step
 from scfe._search.gradient.search import GradientSearch
-from scfe._search.gradient.solver import Solver
-from scfe._search.gradient.strategies import restart_search, unchanged
+from scfe._search.gradient.solver import Solver, unchanged
+from scfe._search.gradient.strategies import restart_search
 
 _STARTS, _REPEATS = 1024, 20  # a block that stays in the cache, as the search's do
 # Rows that repay OpenMP. The public operators do so little to a row that they need more.

@@ -8,8 +8,7 @@ import numpy as np
 
 from scfe._checks import positive, whole_number
 from scfe._search.gradient.apg import Step, StepKind
-from scfe._search.gradient.solver import Solver
-from scfe._search.gradient.strategies import unchanged
+from scfe._search.gradient.solver import Solver, unchanged
 
 _MOST_ROUNDS, _MOST_STEPS = 30, 100_000
 _MOST_WEIGHT = 1e24  # leaves float32 room for its product with a gradient

@@ -51,6 +51,9 @@ from typing import NamedTuple
 
 from scfe._kernels.block import Block, Stage, Term
 
+TOLERANCE = 1e-3  # a valid start stops at steps below this share of δ: less is closer, and slower
+OVERSHOOT = 0.5  # for short steps: more makes an iterate valid sooner, and further than it need be
+
 
 class StepKind(IntEnum):
     """Where a step gets γ, the weight of the model's loss. src/kernels.h has the same list."""

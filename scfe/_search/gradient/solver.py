@@ -232,3 +232,7 @@ class Solver:
     def found(self) -> Found:
         solved = self.has_valid
         return Found(self.deltas.codes(self.best, solved), solved, np.full(len(solved), -np.inf))
+
+
+def unchanged(solver: Solver, rows: Ints, count: int = 1) -> Starts:
+    return Starts(rows, np.zeros((count, len(rows), solver.best.shape[1]), solver.dtype))

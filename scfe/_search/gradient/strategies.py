@@ -2,11 +2,6 @@
 
 `restart_search` is the default. Most poor answers change the wrong features, so it spends its steps
 on many short runs from different starts, and refines only the best few supports.
-
-`long_search` is for wide problems with many changes, such as images. They have too many supports
-to compare, and a linearised margin holds only for a short way. So one long run follows a running
-mean of the gradients. Where that fails, further runs begin with several times the changes allowed
-and drop them slowly. That finds features which help only together, as a stroke's pixels do.
 """
 
 from __future__ import annotations
@@ -16,15 +11,14 @@ import numpy as np
 from scfe._kernels.arrays import nearest
 from scfe._problem.objective import BELOW_FLOOR, VALUE
 from scfe._rows import join, slices
-from scfe._search.gradient.apg import Step, StepKind
+from scfe._search.gradient.apg import OVERSHOOT, TOLERANCE, Step, StepKind
+from scfe._search.gradient.long_runs import MANY_CHANGES, long_search, suits_long_runs
 from scfe._search.gradient.problem import ON_GRID
-from scfe._search.gradient.solver import WORST_MERIT, RunResults, Solver, Starts
+from scfe._search.gradient.solver import WORST_MERIT, RunResults, Solver, Starts, unchanged
 from scfe._typing import Bools, Floats, Ints
 
 # Schedules of the restarts. In each, more steps give closer answers, at one gradient a start.
-_TOLERANCE = 1e-3  # a valid start stops at steps below this share of δ: less is closer, and slower
-_OVERSHOOT = 0.5  # for short steps: more makes an iterate valid sooner, and further than it need be
-_FULL_STEP = Step(momentum=1.0, tolerance=_TOLERANCE)
+_FULL_STEP = Step(momentum=1.0, tolerance=TOLERANCE)
 _FIRST_RUN = [_FULL_STEP] * 2  # enough to find a first support
 _SCREENING = [_FULL_STEP] * 3  # enough to rank the starts by merit
 # An optimum often lies on a kink of the boundary, which full steps jump across. So these shrink.
@@ -35,15 +29,15 @@ _REFINEMENT = [_FULL_STEP] * 2 + [
     Step(
         StepKind.SOLVE_GAMMA if length > _FIXED_SUPPORT_LENGTH else StepKind.FIXED_SUPPORT,
         length,
-        overshoot=_OVERSHOOT,
-        tolerance=_TOLERANCE * length,
+        overshoot=OVERSHOOT,
+        tolerance=TOLERANCE * length,
     )
     for length in _REFINEMENT_LENGTHS
 ]
-_TWO_PLANE_STEPS = [Step(tolerance=_TOLERANCE)] * 8
+_TWO_PLANE_STEPS = [Step(tolerance=TOLERANCE)] * 8
 # Steps so short that the objective hardly pulls on them, so they only raise the margin. They enter
 # a narrow wedge of valid rows between rival classes, across which longer steps zigzag.
-_FEASIBILITY_STEPS = [Step(length=0.002, overshoot=_OVERSHOOT, momentum=1.0, tolerance=1e-6)] * 40
+_FEASIBILITY_STEPS = [Step(length=0.002, overshoot=OVERSHOOT, momentum=1.0, tolerance=1e-6)] * 40
 _FEASIBILITY_AT_CORNERS = _FEASIBILITY_STEPS[:6]  # few, since a corner is nearly valid already
 
 # Numbers of starts for a row. In each, more miss the best support less often, at one run a start.
@@ -63,43 +57,6 @@ _COARSE = 0.3
 _GRID_SHIFT = 0.1  # as a share of the move: more looks further, and skips more grid points
 _RETRY_CELLS = 1 << 15  # in the unsolved rows retried at once: more saves calls, and costs memory
 
-# Long runs need this many numbers that are not listed, and this many changes. Lower limits give
-# closer answers to more problems, at over a hundred gradients a row.
-_WIDE, _MANY_CHANGES = 48, 5
-# The steps at the true cap, for each step in which it shrinks. More leaves longer to recover from
-# the last dropped change, and drops the others faster.
-_TIME_AT_CAP = 0.2
-_SLOW_GROWTH = 1.005  # of γ, while the cap shrinks: more reaches validity sooner, and less steadily
-
-
-def _shrinking_cap(widest: float, n_steps: int, memory: float) -> list[Step]:
-    """The cap falls from `widest` times its size, and stays there for the end of the run."""
-    widths = np.maximum(widest ** np.linspace(1, -_TIME_AT_CAP, n_steps), 1).tolist()
-    return [
-        Step(StepKind.ADAPTIVE_GAMMA, overshoot=width - 1, memory=memory, growth=_SLOW_GROWTH)
-        for width in widths
-    ]
-
-
-# More memory smooths a rougher model, and follows it more slowly. γ changes fast at first, to find
-# the boundary, and then slowly, to stay near it.
-_LONG_RUN = [
-    Step(StepKind.ADAPTIVE_GAMMA, memory=0.93, growth=1 + rate)
-    for rate in np.geomspace(0.25, 0.03, 90).tolist()
-]
-# Each is wider and longer than the last, so only the hardest rows pay for the dearest.
-_LONG_RETRIES = (
-    _shrinking_cap(2, 60, 0.95),
-    _shrinking_cap(6, 300, 0.95),
-    _shrinking_cap(10, 400, 0.96),
-)
-_HUGE_GAMMA = 1e12  # a first γ that the kernel cuts down to the greatest that is of any use
-# Shorter than the restarts' refinement steps, since the linearised margin holds less far.
-_LONG_REFINEMENT = [
-    Step(length=length, overshoot=_OVERSHOOT, tolerance=_TOLERANCE * length)
-    for length in np.geomspace(0.2, 0.01, 25).tolist()
-]
-
 
 def search_by_width(solver: Solver) -> None:
     """Restarts, and long runs for the rows of a wide problem that need many changes."""
@@ -111,27 +68,14 @@ def search_by_width(solver: Solver) -> None:
             Starts(every, solver.deltas.to_rows(task.start, every, every, solver.dtype)[None]),
             _REFINEMENT,
         )
-    elif not _suits_long_runs(solver):
+    elif not suits_long_runs(solver):
         restart_search(solver)
     elif task.rules.max_changes < d and objective.floor is None and not solver.margin.compiled:
         long_search(solver, np.arange(n))  # restarts would call a slow model too often
     else:
         restart_search(solver)
         changes = np.count_nonzero(solver.best, axis=1)
-        long_search(solver, np.union1d(solver.unsolved, np.flatnonzero(changes >= _MANY_CHANGES)))
-
-
-def _suits_long_runs(solver: Solver) -> bool:
-    """A linear margin's gradient needs no averaging, and long runs know no ball or own penalty."""
-    task, objective = solver.task, solver.task.objective
-    n_numbers = task.codes.shape[1] - len(task.box.choices)
-    return (
-        n_numbers >= max(_WIDE, 2 * len(task.box.choices))
-        and task.rules.max_changes >= _MANY_CHANGES
-        and objective.own_penalty is None
-        and task.rules.ball is None
-        and not solver.margin.is_linear
-    )
+        long_search(solver, np.union1d(solver.unsolved, np.flatnonzero(changes >= MANY_CHANGES)))
 
 
 def restart_search(solver: Solver) -> None:
@@ -221,28 +165,7 @@ def _seek_feasibility(solver: Solver, rows: Ints, delta: Floats) -> None:
     solver.run(Starts(rows, delta, wanted=~solver.has_valid[None, rows]), _FEASIBILITY_STEPS)
 
 
-def long_search(solver: Solver, rows: Ints) -> None:
-    """One run that seeks the least γ, then ever longer ones that seek only a valid answer."""
-    _long_run(solver, unchanged(solver, rows), _LONG_RUN)
-    for schedule in _LONG_RETRIES:
-        rows = rows[~solver.has_valid[rows]]
-        _long_run(solver, unchanged(solver, rows)._replace(gamma=_HUGE_GAMMA), schedule)
-
-
-def _long_run(solver: Solver, starts: Starts, schedule: list[Step]) -> None:
-    """A long run, and then short steps that solve for γ, to end on the boundary and the floor."""
-    if not len(starts.rows):
-        return
-    results = solver.run(starts, schedule)
-    if not solver.task.overdue:  # a run that was cut short may still be over the cap
-        solver.run(Starts(starts.rows, results.delta), _LONG_REFINEMENT)
-
-
 # The kinds of start.
-
-
-def unchanged(solver: Solver, rows: Ints, count: int = 1) -> Starts:
-    return Starts(rows, np.zeros((count, len(rows), solver.best.shape[1]), solver.dtype))
 
 
 def _numbers_only(solver: Solver, rows: Ints) -> Starts:

@@ -6,7 +6,9 @@ from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
 
 import scfe
-from scfe._search.gradient.strategies import _shrinking_cap, long_search, restart_search, unchanged
+from scfe._search.gradient.long_runs import _shrinking_cap, long_search
+from scfe._search.gradient.solver import unchanged
+from scfe._search.gradient.strategies import restart_search
 
 X, y = load_digits(return_X_y=True)
 X, y = X[y < 4] / 16, y[y < 4]

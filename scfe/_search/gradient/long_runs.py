@@ -1,0 +1,82 @@
+"""Long runs, for wide problems with many changes, such as images.
+
+They have too many supports to compare, and a linearised margin holds only for a short way. So one
+long run follows a running mean of the gradients. Where that fails, further runs begin with several
+times the changes allowed and drop them slowly. That finds features which help only together, as a
+stroke's pixels do.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from scfe._search.gradient.apg import OVERSHOOT, TOLERANCE, Step, StepKind
+from scfe._search.gradient.solver import Solver, Starts, unchanged
+from scfe._typing import Ints
+
+# Long runs need this many numbers that are not listed, and this many changes. Lower limits give
+# closer answers to more problems, at over a hundred gradients a row.
+_WIDE, MANY_CHANGES = 48, 5
+# The steps at the true cap, for each step in which it shrinks. More leaves longer to recover from
+# the last dropped change, and drops the others faster.
+_TIME_AT_CAP = 0.2
+_SLOW_GROWTH = 1.005  # of γ, while the cap shrinks: more reaches validity sooner, and less steadily
+
+
+def _shrinking_cap(widest: float, n_steps: int, memory: float) -> list[Step]:
+    """The cap falls from `widest` times its size, and stays there for the end of the run."""
+    widths = np.maximum(widest ** np.linspace(1, -_TIME_AT_CAP, n_steps), 1).tolist()
+    return [
+        Step(StepKind.ADAPTIVE_GAMMA, overshoot=width - 1, memory=memory, growth=_SLOW_GROWTH)
+        for width in widths
+    ]
+
+
+# More memory smooths a rougher model, and follows it more slowly. γ changes fast at first, to find
+# the boundary, and then slowly, to stay near it.
+_LONG_RUN = [
+    Step(StepKind.ADAPTIVE_GAMMA, memory=0.93, growth=1 + rate)
+    for rate in np.geomspace(0.25, 0.03, 90).tolist()
+]
+# Each is wider and longer than the last, so only the hardest rows pay for the dearest.
+_LONG_RETRIES = (
+    _shrinking_cap(2, 60, 0.95),
+    _shrinking_cap(6, 300, 0.95),
+    _shrinking_cap(10, 400, 0.96),
+)
+_HUGE_GAMMA = 1e12  # a first γ that the kernel cuts down to the greatest that is of any use
+# Shorter than the restarts' refinement steps, since the linearised margin holds less far.
+_LONG_REFINEMENT = [
+    Step(length=length, overshoot=OVERSHOOT, tolerance=TOLERANCE * length)
+    for length in np.geomspace(0.2, 0.01, 25).tolist()
+]
+
+
+def suits_long_runs(solver: Solver) -> bool:
+    """A linear margin's gradient needs no averaging, and long runs know no ball or own penalty."""
+    task, objective = solver.task, solver.task.objective
+    n_numbers = task.codes.shape[1] - len(task.box.choices)
+    return (
+        n_numbers >= max(_WIDE, 2 * len(task.box.choices))
+        and task.rules.max_changes >= MANY_CHANGES
+        and objective.own_penalty is None
+        and task.rules.ball is None
+        and not solver.margin.is_linear
+    )
+
+
+def long_search(solver: Solver, rows: Ints) -> None:
+    """One run that seeks the least γ, then ever longer ones that seek only a valid answer."""
+    _long_run(solver, unchanged(solver, rows), _LONG_RUN)
+    for schedule in _LONG_RETRIES:
+        rows = rows[~solver.has_valid[rows]]
+        _long_run(solver, unchanged(solver, rows)._replace(gamma=_HUGE_GAMMA), schedule)
+
+
+def _long_run(solver: Solver, starts: Starts, schedule: list[Step]) -> None:
+    """A long run, and then short steps that solve for γ, to end on the boundary and the floor."""
+    if not len(starts.rows):
+        return
+    results = solver.run(starts, schedule)
+    if not solver.task.overdue:  # a run that was cut short may still be over the cap
+        solver.run(Starts(starts.rows, results.delta), _LONG_REFINEMENT)
