@@ -1,5 +1,5 @@
 # cython: language_level=3, auto_pickle=False
-"""Hands buffers to the C kernels. Each buffer's type and length is checked here, and only here."""
+"""Hands buffers to the C kernels. Each buffer's type and length is checked first."""
 
 from cpython.buffer cimport (
     PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
@@ -11,6 +11,7 @@ from libc.math cimport INFINITY, fabs, isinf
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport getenv
 from libc.string cimport memchr, memset, strcmp
+from views cimport address, doubles, integers, positions
 
 cimport kernels as c
 
@@ -18,12 +19,14 @@ cdef object empty, ndarray
 from numpy import empty, ndarray
 
 SOURCE_DIGEST = c.SCFE_DIGEST.decode()
+KDE_ROWS_PANEL = c.KDE_ROWS_PANEL
 INSTRUCTION_SETS = tuple(
     [name for name in ("base", "avx2", "avx512") if c.scfe_kernels(name.encode(), 0) != NULL]
 )
 
 cdef enum:
     MAX_JOBS = 8
+    ALIGNMENT = 64  # of the widest vector
     # From these widths, vectors run along a row, which saves transposing it.
     LONG_L0_ROW = 128
     LONG_BALL_ROW = 64
@@ -37,24 +40,6 @@ def chosen_instruction_set():
     """SCFE_SIMD, or "". Looking it up in `os.environ` takes longer than a small kernel does."""
     cdef const char *name = getenv("SCFE_SIMD")
     return "" if name == NULL else name.decode("utf-8", "replace")
-
-
-cdef void *address(array, str codes, int itemsize, int64_t count, bint write) except? NULL:
-    """The start of a C-ordered array of `count` items. The caller keeps the array alive."""
-    cdef Py_buffer view
-    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | write * PyBUF_WRITABLE)
-    try:
-        if view.itemsize != itemsize or view.format.decode() not in codes:
-            raise TypeError(f"A kernel was given an array of format {view.format.decode()}.")
-        if view.len != count * itemsize or (count and <uintptr_t>view.buf % itemsize):
-            raise ValueError(f"A kernel needs an aligned array of {count} items.")
-        return view.buf
-    finally:
-        PyBuffer_Release(&view)
-
-
-cdef int64_t *integers(array, int64_t count, bint write=False) except? NULL:
-    return <int64_t *>address(array, "lq", 8, count, write)
 
 
 cdef struct Span:
@@ -247,6 +232,44 @@ cdef class KernelTable:
         return repeats * c.FMA_PEAK_OPERATIONS * self.lanes
 
 
+cdef class KdeRows:
+    """A KDE for the points of real rows. `KdeRowsJob` in kernels.h describes the arrays."""
+
+    cdef c.KdeRowsJob job
+    cdef KernelTable table
+    cdef object arrays
+    cdef int64_t n_slots
+
+    def __cinit__(self, KernelTable table not None, numbers, slots, norms, first_slot,
+                  double precision):
+        cdef int64_t n = len(norms), n_categories = len(first_slot) - 1
+        self.n_slots = first_slot[n_categories]
+        if not n or n % (c.KDE_ROWS_PANEL * table.lanes):
+            raise ValueError("The centres must fill whole panels.")
+        if first_slot[0] or (first_slot[1:] < first_slot[:n_categories]).any():
+            raise ValueError("The categories' slots must follow one another.")
+        if not ((slots >= 0) & (slots <= self.n_slots)).all():
+            raise ValueError("A centre names a slot that is not there.")
+        self.job.n_vectors, self.job.n_numbers = n // table.lanes, numbers.shape[1]
+        self.job.n_categories, self.job.precision = n_categories, precision
+        self.job.numbers = table.reals(numbers, n * self.job.n_numbers)
+        self.job.slots = table.reals(slots, n * n_categories)
+        self.job.norms = table.reals(norms, n)
+        self.job.first_slot = integers(first_slot, n_categories + 1, False)
+        self.table, self.arrays = table, (numbers, slots, norms, first_slot)
+
+    def evaluate(self, points, values, shares):
+        """Fill in each point's log sum of kernels, and its `shares` unless that is None."""
+        cdef c.KdeRowsJob job = self.job
+        cdef int64_t n = len(points)
+        job.n_points, job.points = n, doubles(points, n * (job.n_numbers + self.n_slots), False)
+        job.values = doubles(values, n, True)
+        job.shares = NULL if shares is None else doubles(shares, n * (self.n_slots + 1), True)
+        scratch = 2 * job.n_vectors + self.table.tiles_for(job.n_numbers + job.n_categories)
+        n_tiles = (n + c.KDE_ROWS_TILE - 1) // c.KDE_ROWS_TILE
+        self.table.run(self.table.kernels.kde_rows, &job, n_tiles, scratch, 1)
+
+
 cdef class CompiledStage:
     """One piece of work on each tile. It keeps alive the arrays that its C struct points to."""
 
@@ -362,7 +385,7 @@ cdef class ProblemData:
                  double penalty, radius, double density_weight, floor, double floor_clearance,
                  double unit):
         cdef int64_t d = len(features), n_levels = len(positions), j
-        cdef int64_t *feature = integers(features, 4 * d)
+        cdef int64_t *feature = integers(features, 4 * d, False)
         self.spec.features = <c.FeatureSpec *>feature
         for j in range(d):
             if not is_sound(feature + 4 * j, width, len(curvature), n_levels):
@@ -426,6 +449,15 @@ cdef inline bint fits(int64_t needed, int64_t present) noexcept:
     return needed < 0 or needed == present
 
 
+cdef class TileLayout:
+    """Where each field starts inside a tile."""
+
+    cdef c.Layout fields
+
+    def __cinit__(self, dict fields):
+        self.fields = fields
+
+
 cdef class Tiles:
     """The memory of a block. See scfe/_kernels/block.py."""
 
@@ -435,26 +467,24 @@ cdef class Tiles:
     cdef void *tiles
     cdef int64_t n_starts, n_tiles
 
-    def __cinit__(self, KernelTable table not None, dict layout, memory, int64_t n_starts):
-        self.table, self.layout, self.memory, self.n_starts = table, layout, memory, n_starts
+    def __cinit__(self, KernelTable table not None, TileLayout layout not None, int64_t n_starts):
+        self.table, self.layout, self.n_starts = table, layout.fields, n_starts
         self.n_tiles = table.tiles_for(n_starts)
-        self.tiles = table.reals(memory, self.n_tiles * self.layout.size * table.lanes, True)
-        if self.n_tiles and <uintptr_t>self.tiles % table.kernels.vector_bytes:
-            raise ValueError("Tiles must be aligned to a vector.")
+        n_bytes = <object>self.n_tiles * self.layout.size * table.kernels.vector_bytes + ALIGNMENT
+        self.memory = empty(n_bytes, "B")
+        cdef uintptr_t start = <uintptr_t>address(self.memory, "B", 1, n_bytes, True)
+        self.tiles = <void *>(start + ALIGNMENT - start % ALIGNMENT)
 
     cdef c.TransferJob job(self, int64_t offset, rows, index, bint write) except *:
         cdef c.TransferJob job
-        cdef int64_t i, n_rows = len(rows)
+        cdef int64_t n_rows = len(rows)
         job.tiles, job.n_starts, job.tile_size = self.tiles, self.n_starts, self.layout.size
         job.offset, job.count, job.index = offset, rows.shape[1], NULL
         if offset < 0 or offset + job.count > self.layout.size:
             raise ValueError("The field lies outside the tile.")
         job.rows = self.table.reals(rows, n_rows * job.count, write)
         if index is not None:
-            job.index = integers(index, self.n_starts)
-            for i in range(self.n_starts):
-                if not 0 <= job.index[i] < n_rows:
-                    raise IndexError("A start names a row that is not there.")
+            job.index = positions(index, self.n_starts, n_rows)
         elif n_rows != self.n_starts:
             raise ValueError("There must be one row for each start.")
         return job
@@ -474,14 +504,16 @@ cdef class Tiles:
                 for i in range(n_jobs):
                     kernel(&jobs[i], tile, NULL)
 
-    def run(self, tuple stages not None, bint only_active, int threads):
-        """Run the stages in turn on each tile."""
+    def run(self, stages, bint only_active, threads_for, threads):
+        """Run the stages in turn on each tile, on `threads_for(work, threads)` threads."""
         cdef c.StageCall calls[MAX_JOBS]
         cdef int64_t scratch = 0, i
         cdef CompiledStage stage
         if len(stages) > MAX_JOBS:
             raise ValueError("Too many stages.")
-        for i, stage in enumerate(stages):
+        cdef double work = 0
+        for i, (stage, stage_work) in enumerate(stages):
+            work += stage_work
             if stage is None or not self.suits(stage):
                 raise ValueError("The stage was made for other tiles.")
             calls[i] = stage.call
@@ -489,7 +521,8 @@ cdef class Tiles:
         cdef c.StageJob job
         job.layout, job.tiles, job.only_active = &self.layout, self.tiles, only_active
         job.stages, job.n_stages = calls, len(stages)
-        self.table.run(self.table.kernels.run_stages, &job, self.n_tiles, scratch, threads)
+        n_threads = threads_for(work * self.n_tiles, threads)
+        self.table.run(self.table.kernels.run_stages, &job, self.n_tiles, scratch, n_threads)
 
     def any_active(self):
         cdef int64_t tile, lane, lanes = self.table.lanes, at
@@ -510,5 +543,5 @@ cdef class Tiles:
             and fits(stage.width, self.layout.width)
             and fits(stage.density_width, self.layout.density_width)
             and fits(stage.n_centre, self.layout.offsets - self.layout.centre)
-            and fits(stage.n_offsets, self.layout.delta - self.layout.offsets)
+            and fits(stage.n_offsets, self.layout.pinned - self.layout.offsets)
         )

@@ -6,6 +6,7 @@
 #include "density/gmm.h"
 #include "density/gravity.h"
 #include "density/kde.h"
+#include "density/kde_rows.h"
 #include "model/network.h"
 #include "prox/ball.h"
 #include "prox/elementwise.h"
@@ -19,6 +20,7 @@ const Kernels SCFE_TABLE = {
     .project_l0 = project_l0_kernel,
     .project_ball = project_ball_kernel,
     .nearest = nearest_kernel,
+    .kde_rows = kde_rows_kernel,
     .scatter = scatter_kernel,
     .gather = gather_kernel,
     .run_stages = run_stages_kernel,

@@ -101,6 +101,21 @@ typedef struct {
     int64_t first_self; /* the centre that the block's first row leaves out, or -1 */
 } MixtureSpec;
 
+#define KDE_ROWS_PANEL 4 /* vectors of centres whose sums are held in registers at once */
+#define KDE_ROWS_TILE 32 /* points in a tile */
+
+/* Equal Gaussian kernels, at points whose numbers come first and whose one-hot slots follow. */
+typedef struct {
+    const void *numbers; /* the centres': (panels, n_numbers, KDE_ROWS_PANEL) vectors */
+    const void *slots;   /* (n_categories, n_vectors): the slot that each fills, or n_slots */
+    const void *norms;   /* (n_vectors): the squared length of each centre's slots */
+    const int64_t *first_slot; /* of each category, and then n_slots */
+    int64_t n_vectors, n_numbers, n_categories, n_points;
+    double precision;
+    const double *points;
+    double *values, *shares; /* `shares` is NULL, or (n_points, n_slots + 1) zeros to add to */
+} KdeRowsJob;
+
 typedef struct {
     const void *queries, *transposed, *biases;
     int64_t *out;
@@ -142,7 +157,7 @@ typedef struct {
 
 typedef struct {
     int64_t lanes, vector_bytes;
-    Kernel threshold, project_l0, project_ball, nearest, scatter, gather, run_stages, fma_peak;
+    Kernel threshold, project_l0, project_ball, nearest, kde_rows, scatter, gather, run_stages, fma_peak;
     StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step, collect;
 } Kernels;
 

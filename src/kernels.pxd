@@ -79,6 +79,17 @@ cdef extern from "kernels.h" nogil:
         int64_t n_centres, precision_stride, first_self
         double precision
 
+    ctypedef struct KdeRowsJob:
+        const void *numbers
+        const void *slots
+        const void *norms
+        const int64_t *first_slot
+        int64_t n_vectors, n_numbers, n_categories, n_points
+        double precision
+        const double *points
+        double *values
+        double *shares
+
     ctypedef struct NearestJob:
         const void *queries
         const void *transposed
@@ -109,11 +120,12 @@ cdef extern from "kernels.h" nogil:
 
     ctypedef struct Kernels:
         int64_t lanes, vector_bytes
-        Kernel threshold, project_l0, project_ball, nearest, scatter, gather, run_stages, fma_peak
+        Kernel threshold, project_l0, project_ball, nearest, kde_rows, scatter, gather, run_stages
+        Kernel fma_peak
         StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step
         StageFunction collect
 
-    int64_t PROX_CHUNK, FMA_PEAK_OPERATIONS
+    int64_t PROX_CHUNK, KDE_ROWS_PANEL, KDE_ROWS_TILE, FMA_PEAK_OPERATIONS
     int64_t PROX_SCRATCH(int64_t)
     int64_t L0_ALONG_SCRATCH(int64_t, int64_t, int64_t)
     int64_t MIXTURE_SCRATCH(int64_t)

@@ -45,4 +45,17 @@ py.extension_module(
   install: true,
 )
 
+foreach name : ['_cells', '_starts']
+  py.extension_module(
+    name, name + '.pyx',
+    cython_args: cython_flags + ['--module-name', 'scfe.' + name],
+    # A fused multiply-add would round a grid's values otherwise than NumPy does.
+    c_args: cc.get_supported_arguments('-ffp-contract=off', '-fno-math-errno'),
+    dependencies: libm,
+    limited_api: limited_api,
+    subdir: 'scfe',
+    install: true,
+  )
+endforeach
+
 subdir('trees')

@@ -11,7 +11,7 @@ from scfe import _core
 from scfe._checks import whole_number
 from scfe._densities.base import BuiltInDensity, ClassDensity, DensityContext, centred_rows, spread
 from scfe._features.embedding import Embedding
-from scfe._kernels.arrays import finite_matrix, held_in, nearest
+from scfe._kernels.arrays import Centres, finite_matrix, held_in
 from scfe._kernels.block import Stage, Term
 from scfe._kernels.dispatch import kernels
 from scfe._typing import Floats
@@ -75,12 +75,13 @@ class Gravity(BuiltInDensity):
 class _WeightedRows:
     def __init__(self, points: Floats, k: int, unit: float) -> None:
         self._points, self._k = points, min(k, len(points))
-        others = nearest(points, points, min(k + 1, len(points)))  # the row itself adds 0
+        self._centres = Centres(points, np.float64)
+        others = self._centres.nearest(points, min(k + 1, len(points)))  # the row itself adds 0
         summed = sum(np.linalg.norm(points[column] - points, axis=1) for column in others.T)
         self._weights = k / np.maximum(summed, k * _LEAST_DISTANCE * unit)
 
     def centres(self, points: Floats) -> Floats:
-        neighbours = nearest(points, self._points, self._k, threads=1)
+        neighbours = self._centres.nearest(points, self._k, threads=1)
         weights = self._weights[neighbours]
         weights /= weights.sum(axis=1, keepdims=True)
         centres = np.zeros(points.shape)

@@ -96,9 +96,7 @@ class KDE(MixtureEstimator):
         else:
             reference = mixture.evaluate(points[:SAMPLE_SIZE], leave_out=n > 1)[0]
         reference += log(n / max(n - 1, 1))
-        by_level = None
-        if LevelKernels.are_quicker(context.embedding):
-            by_level = LevelKernels(points, mixture.log_weights[0], 1 / variance, context.embedding)
+        by_level = LevelKernels(points, mixture.log_weights[0], 1 / variance, context.embedding)
         return MixtureDensity(mixture, guide, reference, _WEIGHT * variance, by_level)
 
 

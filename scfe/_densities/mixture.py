@@ -14,8 +14,9 @@ from scfe import _core
 from scfe._densities.base import BuiltInDensity, ClassDensity
 from scfe._densities.levels import LevelKernels
 from scfe._kernels.arrays import finite_matrix, held_in
-from scfe._kernels.block import Block, Shape, Stage, Term, batches
+from scfe._kernels.block import Block, Shape, Stage, Term, block_size
 from scfe._kernels.dispatch import kernels
+from scfe._rows import slices
 from scfe._typing import Floats, Ints
 
 _LOG2E = log2(e)
@@ -87,7 +88,7 @@ class Mixture:
         """Values and gradients. With `leave_out`, point i is centre i and does not count itself."""
         shape, dtype = Shape(0, points.shape[1], points.shape[1]), points.dtype
         values, gradients = np.empty(len(points), dtype), np.empty(points.shape, dtype)
-        for part in batches(len(points), shape, dtype, self.work, most=1 << 16):
+        for part in slices(len(points), block_size(shape, dtype, self.work, most=1 << 16)):
             block = Block(shape, dtype, part.stop - part.start, threads)
             block.write("point", points[part])
             block.run([self.stage(dtype, part.start if leave_out else -1)])
@@ -106,7 +107,7 @@ class Mixture:
 class MixtureDensity(ClassDensity):
     """A KDE or a GMM. `guide` is a cheaper mixture that may steer the search in its place.
 
-    `by_level` is the same KDE as `mixture`, where that is quicker on the points of real rows.
+    `by_level` is a KDE's `mixture` again, in a form that is quicker on the points of real rows.
     """
 
     def __init__(
@@ -117,7 +118,8 @@ class MixtureDensity(ClassDensity):
         weight: float,
         by_level: LevelKernels | None = None,
     ) -> None:
-        self.by_level, self.has_estimate = by_level, guide is not mixture and by_level is None
+        self.by_level, work = by_level, mixture.work if by_level is None else by_level.work
+        self.has_estimate = 2 * guide.work < work
         self.mixture, self._guide, self.reference = mixture, guide, np.sort(reference)
         self.natural_weight, self.curvature = weight, mixture.curvature()
 

@@ -21,7 +21,7 @@ _TOLERANCE_SHARES = 0.0, 1 / 3, 1.0  # each further one finds closer answers, fo
 
 def solve_in_precision(check: LastCheck, solve: Solve, task: Task) -> Answers:
     """Answers with no more decimals than their columns have, or else with any."""
-    coarse, fine = task.rules.precise_grid(_ROUNDED_STEP), task.rules.precise_grid(0)
+    coarse, fine = task.rules.precise_domain(_ROUNDED_STEP), task.rules.precise_domain(0)
     assert fine is not None
     first = task if coarse is None else replace(task, box=task.box.on(coarse), is_last_resort=False)
     answers = solve(first)
@@ -30,7 +30,7 @@ def solve_in_precision(check: LastCheck, solve: Solve, task: Task) -> Answers:
     unsolved = np.flatnonzero(~answers.valid)
 
     rows, features, new = Changes.between(task.codes, answers.codes)
-    is_rough = (fine.round(new, features) != new) & (fine.step != task.box.step)[features]
+    is_rough = (fine.grid.round(new, features) != new) & (fine.step != task.box.step)[features]
     if len(rows := np.unique(rows[is_rough])):  # rounding lost these answers
         part = task.subset(rows)
         again = solve(replace(part, box=part.box.on(fine), is_last_resort=False))

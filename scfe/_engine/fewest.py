@@ -34,7 +34,7 @@ def solve_fewest(solve: Solve, task: Task) -> Answers:
             part = replace(task.take(group), rules=task.rules.with_cap(cap))
             answers = solve(part)
             found = answers.termination == Termination.FOUND
-            works[group[found]] = task.rules.changed(part.codes, answers.codes).sum(axis=1)[found]
+            works[group[found]] = task.rules.n_changes(part.codes, answers.codes)[found]
             failed[group[~found]] = cap
             # An answer that meets the floor has fewer changes than any before it. Of those that
             # miss the floor, the earliest has the fewest.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from scfe._densities.base import SAMPLE_SIZE, DensityContext, spread
 from scfe._engine.guided import Guide, GuidedSearch
+from scfe._engine.plan import Plan
 from scfe._engine.populations import Populations
 from scfe._engine.premises import Premises
 from scfe._engine.robust import FittedRobust
@@ -22,6 +23,7 @@ from scfe._features.precision import ANY
 from scfe._features.sentinels import warn_of_sentinels
 from scfe._features.space import FeatureSpace
 from scfe._limits import MAX_DENSITY_CELLS
+from scfe._memo import Memo
 from scfe._models.base_oracle import Oracle
 from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
@@ -30,6 +32,7 @@ from scfe._problem.objective import Objective
 from scfe._problem.task import Search, SearchContext
 from scfe._process import restoring
 from scfe._robust import Robust
+from scfe._rules.bounds import dtypes_key
 from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints
 from scfe._rules.contradictions import warn_of_contradictions
@@ -125,26 +128,6 @@ class Training(NamedTuple):
         return cls(oracle, space, codes, groups, stored)
 
 
-class Plan(NamedTuple):
-    """What all the rows of a call share."""
-
-    rules: Rules
-    objective: Objective  # without its density, which depends on the target
-    searches: tuple[Search, ...]  # the one to use, then those for rows that it keeps getting wrong
-    robust_searches: tuple[Search, ...]  # likewise, for a robust requirement
-    description: str  # for `Explainer.search_`
-
-    @property
-    def is_compiled(self) -> bool:
-        """Whether threads may share it: no search calls a black box, or the user's own steps."""
-        firsts = self.searches[0], *self.robust_searches[:1]
-        return all(s.is_compiled and not getattr(s, "runs_own_code", False) for s in firsts)
-
-    @property
-    def queries_model(self) -> bool:
-        return any(search.queries_model for search in (self.searches[0], *self.robust_searches[:1]))
-
-
 @dataclass(frozen=True)
 class Fitted:
     settings: Settings
@@ -161,6 +144,7 @@ class Fitted:
     form: object  # the compiled model, or None
     sample: Table  # training rows in random order, for `reasons` to compare a row with
     guides: tuple[Guide | None, Guide | None]  # for the plain and the robust form, if not exact
+    _plans: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @classmethod
     @restoring()
@@ -202,6 +186,13 @@ class Fitted:
 
     def plan(self, table: Table, *constraints: Constraints | None) -> Plan:
         """The plan for rows with the dtypes of `table`."""
+        layers = tuple([layer for layer in constraints if layer is not None])
+        if (dtypes := dtypes_key(self.space, table)) is None:
+            return self._plan(table, layers)
+        # A plan holds on to its constraints, so no others can come to have their id.
+        return self._plans.get((dtypes, *map(id, layers)), self._plan, table, layers)
+
+    def _plan(self, table: Table, constraints: tuple[Constraints, ...]) -> Plan:
         settings = self.settings
         resolve = partial(
             Rules.resolve,
@@ -232,7 +223,7 @@ class Fitted:
                 description += (
                     f". Robust answers take the {robust[0].name} search: {self.robust.why}"
                 )
-        return Plan(rules, objective, searches, robust, description)
+        return Plan(settings, constraints, rules, objective, searches, robust, description)
 
 
 def _kept_rows(train: Table, seed: int) -> Table:

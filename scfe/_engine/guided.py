@@ -15,9 +15,7 @@ import numpy as np
 from scfe._goal import Goal
 from scfe._models.compile import Differentiable, Network
 from scfe._models.trees.model import TreeModel
-from scfe._problem.objective import Objective
-from scfe._problem.task import Found, Search, Task
-from scfe._rules.rules import Rules
+from scfe._problem.task import Found, OuterSearch, Search, Task
 from scfe._search.separable import Best, keep_better
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
@@ -79,19 +77,12 @@ class Guide:
         return _Scale(ratio, min(error, size), size)
 
 
-class GuidedSearch:
-    """Runs `inner`, which searches the guide's form, in a few rounds."""
-
-    is_guided = True  # the model has judged its answers, so the last check need not ask it twice
+class GuidedSearch(OuterSearch):
+    """Runs `inner` on the guide's form in a few rounds. It asks the model only about answers."""
 
     def __init__(self, inner: Search, guide: Guide) -> None:
-        self.inner, self._guide = inner, guide
-        self.name, self.queries_model = inner.name, inner.queries_model
-        self.is_compiled = inner.is_compiled  # it calls the model only as the last check does
-        self.runs_own_code = getattr(inner, "runs_own_code", False)
-
-    def declines(self, objective: Objective, rules: Rules) -> str | None:
-        return self.inner.declines(objective, rules)
+        super().__init__(inner)
+        self._guide, self.is_guided = guide, True
 
     def __call__(self, task: Task) -> Found:
         n, scale = len(task), self._guide.scale(task.goal)

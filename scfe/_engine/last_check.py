@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from scfe._features.feature import Changes, differs
-from scfe._features.precision import ANY
-from scfe._goal import Range
+from scfe._features.feature import differs
+from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
-from scfe._problem.task import Search, Task
+from scfe._problem.task import FormMargins, Search, Task
 from scfe._results.record import LAST_VALID, Figures, Termination, blank_figures, enter_verdict
 from scfe._rows import put, take
-from scfe._rules.box import Grid
-from scfe._search.exact.search import ExactSearch
-from scfe._search.trees.search import TreeSearch
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -28,7 +25,12 @@ _BREAKS_RELATION = max(Termination) + 1  # in place of a termination, until the 
 _MOST_PENALTY_GROWTH = 0.01
 _PAST_SENTINEL = 1e-4  # in scaled units
 RANKED_CHANGES = 8  # of one answer. A sentence spells out no more
-_EXACT_POWERS = 22  # of ten, in float64
+_UNRANKED, _NOWHERE = np.full((1, RANKED_CHANGES), np.nan), np.array([-1])
+_BY_MOBILITY = np.array([Termination.NO_MOVE, Termination.NOT_FOUND], np.int8)
+# NumPy takes several microseconds to compare an array with an enum, and less than one with an int.
+_FOUND, _NOT_FOUND, _UNCONFIRMED, _LAST_VALID = map(
+    int, (Termination.FOUND, Termination.NOT_FOUND, Termination.UNCONFIRMED, LAST_VALID)
+)
 
 
 class Answers(NamedTuple):
@@ -43,15 +45,36 @@ class Answers(NamedTuple):
     is_doubted: Bools  # the model has refused an answer that the search called valid
 
     @classmethod
-    def none(cls, codes: Floats, termination: Termination = Termination.NOT_FOUND) -> Answers:
-        n = len(codes)
-        ends, unknown = np.full(n, termination, np.int8), np.full((n, RANKED_CHANGES), np.nan)
-        figures, nowhere = blank_figures(n), np.zeros(n, dtype=bool)
-        return cls(codes.copy(), ends, figures, np.full(n, -1), np.zeros(n), unknown, nowhere)
+    def none(
+        cls, codes: Floats, termination: Termination | Ints = Termination.NOT_FOUND
+    ) -> Answers:
+        ends, margin, importance = (
+            np.empty(n := len(codes), np.int8),
+            np.zeros(n),
+            _UNRANKED.repeat(n, 0),
+        )
+        ends[:] = termination
+        nowhere, doubted = _NOWHERE.repeat(n), np.zeros(n, dtype=bool)
+        return cls(codes.copy(), ends, blank_figures(n), nowhere, margin, importance, doubted)
+
+    def among(
+        self, codes: Floats, rows: Ints, otherwise: Termination | Ints = Termination.NOT_FOUND
+    ) -> Answers:
+        """These answers at the rising `rows` of `codes`, and none for its other rows."""
+        if len(rows) == len(codes):
+            return self
+        answers = Answers.none(codes, otherwise)
+        put(answers, rows, self)
+        return answers
 
     @property
     def valid(self) -> Bools:
-        return np.asarray(self.termination <= LAST_VALID)
+        return self.termination <= _LAST_VALID
+
+    @property
+    def is_refused(self) -> Bools:
+        """Where a search had an answer that did not pass."""
+        return (self.termination == _UNCONFIRMED) | (self.termination == _BREAKS_RELATION)  # type: ignore[no-any-return]
 
 
 Solve = Callable[[Task], Answers]
@@ -77,57 +100,41 @@ class LastCheck:
         return self.searches(task)[0].queries_model
 
     def __call__(self, task: Task) -> Answers:
-        answers = Answers.none(task.codes)
-        answers.termination[:] = _obstacles(task)
-        rows = np.flatnonzero(answers.termination == Termination.NOT_FOUND)
-        is_doubted = np.zeros(len(task), dtype=bool)  # the form and the model have disagreed
-        for search in self.searches(task)[: None if task.is_last_resort else 1]:
-            asked = task
-            has_asked_model = search.queries_model or getattr(search, "is_guided", False)
-            for _ in range(1 if has_asked_model else _TRIES):
-                if not len(rows):
-                    break
-                if task.overdue:
-                    answers.termination[rows] = Termination.OUT_OF_TIME
-                    break
-                tried = self._try(search, asked.subset(rows))
-                tried.termination[is_doubted[rows] & ~tried.valid] = Termination.UNCONFIRMED
-                tried.figures["lower_bound"][is_doubted[rows]] = -np.inf
-                tried.is_doubted[:] = is_doubted[rows]
-                put(answers, rows, tried)
-                rows = rows[tried.termination == Termination.UNCONFIRMED]
-                is_doubted[rows] = True
-                asked = (
-                    replace(asked, requirement=asked.requirement.raised()) if len(rows) else asked
-                )
-            ends = answers.termination
-            rows = np.flatnonzero((ends == Termination.UNCONFIRMED) | (ends == _BREAKS_RELATION))
-            if not len(rows):
-                return answers
-        answers.termination[answers.termination == _BREAKS_RELATION] = Termination.NOT_FOUND
+        ends, searches = _obstacles(task), self.searches(task)
+        if not len(rows := (ends == _NOT_FOUND).nonzero()[0]):
+            return Answers.none(task.codes, ends)
+        answers = self._try(searches[0], task.subset(rows)).among(task.codes, rows, ends)
+        if np.count_nonzero(answers.valid) < len(task):
+            self._try_again(searches[: None if task.is_last_resort else 1], task, answers)
         return answers
 
-    def descends_from_start(self, task: Task) -> bool:
-        """Whether plain gradient steps improve on `Task.start`."""
-        search = self.searches(task)[0]
-        is_plain = task.requirement.robustness is None and not task.rules.relations
-        return is_plain and isinstance(search, ExactSearch) and search.has_slopes
+    def _try_again(self, searches: Sequence[Search], task: Task, answers: Answers) -> None:
+        """Go on with the rows whose answers from the first try were refused."""
+        ends = answers.termination
+        is_doubted = ends == _UNCONFIRMED  # the form and the model have disagreed
+        for search in searches:
+            asked, is_first = task, search is searches[0]
+            for turn in range(is_first, 1 if search.queries_model or search.is_guided else _TRIES):
+                if not len(
+                    rows := np.flatnonzero(ends == _UNCONFIRMED if turn else answers.is_refused)
+                ):
+                    break
+                if turn:
+                    asked = replace(asked, requirement=asked.requirement.raised())
+                tried, doubted = self._try(search, asked.subset(rows)), is_doubted[rows]
+                is_doubted[rows] |= tried.termination == _UNCONFIRMED
+                is_late = tried.termination == Termination.OUT_OF_TIME
+                tried.termination[doubted & ~tried.valid & ~is_late] = _UNCONFIRMED
+                tried.figures["lower_bound"][doubted] = -np.inf
+                tried.is_doubted[:] = doubted
+                put(answers, rows, tried)
+        ends[ends == _BREAKS_RELATION] = _NOT_FOUND
 
-    def known_margins(self, task: Task, rows: Ints, codes: Floats) -> Floats:
-        """As `ExactSearch.margins`, where the form alone can say whether a row passes.
-
-        It cannot for narrow floats and decimals, which the model may round in its own way.
-        """
-        search, relations, space = self._plain[0], task.rules.relations, task.requirement.space
-        if (
-            not isinstance(search, ExactSearch)
-            or task.requirement.robustness is not None
-            or len(relations.stated) < len(relations.everything)
-            or (task.box.grid.bits < 64).any()
-            or space.decimals
-        ):
-            return np.full(len(rows), np.nan)
-        return search.margins(task, rows, codes)
+    def form_margins(self, task: Task, rows: Ints, codes: Floats) -> FormMargins:
+        """As `Search.margins`. They are NaN unless the form alone can say whether a row passes."""
+        if task.requirement.robustness is None and task.rules.is_plain_to_forms:
+            return self._plain[0].margins(task, rows, codes)
+        return FormMargins.unknown(len(rows))
 
     def holds_in_whole_box(self, task: Task, codes: Floats) -> Bools:
         """Whether trees keep their decision between the slips that `judged` samples.
@@ -135,7 +142,7 @@ class LastCheck:
         Their search is run on a box that holds each answer alone. A filled cell is left to it.
         """
         search, asked = self._plain[0], task.requirement.robustness
-        if search.name != TreeSearch.name or asked is None or not asked.tolerance:
+        if not search.is_stepwise or asked is None or not asked.tolerance:
             return np.ones(len(task), dtype=bool)
         slips = replace(task.requirement.plain(), robustness=asked._replace(oracles=()))
         changed = task.rules.changed(task.codes, codes)
@@ -148,7 +155,9 @@ class LastCheck:
 
     def confirmed_rows(self, answers: Answers) -> list[tuple[Ints, Table]]:
         """The answers as the model saw them, in parts: some rows' positions, and their table."""
-        rows = np.flatnonzero(answers.confirmed_row >= 0)
+        rows = (answers.confirmed_row >= 0).nonzero()[0]
+        if len(self._tables) == 1 and len(rows) == self._starts[1]:
+            return [(rows, self._tables[0])]
         places = answers.confirmed_row[rows]
         parts: list[tuple[Ints, Table]] = []
         for at, members in groups_of(np.searchsorted(self._starts, places, side="right") - 1):
@@ -157,33 +166,40 @@ class LastCheck:
         return parts
 
     def _try(self, search: Search, task: Task) -> Answers:
+        if task.overdue:
+            return Answers.none(task.codes, Termination.OUT_OF_TIME)
         found = search(task)
         unsolved = Termination.OUT_OF_TIME if task.overdue else Termination.NOT_FOUND
-        answers = Answers.none(task.codes, unsolved)
-        lower_bound = np.where(task.requirement.clearance > 0, -np.inf, found.lower_bound)
-        answers.termination[lower_bound == np.inf] = Termination.PROVED
-        if len(rows := np.flatnonzero(found.solved)):
-            put(answers, rows, self._confirm_rounded(task.subset(rows), found.codes[rows]))
+        lower_bound = np.where(task.requirement.clearance, -np.inf, found.lower_bound)
+        if len(rows := found.solved.nonzero()[0]):
+            answers = self._confirm_rounded(task.subset(rows), found.codes[rows])
+            answers = answers.among(task.codes, rows, unsolved)
+        else:
+            answers = Answers.none(task.codes, unsolved)
+        if len(rows) < len(task):
+            missed = np.flatnonzero(~found.solved)
+            answers.termination[missed[lower_bound[missed] == np.inf]] = Termination.PROVED
+            if len(rows := missed[differs(task.codes[missed], found.codes[missed]).any(axis=1)]):
+                answers.figures["nearest"][rows] = model_output(
+                    task.subset(rows), found.codes[rows]
+                )
         if search.queries_model and len(rows := np.flatnonzero(answers.valid)):
             rows = rows[~self.holds_in_whole_box(task.subset(rows), answers.codes[rows])]
             put(answers, rows, Answers.none(task.codes[rows]))
         answers.figures["lower_bound"] = lower_bound
-        missed = np.flatnonzero(~found.solved)
-        if len(rows := missed[differs(task.codes[missed], found.codes[missed]).any(axis=1)]):
-            answers.figures["nearest"][rows] = model_output(task.subset(rows), found.codes[rows])
         return answers
 
     def _confirm_rounded(self, task: Task, proposed: Floats) -> Answers:
         """Check the rounded answers. Where rounding broke one, check it unrounded."""
-        proposed = np.where(task.rules.is_derived, task.codes, proposed)
+        if task.rules.relations.derived:
+            proposed = np.where(task.rules.is_derived, task.codes, proposed)
         _past_sentinels(task, proposed)
-        exact = Changes.between(task.codes, proposed)
-        rounded = _with_short_decimals(task, exact)
+        rounded = _with_short_decimals(task, proposed)
         if task.objective.own_penalty is not None:
-            rounded = _short_of_walls(task, exact, rounded)
-        answers = self.confirm(task, rounded.applied_to(task.codes))
-        altered = np.bincount(exact.rows, rounded.codes != exact.codes, len(task)) > 0
-        if len(rows := np.flatnonzero(altered & (answers.termination != Termination.FOUND))):
+            rounded = _short_of_walls(task, proposed, rounded)
+        answers = self.confirm(task, rounded)
+        rows = (answers.termination != _FOUND).nonzero()[0]
+        if len(rows) and len(rows := rows[differs(rounded[rows], proposed[rows]).any(axis=1)]):
             again = self.confirm(task.take(rows), proposed[rows])
             better = again.termination < answers.termination[rows]
             put(answers, rows[better], take(again, better))
@@ -191,24 +207,35 @@ class LastCheck:
 
     def confirm(self, task: Task, codes: Floats) -> Answers:
         """Check these very answers, and keep their table."""
-        objective, (table, stored, verdict, passed) = task.objective, judged(task, codes)
-        answers = Answers.none(stored, Termination.FOUND)
-        answers.confirmed_row[:] = self._starts[-1] + np.arange(len(table))
-        self._tables.append(table)
-        self._starts.append(self._starts[-1] + len(table))
-        answers.margin[:] = verdict.margin(task.goal)
-        enter_verdict(answers.figures, slice(None), verdict, task.goal)
+        outcome = judged(task, codes)
+        margins = outcome.verdict.margin(task.goal)
+        answers = self._answers(task, outcome.codes, margins, outcome.passed)
+        self.keep(answers, np.arange(len(task)), outcome, task.goal)
+        return answers
+
+    def keep(self, answers: Answers, rows: Ints, outcome: Outcome, goal: Goal) -> None:
+        """Keep the table of the answers at `rows`, and enter the verdict on those that passed."""
+        first, passed = self._starts[-1], outcome.passed.nonzero()[0]
+        self._tables.append(outcome.table)
+        self._starts.append(first + len(rows))
+        verdict = outcome.verdict if len(passed) == len(rows) else take(outcome.verdict, passed)
+        answers.confirmed_row[rows := rows[passed]] = first + passed
+        enter_verdict(answers.figures, rows, verdict, goal)
+
+    def _answers(self, task: Task, codes: Floats, margins: Floats, passed: Bools) -> Answers:
+        """The answers that `passed`, and why the others are none."""
+        objective, answers = task.objective, Answers.none(codes, Termination.FOUND)
+        answers.margin[:] = margins
         if objective.density is not None and objective.floor is not None:
-            points = objective.embedding.density_points(stored)
+            points = objective.embedding.density_points(codes)
             log_density = objective.density.log_density(points, task.codes)
             answers.figures["plausibility"] = objective.density.plausibility(log_density)
             answers.termination[log_density < objective.floor] = Termination.IMPLAUSIBLE
-        if len(failed := np.flatnonzero(~passed)):
+        if np.count_nonzero(passed) < len(task):
+            failed = np.flatnonzero(~passed)
             put(answers, failed, Answers.none(task.codes[failed], Termination.UNCONFIRMED))
             if relations := task.rules.relations:
-                broken = relations.broken(
-                    task.codes[failed], stored[failed], task.rows.take(failed)
-                )
+                broken = relations.broken(task.codes[failed], codes[failed], task.rows.take(failed))
                 answers.termination[failed[broken.any(axis=1)]] = _BREAKS_RELATION
         return answers
 
@@ -222,9 +249,11 @@ class Outcome(NamedTuple):
     passed: Bools
 
 
-def judged(task: Task, codes: Floats) -> Outcome:
-    requirement, table = task.requirement, task.table_of(codes)
-    stored, verdict = requirement.space.encode(table), requirement.judge(table)
+def judged(task: Task, codes: Floats, known: tuple[Table, Verdict] | None = None) -> Outcome:
+    """`known` is the table of `codes` and the verdict on it, if the model has been asked."""
+    requirement = task.requirement
+    table, verdict = known or (table := task.table_of(codes), requirement.judge(table))
+    stored = requirement.space.encode(table)
     passed = requirement.is_met(verdict) & (task.rules.excess(task.codes, stored, task.rows) == 0)
     if requirement.robustness is not None and len(rows := np.flatnonzero(passed)):
         passed[rows] = task.subset(rows).robust_margins(stored[rows], table.take(rows)) > 0
@@ -240,54 +269,37 @@ def model_output(task: Task, codes: Floats) -> Floats:
 def _obstacles(task: Task) -> Ints:
     """What proves, without the model, that a row has no answer. NOT_FOUND where nothing does."""
     box, cap = task.box, task.rules.max_changes
-    obstacles = np.full(len(task), Termination.NOT_FOUND, np.int8)
-    obstacles[~(box.movable | box.fillable).any(axis=1) | (cap == 0)] = Termination.NO_MOVE
-    if box.forced.any():
+    may_move = box.movable | box.fillable if task.rules.may_fill else box.movable
+    obstacles = _BY_MOBILITY.take(may_move.any(axis=1) if cap else np.zeros(len(task), bool))
+    if np.count_nonzero(box.forced):
         obstacles[box.forced.sum(axis=1) > cap] = Termination.TOO_MANY_FORCED
         obstacles[(box.forced & ~box.movable).any(axis=1)] = Termination.STUCK
     return obstacles
 
 
-def _short_of_walls(task: Task, exact: Changes, rounded: Changes) -> Changes:
-    """The rounded changes, except in rows where the user's own penalty jumps on the way to them."""
+def _short_of_walls(task: Task, exact: Floats, rounded: Floats) -> Floats:
+    """The rounded answers, except where the user's own penalty jumps on the way to them."""
     objective = replace(task.objective, density=None)
-    before, after = (
-        objective.evaluate(task.codes, c.applied_to(task.codes))[0] for c in (exact, rounded)
-    )
+    before, after = (objective.evaluate(task.codes, codes)[0] for codes in (exact, rounded))
     is_safe = np.isfinite(after) & (after <= before + _MOST_PENALTY_GROWTH * np.abs(before))
-    return exact._replace(codes=np.where(is_safe[exact.rows], rounded.codes, exact.codes))
+    return np.where(is_safe[:, None], rounded, exact)
 
 
-def _with_short_decimals(task: Task, changes: Changes) -> Changes:
+def _with_short_decimals(task: Task, codes: Floats) -> Floats:
     """Each continuous move, made a little longer so that a person can read its new value.
 
     It gets no more decimals than its column has, even if the box then makes it shorter.
     """
-    rows, features, new = changes
-    box, old, precision = task.box, task.codes[rows, features], task.rules.precision[features]
-    lower, upper = box.lower[rows, features], box.upper[rows, features]
-    if (is_filled := np.isnan(old)).any():
-        low, start, high = (ends[features] for ends in task.rules.fill_range)
-        old, lower, upper = np.where(is_filled, [start, low, high], [old, lower, upper])
-    moves = new - old
-    digits = -np.floor(np.log10(np.abs(moves) * _MOST_GROWTH + 1e-300))
-    inside = (lower < new) & (new < upper)
-    digits = np.where(precision == ANY, digits, np.minimum(digits + 99 * ~inside, precision))
-    is_rounded = (inside | (precision != ANY)) & (np.abs(digits) <= _EXACT_POWERS)
-    at = np.flatnonzero(box.continuous[features] & is_rounded)
-
-    way, power = np.where(moves[at] < 0, -1, 1), 10.0 ** np.abs(digits[at])
-    grid = Grid(
-        np.where(digits[at] < 0, power, 1),
-        np.where(digits[at] < 0, 1, power),
-        box.grid.bits[features[at]],
-    )
-    longer, shorter = (grid.round(new[at], slice(None), sign * way) for sign in (1, -1))
-    fits = [(lower[at] <= value) & (value <= upper[at]) for value in (longer, shorter)]
-    ends = np.clip(longer, lower[at], upper[at])
-    new = new.copy()
-    new[at] = np.where(fits[0] | ~fits[1] | (precision[at] == ANY), ends, shorter)
-    return Changes(rows, features, new)
+    box, rules = task.box, task.rules
+    old, lower, upper = task.codes, box.lower, box.upper
+    if rules.may_fill:  # a filled cell moves from its median
+        low, start, high = rules.fill_range
+        is_missing = np.isnan(old)
+        old, lower, upper = map(
+            partial(np.where, is_missing), (start, low, high), (old, lower, upper)
+        )
+    values = box.domain.compiled
+    return values.with_short_decimals(old, codes, lower, upper, rules.precision, _MOST_GROWTH)
 
 
 def _past_sentinels(task: Task, codes: Floats) -> None:

@@ -86,8 +86,8 @@ def _improve(
     """Solve again with the moves of the `closer` rows, so that the usual checks apply to them."""
     part, values = task.subset(rows), _values(task, answers, rows)
     box = part.box
-    if (grid := task.rules.precise_grid(0)) is not None:  # an answer keeps to these decimals
-        box = box.on(grid)
+    if (precise := task.rules.precise_domain(0)) is not None:  # an answer keeps to these decimals
+        box = box.on(precise)
         closer = search.additive_bounds(replace(part, box=box), _SOUGHT * values)[1]
     moves: Bools = differs(part.codes, closer)
     if not len(at := np.flatnonzero(moves.any(axis=1))):

@@ -28,6 +28,9 @@ from scfe._tables.table import Table
 from scfe._typing import Ints
 
 _CHANGED = "{} has changed since the explainer was fitted. Call the explainer's fit again."
+_RESTS_ON_FORM = np.isin(  # by termination
+    list(Termination), [Termination.PROVED, Termination.UNCONFIRMED, Termination.FRAGILE]
+)
 _ROWS_COMPARED = 8
 _SAME_OUTPUT, _SATURATED = 1e-5, 1e-4  # a relative error that float32 allows, and a probability
 
@@ -70,9 +73,8 @@ class Premises:
 
     def check_outputs(self, terminations: Iterable[Ints]) -> None:
         """Raise if a row was proved infeasible, refused or left fragile on an outdated form."""
-        doubtful = (Termination.PROVED, Termination.UNCONFIRMED, Termination.FRAGILE)
         if self.checked is None or not any(
-            np.any(each == kind) for each in terminations for kind in doubtful
+            np.count_nonzero(_RESTS_ON_FORM.take(each)) for each in terminations
         ):
             return
         for each in (self, *self.further):

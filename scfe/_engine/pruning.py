@@ -26,9 +26,13 @@ def solve_pruned(check: LastCheck, solve: Solve, task: Task) -> Answers:
     calls = task.model_calls if check.queries_model(task) else None
     spare = np.inf if calls is None else int(BUDGET_SHARE * calls)
     answers = solve(task if calls is None else replace(task, model_calls=calls - int(spare)))
-    rows, left = np.flatnonzero(answers.valid), np.full(len(task), spare, dtype=np.float64)
+    # Undoing a lone change gives the row itself, which is known to need one.
+    rows = (task.rules.n_changes(task.codes, answers.codes) > 1).nonzero()[0]
+    left = np.full(len(task), spare, dtype=np.float64)
     while len(rows):
-        pruner = _Pruner(check, task.subset(rows), take(answers, rows), left[rows])
+        pruner = _Pruner(
+            check, task.subset(rows), answers.codes[rows], answers.margin[rows], left[rows]
+        )
         is_shorter = pruner.drop_needless()
         answers.importance[rows], left[rows] = pruner.importance, pruner.left
         if not len(rows := rows[is_shorter]):
@@ -58,8 +62,7 @@ def _improved(check: LastCheck, task: Task, start: Floats, may_search: Bools) ->
         part, objective = replace(task, start=start).subset(rows), task.objective
         found = check(part)
         better = found.valid
-        # Gradient steps begin at `start` and keep their best iterate, so they need no comparing.
-        if objective.floor is not None or not check.descends_from_start(task):
+        if objective.floor is not None or not check.searches(task)[0].descends_from_start(task):
             scores = (objective.score(part.codes, codes) for codes in (found.codes, start[rows]))
             better = better & precedes(*scores)
         put(answers, rows[better], take(found, better))
@@ -69,11 +72,13 @@ def _improved(check: LastCheck, task: Task, start: Floats, may_search: Bools) ->
 class _Pruner:
     """`left` is each row's budget of model calls."""
 
-    def __init__(self, check: LastCheck, task: Task, answers: Answers, left: Floats) -> None:
-        self._check, self._task, self.codes, self.left = check, task, answers.codes, left
-        counts = task.rules.changed(task.codes, self.codes).sum(axis=1)
-        self._calls = np.broadcast_to(task.calls_to_check(counts - 1), len(task))  # of one trial
-        self._margins = answers.margin
+    def __init__(
+        self, check: LastCheck, task: Task, codes: Floats, margins: Floats, left: Floats
+    ) -> None:
+        self._check, self._task, self.codes, self.left = check, task, codes, left
+        self._margins, self._changed = margins, task.rules.changed(task.codes, codes)
+        self._counts = self._changed.sum(axis=1)
+        self._calls = task.calls_to_check(self._counts - 1) + 0 * self._counts  # of one trial
         self.importance = np.full((len(task), RANKED_CHANGES), np.nan)
         self._below_floor: Floats = np.zeros(len(task))
         if task.objective.floor is not None:
@@ -83,23 +88,21 @@ class _Pruner:
         """Drop changes from `codes` until each is needed, and say which rows lost any."""
         task, is_shorter = self._task, np.zeros(len(self._task), dtype=bool)
         rows: Ints = np.arange(len(task))
-        while len(rows):
-            changed = task.rules.changed(task.codes[rows], self.codes[rows])
-            counts = changed.sum(axis=1)
-            # Undoing a lone change gives the row itself, which is known to need one.
+        changed, counts = self._changed, self._counts
+        while True:
             is_tried = (counts > 1) & self._affords(rows, counts)
-            at, features = np.nonzero(changed & is_tried[:, None])
-            owners = rows[at]
-            is_needless, margins = self._try(owners, np.arange(len(owners)), features)
-            places = ragged(counts[is_tried])[1]
-            self.importance[rows] = np.nan
+            at, features = (changed & is_tried[:, None]).nonzero()
+            owners, trials = rows[at], np.arange(len(at))
+            is_needless, margins = self._try(owners, trials, features)
+            places = trials - at.searchsorted(at)
             shown = places < RANKED_CHANGES
             self.importance[owners[shown], places[shown]] = (self._margins[owners] - margins)[shown]
-            if not is_needless.any():
-                break
+            if not np.count_nonzero(is_needless):
+                return is_shorter
             rows = self._drop(owners[is_needless], features[is_needless], margins[is_needless])
-            is_shorter[rows] = True
-        return is_shorter
+            is_shorter[rows], self.importance[rows] = True, np.nan
+            changed = task.rules.changed(task.codes[rows], self.codes[rows])
+            counts = changed.sum(axis=1)
 
     def _affords(self, rows: Ints, n_trials: Ints) -> Bools:
         """Whether there are calls for these trials, and then to confirm the shorter answer."""
@@ -115,7 +118,7 @@ class _Pruner:
         places = ragged(counts)[1]
         # Trial t undoes a row's needless changes up to the t-th. The first has passed already.
         is_whole = (
-            task.rules.changed(task.codes[owners], self.codes[owners]).sum(axis=1) == places + 1
+            task.rules.n_changes(task.codes[owners], self.codes[owners]) == places + 1
         )
         trials = np.flatnonzero((places > 0) & ~is_whole & self._affords(owners, places))
         numbers, undone = ragged(places[trials] + 1)
@@ -140,14 +143,16 @@ class _Pruner:
         self.left -= self._calls * np.bincount(owners, minlength=len(task))
         for block in slices(len(owners), _CELLS_AT_ONCE // objective.embedding.width):
             rows, codes = owners[block], self.codes[owners[block]]
-            cells = slice(*np.searchsorted(trials, [block.start, block.stop]))
+            cells = slice(trials.searchsorted(block.start), trials.searchsorted(block.stop))
             undone = trials[cells] - block.start, features[cells]
             old = task.codes[rows]
             codes[undone] = old[undone]
             codes = task.rules.relations.complete(old, codes)
             # The compiled form settles most trials, far sooner than the user's model would.
-            known = self._check.known_margins(task, rows, codes)
-            passes = ~(known <= 0)
+            known = self._check.form_margins(task, rows, codes).sure()
+            passes, margins[block] = ~(known <= 0), known
+            if not np.count_nonzero(passes):
+                continue
             if not task.rules.relations.has_derived_function:  # those are left to `judged`
                 passes[passes] = task.rules.excess(old[passes], codes[passes]) == 0
             if len(at := np.flatnonzero(np.isnan(known) & passes)):

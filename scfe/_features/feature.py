@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from scfe import _cells
 from scfe._typing import Bools, Floats, Ints
 
 UNSEEN = -1.0
@@ -56,8 +57,7 @@ class Changes(NamedTuple):
 
     @classmethod
     def between(cls, old: Floats, new: Floats) -> Changes:
-        rows, features = np.nonzero(differs(old, new))
-        return cls(rows, features, new[rows, features])
+        return cls(*_cells.changes(old, new))
 
     def applied_to(self, old: Floats) -> Floats:
         new = old.copy()

@@ -57,18 +57,21 @@ def where(faults: Bools) -> str:
     return f" at index {np.argwhere(faults)[0].tolist()}" if faults.ndim else ""
 
 
-def nearest(queries: Floats, centres: Floats, k: int, threads: int | None = None) -> Ints:
-    """The positions of each query's `k` nearest centres, nearest first, in the queries' dtype.
+class Centres:
+    """Points among which to find nearest neighbours.
 
     It is brute force, so that a query's answer does not depend on its batch.
     """
-    dtype, table = queries.dtype, kernels(queries.dtype)
-    out = np.empty((len(queries), k), np.int64)
-    table.nearest(
-        np.ascontiguousarray(queries),
-        np.ascontiguousarray(centres.T, dtype=dtype),
-        (-0.5 * np.einsum("ij,ij->i", centres, centres)).astype(dtype),
-        out,
-        threads_for(len(queries) * centres.size / table.lanes, threads),
-    )
-    return out
+
+    def __init__(self, centres: Floats, dtype: DTypeLike) -> None:
+        self._transposed = np.ascontiguousarray(centres.T, dtype=dtype)
+        self._biases = (-0.5 * np.einsum("ij,ij->i", centres, centres)).astype(dtype)
+
+    def nearest(self, queries: Floats, k: int, threads: int | None = None) -> Ints:
+        """The positions of each query's `k` nearest centres, nearest first."""
+        dtype = self._biases.dtype
+        table, out = kernels(dtype), np.empty((len(queries), k), np.int64)
+        threads = threads_for(len(queries) * self._transposed.size / table.lanes, threads)
+        queries = np.ascontiguousarray(queries, dtype)
+        table.nearest(queries, self._transposed, self._biases, out, threads)
+        return out

@@ -14,8 +14,8 @@ from scfe import _core
 # Vector operations below which a parallel region costs more than it saves. On busy cores, one
 # region can lose a scheduler's whole time slice, so this stands for a few milliseconds of work.
 _LEAST_PARALLEL_WORK = 10_000_000
+MOST_WORK = 200_000_000  # vector operations between two chances for Ctrl-C
 _PF_FORKNOEXEC = 0x40
-_table = cache(_core.KernelTable)
 
 
 def instruction_set() -> str:
@@ -28,7 +28,12 @@ def instruction_set() -> str:
 
 
 def kernels(dtype: DTypeLike) -> _core.KernelTable:
-    return _table(instruction_set(), np.dtype(dtype).itemsize)
+    return _table(_core.chosen_instruction_set(), dtype)
+
+
+@cache
+def _table(_chosen: str, dtype: DTypeLike) -> _core.KernelTable:
+    return _core.KernelTable(instruction_set(), np.dtype(dtype).itemsize)
 
 
 def _born_of_fork() -> bool:

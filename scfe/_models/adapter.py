@@ -54,6 +54,10 @@ class Adapter:
         """How to call a model that has no `classes_`, and whose objective says what it returns."""
         return None
 
+    def predicts_likeliest(self, estimator: Any) -> bool:
+        """Whether `predict` is known to give the likeliest class of `predict_proba`, ties aside."""
+        return False
+
     # The inputs of a fitted estimator
 
     def input_names(self, estimator: Any) -> list[str] | None:

@@ -17,6 +17,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import _safe_indexing
 
 from scfe._libraries import comes_from, is_frame, is_pandas, optional_module
+from scfe._models.adapter import Adapter
 from scfe._models.libraries import adapter_of, tree_class
 from scfe._models.pipelines import (
     Parts,
@@ -73,24 +74,27 @@ class InputAdapter:
         strip = nameless and all(isinstance(name, str) for name in table.names or [0])
         return cls(parts, everything, strip=strip)
 
+    @cached_property
+    def _adapters(self) -> tuple[Adapter, Adapter]:
+        return adapter_of(self.parts.first), adapter_of(self.parts.estimator)
+
     def for_model(self, table: Table) -> Any:
         """What the whole model takes: a copy, since a step may work in place."""
         data = (table.select(np.array(self.columns)) if self.select else table).copy().native
         if self.strip:
             data = data.to_numpy(copy=True) if is_pandas(data) else data.to_numpy(writable=True)
-        return _adapted(data, self.parts.first)
+        return _adapted(data, self.parts.first, self._adapters[0])
 
     def for_estimator(self, table: Table) -> Any:
         """What the final estimator takes."""
         data = self.for_model(table)
         for step in self.parts.steps:
             data = step.transform(data)
-        return _adapted(data, self.parts.estimator)
+        return _adapted(data, self.parts.estimator, self._adapters[1])
 
     def as_numbers(self, table: Table) -> Floats:
         """The numbers that the final estimator works on, dense and in float64."""
-        estimator = self.parts.estimator
-        return adapter_of(estimator).as_numbers(self.for_estimator(table), estimator)
+        return self._adapters[1].as_numbers(self.for_estimator(table), self.parts.estimator)
 
 
 def _positions(known: list[str], names: Sequence[Hashable], first: Any) -> tuple[int, ...]:
@@ -108,9 +112,9 @@ def _positions(known: list[str], names: Sequence[Hashable], first: Any) -> tuple
     return tuple(position.get(name, -1) for name in known)
 
 
-def _adapted(data: Any, estimator: Any) -> Any:
+def _adapted(data: Any, estimator: Any, adapter: Adapter) -> Any:
     """Put `data` in a container that `estimator` takes without a warning or a crash."""
-    data = adapter_of(estimator).accepted(data)
+    data = adapter.accepted(data)
     if not isinstance(data, np.ndarray) or data.ndim != 2:
         return data
     names = getattr(estimator, "feature_names_in_", None)

@@ -24,6 +24,7 @@ from scfe._models.verdict import Verdict, log_odds, log_probability
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
+_TIE = {4: 1e-5, 8: 1e-12}  # by the bytes of a float: probabilities that rounding could swap
 _OUTPUTS = ("auto", "logits", "probabilities", "value")
 _ONE_OUTPUT = "scfe explains one label a row: wrap the model in a function that returns one output."
 
@@ -121,7 +122,7 @@ class EstimatorOracle(Oracle):
         estimator, decision = parts.estimator, parts.decision
         # A threshold wrapper's own `predict` must decide, so such a model is called whole.
         self._predictor = estimator if decision is None else model
-        self.classes = classes
+        self.classes, self._adapter = classes, adapter_of(self._predictor)
         self._centres = _centres(estimator)
         self.widest = getattr(estimator, "n_features_in_", None) or 1
         self._use_decision_function = False
@@ -146,6 +147,10 @@ class EstimatorOracle(Oracle):
     def _call(self, table: Table) -> tuple[Any, Any, Any]:
         whole = self._parts.decision is not None
         data = self._inputs.for_model(table) if whole else self._inputs.for_estimator(table)
+        # While it prepares, it calls `predict` too, and so sees a model of several labels a row.
+        if self._accepted is not None and self._adapter.predicts_likeliest(self._predictor):
+            probabilities = self._predictor.predict_proba(data)
+            return self._likeliest(probabilities, data), probabilities, None
         methods = [
             self._predictor.predict,
             self._predictor.predict_proba if self.has_probabilities else None,
@@ -160,6 +165,15 @@ class EstimatorOracle(Oracle):
         if self._centres is not None and self.classes is not None and decisions is None:
             decisions = -euclidean_distances(data, self._centres, squared=True)
         return labels, probabilities, decisions
+
+    def _likeliest(self, probabilities: Any, data: Any) -> Any:
+        """What `predict` gives. That would run the model again, so it only settles near ties."""
+        if isinstance(probabilities, np.ndarray) and probabilities.shape[1] > 1:
+            ranked = np.sort(probabilities, axis=1)
+            is_clear = ranked[:, -1] - ranked[:, -2] > _TIE.get(probabilities.itemsize, 1)
+            if np.count_nonzero(is_clear) == len(ranked):
+                return self._predictor.classes_.take(probabilities.argmax(axis=1))
+        return self._predictor.predict(data)
 
     def _read(self, output: tuple[Any, Any, Any], n_rows: int) -> Verdict:
         labels, probabilities, decisions = output

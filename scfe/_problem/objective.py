@@ -16,7 +16,7 @@ from scfe._typing import Bools, Floats, Ints
 BELOW_FLOOR, VALUE = -2, -1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Objective:
     """‖costs·δ‖² − weight·q̂ + penalty, and before that, how far q̂ is below `floor`.
 

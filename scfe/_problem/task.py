@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from threading import Event
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,7 +27,9 @@ from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
 _SLIPS_AT_ONCE = 1 << 14  # cells of answers, each of which has up to 130 slipped rows
-
+# The margins, in tolerances, whose sign is left to the model. The range is narrower above 0, since
+# the model has yet to confirm a row that is taken for valid.
+_DOUBTFUL = -10, 0.1
 
 T = TypeVar("T")
 
@@ -41,7 +44,7 @@ class Origin(NamedTuple):
     results: dict[int, Any]  # of `Task.once`
 
 
-@dataclass(frozen=True)
+@dataclass
 class Task:
     """Rows that share one goal: for each, find the best legal, valid row.
 
@@ -67,7 +70,7 @@ class Task:
     def __post_init__(self) -> None:
         if self.origin is None or self.origin.rows is not self.rows:
             origin = Origin(self.rows, np.arange(len(self.codes)), self.rows, self.codes, {})
-            object.__setattr__(self, "origin", origin)
+            self.origin = origin
 
     def once(self, owner: object, compute: Callable[[Table, Floats], T]) -> tuple[T, Ints]:
         """`compute(rows, codes)` for the task that this one was taken from, and this one's rows in
@@ -216,22 +219,59 @@ class SearchContext(NamedTuple):
     unit: float  # the root of the mean feature variance, in scaled units
 
 
-class Search(Protocol):
-    """One way to find answers. It keeps no state between calls, so threads may share it."""
+class FormMargins(NamedTuple):
+    """A compiled form's margins for some rows. They are NaN where it is not the model itself."""
 
-    @property
-    def name(self) -> str:
-        """As `Explainer.search_` shows it."""
+    values: Floats
+    tolerance: Floats  # how far the model's own rounding may move each
 
-    @property
-    def queries_model(self) -> bool:
-        """Whether it judges candidates by `Requirement.judge`, within `Task.model_calls`."""
+    @classmethod
+    def unknown(cls, n_rows: int) -> FormMargins:
+        return cls(np.full(n_rows, np.nan), np.zeros(n_rows))
 
-    @property
-    def is_compiled(self) -> bool:
-        """Whether it never calls the user's model, which may not be safe from several threads."""
+    def sure(self) -> Floats:
+        """Those whose sign is surely the model's. The others are NaN."""
+        low, high = _DOUBTFUL
+        is_sure = (self.values < low * self.tolerance) | (self.values > high * self.tolerance)
+        return np.where(is_sure, self.values, np.nan)
+
+
+class Search(ABC):
+    """One way to find answers. What it keeps between calls, threads may share."""
+
+    name: str  # as `Explainer.search_` shows it
+    # Whether it judges candidates by `Requirement.judge`, within `Task.model_calls`.
+    queries_model = False
+    # Whether it never calls the user's model, which may not be safe from several threads.
+    is_compiled = True
+    runs_own_code = False  # whether it calls preprocessing steps that the user wrote
+    is_guided = False  # whether the model judges its answers, so that they get no second try
+    is_stepwise = False  # whether its form is trees, whose decision can flip in a narrow bin
+    has_margins = False  # whether `margins` knows any
 
     def declines(self, objective: Objective, rules: Rules) -> str | None:
         """Why it cannot take this problem, if it cannot."""
+        return None
 
+    @abstractmethod
     def __call__(self, task: Task) -> Found: ...
+
+    def margins(self, task: Task, rows: Ints, codes: Floats) -> FormMargins:
+        """Its form's margins for legal moves of the rising `rows`."""
+        return FormMargins.unknown(len(rows))
+
+    def descends_from_start(self, task: Task) -> bool:
+        """Whether it never returns a worse answer than `Task.start`."""
+        return False
+
+
+class OuterSearch(Search):
+    """A search that runs an `inner` one, and is like it in all that it does not override."""
+
+    def __init__(self, inner: Search) -> None:
+        self.inner, self.name, self.queries_model = inner, inner.name, inner.queries_model
+        self.is_compiled, self.runs_own_code = inner.is_compiled, inner.runs_own_code
+        self.is_guided, self.is_stepwise = inner.is_guided, inner.is_stepwise
+
+    def declines(self, objective: Objective, rules: Rules) -> str | None:
+        return self.inner.declines(objective, rules)

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from scfe._cells import nearest_listed
 from scfe._features.feature import Changes, differs
 from scfe._reasons.swaps import Refused, Swaps
 from scfe._rows import slices
-from scfe._rules.box import Box, nearest_listed
+from scfe._rules.box import Box
 from scfe._rules.relations import Function
 from scfe._rules.rules import Rules
 from scfe._typing import Bools, Floats, Ints

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from scfe._cells import nearest_listed
 from scfe._features.space import FeatureSpace
-from scfe._rules.box import Grid, nearest_listed
+from scfe._rules.box import Grid
 from scfe._rules.resolved import ResolvedConstraints
 from scfe._tables.decimals import largest, places_in
 from scfe._tables.storage import NUMBER_TYPES, Storage, numpy_storage
@@ -29,6 +30,18 @@ class DtypeLimits(NamedTuple):
     bits: Ints  # the width of its floats; 64 for whole numbers
     listed: dict[int, Floats]  # all the codes that it can hold, if they are few
     steps: dict[int, list[float]]  # of decimals
+
+
+def dtypes_key(space: FeatureSpace, table: Table) -> Hashable | None:
+    """Equal for tables of the same `dtype_limits`. It is None if those depend on the cells too."""
+    if table.dtype is not None:
+        return table.names, table.dtype
+    storages = tuple(table.storages)
+    if any(storage.kind == "object" for storage in storages):
+        numbers = space.columns_in(table)[space.embedding.is_number].tolist()
+        if any(storages[column].kind == "object" for column in numbers):
+            return None
+    return table.names, storages
 
 
 def dtype_limits(space: FeatureSpace, table: Table) -> DtypeLimits:

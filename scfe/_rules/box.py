@@ -7,25 +7,45 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._tables.table import groups_of
+from scfe import _cells
 from scfe._typing import Bools, Floats, Ints
 
 
 class ChoiceList(NamedTuple):
     """The `choices` of all features, end to end."""
 
+    is_listed: Bools  # which features have choices, if only an empty list of them
     start: Ints  # of each feature's, and then their count
     codes: Floats
     features: Ints
 
+    @classmethod
+    def of(cls, choices: Mapping[int, Floats], n_features: int) -> ChoiceList:
+        listed, counts = sorted(choices), np.zeros(n_features + 1, dtype=np.int64)
+        counts[1:][listed] = [len(choices[feature]) for feature in listed]
+        codes = np.concatenate([np.zeros(0), *(choices[feature] for feature in listed)])
+        features = np.arange(n_features)
+        return cls(np.isin(features, listed), np.cumsum(counts), codes, features.repeat(counts[1:]))
+
     def find(self, features: Ints, codes: Floats) -> Ints:
         """The positions of some features' codes, which must be listed."""
         return np.searchsorted(self.features + 1j * self.codes, features + 1j * codes)
+
+
+class Domain:
+    """The values that each feature may take: those on its grid, or among its `choices`."""
+
+    def __init__(self, grid: Grid, choices: dict[int, Floats]) -> None:
+        self.grid, self.choices = grid, choices
+        self.choice_list = listed = ChoiceList.of(choices, len(grid.bits))
+        self.step = grid.step
+        self.continuous = (self.step == 0) & ~listed.is_listed
+        self.is_continuous = bool(self.continuous.all())
+        self.compiled = _cells.LegalValues(*grid, listed.is_listed, listed.start, listed.codes)
 
 
 @dataclass(frozen=True)
@@ -42,35 +62,35 @@ class Box:
     movable: Bools
     forced: Bools
     own: Floats  # the rows' codes, with 0 for a missing cell
-    grid: Grid
-    choices: dict[int, Floats]  # sorted codes, for levels and for numbers with a list
+    domain: Domain
     fillable: Bools  # the missing cells that may be given a value. They are not `movable`
+
+    @property
+    def grid(self) -> Grid:
+        return self.domain.grid
+
+    @property
+    def choices(self) -> dict[int, Floats]:
+        """Sorted codes, for levels and for numbers with a list."""
+        return self.domain.choices
+
+    @property
+    def choice_list(self) -> ChoiceList:
+        return self.domain.choice_list
 
     @property
     def step(self) -> Floats:
         """Each number's grid: 0 if it is continuous or listed, and 1 for whole numbers."""
-        return self.grid.step
+        return self.domain.step
 
     @property
     def continuous(self) -> Bools:
         """The features that have neither a grid nor a list of values."""
-        continuous = self.step == 0
-        continuous[list(self.choices)] = False
-        return np.asarray(continuous)
-
-    @cached_property
-    def choice_list(self) -> ChoiceList:
-        listed = sorted(self.choices)
-        counts = np.zeros(self.own.shape[1] + 1, dtype=np.int64)
-        counts[1:][listed] = [len(self.choices[feature]) for feature in listed]
-        codes = np.concatenate([np.zeros(0), *(self.choices[feature] for feature in listed)])
-        return ChoiceList(
-            np.cumsum(counts), codes, np.repeat(np.arange(len(counts) - 1), counts[1:])
-        )
+        return self.domain.continuous
 
     def take(self, index: Ints) -> Box:
-        arrays = ("lower", "upper", "movable", "forced", "own", "fillable")
-        return replace(self, **{name: getattr(self, name)[index] for name in arrays})
+        arrays = [array[index] for array in (self.lower, self.upper, self.movable, self.forced)]
+        return Box(*arrays, self.own[index], self.domain, self.fillable[index])
 
     def without(self, mask: Bools) -> Box:
         """The same box, with the cells in `mask` immovable."""
@@ -78,9 +98,9 @@ class Box:
         movable, fillable = self.movable & ~mask, self.fillable & ~mask
         return replace(self, lower=lower, upper=upper, movable=movable, fillable=fillable)
 
-    def on(self, grid: Grid) -> Box:
+    def on(self, domain: Domain) -> Box:
         """The same box, with only those values that are on a coarser grid."""
-        at = np.flatnonzero(grid.step != self.step)
+        grid, at = domain.grid, np.flatnonzero(domain.step != self.step)
         lower, upper, is_empty = self.lower.copy(), self.upper.copy(), np.zeros_like(self.movable)
         lower[:, at], upper[:, at] = (
             grid.round(lower[:, at], at, 1),
@@ -88,7 +108,7 @@ class Box:
         )
         has_one = (lower == upper) & (lower != self.own)
         is_empty[:, at] = ~((lower < upper) | has_one)[:, at]
-        box = replace(self, lower=lower, upper=upper, grid=grid).without(is_empty)
+        box = replace(self, lower=lower, upper=upper, domain=domain).without(is_empty)
         return replace(box, fillable=self.fillable)
 
     def snap(self, features: Ints, rows: Ints, values: Floats, direction: Any = 0) -> Floats:
@@ -96,19 +116,8 @@ class Box:
 
         A value with nothing legal in its direction gets the end of the box.
         """
-        features = np.asarray(features)
-        lower, upper = self.lower[rows, features], self.upper[rows, features]
-        values = np.clip(np.asarray(values, dtype=np.float64), lower, upper)
-        direction = np.broadcast_to(np.sign(direction), values.shape)
-        snapped = self.grid.round(values, features, direction)
-        is_listed = np.zeros(self.lower.shape[1], dtype=bool)
-        is_listed[[at for at, choices in self.choices.items() if len(choices)]] = True
-        listed = np.flatnonzero(is_listed[features])
-        for feature, part in groups_of(features[listed]):
-            at, choices = listed[part], self.choices[feature]
-            inside = np.clip(values[at], choices[0], choices[-1])
-            snapped[at] = nearest_listed(choices, inside, direction[at])
-        return np.clip(snapped, lower, upper)
+        cells = np.ascontiguousarray(features, np.int64), np.ascontiguousarray(rows, np.int64)
+        return self.domain.compiled.snap(self.lower, self.upper, *cells, values, direction)
 
 
 def common_step(steps: Iterable[float]) -> tuple[float, float]:
@@ -129,8 +138,7 @@ def _ratio(step: float) -> Fraction:
     return simple if float(simple) == step else Fraction(repr(step))
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(NamedTuple):
     """One entry a feature. A numerator of 0 is no grid, and `bits` is the width of its floats."""
 
     numerator: Floats
@@ -141,78 +149,11 @@ class Grid:
     def step(self) -> Floats:
         return self.numerator / self.denominator
 
-    @cached_property
-    def _narrow(self) -> list[int]:
-        return [bits for bits in (32, 16) if (self.bits == bits).any()]
-
     def stored(self, values: Floats, features: Any, direction: Any = 0) -> Floats:
         """The nearest values that the dtype holds. A direction of +1 is up, and −1 down."""
-        for bits in self._narrow:
-            dtype = np.dtype(f"float{bits}")
-            with np.errstate(over="ignore"):
-                near = values.astype(dtype)
-                if np.any(short := _falls_short(near, values, direction)):
-                    onward = np.where(direction > 0, np.inf, -np.inf).astype(dtype)
-                    np.nextafter(near, onward, out=near, where=short)
-            values = np.where(self.bits[features] == bits, near, values)
-        return values
+        return _cells.rounded(values, 0, 1, self.bits[features], direction)
 
     def round(self, values: Floats, features: Any, direction: Any = 0) -> Floats:
         """As `stored`, and on the grid. `features` indexes the last axis of `values`."""
-        held = self.stored(values, features, direction)
-        numerator, denominator = self.numerator[features], self.denominator[features]
-        if not numerator.any():
-            return held
-        if (numerator == 1).all() and (denominator == 1).all():
-            return _whole(held, direction)
-        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            count = np.rint(values * denominator / numerator)
-            near = self.stored(count * numerator / denominator, features)
-            count += direction * _falls_short(near, values, direction)
-            near = self.stored(count * numerator / denominator, features) + 0.0  # never −0.0
-        # Far from zero the floats are coarser than the grid, and any of them will do.
-        usable = np.isfinite(near) & ~_falls_short(near, values, direction)
-        return np.where(usable, near, held)
-
-
-def _whole(values: Floats, direction: Any) -> Floats:
-    if isinstance(direction, int):
-        return np.asarray((np.rint, np.ceil, np.floor)[direction](values) + 0.0)
-    near = np.rint(values)
-    return np.asarray(near + direction * _falls_short(near, values, direction) + 0.0)
-
-
-def _falls_short(near: Floats, values: Floats, direction: Any) -> Any:
-    if isinstance(direction, int):
-        return direction != 0 and (near < values if direction > 0 else near > values)
-    return ((direction > 0) & (near < values)) | ((direction < 0) & (near > values))
-
-
-class LegalLevels:
-    """The legal levels of all features in one array, so that no cell needs a loop."""
-
-    def __init__(self, n_levels: Ints, choices: Mapping[int, Floats]) -> None:
-        self._n_levels = n_levels
-        self._start = np.cumsum(n_levels) - n_levels
-        self._legal = np.zeros(
-            int(n_levels.sum()) + 1, dtype=bool
-        )  # the last stands for non-levels
-        for at, codes in choices.items():
-            if n_levels[at]:
-                self._legal[self._start[at] + codes.astype(np.intp)] = True
-
-    def has(self, features: Ints, codes: Floats) -> Bools:
-        is_level = (codes >= 0) & (codes < self._n_levels[features]) & (codes == np.rint(codes))
-        return self._legal[np.where(is_level, self._start[features] + codes, -1).astype(np.intp)]
-
-
-def nearest_listed(choices: Floats, values: Floats, direction: Any = 0) -> Floats:
-    """The nearest of the sorted `choices`. It is infinite if none lies in that direction."""
-    padded = np.concatenate([[-np.inf], choices, [np.inf]])
-    above = padded[np.searchsorted(choices, values, side="left") + 1]
-    below = padded[np.searchsorted(choices, values, side="right")]
-    if isinstance(direction, int) and direction:
-        return np.asarray(above if direction > 0 else below)
-    with np.errstate(invalid="ignore"):
-        nearer_above = (above - values < values - below) | np.isinf(below)
-    return np.where((direction > 0) | ((direction == 0) & nearer_above), above, below)
+        step = self.numerator[features], self.denominator[features]
+        return _cells.rounded(values, *step, self.bits[features], direction)

@@ -13,10 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._features.feature import Changes
-from scfe._problem.objective import BELOW_FLOOR, Objective
-from scfe._problem.task import Found, Search, Task, search_within
+from scfe._problem.objective import BELOW_FLOOR
+from scfe._problem.task import Found, OuterSearch, Task, search_within
 from scfe._rows import put
-from scfe._rules.rules import Rules
 from scfe._search.separable import Best, keep_better
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -33,17 +32,7 @@ class _Ways(NamedTuple):
     moving: Bools  # the filled cells that must move on from the median
 
 
-class FillingSearch:
-    def __init__(self, search: Search) -> None:
-        self.inner = search
-        self.name, self.queries_model = search.name, search.queries_model
-        self.is_compiled = search.is_compiled
-        self.runs_own_code = getattr(search, "runs_own_code", False)
-        self.is_guided = getattr(search, "is_guided", False)
-
-    def declines(self, objective: Objective, rules: Rules) -> str | None:
-        return self.inner.declines(objective, rules)
-
+class FillingSearch(OuterSearch):
     def __call__(self, task: Task) -> Found:
         found, can_fill = Found.nothing(task), task.box.fillable.any(axis=1)
         if len(rows := np.flatnonzero(~can_fill)):

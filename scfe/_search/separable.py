@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from scfe._densities.levels import LevelKernels
 from scfe._densities.mixture import MixtureDensity
 from scfe._features.embedding import SLOT
 from scfe._features.feature import Changes, differs
@@ -261,10 +262,10 @@ def costs_around(task: Task, centres: Floats, weights: Floats) -> SeparableCosts
 def density_surrogate(task: Task, centres: Floats) -> DensitySurrogate:
     """The surrogate of the task's density around `centres`, a row of codes for each row."""
     density = task.objective.density
-    if isinstance(density, MixtureDensity):
-        (low, high), precision = _USUAL_PRECISIONS, density.mixture.precisions
-        if isinstance(precision, float) and low < precision < high:
-            return _KdeSurrogate(task, centres, density)
+    if isinstance(density, MixtureDensity) and density.by_level is not None:
+        (low, high), precision = _USUAL_PRECISIONS, float(density.mixture.precisions)
+        if low < precision < high:
+            return _KdeSurrogate(task, centres, density.by_level, precision)
     return DensitySurrogate(task, centres)
 
 
@@ -345,26 +346,14 @@ class DensitySurrogate:
 
 
 class _KdeSurrogate(DensitySurrogate):
-    """A KDE, whose gradient gives the effect of every change of level at once."""
+    """A KDE, whose kernels at a centre give the effect of every change of level at once."""
 
-    def __init__(self, task: Task, centres: Floats, density: MixtureDensity) -> None:
-        self._mixture, self._by_level = density.mixture, density.by_level
+    def __init__(self, task: Task, centres: Floats, kde: LevelKernels, precision: float) -> None:
+        self._kde, self._precision = kde, precision
         super().__init__(task, centres)
 
     def _log_density(self, points: Floats, old: Floats) -> Floats:
-        if self._by_level is not None:
-            return self._by_level.log_density(points)
-        with np.errstate(over="ignore"):
-            return self._mixture.evaluate(points.astype(np.float32), threads=1)[0].astype(float)
-
-    def _level_shares(self) -> Floats:
-        """In each level's slot, the share of the density that its training rows give."""
-        if self._by_level is not None:
-            return self._by_level.level_shares(self._points)
-        # The gradient points to the kernels' weighted mean, whose slots hold those shares.
-        gradient = self._mixture.evaluate(self._points, threads=1)[1]
-        mean = self._points + gradient / self._mixture.precisions
-        return np.asarray(np.nan_to_num(mean / SLOT).clip(0, 1))
+        return self._kde.log_density(points, np.float32)
 
     def level_gains(self, choices: ChoiceList) -> Floats:
         embedding, features = self._embedding, choices.features
@@ -372,8 +361,8 @@ class _KdeSurrogate(DensitySurrogate):
         levelled = np.flatnonzero(embedding.is_category[features])
         if not len(levelled):
             return gains
-        features, precision = features[levelled], float(self._mixture.precisions)
-        shares, held = self._level_shares(), self._centres[:, features]
+        features, precision = features[levelled], self._precision
+        shares, held = self._kde.level_shares(self._points, np.float32), self._centres[:, features]
 
         def share(levels: Floats) -> Floats:
             slots = embedding.first_slot[features] + np.fmax(levels, 0).astype(np.intp)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from scfe._checks import non_negative
 from scfe._engine.fitted import Fitted
-from scfe._problem.objective import Objective
-from scfe._problem.task import Found, Search, Task
+from scfe._problem.task import Found, OuterSearch, Search, Task
 from scfe._rules.box import Box
 from scfe._rules.constraints import Constraints
-from scfe._rules.rules import Rules
 from scfe._search.gradient.search import GradientSearch
 from scfe._tables.table import Table
 from scfe._typing import Floats
@@ -106,30 +104,22 @@ class CEM(Baseline):
         return _Restated(search, medians, term, weight)
 
 
-@dataclass(frozen=True)
-class _Restated:
+class _Restated(OuterSearch):
     """Puts the one-way rule and the autoencoder into each task."""
 
-    search: GradientSearch
-    medians: Floats | None
-    term: Reconstruction | None
-    weight: float
-    name = GradientSearch.name
-    queries_model = False
-
-    @property
-    def is_compiled(self) -> bool:
-        return self.search.is_compiled and self.term is None
-
-    def declines(self, objective: Objective, rules: Rules) -> str | None:
-        return self.search.declines(objective, rules)
+    def __init__(
+        self, inner: Search, medians: Floats | None, term: Reconstruction | None, weight: float
+    ) -> None:
+        super().__init__(inner)
+        self.medians, self.term, self.weight = medians, term, weight
+        self.is_compiled &= term is None
 
     def __call__(self, task: Task) -> Found:
         objective = task.objective
         if self.term is not None:
             objective = replace(objective, density=self.term, weight=self.weight)
         box = task.box if self.medians is None else _away_from(self.medians, task)
-        found = self.search(replace(task, objective=objective, box=box))
+        found = self.inner(replace(task, objective=objective, box=box))
         if self.medians is not None:  # what the rule forbids, the user's constraints may allow
             found.lower_bound[:] = -np.inf
         return found

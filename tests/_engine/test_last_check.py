@@ -1,11 +1,12 @@
 """The last check, against searches that propose what they must not."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import scfe
-from scfe._engine.fitted import Fitted
-from scfe._problem.task import Found
+from scfe._problem.task import Found, Search
 
 X = np.array([[0.0, 0, 0], [10, 10, 10], [5, 5, 5], [2, 8, 3]])
 ROW, SPREAD = np.array([[1.0, 1, 1]]), X.std(axis=0)
@@ -15,7 +16,7 @@ def total_over_six(rows):
     return 1.0 * (np.nansum(rows, axis=1) > 6)
 
 
-class Proposes:
+class Proposes(Search):
     """Gives each of `proposals` in turn, and then the last again. None is no answer."""
 
     name, queries_model, is_compiled = "stub", False, False
@@ -40,7 +41,7 @@ class Proposes:
 
 def explain(*searches, rows=ROW, model=total_over_six, **options):
     explainer = scfe.Explainer(model, density=None, prune=False, **options).fit(X)
-    explainer._fitted = Fitted(**vars(explainer._fitted) | {"searches": searches})
+    explainer._fitted = replace(explainer._fitted, searches=searches)
     return explainer.explain(rows, 1)
 
 

@@ -1,6 +1,7 @@
 """Steps that bend, bin or mix columns, found by probing."""
 
 import pickle
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -260,9 +261,9 @@ def test_missing_cells_and_robust_answers(name, estimator):
     rows = rows[model.predict(rows) == 0][:8]
     robust = scfe.Robust(tolerance=0.1, models=[other])
     explainer = scfe.Explainer(model, robust=robust).fit(train)
-    fitted = explainer._fitted
-    for name in ("searches", "robust_searches"):  # no black box to fall back on
-        object.__setattr__(fitted, name, getattr(fitted, name)[:1])
+    fitted = explainer._fitted  # with no black box to fall back on:
+    firsts = {name: getattr(fitted, name)[:1] for name in ("searches", "robust_searches")}
+    explainer._fitted = replace(fitted, **firsts)
     result = explainer.explain(rows, 1)
     assert "black" not in explainer.search_ and (result.status == "found").mean() >= 0.75
     new = result.counterfactuals[result.status == "found"]

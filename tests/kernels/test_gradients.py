@@ -12,7 +12,7 @@ from support import references
 
 import scfe
 from scfe._core import GravityStage
-from scfe._kernels.arrays import nearest
+from scfe._kernels.arrays import Centres
 from scfe._kernels.block import Block, Shape, Stage
 from scfe._kernels.dispatch import kernels
 from scfe._models.head import ACTIVATIONS, Layer
@@ -94,7 +94,7 @@ def test_gravity(dtype, k):
 def test_nearest_neighbours_with_ties_to_the_first(dtype, n, k):
     queries, centres = np.rint(3 * normal(21, 3)), np.rint(3 * normal(n, 3, seed=1))
     order = np.argsort(((queries[:, None] - centres) ** 2).sum(axis=2), kind="stable")
-    assert_array_equal(nearest(queries.astype(dtype), centres, k), order[:, :k])
+    assert_array_equal(Centres(centres, dtype).nearest(queries, k), order[:, :k])
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Small numeric problems for the gradient search. They need NumPy and scikit-learn alone."""
 
 import warnings
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -94,7 +95,7 @@ def gradient_alone(explainer, strategy):
     """Give the fitted explainer's gradient search this strategy, and no exact search after it."""
     searches = [s for s in explainer._fitted.searches if not isinstance(s, ExactSearch)]
     searches = searches[0].with_strategy(strategy), *searches[1:]
-    object.__setattr__(explainer._fitted, "searches", searches)
+    explainer._fitted = replace(explainer._fitted, searches=searches)
 
 
 QUIET_CATBOOST = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}

@@ -39,6 +39,17 @@ _TAKE_NUMBERS = (*SCALERS, preprocessing.PowerTransformer, preprocessing.Quantil
 _VOTING = (ensemble.VotingClassifier, ensemble.VotingRegressor)
 _STACKING = (ensemble.StackingClassifier, ensemble.StackingRegressor)
 _HISTOGRAM = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
+_PREDICT_LIKELIEST = {
+    kind: {"predict": kind.predict, "predict_proba": kind.predict_proba}
+    for kind in (
+        linear.LogisticRegression,
+        MLPClassifier,
+        ensemble.RandomForestClassifier,
+        ensemble.ExtraTreesClassifier,
+        ensemble.GradientBoostingClassifier,
+        ensemble.HistGradientBoostingClassifier,
+    )
+}
 
 # Trees. All send an input left when it is at most the threshold. Histogram boosting compares in
 # float64, and the others round inputs to float32 first.
@@ -153,6 +164,13 @@ class SklearnAdapter(Adapter):
 
     def owns(self, model: Any) -> bool:
         return True
+
+    def predicts_likeliest(self, estimator: Any) -> bool:
+        # A subclass, or a method that was patched in, may decide in its own way.
+        return type(estimator) in _PREDICT_LIKELIEST and all(
+            getattr(getattr(estimator, method), "__func__", None) is function
+            for method, function in _PREDICT_LIKELIEST[type(estimator)].items()
+        )
 
     def categorical_inputs(self, estimator: Any) -> list[int]:
         if isinstance(estimator, ENCODERS):

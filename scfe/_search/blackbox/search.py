@@ -5,10 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from scfe._features.space import FeatureSpace
-from scfe._problem.objective import Objective
-from scfe._problem.task import Found, SearchContext, Task
+from scfe._problem.task import Found, Search, SearchContext, Task
 from scfe._rows import slices
-from scfe._rules.rules import Rules
 from scfe._search.blackbox.local import Effort, LocalSearch
 from scfe._search.blackbox.moves import (
     MovePrior,
@@ -29,7 +27,7 @@ _MOST_BLOCK_ROWS = 128
 _CELLS_PER_MOVE = 16  # about what the surrogate's arrays hold for each move of each row
 
 
-class BlackBoxSearch:
+class BlackBoxSearch(Search):
     """Finds answers by sending the model at most `Task.model_calls` rows for each row of a task.
 
     It takes any problem, and proves nothing.
@@ -45,9 +43,6 @@ class BlackBoxSearch:
     @classmethod
     def for_model(cls, context: SearchContext) -> BlackBoxSearch:
         return cls(context.space, context.sample)
-
-    def declines(self, objective: Objective, rules: Rules) -> str | None:
-        return None
 
     def __call__(self, task: Task) -> Found:
         found, budget = Found.nothing(task), task.model_calls

@@ -21,7 +21,7 @@ from scfe._problem.slips import slip_ends
 from scfe._problem.task import Task
 from scfe._rows import ragged
 from scfe._search.exact.menus import Menus, Options
-from scfe._search.gradient.margins import NetworkMargin
+from scfe._search.gradient.margins import MODEL_ROUNDING, NetworkMargin
 from scfe._search.separable import SeparableCosts, Shortlist, plain_costs
 from scfe._search.trees.kernel import PENDING, contiguous, located
 from scfe._tables.table import groups_of
@@ -29,9 +29,7 @@ from scfe._typing import Bools, Floats, Ints
 
 # Work for each thread in one call. Less answers Ctrl-C and the deadline sooner, in more calls.
 WORK_PER_CALL = 100_000_000
-# As shares of a network's margin: the least that counts as valid, and how far below 0 the model's
-# own rounding might still accept a row. The second allows for float32.
-_LEAST_MARGIN, _ROUNDING = 1e-9, 1e-5
+_LEAST_MARGIN = 1e-9  # that counts as valid, as a share of a network's usual margin
 _KERNEL_WORK = 40  # of one unit of a kernel machine: FUNCTION_WORK in src/exact/scorer.c
 _FAR = 1e30  # stands in for the end of a derived value that slips without bound
 
@@ -126,7 +124,7 @@ class NetworkForm(Form):
         self.work += _KERNEL_WORK * sum(len(layer.biases) for layer in kernels)
 
     def rounding(self, spread: float) -> Floats:
-        return np.asarray(_ROUNDING * (spread + np.abs(self._sums).max(axis=1)))
+        return np.asarray(MODEL_ROUNDING * (spread + np.abs(self._sums).max(axis=1)))
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """A number moves its coordinate. A level fills its slot, and empties the old level's."""

@@ -10,7 +10,7 @@ import numpy as np
 from scfe._models.compile import Network
 from scfe._models.trees.model import TreeModel
 from scfe._problem.objective import Objective
-from scfe._problem.task import Found, SearchContext, Task, search_within
+from scfe._problem.task import FormMargins, Found, Search, SearchContext, Task, search_within
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
 from scfe._search.exact.additive import additive_bounds
@@ -28,12 +28,9 @@ from scfe._typing import Bools, Floats, Ints
 # relations, a table of more movable features is left to them all the same, for its menus are long.
 _COARSE_STEPS, _MOST_FEATURES = 64, 64
 _ROWS_SCORED = 8192, 1024  # at once, by a network and by trees: more takes more memory
-# The margins, in tolerances, whose sign is left to the model. The range is narrower above 0, since
-# the model has yet to confirm a row that is taken for valid.
-_DOUBTFUL = -10, 0.1
 
 
-class ExactSearch:
+class ExactSearch(Search):
     """Runs the form's own search first, without the relations, and then settles what that leaves.
 
     That is any row whose answer breaks a relation, or that could move a derived feature. Without
@@ -41,12 +38,12 @@ class ExactSearch:
     first search also leaves it the features that the model's steps mix, and a network's jumps.
     """
 
-    queries_model = False
-    is_compiled = True
-
     def __init__(self, first: GradientSearch | TreeSearch, model: Network | TreeModel) -> None:
         self._first, self._model, fold = first, model, model.fold
+        self.name, self.is_stepwise = first.name, first.is_stepwise
         self.runs_own_code = fold.runs_own_code
+        self._is_always_exact = fold.is_affine and model.is_exact and not fold.runs_own_code
+        self.has_margins = self._is_always_exact
         self._mixed = [interaction.features for interaction in fold.interactions]
         is_mixed = np.isin(range(len(fold.has_slopes)), [*chain(*self._mixed)])
         self._has_jumps = isinstance(model, Network) and (~fold.has_slopes & ~is_mixed).any()
@@ -56,15 +53,12 @@ class ExactSearch:
             self._is_left = is_mixed
         elif self._has_jumps and self._is_left[fold.space.embedding.is_number].all():
             self._is_left = np.ones_like(self._is_left)  # levels alone seldom give a first answer
+        self._leaves_any = bool(self._is_left.any())
 
-    @property
-    def name(self) -> str:
-        return self._first.name
-
-    @property
-    def has_slopes(self) -> bool:
-        """Whether gradient steps can move every feature."""
-        return isinstance(self._first, GradientSearch) and not self._is_left.any()
+    def descends_from_start(self, task: Task) -> bool:
+        """Gradient steps begin there, and keep their best iterate."""
+        is_plain = task.requirement.robustness is None and not task.rules.relations
+        return is_plain and isinstance(self._first, GradientSearch) and not self._leaves_any
 
     @classmethod
     def for_model(cls, context: SearchContext) -> ExactSearch | None:
@@ -80,16 +74,14 @@ class ExactSearch:
 
     def __call__(self, task: Task) -> Found:
         found = self._search(task)
-        found.lower_bound[~self._is_exact(task)] = -np.inf
+        if not self._is_always_exact:
+            found.lower_bound[~self._is_exact(task)] = -np.inf
         return found
 
-    def margins(self, task: Task, rows: Ints, codes: Floats) -> Floats:
-        """The margins of legal moves of the rising `rows`, where their sign is surely the model's.
-
-        The others are NaN.
-        """
-        margins = np.full(len(rows), np.nan)
-        asked = np.unique(rows)
+    def margins(self, task: Task, rows: Ints, codes: Floats) -> FormMargins:
+        if self._is_always_exact and isinstance(self._first, GradientSearch):
+            return self._first.form_margins(task, rows, codes)
+        margins, asked = FormMargins.unknown(len(rows)), np.unique(rows)
         for block in slices(len(asked), _ROWS_SCORED[isinstance(self._model, TreeModel)]):
             members = asked[block]
             at = slice(*rows.searchsorted([members[0], members[-1] + 1]))
@@ -97,16 +89,15 @@ class ExactSearch:
             form, own = self._form(part), members.searchsorted(rows[at])
             if form.can_prove:
                 found = margins_of(part, form, own, codes[at])
-                low, high = (share * form.tolerance[own] for share in _DOUBTFUL)
-                is_sure = self._is_exact(part)[own] & ((found < low) | (found > high))
-                margins[at] = np.where(is_sure, found, np.nan)
+                margins.values[at] = np.where(self._is_exact(part)[own], found, np.nan)
+                margins.tolerance[at] = form.tolerance[own]
         return margins
 
     def _is_exact(self, task: Task) -> Bools:
         """For which rows the form is the model itself, all over the box."""
         fold, box = self._model.fold, task.box
         if fold.is_affine:
-            return np.full(len(task), self._model.is_exact and not fold.runs_own_code)
+            return np.full(len(task), self._is_always_exact)
         reach = np.where(task.rules.is_derived, np.inf, 0)
         low, high = np.minimum(box.lower, task.codes), np.maximum(box.upper, task.codes)
         is_exact = fold.is_exact_within(low - reach, high + reach, not self._has_curves)
@@ -118,7 +109,7 @@ class ExactSearch:
         return MenuSearch(Blocks(task.rules, self._mixed), self._form)
 
     def _search(self, task: Task) -> Found:
-        needs_menus = task.rules.relations.stated or self._is_left.any()
+        needs_menus = task.rules.relations.stated or self._leaves_any
         if task.start is not None and (task.requirement.tolerance or needs_menus):
             best = self._menu_search(task).near(task, task.start, True)
             return Found(best.codes, best.solved, np.full(len(task), -np.inf))
@@ -127,7 +118,7 @@ class ExactSearch:
         if needs_menus:
             return self._with_relations(task, Blocks(task.rules, self._mixed))
         found = self._first(task)
-        is_smooth = task.box.continuous.all() and not self._has_curves
+        is_smooth = task.box.domain.is_continuous and not self._has_curves
         if isinstance(self._first, TreeSearch) or is_smooth:
             return found
         is_open = found.lower_bound < np.inf
@@ -236,7 +227,7 @@ class ExactSearch:
 
         improve(np.flatnonzero(is_open), USUAL)
         rows = np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all)
-        if len(rows) and not self._is_left.any():
+        if len(rows) and not self._leaves_any:
             bounds[rows[self._is_hopeless(task.subset(rows))]] = np.inf
         if task.is_last_resort:
             improve(np.flatnonzero(~best.solved & (bounds < np.inf)), UTMOST)

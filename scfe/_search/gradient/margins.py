@@ -10,12 +10,14 @@ from numpy.typing import DTypeLike
 from scfe import _core
 from scfe._features.embedding import SLOT
 from scfe._goal import Goal, Range
-from scfe._kernels.block import Block, Stage, Term
+from scfe._kernels.block import Block, Shape, Stage, Term, block_size
 from scfe._kernels.dispatch import kernels
+from scfe._memo import Memo
 from scfe._models.compile import Differentiable, Network
 from scfe._models.head import ACTIVATIONS, Layer
 from scfe._problem.objective import Objective
 from scfe._problem.task import Task
+from scfe._rows import slices
 from scfe._search.gradient.curves import CurveInputs
 from scfe._typing import Bools, Floats
 
@@ -24,6 +26,9 @@ _MOST_OLD_SLOPE = 1e6
 # A proof must hold by this share of its terms' sizes, since the model may work in float32. Less
 # proves more rows, and risks a false proof.
 _ROUNDING = 1e-6
+# As a share of a network's sums: how far the model's own rounding may move its margin, in float32.
+MODEL_ROUNDING = 1e-5
+_ROWS_SCORED = 2048  # in one block, which then stays in the cache
 _CURVE_WORK = 300  # of a search among its knots in each lane, in vector operations
 
 
@@ -52,7 +57,8 @@ class NetworkMargin:
             [c for c in self.curves if fold.has_slopes[c.curve.feature]],
         )
         self.work += _CURVE_WORK * len(self._smooth)
-        self._packed: dict[Any, tuple[Any, ...]] = {}
+        self._stages = Memo()
+        self._sizes = np.abs(folded.weights).max(axis=1), float(np.abs(folded.biases).max())
 
     @property
     def is_linear(self) -> bool:
@@ -72,18 +78,36 @@ class NetworkMargin:
         return np.asarray(np.einsum("ij,jk->ik", of_inputs, self._entry))
 
     def term(self, dtype: DTypeLike, has_offsets: bool) -> Term:
-        dtype = np.dtype(dtype)
-        if dtype not in self._packed:
-            first, *rest = self.layers
-            weights = np.vstack([first.weights, *(each.weights for each in self._smooth)])
-            self._packed[dtype] = (
-                tuple(_pack(layer, dtype) for layer in (first._replace(weights=weights), *rest)),
-                tuple(each.packed(self._fold.space.embedding, dtype) for each in self._smooth),
-            )
-        layers, curves = self._packed[dtype]
-        compiled = _core.NetworkStage(kernels(dtype), layers, self.soft, has_offsets, curves)
-        stages = [Stage(compiled, self.work)]
+        key = kernels(dtype), has_offsets
+        stages = self._stages.get(key, self._compile, dtype, has_offsets)
         return lambda _: stages
+
+    def _compile(self, dtype: DTypeLike, has_offsets: bool) -> list[Stage]:
+        first, *rest = self.layers
+        weights = np.vstack([first.weights, *(each.weights for each in self._smooth)])
+        layers = tuple(_pack(layer, dtype) for layer in (first._replace(weights=weights), *rest))
+        curves = tuple(each.packed(self._fold.space.embedding, dtype) for each in self._smooth)
+        compiled = _core.NetworkStage(kernels(dtype), layers, self.soft, has_offsets, curves)
+        return [Stage(compiled, self.work)]
+
+    def at(self, points: Floats, offsets: Floats | None) -> Floats:
+        """The margin at each point, in float64. `offsets` are from the method of that name."""
+        term, margins = self.term(np.float64, offsets is not None), np.empty((len(points), 1))
+        shape = Shape(0, points.shape[1], 0, 0, 0 if offsets is None else offsets.shape[1])
+        for part in slices(len(points), block_size(shape, np.float64, self.work, _ROWS_SCORED)):
+            block = Block(shape, np.float64, part.stop - part.start, threads=1)
+            block.write("point", points[part])
+            if offsets is not None:
+                block.write("offsets", offsets[part])
+            block.run(term(block))
+            block.gather(("margin", margins[part], None))
+        return margins[:, 0]
+
+    def rounding(self, points: Floats, offsets: Floats | None, spread: float) -> Floats:
+        """How far the model's own rounding may move the margin at each point."""
+        weights, bias = self._sizes
+        sizes = np.abs(points).dot(weights) + (spread + bias)
+        return MODEL_ROUNDING * (sizes if offsets is None else sizes + np.abs(offsets).max(axis=1))  # type: ignore[no-any-return]
 
 
 def _pack(layer: Layer, dtype: DTypeLike) -> tuple[Any, ...]:

@@ -8,11 +8,13 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import DTypeLike
 
-from scfe import _core
+from scfe import _core, _starts
+from scfe._features.embedding import Embedding
 from scfe._kernels.block import Block, Stage
 from scfe._kernels.dispatch import kernels
 from scfe._penalties import POWERS, Penalty
 from scfe._problem.task import Task
+from scfe._rules.box import Domain
 from scfe._search.gradient.apg import Step, StepKind
 from scfe._typing import Bools, Floats, Ints
 
@@ -34,90 +36,98 @@ class DeltaSpace:
     between two allowed values.
     """
 
-    def __init__(self, task: Task) -> None:
-        self._task, box, embedding = task, task.box, task.objective.embedding
-        self.levels = {
-            j: choices if embedding.is_number[j] else np.arange(embedding.n_levels[j], dtype=float)
-            for j, choices in box.choices.items()
-        }
+    def __init__(self, task: Task, axes: Axes) -> None:
+        self._task, self.axes, self.levels, box = task, axes, axes.levels, task.box
         # No feature needs both, so they share one array, and one field of a tile.
         self.start_level = self.grid_offset = np.zeros(box.own.shape)
-        if len(grids := np.flatnonzero(box.step)):
-            own, step = box.own[:, grids], box.step[grids]
-            offset = np.rint(own / step) * step - own
-            offset[np.abs(offset) < ON_GRID * step] = 0
-            self.grid_offset[:, grids] = offset / embedding.scale[grids]
-        for j in self.levels:
-            self.start_level[:, j] = self._level(j, box.own[:, j])
+        if axes.has_grids:
+            step = np.where(box.step, box.step, np.nan)
+            offset = np.rint(box.own / step) * step - box.own
+            np.divide(offset, axes.unit, self.grid_offset, where=np.abs(offset) >= ON_GRID * step)
+        if axes.levels:
+            np.copyto(self.start_level, axes.with_levels(box.own), where=axes.is_listed)
         self.lower, self.upper = self._towards(box.lower), self._towards(box.upper)
-
-    def _level(self, j: int, codes: Floats) -> Floats:
-        if not self._task.objective.embedding.is_number[j]:
-            return codes
-        values = self.levels[j]
-        return (np.searchsorted(values, codes) + np.searchsorted(values, codes, "right") - 1) / 2
-
-    def _positions(self, codes: Floats) -> Floats:
-        """Rows on the axes that δ is measured along."""
-        embedding = self._task.objective.embedding
-        positions: Floats = (codes - embedding.centre) / embedding.scale
-        for j in self.levels:
-            positions[:, j] = self._level(j, codes[:, j])
-        return positions
 
     def _towards(self, codes: Floats) -> Floats:
         """The δ that takes each row to its row of `codes`."""
-        delta: Floats = (codes - self._task.box.own) / self._task.objective.embedding.scale
-        for j in self.levels:
-            delta[:, j] = self._level(j, codes[:, j]) - self.start_level[:, j]
-        return delta
+        axes = self.axes
+        return (axes.with_levels(codes) - axes.with_levels(self._task.box.own)) / axes.unit
 
-    def to_rows(self, codes: Floats, picks: Ints, rows: Ints, dtype: DTypeLike) -> Floats:
-        """The δ from `rows` towards the rows `picks` of `codes`: in the box, if not legal."""
-        delta: Floats = self._positions(codes).astype(dtype).take(picks, axis=0)
-        delta -= self._positions(self._task.box.own[rows]).astype(dtype)
-        if np.isnan(codes).any():
-            delta[np.isnan(delta)] = 0
-        np.maximum(delta, self.lower[rows].astype(dtype), out=delta)
-        np.minimum(delta, self.upper[rows].astype(dtype), out=delta)
-        return delta
+    def to_rows(self, positions: Floats, picks: Ints, rows: Ints) -> Floats:
+        """The δ from `rows` towards their `picks` of `positions`: in the box, if not legal."""
+        own = self.axes.positions(self._task.box.own[rows])
+        return _starts.towards(positions, picks, own, self.lower[rows], self.upper[rows])
 
-    def codes(self, delta: Floats, solved: Bools) -> Floats:
-        """The rows after `delta`, each changed cell on a value that its column can hold."""
-        box, codes = self._task.box, self._task.codes.copy()
-        rows, features = np.nonzero((delta != 0) & solved[:, None])
-        moves, cells = delta[rows, features], (rows, features)
-        values = box.own[cells] + moves * self._task.objective.embedding.scale[features]
+    def codes(self, delta: Floats, solved: Bools, dtype: DTypeLike = np.float64) -> Floats:
+        """The rows after `delta`, which was found in `dtype`, in values that their columns hold."""
+        box, codes, axes = self._task.box, self._task.codes.copy(), self.axes
+        rows, features = cells = (delta * solved[:, None]).nonzero()
+        moves = delta[cells]
+        values = box.own[cells] + moves * axes.unit[features]
         # A move that the box stopped ends exactly on its bound.
-        values[moves >= self.upper[cells].astype(delta.dtype)] = np.inf
-        values[moves <= self.lower[cells].astype(delta.dtype)] = -np.inf
-        for j in self.levels.keys() & set(np.unique(features).tolist()) if self.levels else ():
-            at = features == j
-            values[at] = self.levels[j][
-                np.rint(moves[at] + self.start_level[rows[at], j]).astype(int)
-            ]
+        values[moves >= self.upper[cells].astype(dtype)] = np.inf
+        values[moves <= self.lower[cells].astype(dtype)] = -np.inf
+        if axes.levels:
+            at = axes.is_listed[features].nonzero()[0]
+            levels = np.rint(moves[at] + self.start_level[rows[at], features[at]]).astype(int)
+            values[at] = axes.level_codes[axes.first_level[features[at]] + levels]
         codes[cells] = box.snap(features, rows, values)
         return codes
 
 
-class CompiledProblem:
-    """What all the starts of a task share, compiled. Calling it takes the prox step."""
+class Axes:
+    """The axis along which each feature's δ is measured, whatever the rows."""
 
-    def __init__(self, task: Task, deltas: DeltaSpace, dtype: DTypeLike, unit: float) -> None:
+    def __init__(self, embedding: Embedding, domain: Domain) -> None:
+        self.levels = {
+            j: choices if embedding.is_number[j] else np.arange(embedding.n_levels[j], dtype=float)
+            for j, choices in sorted(domain.choices.items())
+        }
+        self.is_listed, self.has_grids = domain.choice_list.is_listed, bool(domain.step.any())
+        self.unit = np.where(self.is_listed, 1, embedding.scale)  # in codes, or else in levels
+        self._centre = np.where(self.is_listed, 0, embedding.centre)
+        self._listed_numbers = [j for j in self.levels if embedding.is_number[j]]
+        self.n_levels = np.zeros(len(self.unit), np.int64)
+        self.n_levels[self.is_listed] = [len(levels) for levels in self.levels.values()]
+        self.first_level = np.cumsum(self.n_levels) - self.n_levels
+        self.level_codes = np.concatenate([np.empty(0), *self.levels.values()])
+        # The δ between neighbouring values: 1 for ordered levels, and 0 where there are none.
+        self.steps = np.where(self.is_listed, ~embedding.is_category, domain.step / self.unit)
+
+    def with_levels(self, codes: Floats) -> Floats:
+        """Rows in which each listed number has become its level, as other listed features are."""
+        codes = codes.copy() if self._listed_numbers else codes
+        for j in self._listed_numbers:
+            ends = (self.levels[j].searchsorted(codes[:, j], side) for side in ("left", "right"))
+            codes[:, j] = (sum(ends) - 1) / 2
+        return codes
+
+    def positions(self, codes: Floats) -> Floats:
+        return (self.with_levels(codes) - self._centre) / self.unit
+
+
+class CompiledProblem:
+    """What the starts of any rows share, compiled. Calling it takes the prox step."""
+
+    def __init__(self, task: Task, dtype: DTypeLike, unit: float) -> None:
         objective, embedding = task.objective, task.objective.embedding
         lp, density, floor = objective.lp, objective.density, objective.floor
-        features, positions, allowed = _describe_levels(task, deltas)
+        self.axes = axes = Axes(embedding, task.box.domain)
+        features = embedding.coordinate, embedding.first_slot, axes.first_level, axes.n_levels
+        owners = np.arange(len(axes.unit)).repeat(axes.n_levels)
+        positions = (axes.level_codes - embedding.centre[owners]) / embedding.scale[owners]
+        allowed = [np.isin(levels, task.box.choices[j]) for j, levels in axes.levels.items()]
         curvature = np.zeros(embedding.density_width) if density is None else density.curvature
         ball = task.rules.ball
         self._steps: dict[Step, Stage] = {}
         self._compiled = _core.ProblemData(
             kernels(dtype),
-            features=features.astype(np.int64),
+            features=np.column_stack(features).astype(np.int64),
             squared_costs=(objective.costs**2).astype(dtype),
             grids=(task.box.step / embedding.scale).astype(dtype),
-            hash_weights=_hash_weights(len(features)).astype(dtype),
+            hash_weights=_hash_weights(len(axes.unit)).astype(dtype),
             positions=positions.astype(dtype),
-            allowed=allowed.astype(dtype),
+            allowed=np.concatenate([np.empty(0), *allowed]).astype(dtype),
             curvature=curvature.astype(dtype),
             width=embedding.width,
             max_changes=task.rules.max_changes,
@@ -131,16 +141,18 @@ class CompiledProblem:
         )
         # A rough count of vector operations. A floor or a ball repeats the search for γ 8 times.
         searches = 8 ** ((floor is not None) + (ball is not None))
-        self.work = searches * (200 * len(features) + 60 * len(positions))
-
-    def stage(self, name: str) -> Stage:
-        """The stage "initialise", "embed" or "collect": see src/apg/iterate.h."""
-        return Stage(_core.ProblemStage(self._compiled, name), 0)
+        self.work = searches * (200 * len(axes.unit) + 60 * len(positions))
+        self.initialise, self.embed, self.collect = (  # see src/apg/iterate.h
+            [Stage(_core.ProblemStage(self._compiled, name), 0)]
+            for name in ("initialise", "embed", "collect")
+        )
 
     def step_stage(self, step: Step) -> Stage:
-        if step not in self._steps:
-            self._steps[step] = Stage(_core.ProblemStage(self._compiled, "step", *step), self.work)
-        return self._steps[step]
+        stage = self._steps.get(step)
+        if stage is None:
+            stage = Stage(_core.ProblemStage(self._compiled, "step", *step), self.work)
+            self._steps[step] = stage
+        return stage
 
     def __call__(self, block: Block, pending: list[Stage], step: Step) -> None:
         block.run([*pending, self.step_stage(step)], only_active=True)
@@ -157,21 +169,6 @@ def _floor_clearance(floor: float, curvature: Floats, unit: float, dtype: DTypeL
 def _hash_weights(n_features: int) -> Floats:
     """A random number for each feature. Their sum over a support is its hash."""
     return np.random.default_rng(0).uniform(1, 2, n_features)
-
-
-def _describe_levels(task: Task, deltas: DeltaSpace) -> tuple[Floats, Floats, Floats]:
-    """Each feature's FeatureSpec, and each level's position and whether it is allowed."""
-    embedding, listed = task.objective.embedding, sorted(deltas.levels)
-    n_levels = np.zeros(len(embedding.scale), np.int64)
-    positions, allowed = [np.empty(0)], [np.empty(0)]
-    for j in listed:
-        levels = deltas.levels[j]
-        n_levels[j] = len(levels)
-        positions.append((levels - embedding.centre[j]) / embedding.scale[j])
-        allowed.append(np.zeros(len(levels)))
-        allowed[-1][np.searchsorted(levels, task.box.choices[j])] = 1
-    columns = embedding.coordinate, embedding.first_slot, np.cumsum(n_levels) - n_levels, n_levels
-    return np.column_stack(columns), np.concatenate(positions), np.concatenate(allowed)
 
 
 class CustomProx:
@@ -216,7 +213,7 @@ class CustomProx:
             block.write("merit", np.where(block.scalars("legal") != 0, merit, np.inf))
         block.write("delta", prox(base_move + (size * gamma)[:, None] * slope))
         block.write("legal", np.ones(len(delta)))
-        block.run([self._problem.stage("embed")])
+        block.run(self._problem.embed)
 
     def _prox(self, block: Block, size: float) -> Callable[[Floats], Floats]:
         lower, upper = (block.read(end).astype(np.float64) for end in ("lower", "upper"))

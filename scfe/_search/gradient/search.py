@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from scfe._goal import Goal, Range
 from scfe._kernels.block import Block, Shape
+from scfe._kernels.dispatch import kernels
+from scfe._memo import Memo
 from scfe._models.compile import Differentiable, Network
 from scfe._problem.objective import Objective
-from scfe._problem.task import Found, SearchContext, Task
+from scfe._problem.task import FormMargins, Found, Search, SearchContext, Task
 from scfe._rows import put
 from scfe._rules.rules import Rules
 from scfe._search.gradient.curves import TABLE_CLEARANCE
 from scfe._search.gradient.margins import Margin, NetworkMargin, SuppliedMargin, out_of_reach
-from scfe._search.gradient.solver import Solver
+from scfe._search.gradient.solver import Setup, Solver
 from scfe._search.gradient.strategies import search_by_width
-from scfe._typing import Bools, Floats
+from scfe._typing import Bools, Floats, Ints
 
 # How far past the boundary every row aims, as a share of the margin's spread. More lengthens the
 # answers, and less lets float32's rounding put them on the wrong side.
 _CLEARANCE = 2e-5
 _SPREAD_ROWS = 32  # that measure the spread: more is steadier, and slows the first call for a goal
-_MOST_GOALS = 64  # whose margins are cached: more saves setting them up again, and costs memory
 
 # The limits of float32. Wider ones give more rows its speed, and risk their precision.
 _SIZES = 1e-4, 1e6  # of units, costs and spreads, whose squares and products must stay in range
@@ -33,11 +33,10 @@ _MOST_RATIO = 1e3  # of a term or a value to a unit of distance, which it would 
 _FURTHEST_BOUND = 1e9  # the widest box, in units
 
 
-class GradientSearch:
+class GradientSearch(Search):
     """`sample` holds the points of a few training rows. `strategy` decides on starts and steps."""
 
     name = "gradient"
-    queries_model = False
 
     @classmethod
     def for_model(cls, context: SearchContext) -> GradientSearch | None:
@@ -52,10 +51,6 @@ class GradientSearch:
         sample = context.space.embedding.points(context.sample[:_SPREAD_ROWS])
         return cls(context.form, sample, context.unit)
 
-    @property
-    def is_compiled(self) -> bool:
-        return isinstance(self._model, Network) and not self._model.fold.runs_own_code
-
     def __init__(
         self,
         model: Network | Differentiable,
@@ -64,10 +59,8 @@ class GradientSearch:
         strategy: Callable[[Solver], None] = search_by_width,
     ) -> None:
         self._model, self._sample, self._unit, self._strategy = model, sample, unit, strategy
-        self._goals: dict[Goal, tuple[Margin, float]] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_goals": {}}
+        self.is_compiled = isinstance(model, Network) and not model.fold.runs_own_code
+        self._margins, self._setups, self._single_ranges = Memo(), Memo(), Memo()
 
     def with_strategy(self, strategy: Callable[[Solver], None]) -> GradientSearch:
         return GradientSearch(self._model, self._sample, self._unit, strategy)
@@ -84,9 +77,11 @@ class GradientSearch:
         return None
 
     def __call__(self, task: Task) -> Found:
-        single = suits_single(task, self._unit, self.prepared(task.goal)[1])
-        if single.all() or not single.any():
-            return self._solve(task, np.float32 if single.all() else np.float64)
+        key, spread = (task.objective, task.goal), self.prepared(task.goal)[1]
+        reach = self._single_ranges.get(key, _single_range, task.objective, self._unit, spread)
+        single = suits_single(task, reach)
+        if (n_single := np.count_nonzero(single)) in (0, len(task)):
+            return self._solve(task, np.float32 if n_single else np.float64)
         found = Found.nothing(task)
         for rows in (np.flatnonzero(single), np.flatnonzero(~single)):
             put(found, rows, self(task.take(rows)))
@@ -100,52 +95,63 @@ class GradientSearch:
         if isinstance(task.goal, Range):  # aiming deeper would leave too little of a narrow one
             clearance = np.minimum(clearance, margin.greatest / 2)
         offsets = fold.with_jumps(task.offsets(fold), task.codes)
-        solver = Solver(task, margin, offsets, dtype, clearance, self._unit)
+        has_offsets, rules = offsets is not None, task.rules
+        # A setup holds on to its target rows, so no others can come to have their id.
+        problem = task.objective, rules.max_changes, rules.ball, task.box.domain, task.goal
+        key = *problem, id(task.target_rows), has_offsets, kernels(dtype)
+        setup = self._setups.get(key, Setup, task, margin, has_offsets, dtype, self._unit)
+        solver = Solver(task, setup, offsets, clearance)
         self._strategy(solver)
         found = solver.found()
-        can_prove = margin.is_linear and not found.solved.all() and self._model.is_exact
-        if isinstance(margin, NetworkMargin) and can_prove and fold.is_exact:
-            rows = np.flatnonzero(~found.solved)
+        can_prove = isinstance(margin, NetworkMargin) and margin.is_linear and self._model.is_exact
+        if can_prove and len(rows := (~found.solved).nonzero()[0]) and fold.is_exact:
+            assert isinstance(margin, NetworkMargin)
             proved = out_of_reach(task.take(rows), margin.layers[0], solver.offsets[rows])
             found.lower_bound[rows[proved]] = np.inf
         return found
 
+    def form_margins(self, task: Task, rows: Ints, codes: Floats) -> FormMargins:
+        """As `margins`, for a network on an affine fold."""
+        margin, spread = self.prepared(task.goal)
+        assert isinstance(margin, NetworkMargin)
+        offsets, points = task.offsets(self._model.fold), task.objective.embedding.points(codes)
+        offsets = None if offsets is None else margin.offsets(offsets)[rows]
+        return FormMargins(margin.at(points, offsets), margin.rounding(points, offsets, spread))
+
     def prepared(self, goal: Goal) -> tuple[Margin, float]:
         """The margin for a goal, and its standard deviation over the training rows."""
-        prepared = self._goals.get(goal)
-        if prepared is None:
-            model, (n, width) = self._model, self._sample.shape
-            margin = (
-                NetworkMargin(model, goal)
-                if isinstance(model, Network)
-                else SuppliedMargin(model, goal)
-            )
-            block = Block(Shape(0, width, 0), np.float64, n, threads=1)
-            block.write("point", self._sample)
-            block.write("active", np.ones(n))
-            block.run(margin.term(np.float64, False)(block))
-            prepared = margin, float(block.scalars("margin").std()) or 1.0
-            known = self._goals if len(self._goals) < _MOST_GOALS else {}
-            self._goals = known | {goal: prepared}
-        return prepared
+        return self._margins.get(goal, self._prepare, goal)
+
+    def _prepare(self, goal: Goal) -> tuple[Margin, float]:
+        model, (n, width) = self._model, self._sample.shape
+        margin = (
+            NetworkMargin(model, goal)
+            if isinstance(model, Network)
+            else SuppliedMargin(model, goal)
+        )
+        block = Block(Shape(0, width, 0), np.float64, n, threads=1)
+        block.write("point", self._sample)
+        block.write("active", np.ones(n))
+        block.run(margin.term(np.float64, False)(block))
+        return margin, float(block.scalars("margin").std()) or 1.0
 
 
-def suits_single(task: Task, unit: float, margin_spread: float) -> Bools:
+def suits_single(task: Task, reach: Floats | None) -> Bools:
     """Which rows float32 can search. The choice never depends on the other rows of a batch."""
-    embedding, box = task.objective.embedding, task.box
-    if not _moderate_objective(task, unit, margin_spread):
+    if reach is None:
         return np.zeros(len(task), bool)
-    units = np.where(embedding.is_number, unit * embedding.scale, np.inf)
-    ends = np.where(box.forced, np.clip(box.own, box.lower, box.upper), box.own)
-    near = np.abs(ends - embedding.centre) < _MOST_RATIO * units
-    near &= np.abs(box.own - ends) < _MOST_RATIO * units
-    near &= box.upper - box.lower < _FURTHEST_BOUND * units
+    box, ends = task.box, task.box.own
+    sizes = (box.upper - box.lower) * (_MOST_RATIO / _FURTHEST_BOUND)
+    if np.count_nonzero(box.forced):
+        ends = np.where(box.forced, np.clip(box.own, box.lower, box.upper), box.own)
+        sizes = np.maximum(sizes, np.abs(box.own - ends))
+    near = np.maximum(sizes, np.abs(ends - task.objective.embedding.centre)) < reach
     # A row has a clearance once the model has refused its answer, perhaps for float32's rounding.
     return np.asarray(near.all(axis=1) & (task.requirement.clearance == 0))
 
 
-def _moderate_objective(task: Task, unit: float, margin_spread: float) -> bool:
-    objective = task.objective
+def _single_range(objective: Objective, unit: float, margin_spread: float) -> Floats | None:
+    """How far each code may be from its centre in float32, or None if the objective is extreme."""
     sizes = [unit, objective.costs.min(), objective.costs.max(), margin_spread]
     ratios = [0.0]
     if objective.lp is not None:
@@ -156,4 +162,7 @@ def _moderate_objective(task: Task, unit: float, margin_spread: float) -> bool:
         ratios.append(objective.weight * curvature)
         if objective.floor is not None:  # float32 would round away a nearly flat density's slope
             ratios.append(1 / (curvature * unit**2))
-    return all(_SIZES[0] < size < _SIZES[1] for size in sizes) and max(ratios) < _MOST_RATIO
+    if not all(_SIZES[0] < size < _SIZES[1] for size in sizes) or max(ratios) >= _MOST_RATIO:
+        return None
+    embedding = objective.embedding
+    return np.where(embedding.is_number, _MOST_RATIO * unit * embedding.scale, np.inf)

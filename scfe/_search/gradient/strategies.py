@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from scfe._kernels.arrays import nearest
-from scfe._problem.objective import BELOW_FLOOR, VALUE
-from scfe._rows import join, slices
+from scfe import _starts
+from scfe._rows import slices
 from scfe._search.gradient.apg import OVERSHOOT, TOLERANCE, Step, StepKind
 from scfe._search.gradient.long_runs import MANY_CHANGES, long_search, suits_long_runs
 from scfe._search.gradient.problem import ON_GRID
-from scfe._search.gradient.solver import WORST_MERIT, RunResults, Solver, Starts, unchanged
+from scfe._search.gradient.solver import RunResults, Solver, Starts, unchanged
 from scfe._typing import Bools, Floats, Ints
 
 # Schedules of the restarts. In each, more steps give closer answers, at one gradient a start.
@@ -63,11 +62,9 @@ def search_by_width(solver: Solver) -> None:
     task, objective = solver.task, solver.task.objective
     n, d = task.codes.shape
     if task.start is not None:
-        every = np.arange(n)
-        solver.run(
-            Starts(every, solver.deltas.to_rows(task.start, every, every, solver.dtype)[None]),
-            _REFINEMENT,
-        )
+        every, positions = np.arange(n), solver.deltas.axes.positions(task.start)
+        delta = solver.deltas.to_rows(positions, every[:, None], every)
+        solver.run(Starts(every, delta), _REFINEMENT)
     elif not suits_long_runs(solver):
         restart_search(solver)
     elif task.rules.max_changes < d and objective.floor is None and not solver.margin.compiled:
@@ -81,9 +78,7 @@ def search_by_width(solver: Solver) -> None:
 def restart_search(solver: Solver) -> None:
     """Many short runs. docs/method.md has a table of the phases."""
     rows = np.arange(len(solver.task))
-    first = solver.run(
-        Starts.join([unchanged(solver, rows), _numbers_only(solver, rows)]), _FIRST_RUN
-    )
+    first = solver.run([unchanged(solver, rows), _numbers_only(solver, rows)], _FIRST_RUN)
     first_best = first.best(1)
 
     # Without a density, a linear model has one gradient everywhere, so neighbours add nothing.
@@ -93,7 +88,7 @@ def restart_search(solver: Solver) -> None:
         _coarse_steps(solver, rows),
         _target_neighbours(solver, rows, 0, 0 if same_everywhere else _NEIGHBOURS),
     ]
-    screened = join([first, solver.run(Starts.join(starts), _SCREENING)])
+    screened = first.beside(solver.run(starts, _SCREENING))
     best = _refine(solver, rows, screened.best(_REFINED)).best(1)
 
     # A second round, for the rows whose best support has changed.
@@ -115,19 +110,16 @@ def _refine(solver: Solver, rows: Ints, results: RunResults) -> RunResults:
     """Go on from the results that may yet beat the row's best valid iterate."""
     # A rough squared distance, with any change of level as 1. The objective's own would need every
     # result turned into codes, and this only decides where to spend steps.
-    sizes = results.delta
-    if listed := list(solver.deltas.levels):
-        sizes = sizes.copy()
-        sizes[..., listed] = sizes[..., listed] != 0
-    squares = np.einsum("srj,srj,j->sr", sizes, sizes, solver.task.objective.costs**2)
-    score = solver.score.take(rows, axis=0)
-    to_beat = np.where(score[:, BELOW_FLOOR] > 0, np.inf, score[:, VALUE])
-    wanted = (results.merit - _EXPECTED_GAIN * squares <= to_beat) & (results.merit < WORST_MERIT)
+    weights, is_listed = (
+        _EXPECTED_GAIN * solver.task.objective.costs**2,
+        solver.deltas.axes.is_listed,
+    )
+    wanted = _starts.promising(results.delta, results.merit, rows, solver.score, weights, is_listed)
     return solver.run(Starts(rows, results.delta, wanted=wanted), _REFINEMENT)
 
 
 def _seek_corners(solver: Solver, rows: Ints, best: Floats) -> None:
-    starts = Starts.join([Starts(rows, best), unchanged(solver, rows)])
+    starts = [Starts(rows, best), unchanged(solver, rows)]
     results = solver.with_two_planes().run(starts, _TWO_PLANE_STEPS)
     solver.run(Starts(rows, results.delta), _FEASIBILITY_AT_CORNERS)
 
@@ -135,7 +127,7 @@ def _seek_corners(solver: Solver, rows: Ints, best: Floats) -> None:
 def _retry(solver: Solver, rows: Ints) -> None:
     """More starts, from further away, for unsolved rows."""
     far = _target_neighbours(solver, rows, _NEIGHBOURS, _FURTHER_NEIGHBOURS)
-    screened = solver.run(Starts.join([_box_ends(solver, rows), far]), _SCREENING)
+    screened = solver.run([_box_ends(solver, rows), far], _SCREENING)
     refined = _refine(solver, rows, screened.best(_REFINED_UNSOLVED))
     _seek_feasibility(solver, rows, refined.best(1).delta)
     if solver.task.objective.lp or solver.task.objective.own_penalty is not None:
@@ -170,19 +162,17 @@ def _seek_feasibility(solver: Solver, rows: Ints, delta: Floats) -> None:
 
 def _numbers_only(solver: Solver, rows: Ints) -> Starts:
     """The row with its levels pinned. Otherwise one large change of level can hide small moves."""
-    listed = ~solver.task.objective.embedding.is_number
-    return unchanged(solver, rows, int(listed.any()))._replace(pinned=listed)
+    embedding = solver.task.objective.embedding
+    if embedding.width == embedding.n_ranked:
+        return unchanged(solver, rows, 0)
+    return unchanged(solver, rows)._replace(pinned=~embedding.is_number)
 
 
 def _without_moves(solver: Solver, rows: Ints, best: Floats) -> Starts:
     """`best` with each of its largest moves pinned at 0 in turn, and then with all of them."""
-    pinned = _largest(np.abs(best), min(solver.task.rules.max_changes, _MOST_DROPPED))
-    if len(pinned) > 1:
-        pinned = np.concatenate([pinned, (best != 0)[None]])
-    wanted = (pinned & (best != 0)).any(axis=2)
-    if len(pinned) > 1:
-        wanted[-1] = wanted[1]  # with one move, "all" repeats "each"
-    return Starts(rows, best * ~pinned, pinned, wanted=wanted)
+    count = min(solver.task.rules.max_changes, _MOST_DROPPED)
+    delta, pinned, wanted = _starts.without_moves(best, count)
+    return Starts(rows, delta, pinned, wanted=wanted)
 
 
 def _target_neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Starts:
@@ -191,10 +181,10 @@ def _target_neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Sta
     count = min(skip + count, len(task.target_rows))
     if count <= skip:
         return unchanged(solver, rows, 0)
-    points = task.objective.embedding.density_points(task.target_rows)
-    queries = solver.points[rows, : points.shape[1]].astype(solver.dtype)
-    picks = nearest(queries, points, count, task.threads)[:, skip:].T
-    return Starts(rows, deltas.to_rows(task.target_rows, picks, rows, solver.dtype), legal=False)
+    centres, positions = solver.setup.targets
+    queries = solver.points[rows, : task.objective.embedding.density_width]
+    picks = np.ascontiguousarray(centres.nearest(queries, count, task.threads)[:, skip:])
+    return Starts(rows, deltas.to_rows(positions, picks, rows), legal=False)
 
 
 def _box_ends(solver: Solver, rows: Ints) -> Starts:
@@ -206,6 +196,8 @@ def _box_ends(solver: Solver, rows: Ints) -> Starts:
 
 def _coarse_steps(solver: Solver, rows: Ints) -> Starts:
     """One feature pinned a step along a coarse grid, a move that the prox can miss at every γ."""
+    if not solver.deltas.axes.has_grids:
+        return unchanged(solver, rows, 0)
     steps = solver.task.box.step / solver.task.objective.embedding.scale
     steps = np.where(steps > _COARSE * solver.unit, steps, 0)
     if not steps.any():
@@ -220,9 +212,9 @@ def _grid_neighbours(solver: Solver, rows: Ints) -> Starts:
 
     A step picks a grid point by the linearised margin. These try nearby ones on the model itself.
     """
-    best, steps = solver.best[rows], _grids(solver)
-    if not steps.any():
+    if not np.count_nonzero(steps := solver.deltas.axes.steps):
         return unchanged(solver, rows, 0)
+    best = solver.best[rows]
     moved = _largest(np.abs(best) * (steps > 0), _MOST_SHIFTED) & (best != 0) & (steps > 0)
     n_steps = np.rint(_GRID_SHIFT * np.abs(best) / np.where(steps, steps, 1))
     shift = moved * steps * np.maximum(n_steps, 1)
@@ -233,7 +225,7 @@ def _grid_neighbours(solver: Solver, rows: Ints) -> Starts:
     # A neighbouring level may be one that the constraints leave out.
     legal = solver.task.objective.embedding.is_category[list(solver.deltas.levels)].all()
     pinned, wanted = np.concatenate([pinned, pinned]), (delta != best).any(axis=2)
-    return Starts(rows, delta.astype(solver.dtype), pinned, bool(legal), wanted)
+    return Starts(rows, delta, pinned, bool(legal), wanted)
 
 
 def _single_moves(solver: Solver, rows: Ints, down: Floats, up: Floats, count: int) -> Starts:
@@ -242,7 +234,7 @@ def _single_moves(solver: Solver, rows: Ints, down: Floats, up: Floats, count: i
     moves = np.concatenate([down, up], axis=1)
     effects = np.where(moves != 0, moves * np.tile(slopes, 2), -np.inf)
     order = np.argsort(-effects, axis=1, kind="stable")[:, :count].T
-    picked = moves[np.arange(len(rows)), order].astype(solver.dtype)
+    picked = moves[np.arange(len(rows)), order]
     pinned = (order % d)[:, :, None] == np.arange(d)
     return Starts(rows, pinned * picked[:, :, None], pinned, False, picked != 0)
 
@@ -251,15 +243,6 @@ def _largest(sizes: Floats, count: int) -> Bools:
     """For each rank up to `count`, a mask of each row's entry of that rank."""
     order = np.argsort(-sizes, axis=1, kind="stable")[:, :count].T
     return np.asarray(order[:, :, None] == np.arange(sizes.shape[1]))
-
-
-def _grids(solver: Solver) -> Floats:
-    """The δ between neighbouring values: 1 for ordered levels, and 0 where there are none."""
-    embedding = solver.task.objective.embedding
-    steps: Floats = solver.task.box.step / embedding.scale
-    steps[list(solver.deltas.levels)] = 1
-    steps[embedding.is_category] = 0
-    return steps
 
 
 def _clipped(solver: Solver, rows: Ints, delta: Floats) -> Floats:

@@ -11,10 +11,9 @@ import numpy as np
 from scfe._models.trees.layout import Layout
 from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import MarginTrees
-from scfe._problem.objective import VALUE, Objective, precedes
-from scfe._problem.task import Found, SearchContext, Task
+from scfe._problem.objective import VALUE, precedes
+from scfe._problem.task import Found, Search, SearchContext, Task
 from scfe._rows import put, slices, take
-from scfe._rules.rules import Rules
 from scfe._search.separable import (
     BEST_ONLY,
     BOUND_SLACK,
@@ -44,12 +43,11 @@ _LEAST_GAP, _GAP_PER_CLEARANCE = 1e-6, 0.1
 _REFINEMENTS, _FIRST_STEP, _LEAST_STEP, _STEP_DIVISOR = 10, 0.5, 0.004, 3
 
 
-class TreeSearch:
+class TreeSearch(Search):
     """Finds the best answer among the bins that an ensemble's thresholds make."""
 
     name = "trees"
-    queries_model = False
-    is_compiled = True
+    is_stepwise = True
 
     def __init__(self, tree_model: TreeModel) -> None:
         self._model = tree_model
@@ -57,9 +55,6 @@ class TreeSearch:
     @classmethod
     def for_model(cls, context: SearchContext) -> TreeSearch | None:
         return cls(context.form) if isinstance(context.form, TreeModel) else None
-
-    def declines(self, objective: Objective, rules: Rules) -> str | None:
-        return None
 
     def __call__(self, task: Task) -> Found:
         leaf_sum, clearance = self._model.leaf_sum, task.requirement.clearance

@@ -1,5 +1,7 @@
 """The search for wide problems with many changes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
@@ -40,9 +42,8 @@ class Bowl:
 
 def explain_with(strategy, model, **options):
     explainer = scfe.Explainer(model, **UNIT_BOX, **options).fit(X, y)
-    object.__setattr__(
-        explainer._fitted, "searches", (explainer._fitted.searches[0].with_strategy(strategy),)
-    )
+    searches = (explainer._fitted.searches[0].with_strategy(strategy),)
+    explainer._fitted = replace(explainer._fitted, searches=searches)
     return explainer.explain(ROWS, target=1)
 
 

@@ -16,6 +16,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from support.trees import Compiled
 
 import scfe
+from scfe._densities.levels import LevelKernels
 from scfe._densities.mixture import Mixture, MixtureDensity
 from scfe._goal import ClassGoal, Range
 from scfe._penalties import Lp, LpBall
@@ -166,10 +167,11 @@ def kde_of(compiled, goal):
     points = compiled.space.embedding.density_points(codes)
     mixture = Mixture(points, np.zeros(len(points)), 1.0)
     log_densities = mixture.evaluate(points)[0]
-    return MixtureDensity(mixture, mixture, log_densities, 3.0), np.median(log_densities)
+    by_level = LevelKernels(points, 0.0, 1.0, compiled.space.embedding)
+    return MixtureDensity(mixture, mixture, log_densities, 3.0, by_level), np.median(log_densities)
 
 
-def test_a_kdes_gradient_gives_what_probes_measure():
+def test_a_kdes_level_shares_give_what_probes_measure():
     compiled = compiled_for("forest", 2)
     rows = TABLE[:20].assign(kind=["new", "v", "w", "x"] * 5)
     task = compiled.task(rows, ClassGoal(1), 2, density=kde_of(compiled, ClassGoal(1))[0])
