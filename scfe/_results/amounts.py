@@ -15,7 +15,7 @@ from scfe._results.wording import LONG_NUMBER, exact
 _SPEC = re.compile(r"((?:.?[<>=^])?[-+ ]?\d{0,2}[,_]?)(?:\.(\d\d?))?([dfFeEgG%]?)")
 _EXACT = Context(prec=1000)  # holds the difference of any two floats
 _MOST_ROUNDING = Decimal("0.01")  # as a share of the move
-_MOST_OLD_ROUNDING = Decimal("0.1")  # of the old value, at which no one aims
+_MOST_LOOSE_ROUNDING = Decimal("0.1")  # of an old value or a side effect, at which no one aims
 _FEWEST_DIGITS = 4  # of a long number that has no format
 _TRUE_DIGITS = Context(prec=14)  # past them, arithmetic on float64 leaves noise
 
@@ -95,8 +95,8 @@ def move_texts(
         form, move = form or NumberFormat(), abs(end - start)
         more, (first, last) = _within(
             form,
-            (start, ROUND_HALF_EVEN, move * _MOST_OLD_ROUNDING),
-            (end, way, move * _MOST_ROUNDING),
+            (start, ROUND_HALF_EVEN, move * _MOST_LOOSE_ROUNDING),
+            (end, way, move * (_MOST_LOOSE_ROUNDING if follows else _MOST_ROUNDING)),
         )
         is_exact = last == end or (follows and last == _TRUE_DIGITS.normalize(end))
         return form.text(first, more), ("" if is_exact else "about ") + form.text(last, more)

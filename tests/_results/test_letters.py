@@ -104,6 +104,12 @@ def test_a_side_effect_takes_its_name_and_format():
     assert text.endswith("As a result, your ratio falls from 90.0% to about 66.7%.")
 
 
+def test_a_side_effect_gets_more_digits_only_if_its_move_is_small():
+    form = NumberFormat.parse("{:.0%}", "formats")
+    assert move_texts(0.7952, 0.6563, form, follows=True) == ("80%", "about 66%")
+    assert move_texts(0.7952, 0.7911, form, follows=True) == ("79.52%", "79.11%")
+
+
 def test_levels_of_numbers_and_flags_may_be_keyed_by_text():
     old = pd.DataFrame({"own": [0, 1], "vip": [False, True]})
     levels = {"own": {"0": "renting", 1: "owning"}, "vip": {"false": "no", "true": "yes"}}
