@@ -41,12 +41,16 @@ _HEAD = """<!DOCTYPE html>
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: #fff; max-width: 54rem;
   margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word; }
 div { overflow-x: auto; }
-table { border-collapse: collapse; margin: 1rem 0; min-width: 60%;
+h2 { margin: 2.2rem 0 .5rem; }
+table { border-collapse: collapse; margin: .8rem 0; width: 100%;
   font-variant-numeric: tabular-nums; }
 caption { text-align: left; font-weight: 600; padding-bottom: .3rem; }
-th, td { padding: .25rem 1.2rem .25rem 0; border-bottom: 1px solid #ddd; vertical-align: top; }
+caption:empty { display: none; }
+th, td { padding: .25rem 0 .25rem 1.2rem; border-bottom: 1px solid #ddd; vertical-align: top; }
 th { font-weight: 400; color: #555; border-color: #888; }
-svg { width: 100%; font-size: 13px; }
+tr > :first-child { padding-left: 0; width: 25%; }
+.figures tr > :not(:first-child) { text-align: right !important; } /* over the cell's own style */
+svg { width: 100%; min-width: 40rem; font-size: 13px; }
 </style>
 </head>
 <body>
@@ -68,20 +72,16 @@ def page(fitted: Fitted, statistics: Statistics, groups: Groups) -> str:
     if n_refused:
         shown = most_refused(statistics, _GROUPS_ACROSS)
         members = {at: np.flatnonzero(statistics.refused & (groups.of_rows == at)) for at in shown}
-        parts += ["<h2>Who gets through at each cost</h2>", svg(curves_of(statistics, groups))]
+        parts.append("<h2>Who gets through at each cost</h2>")
+        parts.append(f"<div>{svg(curves_of(statistics, groups))}</div>")
         parts.append("<h2>The commonest reasons and changes</h2>")
         if np.count_nonzero(statistics.columns["refused"]) > len(shown):
             parts.append(_paragraph(f"These are the {len(shown)} groups with the most refused."))
         parts += [_reasons(fitted, record, groups, members), _changes(record, groups, members)]
-    settings = [
-        (name, escaped(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
-        for name, value in record.options.items()
-        if value not in (None, []) and name != "density_weight"
-    ]
     parts += [
         "<h2>Settings</h2>",
         _paragraph("An audit uses no density, and no default price on changes."),
-        _table((["setting", "value"], [*settings, ("scfe", record.version)], "")),
+        f"<div>{html_table(['setting', 'value'], _settings(record), '')}</div>",
         _paragraph("These figures describe the model. They are not legal advice."),
         "</body>\n</html>\n",
     ]
@@ -93,7 +93,18 @@ def _paragraph(text: str) -> str:
 
 
 def _table(table: TextTable) -> str:
-    return f"<div>{html_table(*table)}</div>"
+    return f'<div class="figures">{html_table(*table)}</div>'
+
+
+def _settings(record: Record) -> list[tuple[str, str]]:
+    """A line for each option that is set, and for each kind of constraint."""
+    options = dict(record.options)
+    constraints = [item for each in options.pop("constraints", None) or [] for item in each.items()]
+    return [
+        (name, escaped(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
+        for name, value in [*constraints, *options.items(), ("scfe", record.version)]
+        if value is not None and name != "density_weight" and (value != [] or name == "mutable")
+    ]
 
 
 def _reasons(fitted: Fitted, record: Record, groups: Groups, members: Mapping[int, Ints]) -> str:
