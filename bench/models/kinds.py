@@ -98,7 +98,7 @@ KINDS = {
     ),
     "booster": Kind(
         "Trees, forests and boosters, with XGBoost and LightGBM",
-        "[Trees](trees.md)",
+        "[Trees](#trees)",
         "Yes",
         "60 boosted trees",
         PLAIN["booster"],
@@ -107,7 +107,7 @@ KINDS = {
     "catboost": Kind(
         "CatBoost",
         "Trees",
-        "Unless [simplified](trees.md#catboosts-categories)",
+        "Unless [simplified](#catboosts-categories)",
         "100 trees",
         makers.catboost,
         "trees",
@@ -183,7 +183,7 @@ KINDS = {
     ),
     "wide-interaction": Kind(
         "Steps that mix more columns, such as `Normalizer` or `KNNImputer`",
-        "None: a [black box](black-boxes.md)",
+        "None: a [black box](searches.md#the-black-box-search)",
         "No",
         "`Normalizer`",
         fitted(piped(LINE, StandardScaler(), Normalizer())),

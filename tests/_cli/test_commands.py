@@ -250,7 +250,7 @@ def test_a_mistake_gets_one_line_and_status_2(flags, message, capsys):
 @pytest.mark.parametrize("which", [0, 1])
 def test_the_manual_s_example(which):
     page = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)[::-1])  # the first of each
     exec(blocks["python"], made := {})
     Path("rules.toml").write_text(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[which])
     assert main([*blocks["sh"].split()[1:], "--config", "rules.toml"]) == 0
