@@ -48,7 +48,7 @@ caption { text-align: left; font-weight: 600; padding-bottom: .3rem; }
 caption:empty { display: none; }
 th, td { padding: .25rem 0 .25rem 1.2rem; border-bottom: 1px solid #ddd; vertical-align: top; }
 th { font-weight: 400; color: #555; border-color: #888; }
-tr > :first-child { padding-left: 0; width: 25%; }
+tr > :first-child { padding-left: 0; width: 25%; min-width: 8rem; }
 .figures tr > :not(:first-child) { text-align: right !important; } /* over the cell's own style */
 svg { width: 100%; min-width: 40rem; font-size: 13px; }
 </style>
@@ -80,7 +80,7 @@ def page(fitted: Fitted, statistics: Statistics, groups: Groups) -> str:
         parts += [_reasons(fitted, record, groups, members), _changes(record, groups, members)]
     parts += [
         "<h2>Settings</h2>",
-        _paragraph("An audit uses no density, and no default price on changes."),
+        _paragraph("An audit uses no density, and no default sparsity penalty."),
         f"<div>{html_table(['setting', 'value'], _settings(record), '')}</div>",
         _paragraph("These figures describe the model. They are not legal advice."),
         "</body>\n</html>\n",
