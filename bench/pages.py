@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import platform
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import scfe
@@ -42,3 +45,29 @@ def refresh(page: Path, texts: dict[str, str], out: Path) -> None:
         (page.parent / picture).parent.mkdir(exist_ok=True)
         shutil.copyfile(out / picture, page.parent / picture)
     page.write_text(content, encoding="utf-8")
+
+
+def make_parser(prog: str, description: str, sections: Iterable[str]) -> argparse.ArgumentParser:
+    """With the options that `publish` reads."""
+    parser = argparse.ArgumentParser(prog, description=description)
+    parser.add_argument("--only", nargs="+", choices=list(sections), help="default: all sections")
+    parser.add_argument("--docs", action="store_true", help="also refresh docs/benchmarks.md")
+    return parser
+
+
+def publish(parts: Mapping[str, Callable[[], str]], arguments: argparse.Namespace) -> None:
+    """Run and print the chosen sections. Each is written as it ends, so a failure loses one."""
+    for part in arguments.only or parts:
+        start = time.perf_counter()
+        text = parts[part]()
+        print(f"## {part}\n\n{text}\n", flush=True)
+        print(f"[{part} took {time.perf_counter() - start:.0f} s]\n", file=sys.stderr)
+        if arguments.docs:
+            refresh(DOCS / "benchmarks.md", {part: text}, OUT)
+
+
+def count(text: str) -> int:
+    """The type of an option such as --rounds."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from functools import partial
 
 import scfe
+from bench import clock
 from bench.advice.lenders import KINDS, Lender
 from bench.pages import machine, markdown
-from bench.throughput.clock import best_seconds
 
 ROWS = {"linear": 8000, "mlp": 8000, "boosting": 2000}
 _SETTINGS = {"`max_changes=3`": {"max_changes": 3}, "Defaults": {}}
@@ -27,12 +27,15 @@ def _lines(kind: str, n_rows: int) -> Iterator[list[str]]:
         results[explainer.prune] = explainer.explain(rows, 1)
 
     for setting, options in _SETTINGS.items():
-        jobs = [partial(explain, lender.explainer(prune=so, **options)) for so in (False, True)]
-        unpruned, pruned = best_seconds(*jobs, rounds=4, clock=time.process_time)
+        sides = [lender.explainer(prune=so, **options) for so in (False, True)]
+        for side in sides:
+            side.explain(rows.head(1), 1)  # warm-up
+        jobs = [partial(explain, side) for side in sides]
+        unpruned, pruned = clock.seconds(*jobs, clock=time.process_time)
         yield [
             *(KINDS[kind], setting, f"{len(rows):,}"),
-            *(f"{1e6 * seconds / len(rows):,.0f}" for seconds in (unpruned, pruned)),
-            f"{pruned / unpruned:.2f}×",
+            *(clock.median(1e6 * seconds / len(rows)) for seconds in (unpruned, pruned)),
+            clock.spread(pruned / unpruned),
             *(f"{results[so].n_changes[results[so].valid].mean():.2f}" for so in (False, True)),
         ]
 

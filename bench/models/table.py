@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from sklearn.preprocessing import scale
 
 import scfe
+from bench import clock
 from bench.models.kinds import KINDS, Kind
 from bench.pages import machine, markdown
 from bench.peers.cases import loans
-from bench.throughput.clock import best_seconds
 
 HEADINGS = ("Model", "Compiled as", 'Proves `"infeasible"`', "Timed with", "Time")
 ROWS = 200
@@ -38,18 +38,19 @@ def _job(kind: Kind, n_rows: int) -> _Job:
     n_rows = max(1, round(n_rows * _SLOW_SHARE)) if kind.search == "black" else n_rows
     # Nearly all the applicants who were turned down are refused by each model too.
     rows = X[y == 0][:n_rows]
+    explainer.explain(rows[:1], 1)  # warm-up
     return _Job(partial(explainer.explain, rows, 1), len(rows))
 
 
 def _time(kind: Kind, n_rows: int) -> str:
     if kind is KINDS[kind.plain]:
         job = _job(kind, n_rows)
-        (seconds,) = best_seconds(job.run, clock=time.process_time)
-        return f"{1e3 * seconds / job.n_rows:.2f} ms: the plain {kind.plain}"
+        (seconds,) = clock.seconds(job.run, clock=time.process_time)
+        return f"{clock.median(1e3 * seconds / job.n_rows)} ms: the plain {kind.plain}"
     own, plain = _job(kind, n_rows), _job(KINDS[kind.plain], n_rows)
-    seconds = best_seconds(own.run, plain.run, rounds=2, clock=time.process_time)
+    seconds = clock.seconds(own.run, plain.run, rounds=3, clock=time.process_time)
     ratio = (seconds[0] / own.n_rows) / (seconds[1] / plain.n_rows)
-    return f"{ratio:,.{int(ratio < 10)}f}× {kind.plain}"
+    return f"{clock.spread(ratio)} {kind.plain}"
 
 
 def report(names: Sequence[str], n_rows: int = ROWS) -> str:

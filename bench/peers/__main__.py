@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
-import platform
 import sys
-from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -14,14 +12,13 @@ from typing import Any
 import sklearn
 from threadpoolctl import threadpool_limits
 
-import scfe
-from bench.pages import DOCS, OUT, machine, refresh
-from bench.peers import timing, with_scfe
-from bench.peers.case import Case
+from bench.clock import ROUNDS
+from bench.pages import DOCS, OUT, count, machine, refresh
 from bench.peers.cases import Maker, catalogue
-from bench.peers.environments import PEERS, PeerFailed, ensure, run_peer
-from bench.peers.report import digest, full_report
-from bench.peers.scores import Scorer, against_fastest
+from bench.peers.compare import bulk, compare
+from bench.peers.environments import PEERS, PeerFailed, ensure
+from bench.peers.report import digest, full_report, merge
+from bench.peers.timing import BULK_ROWS, SMALL_ROWS
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -31,10 +28,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="default: all")
     add("--tables", type=Path, metavar="FOLDER", help="holding german.data or adult.data, from UCI")
     add("--frozen", type=Path, metavar="FOLDER", help="of .npz files, each a network and its rows")
-    add("--rows", type=int, metavar="N", help="most rows a case (default: 50, or all if frozen)")
-    add("--limit", type=float, default=3.0, metavar="SECONDS", help="for one method on one case")
+    add("--rows", type=count, metavar="N", help="most rows a case (default: 50, or all if frozen)")
+    add("--rounds", type=count, default=ROUNDS, metavar="N", help=f"default: {ROUNDS}")
+    add("--limit", type=float, metavar="SECONDS", help="for one pass of a peer (default: none)")
     add("--envs", type=Path, default=OUT / "envs", metavar="FOLDER", help="the peers' environments")
     add("--json", type=Path, default=OUT / "peers.json", metavar="FILE", help="where results go")
+    add("--merge", nargs="+", type=Path, metavar="FILE", help="report these results; run nothing")
     add("--docs", action="store_true", help="also refresh docs/benchmarks.md")
     return parser
 
@@ -51,54 +50,50 @@ def choose_cases(parser: argparse.ArgumentParser, arguments: Any) -> dict[str, M
     return {name: make for name, make in makers.items() if any(fnmatch(name, p) for p in patterns)}
 
 
-def compare(case: Case, model: Any, pythons: dict[str, Path], limit: float) -> dict[str, list[Any]]:
-    scorer, ours, peers, failures = Scorer(case), [], [], []
-    for setting in with_scfe.SETTINGS:
-        method = with_scfe.fit(case, model, setting)
-        scored = scorer.score(f"scfe, {setting}", **timing.run(method, case, limit))
-        ours.append(replace(scored, bulk_ms_a_row=timing.bulk_ms_a_row(method, case)))
-    for name, python in pythons.items():
-        peer = PEERS[name]
-        title = peer.title
-        try:
-            runs = run_peer(peer, python, case, limit) if case.kind in peer.kinds else {}
-        except PeerFailed as error:
-            failures.append({"method": title, "error": str(error)})
-            continue
-        peers += [scorer.score(f"{title}, {setting}", **run) for setting, run in runs.items()]
-    return {
-        "scores": [scored.means() for scored in ours + peers],
-        "ratios": [ratio for scored in ours if (ratio := against_fastest(scored, peers))],
-        "failures": failures,
-    }
+def run(parser: argparse.ArgumentParser, arguments: Any) -> dict[str, Any]:
+    makers = choose_cases(parser, arguments)
+    peers = [peer for name, peer in PEERS.items() if name in arguments.peers]
+    try:
+        pythons = {peer: ensure(peer, arguments.envs) for peer in peers}
+    except PeerFailed as error:
+        parser.error(f"a peer did not install ({error}); leave it out with --peers")
+    versions = [f"scikit-learn=={sklearn.__version__}", *(peer.package for peer in peers)]
+    setup = {"machine": machine(), "versions": versions}
+    setup |= {"rows": arguments.rows, "limit": arguments.limit}
+    results: dict[str, Any] = {"setup": setup, "scores": [], "ratios": [], "failures": []}
+    arguments.json.parent.mkdir(parents=True, exist_ok=True)
+    limit = arguments.limit or float("inf")
+    with threadpool_limits(1):
+        for done, (name, make) in enumerate(makers.items()):
+            print(f"[{done + 1}/{len(makers)}] {name}", file=sys.stderr)
+            every, model = make(max(BULK_ROWS, arguments.rows or 0))
+            n_rows = arguments.rows or (None if name.startswith("frozen") else SMALL_ROWS)
+            case, large = every.take(slice(n_rows)), bulk(every)
+            try:
+                parts = compare(case, large, model, pythons, limit, arguments.rounds)
+            except PeerFailed as error:
+                parts = {"failures": [{"method": "A peer's later pass", "error": str(error)}]}
+            for part, records in parts.items():
+                results[part] += [{"case": name} | record for record in records]
+            arguments.json.write_text(json.dumps(results, indent=1))
+    return results
 
 
 def main() -> int:
     parser = make_parser()
     arguments = parser.parse_args()
-    if arguments.rows is not None and arguments.rows < 1:
-        parser.error("--rows must be at least 1")
-    makers = choose_cases(parser, arguments)
-    try:
-        pythons = {name: ensure(PEERS[name], arguments.envs) for name in arguments.peers}
-    except PeerFailed as error:
-        parser.error(f"a peer did not install ({error}); leave it out with --peers")
-    results: dict[str, Any] = {"scores": [], "ratios": [], "failures": []}
-    results["versions"] = [f"scfe=={scfe.__version__}", f"scikit-learn=={sklearn.__version__}"]
-    results["versions"] += [PEERS[name].package for name in pythons]
-    results["platform"], results["limit_seconds"] = platform.platform(), arguments.limit
-    arguments.json.parent.mkdir(parents=True, exist_ok=True)
-    with threadpool_limits(1):
-        for done, (name, make) in enumerate(makers.items()):
-            print(f"[{done + 1}/{len(makers)}] {name}", file=sys.stderr)
-            case, model = make(arguments.rows)
-            for part, records in compare(case, model, pythons, arguments.limit).items():
-                results[part] += [{"case": name} | record for record in records]
-            arguments.json.write_text(json.dumps(results, indent=1))
+    if arguments.merge:
+        try:
+            results = merge([json.loads(path.read_text()) for path in arguments.merge])
+        except (OSError, ValueError) as error:
+            parser.error(f"cannot merge: {error}")
+        except (KeyError, TypeError):
+            parser.error("cannot merge: a file does not hold this benchmark's results")
+    else:
+        results = run(parser, arguments)
     print(full_report(results))
     if arguments.docs:
-        measured = f"Measured on {machine()}; {', '.join(results['versions'][1:])}."
-        refresh(DOCS / "benchmarks.md", {"peers": f"{digest(results)}\n\n{measured}"}, OUT)
+        refresh(DOCS / "benchmarks.md", {"peers": digest(results)}, OUT)
     return bool(results["failures"])
 
 

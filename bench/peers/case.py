@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import io
 import pickle
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,9 @@ class Case:
     increase_only: list[int] = field(default_factory=list)
     bounds: tuple[np.ndarray, np.ndarray] | None = None  # None: the training range, and the row
     max_changes: int = 3  # the most that a usable answer has
+
+    def take(self, rows: Any) -> Case:
+        return replace(self, rows=self.rows[rows], targets=self.targets[rows])
 
     def encode(self, codes: np.ndarray) -> np.ndarray:
         """The classifier's inputs, far quicker than a ColumnTransformer makes them."""

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from bench import clock
 from bench.pages import markdown
-from bench.peers.timing import BULK_ROWS
+from bench.peers.timing import BULK_ROWS, SMALL_ROWS
 
 _SCORES = {  # key: heading, format
     "case": ("Case", ""),
@@ -16,14 +19,15 @@ _SCORES = {  # key: heading, format
     "changes": ("Changes", ".1f"),
     "distance": ("Distance", ".2f"),
     "lof": ("LOF", ".2f"),
+    "passes": ("Passes", "d"),
     "ms_a_row": ("ms a row", ".3g"),
 }
 _RATIOS = {
     "case": ("Case", ""),
     "method": ("Method", ""),
     "peer": ("Fastest peer", ""),
-    "speed_ratio": ("Times as fast", ".1f"),
-    "bulk_ratio": (f"At {BULK_ROWS:,} rows a call", ".1f"),
+    "speed_ratios": (f"Times as fast, {SMALL_ROWS} rows a call", ""),
+    "bulk_ratios": (f"At {BULK_ROWS:,} rows a call", ""),
     "rows_both_solved": ("Rows both solved", "d"),
     "distance": ("scfe's distance", ".2f"),
     "peer_distance": ("Peer's distance", ".2f"),
@@ -31,14 +35,41 @@ _RATIOS = {
 _NOTES = """\
 Usable: valid, within the constraints and bounds, whole numbers kept whole, and at most 3 changes.
 Changes, distance and LOF are means over usable answers. Distance is ℓ2 over standardised numbers,
-where a changed category is a step of 1. Rows: how many the method reached within its time limit.
-Time is CPU time on one thread, after a warm-up call and without fitting."""
+where a changed category is a step of 1. Rows: how many the method answered.
+Time is the median CPU time on one thread, after a warm-up call and without fitting."""
+
+
+def merge(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    """Runs on other cases, as one. Where two ran the same case, the later one counts."""
+    merged = {"setup": parts[0]["setup"], "scores": [], "ratios": [], "failures": []}
+    for part in parts:
+        for key, value in merged["setup"].items():
+            if part["setup"][key] != value:
+                raise ValueError(f"the runs differ in {key}: {value} and {part['setup'][key]}")
+        cases = {record["case"] for record in part["scores"] + part["failures"]}
+        for key in "scores", "ratios", "failures":
+            merged[key] = [old for old in merged[key] if old["case"] not in cases] + part[key]
+    return merged
 
 
 def full_report(results: dict[str, Any]) -> str:
     parts = [_table(results["scores"], _SCORES), _NOTES, _table(results["ratios"], _RATIOS)]
-    parts += ["{method} failed on {case}: {error}".format(**item) for item in results["failures"]]
-    return "\n\n".join(filter(None, parts))
+    return "\n\n".join(filter(None, parts + _ending(results)))
+
+
+def _ending(results: dict[str, Any]) -> list[str]:
+    setup, ratios = results["setup"], results["ratios"]
+    parts = ["{method} failed on {case}: {error}".format(**item) for item in results["failures"]]
+    parts.append(f"Measured on {setup['machine']}; {', '.join(setup['versions'])}.")
+    if ratios:
+        least = []
+        for key, rows in ("speed_ratios", SMALL_ROWS), ("bulk_ratios", BULK_ROWS):
+            worst = ratios[np.argmin([np.median(ratio[key]) for ratio in ratios])]
+            where = f"{worst['case']}; {worst['method']}"
+            least.append(f"{clock.spread(worst[key])} at {rows:,} rows a call ({where})")
+        n_cases = len({ratio["case"] for ratio in ratios})
+        parts.append(f"The least median ratio over {n_cases} cases is {', and '.join(least)}.")
+    return parts
 
 
 def digest(results: dict[str, Any]) -> str:
@@ -54,13 +85,16 @@ def digest(results: dict[str, Any]) -> str:
         peer = f"{pair[0]['peer'].partition(',')[0]}, {pair[0]['peer_ms_a_row']:.1f} ms"
         usable = f"{both('usable_percent', '.0f')} ({pair[0]['peer_usable_percent']:.0f})"
         distance = f"{both('distance', '.2f')} ({_cell(pair[0]['peer_distance'], '.2f')})"
-        speeds = both("speed_ratio", ".0f"), both("bulk_ratio", ".0f")
+        speeds = both("speed_ratios", ""), both("bulk_ratios", "")
         lines.append([case, peer, usable, distance, *speeds])
     headings = "Case", "Fastest peer, a row", "Usable % (peer's)", "Distance (peer's)"
-    return markdown([*headings, "Times as fast", _RATIOS["bulk_ratio"][0]], lines)
+    headings += _RATIOS["speed_ratios"][0], _RATIOS["bulk_ratios"][0]
+    return "\n\n".join([markdown(headings, lines), *_ending(results)])
 
 
 def _cell(value: Any, form: str) -> str:
+    if isinstance(value, list):
+        return clock.spread(value)
     return "" if value is None else format(value, form)
 
 

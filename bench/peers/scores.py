@@ -23,9 +23,8 @@ class Scored:
     changes: np.ndarray
     distance: np.ndarray
     lof: np.ndarray
-    ms_a_row: float
+    ms_a_row: np.ndarray  # in each round
     rows_a_call: int
-    bulk_ms_a_row: float | None = None  # for a method that gains from a large batch
 
     def means(self) -> dict[str, Any]:
         over_usable = {"changes": self.changes, "distance": self.distance, "lof": self.lof}
@@ -35,7 +34,8 @@ class Scored:
             "rows_a_call": self.rows_a_call,
             "usable_percent": 100 * float(self.usable.mean()),
             **{name: _mean(values[self.usable]) for name, values in over_usable.items()},
-            "ms_a_row": self.ms_a_row,
+            "passes": len(self.ms_a_row),
+            "ms_a_row": float(np.median(self.ms_a_row)),
         }
 
 
@@ -51,7 +51,9 @@ class Scorer:
             for target in np.unique(case.targets)
         }
 
-    def score(self, method: str, answers: np.ndarray, seconds: float, rows_a_call: int) -> Scored:
+    def score(
+        self, method: str, answers: np.ndarray, ms_a_row: np.ndarray, rows_a_call: int
+    ) -> Scored:
         case, levels = self._case, list(self._case.levels)
         rows, targets = case.rows[: len(answers)], case.targets[: len(answers)]
         answered = np.isfinite(answers).all(axis=1)
@@ -70,7 +72,7 @@ class Scorer:
         for target in np.unique(targets):
             points = self._points(answers[targets == target])
             lof[targets == target] = -self._outliers[target].score_samples(points)
-        distance, ms_a_row = np.linalg.norm(steps, axis=1), 1e3 * seconds / len(rows)
+        distance = np.linalg.norm(steps, axis=1)
         return Scored(method, usable, moved.sum(axis=1), distance, lof, ms_a_row, rows_a_call)
 
     def _points(self, codes: np.ndarray) -> np.ndarray:
@@ -80,9 +82,10 @@ class Scorer:
         return points
 
 
-def against_fastest(ours: Scored, peers: list[Scored]) -> dict[str, Any] | None:
-    """Speed and distance beside the fastest peer that gave any usable answer."""
-    peer = min((p for p in peers if p.usable.any()), key=lambda p: p.ms_a_row, default=None)
+def against_fastest(ours: Scored, bulk: Scored, peers: list[Scored]) -> dict[str, Any] | None:
+    """Distance, and each round's speed, beside the fastest peer that gave any usable answer."""
+    useful = [peer for peer in peers if peer.usable.any()]
+    peer = min(useful, key=lambda each: np.median(each.ms_a_row), default=None)
     if peer is None:
         return None
     tried = min(len(ours.usable), len(peer.usable))
@@ -90,11 +93,11 @@ def against_fastest(ours: Scored, peers: list[Scored]) -> dict[str, Any] | None:
     return {
         "method": ours.method,
         "peer": peer.method,
-        "speed_ratio": peer.ms_a_row / ours.ms_a_row,
-        "bulk_ratio": peer.ms_a_row / (ours.bulk_ms_a_row or ours.ms_a_row),
+        "speed_ratios": (peer.ms_a_row / ours.ms_a_row).tolist(),
+        "bulk_ratios": (peer.ms_a_row / bulk.ms_a_row).tolist(),
         "usable_percent": 100 * float(ours.usable.mean()),
         "peer_usable_percent": 100 * float(peer.usable.mean()),
-        "peer_ms_a_row": peer.ms_a_row,
+        "peer_ms_a_row": float(np.median(peer.ms_a_row)),
         "rows_both_solved": len(both),
         "distance": _mean(ours.distance[both]),
         "peer_distance": _mean(peer.distance[both]),

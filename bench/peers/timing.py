@@ -1,18 +1,18 @@
-"""One clock and one time limit for every method."""
+"""One pass over a case's rows, timed in the same way for every method."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bench.peers.case import Case
 
-_LONG_ENOUGH = 0.3  # seconds; quicker runs are repeated
-_MOST_RUNS = 5
-BULK_ROWS = 2000
+_LONG_ENOUGH = 0.15  # seconds; a quicker pass is the mean of several
+SMALL_ROWS, BULK_ROWS = 50, 2000  # in one of scfe's calls
 
 
 class Method(NamedTuple):
@@ -24,26 +24,36 @@ class Method(NamedTuple):
     answers: Callable[[Any], np.ndarray] = np.asarray  # its own result -> codes, NaN for none
 
 
-def run(method: Method, case: Case, limit: float) -> dict[str, Any]:
+class Runner:
+    """A side for `clock.in_turns`: it does a pass, and returns the CPU seconds a row."""
+
+    def __init__(self, run: Callable[[], dict[str, Any]]) -> None:
+        self._run = run
+        self.first: dict[str, Any] = {}  # the pass whose answers are scored
+
+    @classmethod
+    def of(cls, method: Method, case: Case) -> Runner:
+        return cls(partial(run, warmed(method, case), case))
+
+    def __call__(self) -> float:
+        done = self._run()
+        self.first = self.first or done
+        return done["seconds"] / len(done["answers"])
+
+
+def warmed(method: Method, case: Case) -> Method:
+    method.explain(method.prepare(case.rows[:1]), case.targets[:1])
+    return method
+
+
+def run(method: Method, case: Case, limit: float = np.inf) -> dict[str, Any]:
     """Answer the case's rows in order, until they or `limit` CPU seconds run out."""
-    method.explain(method.prepare(case.rows[:1]), case.targets[:1])  # warm-up
-    answers, seconds = _one_pass(method, case, limit)
-    spent = seconds
-    for _ in range(_MOST_RUNS - 1):
-        if spent > _LONG_ENOUGH or len(answers) < len(case.rows):
-            break
-        again = _one_pass(method, case, np.inf)[1]
-        seconds, spent = min(seconds, again), spent + again
+    answers, spent = _one_pass(method, case, limit)
+    passes = 1
+    while spent < _LONG_ENOUGH and len(answers) == len(case.rows):
+        spent, passes = spent + _one_pass(method, case, np.inf)[1], passes + 1
     rows_a_call = min(method.rows_a_call, len(answers))
-    return {"answers": answers, "seconds": seconds, "rows_a_call": rows_a_call}
-
-
-def bulk_ms_a_row(method: Method, case: Case) -> float:
-    """In one large call, made of the case's rows over and over. No row's work is reused."""
-    picks = np.arange(BULK_ROWS) % len(case.rows)
-    rows, start = method.prepare(case.rows[picks]), time.process_time()
-    method.explain(rows, case.targets[picks])
-    return 1e3 * (time.process_time() - start) / BULK_ROWS
+    return {"answers": answers, "seconds": spent / passes, "rows_a_call": rows_a_call}
 
 
 def _one_pass(method: Method, case: Case, limit: float) -> tuple[np.ndarray, float]:

@@ -1,26 +1,31 @@
-"""Prints kernel, end-to-end and scaling throughput. Run it on an idle machine."""
+"""Prints throughput, latency, scaling and closeness to the optimum. Run it on an idle machine."""
 
 from __future__ import annotations
 
-import argparse
+from pathlib import Path
 
-from bench.pages import DOCS, OUT, machine, refresh
-from bench.paper.cases import FULL, table
-from bench.throughput import chart, end_to_end, kernels, paths, scaling
+from bench import pages
+from bench.paper.cases import FULL, TABLES, Case, table
+from bench.throughput import against, chart, closeness, end_to_end, kernels, one_row, paths, scaling
 
 _PICTURE = "images/throughput.png"
 
 
+def _timed_cases() -> list[Case]:
+    return [table(name, FULL) for name in ("Housing", "Wine")]
+
+
 def _end_to_end() -> str:
-    cases = table("Housing", FULL), table("Wine", FULL)
-    speeds = [speed for case in cases for speed in end_to_end.measure(case)]
-    chart.draw(speeds, OUT / _PICTURE)
+    speeds = [speed for case in _timed_cases() for speed in end_to_end.measure(case)]
+    chart.draw(speeds, pages.OUT / _PICTURE)
     return f"{end_to_end.report(speeds)}\n\n![Speed against the yardstick]({_PICTURE})"
 
 
-_PARTS = {
-    "hardware": lambda: f"Measured on {machine()}.",
+PARTS = {
+    "hardware": lambda: f"Measured on {pages.machine()}.",
     "end-to-end": _end_to_end,
+    "closeness": lambda: closeness.report([table(name, FULL) for name in TABLES]),
+    "one-row": lambda: one_row.report(table("Housing", FULL)),
     "kernels": lambda: kernels.report(table("Housing", FULL)),
     "paths": paths.report,
     "scaling": lambda: scaling.report(table("Housing", FULL)),
@@ -28,15 +33,17 @@ _PARTS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m bench.throughput", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=_PARTS, default=list(_PARTS))
-    parser.add_argument("--docs", action="store_true", help="also refresh docs/benchmarks.md")
-    arguments, texts = parser.parse_args(), {}
-    for part in arguments.only:
-        texts[part] = _PARTS[part]()
-        print(f"## {part}\n\n{texts[part]}\n", flush=True)
-    if arguments.docs:
-        refresh(DOCS / "benchmarks.md", texts, OUT)
+    parser = pages.make_parser("python -m bench.throughput", __doc__, [*PARTS, "against"])
+    about = "the folders that PYTHONPATH needs for another scfe and its binaries"
+    parser.add_argument("--against", nargs="+", type=Path, metavar="FOLDER", help=about)
+    arguments, parts = parser.parse_args(), dict(PARTS)
+    if folders := arguments.against:
+        if not (folders[0] / "scfe" / "__init__.py").exists():
+            parser.error(f"{folders[0]} holds no package scfe")
+        parts["against"] = lambda: against.report(_timed_cases(), folders)
+    elif "against" in (arguments.only or ()):
+        parser.error("the section 'against' needs --against FOLDER")
+    pages.publish(parts, arguments)
 
 
 if __name__ == "__main__":

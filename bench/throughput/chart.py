@@ -1,9 +1,10 @@
-"""The end-to-end speeds as bars."""
+"""The end-to-end speeds as bars: the median, and a line over the range."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from bench.throughput.end_to_end import Speed
@@ -15,7 +16,9 @@ def draw(speeds: list[Speed], path: Path) -> None:
     axes = figure.subplots(1, len(names), sharex=True, sharey=True)
     for ax, name in zip(axes, names, strict=True):
         ratios = {s.setting: s.yardstick / s.seconds for s in speeds if s.data == name}
-        ax.bar_label(ax.barh(list(ratios), list(ratios.values())), fmt=" %.0f×")
+        low, middle, high = np.quantile(list(ratios.values()), [0, 0.5, 1], axis=1)
+        bars = ax.barh(list(ratios), middle, xerr=[middle - low, high - middle])
+        ax.bar_label(bars, [f" {ratio:.0f}×" for ratio in middle])
         ax.set(title=name, xlabel="Times as fast as the yardstick on one thread")
         ax.margins(x=0.15)
         ax.spines[["top", "right"]].set_visible(False)

@@ -3,26 +3,39 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 import scfe
+from bench import clock
 from bench.pages import markdown
 from bench.paper.cases import AS_PUBLISHED, Case
-from bench.throughput.clock import best_seconds, simd
 from bench.throughput.plain import yardstick
 from scfe._core import INSTRUCTION_SETS
+from scfe._kernels.dispatch import instruction_set
 
-_ROWS = 32_000
+ROWS = 32_000
 
 
 class Speed(NamedTuple):
     data: str
     setting: str
-    seconds: float  # a row
-    yardstick: float
+    seconds: np.ndarray  # a row, in each round
+    yardstick: np.ndarray
+
+
+@contextmanager
+def simd(name: str) -> Iterator[None]:
+    before = instruction_set()
+    os.environ["SCFE_SIMD"] = name
+    try:
+        yield
+    finally:
+        os.environ["SCFE_SIMD"] = before
 
 
 def explainer(case: Case, n_threads: int | None) -> scfe.Explainer:
@@ -41,21 +54,22 @@ def jittered(case: Case, n_rows: int) -> np.ndarray:
 
 
 def measure(case: Case) -> list[Speed]:
-    X, (plain, plain_rows), speeds = jittered(case, _ROWS), yardstick(case), []
+    X, (plain, plain_rows), speeds = jittered(case, ROWS), yardstick(case), []
     settings = [(name, 1) for name in INSTRUCTION_SETS] + [(INSTRUCTION_SETS[-1], os.cpu_count())]
     for name, threads in settings:
         with simd(name), threadpool_limits(1):
             fitted = explainer(case, threads)
-            ours, theirs = best_seconds(lambda e=fitted: e.explain(X), plain, rounds=3)
+            fitted.explain(case.test.X)  # warm-up
+            ours, theirs = clock.seconds(lambda e=fitted: e.explain(X), plain)
         setting = f"{name}, {threads} thread{'s' * (threads != 1)}"
-        speeds.append(Speed(case.name, setting, ours / _ROWS, theirs / plain_rows))
+        speeds.append(Speed(case.name, setting, ours / ROWS, theirs / plain_rows))
     return speeds
 
 
 def report(speeds: list[Speed]) -> str:
     headings = "Data", "Setting", "µs a row", "Yardstick, µs a row", "Times as fast"
     rows = [
-        [data, setting, f"{1e6 * ours:.1f}", f"{1e6 * theirs:,.0f}", f"{theirs / ours:.0f}×"]
+        [data, setting, *map(clock.median, (1e6 * ours, 1e6 * theirs)), clock.spread(theirs / ours)]
         for data, setting, ours, theirs in speeds
     ]
     return markdown(headings, rows)

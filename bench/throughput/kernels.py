@@ -13,10 +13,10 @@ from sklearn.neighbors import KernelDensity
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 import scfe
+from bench import clock
 from bench.pages import machine, markdown
 from bench.paper.cases import Case
 from bench.throughput import plain
-from bench.throughput.clock import best_seconds
 from bench.throughput.end_to_end import explainer, jittered
 from scfe._kernels.block import Block, Stage
 from scfe._kernels.dispatch import kernels
@@ -127,29 +127,29 @@ def report(case: Case) -> str:
     for kernel in _kernels(case):
         large = kernel.run(kernel.large)
         with threadpool_limits(1):
-            ours, numpy, sklearn, peak = best_seconds(
+            ours, numpy, sklearn, peak = clock.seconds(
                 _repeated(kernel.run(_STARTS)),
                 _repeated(partial(kernel.numpy or len, X)),
-                partial(kernel.sklearn or len, X),  # slow enough to time once
+                partial(kernel.sklearn or len, X),  # slow enough without repeats
                 lambda: table.fma_peak(20),
                 rounds=7,
             )
-            serial, parallel = best_seconds(
-                _on_threads(large, 1), _on_threads(large, cores), rounds=5
-            )
+            large()  # the first pass pays for its pages
+            serial, parallel = clock.seconds(_on_threads(large, 1), _on_threads(large, cores))
         seconds = ours / (_STARTS * _REPEATS)
         share = kernel.multiply_adds / seconds / (operations / peak)
         rows.append(
             [
                 kernel.name,
-                f"{1e9 * seconds:.0f}",
-                f"{numpy / ours:.1f}×" if kernel.numpy else "",
-                f"{sklearn * _REPEATS / ours:.0f}×" if kernel.sklearn else "",
-                f"{share:.0%}" if share else "",
-                f"{serial / parallel:.1f}×",
+                clock.median(1e9 * seconds),
+                clock.spread(numpy / ours) if kernel.numpy else "",
+                clock.spread(sklearn * _REPEATS / ours) if kernel.sklearn else "",
+                clock.spread(100 * share, "%") if kernel.multiply_adds else "",
+                clock.spread(serial / parallel),
             ]
         )
     headings = ["Kernel", "ns a row", "Against NumPy", "Against `KernelDensity`"]
     headings += ["Of the FMA peak", f"OpenMP on {cores} cores"]
-    measured = f"The measured peak is {operations / peak / 1e9:.0f} billion multiply-adds a second."
+    billions = clock.median(operations / peak / 1e9)
+    measured = f"The measured peak is {billions} billion multiply-adds a second."
     return f"{markdown(headings, rows)}\n\n{measured} It ran on {machine()}."

@@ -16,11 +16,12 @@ from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
 import scfe
+from bench import clock
 from bench.pages import markdown
 from bench.paper.cases import Case
-from bench.throughput.clock import best_seconds
 from bench.throughput.end_to_end import explainer, jittered
-from bench.throughput.plain import yardstick
+
+_FEW_ROUNDS = 3  # for the slowest measures
 
 Line = tuple[str, str]
 
@@ -28,33 +29,31 @@ Line = tuple[str, str]
 def _threads(case: Case) -> Iterator[Line]:
     X, one, two = jittered(case, 40_000), explainer(case, 1), explainer(case, 2)
     jobs = lambda: one.explain(X), lambda: two.explain(X)
-    serial, parallel = best_seconds(*jobs, rounds=5)
-    yield "Two threads against one, on idle cores", f"{serial / parallel:.2f}× as fast"
+    for fitted in one, two:
+        fitted.explain(case.test.X)  # warm-up
+    serial, parallel = clock.seconds(*jobs)
+    yield "Two threads against one, on idle cores", f"{clock.spread(serial / parallel)} as fast"
     with ExitStack() as stack:
         for _ in range(2):
             spinner = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: pass"]))
             stack.callback(spinner.kill)
-        serial, parallel = best_seconds(*jobs, rounds=2)
-    yield "The same beside two busy processes", f"{parallel / serial:.2f}× the time"
-
-
-def _one_row(case: Case) -> Iterator[Line]:
-    fitted, (plain, plain_rows) = explainer(case, 1), yardstick(case)
-    ours, theirs = best_seconds(lambda: [fitted.explain(row) for row in case.test.X], plain)
-    ours, theirs = ours / len(case.test.X), theirs / plain_rows
-    yield "One row alone", f"{1e3 * ours:.1f} ms, or {ours / theirs:.1f} yardstick rows"
+        serial, parallel = clock.seconds(*jobs, rounds=_FEW_ROUNDS)
+    yield "The same beside two busy processes", f"{clock.spread(parallel / serial)} the time"
 
 
 def _rows(case: Case) -> Iterator[Line]:
     X, fitted = jittered(case, 1_000_000), explainer(case, 2)
-    # Ten small calls take as long as the large one, so a noisy machine treats both alike.
-    jobs = (
-        lambda: [len(fitted.explain(part)) for part in np.split(X, 10)],
-        lambda: fitted.explain(X),
+    fitted.explain(case.test.X)  # warm-up
+    # Both sides answer the same rows and keep every result, so only the size of a call differs.
+    ten, large = clock.seconds(
+        lambda: [fitted.explain(part) for part in np.split(X[:500_000], 10)],
+        lambda: fitted.explain(X[:500_000]),
+        rounds=_FEW_ROUNDS,
     )
-    ten, large = best_seconds(*jobs, rounds=1)
-    figures = f"{10 * large / ten:.1f}× the time ({large:.0f} s)"
-    yield "1,000,000 rows against 100,000, on two threads", figures
+    yield (
+        "500,000 rows against 50,000, on two threads",
+        f"{clock.spread(10 * large / ten)} the time",
+    )
     tracemalloc.start()
     result = fitted.explain(X)
     kept, peak = tracemalloc.get_traced_memory()
@@ -80,11 +79,14 @@ def _training_rows() -> Iterator[Line]:
         scfe.Explainer(model, max_changes=2, density=density, n_threads=1)
         for density in ("kde", "kde", scfe.KDE(exact=True))
     )
-    fits = best_seconds(
-        lambda: small.fit(X[:10_000], y[:10_000]), lambda: large.fit(X, y), rounds=1
+    fits = clock.seconds(
+        lambda: small.fit(X[:10_000], y[:10_000]), lambda: large.fit(X, y), rounds=_FEW_ROUNDS
     )
-    few, many = best_seconds(lambda: small.explain(rows), lambda: large.explain(rows))
-    figures = f"{many / few:.2f}× the time a row; `fit` takes {fits[1]:.1f} s against {fits[0]:.1f}"
+    for fitted in small, large:
+        fitted.explain(rows[:100])  # warm-up
+    few, many = clock.seconds(lambda: small.explain(rows), lambda: large.explain(rows))
+    figures = f"{clock.spread(many / few)} the time a row; "
+    figures += f"`fit` takes {clock.median(fits[1])} s against {clock.median(fits[0])}"
     yield "1,000,000 training rows against 10,000", figures
 
     rows = rows[model.predict(rows) == 0][:96]
@@ -108,12 +110,13 @@ def _features() -> Iterator[Line]:
     for n_features in (100, 1000):
         model, X, y = _generated(5000, n_features)
         fitted = scfe.Explainer(model, max_changes=3, n_threads=1).fit(X, y)
+        fitted.explain(X[:16])  # warm-up
         jobs.append(lambda e=fitted, rows=X[:500]: e.explain(rows))
-    narrow, wide = best_seconds(*jobs, rounds=2)
-    yield "1,000 features against 100", f"{wide / narrow:.1f}× the time a row"
+    narrow, wide = clock.seconds(*jobs, rounds=_FEW_ROUNDS)
+    yield "1,000 features against 100", f"{clock.spread(wide / narrow)} the time a row"
 
 
 def report(case: Case) -> str:
     with threadpool_limits(1, "blas"):
-        lines = [*_threads(case), *_one_row(case), *_rows(case), *_training_rows(), *_features()]
+        lines = [*_threads(case), *_rows(case), *_training_rows(), *_features()]
     return markdown(("Measure", "Result"), lines)

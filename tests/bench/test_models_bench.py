@@ -29,7 +29,7 @@ def test_a_missing_library_is_named(monkeypatch):
 
 @pytest.mark.slow
 def test_a_kind_is_timed_only_on_the_search_that_it_lists(monkeypatch):
-    assert re.search(r"\d× linear \|", table.report(["calibrated"], 3))
+    assert re.search(r"\d× \(.+–.+\) linear \|", table.report(["calibrated"], 3))
     monkeypatch.setitem(KINDS, "linear too", KINDS["linear"]._replace(search="trees"))
     with pytest.raises(RuntimeError, match="wrong about"):
         table.report(["linear too"], 3)
