@@ -26,7 +26,7 @@ _RATIOS = {
     "case": ("Case", ""),
     "method": ("Method", ""),
     "peer": ("Fastest peer", ""),
-    "speed_ratios": (f"Times as fast, {SMALL_ROWS} rows a call", ""),
+    "speed_ratios": ("Times as fast", ""),
     "bulk_ratios": (f"At {BULK_ROWS:,} rows a call", ""),
     "rows_both_solved": ("Rows both solved", "d"),
     "distance": ("scfe's distance", ".2f"),
@@ -62,8 +62,8 @@ def _ending(results: dict[str, Any]) -> list[str]:
     parts = ["{method} failed on {case}: {error}".format(**item) for item in results["failures"]]
     parts.append(f"Measured on {setup['machine']}; {', '.join(setup['versions'])}.")
     if ratios:
-        least = []
-        for key, rows in ("speed_ratios", SMALL_ROWS), ("bulk_ratios", BULK_ROWS):
+        least, small = [], min(SMALL_ROWS, setup["rows"] or SMALL_ROWS)
+        for key, rows in ("speed_ratios", small), ("bulk_ratios", BULK_ROWS):
             worst = ratios[np.argmin([np.median(ratio[key]) for ratio in ratios])]
             where = f"{worst['case']}; {worst['method']}"
             least.append(f"{clock.spread(worst[key])} at {rows:,} rows a call ({where})")

@@ -13,7 +13,7 @@ from bench.throughput.end_to_end import Speed
 def draw(speeds: list[Speed], path: Path) -> None:
     names = list(dict.fromkeys(speed.data for speed in speeds))
     figure = Figure(figsize=(8, 2.4), layout="constrained")
-    axes = figure.subplots(1, len(names), sharex=True, sharey=True)
+    axes = figure.subplots(1, len(names), sharex=True, sharey=True, squeeze=False)[0]
     for ax, name in zip(axes, names, strict=True):
         ratios = {s.setting: s.yardstick / s.seconds for s in speeds if s.data == name}
         low, middle, high = np.quantile(list(ratios.values()), [0, 0.5, 1], axis=1)

@@ -148,7 +148,7 @@ def results(case, small, large, machine="one"):
         figures | {"method": "scfe, distance", "speed_ratios": small, "bulk_ratios": [99]},
         figures | {"method": "scfe, defaults", "speed_ratios": [99], "bulk_ratios": large},
     ]
-    setup = {"machine": machine, "versions": []}
+    setup = {"machine": machine, "versions": [], "rows": None}
     return {"setup": setup, "scores": [{"case": case}], "ratios": ratios, "failures": []}
 
 
