@@ -20,6 +20,7 @@ from numpy import empty, ndarray
 
 SOURCE_DIGEST = c.SCFE_DIGEST.decode()
 KDE_ROWS_PANEL = c.KDE_ROWS_PANEL
+SWAPS_SIZE = 4 * c.SWAPS_DROPPED * c.SWAPS_KEPT
 INSTRUCTION_SETS = tuple(
     [name for name in ("base", "avx2", "avx512") if c.scfe_kernels(name.encode(), 0) != NULL]
 )
@@ -303,6 +304,8 @@ cdef class NetworkStage(CompiledStage):
             layer.n_in, layer.n_out = n_in, len(biases)
             if layer.n_out == 0:
                 raise ValueError("A layer needs an output.")
+            if layer == self.spec.layers and activation == c.ACT_GAUSSIAN:
+                raise ValueError("The first layer cannot be Gaussian.")
             layer.weights = table.reals(weights, layer.n_in * layer.n_out)
             layer.transposed = table.reals(transposed, layer.n_in * layer.n_out)
             layer.biases = table.reals(biases, layer.n_out)
@@ -443,6 +446,22 @@ cdef class ProblemStage(CompiledStage):
         self.n_features, self.width = problem.n_features, problem.width
         self.density_width = problem.density_width
         self.table, self.arrays = problem.table, problem
+
+
+cdef class SwapsStage(CompiledStage):
+    cdef c.SwapsSpec spec
+
+    def __init__(self, ProblemData problem not None, NetworkStage network not None):
+        if network.table is None or problem.table is None or network.spec.n_curves:
+            raise ValueError("Swaps need a problem, and a network without curves.")
+        if network.table.kernels != problem.table.kernels or network.width != problem.width:
+            raise ValueError("The network was made for another problem.")
+        self.spec.problem, self.spec.network = &problem.spec, &network.spec
+        self.call = c.StageCall(problem.table.kernels.swaps, &self.spec)
+        self.scratch = network.width + network.spec.layers.n_out + network.scratch
+        self.n_features, self.width = problem.n_features, problem.width
+        self.density_width, self.n_offsets = problem.density_width, network.n_offsets
+        self.table, self.arrays = problem.table, (problem, network)
 
 
 cdef inline bint fits(int64_t needed, int64_t present) noexcept:

@@ -30,11 +30,10 @@ cdef class Run:
     """The wanted starts of some groups, one to a line, and room for the results of them all.
 
     A line of `lines` holds a tile's fields from `pinned` to `delta`, and one of `ends` those from
-    `delta` to `support_hash`. `rows` has each line's row.
+    `delta` to `support_hash`. `rows` has each line's row, and `places` its position in the results.
     """
 
-    cdef readonly object rows, lines, ends, delta, ranks
-    cdef object places
+    cdef readonly object rows, places, lines, ends, delta, ranks
     cdef int64_t n, d, n_places, n_lines
     cdef int itemsize
 
@@ -62,6 +61,7 @@ cdef class Run:
                 add_lines(self, <double *>lines, &group, first, rows, &must_move, max_changes)
             first += count * n
         self.rows, self.lines = self.rows[:self.n_lines], self.lines[:self.n_lines]
+        self.places = self.places[:self.n_lines]
         self.ends = empty((self.n_lines, 2 * d + 4), dtype)
 
     def finish(self, best, score):
@@ -118,7 +118,7 @@ cdef int read_ends(Run run, real *ends, best_array, score_array) except -1:
     cdef double *delta = doubles(run.delta, run.n_places * d, True)
     cdef double *ranks = doubles(run.ranks, 3 * run.n_places, True)
     cdef const int64_t *rows = positions(run.rows, run.n_lines, n_rows)
-    cdef const int64_t *places = integers(run.places, run.n_places, False)
+    cdef const int64_t *places = positions(run.places, run.n_lines, run.n_places)
     cdef double *best = doubles(best_array, n_rows * d, True)
     cdef double *score = doubles(score_array, 2 * n_rows, True)
     cdef real *end
@@ -257,4 +257,52 @@ def towards(ends_array, picks_array, own_array, lower_array, upper_array):
                     move = at(&ends, 0, picks[i * count + s], j) - at(&own, 0, i, j)
                     move = max(move if move == move else 0, at(&lower, 0, i, j))
                     delta[(s * n + i) * d + j] = min(move, at(&upper, 0, i, j))
+    return result
+
+
+cdef inline bint same_signs(const double *first, const double *second, int64_t d) noexcept nogil:
+    cdef int64_t j
+    for j in range(d):
+        if (first[j] > 0) != (second[j] > 0) or (first[j] < 0) != (second[j] < 0):
+            return False
+    return True
+
+
+def swapped(delta_array, swaps_array, limits, int64_t count):
+    """δ and `wanted` for each row's `count` swaps of least merit that have new supports.
+
+    `swaps` has, for each of the results in `delta`, some of src/apg/swaps.h's `Swap`. Only those
+    whose merit is under their row's limit are wanted.
+    """
+    cdef int64_t n_results, n, d, n_swaps = swaps_array.shape[2] // 4, i, k, s, m, pick, source = 0
+    n_results, n, d = delta_array.shape
+    result = zeros((count, n, d)), zeros((count, n), bool)
+    swaps_array = swaps_array.astype(float)
+    cdef double *swaps = doubles(swaps_array, 4 * n_swaps * n_results * n, True)
+    cdef const double *bases = doubles(delta_array, n_results * n * d, False)
+    cdef const double *limit = doubles(limits, n, False)
+    cdef double *delta = doubles(result[0], count * n * d, True)
+    cdef uint8_t *wanted = flags(result[1], count * n, True)
+    cdef double *out
+    cdef double least
+    with nogil:
+        for i in range(n):
+            k = 0
+            while k < count:
+                pick, least, out = -1, limit[i], delta + (k * n + i) * d
+                for s in range(n_results):
+                    for m in range((s * n + i) * n_swaps, (s * n + i + 1) * n_swaps):
+                        if swaps[4 * m] < least:
+                            pick, least, source = 4 * m, swaps[4 * m], s * n + i
+                if pick < 0 or not (0 <= swaps[pick + 1] < d and 0 <= swaps[pick + 2] < d):
+                    break
+                swaps[pick] = INFINITY
+                memcpy(out, bases + source * d, d * sizeof(double))
+                out[<int64_t>swaps[pick + 1]], out[<int64_t>swaps[pick + 2]] = 0, swaps[pick + 3]
+                wanted[k * n + i] = True
+                for s in range(n_results):
+                    wanted[k * n + i] &= not same_signs(out, bases + (s * n + i) * d, d)
+                for s in range(k):
+                    wanted[k * n + i] &= not same_signs(out, delta + (s * n + i) * d, d)
+                k += wanted[k * n + i]
     return result

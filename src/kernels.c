@@ -2,6 +2,7 @@
 #include "kernels.h"
 
 #include "apg/step.h"
+#include "apg/swaps.h"
 #include "apg/tile.h"
 #include "density/gmm.h"
 #include "density/gravity.h"
@@ -34,4 +35,5 @@ const Kernels SCFE_TABLE = {
     .embed = embed_stage,
     .step = step_stage,
     .collect = collect_stage,
+    .swaps = swaps_stage,
 };

@@ -40,7 +40,7 @@ typedef struct {
     int64_t delta, pinned, previous, kept, best, point, margin_grad, log_density_grad;
     int64_t margin, log_density, extra_penalty, legal, active, best_value, best_below_floor, merit,
         kept_value;
-    int64_t gamma, floor_weight, ball_weight, loss_curvature, momentum_age, support_hash;
+    int64_t gamma, floor_weight, ball_weight, loss_curvature, momentum_age, support_hash, swaps;
 } Layout;
 
 /* A stage reads and writes the fields of one tile. `index` counts tiles in the block. */
@@ -155,10 +155,18 @@ typedef struct {
     double length, overshoot, momentum, memory, growth, tolerance;
 } StepSpec;
 
+#define SWAPS_DROPPED 3 /* an iterate's largest moves, each of which is given to other features */
+#define SWAPS_KEPT 2    /* the best of those features, for each move */
+
+typedef struct {
+    const ProblemSpec *problem;
+    const NetworkSpec *network; /* without curves */
+} SwapsSpec;
+
 typedef struct {
     int64_t lanes, vector_bytes;
     Kernel threshold, project_l0, project_ball, nearest, kde_rows, scatter, gather, run_stages, fma_peak;
-    StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step, collect;
+    StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step, collect, swaps;
 } Kernels;
 
 /* Scratch space, in vectors. */

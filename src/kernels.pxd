@@ -10,6 +10,7 @@ cdef extern from "kernels.h" nogil:
     ctypedef int Power
     ctypedef int Activation
     ctypedef int StepKind
+    const int ACT_GAUSSIAN
 
     ctypedef struct Bound:
         const void *values
@@ -31,7 +32,7 @@ cdef extern from "kernels.h" nogil:
         int64_t delta, pinned, previous, kept, best, point, margin_grad, log_density_grad
         int64_t margin, log_density, extra_penalty, legal, active, best_value, best_below_floor
         int64_t merit, kept_value
-        int64_t gamma, floor_weight, ball_weight, loss_curvature, momentum_age, support_hash
+        int64_t gamma, floor_weight, ball_weight, loss_curvature, momentum_age, support_hash, swaps
 
     ctypedef void (*StageFunction)(const void *, const Layout *, void *, int64_t, void *) noexcept
 
@@ -118,14 +119,19 @@ cdef extern from "kernels.h" nogil:
         StepKind kind
         double length, overshoot, momentum, memory, growth, tolerance
 
+    ctypedef struct SwapsSpec:
+        const ProblemSpec *problem
+        const NetworkSpec *network
+
     ctypedef struct Kernels:
         int64_t lanes, vector_bytes
         Kernel threshold, project_l0, project_ball, nearest, kde_rows, scatter, gather, run_stages
         Kernel fma_peak
         StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step
-        StageFunction collect
+        StageFunction collect, swaps
 
     int64_t PROX_CHUNK, KDE_ROWS_PANEL, KDE_ROWS_TILE, FMA_PEAK_OPERATIONS
+    int64_t SWAPS_DROPPED, SWAPS_KEPT
     int64_t PROX_SCRATCH(int64_t)
     int64_t L0_ALONG_SCRATCH(int64_t, int64_t, int64_t)
     int64_t MIXTURE_SCRATCH(int64_t)

@@ -117,9 +117,7 @@ class _Pruner:
         rows, first, counts = np.unique(owners, return_index=True, return_counts=True)
         places = ragged(counts)[1]
         # Trial t undoes a row's needless changes up to the t-th. The first has passed already.
-        is_whole = (
-            task.rules.n_changes(task.codes[owners], self.codes[owners]) == places + 1
-        )
+        is_whole = task.rules.n_changes(task.codes[owners], self.codes[owners]) == places + 1
         trials = np.flatnonzero((places > 0) & ~is_whole & self._affords(owners, places))
         numbers, undone = ragged(places[trials] + 1)
         undone += (trials - places[trials])[numbers]

@@ -75,6 +75,7 @@ def _fields(shape: Shape) -> dict[str, slice]:
         "ball_weight": 1,
         "loss_curvature": 1,  # the loss's share of the inverse step size
         "momentum_age": 1,  # steps since momentum restarted
+        "swaps": _core.SWAPS_SIZE,  # the best that were probed: see src/apg/swaps.h
     }
     ends = np.cumsum(list(sizes.values())).tolist()
     return {name: slice(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}

@@ -12,7 +12,7 @@
         X(margin_grad), X(log_density_grad), X(margin), X(log_density), X(extra_penalty),          \
         X(legal), X(active), X(best_value), X(best_below_floor), X(merit), X(kept_value),          \
         X(gamma), X(floor_weight), X(ball_weight), X(loss_curvature), X(momentum_age),             \
-        X(support_hash)
+        X(support_hash), X(swaps)
 #define AS_POINTER(field) *field
 #define AS_ADDRESS(field) (vec *)base + layout->field
 

@@ -94,6 +94,26 @@ static vec margin_of(const vec *shortfalls, vec *grad, int64_t n, int soft) {
     return -(top + vlog2(total) * R(LN2));
 }
 
+/* The first layer's sums, before its activation. */
+static void first_sums(const NetworkSpec *network, const vec *in, const vec *offsets, vec *sums) {
+    const Layer *first = network->layers;
+    multiply(sums, first->n_out, in, first->n_in, first->weights, first->n_out, first->biases);
+    for (int64_t i = 0; network->has_offsets && i < first->n_out; i++)
+        sums[i] += offsets[i];
+}
+
+/* The margin, given those sums at the start of the layers' scratch space. */
+static vec finish_forward(const NetworkSpec *network, vec *out) {
+    const Layer *layer = network->layers, *last = layer + network->n_layers - 1;
+    const vec *in = activate(layer, NULL, out); /* no first layer is Gaussian */
+    while (layer != last) {
+        out += 2 * layer++->n_out;
+        multiply(out, layer->n_out, in, layer->n_in, layer->weights, layer->n_out, layer->biases);
+        in = activate(layer, in, out);
+    }
+    return margin_of(out, out + last->n_out, last->n_out, network->soft);
+}
+
 static void network_stage(const void *spec, const Layout *layout, void *base, int64_t index,
                           void *scratch) {
     (void)index;
@@ -107,18 +127,10 @@ static void network_stage(const void *spec, const Layout *layout, void *base, in
         in = by_input = out, slopes = out + first->n_in, out += 2 * first->n_in;
         follow_curves(network, t.point, layout->width, by_input, slopes);
     }
-    for (const Layer *layer = first;; layer++) {
-        multiply(out, layer->n_out, in, layer->n_in, layer->weights, layer->n_out, layer->biases);
-        if (layer == first && network->has_offsets)
-            for (int64_t i = 0; i < layer->n_out; i++)
-                out[i] += t.offsets[i];
-        in = activate(layer, in, out);
-        if (layer == last)
-            break;
+    first_sums(network, in, t.offsets, out);
+    *t.margin = finish_forward(network, out);
+    for (const Layer *layer = first; layer != last; layer++)
         out += 2 * layer->n_out;
-    }
-
-    *t.margin = margin_of(out, out + last->n_out, last->n_out, network->soft);
     for (const Layer *layer = last;; layer--) {
         vec *grad = out + layer->n_out;
         differentiate(layer, out, grad);

@@ -78,17 +78,29 @@ class NetworkMargin:
         return np.asarray(np.einsum("ij,jk->ik", of_inputs, self._entry))
 
     def term(self, dtype: DTypeLike, has_offsets: bool) -> Term:
-        key = kernels(dtype), has_offsets
-        stages = self._stages.get(key, self._compile, dtype, has_offsets)
+        stages = [self.stage(dtype, has_offsets)]
         return lambda _: stages
 
-    def _compile(self, dtype: DTypeLike, has_offsets: bool) -> list[Stage]:
+    def stage(self, dtype: DTypeLike, has_offsets: bool) -> Stage:
+        return self._stages.get((kernels(dtype), has_offsets), self._compile, dtype, has_offsets)
+
+    @property
+    def probe_work(self) -> float:
+        """Of scoring one swap. It is infinite where a tangent does as well, or a probe cannot."""
+        first, *rest = self.layers
+        if self._smooth or self.is_linear:
+            return np.inf
+        return 4 * len(first.biases) + sum(
+            each.weights.size + 4 * len(each.biases) for each in rest
+        )
+
+    def _compile(self, dtype: DTypeLike, has_offsets: bool) -> Stage:
         first, *rest = self.layers
         weights = np.vstack([first.weights, *(each.weights for each in self._smooth)])
         layers = tuple(_pack(layer, dtype) for layer in (first._replace(weights=weights), *rest))
         curves = tuple(each.packed(self._fold.space.embedding, dtype) for each in self._smooth)
         compiled = _core.NetworkStage(kernels(dtype), layers, self.soft, has_offsets, curves)
-        return [Stage(compiled, self.work)]
+        return Stage(compiled, self.work)
 
     def at(self, points: Floats, offsets: Floats | None) -> Floats:
         """The margin at each point, in float64. `offsets` are from the method of that name."""

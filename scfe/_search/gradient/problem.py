@@ -154,6 +154,10 @@ class CompiledProblem:
             self._steps[step] = stage
         return stage
 
+    def swaps_stage(self, network: Stage, work: int) -> Stage:
+        assert isinstance(network.compiled, _core.NetworkStage)
+        return Stage(_core.SwapsStage(self._compiled, network.compiled), work)
+
     def __call__(self, block: Block, pending: list[Stage], step: Step) -> None:
         block.run([*pending, self.step_stage(step)], only_active=True)
 

@@ -11,18 +11,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from scfe import _starts
+from scfe import _core, _starts
 from scfe._kernels.arrays import Centres
-from scfe._kernels.block import Block, Shape, block_size
+from scfe._kernels.block import Block, Shape, Stage, block_size
 from scfe._problem.objective import BELOW_FLOOR, VALUE
 from scfe._problem.task import Found, Task
 from scfe._search.gradient.apg import Prox, Step, descend
-from scfe._search.gradient.margins import Margin, ShiftedTerm, TwoPlaneTerm
+from scfe._search.gradient.margins import Margin, NetworkMargin, ShiftedTerm, TwoPlaneTerm
 from scfe._search.gradient.problem import CompiledProblem, CustomProx, DeltaSpace
 from scfe._typing import Bools, Floats, Ints
 
 # More starts in a block save Python calls, until it outgrows the second-level cache.
 _STARTS_A_BLOCK = 1536
+# Swaps are probed if giving one move to every other number takes the work of fewer steps than this.
+_MOST_STEPS_PROBING = 16
 
 
 class Starts(NamedTuple):
@@ -76,11 +78,20 @@ class Setup:
         objective, exact = task.objective, task.objective.floor is not None
         self.margin, self.dtype, self.unit = margin, np.dtype(dtype), unit
         self.problem = CompiledProblem(task, dtype, unit)
+        self.squared_costs = objective.costs**2
         self.terms = [margin.term(dtype, has_offsets)]
         self.work = margin.work + self.problem.work
         if objective.density is not None:
             self.terms.append(objective.density.term(dtype, exact=exact))
             self.work += objective.density.work(exact=exact)
+        self.swaps: Stage | None = None
+        if isinstance(margin, NetworkMargin) and objective.own_penalty is None:
+            n_numbers = np.count_nonzero(~self.problem.axes.is_listed)
+            work = 2 * n_numbers * margin.probe_work
+            if n_numbers > 1 and work < _MOST_STEPS_PROBING * self.work:
+                self.swaps = self.problem.swaps_stage(
+                    margin.stage(dtype, has_offsets), 3 * int(work)
+                )
         self.target_rows, self._embedding = task.target_rows, objective.embedding
 
     @cached_property
@@ -175,6 +186,18 @@ class Solver:
             block.gather(("delta", run.ends[part], None))
         run.finish(self.best, self.score)
         return RunResults(run.delta, run.ranks)
+
+    def probe_swaps(self, starts: Starts) -> Floats:
+        """The field `swaps` at each start, as (starts, rows, ...). It needs `Setup.swaps`."""
+        run, probe = self._listed([starts]), self.setup.swaps
+        assert probe is not None
+        swaps = np.full((*starts.delta.shape[:2], _core.SWAPS_SIZE), np.inf, self.dtype)
+        size = block_size(self._shape, self.dtype, probe.work, _STARTS_A_BLOCK)
+        for first in range(0, 0 if self.task.overdue else len(run.rows), size):
+            block = self._block(run, part := slice(first, first + size))
+            block.run([*(stage for term in self.terms for stage in term(block)), probe])
+            block.gather(("swaps", swaps.reshape(-1, _core.SWAPS_SIZE), run.places[part]))
+        return swaps
 
     def _while_in_time(self, schedule: Sequence[Step]) -> Iterator[Step]:
         for step in schedule:

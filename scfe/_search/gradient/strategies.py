@@ -17,22 +17,25 @@ from scfe._search.gradient.solver import RunResults, Solver, Starts, unchanged
 from scfe._typing import Bools, Floats, Ints
 
 # Schedules of the restarts. In each, more steps give closer answers, at one gradient a start.
-_FULL_STEP = Step(momentum=1.0, tolerance=TOLERANCE)
+# They are too short for momentum to build up, so only the feasibility steps have any.
+_FULL_STEP = Step(tolerance=TOLERANCE)
 _FIRST_RUN = [_FULL_STEP] * 2  # enough to find a first support
 _SCREENING = [_FULL_STEP] * 3  # enough to rank the starts by merit
-# An optimum often lies on a kink of the boundary, which full steps jump across. So these shrink.
-_REFINEMENT_LENGTHS = np.geomspace(0.5, 0.05, 5).tolist()
-# Shorter steps keep their support: quicker, but they find no better one.
-_FIXED_SUPPORT_LENGTH = 0.2
-_REFINEMENT = [_FULL_STEP] * 2 + [
-    Step(
-        StepKind.SOLVE_GAMMA if length > _FIXED_SUPPORT_LENGTH else StepKind.FIXED_SUPPORT,
-        length,
-        overshoot=OVERSHOOT,
-        tolerance=TOLERANCE * length,
-    )
-    for length in _REFINEMENT_LENGTHS
-]
+# A step that may change its support often leaves the best one, which its tangent underrates.
+_ON_SUPPORT = [Step(StepKind.FIXED_SUPPORT, tolerance=TOLERANCE)] * 2
+
+
+def _shrinking(first: float, last: float, count: int, free_above: float = 1.0) -> list[Step]:
+    """An optimum often lies on a kink of the boundary, which full steps jump across."""
+    kinds = StepKind.FIXED_SUPPORT, StepKind.SOLVE_GAMMA
+    return [
+        Step(kinds[length > free_above], length, OVERSHOOT, tolerance=TOLERANCE * length)
+        for length in np.geomspace(first, last, count).tolist()
+    ]
+
+
+_REFINEMENT = [_FULL_STEP] * 2 + _shrinking(0.5, 0.05, 5, free_above=0.2)
+_POLISH = _shrinking(0.7, 0.01, 6)  # on one support. The last steps only land on the boundary
 _TWO_PLANE_STEPS = [Step(tolerance=TOLERANCE)] * 8
 # Steps so short that the objective hardly pulls on them, so they only raise the margin. They enter
 # a narrow wedge of valid rows between rival classes, across which longer steps zigzag.
@@ -41,16 +44,21 @@ _FEASIBILITY_AT_CORNERS = _FEASIBILITY_STEPS[:6]  # few, since a corner is nearl
 
 # Numbers of starts for a row. In each, more miss the best support less often, at one run a start.
 _NEIGHBOURS, _FURTHER_NEIGHBOURS = 6, 16  # target rows: for every row, and more for an unsolved one
+_NEIGHBOURS_WITH_SWAPS = 4
+_SWAPS = 5
 _MOST_DROPPED = 3  # of the best δ's moves, each left out in turn
 _MOST_COARSE_STEPS = 6  # single steps along coarse grids
 _MOST_ENDS = 48  # ends of the box, for an unsolved row
 _MOST_SHIFTED = 2  # of the best δ's moves on grids, each shifted both ways
 _REFINED, _REFINED_AGAIN, _REFINED_UNSOLVED = 5, 2, 6  # supports: in each round, and in a retry
+_PROBED, _HELD, _POLISHED = 2, 4, 3  # supports: probed for swaps, held first, and polished last
+# Up to this cap, the swaps of a few supports cover most others, and steps need not look for any.
+_FEW_CHANGES = 2
 _CAPS_WITHOUT_PENALTY = 2, 3, 4, 8  # tried in turn, for an unsolved row
 
 # A result is refined unless its merit is worse than the row's best by this share of its squared
 # distance. More refines more results that go on to lose.
-_EXPECTED_GAIN = 0.5
+_EXPECTED_GAIN, _GAIN_OF_SWAP, _GAIN_OF_POLISH = 0.5, 0.4, 0.25
 # A grid whose step is over this many units gets starts. Less gives them to more grids.
 _COARSE = 0.3
 _GRID_SHIFT = 0.1  # as a share of the move: more looks further, and skips more grid points
@@ -79,26 +87,25 @@ def restart_search(solver: Solver) -> None:
     """Many short runs. docs/method.md has a table of the phases."""
     rows = np.arange(len(solver.task))
     first = solver.run([unchanged(solver, rows), _numbers_only(solver, rows)], _FIRST_RUN)
-    first_best = first.best(1)
+    first_best, swaps_suffice = first.best(1), _swaps_suffice(solver)
 
     # Without a density, a linear model has one gradient everywhere, so neighbours add nothing.
     same_everywhere = solver.margin.is_linear and solver.task.objective.density is None
+    n_neighbours = _NEIGHBOURS_WITH_SWAPS if swaps_suffice else _NEIGHBOURS
     starts = [
         _without_moves(solver, rows, first_best.delta[0]),
         _coarse_steps(solver, rows),
-        _target_neighbours(solver, rows, 0, 0 if same_everywhere else _NEIGHBOURS),
+        _target_neighbours(solver, rows, 0, 0 if same_everywhere else n_neighbours),
     ]
-    screened = first.beside(solver.run(starts, _SCREENING))
-    best = _refine(solver, rows, screened.best(_REFINED)).best(1)
-
-    # A second round, for the rows whose best support has changed.
-    again = _without_moves(solver, rows, best.delta[0])
-    is_new = best.support_hash != first_best.support_hash
-    screened = solver.run(again._replace(wanted=again.wanted & is_new), _SCREENING)
-    _refine(solver, rows, screened.best(_REFINED_AGAIN))
-
-    if solver.margin.has_rivals:
-        _seek_corners(solver, rows, best.delta)
+    results = first.beside(solver.run(starts, _SCREENING))
+    if swaps_suffice:
+        results = _refine(solver, rows, results.best(_HELD), _ON_SUPPORT)
+    else:
+        results = _refine(solver, rows, results.best(_REFINED))
+        results = _second_round(solver, rows, results, first_best.support_hash)
+    if solver.setup.swaps is not None:
+        swapped = solver.run(_swaps(solver, rows, results.best(_PROBED)), _ON_SUPPORT)
+        _refine(solver, rows, results.beside(swapped).best(_POLISHED), _POLISH, _GAIN_OF_POLISH)
     unsolved = solver.unsolved
     for part in slices(len(unsolved), _RETRY_CELLS // solver.best.shape[1]):
         _retry(solver, unsolved[part])
@@ -106,22 +113,42 @@ def restart_search(solver: Solver) -> None:
         solver.run(nearby, _SCREENING)
 
 
-def _refine(solver: Solver, rows: Ints, results: RunResults) -> RunResults:
-    """Go on from the results that may yet beat the row's best valid iterate."""
-    # A rough squared distance, with any change of level as 1. The objective's own would need every
-    # result turned into codes, and this only decides where to spend steps.
-    weights, is_listed = (
-        _EXPECTED_GAIN * solver.task.objective.costs**2,
-        solver.deltas.axes.is_listed,
+def _swaps_suffice(solver: Solver) -> bool:
+    """Whether any support is a few swaps from another, with no level, grid or price to weigh."""
+    task = solver.task
+    return (
+        solver.setup.swaps is not None
+        and task.rules.max_changes <= _FEW_CHANGES
+        and task.box.domain.is_continuous
+        and not (task.objective.lp or task.rules.ball or solver.margin.has_rivals)
     )
+
+
+def _refine(
+    solver: Solver,
+    rows: Ints,
+    results: RunResults,
+    schedule: list[Step] = _REFINEMENT,
+    gain: float = _EXPECTED_GAIN,
+) -> RunResults:
+    """Go on from the results that may yet beat the row's best valid iterate."""
+    weights, is_listed = gain * solver.setup.squared_costs, solver.deltas.axes.is_listed
     wanted = _starts.promising(results.delta, results.merit, rows, solver.score, weights, is_listed)
-    return solver.run(Starts(rows, results.delta, wanted=wanted), _REFINEMENT)
+    return solver.run(Starts(rows, results.delta, wanted=wanted), schedule)
 
 
-def _seek_corners(solver: Solver, rows: Ints, best: Floats) -> None:
-    starts = [Starts(rows, best), unchanged(solver, rows)]
-    results = solver.with_two_planes().run(starts, _TWO_PLANE_STEPS)
-    solver.run(Starts(rows, results.delta), _FEASIBILITY_AT_CORNERS)
+def _second_round(solver: Solver, rows: Ints, results: RunResults, tried: Floats) -> RunResults:
+    """Add those from the best result without its moves, unless that is the support `tried`."""
+    best = results.best(1)
+    again = _without_moves(solver, rows, best.delta[0])
+    if np.count_nonzero(wanted := again.wanted & (best.support_hash != tried)):
+        screened = solver.run(again._replace(wanted=wanted), _SCREENING)
+        results = results.beside(_refine(solver, rows, screened.best(_REFINED_AGAIN)))
+    if solver.margin.has_rivals:
+        starts = [Starts(rows, best.delta), unchanged(solver, rows)]
+        corners = solver.with_two_planes().run(starts, _TWO_PLANE_STEPS)
+        results = results.beside(solver.run(Starts(rows, corners.delta), _FEASIBILITY_AT_CORNERS))
+    return results
 
 
 def _retry(solver: Solver, rows: Ints) -> None:
@@ -173,6 +200,16 @@ def _without_moves(solver: Solver, rows: Ints, best: Floats) -> Starts:
     count = min(solver.task.rules.max_changes, _MOST_DROPPED)
     delta, pinned, wanted = _starts.without_moves(best, count)
     return Starts(rows, delta, pinned, wanted=wanted)
+
+
+def _swaps(solver: Solver, rows: Ints, results: RunResults) -> Starts:
+    """The results with one move given to another feature, where the model favours that most."""
+    axes, best = solver.deltas.axes, results.delta[0]
+    probed = solver.probe_swaps(Starts(rows, results.delta, wanted=results.merit < np.inf))
+    sizes = np.where(axes.is_listed, best != 0, best * best) if axes.levels else best * best
+    limits = results.merit[0] + _GAIN_OF_SWAP * np.einsum("ij,j", sizes, solver.setup.squared_costs)
+    delta, wanted = _starts.swapped(results.delta, probed, limits, _SWAPS)
+    return Starts(rows, delta, (delta == 0) | axes.is_listed, not axes.has_grids, wanted)
 
 
 def _target_neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Starts:
