@@ -1,5 +1,8 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""Hands arrays to the tree search and the exact search. forest.h and exact.h describe each one."""
+"""Hands arrays to the tree search, the exact search and the scoring of swaps.
+
+The headers named below describe each array.
+"""
 
 from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport free, malloc
@@ -149,6 +152,23 @@ cdef extern from "../exact/additive.h" nogil:
     int additive_bounds(const AdditiveProblem *, double *, double *)
 
 
+cdef extern from "swaps.h" nogil:
+    ctypedef struct SwappedSplit:
+        pass
+
+    ctypedef struct Swaps:
+        int64_t n_rows, n_donors, n_splits, n_trees, n_scores, width
+        const Node *nodes
+        const Tree *trees
+        const double *leaves
+        const SwappedSplit *splits
+        const uint8_t *own_sides
+        const uint8_t *sides
+        const int64_t *bins
+
+    int add_swapped_leaves(const Swaps *, double *)
+
+
 cdef object flat(array, Py_ssize_t size):
     """A flat view. The caller's array keeps its memory alive, so a copy would not do."""
     if not array.flags.c_contiguous or array.size != size:
@@ -193,8 +213,16 @@ cdef int read_forest(Forest *out, layout, trees) except -1:
     return 0
 
 
-cdef int read_batch(Batch *out, const Forest *forest, rows, costs) except -1:
-    cdef int64_t n = len(rows.codes), d = forest.n_features
+cdef int read_binned_rows(BinnedRows *out, layout, trees, bins, int64_t n_rows) except -1:
+    read_forest(&out.forest, layout, trees)
+    out.own = integers(bins.own, n_rows * (out.forest.n_features + 1))
+    out.unbinned_index = integers(bins.unbinned_index, n_rows)
+    out.unbinned_sides = flags(bins.unbinned_sides, len(bins.unbinned_sides) * out.forest.n_splits)
+    return 0
+
+
+cdef int read_batch(Batch *out, const BinnedRows *binned, rows, costs) except -1:
+    cdef int64_t n = len(rows.codes), d = binned.forest.n_features
     out.n_rows, out.max_changes = n, rows.max_changes
     out.n_target_rows = len(rows.target_bins)
     out.power, out.radius = costs.power, costs.radius
@@ -205,9 +233,8 @@ cdef int read_batch(Batch *out, const Forest *forest, rows, costs) except -1:
     out.upper = reals(rows.upper, n * d)
     out.states = flags(rows.states, n * d)
     out.move_costs = <const MoveCost *>reals(costs.move_costs, 4 * n * d)
-    out.own = integers(rows.own, n * (d + 1))
-    out.unbinned_index = integers(rows.unbinned_index, n)
-    out.unbinned_sides = flags(rows.unbinned_sides, len(rows.unbinned_sides) * forest.n_splits)
+    out.own = binned.own
+    out.unbinned_index, out.unbinned_sides = binned.unbinned_index, binned.unbinned_sides
     out.choice_start = integers(rows.choice_start, d + 1)
     out.choice_bin = integers(rows.choice_bin, out.choice_start[d])
     out.choice_code = reals(rows.choice_code, out.choice_start[d])
@@ -218,22 +245,22 @@ cdef int read_batch(Batch *out, const Forest *forest, rows, costs) except -1:
 
 def search(layout, trees, rows, costs, budget, kept):
     """Search some of the pending rows, and write into `kept`."""
-    cdef Forest forest
+    cdef BinnedRows binned
     cdef Batch batch
     cdef Budget work
     cdef KeptRows out
     cdef int succeeded
-    read_forest(&forest, layout, trees)
-    read_batch(&batch, &forest, rows, costs)
+    read_binned_rows(&binned, layout, trees, rows, len(rows.codes))
+    read_batch(&batch, &binned, rows, costs)
     work.exact, work.proof, work.improve, work.per_call, work.threads = budget
     out.n_kept, out.slack = kept.costs.shape[1], kept.slack
     out.costs = reals(kept.costs, batch.n_rows * out.n_kept)
-    out.bins = integers(kept.bins, batch.n_rows * out.n_kept * forest.n_features)
-    out.codes = reals(kept.codes, batch.n_rows * out.n_kept * forest.n_features)
+    out.bins = integers(kept.bins, batch.n_rows * out.n_kept * binned.forest.n_features)
+    out.codes = reals(kept.codes, batch.n_rows * out.n_kept * binned.forest.n_features)
     out.progress = flags(kept.progress, batch.n_rows)
     out.lower_bounds = reals(kept.lower_bounds, batch.n_rows)
     with nogil:
-        succeeded = forest_search(&forest, &batch, &work, &out)
+        succeeded = forest_search(&binned.forest, &batch, &work, &out)
     if not succeeded:
         raise MemoryError("The tree search ran out of memory.")
 
@@ -276,13 +303,7 @@ def choose_for_trees(layout, trees, bins, menus, kept, per_call, threads):
     """Run the exact search on some of the pending rows, and write into `kept`."""
     cdef BinnedRows rows
     cdef Model model = Model(NULL, &rows)
-    cdef int64_t n = len(menus.first)
-    read_forest(&rows.forest, layout, trees)
-    rows.own = integers(bins.own, n * (rows.forest.n_features + 1))
-    rows.unbinned_index = integers(bins.unbinned_index, n)
-    rows.unbinned_sides = flags(
-        bins.unbinned_sides, len(bins.unbinned_sides) * rows.forest.n_splits
-    )
+    read_binned_rows(&rows, layout, trees, bins, len(menus.first))
     choose(&model, menus, kept, per_call, threads)
 
 
@@ -324,23 +345,6 @@ def bound_additive(problem, bounds, codes):
         succeeded = additive_bounds(&p, bounds_out, codes_out)
     if not succeeded:
         raise MemoryError("The proof of the best answer ran out of memory.")
-
-
-cdef extern from "swaps.h" nogil:
-    ctypedef struct SwappedSplit:
-        pass
-
-    ctypedef struct Swaps:
-        int64_t n_rows, n_donors, n_splits, n_trees, n_scores, width
-        const Node *nodes
-        const Tree *trees
-        const double *leaves
-        const SwappedSplit *splits
-        const uint8_t *own_sides
-        const uint8_t *sides
-        const int64_t *bins
-
-    int add_swapped_leaves(const Swaps *, double *)
 
 
 def score_swaps(nodes, trees, leaves, splits, own_sides, sides, bins, scores):
