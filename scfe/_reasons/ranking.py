@@ -81,7 +81,7 @@ class Ranking:
         fitted.premises.check_parts()
         threads, relations = available_threads(fitted.settings.n_threads), self._rules.relations
         # The user's own code may not be safe to call from several threads.
-        side_by_side = is_known(fitted.form) and len(relations.stated) == len(relations.everything)
+        side_by_side = is_known(fitted.form) and not relations.has_function
         width = max(fitted.space.embedding.width, self._width // _INPUTS_A_COORDINATE)
         blocks = split(len(self._table), width, threads if side_by_side else 1)
         return join(run_blocks(self._block, blocks, threads, side_by_side, Event(), False))

@@ -10,7 +10,6 @@ from scfe._features.feature import Changes, differs
 from scfe._reasons.swaps import Refused, Swaps
 from scfe._rows import slices
 from scfe._rules.box import Box, nearest_listed
-from scfe._rules.relations import Function
 from scfe._rules.rules import Rules
 from scfe._typing import Bools, Floats, Ints
 
@@ -80,8 +79,8 @@ def _are_legal(
     old = refused.codes[at]
     new = old.copy()
     new[:, features] = np.tile(tried, (len(rows), 1))
-    has_function = any(isinstance(each, Function) for each in rules.relations.everything)
-    table = refused.table.take(at) if has_function else None
+    needs_rows = rules.relations.has_function or rules.relations.has_unseen_limit(old)
+    table = refused.table.take(at) if needs_rows else None
     new = rules.relations.complete(old, new, table)
     moves = differs(old[:, features], new[:, features]).any(axis=1)
     return np.asarray(moves & (rules.excess(old, new, table) == 0))

@@ -198,7 +198,7 @@ class Swaps:
                 for part, table in self._tables(features, at, to, moved):
                     rows = self._rows.take(at[part])
                     for codes, given in ((before, rows), (after, table)):
-                        codes[part] = self._refused.relations._codes(feature, derived(rows, given))
+                        codes[part] = self._refused.relations.evaluate(derived, rows, given)
                 has_none = differs(before, after) & np.isnan(after)
                 values = np.where(differs(before, after) & ~has_none, after, old[feature])
             is_lost = has_none & (has_gap & np.isnan(self._donor_codes[:, feature]))[to]

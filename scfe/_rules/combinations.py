@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from scfe._features.feature import differs
 from scfe._features.space import FeatureSpace
-from scfe._rules.expression import Columns
+from scfe._rules.expression import Columns, any_changed
 from scfe._typing import Bools, Floats, Ints
 
 # Of a larger training table, only the levels and the columns that `fit` knows it needs are kept.
@@ -31,7 +29,7 @@ class Combination:
         return np.asarray(values[np.isfinite(values)])
 
     def broken(self, old: Columns, new: Columns, among: Iterable[int] | None = None) -> Bools:
-        """Given `among`, where those of its features already rule out every training row."""
+        """The rows that break it. With `among`, only those of its features are compared."""
         features = self.features if among is None else tuple(sorted({*among} & {*self.features}))
         is_seen: Any = True
         key: Any = 0
@@ -39,8 +37,7 @@ class Combination:
             digit, has_value = _find(values, _comparable(new[at]))
             key, has_key = _find(keys, key * len(values) + digit)
             is_seen = is_seen & has_value & has_key
-        touched = reduce(np.logical_or, (differs(old[at], new[at]) for at in features))
-        return np.asarray(touched & ~is_seen)
+        return np.asarray(any_changed(features, old, new) & ~is_seen)
 
     def _index(self, features: tuple[int, ...]) -> list[tuple[Floats, Ints]]:
         """For each feature in turn: its values, and a key for each tuple of values so far."""

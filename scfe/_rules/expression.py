@@ -7,13 +7,14 @@ the minimum and `or` the maximum, so `b == 0 or a / b < 5` is true where b is 0.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, Protocol
 
 import numpy as np
 
+from scfe._features.feature import differs
 from scfe._typing import Floats
 
 UNDEFINED = 0.5
@@ -29,6 +30,15 @@ class Columns(Protocol):
     """Codes by feature: the transpose of a matrix of codes, or a dict."""
 
     def __getitem__(self, feature: int, /) -> Any: ...
+
+
+def any_of(masks: Iterable[Any]) -> Any:
+    return reduce(operator.or_, masks, np.False_)
+
+
+def any_changed(features: Iterable[int], old: Columns, new: Columns) -> Any:
+    """The rows in which one of these features changes."""
+    return any_of(differs(old[at], new[at]) for at in features)
 
 
 @dataclass(frozen=True)

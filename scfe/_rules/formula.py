@@ -89,9 +89,8 @@ class Formula:
 
     def _span(self, node: ast.expr | ast.stmt) -> tuple[int, int]:
         encoded = self._source.encode()  # ast counts bytes
-        return len(encoded[: node.col_offset].decode()), len(
-            encoded[: node.end_col_offset].decode()
-        )
+        start, end = (len(encoded[:at].decode()) for at in (node.col_offset, node.end_col_offset))
+        return start, end
 
     def name_of(self, node: ast.Name) -> str:
         """As it was typed, since Python would turn the µ of a name into another letter."""

@@ -28,7 +28,7 @@ class _Limit(NamedTuple):
 
 
 class IntervalRules:
-    """It only spares the searches illegal moves. The whole rules are still checked."""
+    """Narrows boxes, to spare the searches illegal moves. Answers still meet the whole rules."""
 
     def __init__(self, relations: Relations, immutable: Bools) -> None:
         self._limits = []

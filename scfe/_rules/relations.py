@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from scfe._features.feature import UNSEEN, Changes, Kind, differs
 from scfe._features.space import FeatureSpace
 from scfe._rules.combinations import Combination, TrainingCodes
 from scfe._rules.constraints import Constraints, function_name
-from scfe._rules.expression import Columns, Expression
+from scfe._rules.expression import Columns, Expression, any_changed, any_of
 from scfe._rules.formula import Formula, related_feature
 from scfe._tables.storage import NUMBER_TYPES
 from scfe._tables.table import Table
@@ -26,16 +25,8 @@ Store = Callable[[int, Floats], Floats]
 TableFunction = Callable[[Any, Any], Any]
 
 
-def _any(masks: Iterable[Any]) -> Any:
-    return reduce(operator.or_, masks, np.False_)
-
-
-def _touched(features: Iterable[int], old: Columns, new: Columns) -> Any:
-    return _any(differs(old[at], new[at]) for at in features)
-
-
 def _reads_missing(expression: Expression, old: Columns, new: Columns) -> Any:
-    return _any(np.isnan(cell(old, new)) for cell in expression.cells)
+    return any_of(np.isnan(cell(old, new)) for cell in expression.cells)
 
 
 class Rule(NamedTuple):
@@ -59,12 +50,12 @@ class Rule(NamedTuple):
     def is_void(self, old: Columns, new: Columns) -> Bools:
         is_void = _reads_missing(self.expression, old, new)
         if self.on_numbers is not None:
-            is_void = is_void | _any(cell(old, new) == UNSEEN for cell in self.expression.cells)
+            is_void = is_void | any_of(cell(old, new) == UNSEEN for cell in self.expression.cells)
         return np.asarray(is_void)
 
     def broken(self, old: Columns, new: Columns) -> Bools:
         fails = self.fails(old, new)
-        return fails if self.always else fails & _touched(self.features, old, new)
+        return fails if self.always else fails & any_changed(self.features, old, new)
 
 
 @dataclass(frozen=True)
@@ -89,7 +80,7 @@ class Derived:
 
         A present cell stays present. A missing one gets a value only if an input has been filled.
         """
-        own, touched = old[self.feature], _touched(self.inputs, old, new)
+        own, touched = old[self.feature], any_changed(self.inputs, old, new)
         values = self.store(self.feature, np.broadcast_to(self.expression(old, new), own.shape))
         unknown = _reads_missing(self.expression, old, new)
         stays_missing = np.isnan(own) & (unknown | ~_reads_missing(self.expression, old, old))
@@ -128,7 +119,7 @@ class Relations:
     """All the rules between the features of one call.
 
     `rows`, in the methods, are the old rows as a table. Without them the user's functions are left
-    out, as they are by the compiled searches.
+    out, as they are by the compiled searches, and so are limits on unseen levels.
     """
 
     def __init__(
@@ -199,6 +190,10 @@ class Relations:
         return reads
 
     @property
+    def has_function(self) -> bool:
+        return any(isinstance(each, Function) for each in self.everything)
+
+    @property
     def has_derived_function(self) -> bool:
         return any(isinstance(derived, Function) for derived in self.derived)
 
@@ -256,13 +251,15 @@ class Relations:
         later = [each.feature for each in self.derived[self.derived.index(derived) :]]
         new[:, later] = old[:, later]
         before, after = (
-            self._codes(at, derived(rows, self._table(old, x, rows))) for x in (old, new)
+            self.evaluate(derived, rows, self._table(old, x, rows)) for x in (old, new)
         )
-        touched = (before != after) & ~(np.isnan(before) & np.isnan(after))
+        touched = differs(before, after)
         illegal = touched & (np.isnan(after) | np.isnan(own))
         return np.where(touched & ~illegal, after, own), illegal
 
-    def _codes(self, at: int, values: Any) -> Floats:
+    def evaluate(self, derived: Function, old: Table, new: Table) -> Floats:
+        """What the user's function gives for its derived feature, as codes."""
+        at, values = derived.feature, derived(old, new)
         feature = self._space.features[at]
         if feature.kind is not Kind.NUMBER:
             codes = [self._space.code_of(at, value) for value in values.tolist()]
@@ -302,7 +299,7 @@ class Relations:
     def broken_as_given(self, codes: Floats, rows: Table) -> Bools:
         """The rows that break a relation without any change. It calls no function of the user's."""
         unseen = (self._broken_where_unseen(each, codes, codes, rows) for each in self.stated)
-        return np.asarray(self.broken(codes, codes).any(axis=1) | _any(unseen))
+        return np.asarray(self.broken(codes, codes).any(axis=1) | any_of(unseen))
 
     def broken(self, old: Floats, new: Floats, rows: Table | None = None) -> Bools:
         """For each row, which of `everything` it breaks."""
