@@ -18,9 +18,8 @@ def decimals_of(values: Floats, is_single: Bools | bool) -> Ints:
     with np.errstate(over="ignore", invalid="ignore"):
         for count in reversed(range(_MOST_DECIMALS + 1)):
             near = np.round(values, count)
-            decimals[~(np.abs(np.where(is_single, near.astype(np.float32), near) - values) > 0)] = (
-                count
-            )
+            error = np.abs(np.where(is_single, near.astype(np.float32), near) - values)
+            decimals[~(error > 0)] = count
     return decimals
 
 
@@ -35,4 +34,5 @@ def precision_of(codes: Floats, is_single: Bools, wanted: Bools) -> Ints:
 
 
 def known(decimals: Ints, wanted: Bools) -> Ints:
+    """`decimals`, with `ANY` for a column that is not wanted or has too many."""
     return np.where(wanted & (decimals <= _MOST_DECIMALS), decimals, ANY)

@@ -13,7 +13,7 @@ from scfe._typing import Bools, Floats, Ints
 _MOST_ROWS, _MOST_CELLS, _LEAST_ROWS = 5000, 500_000, 200  # of the sample
 _LEAST_REPEATS = 3
 _LEAST_AMOUNTS = 3  # distinct ones; fewer make a flag or a sign
-_MOST_CODES = 4  # at one end of a column
+_MOST_SENTINELS = 4  # at one end of a column
 _NINES = [10.0**digits - less for digits in range(2, 11) for less in (1, 2, 3)]
 
 
@@ -29,15 +29,17 @@ def likely_sentinels(codes: Floats, is_number: Bools) -> dict[int, list[float]]:
     for at in np.flatnonzero(may_have.sum(axis=0) >= _LEAST_REPEATS):
         column = sample[:, at]
         values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-        is_code = _far_nines(values, counts) | _far_nines(-values[::-1], counts[::-1])[::-1]
-        is_code[~is_code] = _stray_negatives(values[~is_code], counts[~is_code])
-        if is_code.any():
-            found[int(numbers[at])] = values[is_code].tolist()
+        is_sentinel = (
+            _isolated_nines(values, counts) | _isolated_nines(-values[::-1], counts[::-1])[::-1]
+        )
+        is_sentinel[~is_sentinel] = _isolated_negatives(values[~is_sentinel], counts[~is_sentinel])
+        if is_sentinel.any():
+            found[int(numbers[at])] = values[is_sentinel].tolist()
     return found
 
 
-def _far_nines(values: Floats, counts: Ints) -> Bools:
-    """Repeated values such as 999 or 998 at the top, well clear of the rest as no top code is."""
+def _isolated_nines(values: Floats, counts: Ints) -> Bools:
+    """Repeated top values such as 999 or 998, too far above the rest to be a cap on amounts."""
     first = len(values)
     while first and values[first - 1] in _NINES:
         first -= 1
@@ -50,12 +52,12 @@ def _far_nines(values: Floats, counts: Ints) -> Bools:
     return np.zeros(len(values), dtype=bool)
 
 
-def _stray_negatives(values: Floats, counts: Ints) -> Bools:
-    """A few whole negative values, under amounts that do not run on into them."""
+def _isolated_negatives(values: Floats, counts: Ints) -> Bools:
+    """A few whole negative values that do not continue the run of the amounts above them."""
     is_negative = values < 0
     negatives, amounts, repeats = values[is_negative], values[~is_negative], counts[is_negative]
     if (
-        not 0 < len(negatives) <= _MOST_CODES
+        not 0 < len(negatives) <= _MOST_SENTINELS
         or len(amounts) < _LEAST_AMOUNTS
         or repeats.max() < _LEAST_REPEATS
         or (negatives % 1).any()
