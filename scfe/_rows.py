@@ -18,6 +18,11 @@ def slices(n_rows: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
+def evenly_spaced(n_rows: int, count: int) -> Ints:
+    """`count` positions from the first row to the last. They repeat if there are fewer rows."""
+    return np.linspace(0, n_rows - 1, count).astype(np.intp)
+
+
 def take(arrays: Arrays, index: Ints | Bools | slice) -> Arrays:
     fields: Any = [None if field is None else field[index] for field in arrays]
     return type(arrays)(*fields)

@@ -27,7 +27,7 @@ from scfe._models import NotCompilable
 from scfe._models.adapter import LibraryTrees
 from scfe._models.agreement import Judged
 from scfe._models.columns import InputAdapter
-from scfe._models.head import Decision, Head, Layer, Perceptron, forward, merged
+from scfe._models.head import Decision, Head, Layer, Perceptron, forward, merged, spread_of
 from scfe._models.libraries import read_trees
 from scfe._models.monotone import MonotoneHead
 from scfe._models.pipelines import Parts, unwrap
@@ -37,6 +37,7 @@ from scfe._models.trees.sums import CurvedLeafSum, as_staircases, weighted_sum
 from scfe._models.trees.union import TreeUnion
 from scfe._models.verdict import Verdict, log_probability
 from scfe._models.wrappers import Term, Wrapper
+from scfe._rows import evenly_spaced
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
@@ -93,8 +94,8 @@ class Combined(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Combination:
-    """`forms` are the members', in the order of the wrapper's terms."""
+class Combiner:
+    """Joins `forms`, which are the members' in the order of the wrapper's terms."""
 
     wrapper: Wrapper
     forms: Sequence[Any]
@@ -158,11 +159,7 @@ class Combination:
         function = replace(response, weight=unit * response.weight, offset=offset)
         head, is_exact = MonotoneHead.of(function, scores, self.decision)
         is_exact &= form.is_exact and not wrapper.runs_own_code
-        form = replace(form, checked=self.checked, is_exact=is_exact)
-        if isinstance(form, TreeModel):
-            form = replace(form, leaf_sum=form.leaf_sum.with_head(head))
-        else:
-            form = replace(form, head=head)
+        form = replace(form.with_head(head), checked=self.checked, is_exact=is_exact)
         return Combined(form, "by a monotonic map of its score", head.outputs(scores))
 
     def _as_trees(self, form: Any) -> TreeModel:
@@ -172,7 +169,7 @@ class Combination:
         if not _is_linear(form):
             raise NotCompilable("it has both trees and a network among its members")
         size = min(len(self.train), max(2, _RANGE_CELLS // form.fold.n_inputs))
-        rows = self.train.take(np.linspace(0, len(self.train) - 1, size).astype(np.intp))
+        rows = self.train.take(evenly_spaced(len(self.train), size))
         stairs = as_staircases(layer, None, form.fold.transform(rows))
         return replace(compile_trees(stairs, form.fold, self.train, None), is_exact=False)
 
@@ -184,7 +181,7 @@ class Combination:
             return replace(union, checked=self.checked)
         verdict, n_scores = self.checked.verdict, len(constant)
         last = Layer(np.kron(weights[:, None], np.eye(n_scores)), constant)
-        spread = 1.0 if verdict.scores is not None else float(verdict.predicted.std()) or 1.0
+        spread = 1.0 if verdict.scores is not None else spread_of(verdict.predicted)
         return replace(
             forms[0],
             layers=tuple(merged([*side_by_side([form.layers for form in forms]), last])),
@@ -213,12 +210,10 @@ class _Response:
     @classmethod
     def of(cls, term: Term, form: Any) -> _Response:
         is_trees = isinstance(form, TreeModel)
-        head, unit = (
-            (form.leaf_sum.head, form.leaf_sum.decision_unit) if is_trees else (form.head, 1)
-        )
         if term.method == "decision_function":
+            unit = form.leaf_sum.decision_unit if is_trees else 1.0
             return cls(None, unit, term.curve, term.weight)
-        return cls(head, 1.0, term.curve, term.weight, is_bounded=is_trees)
+        return cls(form.head, 1.0, term.curve, term.weight, is_bounded=is_trees)
 
     def __call__(self, scores: Floats) -> Floats:
         values = scores / self.unit

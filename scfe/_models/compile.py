@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,9 @@ from scfe._models.adapter import GradientRequest, MarginAndGrad
 from scfe._models.agreement import Judged, with_boundary_rows
 from scfe._models.base_oracle import Oracle
 from scfe._models.columns import InputAdapter
-from scfe._models.combination import Combination, bagged_trees, member_models, names_of
+from scfe._models.combination import Combiner, bagged_trees, member_models, names_of
 from scfe._models.fold import Fold
-from scfe._models.head import Head, Layer, Perceptron, forward, margin_of, merged
+from scfe._models.head import Head, Layer, Perceptron, forward, margin_of, merged, spread_of
 from scfe._models.libraries import adapter_of, tree_class
 from scfe._models.measuring import build_fold
 from scfe._models.oracle import make_oracle
@@ -27,6 +27,7 @@ from scfe._models.pipelines import Parts, unwrap
 from scfe._models.trees.model import TreeModel, compile_trees
 from scfe._models.verdict import Verdict
 from scfe._models.wrappers import Wrapper, read_wrapper
+from scfe._rows import evenly_spaced
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
 
@@ -65,6 +66,9 @@ class Network(Perceptron):
         layers, soft = self.shortfalls(goal)
         return margin_of(forward(layers, self.fold.transform(rows)), soft)
 
+    def with_head(self, head: Head) -> Network:
+        return replace(self, head=head)
+
     def has_two_ends(self, goal: Goal) -> bool:
         """Whether its shortfalls come in pairs, for the two ends of a Range."""
         return isinstance(goal, Range) and len(self.head.shortfalls(goal)[0].biases) == 2
@@ -88,13 +92,19 @@ def compile_model(
     """The model's compiled form, or None for a black box, and a clause that says why."""
     if reason := adapter_of(model).never_compiled:
         return None, reason
-    parts = unwrap(model)
     try:
-        compiler = _Compiler(parts, oracle, space, train, threshold)
-        wrapper = read_wrapper(parts.estimator, oracle)
-        form, clause = compiler.compile() if wrapper is None else compiler.wrapped(wrapper)
+        return _compiled(model, oracle, space, train, threshold)
     except NotCompilable as error:
         return None, f"the model is not compiled, since {error}"
+
+
+def _compiled(
+    model: Any, oracle: Oracle, space: FeatureSpace, train: Table, threshold: float | None
+) -> tuple[Network | Differentiable | TreeModel, str]:
+    parts = unwrap(model)
+    compiler = _Compiler(parts, oracle, space, train, threshold)
+    wrapper = read_wrapper(parts.estimator, oracle)
+    form, clause = compiler.compile() if wrapper is None else compiler.wrapped(wrapper)
     if wrapper is not None and not form.is_exact:
         clause += ". That form guides the search, and proves nothing"
     elif form.fold.input_adapter.parts.steps or not form.fold.is_exact:
@@ -117,7 +127,7 @@ class _Compiler:
         self.oracle, self.space, self.train, self.threshold = oracle, space, train, threshold
         room = min(_SAMPLE_CELLS // train.n_columns, _SAMPLE_INPUTS // oracle.widest)
         size = min(len(train), _SAMPLE_ROWS, max(_LEAST_ROWS, room))
-        picked = np.linspace(0, len(train) - 1, size).astype(np.intp)
+        picked = evenly_spaced(len(train), size)
         self.judged = Judged.of(train.take(picked), oracle, space)
         self.sample, self.verdict = self.judged
 
@@ -125,11 +135,9 @@ class _Compiler:
     def inputs(self) -> InputAdapter:
         inputs = InputAdapter.of(self.parts, self.sample)
         step = self.adapter.inner_step(self.parts.estimator)
-        return (
-            inputs
-            if step is None
-            else replace(inputs, parts=Parts((*self.parts.steps, step), None))
-        )
+        if step is None:
+            return inputs
+        return replace(inputs, parts=Parts((*self.parts.steps, step), None))
 
     @cached_property
     def fold(self) -> Fold:
@@ -174,16 +182,12 @@ class _Compiler:
             form, how, outputs = replace(trees, checked=self.checked), "as one forest", None
         else:
             forms = list(map(self._member, member_models(wrapper, self.parts, self.sample)))
-            combination = Combination(wrapper, forms, self.checked, self.train, decision)
-            form, how, outputs = combination.form()
-        rows, has_outputs = (
-            self.checked.rows,
-            self.oracle.has_probabilities or verdict.scores is None,
-        )
+            form, how, outputs = Combiner(wrapper, forms, self.checked, self.train, decision).form()
+        has_outputs = self.oracle.has_probabilities or verdict.scores is None
         if outputs is not None and has_outputs and not _outputs_agree(outputs, verdict):
             raise NotCompilable("its members' scores do not give its own outputs")
         if form.is_exact:
-            self._confirm(lambda goal: form.margin(rows, goal), self.checked)
+            self._confirm(lambda goal: form.margin(self.checked.rows, goal), self.checked)
         else:
             self._confirm_roughly(lambda goal: form.margin(self.sample, goal))
         return form, f"{clause}, {how}"
@@ -195,10 +199,12 @@ class _Compiler:
             oracle.prepare(self.sample)
         except (ValueError, TypeError) as error:
             raise NotCompilable(f"its {name} cannot be called alone") from error
-        form, why = compile_model(model, oracle, self.space, self.train, None)
-        if form is None:
-            raise NotCompilable(f"its {name} is not: {why.rpartition(', since ')[2]}")
-        return form
+        try:
+            if reason := adapter_of(model).never_compiled:
+                raise NotCompilable(reason)
+            return _compiled(model, oracle, self.space, self.train, None)[0]
+        except NotCompilable as error:
+            raise NotCompilable(f"its {name} is not: {error}") from error
 
     def _link(self, head: Head, scores: Floats) -> str | None:
         """The link that turns these scores into the model's outputs, if one does.
@@ -227,12 +233,9 @@ class _Compiler:
         if self.oracle.classes is None:
             if head.link is None:
                 raise NotCompilable("its weights do not give its predictions on training rows")
-            head = replace(head, spread=_spread(scores[: len(self.sample)]))
+            head = replace(head, spread=spread_of(scores[: len(self.sample)]))
 
-        def margin(goal: Goal) -> Floats:
-            layer, soft = head.shortfalls(goal)
-            return margin_of(forward([layer], scores), soft)
-
+        margin = partial(head.margin, scores)
         if not perceptron.is_exact:
             self._confirm_roughly(margin)
             return Network(perceptron.layers, head, fold, self.checked, is_exact=False)
@@ -250,7 +253,7 @@ class _Compiler:
             return self.fold.input_adapter.for_estimator(row)
 
         has_threshold = self.threshold is not None or self.parts.decision is not None
-        spread = _spread(self.verdict.predicted) if self.oracle.classes is None else 1.0
+        spread = spread_of(self.verdict.predicted) if self.oracle.classes is None else 1.0
         request = GradientRequest(self.oracle, no_network, has_threshold, spread, example)
         margin_and_grad, clause = self.adapter.gradients(self.parts.estimator, request)
         if not self.fold.has_slopes.all():
@@ -292,10 +295,6 @@ class _Compiler:
                 )
 
 
-def _spread(values: Floats) -> float:
-    return float(np.std(values)) or 1.0
-
-
 def _goals(verdict: Verdict, threshold: float | None) -> Sequence[Goal]:
     """Goals that divide the sample in several ways."""
     if verdict.scores is None:
@@ -328,6 +327,6 @@ def _is_near(margins: Floats, n_training: int) -> Bools:
 
 
 def _is_tied(verdict: Verdict, goal: Goal) -> Bools:
-    """Rows that the original itself puts on the boundary, as trees often do."""
+    """Rows that the model itself puts on the boundary, as trees often do."""
     size = np.abs(verdict.predicted) if isinstance(goal, Range) else 1
     return np.asarray(np.abs(verdict.raw_margin(goal)) <= _ROUNDING * size)

@@ -15,6 +15,7 @@ import numpy as np
 
 from scfe._models import NotCompilable
 from scfe._models.probing import Steps
+from scfe._rows import evenly_spaced
 from scfe._typing import Bools, Floats, Ints
 
 # For each feature and code, what that cell adds to a plain row's inputs: a sparse matrix.
@@ -141,10 +142,10 @@ class Tabulation:
         """Training values, with the commonest among them, and an even grid."""
         column = self._steps.training.codes[:, self.feature]
         seen, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-        spaced = seen[np.linspace(0, len(seen) - 1, min(len(seen), count)).astype(np.intp)]
+        spaced = seen[evenly_spaced(len(seen), min(len(seen), count))]
         common = seen[np.argsort(-counts, kind="stable")[: count // 8]]
         even = np.linspace(self._low, self._high, max(count // 4, 2))
-        marks = self._steps.landmarks.clip(self._low, self._high)
+        marks = self._steps.markers.clip(self._low, self._high)
         return self._new(np.concatenate([spaced, common, even, marks]))
 
     def outer_knots(self, asked: list[int]) -> Floats:
@@ -152,7 +153,7 @@ class Tabulation:
         reach, low = self._span * _OUTSIDE, self._low
         near_zero = max(low, 0) * _OUTSIDE[_OUTSIDE < 1]
         codes = self._new(
-            np.concatenate([self._high + reach, low - reach, near_zero, self._steps.landmarks])
+            np.concatenate([self._high + reach, low - reach, near_zero, self._steps.markers])
         )
         zones = np.select([codes > self._high, codes >= low, codes > 0], [0, -1, 1], 2)
         return np.asarray(codes[np.isin(zones, asked)])

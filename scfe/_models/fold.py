@@ -16,6 +16,7 @@ from scfe._models import NotCompilable
 from scfe._models.columns import InputAdapter
 from scfe._models.curves import Curve
 from scfe._models.probing import missing_or_unseen
+from scfe._tables.names import listing
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
@@ -64,7 +65,7 @@ class Fold:
 
     @cached_property
     def mixed_inputs(self) -> Ints:
-        return np.concatenate([np.zeros(0, np.intp), *(each.inputs for each in self.interactions)])
+        return _inputs_of(self.interactions)
 
     @cached_property
     def has_slopes(self) -> Bools:
@@ -104,9 +105,7 @@ class Fold:
         """A clause for `search_`."""
 
         def names(features: Sequence[int]) -> str:
-            named = ", ".join(repr(self.space.features[at].name) for at in features[:_MOST_NAMED])
-            n_more = len(features) - _MOST_NAMED
-            return f"{named} and {n_more} more" if n_more > 0 else named
+            return listing([self.space.features[at].name for at in features], _MOST_NAMED)
 
         binned = [curve.feature for curve in self.curves if curve.is_staircase]
         bent = [curve.feature for curve in self.curves if not curve.is_staircase]
@@ -141,15 +140,15 @@ class Fold:
 
     def offsets(self, rows: Table, codes: Floats) -> Floats | None:
         """What interactions and missing, unseen and fixed cells add, or None if there are none."""
-        is_odd = missing_or_unseen(self.space, codes)
+        is_unknown = missing_or_unseen(self.space, codes)
         always = self.has_fixed_columns or bool(self.interactions)
-        if not (always or is_odd.any()):
+        if not (always or is_unknown.any()):
             return None
         offsets = np.zeros((len(codes), self.n_inputs))
         for feature, offset in self.blanks.items():
-            offsets[is_odd[:, feature]] += offset
-            is_odd[:, feature] = False
-        if len(special := np.flatnonzero(is_odd.any(axis=1) | always)):
+            offsets[is_unknown[:, feature]] += offset
+            is_unknown[:, feature] = False
+        if len(special := np.flatnonzero(is_unknown.any(axis=1) | always)):
             offsets[special] = self.transform(rows.take(special)) - self.inputs(codes[special])
         return offsets
 
@@ -203,9 +202,13 @@ def side_by_side_parts(folds: Sequence[Fold]) -> tuple[tuple[Curve, ...], tuple[
     )
 
 
+def _inputs_of(interactions: Sequence[Interaction]) -> Ints:
+    return np.concatenate([np.zeros(0, np.intp), *(each.inputs for each in interactions)])
+
+
 def _sources_of(interactions: Sequence[Interaction], n_features: int) -> tuple[Bools, Ints]:
     """Which features each of their inputs follows, and those inputs."""
-    inputs = np.concatenate([np.zeros(0, np.intp), *(each.inputs for each in interactions)])
+    inputs = _inputs_of(interactions)
     follows = np.zeros((n_features, len(inputs)), dtype=bool)
     for interaction in interactions:
         follows[np.ix_(interaction.features, np.isin(inputs, interaction.inputs))] = True

@@ -118,6 +118,11 @@ class Head:
         soft = goal.threshold is not None and self.n_scores > 2
         return Layer(weights, np.full(self.n_scores - 1, cut)), soft
 
+    def margin(self, scores: Floats, goal: Goal) -> Floats:
+        """Positive for the rows of scores that meet the goal."""
+        layer, soft = self.shortfalls(goal)
+        return margin_of(forward([layer], scores), soft)
+
     def outputs(self, scores: Floats) -> Floats:
         """Each class's probability, or a regressor's value in the last column."""
         if self.link == "softmax":
@@ -196,16 +201,25 @@ def merged(layers: Sequence[Layer]) -> list[Layer]:
 def forward(layers: Sequence[Layer], values: Floats) -> Floats:
     """Run layers in NumPy."""
     for layer in layers:
-        inputs, values = values, values @ layer.weights + layer.biases
+        sums = values @ layer.weights + layer.biases
         if layer.activation == "gaussian":
-            values = np.exp(values - (inputs**2).sum(axis=1, keepdims=True))
-        elif layer.activation == "power":
-            values = values ** int(layer.leak)
-        elif layer.activation == "relu":
-            values = np.where(values > 0, values, layer.leak * values)
-        else:
-            values = _FUNCTIONS[layer.activation](values)
+            sums -= (values**2).sum(axis=1, keepdims=True)
+        values = activated(layer, sums)
     return values
+
+
+def activated(layer: Layer, sums: Floats) -> Floats:
+    """A layer's outputs from its sums. A gaussian unit's sum includes its −‖x‖²."""
+    if layer.activation == "power":
+        return sums ** int(layer.leak)
+    if layer.activation == "relu":
+        return np.where(sums > 0, sums, layer.leak * sums) if layer.leak else np.maximum(sums, 0)
+    return _FUNCTIONS["exp" if layer.activation == "gaussian" else layer.activation](sums)
+
+
+def spread_of(values: Floats) -> float:
+    """Their standard deviation as a unit, which is 1 if they are constant."""
+    return float(np.std(values)) or 1.0
 
 
 def margin_of(shortfalls: Floats, soft: bool) -> Floats:

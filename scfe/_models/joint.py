@@ -78,7 +78,7 @@ class _Member(NamedTuple):
 def _distinct(
     forms: Sequence[Form | None], thresholds: Sequence[float | None]
 ) -> tuple[_Member, ...]:
-    """A form that is listed again is searched once, if the higher threshold implies the other."""
+    """The members. A repeated form is kept once if its higher threshold implies the other."""
     members = [_Member(forms[0], None, keeps_given=True)]
     for form, threshold in zip(forms[1:], thresholds[1:], strict=True):
         same = [at for at, member in enumerate(members) if member.form is form]
@@ -91,7 +91,7 @@ def _distinct(
 
 
 def _head(form: Any) -> Head | None:
-    return form.leaf_sum.head if isinstance(form, TreeModel) else getattr(form, "head", None)
+    return form.head if isinstance(form, Network | TreeModel) else None
 
 
 def _majority_wins(form: Form | None) -> bool:

@@ -7,9 +7,8 @@ change that it makes to any row. That is then checked on other rows, input by in
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -28,8 +27,8 @@ from scfe._models.curves import Curve, Tabulation, most_knots, tabulate
 from scfe._models.fold import Fold, joined_interactions
 from scfe._models.libraries import adapter_of
 from scfe._models.pipelines import leaves, runs_own_code
-from scfe._models.probing import CELLS, Measured, Steps, Trial, missing_or_unseen, some
-from scfe._rows import slices
+from scfe._models.probing import CELLS, Measured, Steps, Trial, missing_or_unseen, probing
+from scfe._rows import evenly_spaced, slices
 from scfe._tables import as_table
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
@@ -40,20 +39,6 @@ _FLOAT32_ROUNDING = 1e-6  # relative: about eight units in float32's last place
 _UNSEEN_GAP = 1_000_003  # puts a made-up numeric level far from every real one
 _CONTEXTS, _SOURCE_ROUNDS = 48, 4  # rows in which each feature is changed alone, and how often
 _FEW_FEATURES = 16  # whose tables are quick to make
-
-
-@contextmanager
-def probing() -> Iterator[None]:
-    """Made-up rows are no concern of the user's: their warnings and errors stay here."""
-    try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")
-            yield
-    except NotCompilable:
-        raise
-    except Exception as error:  # each library refuses a value in its own way
-        said = str(error).partition("\n")[0]
-        raise NotCompilable(f"its inputs are not numbers for every value ({said})") from error
 
 
 def build_fold(
@@ -68,12 +53,12 @@ def build_fold(
         steps = Steps(input_adapter, space, sample, train if train and has_steps else sample)
         check = _Check(steps)
         if not has_steps:
-            fold = _Prober(input_adapter, space, sample).affine_fold()
+            fold = _Prober(steps).affine_fold()
             if check.misfits(fold, Trial(steps.training, steps.training)).any():
                 raise NotCompilable("it does not read its inputs as the table's own numbers")
             return fold
         with suppress(Exception):  # steps that are not affine may refuse the ends of the ranges
-            fold = _Prober(input_adapter, space, sample).affine_fold()
+            fold = _Prober(steps).affine_fold()
             if not any(check.misfits(fold, t).any() for t in check.trials_for_affine()):
                 return fold
         return _measured_fold(steps, check)
@@ -82,15 +67,14 @@ def build_fold(
 def _measured_fold(steps: Steps, check: _Check) -> Fold:
     """Tabulate each number's effect. An input that then fails the check is mixed."""
     space = steps.space
+    # Tables are slow to make. These calls raise first, for too many columns or too many mixed.
     most_knots(steps)
-    if (
-        len(space.features) > _FEW_FEATURES
-    ):  # give up on a large interaction before the tables are made
+    if len(space.features) > _FEW_FEATURES:
         rows, mixed = steps.plainly_mixed()
         joined_interactions(steps.sources(rows, mixed), mixed)
     codes = np.where(np.isnan(steps.training.codes).all(axis=0), space.low, steps.training.codes)
     middle = np.nanquantile(codes, 0.5, axis=0, method="lower")
-    prober = _Prober(steps.input_adapter, space, steps.sample, middle)
+    prober = _Prober(steps, middle)
 
     def effects(features: Ints, codes: Floats) -> Any:
         return prober.one_at_a_time(features, codes, np.zeros(len(codes), dtype=bool))
@@ -104,7 +88,7 @@ def _measured_fold(steps: Steps, check: _Check) -> Fold:
 
     # An interaction that shows in few rows is traced in those rows.
     contexts = [
-        some(side, np.flatnonzero(wrong.any(axis=1)))
+        side.take(np.flatnonzero(wrong.any(axis=1)))
         for trial, wrong in zip(steps.trials, misfits, strict=True)
         for side in trial
         if wrong.any()
@@ -112,8 +96,8 @@ def _measured_fold(steps: Steps, check: _Check) -> Fold:
     sources = fold.sources()[:, mixed].toarray()
     for _ in range(_SOURCE_ROUNDS):
         for rows in contexts:
-            picks = np.linspace(0, len(rows.codes) - 1, _CONTEXTS).astype(np.intp)
-            sources |= steps.sources(some(rows, picks), mixed)
+            picks = evenly_spaced(len(rows.codes), _CONTEXTS)
+            sources |= steps.sources(rows.take(picks), mixed)
         contexts = [
             rows
             for each in joined_interactions(sources, mixed)
@@ -188,23 +172,20 @@ class _Check:
         before, after = map(offsets, trial)
         allowed = sum(self.allowed(fold, side.codes) for side in trial)
         stays = (np.abs(after - before) <= allowed) | (np.isnan(before) & np.isnan(after))
-        is_odd = missing_or_unseen(fold.space, trial.before.codes).any(axis=1, keepdims=True)
+        is_unknown = missing_or_unseen(fold.space, trial.before.codes).any(axis=1, keepdims=True)
         return np.asarray(
-            ~(stays & (is_odd | fold.has_fixed_columns | (np.abs(before) <= allowed)))
+            ~(stays & (is_unknown | fold.has_fixed_columns | (np.abs(before) <= allowed)))
         )
 
 
 class _Prober:
     """Measures the fold's matrix, a block of its rows at a time."""
 
-    def __init__(
-        self,
-        input_adapter: InputAdapter,
-        space: FeatureSpace,
-        sample: Table,
-        numbers: Floats | None = None,  # of the base row, if not the lowest
-    ) -> None:
-        self.input_adapter, self.space, self.embedding = input_adapter, space, space.embedding
+    def __init__(self, steps: Steps, numbers: Floats | None = None) -> None:
+        """`numbers` are the base row's. By default each is the lowest in training."""
+        self.space = space = steps.space
+        self.input_adapter, self.embedding = steps.input_adapter, space.embedding
+        self._run = steps.run
         features = np.arange(len(space.features))
         low, self.probe_codes = np.array(
             [_two_codes(space, int(feature)) for feature in features]
@@ -213,7 +194,7 @@ class _Prober:
             low = np.where(self.embedding.is_number, numbers, low)
         features = features[~np.isnan(low)]  # a category with no levels stays missing
         changes = Changes(np.zeros_like(features), features, low[features])
-        self.base = space.decode(sample.slice(0, 1), changes)
+        self.base = space.decode(steps.sample.slice(0, 1), changes)
         self.base_codes = space.encode(self.base)[0]
         self.base_inputs = self._run(self.base)[0]
 
@@ -346,9 +327,6 @@ class _Prober:
 
     def _changed(self, n_rows: int, changes: Changes) -> Table:
         return self.space.decode(self.base.take(np.zeros(n_rows, dtype=np.intp)), changes)
-
-    def _run(self, rows: Table) -> Floats:
-        return self.input_adapter.as_numbers(self.space.for_model(rows))
 
 
 def _two_codes(space: FeatureSpace, position: int) -> tuple[float, float]:

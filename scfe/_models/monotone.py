@@ -5,7 +5,6 @@ The scores that meet a goal then form one interval, whose ends the function itse
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -13,7 +12,8 @@ import numpy as np
 
 from scfe._goal import Goal, Range
 from scfe._models import NotCompilable
-from scfe._models.head import Decision, Head, Layer
+from scfe._models.head import Decision, Head, Layer, spread_of
+from scfe._models.probing import probing
 from scfe._typing import Bools, Floats
 
 # The function is tried at this many even steps around the training rows' scores, and at steps that
@@ -61,8 +61,7 @@ class MonotoneHead(Head):
         )
         # A row with no finite output meets no goal, so a proof loses nothing by including it.
         is_exact = grid[0] < low and not np.isfinite(np.delete(values, run)).any()
-        spread = float(scores.std()) or 1.0
-        head = cls(1, "identity", decision, spread, function=function, grid=grid[run])
+        head = cls(1, "identity", decision, spread_of(scores), function=function, grid=grid[run])
         return head, bool(is_exact)
 
     def outputs(self, scores: Floats) -> Floats:
@@ -120,8 +119,7 @@ class MonotoneHead(Head):
 
 def _tried(function: Callable[[Floats], Floats], scores: Floats) -> Floats | None:
     try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")
+        with probing():
             return function(scores)
-    except Exception:  # the user's own function may refuse a value in any way
+    except NotCompilable:
         return None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,9 +13,10 @@ import numpy as np
 
 from scfe._features.feature import UNSEEN, Changes
 from scfe._features.space import FeatureSpace
+from scfe._models import NotCompilable
 from scfe._models.columns import InputAdapter
 from scfe._models.pipelines import numeric_parameters, runs_own_code
-from scfe._rows import slices
+from scfe._rows import evenly_spaced, slices
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
@@ -24,6 +27,26 @@ _MADE_UP_ROWS = 256  # of each kind. More catch a rarer interaction, and slow `f
 _SWAPPED_ROWS = 4
 _MOST_FAILURES = 32  # calls that may fail on one batch, before the rest of it is given up
 _BEYOND = np.array([0.01, 1, 1000])  # training ranges past each end, where a step may clip
+
+
+@contextmanager
+def probing() -> Iterator[None]:
+    """Made-up rows are no concern of the user's: their warnings and errors stay here."""
+    try:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            yield
+    except NotCompilable:
+        raise
+    except Exception as error:  # each library refuses a value in its own way
+        said = str(error).partition("\n")[0]
+        raise NotCompilable(f"its inputs are not numbers for every value ({said})") from error
+
+
+def integer_limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """The range of an integer dtype, short of where a float would overflow it when cast."""
+    info = np.iinfo(dtype.name)
+    return max(info.min, -(2.0**62)), min(info.max, 2.0**62)
 
 
 def missing_or_unseen(space: FeatureSpace, codes: Floats) -> Bools:
@@ -55,6 +78,9 @@ class Measured(NamedTuple):
     codes: Floats
     inputs: Floats
 
+    def take(self, index: Ints) -> Measured:
+        return Measured(self.rows.take(index), self.codes[index], self.inputs[index])
+
 
 class Trial(NamedTuple):
     """The same rows before and after their cells change. Missing, unseen and fixed cells stay."""
@@ -75,13 +101,13 @@ class Steps:
         self.width = max(self.n_inputs, space.embedding.width, train.n_columns)
         cells = CELLS if runs_own_code(input_adapter.parts.steps) else _CELLS_OF_LIBRARY
         size = min(len(train), _MOST_ROWS, max(2, cells // self.width))
-        self._rows = train.take(np.linspace(0, len(train) - 1, size).astype(np.intp))
+        self._rows = train.take(evenly_spaced(len(train), size))
         self.spans = np.where(
             space.high > space.low, space.high - space.low, abs(space.low).clip(1)
         )
         self._random = np.random.default_rng(0)
-        # A step may treat a number specially that no training row holds, as an imputer's marker.
-        self.landmarks = np.unique([0.0, *numeric_parameters(input_adapter.parts.steps)])
+        # Numbers that a step may treat specially, as an imputer does its `missing_values`.
+        self.markers = np.unique([0.0, *numeric_parameters(input_adapter.parts.steps)])
 
     def run(self, rows: Table) -> Floats:
         return self.input_adapter.as_numbers(self.space.for_model(rows))
@@ -93,7 +119,7 @@ class Steps:
     def training(self) -> Measured:
         inputs, taken = attempt(self.run, self._rows, np.arange(self.n_inputs))
         measured = Measured(self._rows, self.space.encode(self._rows), inputs)
-        return measured if taken.all() else some(measured, np.flatnonzero(taken))
+        return measured if taken.all() else measured.take(np.flatnonzero(taken))
 
     @cached_property
     def dtypes(self) -> list[np.dtype[Any]]:
@@ -108,8 +134,7 @@ class Steps:
         if described.whole or described.places is not None:
             values = np.round(values, 0 if described.whole else described.places or 0)
         if dtype.kind in "iu":
-            info = np.iinfo(dtype.name)
-            return np.asarray(np.clip(values, max(info.min, -(2.0**62)), min(info.max, 2.0**62)))
+            return np.asarray(np.clip(values, *integer_limits(dtype)))
         if dtype.kind == "f" and dtype.itemsize < 8:
             most = float(np.finfo(dtype.name).max)
             return np.asarray(np.clip(values, -most, most).astype(dtype), dtype=np.float64)
@@ -139,7 +164,7 @@ class Steps:
         after = Measured(rows, self.space.encode(rows), inputs)
         if taken.all():
             return Trial(before, after)
-        return Trial(*(some(each, np.flatnonzero(taken)) for each in (before, after)))
+        return Trial(*(each.take(np.flatnonzero(taken)) for each in (before, after)))
 
     @cached_property
     def trials(self) -> list[Trial]:
@@ -150,7 +175,7 @@ class Steps:
         space, n = self.space, len(self.training.codes)
         trials = [self.trial(self.training, self.shuffled(n))]
         n = min(n // 4 + 1, _MADE_UP_ROWS)
-        few, corners = some(self.training, np.arange(n)), self.shuffled(n)
+        few, corners = self.training.take(np.arange(n)), self.shuffled(n)
         for ends, share in ((space.low, 1 / 3), (space.high, 1 / 2)):
             at_end = (self._random.random(corners.shape) < share) & space.embedding.is_number
             corners = np.where(at_end, ends, corners)
@@ -165,17 +190,15 @@ class Steps:
         return trials
 
     def beyond(self) -> Trial:
-        """Rows whose numbers all lie past one end of the training range, or on a landmark."""
-        space, n = self.space, 2 * len(_BEYOND) + len(self.landmarks)
+        """Rows whose numbers all lie past one end of the training range, or on a marker."""
+        space, n = self.space, 2 * len(_BEYOND) + len(self.markers)
         numbers = np.flatnonzero(space.embedding.is_number)
         rows = space.decode(
             self.sample.slice(0, 1), Changes(0 * numbers, numbers, space.low[numbers])
         )
-        before = some(self.measure(rows), np.zeros(n, dtype=np.intp))
-        far, marks = (
-            np.outer(_BEYOND, self.spans),
-            np.outer(self.landmarks, np.ones_like(self.spans)),
-        )
+        before = self.measure(rows).take(np.zeros(n, dtype=np.intp))
+        far = np.outer(_BEYOND, self.spans)
+        marks = np.outer(self.markers, np.ones_like(self.spans))
         values = np.vstack([space.low - far, space.high + far, marks])
         codes, alike = before.codes.copy(), defaultdict(list)
         for at in numbers.tolist():
@@ -187,7 +210,7 @@ class Steps:
     def plainly_mixed(self) -> tuple[Measured, Ints]:
         """A few rows, and the inputs whose sum over two rows changes when those swap some cells."""
         n = min(len(self.trials[0].before.codes), _SWAPPED_ROWS)
-        first, second = (some(side, np.arange(n)) for side in self.trials[0])
+        first, second = (side.take(np.arange(n)) for side in self.trials[0])
         is_swapped = self._random.random(first.codes.shape) < 0.5
         change = first.inputs + second.inputs
         for one, other in ((first, second), (second, first)):
@@ -202,11 +225,11 @@ class Steps:
         found = np.zeros((d, len(inputs)), dtype=bool)
         for part in slices(d if len(inputs) else 0, CELLS // (n * self.width)):
             features = np.arange(part.start, part.stop).repeat(n)
-            before, rows = some(contexts, np.arange(len(features)) % n), np.arange(len(features))
+            before, rows = contexts.take(np.arange(len(features)) % n), np.arange(len(features))
             codes = before.codes.copy()
             codes[rows, features] = self.shuffled(len(rows))[rows, features]
             values, taken = attempt(self.run, self.changed(before, codes), inputs)
-            moved = differ(before.inputs[:, inputs], values) & taken[:, None]
+            moved = _have_moved(before.inputs[:, inputs], values) & taken[:, None]
             found[part] = moved.reshape(-1, n, len(inputs)).any(axis=1)
         return found
 
@@ -214,15 +237,11 @@ class Steps:
         """Rows in which these inputs move although these features stay."""
         for before, after in self.trials:
             trial = self.trial(before, np.where(features, before.codes, after.codes))
-            moved = differ(trial.before.inputs[:, inputs], trial.after.inputs[:, inputs])
+            moved = _have_moved(trial.before.inputs[:, inputs], trial.after.inputs[:, inputs])
             if len(rows := np.flatnonzero(moved.any(axis=1))):
-                yield from (some(each, rows) for each in trial)
+                yield from (each.take(rows) for each in trial)
 
 
-def some(measured: Measured, rows: Ints) -> Measured:
-    return Measured(measured.rows.take(rows), measured.codes[rows], measured.inputs[rows])
-
-
-def differ(first: Floats, second: Floats) -> Bools:
-    """Beyond the rounding of a matrix product, which depends on the batch."""
+def _have_moved(first: Floats, second: Floats) -> Bools:
+    """Which inputs differ by more than the rounding of a product, which depends on the batch."""
     return ~np.isclose(first, second, rtol=1e-6, atol=1e-12, equal_nan=True)

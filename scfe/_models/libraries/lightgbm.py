@@ -46,8 +46,7 @@ def _read_trees(estimator: Any) -> LibraryTrees:
     """Read the text model, which stops at the best round, as `predict` does."""
     if getattr(estimator, "pred_early_stop", False):  # an estimator passes this on to `predict`
         raise NotCompilable("its predictions skip some trees (pred_early_stop=True)")
-    text = _booster(estimator).model_to_string().partition("\nend of trees")[0]
-    header, *blocks = (_fields(block) for block in text.split("\nTree="))
+    header, *blocks = _blocks(_booster(estimator).model_to_string())
     objective, *words = header.get("objective", "custom").split()
     options = dict(word.partition(":")[::2] for word in words)
     if objective not in _LINKS or "sqrt" in options:
@@ -100,7 +99,7 @@ class LightGBMAdapter(Adapter):
         booster = _booster(parts.first)
         schema.numbers = set(range(schema.width))
         schema.unplaced_levels = booster.pandas_categorical or []
-        header = _fields(booster.model_to_string(1).partition("\nTree=")[0])
+        header = _blocks(booster.model_to_string(1))[0]
         for column, info in enumerate(header["feature_infos"].split()):
             if info.startswith("["):
                 low, high = map(float, info.strip("[]").split(":"))
@@ -140,8 +139,7 @@ class LightGBMAdapter(Adapter):
     def check_loaded(self, part: Any) -> None:
         if not is_instance(part, "lightgbm", "Booster"):
             return
-        text = part.model_to_string(-1).partition("\nend of trees")[0]
-        for tree in map(_fields, text.split("\nTree=")[1:]):
+        for tree in _blocks(part.model_to_string(-1))[1:]:
             n_splits = int(tree["num_leaves"]) - 1
             children = np.array(f"{tree['left_child']} {tree['right_child']}".split(), np.int64)
             children = np.where(children < 0, n_splits + ~children, children)
@@ -153,8 +151,10 @@ def _booster(estimator: Any) -> Any:
     return getattr(estimator, "booster_", estimator)
 
 
-def _fields(block: str) -> dict[str, str]:
-    return dict(line.partition("=")[::2] for line in block.split("\n"))
+def _blocks(text: str) -> list[dict[str, str]]:
+    """The fields of a text model's header, and then those of each tree."""
+    blocks = text.partition("\nend of trees")[0].split("\nTree=")
+    return [dict(line.partition("=")[::2] for line in block.split("\n")) for block in blocks]
 
 
 def _tree(fields: dict[str, str], weight: float, output: int) -> Tree:

@@ -20,7 +20,7 @@ from scfe._models.adapter import Adapter, GradientRequest, MarginAndGrad
 from scfe._models.base_oracle import Oracle, OutputOracle, are_probabilities, as_columns, sum_to_one
 from scfe._models.eval_mode import evaluating
 from scfe._models.head import Head, Layer, Perceptron, finite
-from scfe._rows import slices
+from scfe._rows import evenly_spaced, slices
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
@@ -190,7 +190,7 @@ class ModuleOracle(OutputOracle):
 
 
 def _probe_rows(train: Table) -> Floats:
-    picked = np.linspace(0, len(train) - 1, min(len(train), _PROBE_ROWS)).astype(np.intp)
+    picked = evenly_spaced(len(train), min(len(train), _PROBE_ROWS))
     return train.take(picked).to_floats()
 
 

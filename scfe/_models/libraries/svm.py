@@ -18,9 +18,7 @@ from scfe._models.head import Head, Layer, Perceptron
 from scfe._typing import Floats
 
 KERNEL_MACHINES = (SVC, NuSVC, SVR, NuSVR, OneClassSVM, KernelRidge)
-_MOST_WEIGHTS = (
-    20_000_000  # past this, a dense copy of sparse support vectors takes too much memory
-)
+_MOST_WEIGHTS = 20_000_000  # past this, a dense copy of sparse support vectors is too large
 
 
 def read_kernel_machine(machine: Any) -> tuple[Perceptron, str]:

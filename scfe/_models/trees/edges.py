@@ -14,6 +14,7 @@ from scipy import sparse
 from scfe._features.feature import Changes
 from scfe._models import NotCompilable
 from scfe._models.fold import Fold
+from scfe._models.probing import integer_limits
 from scfe._models.trees.ensemble import Splits
 from scfe._rows import slices
 from scfe._tables.table import Table
@@ -149,8 +150,7 @@ class _StorableValues:
 
 def _limits(dtype: np.dtype[np.generic]) -> tuple[float, float]:
     if dtype.kind in "iu":
-        info = np.iinfo(dtype.name)
-        return max(info.min, -(2.0**62)), min(info.max, 2.0**62)
+        return integer_limits(dtype)
     return (-_HUGE_FLOAT32, _HUGE_FLOAT32) if dtype == np.float32 else (-1e300, 1e300)
 
 

@@ -144,11 +144,8 @@ def _number_edges(
 
 def _number_part(splits: Splits, which: Ints, edges: Floats, rising: Bools) -> _FeatureBins:
     bounds = np.unique(edges[np.isfinite(edges)])
-    low = np.append(-np.inf, np.nextafter(bounds, np.inf))
-    n_under = np.where(edges == np.inf, len(low), np.searchsorted(bounds, edges, side="right"))
-    first, last = np.zeros_like(n_under[0]), np.full_like(n_under[0], len(low) - 1)
-    spans = np.column_stack([first, n_under[0], n_under[0] - 1, last])
-    spans[~rising] = spans[~rising][:, [1, 0, 3, 2]]
+    n_under, n_bins = _bins_under(bounds, edges), len(bounds) + 1
+    part = _from_bounds(bounds, n_under[0], rising)
 
     # A blank is a number that the library reads as missing, such as 0. Its bin takes the side of
     # a missing value, which may not be the side of the bins around it.
@@ -156,36 +153,47 @@ def _number_part(splits: Splits, which: Ints, edges: Floats, rising: Bools) -> _
     blank_left = (blank_bins[:, 0] < n_under[0]) == rising
     against = (blank_bins[:, 0] < blank_bins[:, 1]) & (blank_left != splits.missing_left[which])
     irregular = np.flatnonzero(against.any(axis=0) & splits.takes_blanks[which])
-    _check_size(len(irregular) * len(low))
-    bins = np.arange(len(low))[:, None]
+    _check_size(len(irregular) * n_bins)
+    bins = np.arange(n_bins)[:, None]
     sides = (bins < n_under[0, irregular]) != rising[irregular]
     for start, end in blank_bins[:, :, irregular]:
         sides = np.where(
             (bins >= start) & (bins < end), ~splits.missing_left[which[irregular]], sides
         )
-    patched = _from_sides(sides)
-    spans[irregular] = patched.spans
-    tables = {int(irregular[position]): table for position, table in patched.tables.items()}
-    return _FeatureBins(low, np.append(bounds, np.inf), spans, tables)
+    return _patched(part, irregular, sides)
 
 
 def _curve_part(
     splits: Splits, which: Ints, found: CurveEdges, probe: Probe, feature: int
 ) -> _FeatureBins:
-    low = np.append(-np.inf, np.nextafter(found.bounds, np.inf))
-    n_under = np.where(found.edges == np.inf, len(low), found.bounds.searchsorted(found.edges) + 1)
-    spans = np.column_stack(
-        [0 * n_under, n_under, n_under - 1, np.full_like(n_under, len(low) - 1)]
-    )
-    spans[~found.rising] = spans[~found.rising][:, [1, 0, 3, 2]]
-    tables = {}
-    if len(irregular := np.flatnonzero(~found.is_regular)):
-        _check_size(8 * len(irregular) * len(low))
-        values = probe.along(feature, found.inside, splits.input[which[irregular]])
-        patched = _from_sides(splits.sides(values, which[irregular]))
-        spans[irregular] = patched.spans
-        tables = {int(irregular[position]): table for position, table in patched.tables.items()}
-    return _FeatureBins(low, np.append(found.bounds, np.inf), spans, tables)
+    part = _from_bounds(found.bounds, _bins_under(found.bounds, found.edges), found.rising)
+    if not len(irregular := np.flatnonzero(~found.is_regular)):
+        return part
+    _check_size(8 * len(irregular) * len(part.low))
+    values = probe.along(feature, found.inside, splits.input[which[irregular]])
+    return _patched(part, irregular, splits.sides(values, which[irregular]))
+
+
+def _bins_under(bounds: Floats, edges: Floats) -> Ints:
+    """How many bins lie under each edge, which is one of `bounds` or infinite."""
+    return np.where(edges == np.inf, len(bounds) + 1, bounds.searchsorted(edges, side="right"))
+
+
+def _from_bounds(bounds: Floats, n_under: Ints, rising: Bools) -> _FeatureBins:
+    """The part whose bins end at `bounds`. A `rising` split sends its `n_under` lowest left."""
+    first, last = np.zeros_like(n_under), np.full_like(n_under, len(bounds))
+    spans = np.column_stack([first, n_under, n_under - 1, last])
+    spans[~rising] = spans[~rising][:, [1, 0, 3, 2]]
+    low = np.append(-np.inf, np.nextafter(bounds, np.inf))
+    return _FeatureBins(low, np.append(bounds, np.inf), spans, {})
+
+
+def _patched(part: _FeatureBins, irregular: Ints, sides: Bools) -> _FeatureBins:
+    """`part`, in which the `irregular` splits take these sides: a row for each bin."""
+    patch, spans = _from_sides(sides), part.spans.copy()
+    spans[irregular] = patch.spans
+    tables = {int(irregular[position]): table for position, table in patch.tables.items()}
+    return part._replace(spans=spans, tables=tables)
 
 
 def with_sums_mixed(fold: Fold, splits: Splits) -> Fold:
@@ -240,10 +248,8 @@ class MixedLayout:
 
     def bins_of(self, inputs: Ints, values: Floats) -> Ints:
         """The bins of values, given each one's position among the mixed inputs."""
-        bins, starts = (
-            np.empty(len(values), np.int64),
-            self.layout.bin_start[-2 - len(self.inputs) :],
-        )
+        bins = np.empty(len(values), np.int64)
+        starts = self.layout.bin_start[-2 - len(self.inputs) :]
         for source, at in groups_of(inputs):
             splits, cuts = self.inputs[source]
             compared = splits.as_compared(values[at])

@@ -11,9 +11,9 @@ from scfe._goal import Goal
 from scfe._models.adapter import LibraryTrees
 from scfe._models.agreement import Judged
 from scfe._models.fold import Fold
-from scfe._models.head import Decision
+from scfe._models.head import Decision, Head
 from scfe._models.libraries import read_trees
-from scfe._models.measuring import probing
+from scfe._models.probing import probing
 from scfe._models.trees.edges import Probe
 from scfe._models.trees.ensemble import Ensemble, Splits
 from scfe._models.trees.layout import Layout, MixedLayout, lay_out, with_sums_mixed
@@ -32,6 +32,13 @@ class RowBins(NamedTuple):
     unbinned_index: Ints  # for a row with a −1, its row of `unbinned_sides`
     unbinned_sides: Ints  # (rows with a −1, splits)
 
+    @classmethod
+    def of(cls, own: Ints, unbinned_sides: Ints) -> RowBins:
+        """A row with any −1 has one in its last column too. Those rows' sides come in order."""
+        is_unbinned = own[:, -1] < 0
+        index = np.where(is_unbinned, np.cumsum(is_unbinned, dtype=np.int64) - 1, 0)
+        return cls(np.ascontiguousarray(own), index, unbinned_sides)
+
 
 @dataclass(frozen=True)
 class TreeModel:
@@ -46,6 +53,13 @@ class TreeModel:
     checked: Judged | None = None  # the rows on which it agreed with the model
     is_exact: bool = True  # False if it only approximates the model, and so proves nothing
     clause: str = ""  # as in `LibraryTrees`
+
+    @property
+    def head(self) -> Head:
+        return self.leaf_sum.head
+
+    def with_head(self, head: Head) -> TreeModel:
+        return replace(self, leaf_sum=self.leaf_sum.with_head(head))
 
     @property
     def readers(self) -> list[tuple[Splits, int]]:
@@ -97,8 +111,7 @@ class TreeModel:
             at = np.flatnonzero(is_unbinned)
             inputs = self.fold.transform(rows.take(at)) if given is None else given[at]
             unbinned_sides[:, which] = splits.go_right(inputs, which)
-        unbinned_index = np.where(is_unbinned, np.cumsum(is_unbinned, dtype=np.int64) - 1, 0)
-        return RowBins(np.ascontiguousarray(own), unbinned_index, unbinned_sides)
+        return RowBins.of(own, unbinned_sides)
 
     def _inputs_as_given(self, rows: Table) -> Floats | None:
         """The rows' inputs, or None if the edges, found in the training dtypes, hold for them."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from scfe._goal import Goal
 from scfe._models.adapter import LibraryTrees, Tree
-from scfe._models.head import Decision, Head, Layer
+from scfe._models.head import Decision, Head, Layer, spread_of
 from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import LeafSum, MarginTrees
 from scfe._models.trees.union import TreeUnion, united_roots
@@ -25,7 +25,7 @@ _SAMPLES, _CURVE_ERROR, _LEAST_SLOPE = 20_001, 1e-4, 1e-6
 
 def as_staircases(layer: Layer, link: str | None, inputs: Floats) -> LibraryTrees:
     """A tree for each input of a linear model, which follows it over the range of these rows."""
-    step = _STEP * (float((inputs @ layer.weights).std()) or 1.0)
+    step = _STEP * spread_of(inputs @ layer.weights)
     trees = []
     for at, (column, weights) in enumerate(zip(inputs.T, layer.weights, strict=True)):
         values = np.unique(column)

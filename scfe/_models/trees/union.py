@@ -63,11 +63,9 @@ class TreeUnion(TreeModel):
         own = np.column_stack([self.bins(codes), np.full(len(codes), self.layout.bin_start[-2])])
         for each in located:
             own[each.own < 0] = -1
-        is_unbinned = own[:, -1] < 0
-        at = np.flatnonzero(is_unbinned)
+        at = np.flatnonzero(own[:, -1] < 0)
         sides = [m.sides(each, at) for m, each in zip(self.members, located, strict=True)]
-        index = np.where(is_unbinned, np.cumsum(is_unbinned, dtype=np.int64) - 1, 0)
-        return RowBins(own, index, np.ascontiguousarray(np.hstack(sides), dtype=np.uint8))
+        return RowBins.of(own, np.ascontiguousarray(np.hstack(sides), dtype=np.uint8))
 
     def leaves_reached(self, rows: Table) -> Ints:
         starts = _starts([member.n_leaves for member in self.members])
