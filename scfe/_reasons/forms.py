@@ -17,9 +17,9 @@ from scfe._goal import Goal, Range
 from scfe._models import NotCompilable
 from scfe._models.compile import Network
 from scfe._models.fold import Fold
-from scfe._models.head import Head, Layer, forward, margin_of
+from scfe._models.head import Head, activated, forward
 from scfe._models.trees.model import TreeModel
-from scfe._reasons.outcome import Outcome, bounded_log_odds
+from scfe._reasons.responses import Responses, bounded_log_odds
 from scfe._rows import slices
 from scfe._tables.splicing import spliced
 from scfe._tables.table import Table
@@ -30,7 +30,7 @@ _CELLS = 1 << 17  # of a network's widest layer, for the candidates that are sco
 _ROUNDING = 1e-5  # of a score's size: the model may put a row this near on either side
 
 # For each derived number that follows: how each candidate's code moves, as (rows, donors).
-Moves = Mapping[int, tuple[Floats, Floats]]
+FollowerMoves = Mapping[int, tuple[Floats, Floats]]
 
 
 def is_known(form: object) -> bool:
@@ -87,7 +87,9 @@ class NetworkScores:
         self._sums = self._inputs.own @ first.weights + first.biases
         self._widest = max(len(layer.biases) for layer in form.layers)
 
-    def __call__(self, features: Sequence[int], rows: Ints, donors: Ints, moves: Moves) -> Floats:
+    def __call__(
+        self, features: Sequence[int], rows: Ints, donors: Ints, moves: FollowerMoves
+    ) -> Floats:
         inputs, first, embedding = self._inputs, self._first, self.fold.space.embedding
         swapped = inputs.of(features)
         weights = first.weights[swapped]
@@ -102,32 +104,24 @@ class NetworkScores:
             sums = without[part, None] + added
             for at, (old, new) in moves.items():
                 sums += np.nan_to_num(new[part] - old[part])[..., None] * slopes[at]
-            values = forward(self._rest, _activated(first, sums.reshape(-1, sums.shape[2])))
+            values = forward(self._rest, activated(first, sums.reshape(-1, sums.shape[2])))
             scores[part] = values.reshape(-1, *scores.shape[1:])
         return scores
-
-
-def _activated(layer: Layer, sums: Floats) -> Floats:
-    """`layer`'s activation alone, as a layer that takes one sum at a time."""
-    if layer.activation == "identity":
-        return sums
-    if layer.activation == "relu" and not layer.leak:
-        return np.maximum(sums, 0)
-    alone = layer._replace(weights=np.ones((1, 1)), biases=np.zeros(1))
-    return forward([alone], sums.reshape(-1, 1)).reshape(sums.shape)
 
 
 class TreeScores:
     def __init__(self, form: TreeModel, rows: Table, donors: Table) -> None:
         if not (form.is_exact_for(rows) and form.is_exact_for(donors)):
             raise NotCompilable("it reads these rows' zeros otherwise")
-        self.head, self.fold, self._form = form.leaf_sum.head, form.fold, form
+        self.head, self.fold, self._form = form.head, form.fold, form
         self._inputs, ensemble = Inputs(form.fold, rows, donors), form.ensemble
         sides = ensemble.splits.go_right(self._inputs.own, np.arange(len(ensemble.splits)))
         self._own_sides = np.ascontiguousarray(sides).view(np.uint8)
         self._trees = np.column_stack([ensemble.roots, ensemble.outputs]).astype(np.int64)
 
-    def __call__(self, features: Sequence[int], rows: Ints, donors: Ints, moves: Moves) -> Floats:
+    def __call__(
+        self, features: Sequence[int], rows: Ints, donors: Ints, moves: FollowerMoves
+    ) -> Floats:
         ensemble, layout = self._form.ensemble, self._form.layout
         which = np.flatnonzero(np.isin(ensemble.splits.input, self._inputs.of(features)))
         sides = ensemble.splits.go_right(self._inputs.given[donors], which).view(np.uint8)
@@ -168,19 +162,18 @@ def scorer_of(form: object, rows: Table, donors: Table) -> NetworkScores | TreeS
 
 def read_scores(
     head: Head, scores: Floats, goal: Goal, has_probabilities: bool, decides: bool
-) -> Outcome:
+) -> Responses:
     """If `decides`, a row so near the boundary that only the model can place it gets NaN."""
-    layer, soft = head.shortfalls(goal)
     if not (isinstance(goal, Range) or has_probabilities):
-        levels = margin_of(forward([layer], scores), soft)
+        values = head.margin(scores, goal)
     elif head.link is None:
         raise NotCompilable("its scores do not give its outputs")
     elif isinstance(goal, Range):
-        levels = head.outputs(scores)[:, -1]
+        values = head.outputs(scores)[:, -1]
     else:
-        levels = bounded_log_odds(head.outputs(scores)[:, goal.index])
+        values = bounded_log_odds(head.outputs(scores)[:, goal.index])
     if not decides:
-        return Outcome(levels, np.zeros(len(levels), dtype=bool))
-    margins = margin_of(forward([layer], scores), soft)
-    size = 1 + np.abs(layer.biases).max() + np.abs(scores).max(axis=1) / head.spread
-    return Outcome(np.where(np.abs(margins) > _ROUNDING * size, levels, np.nan), margins > 0)
+        return Responses(values, np.zeros(len(values), dtype=bool))
+    margins, cuts = head.margin(scores, goal), head.shortfalls(goal)[0].biases
+    size = 1 + np.abs(cuts).max() + np.abs(scores).max(axis=1) / head.spread
+    return Responses(np.where(np.abs(margins) > _ROUNDING * size, values, np.nan), margins > 0)

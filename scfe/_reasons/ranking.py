@@ -16,14 +16,13 @@ from scfe._engine.threads import run_blocks, split
 from scfe._features.space import FeatureSpace
 from scfe._goal import Range
 from scfe._kernels.dispatch import available_threads
-from scfe._libraries import is_pandas
 from scfe._problem.requirement import Requirement, judge_as_given
 from scfe._reasons.forms import is_known, n_splits
-from scfe._reasons.outcome import Outcome
 from scfe._reasons.references import References
+from scfe._reasons.responses import Responses
 from scfe._reasons.responsiveness import responsiveness
 from scfe._reasons.swaps import Refused, Swaps
-from scfe._results.frames import frame_like, labels, pick
+from scfe._results.frames import labels, long_table, pick
 from scfe._rows import join, slices, take
 from scfe._rules.relations import Derived, Relations
 from scfe._tables import as_table
@@ -31,7 +30,7 @@ from scfe._tables.names import listing, name_list
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
-_NOISE = 1e-9  # as a share of a row's level: a smaller shortfall is rounding
+_NOISE = 1e-9  # as a share of a row's response: a smaller shortfall is rounding
 _MOST_DONORS, _MOST_INPUTS = 2048, 1 << 22  # at once
 _INPUTS_A_COORDINATE = 16  # a block may have this many inputs or splits for each coordinate
 
@@ -87,12 +86,9 @@ class Ranking:
         return join(run_blocks(self._block, blocks, threads, side_by_side, Event(), False))
 
     def to_frame(self) -> Any:
-        lines, native = self.lines(), self._table.native
+        lines = self.lines()
         named = {"reason": pick(labels(self.reasons), lines.reason)}
-        frame = frame_like(native, lines._asdict() | named)
-        if is_pandas(native):
-            frame["row"] = native.index[lines.row].to_flat_index()
-        return frame
+        return long_table(self._table.native, lines.row, lines._asdict() | named)
 
     def _block(self, block: slice, threads: int) -> Lines:
         fitted, table = self._fitted, self._table.slice(block.start, block.stop)
@@ -101,13 +97,13 @@ class Ranking:
         parts = [Lines.none()]
         for at, members in groups_of(self._targets.of_rows(block, verdict)):
             goal = self._targets.goals[at]
-            levels, meets = Outcome.of(take(verdict, members), goal)
-            must_fall = levels > goal.high if isinstance(goal, Range) else np.zeros_like(meets)
+            values, meets = Responses.of(take(verdict, members), goal)
+            must_fall = values > goal.high if isinstance(goal, Range) else np.zeros_like(meets)
             requirement = Requirement(fitted.oracle, fitted.space, goal, np.zeros(0), own_numbers)
             shared = requirement, self._rules.relations, fitted.form
             for direction, chosen in ((1, ~meets & ~must_fall), (-1, must_fall)):
                 if len(rows := members[chosen]):
-                    refused = Refused(table.take(rows), codes[rows], levels[chosen], *shared)
+                    refused = Refused(table.take(rows), codes[rows], values[chosen], *shared)
                     lines = self._ranked(refused, direction)
                     parts.append(lines._replace(row=block.start + rows[lines.row]))
         lines = join(parts)
@@ -117,7 +113,7 @@ class Ranking:
         reference = self._references.of(refused.goal, direction)
         shortfalls = direction * self._mean_gains(refused, reference)
         order = np.argsort(-shortfalls, axis=1, kind="stable")[:, : self._n]
-        noise = _NOISE * np.maximum(np.abs(refused.levels), not isinstance(refused.goal, Range))
+        noise = _NOISE * np.maximum(np.abs(refused.responses), not isinstance(refused.goal, Range))
         rows, places = np.nonzero(np.take_along_axis(shortfalls, order, 1) > noise[:, None])
         reasons, box = order[rows, places], self._rules.box(refused.codes)
         # No constraint holds a missing cell, though it has legal values only if it is fillable.
@@ -136,7 +132,7 @@ class Ranking:
         return Lines(rows, places + 1, reasons, shortfalls[rows, reasons], actionable, shares)
 
     def _mean_gains(self, refused: Refused, reference: Table) -> Floats:
-        """For each row and reason, the mean rise in level over the reference rows."""
+        """For each row and reason, the mean rise in response over the reference rows."""
         rows = np.arange(len(refused.codes))
         totals = np.zeros((len(rows), len(self.reasons)))
         for part in slices(len(reference), self._most_donors):
@@ -144,13 +140,13 @@ class Ranking:
             for at, (name, features) in enumerate(self.reasons.items()):
                 donors, counts = swaps.distinct_donors(features)
                 for block in swaps.blocks(len(rows), len(donors)):
-                    levels = swaps.outcome(features, rows[block], donors).levels
-                    if np.isnan(levels).any():
+                    values = swaps.responses(features, rows[block], donors).values
+                    if np.isnan(values).any():
                         raise ValueError(
                             f"The model returned NaN or infinity when {name!r} took a reference "
                             "row's value. Pass a reference whose values it takes in any row."
                         )
-                    gains = levels.reshape(-1, len(donors)) - swaps.own_levels[block, None]
+                    gains = values.reshape(-1, len(donors)) - swaps.own_responses[block, None]
                     totals[block, at] += (gains * counts).sum(axis=1)
         return totals / len(reference)
 

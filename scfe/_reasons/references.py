@@ -10,7 +10,7 @@ import numpy as np
 from scfe._engine.fitted import Fitted
 from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
-from scfe._reasons.outcome import Outcome
+from scfe._reasons.responses import Responses
 from scfe._results.wording import quoted
 from scfe._tables import as_table
 from scfe._tables.table import Table
@@ -44,10 +44,10 @@ class References:
         return self._fitted.oracle.judge(self._fitted.sample, trial=True)
 
     def of(self, goal: Goal, direction: int) -> Table:
-        """For rows whose level has to rise (+1), or to fall (−1) into a Range."""
+        """For rows whose response has to rise (+1), or to fall (−1) into a Range."""
         if self._given is not None:
             return self._given
-        levels, meets = Outcome.of(self._verdict, goal)
+        values, meets = Responses.of(self._verdict, goal)
         if not len(passed := np.flatnonzero(meets)):
             classes: Any = self._fitted.oracle.classes
             target = goal if isinstance(goal, Range) else classes.tolist()[int(goal.index)]
@@ -55,6 +55,6 @@ class References:
                 f"The model gives the target {quoted(target)} to none of the {len(meets):,} "
                 "training rows that fit kept. Pass reference='all', or a table of such rows."
             )
-        nearness = direction * levels if isinstance(goal, Range) else self._verdict.margin(goal)
+        nearness = direction * values if isinstance(goal, Range) else self._verdict.margin(goal)
         count = int(np.clip(_NEAREST_SHARE * len(passed), _LEAST_ROWS, _MOST_ROWS))
         return self._fitted.sample.take(passed[np.argsort(nearness[passed], kind="stable")[:count]])

@@ -66,7 +66,7 @@ def responsiveness(
                 continue
             for block in swaps.blocks(len(rows), len(tried), own.shape[1]):
                 legal = _are_legal(refused, rules, features, rows[block], tried)
-                meets = swaps.outcome(features, rows[block], np.arange(len(tried)), legal).meets
+                meets = swaps.responses(features, rows[block], np.arange(len(tried)), legal).meets
                 pairs = np.array([meets & legal, legal]).reshape(2, -1, len(tried))
                 counts[features][:, block] += pairs.sum(axis=2)
     return [reached / np.maximum(legal, 1) for reached, legal in counts.values()]

@@ -14,7 +14,7 @@ from scfe._goal import Goal, Range
 from scfe._models import NotCompilable
 from scfe._problem.requirement import Requirement
 from scfe._reasons.forms import NetworkScores, TreeScores, is_straight, read_scores, scorer_of
-from scfe._reasons.outcome import Outcome
+from scfe._reasons.responses import Responses
 from scfe._rows import put, slices, take
 from scfe._rules.relations import Derived, Function, Relations
 from scfe._tables.splicing import spliced
@@ -23,7 +23,7 @@ from scfe._typing import Bools, Floats, Ints
 
 _MOST_CANDIDATES, _MOST_CELLS = 1 << 16, 1 << 21  # at once
 _CHECKED = 64  # candidates on which a compiled form is compared with the model
-_TOLERANCE = 1e-4  # of a level
+_TOLERANCE = 1e-4  # of a response
 _FLOAT32_ROUNDING = 1e-6  # of a probability, and as a share of any other output
 
 
@@ -32,7 +32,7 @@ class Refused(NamedTuple):
 
     table: Table
     codes: Floats
-    levels: Floats
+    responses: Floats
     requirement: Requirement
     relations: Relations
     form: object
@@ -53,7 +53,7 @@ class Swaps:
         self._donor_codes = space.encode(donors)
         self._checked: set[tuple[int, ...]] = set()  # the followers of the swaps checked so far
         self._scorer: NetworkScores | TreeScores | None = None
-        self.own_levels = refused.levels
+        self.own_responses = refused.responses
         with suppress(NotCompilable):
             self._compile()
 
@@ -61,9 +61,9 @@ class Swaps:
         """Use the compiled form if it gives the model's own output for every row."""
         scorer = scorer_of(self._refused.form, self._rows, self._donors)
         scores = scorer((), np.arange(len(self._codes)), np.zeros(1, np.intp), {})
-        levels = self._read(scorer, scores, decides=False).levels
-        if self._agree(levels, self._refused.levels):
-            self._scorer, self.own_levels = scorer, levels
+        values = self._read(scorer, scores, decides=False).values
+        if self._agree(values, self._refused.responses):
+            self._scorer, self.own_responses = scorer, values
 
     def distinct_donors(self, features: Sequence[int]) -> tuple[Ints, Ints]:
         """One donor for each value that the features hold together, and how many hold it."""
@@ -84,33 +84,35 @@ class Swaps:
         """Runs of rows whose candidates fit in memory, at `width` numbers each."""
         return slices(n_rows, min(_MOST_CANDIDATES, _MOST_CELLS // width) // n_donors)
 
-    def outcome(
+    def responses(
         self, features: Sequence[int], rows: Ints, donors: Ints, decide: Bools | None = None
-    ) -> Outcome:
-        """For each row and then each donor. `meets` is set only for the candidates to `decide`,
-        and if those are given, no others are put to the model."""
+    ) -> Responses:
+        """Each candidate's response, by row and then by donor.
+
+        Given the mask `decide`, only its candidates count, and their `meets` holds too.
+        """
         at, to = np.repeat(rows, len(donors)), np.tile(donors, len(rows))
         wanted = np.ones(len(at), dtype=bool) if decide is None else decide
-        outcome = self._compiled(features, rows, donors, at, to, decide is not None)
+        responses = self._compiled(features, rows, donors, at, to, decide is not None)
         followers = tuple(derived.feature for derived in self._followers(features))
-        if outcome is not None and followers not in self._checked:
-            known = np.flatnonzero(wanted & ~np.isnan(outcome.levels))
+        if responses is not None and followers not in self._checked:
+            known = np.flatnonzero(wanted & ~np.isnan(responses.values))
             sample = np.random.default_rng(0).permutation(known)[:_CHECKED]
-            ours, theirs = take(outcome, sample), self._ask(features, at[sample], to[sample])
+            ours, theirs = take(responses, sample), self._ask(features, at[sample], to[sample])
             is_decided_alike = decide is None or np.array_equal(ours.meets, theirs.meets)
-            if not (is_decided_alike and self._agree(ours.levels, theirs.levels)):
-                outcome, self._scorer, self.own_levels = None, None, self._refused.levels
+            if not (is_decided_alike and self._agree(ours.values, theirs.values)):
+                responses, self._scorer, self.own_responses = None, None, self._refused.responses
             elif len(sample):
                 self._checked.add(followers)
-        if outcome is None:
-            outcome = Outcome(np.full(len(at), np.nan), np.zeros(len(at), dtype=bool))
-        rest = np.flatnonzero(wanted & np.isnan(outcome.levels))
-        put(outcome, rest, self._ask(features, at[rest], to[rest]))
-        return outcome
+        if responses is None:
+            responses = Responses(np.full(len(at), np.nan), np.zeros(len(at), dtype=bool))
+        rest = np.flatnonzero(wanted & np.isnan(responses.values))
+        put(responses, rest, self._ask(features, at[rest], to[rest]))
+        return responses
 
     def _compiled(
         self, features: Sequence[int], rows: Ints, donors: Ints, at: Ints, to: Ints, decides: bool
-    ) -> Outcome | None:
+    ) -> Responses | None:
         scorer = self._scorer
         if scorer is None or not all(
             isinstance(each, Derived) and is_straight(scorer.fold, each.feature)
@@ -121,12 +123,12 @@ class Swaps:
             feature: (self._codes[rows, feature, None], new.reshape(len(rows), -1))
             for feature, new in self._followed(features, at, to).items()
         }
-        outcome = self._read(scorer, scorer(features, rows, donors, moves), decides)
+        responses = self._read(scorer, scorer(features, rows, donors, moves), decides)
         for old, new in moves.values():  # a form has no slope from a missing cell to a number
-            outcome.levels[(np.isnan(old) != np.isnan(new)).ravel()] = np.nan
-        return outcome
+            responses.values[(np.isnan(old) != np.isnan(new)).ravel()] = np.nan
+        return responses
 
-    def _read(self, scorer: NetworkScores | TreeScores, scores: Floats, decides: bool) -> Outcome:
+    def _read(self, scorer: NetworkScores | TreeScores, scores: Floats, decides: bool) -> Responses:
         flat, requirement = scores.reshape(-1, scores.shape[2]), self._refused.requirement
         has_probabilities = requirement.oracle.has_probabilities
         return read_scores(scorer.head, flat, requirement.goal, has_probabilities, decides)
@@ -141,15 +143,15 @@ class Swaps:
         slack = _TOLERANCE * theirs.std() + _FLOAT32_ROUNDING * np.abs(theirs).max()
         return bool((gaps <= slack).all())
 
-    def _ask(self, features: Sequence[int], at: Ints, to: Ints) -> Outcome:
-        """The model's own word on these pairs of a row and a donor."""
-        outcome = Outcome(np.empty(len(at)), np.empty(len(at), dtype=bool))
+    def _ask(self, features: Sequence[int], at: Ints, to: Ints) -> Responses:
+        """The model's own responses to these pairs of a row and a donor."""
+        responses = Responses(np.empty(len(at)), np.empty(len(at), dtype=bool))
         for part in slices(len(at), _MOST_CELLS // self._rows.n_columns):
             moved = self._followed(features, at[part], to[part])
             for positions, table in self._tables(features, at[part], to[part], moved):
                 verdict = self._refused.requirement.judge(table)
-                put(outcome, part.start + positions, Outcome.of(verdict, self._refused.goal))
-        return outcome
+                put(responses, part.start + positions, Responses.of(verdict, self._refused.goal))
+        return responses
 
     def _tables(
         self, features: Sequence[int], at: Ints, to: Ints, moved: dict[int, Floats]

@@ -15,7 +15,7 @@ from scfe._results.wording import LONG_NUMBER, exact
 _SPEC = re.compile(r"((?:.?[<>=^])?[-+ ]?\d{0,2}[,_]?)(?:\.(\d\d?))?([dfFeEgG%]?)")
 _EXACT = Context(prec=1000)  # holds the difference of any two floats
 _MOST_ROUNDING = Decimal("0.01")  # as a share of the move
-_MOST_OLD_ROUNDING = Decimal("0.1")  # of the old value, at which no one aims
+_MOST_OLD_ROUNDING = Decimal("0.1")  # the same for the old value, at which no one aims
 _FEWEST_DIGITS = 4  # of a long number that has no format
 _TRUE_DIGITS = Context(prec=14)  # past them, arithmetic on float64 leaves noise
 

@@ -120,8 +120,8 @@ class Explanation:
         dict
             `status`, `valid`, `optimal`, `target`, `n_changes`, `probability`, `prediction`,
             `distance`, `plausibility`, `advice`, `changes` and `alternatives`, which are such dicts
-            too. Each change has `feature`, `old`, `new`, `derived` and `filled`, and the weightiest
-            is first. None stands for NaN, for a missing cell and for the open end of a `Range`.
+            too. Each change has `feature`, `old`, `new`, `derived` and `filled`, and the one that
+            matters most is first. None stands for NaN, a missing cell or the open end of a `Range`.
         """
         further = [each.to_dict() for each in self.alternatives]
         return row_as_dict(self._record) | {"alternatives": further}
@@ -323,8 +323,6 @@ class Explanations:
         """
         if path is None:
             return to_text(self._records)
-        if not isinstance(path, str | os.PathLike):
-            raise TypeError(f"path must be the name of a file, not {path!r:.60}.")
         content = to_text(self._records).encode()
         with replacing(path) as file:
             file.write(content)

@@ -17,6 +17,7 @@ from scfe._results.sentences import sentences
 from scfe._results.wording import as_text
 from scfe._tables.names import plain
 from scfe._tables.storage import missing_cells, objects
+from scfe._typing import Ints
 
 # A list is a column of text, so that an empty one still has a type.
 Column: TypeAlias = NDArray[Any] | list[str]
@@ -72,19 +73,23 @@ def pick(column: Column, index: NDArray[Any]) -> Column:
     return list(picked) if isinstance(column, list) else picked
 
 
+def long_table(native: Any, rows: Ints, columns: dict[str, Column]) -> Any:
+    """`frame_like`, for lines on these rows of `native`. In pandas, `row` is their index label."""
+    table = frame_like(native, columns)
+    if is_pandas_dataframe(native):
+        table["row"] = native.index[rows].to_flat_index()
+    return table
+
+
 def changes_table(record: Record, first_row: int = 0) -> Any:
     """The long table: one line for each changed cell."""
     rows, features, _ = record.changes
     old, new = _old_and_new(record)
     names = labels(feature.name for feature in record.features)
-    native = record.factuals.native
     columns = {"row": rows + first_row, "feature": pick(names, features), "old": old, "new": new}
     if record.derived:
         columns["derived"] = record.is_side_effect
-    table = frame_like(native, columns)
-    if is_pandas_dataframe(native):
-        table["row"] = native.index[rows].to_flat_index()
-    return table
+    return long_table(record.factuals.native, rows, columns)
 
 
 def _old_and_new(record: Record) -> tuple[NDArray[Any], NDArray[Any]]:

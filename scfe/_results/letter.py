@@ -64,7 +64,7 @@ class Wording:
                 f"These rows have different targets ({listed(list(map(quoted, targets)))}), so "
                 "one outcome cannot suit them all. Explain one target, or give {target: outcome}."
             )
-        for target in targets if isinstance(self.outcome, dict) else ():
+        for target in targets:
             if isinstance(self.outcome, dict) and _looked_up(self.outcome, target) is None:
                 raise ValueError(f"outcome has no words for the target {quoted(target)}.")
 

@@ -15,7 +15,7 @@ from scfe import __version__
 from scfe._features.feature import Changes, Feature, Kind
 from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
-from scfe._rows import take
+from scfe._rows import ragged, take
 from scfe._tables.storage import missing_cells, objects
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -24,7 +24,10 @@ STATUSES = ("found", "already", "implausible", "not_found", "infeasible", "fragi
 
 
 class Termination(IntEnum):
-    """How a row's search ended. Several ways share one public status."""
+    """How a row's search ended. Several ways share one public status.
+
+    Those with an answer come first, then those that prove nothing, and then the proofs.
+    """
 
     FOUND = 0
     ALREADY = 1
@@ -41,11 +44,13 @@ class Termination(IntEnum):
 
     @property
     def status(self) -> str:
-        return STATUSES[int(_STATUS_OF_TERMINATION[self])]
+        if self <= LAST_VALID:
+            return self.name.lower()
+        return "not_found" if self <= Termination.UNCONFIRMED else "infeasible"
 
 
 LAST_VALID = Termination.FRAGILE  # a row has an answer if its termination is no greater
-_STATUS_OF_TERMINATION = np.array([0, 1, 2, 5, 3, 3, 3, 3, 4, 4, 4, 4], dtype=np.int8)
+_STATUS_OF_TERMINATION = np.array([STATUSES.index(each.status) for each in Termination], np.int8)
 
 # The figures of an answer, each with its value where nothing is known. To add one, add it here:
 # the engine and the result files then carry it, and older files open with that value.
@@ -181,9 +186,8 @@ def _entries_of_rows(changes: Changes, index: Ints) -> tuple[Ints, Ints]:
     """For each change of those rows, its row's place in `index`, and its own in `changes`."""
     starts = np.searchsorted(changes.rows, index, side="left")
     counts = np.searchsorted(changes.rows, index, side="right") - starts
-    rows = np.repeat(np.arange(len(index)), counts)
-    kept = np.arange(len(rows)) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
-    return rows, kept
+    rows, places = ragged(counts)
+    return rows, starts[rows] + places
 
 
 class FeatureChanges(NamedTuple):

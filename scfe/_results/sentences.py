@@ -36,8 +36,8 @@ def headline(record: Record) -> str:
 def sentences(record: Record, letter: Wording | None = None) -> list[str]:
     """One short paragraph for each row.
 
-    A letter has every change, the weightiest first, in readable numbers. Without one the text is
-    for the user of the explainer: it keeps the columns' order, and each new value is exact.
+    A letter has every change, the most important first, in readable numbers. Without one the text
+    is for the user of the explainer: it keeps the columns' order, and each new value is exact.
     """
     if letter:
         letter.check(record)

@@ -95,13 +95,13 @@ def percent(share: float, decimals: int = 1) -> str:
     return f"{text}%"
 
 
-def listed(items: Sequence[str], last: str = "and", most: int = 8) -> str:
+def listed(items: Sequence[str], last: str = "and", most: int = 8, separator: str = ", ") -> str:
     """'a, b and c', cut short after `most` items."""
     if len(items) > most:
         items = [*items[:most], f"{len(items) - most:,} more"]
     if len(items) < 2:
         return "".join(items)
-    return f"{', '.join(items[:-1])} {last} {items[-1]}"
+    return f"{separator.join(items[:-1])} {last} {items[-1]}"
 
 
 def counted(count: int, noun: str) -> str:

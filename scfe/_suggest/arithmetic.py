@@ -37,7 +37,7 @@ def derived_columns(evidence: Evidence) -> dict[int, Candidate]:
         relations = [*_sums(evidence, places), *_products(evidence)]
         derived: dict[int, Candidate] = {}
         for forms in sorted(filter(None, relations), key=lambda forms: len(forms[0].inputs)):
-            # A relation that follows from those so far has no form left but those that are cycles.
+            # If a relation follows from those so far, each way to state it would close a cycle.
             free = (f for f in forms if f.target not in _sources(f.inputs, derived) | {*derived})
             holding = [held for f in free if (held := _verified(evidence, f, places[f.target]))]
             if holding:

@@ -11,7 +11,7 @@ from scfe._suggest.evidence import MOST_TERMS
 
 
 class Order:
-    """What the links so far imply. Added from the tightest on, the new ones are the fewest."""
+    """The transitive closure of the links so far. Adding the tightest first leaves the fewest."""
 
     def __init__(self, size: int) -> None:
         self._at_most = np.eye(size, dtype=bool)

@@ -8,6 +8,7 @@ from itertools import permutations
 import numpy as np
 
 from scfe._features.dummies import dummy_groups
+from scfe._rows import slices
 from scfe._suggest.chains import Order, chains, fits
 from scfe._suggest.evidence import Evidence, log_chance_apart, log_threshold
 from scfe._typing import Floats
@@ -97,8 +98,8 @@ def flag_rules(evidence: Evidence, groups: list[list[int]]) -> tuple[list[str], 
 def _counts(flags: Floats) -> Floats:
     """For each two literals, the rows in which both are true. Those for 1 come first."""
     together = np.zeros((2 * len(flags),) * 2)
-    for start in range(0, flags.shape[1], _BLOCK):
-        block = flags[:, start : start + _BLOCK]
+    for rows in slices(flags.shape[1], _BLOCK):
+        block = flags[:, rows]
         literals = np.vstack([block == 1, block == 0]).astype(np.float32)
         together += literals @ literals.T
     return together

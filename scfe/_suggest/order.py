@@ -28,7 +28,7 @@ def order_rules(evidence: Evidence, related: list[set[int]]) -> list[str]:
             if low == high or (sample[low] > sample[high]).any():
                 continue
             is_related = any({low, high} <= features for features in related)
-            if not is_related and not _is_telling(without_codes[[low, high]], threshold):
+            if not is_related and not _is_significant(without_codes[[low, high]], threshold):
                 continue
             if (evidence.columns[low] > evidence.columns[high]).any():
                 continue
@@ -44,8 +44,9 @@ def order_rules(evidence: Evidence, related: list[set[int]]) -> list[str]:
     return list(chains(needed, evidence.names))
 
 
-def _is_telling(pair: Floats, threshold: float) -> bool:
-    # Rows with neither, such as houses with no garage, would put its cars under its area.
+def _is_significant(pair: Floats, threshold: float) -> bool:
+    """Whether two columns overlap enough that their order is unlikely to be chance."""
+    # Rows of two zeros are left out, or houses with no garage would suggest cars <= garage_area.
     low, high = np.sort(pair[:, ~np.isnan(pair).any(axis=0) & pair.any(axis=0)], axis=1)
     n_rows = len(low)
     under = np.searchsorted(high, low)

@@ -36,33 +36,33 @@ def variations(
     It returns each one's row, the answers as a frame, and their predictions. Like any answer, each
     has passed the model and the rules as it is returned.
     """
-    space, ways = fitted.space, [result, *result.alternatives]
+    space, ranks = fitted.space, [result, *result.alternatives]
     table = space.conform(as_table(result.factuals))
-    counts = np.sum([way.valid for way in ways], axis=0)
+    counts = np.sum([rank.valid for rank in ranks], axis=0)
     short = np.flatnonzero((counts > 0) & (counts < total))
     if not len(short):
         return short, result.factuals[:0], np.empty(0)
-    codes = [space.encode(as_table(way.counterfactuals)) for way in ways]
+    codes = [space.encode(as_table(rank.counterfactuals)) for rank in ranks]
     classes, threshold = fitted.oracle.classes, fitted.settings.threshold
     targets = Targets.read(result.target, classes, threshold, len(table))
     assert targets.choice is not None
-    filler = _Filler(fitted, table, layers, total)
+    search = _VariationSearch(fitted, table, layers, total)
     for row in short.tolist():
-        filler.start(row, [c[row] for c, way in zip(codes, ways, strict=True) if way.valid[row]])
+        search.start(row, [c[row] for c, rank in zip(codes, ranks, strict=True) if rank.valid[row]])
     for at in np.unique(targets.choice[short]).tolist():
         rows = short[targets.choice[short] == at]
         for part in slices(len(rows), _CELLS_AT_ONCE // (_MOST_CANDIDATES * codes[0].shape[1])):
-            filler.fill(rows[part].tolist(), targets.goals[at])
-    if not filler.added:
+            search.run(rows[part].tolist(), targets.goals[at])
+    if not search.added:
         return short[:0], result.factuals[:0], np.empty(0)
-    owners, tables, predictions = zip(*filler.added, strict=True)
+    owners, tables, predictions = zip(*search.added, strict=True)
     ends = np.cumsum([len(each) for each in owners])
     parts = [(np.arange(end - len(t), end), t) for end, t in zip(ends, tables, strict=True)]
     rows = np.concatenate(owners)
     return rows, table.take(rows).with_rows(parts).native, np.concatenate(predictions)
 
 
-class _Filler:
+class _VariationSearch:
     def __init__(
         self, fitted: Fitted, table: Table, layers: list[Constraints | None], total: int
     ) -> None:
@@ -77,7 +77,7 @@ class _Filler:
         self._answers[row] = {_key(answer): answer for answer in answers}
         self._trials[row] = deque((how, answer) for how in _PROPOSERS for answer in answers)
 
-    def fill(self, rows: list[int], goal: Goal) -> None:
+    def run(self, rows: list[int], goal: Goal) -> None:
         """Each round puts some candidates for every row that is still short to the model."""
         fitted, space = self._fitted, self._fitted.space
         density = fitted.populations.of(goal).density

@@ -54,7 +54,8 @@ from scfe._typing import Bools, Floats, Ints
 _CONTENT = "scfe explanations"
 _NEWEST_FORMAT = 2
 
-_REASONS = {
+# The file calls a termination a "reason".
+_TERMINATIONS = {
     "found": Termination.FOUND,
     "already": Termination.ALREADY,
     "implausible": Termination.IMPLAUSIBLE,
@@ -74,7 +75,7 @@ _KINDS = {"number": Kind.NUMBER, "ordinal": Kind.ORDINAL, "category": Kind.CATEG
 _REQUIRED_FIGURES = ("probability", "prediction", "distance", "plausibility")
 
 
-_REASON_WORDS = {reason: word for word, reason in _REASONS.items()}
+_TERMINATION_WORDS = {end: word for word, end in _TERMINATIONS.items()}
 _LIMIT_WORDS = {limit: word for word, limit in _LIMITS.items()}
 _KIND_WORDS = {kind: word for word, kind in _KINDS.items()}
 
@@ -129,7 +130,7 @@ def _write_answers(record: Record) -> dict[str, Any]:
         by_change["importance"] = write_floats(record.importance)
     return {
         "status": [STATUSES[code] for code in record.status_codes.tolist()],
-        "reason": [_REASON_WORDS[reason] for reason in record.termination.tolist()],
+        "reason": [_TERMINATION_WORDS[end] for end in record.termination.tolist()],
         "target": target,
         **{
             name: write_floats(figures[name])
@@ -271,7 +272,7 @@ def _read_answers(node: Any, shared: dict[str, Any]) -> Record:
     record = Record(
         counterfactuals=counterfactuals,
         changes=changes,
-        termination=_read_reasons(node, size),
+        termination=_read_terminations(node, size),
         target=_read_target(node, ~np.isnan(figures["prediction"])),
         figures=figures,
         importance=_read_importance(node, size) if "importance" in node else None,
@@ -289,10 +290,10 @@ def _per_row(node: Any, key: str, size: int) -> list[Any]:
     return items
 
 
-def _read_reasons(node: Any, size: int) -> Ints:
+def _read_terminations(node: Any, size: int) -> Ints:
     words, statuses = _per_row(node, "reason", size), _per_row(node, "status", size)
     with inside("reason"):
-        reasons = [one_of(word, _REASONS) for word in words]
+        reasons = [one_of(word, _TERMINATIONS) for word in words]
     expected = {reason: reason.status for reason in Termination}
     for row, (reason, status) in enumerate(zip(reasons, statuses, strict=True)):
         if status != expected[reason]:

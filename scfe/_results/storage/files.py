@@ -14,6 +14,8 @@ from uuid import uuid4
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place once it is whole. On an error the old one stays."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be the name of a file, not {path!r:.60}.")
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device: never replace it
         with open(path, "wb") as stream:
             yield stream

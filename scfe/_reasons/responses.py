@@ -1,4 +1,4 @@
-"""The figure in which a shortfall is measured."""
+"""The model's *response*: the figure in which a shortfall is measured."""
 
 from __future__ import annotations
 
@@ -18,18 +18,18 @@ def bounded_log_odds(probabilities: Floats) -> Floats:
     return np.asarray(np.log(held / (1 - held)))
 
 
-class Outcome(NamedTuple):
-    """What the model says of some rows. A level is NaN where that is not known."""
+class Responses(NamedTuple):
+    """What the model says of some rows. A value is NaN where that is not known."""
 
-    levels: Floats  # the target's log-odds, or else its lead in score, or a regressor's value
+    values: Floats  # the target's log-odds, or else its lead in score, or a regressor's value
     meets: Bools
 
     @classmethod
-    def of(cls, verdict: Verdict, goal: Goal) -> Outcome:
+    def of(cls, verdict: Verdict, goal: Goal) -> Responses:
         if isinstance(goal, Range):
             return cls(verdict.predicted, verdict.meets(goal))
         if verdict.probabilities is None:
-            levels = verdict.raw_margin(ClassGoal(goal.index))
+            values = verdict.raw_margin(ClassGoal(goal.index))
         else:
-            levels = bounded_log_odds(verdict.probability(goal))
-        return cls(np.where(verdict.predicted < 0, np.nan, levels), verdict.meets(goal))
+            values = bounded_log_odds(verdict.probability(goal))
+        return cls(np.where(verdict.predicted < 0, np.nan, values), verdict.meets(goal))
