@@ -22,7 +22,7 @@ from scfe._results.explanations import Explanations
 from scfe._results.frames import frame_like, free_name
 from scfe._results.record import Record, Termination
 from scfe._results.storage.files import replacing
-from scfe._results.wording import html_table, listed, text_table
+from scfe._results.wording import html_table, text_table
 from scfe._rows import slices, take
 from scfe._tables import as_table
 from scfe._tables.table import groups_of
@@ -91,8 +91,6 @@ class Audit:
         path : str or path
             The file to write. It is replaced whole or not at all.
         """
-        if not isinstance(path, str | os.PathLike):
-            raise TypeError(f"path must be the name of a file, not {path!r:.60}.")
         text = page(self._explainer._fitted, self._statistics, self._groups)
         with replacing(path) as file:
             file.write(text.encode(errors="backslashreplace"))
@@ -158,10 +156,10 @@ def run_audit(explainer: Explainer, X: Any, target: Any, by: Any, **options: Any
         )
     plain = _by_least_cost(explainer)
     result = Audit(plain, plain.explain(table, target, **options), groups)
-    if len(small := np.flatnonzero(result._statistics.columns["small"])):
+    if (small := result._statistics.columns["small"]).any():
         warnings.warn(
-            "Too few refused rows for a sound comparison: "
-            f"{listed([groups.names[at] for at in small])}. The column 'small' marks such groups.",
+            f"Too few refused rows for a sound comparison: {groups.listing(small)}. "
+            "The column 'small' marks such groups.",
             stacklevel=3,
         )
     return result

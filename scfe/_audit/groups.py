@@ -11,12 +11,13 @@ from scfe._features.feature import Feature
 from scfe._limits import MAX_AUDIT_GROUPS, check_limit
 from scfe._results.frames import Column, pick
 from scfe._results.summary import group_name, grouping
+from scfe._results.wording import listed
 from scfe._tables.table import Table
-from scfe._typing import Ints
+from scfe._typing import Bools, Ints
 
 
 class Groups:
-    """Those that have rows, in order."""
+    """The groups that have rows, in order. `of_rows` has each row's."""
 
     def __init__(self, table: Table, features: Sequence[Feature], by: Any) -> None:
         keys = _keys(table, features, by)
@@ -37,11 +38,22 @@ class Groups:
     def __len__(self) -> int:
         return len(self.names)
 
+    def listing(self, chosen: Bools) -> str:
+        """The names of some groups, for a sentence."""
+        names = [self.names[at] for at in np.flatnonzero(chosen)]
+        return listed(names, separator="; " if any("," in name for name in names) else ", ")
+
 
 def _keys(table: Table, features: Sequence[Feature], by: Any) -> dict[Hashable, Any]:
     """What `grouping` takes, under the name of each column that it will give."""
     if by is None:
         return {"group": None}
+    parts = by if isinstance(by, list | tuple) else () if np.ndim(by) else [by]
+    if not all(isinstance(part, Hashable) for part in parts):
+        raise TypeError(
+            f"by must be a column's name, a list of names, or one label a row, not {by!r:.60}. "
+            "To cross several sets of labels, add them to X as columns."
+        )
     known = {*(table.names or range(table.n_columns)), *(feature.name for feature in features)}
     if isinstance(by, list | tuple):
         if isinstance(by, tuple) and by in known:  # a column of a MultiIndex

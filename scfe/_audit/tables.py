@@ -10,7 +10,7 @@ import numpy as np
 from scfe._audit.groups import Groups
 from scfe._audit.statistics import LEAST_REFUSED, Statistics
 from scfe._results.record import Termination
-from scfe._results.wording import Rows, counted, listed, percent, short_number
+from scfe._results.wording import Rows, counted, percent, short_number
 
 TextTable = tuple[list[str], Rows, str]  # its header, lines and caption
 
@@ -92,8 +92,15 @@ def notes(statistics: Statistics, groups: Groups) -> list[str]:
         said.append(f"The time limit stopped the search of {counted(late, 'row')}.")
     if fragile := int(np.count_nonzero(ends == Termination.FRAGILE)):
         said.append(f"Counted as found, though short of robust: {counted(fragile, 'answer')}.")
-    if len(small := np.flatnonzero(columns["small"])):
-        which = listed([groups.names[at] for at in small])
+    is_uniform = np.isin(columns["no_recourse_possible"], (0, 1))
+    if is_uniform.any() and (np.abs(columns["no_recourse_gap"]) > 0).any():
+        said.append(
+            "Where all of a group's refused rows have an answer, or none has, resampling shows no "
+            "error in its share without recourse, so the gap's interval is too narrow. "
+            f"That is so for: {groups.listing(is_uniform)}."
+        )
+    if columns["small"].any():
+        which = groups.listing(columns["small"])
         said.append(
             f"* Under {LEAST_REFUSED} refused rows, too few for a sound comparison: {which}."
         )

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
+from typing import Any
 
 from scfe._audit import run_audit
 from scfe._cli.job import prepare
 from scfe._cli.output import write_table, writing
 from scfe._cli.settings import pick
-from scfe._cli.text import Spellings, find_column, name_key
+from scfe._cli.text import Spellings, find_column, name_key, tidied
 from scfe._tables.names import suggestion
 
 
@@ -24,8 +25,8 @@ def run(arguments: Namespace) -> None:
             raise ValueError(
                 f"by names {name!r}, which is not a column of {arguments.rows}. {hint}"
             )
-        if name not in job.tables.training:  # it was kept as text, with its blanks
-            rows[name] = rows[name].mask(rows[name].astype(str).str.strip() == "")
+        if name not in job.tables.read and rows[name].dtype.kind == "O":
+            rows[name] = rows[name].map(_group_label)
     options = pick(job.settings, ["time_limit"]) | {"progress": sys.stderr.isatty()}
     with job.naming_lines():
         result = run_audit(job.explainer, rows, job.target, by or None, **options)
@@ -41,3 +42,8 @@ def run(arguments: Namespace) -> None:
     print(result)
     if path:
         print(f"\nWrote {path}.")
+
+
+def _group_label(cell: Any) -> Any:
+    """Padding must not split a group, and a blank is missing."""
+    return (tidied(cell) or None) if isinstance(cell, str) else cell

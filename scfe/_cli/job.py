@@ -137,7 +137,7 @@ def _usable_training_rows(oracle: Oracle, frame: Any, sheet: Sheet, model: Path)
 
 
 def _refused_empty_records(oracle: Oracle, tables: Tables, sheet: Sheet) -> Bools:
-    """The records with only empty fields, if the model cannot judge them. Spreadsheets add such."""
+    """The empty records, which spreadsheets often add, if the model cannot judge them."""
     empty = sheet.empty_records()
     if not empty.any():
         return empty

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from scfe._cli.text import is_blank, level_key, listing, split_unit, to_number
+from scfe._cli.text import BOOLEANS, is_blank, level_key, listing, split_unit, to_number
 from scfe._models.adapter import Schema
 from scfe._typing import Floats
 
@@ -48,6 +48,7 @@ def place_levels(
     # By default LightGBM's categorical features are the category columns, so they win a tie.
     usual = np.isin(np.arange(schema.width), list(schema.coded))
     columns = _best_columns(gains + usual * _TIE / (len(lists) + 1))
+    # A choice is in doubt if breaking ties to the left or to the right gives another.
     slope = np.arange(schema.width) * _TIE / (schema.width * len(lists) + 1)
     doubtful = {
         column
@@ -78,7 +79,8 @@ def _key(value: object) -> float | str:
     for decimal in ("point", "comma"):
         if (number := to_number(text, decimal)) is not None and not math.isnan(number):
             return number
-    return {"true": 1.0, "false": 0.0}.get(level_key(value), level_key(value))
+    key = level_key(value)
+    return float(BOOLEANS[key]) if key in BOOLEANS else key
 
 
 def _best_columns(gains: Floats) -> list[int]:

@@ -48,7 +48,7 @@ def load_model(path: Path, trusted: Sequence[str] = (), allow_pickle: bool = Fal
         formats = ", ".join(each.name for each in ADAPTERS if each.file_format)
         raise ValueError(
             f"{path} is not a skops, {formats}, pickle or joblib file. "
-            "The order is: scfe explain MODEL TRAINING ROWS."
+            "The order is: MODEL TRAINING ROWS."
         )
     if not hasattr(model, "predict"):
         raise TypeError(f"{path} holds a {type(model).__name__}, not a model that can predict.")

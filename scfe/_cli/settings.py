@@ -54,14 +54,12 @@ def read_settings(arguments: Namespace) -> dict[str, Any]:
         if key in (*_COLUMN_LISTS, *_RELATION_LISTS):
             given = [*settings.get(key, ()), *given]
         elif key == "derived":
-            names = [name for name, _ in given]
-            if names.count(twice := max(names, key=names.count)) > 1:
-                raise ValueError(f"--derived names column {twice!r} twice. Keep one.")
+            _refuse_repeats("--derived names column", [name for name, _ in given])
             given = settings.get(key, {}) | dict(given)
         elif key == "groups":
-            names = [name for name, *_ in given]
-            if names.count(twice := max(names, key=names.count)) > 1:
-                raise ValueError(f"--group names {twice!r} twice. Keep one.")
+            _refuse_repeats("--group names", [name for name, *_ in given])
+            if bare := [name for name, *columns in given if not columns]:
+                raise ValueError(f"--group {bare[0]!r} lists no columns. Give NAME COLUMN ...")
             given = settings.get(key, {}) | {name: columns for name, *columns in given}
         elif key == "reference":
             given = _reference(given, Path())
@@ -79,6 +77,11 @@ def read_settings(arguments: Namespace) -> dict[str, Any]:
     if settings.get("density") == "none":
         settings["density"] = None
     return settings
+
+
+def _refuse_repeats(subject: str, names: list[Any]) -> None:
+    if len(set(names)) < len(names):
+        raise ValueError(f"{subject} {max(names, key=names.count)!r} twice. Keep one.")
 
 
 def _reference(given: Any, folder: Path) -> str | Path:
@@ -162,7 +165,5 @@ def with_model_names(settings: dict[str, Any], names: Spellings) -> dict[str, An
             columns = listed(list(given))
             values = map(formula, given.values()) if key == "derived" else given.values()
             spelled[key] = dict(zip(columns, values, strict=True))
-            if len(spelled[key]) < len(given):
-                twice = max(columns, key=columns.count)
-                raise ValueError(f"{key} names column {twice!r} twice. Keep one.")
+            _refuse_repeats(f"{key} names column", columns)
     return spelled

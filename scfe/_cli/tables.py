@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -17,6 +16,7 @@ from scfe._cli.levels import place_levels
 from scfe._cli.numbers import Notation, NumberReader
 from scfe._cli.sheets import Sheet
 from scfe._cli.text import (
+    BOOLEANS,
     MISSING,
     Spellings,
     find_column,
@@ -26,10 +26,10 @@ from scfe._cli.text import (
     listing,
     name_key,
     split_unit,
+    tidied,
 )
 from scfe._models.adapter import Schema
 
-_BOOLEANS = {"true": True, "false": False}
 _EXACT_INTEGERS = 2**53  # float64 holds every whole number below this
 _TOTALS = {"total", "totals", "grandtotal", "sum", "total:", "totals:"}
 _FEWEST_TO_SUM = 4  # rows; fewer can add up to the next by chance
@@ -59,6 +59,7 @@ class Tables:
     training: Any  # the model's columns, and those that relations name
     rows: Any  # in the file's order, with its other columns too
     label_at: int | None  # the label column's position in the training sheet
+    read: frozenset[str]  # the columns that the model or a relation reads; others are as written
 
 
 def make_tables(
@@ -117,6 +118,7 @@ def make_tables(
         training=pd.DataFrame({names[column]: known[column] for column in shared}),
         rows=_with_other_columns(rows, {in_rows[c]: (names[c], asked[c]) for c in shared}),
         label_at=label_at,
+        read=frozenset(names[column] for column in shared if column not in schema.unused),
     )
 
 
@@ -269,7 +271,7 @@ def _column_type(
     counts = {text: count for text, count in cells.value_counts().items() if not is_blank(text)}
     half = sum(counts.values()) / 2
     # A few bad cells must not turn a column of booleans or numbers into levels.
-    booleans = sum(count for text, count in counts.items() if text.strip().casefold() in _BOOLEANS)
+    booleans = sum(count for text, count in counts.items() if text.strip().casefold() in BOOLEANS)
     if booleans > half and not (categorical and booleans < 2 * half):
         return ColumnType(CellType.BOOLEANS)
     if column in schema.numbers:
@@ -278,11 +280,7 @@ def _column_type(
     words = sum(count for text, count in counts.items() if text not in plain)
     if column not in schema.texts and words <= (0 if categorical else half):
         return ColumnType(CellType.NUMBERS)
-    return ColumnType(CellType.TEXT, sorted(set(map(_tidied, cells.dropna().unique())) - MISSING))
-
-
-def _tidied(text: str) -> str:
-    return unicodedata.normalize("NFC", str(text)).strip()
+    return ColumnType(CellType.TEXT, sorted(set(map(tidied, cells.dropna().unique())) - MISSING))
 
 
 def _cell_type(values: Sequence[Any]) -> CellType:
@@ -325,7 +323,7 @@ def _is_whole(numbers: Any) -> bool:
 
 def _booleans(sheet: Sheet, at: int) -> Any:
     codes, texts = pd.factorize(sheet.columns[at].fillna(""))
-    spellings = _BOOLEANS | {"1": True, "0": False}
+    spellings = BOOLEANS | {"1": True, "0": False}
     values = [np.nan if is_blank(text) else spellings.get(level_key(text)) for text in texts]
     if None in values:
         raise ValueError(f"{sheet.cell(at, codes == values.index(None))} is not true or false.")
@@ -342,7 +340,7 @@ def _levels(sheet: Sheet, at: int, levels: Sequence[Any]) -> Any:
         if text.strip() in MISSING and str(level).strip() != text.strip():
             level = np.nan
         elif level is None:
-            level = _tidied(text)
+            level = tidied(text)
             unknown.append(code)
         values[code] = level
     if unknown:

@@ -15,6 +15,7 @@ MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>"}) | frozenset
     {"NaN", "nan", "-NaN", "-nan", "NULL", "null", "None"}
 )
 _NO_NUMBER = {text.casefold() for text in MISSING} | {"?"}
+BOOLEANS = {"true": True, "false": False}
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 # Turns full-width characters, narrow spaces and the minus sign into ASCII. Unicode's NFKC would do
 # so too, but would also make 10² into 102.
@@ -41,7 +42,7 @@ _UNIT_LAST = re.compile(rf"(?P<sign>)(?P<number>.*[\d.,)]) ?(?P<unit>{_UNIT})")
 
 def split_unit(text: str) -> tuple[str, str]:
     """The number in `text` and its currency or percent sign, or else `text` and no sign."""
-    plain = (text if text.isascii() else text.translate(_TO_ASCII)).strip()
+    plain = _in_ascii(text)
     inner = _unbracketed(plain)
     match = _UNIT_FIRST.fullmatch(inner) or _UNIT_LAST.fullmatch(inner)
     if match is None:
@@ -50,6 +51,10 @@ def split_unit(text: str) -> tuple[str, str]:
     # Accountants put a negative amount in brackets, with the sign inside or outside.
     number = "-" * ((inner != plain) + (digits != match["number"])) + match["sign"] + digits
     return (number, match["unit"]) if is_number(number) else (text, "")
+
+
+def _in_ascii(text: str) -> str:
+    return (text if text.isascii() else text.translate(_TO_ASCII)).strip()
 
 
 def _unbracketed(text: str) -> str:
@@ -62,7 +67,7 @@ def is_blank(text: str) -> bool:
 
 def to_number(text: str, decimal: str) -> float | None:
     """NaN for a missing cell, and None for text that is no finite number."""
-    text = text.strip() if text.isascii() else text.translate(_TO_ASCII).strip()
+    text = _in_ascii(text)
     match = _PATTERNS[decimal].fullmatch(text)
     if match is None:
         return math.nan if is_blank(text) else None
@@ -79,6 +84,11 @@ def is_number(text: str) -> bool:
     return not is_blank(text) and any(
         to_number(text, decimal) is not None for decimal in DECIMAL_MARKS
     )
+
+
+def tidied(text: str) -> str:
+    """`text` without padding, and in one Unicode form."""
+    return unicodedata.normalize("NFC", str(text)).strip()
 
 
 def level_key(value: object) -> str:
@@ -124,7 +134,7 @@ def find_label(text: str, classes: Iterable[Any]) -> Any:
     if spelled is not None:
         return spelled
     try:
-        number = float({"true": "1", "false": "0"}.get(level_key(text), text))
+        number = float(BOOLEANS.get(level_key(text), text))
     except ValueError:
         return None
     return next((label for label in classes if label == number), None)

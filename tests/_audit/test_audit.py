@@ -97,6 +97,24 @@ def test_several_columns_with_missing_labels_and_small_groups(library):
     assert list(groups["small"]) == [False, True, False, True] and groups["scfe_rows"].sum() == 400
 
 
+@pytest.mark.slow
+def test_small_groups_of_several_columns_are_told_apart():
+    X, sex, model = people(40)
+    rows = X.assign(sex=sex, band=np.resize([1, 2], 40))
+    with pytest.warns(UserWarning, match="f, 1; f, 2; m, 1 and m, 2"):
+        result = scfe.audit(explainer_of(model, X, density=None), rows, True, by=["sex", "band"])
+    assert "comparison: f, 1; f, 2; m, 1 and m, 2." in repr(result)
+
+
+@pytest.mark.slow
+def test_a_note_says_where_resampling_shows_no_error():
+    X, sex, model = people()
+    explainer, note = explainer_of(model, X, density=None), "too narrow"
+    assert note not in repr(scfe.audit(explainer, X, True, by=sex))
+    by = np.where((sex == "f") & (X["past"] > 0), "lucky", "others")
+    assert f"{note}. That is so for: lucky." in repr(scfe.audit(explainer, X, True, by=by))
+
+
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()
@@ -169,6 +187,9 @@ def test_bad_arguments_are_named():
         ("income", "1,200 groups is over"),
     ]:
         with pytest.raises(ValueError, match=message):
+            scfe.audit(explainer, X, True, by=by)
+    for by in ({"past"}, [pd.Series(sex), X["past"]]):
+        with pytest.raises(TypeError, match="by must be a column's name, a list of names"):
             scfe.audit(explainer, X, True, by=by)
     with pytest.raises(ValueError, match="no rows"):
         scfe.audit(explainer, X[:0], True)

@@ -91,9 +91,25 @@ def test_audit(capsys):
         ("reasons", "--reference nowhere.csv", "nowhere.csv"),
         ("reasons", "--n-reasons 0", "n_reasons must be at least 1"),
         ("reasons", "--group a age --group a ratio", "--group names 'a' twice"),
+        ("reasons", "--group age", "--group 'age' lists no columns"),
         ("audit", "--by sx", "not a column of rows.csv. Did you mean 'Sex'?"),
     ],
 )
 def test_a_mistake_is_named(command, flags, message, capsys):
     assert run(command, flags) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("column", ["Sex", "id"])  # the model was fitted with an id, and drops it
+def test_padding_makes_no_group_in_a_column_that_the_model_does_not_read(column):
+    cells = np.resize(["Zoë", " Zoe\N{COMBINING DIAERESIS} ", "m", "m ", "", " "], 60)
+    ROWS.assign(**{column: cells}).to_csv("rows.csv", index=False)
+    assert run("audit", f"--target approved --by {column} -o out.parquet") == 0
+    table = pd.read_parquet("out.parquet")
+    assert table[column].fillna("missing").tolist() == ["Zoë", "m", "missing"]
+    assert table["rows"].tolist() == [20, 20, 20]
+
+
+def test_files_in_the_wrong_order_name_no_other_command(capsys):
+    assert main(["audit", "training.csv", "model", "rows.csv"]) == 2
+    assert "The order is: MODEL TRAINING ROWS." in capsys.readouterr().err
