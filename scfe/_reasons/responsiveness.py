@@ -11,7 +11,6 @@ from scfe._features.feature import Changes, differs
 from scfe._reasons.swaps import Refused, Swaps
 from scfe._rows import slices
 from scfe._rules.box import Box
-from scfe._rules.relations import Function
 from scfe._rules.rules import Rules
 from scfe._typing import Bools, Floats, Ints
 
@@ -68,7 +67,7 @@ def responsiveness(
                 continue
             for block in swaps.blocks(len(rows), len(tried), own.shape[1]):
                 legal = _are_legal(refused, rules, features, rows[block], tried)
-                meets = swaps.outcome(features, rows[block], np.arange(len(tried)), legal).meets
+                meets = swaps.responses(features, rows[block], np.arange(len(tried)), legal).meets
                 pairs = np.array([meets & legal, legal]).reshape(2, -1, len(tried))
                 counts[features][:, block] += pairs.sum(axis=2)
     return [reached / np.maximum(legal, 1) for reached, legal in counts.values()]
@@ -81,8 +80,8 @@ def _are_legal(
     old = refused.codes[at]
     new = old.copy()
     new[:, features] = np.tile(tried, (len(rows), 1))
-    has_function = any(isinstance(each, Function) for each in rules.relations.everything)
-    table = refused.table.take(at) if has_function else None
+    needs_rows = rules.relations.has_function or rules.relations.has_unseen_limit(old)
+    table = refused.table.take(at) if needs_rows else None
     new = rules.relations.complete(old, new, table)
     moves = differs(old[:, features], new[:, features]).any(axis=1)
     return np.asarray(moves & (rules.excess(old, new, table) == 0))
