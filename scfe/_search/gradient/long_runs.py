@@ -3,7 +3,7 @@
 They have too many supports to compare, and a linearised margin holds only for a short way. So one
 long run follows a running mean of the gradients. Where that fails, further runs begin with several
 times the changes allowed and drop them slowly. That finds features which help only together, as a
-stroke's pixels do.
+stroke's pixels do. The rows that remain go to relaxation.py.
 """
 
 from __future__ import annotations
@@ -11,8 +11,9 @@ from __future__ import annotations
 import numpy as np
 
 from scfe._search.gradient.apg import OVERSHOOT, TOLERANCE, Step, StepKind
+from scfe._search.gradient.relaxation import valid_ends
 from scfe._search.gradient.solver import Solver, Starts, unchanged
-from scfe._typing import Ints
+from scfe._typing import Floats, Ints
 
 # Long runs need this many numbers that are not listed, and this many changes. Lower limits give
 # closer answers to more problems, at over a hundred gradients a row.
@@ -67,16 +68,25 @@ def suits_long_runs(solver: Solver) -> bool:
 
 def long_search(solver: Solver, rows: Ints) -> None:
     """One run that seeks the least γ, then ever longer ones that seek only a valid answer."""
-    _long_run(solver, unchanged(solver, rows), _LONG_RUN)
+    delta = _long_run(solver, unchanged(solver, rows), _LONG_RUN)
     for schedule in _LONG_RETRIES:
         rows = rows[~solver.has_valid[rows]]
-        _long_run(solver, unchanged(solver, rows)._replace(gamma=_HUGE_GAMMA), schedule)
+        delta = _long_run(solver, unchanged(solver, rows)._replace(gamma=_HUGE_GAMMA), schedule)
+    failed = ~solver.has_valid[rows]
+    if failed.any() and solver.task.rules.max_changes < delta.shape[1] and not solver.task.overdue:
+        starts = valid_ends(solver, rows[failed], delta[failed])
+        if len(starts.rows):
+            solver.run(starts, _LONG_REFINEMENT)
 
 
-def _long_run(solver: Solver, starts: Starts, schedule: list[Step]) -> None:
-    """A long run, and then short steps that solve for γ, to end on the boundary and the floor."""
-    if not len(starts.rows):
-        return
-    results = solver.run(starts, schedule)
-    if not solver.task.overdue:  # a run that was cut short may still be over the cap
-        solver.run(Starts(starts.rows, results.delta), _LONG_REFINEMENT)
+def _long_run(solver: Solver, starts: Starts, schedule: list[Step]) -> Floats:
+    """A long run, and then short steps that solve for γ, to end on the boundary and the floor.
+
+    Returns each row's last δ.
+    """
+    delta = starts.delta
+    if len(starts.rows):
+        delta = solver.run(starts, schedule).delta
+        if not solver.task.overdue:  # a run that was cut short may still be over the cap
+            delta = solver.run(Starts(starts.rows, delta), _LONG_REFINEMENT).delta
+    return np.asarray(delta[0])

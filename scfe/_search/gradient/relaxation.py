@@ -1,0 +1,129 @@
+"""The last resort of a wide problem: the greatest margin at the cap, whatever the distance.
+
+A row that barely has an answer needs the right features, each at an end of its box. A step that
+keeps the m best moves swaps whole features, so the margin jumps and the run cannot settle. Here
+each number has a *share* in [−1, 1] of the way to its lower or upper end, and the cap is relaxed to
+Σ|share| ≤ m, so that features enter and leave gradually. Projected gradient ascent raises the
+margin, while the noise fades and a growing reward for share² drives the shares to 0 or ±1.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scfe._rows import slices, take
+from scfe._search.gradient.solver import Solver, Starts
+from scfe._typing import Floats, Ints
+from scfe.prox import project_l0, project_l1
+
+_ROUNDS, _STEPS = 8, 400  # more of either solves more rows, at one gradient a step
+# Round k takes the rows with at most this share of their first shortfall left, divided by k. More
+# spends longer on rows that have no answer.
+_NEAR = 0.5
+_LENGTH = 0.3  # of a step, in shares, for the steepest features
+# A round starts with this many times the cap, and shrinks to the cap over this part of its steps.
+_WIDEST, _SHRINKING = 4, 2 / 3
+_REWARD = 0.5  # its last slope, against the steepest features': more settles sooner, and less well
+# At the start of a round: the noise on each slope, against the steepest, and the chance that a
+# gradient is taken without a move. Both shake off poor features, and more shakes off good ones too.
+_NOISE, _DROPOUT = 0.5, 0.2
+_ROUND_OFF_EVERY = 10  # steps, once at the cap: each try costs a pass
+_MOST_CELLS = 1 << 17  # in the rows searched at once: more saves calls, and costs memory
+
+
+class _Ends(NamedTuple):
+    """Each row's δ at a share of −1 and of 1, and the box on its shares."""
+
+    rows: Ints
+    down: Floats
+    up: Floats
+    least: Floats
+    most: Floats
+
+    def delta(self, shares: Floats) -> Floats:
+        return np.asarray(np.abs(shares) * np.where(shares > 0, self.up, self.down))
+
+
+def valid_ends(solver: Solver, rows: Ints, failed: Floats) -> Starts:
+    """Valid starts, for those of the rows that it finds one for.
+
+    `failed` is each row's δ at the end of an earlier run. Its forced and listed moves are kept.
+    """
+    found, delta = np.zeros(len(rows), bool), np.zeros_like(failed)
+    for part in slices(len(rows), _MOST_CELLS // failed.shape[1]):
+        shortfall, delta[part] = _search(solver, rows[part], failed[part])
+        found[part] = shortfall <= 0
+    return Starts(rows[found], delta[None, found])
+
+
+def _search(solver: Solver, rows: Ints, failed: Floats) -> tuple[Floats, Floats]:
+    """Each round starts from the best so far. Returns the least shortfall, and its δ."""
+    ends = _ends(solver, rows, failed)
+    first, left = (_evaluate(solver, rows, delta)[0] for delta in (np.zeros_like(failed), failed))
+    has_room = (ends.least > 0).sum(axis=1) < solver.task.rules.max_changes
+    best, shortfall = np.maximum(ends.least, 0), np.full(len(rows), np.inf)
+    for k in range(1, _ROUNDS + 1):
+        near = np.minimum(left, shortfall) <= _NEAR / k * first
+        at = np.flatnonzero(has_room & near & (shortfall > 0))
+        if not len(at):
+            break
+        reached, shares = _anneal(solver, take(ends, at), best[at], seed=k)
+        better = reached < shortfall[at]
+        shortfall[at[better]], best[at[better]] = reached[better], shares[better]
+    return shortfall, ends.delta(best)
+
+
+def _ends(solver: Solver, rows: Ints, failed: Floats) -> _Ends:
+    """A move that is kept has a share of exactly 1, so that it counts against the cap."""
+    free = ~solver.task.box.forced[rows]
+    free[:, list(solver.task.box.choices)] = False
+    down = np.where(free, np.minimum(solver.deltas.lower[rows], 0), 0)
+    up = np.where(free, np.maximum(solver.deltas.upper[rows], 0), failed)
+    kept = ~free & (failed != 0)
+    fields = down, up, np.where(kept, 1, np.sign(down)), up != 0
+    return _Ends(rows, *(field.astype(failed.dtype) for field in fields))
+
+
+def _anneal(solver: Solver, ends: _Ends, shares: Floats, seed: int) -> tuple[Floats, Floats]:
+    """One round. Returns each row's least shortfall at whole shares, and those shares."""
+    cap, d = solver.task.rules.max_changes, shares.shape[1]
+    rng = np.random.default_rng(seed)  # all rows share its draws, so the batch changes no answer
+    at, best, least = np.arange(len(shares)), shares.copy(), np.full(len(shares), np.inf)
+    for step in range(_STEPS):
+        if solver.task.overdue or not len(at):
+            break
+        progress = step / _STEPS
+        dropped = rng.random(d) < _DROPOUT * (1 - progress)
+        slopes = _slopes(solver, ends, np.where(dropped, np.maximum(ends.least, 0), shares), shares)
+        noise = _NOISE * (1 - progress) * rng.standard_normal(d).astype(shares.dtype)
+        ascent = slopes + _REWARD * progress * shares + noise * (shares != 0)
+        radius = cap * max(_WIDEST ** (1 - progress / _SHRINKING), 1)
+        shares = project_l1(shares + _LENGTH * ascent, radius, ends.least, ends.most)
+        if progress >= _SHRINKING and (step + 1) % _ROUND_OFF_EVERY == 0:
+            whole = np.sign(project_l0(shares, cap, ends.least, ends.most))
+            shortfall = _evaluate(solver, ends.rows, ends.delta(whole))[0]
+            better, short = shortfall < least[at], shortfall > 0
+            least[at[better]], best[at[better]] = shortfall[better], whole[better]
+            at, ends, shares = at[short], take(ends, short), shares[short]
+    return least, best
+
+
+def _slopes(solver: Solver, ends: _Ends, where: Floats, shares: Floats) -> Floats:
+    """The margin's slope along each share, taken at `where`. The steepest average 1."""
+    slopes = _evaluate(solver, ends.rows, ends.delta(where))[1]
+    slopes *= np.where(np.where(shares == 0, slopes, shares) > 0, ends.up, -ends.down)
+    slopes[ends.least > 0] = 0
+    cap = solver.task.rules.max_changes
+    steepest = np.sort(np.abs(slopes), axis=1)[:, -cap:].mean(axis=1, keepdims=True)
+    return np.asarray(slopes / np.where(steepest > 0, steepest, 1))
+
+
+def _evaluate(solver: Solver, rows: Ints, delta: Floats) -> tuple[Floats, Floats]:
+    """How far the margin is short of its clearance at δ, and its slope along each number."""
+    embedding = solver.task.objective.embedding
+    block = solver.initialise(Starts(rows, delta[None]))
+    block.run(solver.terms[0](block))
+    slopes = np.where(embedding.is_number, block.read("margin_grad")[:, embedding.coordinate], 0)
+    return block.scalars("clearance") - block.scalars("margin"), np.ascontiguousarray(slopes)
