@@ -6,6 +6,8 @@ import time
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import scfe
 from bench.paper.cases import AS_PUBLISHED, Case, Effort, Rows
 from scfe.baselines import CEM, DCFE
@@ -16,7 +18,7 @@ BASELINES = ("DCFE", "CEM", "CEM, one way")
 
 class Measured(NamedTuple):
     result: scfe.Explanations
-    figures: dict[str, float]  # those of `Scores.summary`
+    figures: dict[str, float]  # those of `Scores.summary`, and `lof_median`
     seconds: float
 
 
@@ -25,7 +27,8 @@ def measure(explainer: scfe.Explainer, case: Case, rows: Rows) -> Measured:
     result = explainer.explain(rows.X, rows.target)
     seconds = time.perf_counter() - start
     scores = case.evaluator.score(rows.X, result.counterfactuals, rows.target)
-    return Measured(result, scores.summary(), seconds)
+    median = float(np.median(scores.lof[scores.valid])) if scores.valid.any() else np.nan
+    return Measured(result, scores.summary() | {"lof_median": median}, seconds)
 
 
 class Methods:

@@ -16,6 +16,7 @@ from bench.paper.drawing import save
 from bench.paper.methods import BASELINES, SCFE, Measured, Methods, measure
 
 # From the poster: validity in %, the mean and deviation of ℓ2, ℓ0 and LOF, and ms a row.
+# Our own lines add the median LOF at the end.
 PUBLISHED = {
     ("Housing", "KDE"): (100, 2.59, 1.21, 2, 0, 1.23, 0.29, 127),
     ("Housing", "GMM"): (100, 2.91, 1.38, 2, 0, 1.12, 0.26, 133),
@@ -32,7 +33,7 @@ PUBLISHED = {
     ("MNIST", "DCFE"): (99.3, 8.06, 3.48, 118, 6.30, 1.32, 2.24, 11.8),
 }
 _FIGURES = ("l2", "l2_std", "l0", "l0_std", "lof", "lof_std")
-_HEADINGS = ("Data", "Method", "Source", "Valid %", "ℓ2", "ℓ0", "LOF", "ms a row")
+_HEADINGS = ("Data", "Method", "Source", "Valid %", "ℓ2", "ℓ0", "LOF", "Median LOF", "ms a row")
 # Each column's place in a line of figures, its sign where more is worse, and its decimals.
 _COMPARED = {
     "validity": (0, -1, 1),
@@ -103,12 +104,14 @@ def _report(
 
 def _line(entry: Measured) -> Line:
     figures, milliseconds = entry.figures, 1000 * entry.seconds / len(entry.result)
-    return 100 * figures["validity"], *(figures[name] for name in _FIGURES), milliseconds
+    means = (figures[name] for name in _FIGURES)
+    return 100 * figures["validity"], *means, milliseconds, figures["lof_median"]
 
 
 def _cells(line: Line) -> list[str]:
     spreads = [f"{line[at]:.2f} ({line[at + 1]:.2f})" for at in (1, 3, 5)]
-    return [f"{line[0]:.3g}", *spreads, f"{float(f'{line[7]:.3g}'):g}"]
+    median = f"{line[8]:.2f}" if len(line) > 8 else "n/a"
+    return [f"{line[0]:.3g}", *spreads, median, f"{float(f'{line[7]:.3g}'):g}"]
 
 
 def _weights(baseline: scfe.Explainer) -> str:

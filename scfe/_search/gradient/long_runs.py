@@ -72,8 +72,9 @@ def long_search(solver: Solver, rows: Ints) -> None:
     for schedule in _LONG_RETRIES:
         rows = rows[~solver.has_valid[rows]]
         delta = _long_run(solver, unchanged(solver, rows)._replace(gamma=_HUGE_GAMMA), schedule)
-    failed = ~solver.has_valid[rows]
-    if failed.any() and solver.task.rules.max_changes < delta.shape[1] and not solver.task.overdue:
+    task, failed = solver.task, ~solver.has_valid[rows]
+    is_capped = task.rules.max_changes < delta.shape[1]
+    if failed.any() and is_capped and task.is_last_resort and not task.overdue:
         starts = valid_ends(solver, rows[failed], delta[failed])
         if len(starts.rows):
             solver.run(starts, _LONG_REFINEMENT)

@@ -6,6 +6,7 @@ from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
 
 import scfe
+from scfe._search.gradient import relaxation
 from scfe._search.gradient.long_runs import _shrinking_cap, long_search
 from scfe._search.gradient.solver import unchanged
 from scfe._search.gradient.strategies import restart_search
@@ -38,6 +39,32 @@ class Bowl:
         return sign * (3 - (X - 1) ** 2 @ self.weights), sign * -2 * (X - 1) * self.weights
 
 
+class Groups:
+    """Features help only together: each of 200 small groups scores its sum beyond 1."""
+
+    classes_ = np.array([0, 1])
+    members = 1.0 * (np.random.default_rng(3).random((64, 200)) < 0.06)
+
+    def __init__(self, needed):
+        self.needed = needed
+
+    def predict(self, X):
+        return (self.margin_and_grad(np.asarray(X), 1)[0] > 0).astype(int)
+
+    def margin_and_grad(self, X, target_index):
+        sign, beyond = 2 * target_index - 1, np.einsum("ij,jk->ik", X, self.members) - 1
+        margin = np.maximum(beyond, 0).sum(axis=1) + 0.01 * X.sum(axis=1) - self.needed
+        return sign * margin, sign * ((beyond > 0) @ self.members.T + 0.01)
+
+
+def explain_groups(
+    needed,
+    rows,
+):
+    explainer = scfe.Explainer(Groups(needed), max_changes=8, density=None, prune=False, **UNIT_BOX)
+    return explainer.fit(np.random.default_rng(0).random((50, 64))).explain(rows, target=1)
+
+
 def explain_with(strategy, model, **options):
     explainer = scfe.Explainer(model, **UNIT_BOX, **options).fit(X, y)
     object.__setattr__(
@@ -60,6 +87,36 @@ def test_a_long_run_finds_a_known_optimum_and_only_hard_rows_pay_for_more():
     hopeless = scfe.Constraints(bounds=(0, 0.1))
     assert not explainer.explain(np.zeros((1, 64)), target=1, constraints=hopeless).valid.any()
     assert easy < 300 < model.passes
+
+
+@pytest.mark.slow
+def test_the_relaxation_solves_a_row_that_long_runs_leave_just_short(monkeypatch):
+    row = np.zeros((1, 64))
+    result = explain_groups(45.5, row)
+    assert Groups(45.5).predict(result.counterfactuals).all()
+    assert result.n_changes[0] == 8
+    monkeypatch.setattr(relaxation, "_ROUNDS", 0)
+    assert not explain_groups(45.5, row).valid.any()
+
+
+@pytest.mark.parametrize("needed", [20, 500])
+def test_easy_and_hopeless_rows_do_not_pay_for_the_relaxation(needed, monkeypatch):
+    monkeypatch.setattr(relaxation, "_anneal", lambda *_, **__: pytest.fail("it ran"))
+    assert explain_groups(needed, np.zeros((1, 64))).valid[0] == (needed == 20)
+
+
+@pytest.mark.slow
+def test_the_relaxation_keeps_to_the_box_and_counts_forced_moves(monkeypatch):
+    rows = np.zeros((3, 64))
+    rows[0, 0], rows[1, 1], rows[2, 2] = -0.5, 0.1, -0.2  # the first and last must enter the box
+    together = explain_groups(42.5, rows)
+    assert together.valid.all()
+    assert (together.n_changes <= 8).all()
+    assert ((together.counterfactuals >= 0) & (together.counterfactuals <= 1)).all()
+    alone = explain_groups(42.5, rows[2:])
+    np.testing.assert_array_equal(alone.counterfactuals, together.counterfactuals[2:])
+    monkeypatch.setattr(relaxation, "_ROUNDS", 0)
+    assert not explain_groups(42.5, rows[::2]).valid.any()
 
 
 def test_iterates_over_the_cap_never_count(perceptron):
