@@ -62,14 +62,15 @@ def _search(solver: Solver, rows: Ints, failed: Floats) -> tuple[Floats, Floats]
     """Each round starts from the best so far. Returns the least shortfall, and its δ."""
     ends = _ends(solver, rows, failed)
     first, left = (_evaluate(solver, rows, delta)[0] for delta in (np.zeros_like(failed), failed))
-    has_room = (ends.least > 0).sum(axis=1) < solver.task.rules.max_changes
+    is_open = (ends.least > 0).sum(axis=1) < solver.task.rules.max_changes
     best, shortfall = np.maximum(ends.least, 0), np.full(len(rows), np.inf)
     for k in range(1, _ROUNDS + 1):
         near = np.minimum(left, shortfall) <= _NEAR / k * first
-        at = np.flatnonzero(has_room & near & (shortfall > 0))
+        at = np.flatnonzero(is_open & near & (shortfall > 0))
         if not len(at):
             break
         reached, shares = _anneal(solver, take(ends, at), best[at], seed=k)
+        is_open[at] = (shares != best[at]).any(axis=1)  # the same again: more would not help
         better = reached < shortfall[at]
         shortfall[at[better]], best[at[better]] = reached[better], shares[better]
     return shortfall, ends.delta(best)

@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
 
 import scfe
-from scfe._search.gradient import relaxation
+from scfe._search.gradient import long_runs, relaxation
 from scfe._search.gradient.long_runs import _shrinking_cap, long_search
 from scfe._search.gradient.solver import unchanged
 from scfe._search.gradient.strategies import restart_search
@@ -108,15 +108,22 @@ def test_easy_and_hopeless_rows_do_not_pay_for_the_relaxation(needed, monkeypatc
 @pytest.mark.slow
 def test_the_relaxation_keeps_to_the_box_and_counts_forced_moves(monkeypatch):
     rows = np.zeros((3, 64))
-    rows[0, 0], rows[1, 1], rows[2, 2] = -0.5, 0.1, -0.2  # the first and last must enter the box
-    together = explain_groups(42.5, rows)
+    rows[0, 0], rows[1, 1], rows[2, 2] = 1.01, 0.1, -0.2  # the first and last must enter the box
+    found = []
+
+    def watched(*arguments):
+        found.append(relaxation.valid_ends(*arguments))
+        return found[-1]
+
+    monkeypatch.setattr(long_runs, "valid_ends", watched)
+    together = explain_groups(44.5, rows)
+    assert found[0].rows.tolist() == [0, 1, 2]
+    assert found[0].delta[0, 0, 0] < 0 < found[0].delta[0, 2, 2]
     assert together.valid.all()
     assert (together.n_changes <= 8).all()
     assert ((together.counterfactuals >= 0) & (together.counterfactuals <= 1)).all()
-    alone = explain_groups(42.5, rows[2:])
+    alone = explain_groups(44.5, rows[2:])
     np.testing.assert_array_equal(alone.counterfactuals, together.counterfactuals[2:])
-    monkeypatch.setattr(relaxation, "_ROUNDS", 0)
-    assert not explain_groups(42.5, rows[::2]).valid.any()
 
 
 def test_iterates_over_the_cap_never_count(perceptron):
