@@ -98,7 +98,7 @@ def _anneal(solver: Solver, ends: _Ends, shares: Floats, seed: int) -> tuple[Flo
         progress = step / _STEPS
         dropped = rng.random(d) < _DROPOUT * (1 - progress)
         slopes = _slopes(solver, ends, np.where(dropped, np.maximum(ends.least, 0), shares), shares)
-        noise = _NOISE * (1 - progress) * rng.standard_normal(d).astype(shares.dtype)
+        noise = _NOISE * (1 - progress) * np.asarray(rng.standard_normal(d), shares.dtype)
         ascent = slopes + _REWARD * progress * shares + noise * (shares != 0)
         radius = cap * max(_WIDEST ** (1 - progress / _SHRINKING), 1)
         shares = project_l1(shares + _LENGTH * ascent, radius, ends.least, ends.most)
