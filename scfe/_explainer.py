@@ -242,7 +242,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         fitted.premises.warn_of_fixed_columns(constraints)
         options = self._described | {
             "search": plan.description,
-            "constraints": [layer._as_dict() for layer in layers],
+            "constraints": plan.recorded_constraints,
             "n_counterfactuals": count,
         }
         if space.sentinels:

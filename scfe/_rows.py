@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,9 +12,11 @@ from scfe._typing import Bools, Ints
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])  # `take` and `join` keep a field that is None
 
 
-def slices(n_rows: int, size: int) -> Iterator[slice]:
+def slices(n_rows: int, size: int) -> Iterable[slice]:
     """Consecutive blocks of at most `size` rows. A `size` of 0 gives one row a block."""
     size = max(size, 1)
+    if 0 < n_rows <= size:
+        return (slice(0, n_rows),)
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
@@ -46,3 +48,10 @@ def ragged(counts: Ints) -> tuple[Ints, Ints]:
     """For runs of these lengths: each item's run, and its place in that run."""
     runs = np.repeat(np.arange(len(counts)), counts)
     return runs, np.arange(len(runs)) - (np.cumsum(counts) - counts)[runs]
+
+
+def starts_of_runs(values: Ints) -> Ints:
+    """The positions at which each run of equal values starts."""
+    is_new = np.ones(len(values), dtype=bool)
+    is_new[1:] = values[1:] != values[:-1]
+    return is_new.nonzero()[0]

@@ -13,8 +13,10 @@ from libc.math cimport (
 from libc.stdint cimport int64_t, uint8_t
 from views cimport View, at, doubles, flags, integers, positions, view_of
 
-cdef object empty
-from numpy import empty
+cdef object dtype, empty, zeros
+from numpy import dtype, empty, zeros
+
+cdef object INTEGER = dtype("i8"), FLAG = dtype(bool)
 
 cdef double HALF_MAX = 65504
 cdef double EXACT_POWERS = 22  # of ten, in float64
@@ -314,7 +316,7 @@ cdef class CellRules:
     def close(self, codes, lower_array, upper_array):
         """Make `ends` those of a `Box`, and return its `movable`, `forced` and `own`."""
         cdef int64_t n = len(codes), d = self.d, i, j, k
-        result = empty((n, d), bool), empty((n, d), bool), empty((n, d))
+        result = empty((n, d), FLAG), empty((n, d), FLAG), empty((n, d))
         cdef View given = view_of(codes, 1, n, d)
         cdef double *lower = doubles(lower_array, n * d, True)
         cdef double *upper = doubles(upper_array, n * d, True)
@@ -367,7 +369,7 @@ cdef class CellRules:
     def check(self, old_codes, new_codes):
         """Which cells break a rule, and how many do in each row."""
         cdef int64_t n = len(new_codes), d = self.d, i, j
-        result = empty((n, d), bool), empty(n)
+        result = empty((n, d), FLAG), empty(n)
         cdef View before = view_of(old_codes, 1, n, d), after = view_of(new_codes, 1, n, d)
         cdef uint8_t *broken = flags(result[0], n * d, True)
         cdef double *n_broken = doubles(result[1], n, True)
@@ -395,7 +397,7 @@ def count_changes(old_codes, new_codes, is_left_out):
     """How many cells of each row differ, other than those of some features."""
     cdef int64_t n, d, i, j
     n, d = new_codes.shape
-    result = empty(n, "i8")
+    result = empty(n, INTEGER)
     cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, n, d)
     cdef const uint8_t *left_out = flags(is_left_out, d, False)
     cdef int64_t *counts = integers(result, n, True)
@@ -416,7 +418,7 @@ def changes(old_codes, new_codes):
         for i in range(n):
             for j in range(d):
                 count += differ(at(&old, 0, i, j), at(&new, 0, i, j))
-    result = empty(count, "i8"), empty(count, "i8"), empty(count)
+    result = empty(count, INTEGER), empty(count, INTEGER), empty(count)
     cdef int64_t *rows = integers(result[0], count, True)
     cdef int64_t *features = integers(result[1], count, True)
     cdef double *codes = doubles(result[2], count, True)
@@ -427,4 +429,75 @@ def changes(old_codes, new_codes):
                 if k < count and differ(at(&old, 0, i, j), at(&new, 0, i, j)):
                     rows[k], features[k], codes[k] = i, j, at(&new, 0, i, j)
                     k += 1
+    return result
+
+
+def ranked_changes(old_codes, new_codes, is_left_out, int64_t least):
+    """The row, the feature and the place in its row of each change that `count_changes` counts.
+
+    A row of fewer than `least` is left out.
+    """
+    cdef int64_t n, d, i, j, k = 0, first, total = 0
+    n, d = new_codes.shape
+    counted = count_changes(old_codes, new_codes, is_left_out)
+    cdef const int64_t *counts = integers(counted, n, False)
+    for i in range(n):
+        total += counts[i] if counts[i] >= least else 0
+    result = empty(total, INTEGER), empty(total, INTEGER), empty(total, INTEGER)
+    cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, n, d)
+    cdef const uint8_t *left_out = flags(is_left_out, d, False)
+    cdef int64_t *rows = integers(result[0], total, True)
+    cdef int64_t *features = integers(result[1], total, True)
+    cdef int64_t *places = integers(result[2], total, True)
+    with nogil:
+        for i in range(n):
+            first = k
+            for j in range(d if counts[i] >= least else 0):
+                if k < total and differ(at(&old, 0, i, j), at(&new, 0, i, j)) and not left_out[j]:
+                    rows[k], features[k], places[k] = i, j, k - first
+                    k += 1
+    return result
+
+
+def points(codes, centre_array, scale_array, coordinates, first_slots, int64_t width, double slot):
+    """As `Embedding.points`."""
+    cdef int64_t n = len(codes), d = len(centre_array), i, j
+    result = zeros((n, width))
+    cdef View given = view_of(codes, 1, n, d)
+    cdef const double *centre = doubles(centre_array, d, False)
+    cdef const double *scale = doubles(scale_array, d, False)
+    cdef const int64_t *coordinate = integers(coordinates, d, False)
+    cdef const int64_t *first = integers(first_slots, d, False)
+    cdef double *out = doubles(result, n * width, True)
+    cdef double code
+    with nogil:
+        for i in range(n):
+            for j in range(d):
+                code = at(&given, 0, i, j)
+                if 0 <= coordinate[j] < width and not isnan(code):
+                    out[i * width + coordinate[j]] = (code - centre[j]) / scale[j]
+                if first[j] >= 0 and 0 <= code < width - first[j]:
+                    out[i * width + first[j] + <int64_t>code] = slot
+    return result
+
+
+def bins(codes, start_array, low_array, high_array):
+    """As `Layout.bins_of`, for every cell."""
+    cdef int64_t n, d, i, j, first, stop, middle, n_bins = len(low_array)
+    n, d = codes.shape
+    result = empty((n, d), INTEGER)
+    cdef View given = view_of(codes, 1, n, d)
+    cdef const int64_t *start = positions(start_array[:d + 1], d + 1, n_bins)
+    cdef const double *low = doubles(low_array, n_bins, False)
+    cdef const double *high = doubles(high_array, n_bins, False)
+    cdef int64_t *out = integers(result, n * d, True)
+    cdef double code
+    with nogil:
+        for i in range(n):
+            for j in range(d):
+                code, first, stop = at(&given, 0, i, j), start[j], start[j + 1] - 1
+                while first < stop:
+                    middle = (first + stop) // 2
+                    first, stop = (middle + 1, stop) if high[middle] < code else (first, middle)
+                out[i * d + j] = first if code >= low[start[j]] else -1
     return result

@@ -319,6 +319,22 @@ cdef class NetworkStage(CompiledStage):
         if curves:
             self.add_curves(curves)
 
+    def margins(self, points, offsets):
+        """Each point's margin, and the size of its first layer's largest sum."""
+        cdef c.MarginsJob job
+        if self.table is None or self.spec.n_curves:
+            raise ValueError("Only a network without curves scores plain arrays.")
+        cdef int64_t n = len(points), n_sums = self.spec.layers.n_out
+        result = empty(n, points.dtype), empty(n, points.dtype)
+        job.network, job.n_rows = &self.spec, n
+        job.points = self.table.reals(points, n * self.width)
+        job.offsets = self.table.reals(offsets, n * n_sums) if self.spec.has_offsets else NULL
+        job.margins = self.table.reals(result[0], n, True)
+        job.sizes = self.table.reals(result[1], n, True)
+        scratch = self.width + n_sums + self.scratch
+        self.table.run(self.table.kernels.margins, &job, self.table.tiles_for(n), scratch, 1)
+        return result
+
     cdef int add_curves(self, tuple curves) except -1:
         cdef c.CurveSpec *curve = <c.CurveSpec *>PyMem_Malloc(len(curves) * sizeof(c.CurveSpec))
         if curve == NULL:
@@ -469,12 +485,13 @@ cdef inline bint fits(int64_t needed, int64_t present) noexcept:
 
 
 cdef class TileLayout:
-    """Where each field starts inside a tile."""
+    """Where each field starts inside a tile, the shape that it has, and its size in vectors."""
 
-    cdef c.Layout fields
+    cdef c.Layout layout
+    cdef dict fields
 
     def __cinit__(self, dict fields):
-        self.fields = fields
+        self.layout, self.fields = fields, fields
 
 
 cdef class Tiles:
@@ -482,17 +499,30 @@ cdef class Tiles:
 
     cdef KernelTable table
     cdef c.Layout layout
-    cdef object memory
+    cdef dict fields
+    cdef object threads_for
+    cdef void *memory
     cdef void *tiles
-    cdef int64_t n_starts, n_tiles
+    cdef int64_t n_tiles
+    cdef readonly int64_t n_starts
 
-    def __cinit__(self, KernelTable table not None, TileLayout layout not None, int64_t n_starts):
-        self.table, self.layout, self.n_starts = table, layout.fields, n_starts
-        self.n_tiles = table.tiles_for(n_starts)
-        n_bytes = <object>self.n_tiles * self.layout.size * table.kernels.vector_bytes + ALIGNMENT
-        self.memory = empty(n_bytes, "B")
-        cdef uintptr_t start = <uintptr_t>address(self.memory, "B", 1, n_bytes, True)
-        self.tiles = <void *>(start + ALIGNMENT - start % ALIGNMENT)
+    def __init__(self, KernelTable table not None, TileLayout layout not None, int64_t n_starts,
+                 threads_for):
+        """`threads_for` gives the threads for some work. None is one thread."""
+        n_tiles = table.tiles_for(n_starts)
+        if self.memory != NULL or n_starts < 0:
+            raise ValueError("Tiles are made once, for some number of starts.")
+        self.memory = PyMem_Malloc(
+            <object>n_tiles * layout.layout.size * table.kernels.vector_bytes + ALIGNMENT
+        )
+        if self.memory == NULL:
+            raise MemoryError
+        self.tiles = <char *>self.memory + ALIGNMENT - <uintptr_t>self.memory % ALIGNMENT
+        self.table, self.layout, self.fields = table, layout.layout, layout.fields
+        self.n_starts, self.n_tiles, self.threads_for = n_starts, n_tiles, threads_for
+
+    def __dealloc__(self):
+        PyMem_Free(self.memory)
 
     cdef c.TransferJob job(self, int64_t offset, rows, index, bint write) except *:
         cdef c.TransferJob job
@@ -508,23 +538,38 @@ cdef class Tiles:
             raise ValueError("There must be one row for each start.")
         return job
 
-    def transfer(self, tuple copies not None, bint outward):
-        """A copy is (offset, rows, index). A start has its own row, or the one that index names."""
+    def scatter(self, *copies):
+        """Fill fields from matrices, and the fields after each if its matrix is wider.
+
+        A copy is (field, matrix, index). A start has its own row, or the one that index names.
+        """
+        self.transfer(copies, False)
+
+    def gather(self, *copies):
+        """The reverse of `scatter`."""
+        self.transfer(copies, True)
+
+    cdef int transfer(self, tuple copies, bint outward) except -1:
         cdef c.TransferJob jobs[MAX_JOBS]
-        cdef c.Kernel kernel = self.table.kernels.gather if outward else self.table.kernels.scatter
         cdef int64_t i, tile, n_jobs = len(copies)
         if n_jobs > MAX_JOBS:
             raise ValueError("Too many copies.")
         for i in range(n_jobs):
-            offset, rows, index = copies[i]
-            jobs[i] = self.job(offset, rows, index, outward)
+            field, rows, index = copies[i]
+            jobs[i] = self.job(self.fields[field], rows, index, outward)
+        if not self.n_tiles:
+            return 0
+        cdef c.Kernel kernel = self.table.kernels.gather if outward else self.table.kernels.scatter
         with nogil:
             for tile in range(self.n_tiles):
                 for i in range(n_jobs):
                     kernel(&jobs[i], tile, NULL)
+        return 0
 
-    def run(self, stages, bint only_active, threads_for, threads):
-        """Run the stages in turn on each tile, on `threads_for(work, threads)` threads."""
+    def run(self, stages, bint only_active=False):
+        """Run the stages in turn on each tile, in one call and without the GIL."""
+        if not self.n_tiles:
+            return
         cdef c.StageCall calls[MAX_JOBS]
         cdef int64_t scratch = 0, i
         cdef CompiledStage stage
@@ -540,11 +585,11 @@ cdef class Tiles:
         cdef c.StageJob job
         job.layout, job.tiles, job.only_active = &self.layout, self.tiles, only_active
         job.stages, job.n_stages = calls, len(stages)
-        n_threads = threads_for(work * self.n_tiles, threads)
+        n_threads = 1 if self.threads_for is None else self.threads_for(work * self.n_tiles)
         self.table.run(self.table.kernels.run_stages, &job, self.n_tiles, scratch, n_threads)
 
     def any_active(self):
-        cdef int64_t tile, lane, lanes = self.table.lanes, at
+        cdef int64_t tile, lane, lanes = self.table.lanes if self.n_tiles else 0, at
         for tile in range(self.n_tiles):
             for lane in range(lanes):
                 at = (tile * self.layout.size + self.layout.active) * lanes + lane

@@ -1,4 +1,4 @@
-# cython: language_level=3, auto_pickle=False
+# cython: language_level=3, auto_pickle=False, cdivision=True
 """The bookkeeping around APG's runs: making starts, listing them, and ranking their results.
 
 Starts and results have the axes (starts, rows, features). scfe/_search/gradient/solver.py says what
@@ -10,11 +10,16 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 from views cimport View, address, at, doubles, flags, integers, positions, view_of
 
-cdef object empty, zeros
-from numpy import empty, zeros
+cdef object dtype, empty, zeros
+from numpy import dtype, empty, zeros
+
+cdef object INTEGER = dtype("i8"), FLAG = dtype(bool)
 
 # Stands in for an infinite merit, so that a start which failed still ranks before none at all.
 cdef double WORST_MERIT = 1e300
+
+cdef enum:
+    MOST_GROUPS = 8
 
 ctypedef fused real:
     float
@@ -37,32 +42,38 @@ cdef class Run:
     cdef int64_t n, d, n_places, n_lines
     cdef int itemsize
 
-    def __cinit__(self, groups, forced, int64_t max_changes, dtype):
+    def __cinit__(self, groups, forced, int64_t max_changes, precision):
         cdef Group group
-        cdef int64_t first = 0, count = sum([len(each.delta) for each in groups])
-        cdef int64_t n = len(groups[0].rows), d = forced.shape[1]
-        cdef const int64_t *rows = positions(groups[0].rows, n, len(forced))
+        cdef int64_t first = 0, count = 0
+        given = groups[0].rows
+        for each in groups:  # a group without starts need not name the rows
+            count += len(each.delta)
+            given = each.rows if len(each.delta) else given
+        cdef int64_t n = len(given), d = forced.shape[1]
+        cdef const int64_t *rows = positions(given, n, len(forced))
         cdef View must_move = view_of(forced, 1, len(forced), d)
-        self.n, self.d, self.n_places, self.itemsize = n, d, count * n, dtype.itemsize
+        self.n, self.d, self.n_places, self.itemsize = n, d, count * n, precision.itemsize
         self.delta, self.ranks = empty((count, n, d)), empty((3, count, n))
-        self.rows, self.places = empty(count * n, "i8"), empty(count * n, "i8")
-        self.lines = empty((count * n, 2 * d + 2), dtype)
+        self.rows, self.places = empty(count * n, INTEGER), empty(count * n, INTEGER)
+        self.lines = empty((count * n, 2 * d + 2), precision)
         cdef void *lines = address(self.lines, "fd", self.itemsize, count * n * (2 * d + 2), True)
-        for each in groups:
-            group.count = count = len(each.delta)
-            group.delta = view_of(each.delta, count, n, d)
-            group.pinned = view_of(each.pinned, count, n, d)
-            group.legal = view_of(each.legal, 1, count, n)
-            group.wanted = view_of(each.wanted, 1, count, n)
-            group.gamma = view_of(each.gamma, 1, count, n)
+        for _, delta, pinned, legal, wanted, gamma in groups:
+            group.count = count = len(delta)
+            if not count:
+                continue
+            group.delta, group.pinned = view_of(delta, count, n, d), view_of(pinned, count, n, d)
+            group.legal, group.wanted = view_of(legal, 1, count, n), view_of(wanted, 1, count, n)
+            group.gamma = view_of(gamma, 1, count, n)
             if self.itemsize == 4:
                 add_lines(self, <float *>lines, &group, first, rows, &must_move, max_changes)
             else:
                 add_lines(self, <double *>lines, &group, first, rows, &must_move, max_changes)
             first += count * n
-        self.rows, self.lines = self.rows[:self.n_lines], self.lines[:self.n_lines]
-        self.places = self.places[:self.n_lines]
-        self.ends = empty((self.n_lines, 2 * d + 4), dtype)
+        if self.n_lines < self.n_places:
+            wanted = slice(self.n_lines)
+            self.rows, self.places = self.rows[wanted], self.places[wanted]
+            self.lines = self.lines[wanted]
+        self.ends = empty((self.n_lines, 2 * d + 4), precision)
 
     def finish(self, best, score):
         """Fill in `delta` and `ranks` from `ends`, and improve each row's `best` and `score`."""
@@ -140,63 +151,97 @@ cdef int read_ends(Run run, real *ends, best_array, score_array) except -1:
     return 0
 
 
-def best_results(delta_array, ranks_array, int64_t count):
-    """The δ and ranks of each row's `count` results of least merit that differ in support."""
-    cdef int64_t n_starts, n, d, i, k, s, pick, taken
-    n_starts, n, d = delta_array.shape
+cdef struct Result:
+    const double *delta
+    double value, merit, support_hash
+
+
+cdef struct Results:
+    const double *delta
+    const double *ranks
+    int64_t n_starts
+
+
+def best_results(groups, int64_t count):
+    """The δ and ranks of each row's `count` results of least merit that differ in support.
+
+    A group is the δ and ranks of some results, and all are for the same rows.
+    """
+    cdef int64_t n, d, i, k, g, s, size, taken, n_starts = 0, n_groups = len(groups)
+    cdef Results given[MOST_GROUPS]
+    if not 0 < n_groups <= MOST_GROUPS or not len(groups[0][0]):
+        raise ValueError(f"There must be 1 to {MOST_GROUPS} groups, and a result in the first.")
+    _, n, d = groups[0][0].shape
+    for g, (delta, ranks) in enumerate(groups):
+        size = len(delta)
+        given[g].delta = doubles(delta, size * n * d, False)
+        given[g].ranks, given[g].n_starts = doubles(ranks, 3 * size * n, False), size
+        n_starts += size
     count = min(count, n_starts)
-    best_delta, best_ranks = empty((count, n, d)), empty((3, count, n))
-    cdef const double *delta = doubles(delta_array, n_starts * n * d, False)
-    cdef const double *value = doubles(ranks_array, 3 * n_starts * n, False)
-    cdef const double *merit = value + n_starts * n
-    cdef const double *support = merit + n_starts * n
-    cdef double *out = doubles(best_delta, count * n * d, True)
-    cdef double *ranks = doubles(best_ranks, 3 * count * n, True)
-    cdef double least
+    result = empty((count, n, d)), empty((3, count, n))
+    cdef double *out = doubles(result[0], count * n * d, True)
+    cdef double *kept = doubles(result[1], 3 * count * n, True)
+    cdef Result best, each
     with nogil:
         for i in range(n):
             for k in range(count):
-                pick, least = i, INFINITY
-                for s in range(n_starts):
-                    if not min(merit[s * n + i], WORST_MERIT) < least:
-                        continue
-                    for taken in range(k):
-                        if ranks[(2 * count + taken) * n + i] == support[s * n + i]:
-                            break
-                    else:
-                        pick, least = s * n + i, min(merit[s * n + i], WORST_MERIT)
-                memcpy(out + (k * n + i) * d, delta + pick * d, d * sizeof(double))
-                ranks[k * n + i], ranks[(count + k) * n + i] = value[pick], least
-                ranks[(2 * count + k) * n + i] = support[pick]
-    return best_delta, best_ranks
+                best = result_at(given, i, n, d)
+                best.merit = INFINITY
+                for g in range(n_groups):
+                    for s in range(given[g].n_starts):
+                        each = result_at(given + g, s * n + i, n, d)
+                        if not each.merit < best.merit:
+                            continue
+                        for taken in range(k):
+                            if kept[(2 * count + taken) * n + i] == each.support_hash:
+                                break
+                        else:
+                            best = each
+                memcpy(out + (k * n + i) * d, best.delta, d * sizeof(double))
+                kept[k * n + i], kept[(count + k) * n + i] = best.value, best.merit
+                kept[(2 * count + k) * n + i] = best.support_hash
+    return result
 
 
-def promising(delta_array, merit_array, rows_array, score_array, weights_array, is_listed_array):
-    """Which results would beat their row's `score`, if they gained Σ `weights`·δ² in merit.
+cdef inline Result result_at(
+    const Results *group, int64_t place, int64_t n, int64_t d
+) noexcept nogil:
+    cdef const double *rank = group.ranks + place
+    cdef int64_t size = group.n_starts * n
+    return Result(group.delta + place * d, rank[0], min(rank[size], WORST_MERIT), rank[2 * size])
 
-    Any change of a listed feature counts as a δ of 1.
-    """
-    cdef int64_t n_starts, n, d, s, i, j
-    n_starts, n, d = delta_array.shape
-    result = empty((n_starts, n), bool)
-    cdef const double *delta = doubles(delta_array, n_starts * n * d, False)
-    cdef const double *merit = doubles(merit_array, n_starts * n, False)
+
+cdef inline double squared_size(
+    const double *delta, const double *squared_costs, const uint8_t *is_listed, int64_t d
+) noexcept nogil:
+    """Roughly the squared distance: any change of a listed feature counts as a δ of 1."""
+    cdef double total = 0
+    cdef int64_t j
+    for j in range(d):
+        total += squared_costs[j] * (<double>(delta[j] != 0) if is_listed[j] else delta[j] ** 2)
+    return total
+
+
+def promising(results, rows_array, score_array, squared_costs, is_listed_array, double gain):
+    """Which results would beat their row's `score`, if they gained that share of their size."""
+    cdef int64_t n_starts, n, d, k, row
+    n_starts, n, d = results[0].shape
+    result = empty((n_starts, n), FLAG)
+    cdef const double *delta = doubles(results[0], n_starts * n * d, False)
+    cdef const double *merit = doubles(results[1], 3 * n_starts * n, False) + n_starts * n
     cdef const int64_t *rows = positions(rows_array, n, len(score_array))
     cdef const double *score = doubles(score_array, 2 * len(score_array), False)
-    cdef const double *weights = doubles(weights_array, d, False)
+    cdef const double *costs = doubles(squared_costs, d, False)
     cdef const uint8_t *is_listed = flags(is_listed_array, d, False)
     cdef uint8_t *wanted = flags(result, n_starts * n, True)
-    cdef double gain, move
     with nogil:
-        for s in range(n_starts):
-            for i in range(n):
-                gain = 0
-                for j in range(d):
-                    move = delta[(s * n + i) * d + j]
-                    gain += weights[j] * (<double>(move != 0) if is_listed[j] else move * move)
-                wanted[s * n + i] = merit[s * n + i] < WORST_MERIT and (
-                    score[2 * rows[i]] > 0 or merit[s * n + i] - gain <= score[2 * rows[i] + 1]
-                )
+        for k in range(n_starts * n):
+            row = rows[k % n]
+            wanted[k] = merit[k] < WORST_MERIT and (
+                score[2 * row] > 0
+                or merit[k] - gain * squared_size(delta + k * d, costs, is_listed, d)
+                <= score[2 * row + 1]
+            )
     return result
 
 
@@ -207,7 +252,7 @@ def without_moves(best_array, int64_t count):
     """
     cdef int64_t n, d, i, j, s, largest, n_starts = count + (count > 1)
     n, d = best_array.shape
-    result = zeros((n_starts, n, d)), zeros((n_starts, n, d), bool), zeros((n_starts, n), bool)
+    result = zeros((n_starts, n, d)), zeros((n_starts, n, d), FLAG), zeros((n_starts, n), FLAG)
     cdef const double *best = doubles(best_array, n * d, False)
     cdef double *delta = doubles(result[0], n_starts * n * d, True)
     cdef uint8_t *pinned = flags(result[1], n_starts * n * d, True)
@@ -268,28 +313,31 @@ cdef inline bint same_signs(const double *first, const double *second, int64_t d
     return True
 
 
-def swapped(delta_array, swaps_array, limits, int64_t count):
-    """δ and `wanted` for each row's `count` swaps of least merit that have new supports.
+def swapped(results, swaps_array, squared_costs, is_listed_array, double gain, int64_t count):
+    """δ, `pinned` and `wanted` for each row's `count` swaps of least merit that have new supports.
 
-    `swaps` has, for each of the results in `delta`, some of src/apg/swaps.h's `Swap`. Only those
-    whose merit is under their row's limit are wanted.
+    `swaps` has some of src/apg/swaps.h's `Swap` for each of the results, and is used up. One is
+    wanted if it would beat the row's first result by gaining that share of its size.
     """
-    cdef int64_t n_results, n, d, n_swaps = swaps_array.shape[2] // 4, i, k, s, m, pick, source = 0
-    n_results, n, d = delta_array.shape
-    result = zeros((count, n, d)), zeros((count, n), bool)
-    swaps_array = swaps_array.astype(float)
+    cdef int64_t n_results, n, d, n_swaps = swaps_array.shape[2] // 4, i, j, k, s, m, pick
+    cdef int64_t source = 0
+    n_results, n, d = results[0].shape
+    result = zeros((count, n, d)), empty((count, n, d), FLAG), zeros((count, n), FLAG)
     cdef double *swaps = doubles(swaps_array, 4 * n_swaps * n_results * n, True)
-    cdef const double *bases = doubles(delta_array, n_results * n * d, False)
-    cdef const double *limit = doubles(limits, n, False)
+    cdef const double *bases = doubles(results[0], n_results * n * d, False)
+    cdef const double *merit = doubles(results[1], 3 * n_results * n, False) + n_results * n
+    cdef const double *costs = doubles(squared_costs, d, False)
+    cdef const uint8_t *is_listed = flags(is_listed_array, d, False)
     cdef double *delta = doubles(result[0], count * n * d, True)
-    cdef uint8_t *wanted = flags(result[1], count * n, True)
+    cdef uint8_t *pinned = flags(result[1], count * n * d, True)
+    cdef uint8_t *wanted = flags(result[2], count * n, True)
     cdef double *out
-    cdef double least
+    cdef double least, limit
     with nogil:
-        for i in range(n):
-            k = 0
+        for i in range(n if n_results else 0):
+            k, limit = 0, merit[i] + gain * squared_size(bases + i * d, costs, is_listed, d)
             while k < count:
-                pick, least, out = -1, limit[i], delta + (k * n + i) * d
+                pick, least, out = -1, limit, delta + (k * n + i) * d
                 for s in range(n_results):
                     for m in range((s * n + i) * n_swaps, (s * n + i + 1) * n_swaps):
                         if swaps[4 * m] < least:
@@ -305,4 +353,39 @@ def swapped(delta_array, swaps_array, limits, int64_t count):
                 for s in range(k):
                     wanted[k * n + i] &= not same_signs(out, delta + (s * n + i) * d, d)
                 k += wanted[k * n + i]
+        for k in range(count * n):
+            for j in range(d):
+                pinned[k * d + j] = delta[k * d + j] == 0 or is_listed[j]
+    return result
+
+
+def moves(delta_array, own_array, unit_array, lower_array, upper_array, bint is_single):
+    """The row, the feature and the new value of each move in δ, whose box is given in δ too.
+
+    A move that the box stopped gets an infinite value, so that it ends exactly on its bound.
+    """
+    cdef int64_t n, d, i, j, count = 0
+    n, d = delta_array.shape
+    cdef const double *delta = doubles(delta_array, n * d, False)
+    cdef const double *unit = doubles(unit_array, d, False)
+    cdef View own = view_of(own_array, 1, n, d)
+    cdef View lower = view_of(lower_array, 1, n, d), upper = view_of(upper_array, 1, n, d)
+    for i in range(n * d):
+        count += delta[i] != 0
+    result = empty(count, INTEGER), empty(count, INTEGER), empty(count)
+    cdef int64_t *rows = integers(result[0], count, True)
+    cdef int64_t *features = integers(result[1], count, True)
+    cdef double *values = doubles(result[2], count, True)
+    cdef double move, low, high
+    for i in range(n):
+        for j in range(d):
+            move = delta[i * d + j]
+            if move == 0:
+                continue
+            low, high = at(&lower, 0, i, j), at(&upper, 0, i, j)
+            if is_single:
+                low, high = <float>low, <float>high
+            rows[0], features[0], values[0] = i, j, at(&own, 0, i, j) + move * unit[j]
+            values[0] = -INFINITY if move <= low else INFINITY if move >= high else values[0]
+            rows, features, values = rows + 1, features + 1, values + 1
     return result

@@ -22,6 +22,7 @@ const Kernels SCFE_TABLE = {
     .project_ball = project_ball_kernel,
     .nearest = nearest_kernel,
     .kde_rows = kde_rows_kernel,
+    .margins = margins_kernel,
     .scatter = scatter_kernel,
     .gather = gather_kernel,
     .run_stages = run_stages_kernel,

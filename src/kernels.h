@@ -91,6 +91,14 @@ typedef struct {
     int soft, has_offsets;
 } NetworkSpec;
 
+/* A network without curves, on row-major arrays. `offsets` is read if the network has any. */
+typedef struct {
+    const NetworkSpec *network;
+    const void *points, *offsets;
+    void *margins, *sizes; /* a row's size is that of the first layer's largest sum */
+    int64_t n_rows;
+} MarginsJob;
+
 #define CENTRE_CHUNK 252 /* centres scored at a time: a multiple of the matrix panel */
 
 /* A Gaussian mixture, in base-2 logarithms. See the files in density/ for each form's arrays. */
@@ -165,7 +173,7 @@ typedef struct {
 
 typedef struct {
     int64_t lanes, vector_bytes;
-    Kernel threshold, project_l0, project_ball, nearest, kde_rows, scatter, gather, run_stages, fma_peak;
+    Kernel threshold, project_l0, project_ball, nearest, kde_rows, margins, scatter, gather, run_stages, fma_peak;
     StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step, collect, swaps;
 } Kernels;
 

@@ -72,6 +72,14 @@ cdef extern from "kernels.h" nogil:
         int64_t n_layers, n_curves
         int soft, has_offsets
 
+    ctypedef struct MarginsJob:
+        const NetworkSpec *network
+        const void *points
+        const void *offsets
+        void *margins
+        void *sizes
+        int64_t n_rows
+
     ctypedef struct MixtureSpec:
         const void *centres
         const void *transposed
@@ -126,7 +134,7 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct Kernels:
         int64_t lanes, vector_bytes
         Kernel threshold, project_l0, project_ball, nearest, kde_rows, scatter, gather, run_stages
-        Kernel fma_peak
+        Kernel margins, fma_peak
         StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step
         StageFunction collect, swaps
 

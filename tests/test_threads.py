@@ -3,6 +3,7 @@
 import multiprocessing
 import sys
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limi
 import scfe
 from scfe._engine.threads import run_blocks, split
 from scfe._kernels import dispatch
+from scfe._problem.task import Cancellation
 from scfe._process import _resize, one_thread, restoring
 
 X, y = table()
@@ -67,17 +69,20 @@ def test_the_default_follows_threadpoolctl():
 
 @pytest.mark.slow
 def test_an_interrupt_stops_the_other_blocks():
-    cancelled, begun = threading.Event(), []
+    cancelled, begun = Cancellation(), []
 
     def work(block, n_threads):
         begun.append(block)
         if block.start == 0:
             raise KeyboardInterrupt
-        assert cancelled.wait(60)
+        deadline = time.monotonic() + 60
+        while not cancelled.is_set:
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
 
     with pytest.raises(KeyboardInterrupt):
         run_blocks(work, [slice(i, i + 1) for i in range(5000)], 2, True, cancelled, False)
-    assert cancelled.is_set() and len(begun) < 5000
+    assert cancelled.is_set and len(begun) < 5000
 
 
 def test_progress_counts_rows(capsys):

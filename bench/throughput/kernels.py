@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from copy import copy
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -48,20 +49,20 @@ def _solver(case: Case) -> Solver:
         restart_search(solver)
 
     gradient = next(each for each in fitted._fitted.searches if isinstance(each, GradientSearch))
-    object.__setattr__(fitted._fitted, "searches", (gradient.with_strategy(catch),))
+    fitted._fitted = replace(fitted._fitted, searches=(gradient.with_strategy(catch),))
     fitted.explain(case.test.X[case.test.target == 1], 1)
     return caught[0]
 
 
 def _kernels(case: Case) -> Iterator[Kernel]:
     solver = _solver(case)
+    solver.task.threads = None  # type: ignore[assignment]  # as many as OpenMP allows at the time
     centres = case.X[case.y == 1].astype(np.float32)
 
     def staged(stages: Callable[[Block], list[Stage]]) -> Callable[[int], Callable[[], None]]:
         def make(n: int) -> Callable[[], None]:
             block = solver.initialise(unchanged(solver, np.arange(n) % len(solver.task)))
             block.run([stage for term in solver.terms for stage in term(block)])
-            block._threads = None
             return lambda: block.run(stages(block))
 
         return make

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +63,12 @@ class ClassDensity(ABC):
     def plausibility(self, log_densities: Floats) -> Floats:
         """The inverse of `floor`."""
         assert self.reference is not None
-        return np.interp(log_densities, self.reference, np.linspace(0, 1, len(self.reference)))
+        return np.interp(log_densities, self.reference, self._quantiles)
+
+    @cached_property
+    def _quantiles(self) -> Floats:
+        assert self.reference is not None
+        return np.linspace(0, 1, len(self.reference))
 
 
 class BuiltInDensity(BaseEstimator, ABC):  # type: ignore[misc]

@@ -14,7 +14,7 @@ from scfe import _core
 from scfe._densities.base import BuiltInDensity, ClassDensity
 from scfe._densities.levels import LevelKernels
 from scfe._kernels.arrays import finite_matrix, held_in
-from scfe._kernels.block import Block, Shape, Stage, Term, block_size
+from scfe._kernels.block import Block, Format, Shape, Stage, Term
 from scfe._kernels.dispatch import kernels
 from scfe._rows import slices
 from scfe._typing import Floats, Ints
@@ -86,10 +86,11 @@ class Mixture:
         self, points: Floats, *, leave_out: bool = False, threads: int | None = None
     ) -> tuple[Floats, Floats]:
         """Values and gradients. With `leave_out`, point i is centre i and does not count itself."""
-        shape, dtype = Shape(0, points.shape[1], points.shape[1]), points.dtype
+        dtype = points.dtype
+        format = Format.of(Shape(0, points.shape[1], points.shape[1]), dtype)
         values, gradients = np.empty(len(points), dtype), np.empty(points.shape, dtype)
-        for part in slices(len(points), block_size(shape, dtype, self.work, most=1 << 16)):
-            block = Block(shape, dtype, part.stop - part.start, threads)
+        for part in slices(len(points), format.block_size(self.work, most=1 << 16)):
+            block = Block(format, part.stop - part.start, threads)
             block.write("point", points[part])
             block.run([self.stage(dtype, part.start if leave_out else -1)])
             values[part] = block.scalars("log_density")

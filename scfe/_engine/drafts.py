@@ -14,7 +14,7 @@ import numpy as np
 
 from scfe._engine.fitted import Fitted
 from scfe._engine.last_check import Answers, LastCheck, Solve, judged
-from scfe._features.feature import Changes, differs
+from scfe._features.feature import Changes
 from scfe._models.verdict import Verdict
 from scfe._problem.task import Search, Task
 from scfe._results.record import Termination
@@ -47,7 +47,9 @@ class DraftCheck(LastCheck):
     def confirm(self, task: Task, codes: Floats) -> Answers:
         codes = task.rules.relations.complete(task.codes, codes)
         margins = self.form_margins(task, np.arange(len(task)), codes).values
-        passed = (margins > 0) & (task.rules.excess(task.codes, codes) == 0)
+        passed = margins > 0
+        if task.rules.ball or task.rules.relations:  # rounding cannot break any other rule
+            passed &= task.rules.joint_excess(task.codes, codes) == 0
         return self._answers(task, codes, margins, passed)
 
 
@@ -65,7 +67,10 @@ class Draft(NamedTuple):
             codes = answers.codes[rows]
             outcome = judged(task.subset(rows), codes, self.judged)
             check.keep(answers, rows, outcome, task.goal)
-            is_open[rows] |= ~outcome.passed | differs(codes, outcome.codes).any(axis=1)
+            is_open[rows] = ~outcome.passed
+            is_open[rows[Changes.between(codes, outcome.codes).rows]] = (
+                True  # the dtypes altered it
+            )
         if len(rows := is_open.nonzero()[0]):
             put(answers, rows, solve(task.subset(rows)))
         return answers

@@ -53,6 +53,7 @@ class Plan:
 
         in_force = {Limit.BALL: settings.ball is not None, Limit.MODEL_CALLS: self.queries_model}
         self.limits = frozenset(limit for limit, holds in in_force.items() if holds)
+        self.recorded_constraints = [layer._as_dict() for layer in constraints]
         self.derived = tuple(np.flatnonzero(rules.is_derived).tolist())
         self.relations = tuple(relation.text for relation in rules.relations.everything)
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from scfe import _cells
 from scfe._engine.last_check import RANKED_CHANGES, Answers, LastCheck, Solve, judged
 from scfe._problem.objective import BELOW_FLOOR, VALUE, precedes
 from scfe._problem.task import Task
@@ -30,11 +31,13 @@ def solve_pruned(check: LastCheck, solve: Solve, task: Task) -> Answers:
     rows = (task.rules.n_changes(task.codes, answers.codes) > 1).nonzero()[0]
     left = np.full(len(task), spare, dtype=np.float64)
     while len(rows):
-        pruner = _Pruner(
-            check, task.subset(rows), answers.codes[rows], answers.margin[rows], left[rows]
-        )
+        pruner = _Pruner(check, task.subset(rows), answers.codes[rows], answers.margin[rows])
+        if calls is not None:
+            pruner.limit_calls(left[rows])
         is_shorter = pruner.drop_needless()
-        answers.importance[rows], left[rows] = pruner.importance, pruner.left
+        answers.importance[rows] = pruner.importance
+        if pruner.left is not None:
+            left[rows] = pruner.left
         if not len(rows := rows[is_shorter]):
             break
         part, shorter = task.subset(rows), pruner.codes[is_shorter]
@@ -70,42 +73,44 @@ def _improved(check: LastCheck, task: Task, start: Floats, may_search: Bools) ->
 
 
 class _Pruner:
-    """`left` is each row's budget of model calls."""
-
-    def __init__(
-        self, check: LastCheck, task: Task, codes: Floats, margins: Floats, left: Floats
-    ) -> None:
-        self._check, self._task, self.codes, self.left = check, task, codes, left
-        self._margins, self._changed = margins, task.rules.changed(task.codes, codes)
-        self._counts = self._changed.sum(axis=1)
-        self._calls = task.calls_to_check(self._counts - 1) + 0 * self._counts  # of one trial
-        self.importance = np.full((len(task), RANKED_CHANGES), np.nan)
-        self._below_floor: Floats = np.zeros(len(task))
+    def __init__(self, check: LastCheck, task: Task, codes: Floats, margins: Floats) -> None:
+        self._check, self._task, self.codes, self._margins = check, task, codes, margins
+        self.left: Floats | None = None  # each row's budget of model calls, if it has one
+        self._importance = np.empty((len(codes), RANKED_CHANGES + 1))
+        self._importance.fill(np.nan)
+        self.importance = self._importance[:, :RANKED_CHANGES]
         if task.objective.floor is not None:
-            self._below_floor = task.objective.score(task.codes, self.codes)[:, BELOW_FLOOR]
+            self._below_floor = task.objective.score(task.codes, codes)[:, BELOW_FLOOR]
+
+    def limit_calls(self, left: Floats) -> None:
+        task = self._task
+        calls = task.calls_to_check(task.rules.n_changes(task.codes, self.codes) - 1)
+        self.left, self._calls = left, np.broadcast_to(calls, len(task))  # of one trial
 
     def drop_needless(self) -> Bools:
         """Drop changes from `codes` until each is needed, and say which rows lost any."""
-        task, is_shorter = self._task, np.zeros(len(self._task), dtype=bool)
-        rows: Ints = np.arange(len(task))
-        changed, counts = self._changed, self._counts
+        task, old, new = self._task, self._task.codes, self.codes
+        rows, is_shorter = np.arange(len(old)), np.zeros(len(old), dtype=bool)
         while True:
-            is_tried = (counts > 1) & self._affords(rows, counts)
-            at, features = (changed & is_tried[:, None]).nonzero()
-            owners, trials = rows[at], np.arange(len(at))
-            is_needless, margins = self._try(owners, trials, features)
-            places = trials - at.searchsorted(at)
-            shown = places < RANKED_CHANGES
-            self.importance[owners[shown], places[shown]] = (self._margins[owners] - margins)[shown]
+            at, features, places = _cells.ranked_changes(old, new, task.rules.is_derived, 2)
+            if self.left is not None:
+                is_tried = self._affords(rows, np.bincount(at, minlength=len(rows)))[at]
+                at, features, places = at[is_tried], features[is_tried], places[is_tried]
+            is_needless, margins = self._try(owners := rows[at], np.arange(len(at)), features)
+            # Those past the last place that is kept share a spare one.
+            self._importance[owners, np.minimum(places, RANKED_CHANGES)] = (
+                self._margins[owners] - margins
+            )
             if not np.count_nonzero(is_needless):
                 return is_shorter
             rows = self._drop(owners[is_needless], features[is_needless], margins[is_needless])
             is_shorter[rows], self.importance[rows] = True, np.nan
-            changed = task.rules.changed(task.codes[rows], self.codes[rows])
-            counts = changed.sum(axis=1)
+            old, new = task.codes[rows], self.codes[rows]
 
     def _affords(self, rows: Ints, n_trials: Ints) -> Bools:
         """Whether there are calls for these trials, and then to confirm the shorter answer."""
+        if self.left is None:
+            return np.ones(len(rows), dtype=bool)
         return np.asarray((n_trials + 1) * self._calls[rows] <= self.left[rows])
 
     def _drop(self, owners: Ints, features: Ints, margins: Floats) -> Ints:
@@ -138,12 +143,13 @@ class _Pruner:
         the `features` at which the rising `trials` are i."""
         task, objective = self._task, self._task.objective
         passed, margins = np.zeros(len(owners), dtype=bool), np.zeros(len(owners))
-        self.left -= self._calls * np.bincount(owners, minlength=len(task))
+        if self.left is not None:
+            self.left -= self._calls * np.bincount(owners, minlength=len(task))
         for block in slices(len(owners), _CELLS_AT_ONCE // objective.embedding.width):
-            rows, codes = owners[block], self.codes[owners[block]]
+            rows = owners[block]
+            old, codes = task.codes.take(rows, axis=0), self.codes.take(rows, axis=0)
             cells = slice(trials.searchsorted(block.start), trials.searchsorted(block.stop))
             undone = trials[cells] - block.start, features[cells]
-            old = task.codes[rows]
             codes[undone] = old[undone]
             codes = task.rules.relations.complete(old, codes)
             # The compiled form settles most trials, far sooner than the user's model would.

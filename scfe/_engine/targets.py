@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,10 +44,15 @@ def _place(place: dict[Any, int], label: Any) -> int:
         return -1
 
 
+@lru_cache(maxsize=16)
+def _class_goals(n_classes: int, threshold: float | None) -> Sequence[Goal]:
+    return tuple(ClassGoal(at, threshold) for at in range(n_classes))
+
+
 class Targets(NamedTuple):
     """The goals of a call, and which of them each row has."""
 
-    goals: list[Goal]
+    goals: Sequence[Goal]
     labels: NDArray[Any]  # each goal as the user would name it
     choice: Ints | None  # None for each row's likeliest other class
 
@@ -53,7 +60,7 @@ class Targets(NamedTuple):
     def read(
         cls, target: Any, classes: NDArray[Any] | None, threshold: float | None, n_rows: int
     ) -> Targets:
-        single = np.ndim(target) == 0 if not isinstance(target, list | tuple) else False
+        single = target is None or not (isinstance(target, list | tuple) or np.ndim(target))
         if classes is None:
             return cls._ranges([target] if single else list(target), n_rows, single)
         if isinstance(target, Range):
@@ -61,7 +68,7 @@ class Targets(NamedTuple):
                 "A Range is a regressor's target, and this model is a classifier. Give one of its "
                 "labels, or set model_output='value' for a function or module that regresses."
             )
-        goals: list[Goal] = [ClassGoal(at, threshold) for at in range(len(classes))]
+        goals = _class_goals(len(classes), threshold)
         if target is None:
             return cls(goals, classes, None)
         if single:
@@ -80,6 +87,12 @@ class Targets(NamedTuple):
         choice = np.array([place[goal] for goal in ranges], dtype=np.intp)
         labels = np.fromiter(place, object, len(place))
         return cls(list(place), labels, np.broadcast_to(choice, n_rows))
+
+    @property
+    def are_opposite(self) -> bool:
+        """Whether there are two goals, and a row meets one just where it fails the other."""
+        first = self.goals[0]
+        return len(self.goals) == 2 and isinstance(first, ClassGoal) and first.threshold is None
 
     def of_rows(self, rows: slice, verdict: Verdict) -> Ints:
         return verdict.likeliest_other() if self.choice is None else self.choice[rows]

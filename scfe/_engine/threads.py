@@ -11,11 +11,11 @@ from __future__ import annotations
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, nullcontext
-from threading import Event
 from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
+from scfe._problem.task import Cancellation
 from scfe._process import ThreadSettings, one_thread, restoring
 
 T = TypeVar("T")
@@ -39,18 +39,21 @@ def run_blocks(
     blocks: list[slice],
     threads: int,
     side_by_side: bool,
-    cancelled: Event,
+    cancelled: Cancellation,
     progress: bool,
 ) -> list[T]:
     """`work(block, threads)` for each block, in order."""
+    # The model's small products gain nothing from BLAS's threads, which spin on between calls.
+    is_large = side_by_side and (len(blocks) > 1 or blocks[-1].stop >= _LEAST_SHARE)
+    if len(blocks) == 1 and not progress:
+        with restoring(serial_blas=is_large):
+            return [work(blocks[0], threads)]
     if side_by_side and threads > 1 and len(blocks) > 1:
         results = _in_threads(work, blocks, threads, cancelled)
     else:
         results = (work(block, threads) for block in blocks)
     done = []
     bar: Any = tqdm(total=blocks[-1].stop, unit="row") if progress else nullcontext()
-    # The model's small products gain nothing from BLAS's threads, which spin on between calls.
-    is_large = side_by_side and (len(blocks) > 1 or blocks[-1].stop >= _LEAST_SHARE)
     with bar, restoring(serial_blas=is_large), closing(results):
         for block, result in zip(blocks, results, strict=True):
             done.append(result)
@@ -60,7 +63,7 @@ def run_blocks(
 
 
 def _in_threads(
-    work: Callable[[slice, int], T], blocks: list[slice], threads: int, cancelled: Event
+    work: Callable[[slice, int], T], blocks: list[slice], threads: int, cancelled: Cancellation
 ) -> Generator[T, None, None]:
     settings = ThreadSettings.current()
 
@@ -75,6 +78,6 @@ def _in_threads(
                     pass
                 yield future.result()
         except BaseException:
-            cancelled.set()
+            cancelled.is_set = True
             pool.shutdown(cancel_futures=True)
             raise

@@ -62,7 +62,7 @@ class Codec:
             codes[:, at] = self._codes_of(table, at, positions, first_row)
         for at, values in self.sentinels.items():
             codes[np.isin(codes[:, at], values), at] = np.nan
-        if np.isinf(codes).any():
+        if np.count_nonzero(np.isinf(codes)):
             row, at = np.argwhere(np.isinf(codes))[0].tolist()
             raise ValueError(
                 f"Row {first_row + row} has an infinite value for feature "

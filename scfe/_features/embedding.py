@@ -8,6 +8,7 @@ from math import sqrt
 
 import numpy as np
 
+from scfe import _cells
 from scfe._features.feature import Feature, Kind, differs
 from scfe._typing import Floats, Ints
 
@@ -38,9 +39,9 @@ class Embedding:
         self.coordinate = np.where(self.is_category, -1, np.cumsum(~self.is_category) - 1)
         self.first_slot = np.full(len(features), -1, dtype=np.int64)
         ordinals = np.flatnonzero(~self.is_category & ~self.is_number)
-        self._slotted = np.concatenate([np.flatnonzero(self.is_category), ordinals])
-        sizes = self.n_levels[self._slotted]
-        self.first_slot[self._slotted] = self.n_ranked + np.cumsum(sizes) - sizes
+        slotted = np.concatenate([np.flatnonzero(self.is_category), ordinals])
+        sizes = self.n_levels[slotted]
+        self.first_slot[slotted] = self.n_ranked + np.cumsum(sizes) - sizes
         self.density_width = self.n_ranked + int(self.n_levels[self.is_category].sum())
         self.width = self.n_ranked + int(sizes.sum())
 
@@ -52,17 +53,8 @@ class Embedding:
 
     def points(self, codes: Floats) -> Floats:
         """The float64 point of each row of codes: (n, d) gives (n, width)."""
-        scaled = (codes - self.centre) / self.scale
-        scaled[np.isnan(scaled)] = 0
-        if not len(self._slotted):
-            return scaled
-        points = np.zeros((len(codes), self.width))
-        points[:, : self.n_ranked] = scaled[:, ~self.is_category]
-        levels = codes[:, self._slotted]
-        rows, columns = np.nonzero(levels >= 0)
-        slots = self.first_slot[self._slotted[columns]] + levels[rows, columns].astype(np.int64)
-        points[rows, slots] = SLOT
-        return points
+        axes = self.centre, self.scale, self.coordinate, self.first_slot
+        return _cells.points(codes, *axes, self.width, SLOT)
 
     def density_points(self, codes: Floats) -> Floats:
         """The coordinates that a density sees."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +11,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from scfe import _core
 from scfe._kernels.dispatch import MOST_WORK, kernels, threads_for
-from scfe._typing import Floats, Ints
+from scfe._typing import Floats
 
 _MOST_BYTES = 32 << 20  # of one block: more saves Python calls on wide tables, and costs memory
-
-# A field, a C-ordered matrix of the block's dtype, and the row of it that each start has.
-Copy = tuple[str, Floats, Ints | None]
 
 
 class Shape(NamedTuple):
@@ -81,34 +78,37 @@ def _fields(shape: Shape) -> dict[str, slice]:
     return {name: slice(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
 
 
-@lru_cache(maxsize=64)
-def _layout(shape: Shape) -> tuple[dict[str, slice], _core.TileLayout, int]:
-    """The fields, the same for the kernels, and the vectors in a tile."""
-    fields = _fields(shape)
-    starts = {name: field.start for name, field in fields.items()}
-    starts["grid_offset"] = starts["start_level"]
-    size = max(field.stop for field in fields.values())
-    return fields, _core.TileLayout(shape._asdict() | starts | {"size": size}), size
+class Format:
+    """What the blocks of one shape and dtype share."""
+
+    def __init__(self, shape: Shape, dtype: DTypeLike, table: _core.KernelTable) -> None:
+        self.fields, self.dtype, self.table = _fields(shape), np.dtype(dtype), table
+        starts = {name: field.start for name, field in self.fields.items()}
+        starts["grid_offset"] = starts["start_level"]
+        size = max(field.stop for field in self.fields.values())
+        self.layout = _core.TileLayout(shape._asdict() | starts | {"size": size})
+        self._most_tiles = _MOST_BYTES // (size * table.lanes * self.dtype.itemsize)
+
+    @staticmethod
+    def of(shape: Shape, dtype: DTypeLike) -> Format:
+        return _formats(shape, dtype, kernels(dtype))
+
+    def block_size(self, work: int, most: int) -> int:
+        """The starts in a block of bounded memory, and of bounded time for `work` on each tile."""
+        lanes = self.table.lanes
+        return lanes * max(min(self._most_tiles, MOST_WORK // max(work, 1), most // lanes), 1)
 
 
-class Block:
+_formats = lru_cache(maxsize=64)(Format)
+
+
+class Block(_core.Tiles):
     """`n_starts` starts, whose fields are read and written as ordinary row-major arrays."""
 
-    def __init__(self, shape: Shape, dtype: DTypeLike, n_starts: int, threads: int | None) -> None:
-        self.dtype, self.n_starts, self._threads = dtype, n_starts, threads
-        self._fields, layout, _ = _layout(shape)
-        self._tiles = _core.Tiles(kernels(dtype), layout, n_starts)
-
-    def scatter(self, *copies: Copy) -> None:
-        """Fill each field, and the fields after it if its rows are wider."""
-        self._tiles.transfer(self._placed(copies), False)
-
-    def gather(self, *copies: Copy) -> None:
-        """The reverse of `scatter`."""
-        self._tiles.transfer(self._placed(copies), True)
-
-    def _placed(self, copies: Sequence[Copy]) -> tuple[tuple[int, Floats, Ints | None], ...]:
-        return tuple([(self._fields[field].start, rows, index) for field, rows, index in copies])
+    def __init__(self, format: Format, n_starts: int, threads: int | None) -> None:
+        shared = None if threads == 1 else partial(threads_for, threads=threads)
+        super().__init__(format.table, format.layout, n_starts, shared)
+        self.dtype, self._fields = format.dtype, format.fields
 
     def write(self, field: str, rows: ArrayLike) -> None:
         """Give each start its own row or number."""
@@ -125,17 +125,3 @@ class Block:
     def scalars(self, field: str) -> Floats:
         """A copy of a field that holds one number a start."""
         return self.read(field)[:, 0]
-
-    def any_active(self) -> bool:
-        return self._tiles.any_active()
-
-    def run(self, stages: Sequence[Stage], *, only_active: bool = False) -> None:
-        """Run the stages in turn on each tile, in one call and without the GIL."""
-        self._tiles.run(stages, only_active, threads_for, self._threads)
-
-
-def block_size(shape: Shape, dtype: DTypeLike, work: int, most: int) -> int:
-    """The starts in a block of bounded memory, and of bounded time for `work` on each tile."""
-    lanes = kernels(dtype).lanes
-    tile_bytes = _layout(shape)[2] * lanes * np.dtype(dtype).itemsize
-    return lanes * max(min(_MOST_BYTES // tile_bytes, MOST_WORK // max(work, 1), most // lanes), 1)

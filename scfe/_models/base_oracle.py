@@ -73,7 +73,7 @@ class Oracle(ABC):
             return self._empty()
         verdict = join([self._read(*batch) for batch in self._outputs(table, first_row)])
         unusable = np.isnan(verdict.predicted) if self.classes is None else verdict.predicted < 0
-        if unusable.any() and not trial:
+        if not trial and np.count_nonzero(unusable):
             row = int(unusable.argmax())
             raise ValueError(self._unusable(table.slice(row, row + 1), first_row + row))
         return verdict

@@ -142,7 +142,7 @@ class Fold:
         """What interactions and missing, unseen and fixed cells add, or None if there are none."""
         is_unknown = missing_or_unseen(self.space, codes)
         always = self.has_fixed_columns or bool(self.interactions)
-        if not (always or is_unknown.any()):
+        if not (always or np.count_nonzero(is_unknown)):
             return None
         offsets = np.zeros((len(codes), self.n_inputs))
         for feature, offset in self.blanks.items():

@@ -24,6 +24,7 @@ from scfe._models.verdict import Verdict, log_odds, log_probability
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
+_LIKELIEST = object()  # in place of labels, for the classes of highest probability
 _TIE = {4: 1e-5, 8: 1e-12}  # by the bytes of a float: probabilities that rounding could swap
 _OUTPUTS = ("auto", "logits", "probabilities", "value")
 _ONE_OUTPUT = "scfe explains one label a row: wrap the model in a function that returns one output."
@@ -123,6 +124,7 @@ class EstimatorOracle(Oracle):
         # A threshold wrapper's own `predict` must decide, so such a model is called whole.
         self._predictor = estimator if decision is None else model
         self.classes, self._adapter = classes, adapter_of(self._predictor)
+        self._own_classes = getattr(estimator, "classes_", None)
         self._centres = _centres(estimator)
         self.widest = getattr(estimator, "n_features_in_", None) or 1
         self._use_decision_function = False
@@ -150,7 +152,9 @@ class EstimatorOracle(Oracle):
         # While it prepares, it calls `predict` too, and so sees a model of several labels a row.
         if self._accepted is not None and self._adapter.predicts_likeliest(self._predictor):
             probabilities = self._predictor.predict_proba(data)
-            return self._likeliest(probabilities, data), probabilities, None
+            if self._has_clear_winners(probabilities):
+                return _LIKELIEST, probabilities, None
+            return self._predictor.predict(data), probabilities, None
         methods = [
             self._predictor.predict,
             self._predictor.predict_proba if self.has_probabilities else None,
@@ -166,19 +170,22 @@ class EstimatorOracle(Oracle):
             decisions = -euclidean_distances(data, self._centres, squared=True)
         return labels, probabilities, decisions
 
-    def _likeliest(self, probabilities: Any, data: Any) -> Any:
-        """What `predict` gives. That would run the model again, so it only settles near ties."""
-        if isinstance(probabilities, np.ndarray) and probabilities.shape[1] > 1:
-            ranked = np.sort(probabilities, axis=1)
-            is_clear = ranked[:, -1] - ranked[:, -2] > _TIE.get(probabilities.itemsize, 1)
-            if np.count_nonzero(is_clear) == len(ranked):
-                return self._predictor.classes_.take(probabilities.argmax(axis=1))
-        return self._predictor.predict(data)
+    def _has_clear_winners(self, probabilities: Any) -> bool:
+        """Whether they show what `predict` gives, so that the model need not run again for it."""
+        is_refitted = self._predictor.classes_ is not self._own_classes
+        if is_refitted or not isinstance(probabilities, np.ndarray):
+            return False
+        ranked = np.sort(probabilities, axis=1)
+        is_clear = ranked[:, -1] - ranked[:, -2] > _TIE.get(probabilities.itemsize, 1)
+        return bool(np.count_nonzero(is_clear) == len(ranked))
 
     def _read(self, output: tuple[Any, Any, Any], n_rows: int) -> Verdict:
         labels, probabilities, decisions = output
         if self.classes is None:
             return read_values(as_columns(labels, n_rows))
+        if labels is _LIKELIEST:
+            probabilities = probabilities.astype(np.float64)
+            return Verdict(probabilities.argmax(1), log_probability(probabilities), probabilities)
         predicted = _positions(labels, self.classes, n_rows)
         if probabilities is not None:
             probabilities = _checked(_class_columns(probabilities, n_rows), len(self.classes))

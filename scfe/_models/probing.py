@@ -51,7 +51,10 @@ def integer_limits(dtype: np.dtype[Any]) -> tuple[float, float]:
 
 def missing_or_unseen(space: FeatureSpace, codes: Floats) -> Bools:
     """Which cells are missing, or hold an unseen level."""
-    return np.asarray(np.isnan(codes) | ((codes == UNSEEN) & ~space.embedding.is_number))
+    is_missing, embedding = np.isnan(codes), space.embedding
+    if embedding.width > embedding.n_ranked:
+        is_missing |= (codes == UNSEEN) & ~embedding.is_number
+    return is_missing
 
 
 def attempt(run: Callable[[Table], Floats], rows: Table, inputs: Ints) -> tuple[Floats, Bools]:

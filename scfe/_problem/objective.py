@@ -9,6 +9,7 @@ import numpy as np
 from scfe._densities.base import ClassDensity
 from scfe._features.embedding import Embedding
 from scfe._penalties import Lp, Penalty
+from scfe._rows import starts_of_runs
 from scfe._typing import Bools, Floats, Ints
 
 # The columns of a score. Of two scores, the lower in the first column that differs is the better.
@@ -98,4 +99,4 @@ def precedes(first: Floats, second: Floats) -> Bools:
 def best_in_groups(groups: Ints, scores: Floats) -> Ints:
     """The position of each group's best score, and of the earliest among equals."""
     order = np.lexsort((*scores.T[::-1], groups))
-    return np.asarray(order[np.diff(groups[order], prepend=-1) != 0])
+    return order[starts_of_runs(groups[order])]

@@ -43,7 +43,7 @@ class Robustness(NamedTuple):
     oracles: tuple[Oracle, ...]  # of the further models
 
 
-@dataclass(frozen=True)
+@dataclass
 class Requirement:
     """A row is valid if the user's own model puts it in `goal`.
 

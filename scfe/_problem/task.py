@@ -7,7 +7,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from threading import Event
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -32,6 +31,12 @@ _SLIPS_AT_ONCE = 1 << 14  # cells of answers, each of which has up to 130 slippe
 _DOUBTFUL = -10, 0.1
 
 T = TypeVar("T")
+
+
+class Cancellation:
+    """Set, from any thread, when the caller has stopped waiting."""
+
+    is_set = False
 
 
 class Origin(NamedTuple):
@@ -62,7 +67,7 @@ class Task:
     model_calls: int | None = None  # for each row, the most rows to send the model; None for "auto"
     deadline: float = math.inf  # on time.monotonic's clock
     threads: int = 1
-    cancelled: Event | None = None  # set when the caller has stopped waiting
+    cancelled: Cancellation | None = None
     start: Floats | None = None  # valid answers, near which a search may look for better ones
     is_last_resort: bool = True  # False if the rows that it leaves unsolved get another search
     origin: Origin | None = None
@@ -95,7 +100,7 @@ class Task:
 
     @property
     def overdue(self) -> bool:
-        return time.monotonic() > self.deadline or bool(self.cancelled and self.cancelled.is_set())
+        return time.monotonic() > self.deadline or bool(self.cancelled and self.cancelled.is_set)
 
     def take(self, index: Ints) -> Task:
         """The same task for some of the rows, which may repeat."""
@@ -174,7 +179,7 @@ class Task:
 
     def subset(self, rows: Ints) -> Task:
         """`take` for rising, distinct positions, which costs nothing if that is all of them."""
-        return self if len(rows) == len(self) else self.take(rows)
+        return self if len(rows) == len(self.codes) else self.take(rows)
 
 
 def calls_to_check(rules: Rules, tolerance: float, n_models: int, n_changes: Any = None) -> Any:

@@ -48,7 +48,7 @@ class Domain:
         self.compiled = _cells.LegalValues(*grid, listed.is_listed, listed.start, listed.codes)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Box:
     """A cell may stay, unless it is forced, or move to a legal value in [lower, upper].
 

@@ -101,9 +101,9 @@ class Rules:
             self.embedding = space.embedding.with_medians(self._medians)
         self._cell_rules = self._compile()
         # A compiled form reads neither the user's functions, nor cells as a model may round them.
-        self.is_plain_to_forms = len(self.relations.stated) == len(
-            self.relations.everything
-        ) and not ((self._grid.bits < 64).any() or space.decimals)
+        self.is_plain_to_forms = not (
+            self.relations.has_function or (self._grid.bits < 64).any() or space.decimals
+        )
 
     def _compile(self) -> _cells.CellRules:
         """The order is that of `Limits` in src/_cells.pyx."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from scfe._libraries import is_instance
 from scfe._tables.array_table import array_table, tensor_table
 from scfe._tables.dicts import DictRows
@@ -17,6 +19,8 @@ def as_table(X: Any) -> Table:
     """Wrap a frame, an array, a sparse matrix, a tensor or a list. One row is a batch of one."""
     if isinstance(X, Table):
         return X
+    if type(X) is np.ndarray:
+        return array_table(X)
     # The frames' modules import their library, which is optional.
     if is_instance(X, "pandas", "DataFrame", "Series"):
         from scfe._tables.pandas_table import pandas_table

@@ -20,7 +20,9 @@ class ArrayTable(Table):
     def __init__(self, values: Cells, names: tuple[Hashable, ...] | None = None) -> None:
         self.values = values
         self.names = names
-        self.n_columns = prod(values.shape[1:])
+        self.row_shape = values.shape[1:]
+        self.n_columns = prod(self.row_shape)
+        self.dtype = values.dtype if values.dtype.kind in "fiub" else None
 
     def _like(self, values: Cells) -> ArrayTable:
         """Other values for the same rows and columns."""
@@ -28,7 +30,7 @@ class ArrayTable(Table):
 
     @property
     def _flat(self) -> Cells:
-        return self.values.reshape(len(self), self.n_columns)
+        return self.values.reshape(len(self.values), self.n_columns)
 
     @property
     def native(self) -> Any:
@@ -39,16 +41,8 @@ class ArrayTable(Table):
         return (numpy_storage(self.values.dtype),) * self.n_columns
 
     @property
-    def dtype(self) -> np.dtype[Any] | None:
-        return self.values.dtype if self.values.dtype.kind in "fiub" else None
-
-    @property
     def matrix(self) -> Cells | None:
         return None if self.dtype is None else self._flat
-
-    @property
-    def row_shape(self) -> tuple[int, ...]:
-        return self.values.shape[1:]
 
     def __len__(self) -> int:
         return len(self.values)
@@ -57,7 +51,8 @@ class ArrayTable(Table):
         return self._like(self.values[index])
 
     def slice(self, start: int, stop: int) -> Table:
-        return self._like(self.values[start:stop])
+        is_whole = start == 0 and stop == len(self.values)
+        return self if is_whole else self._like(self.values[start:stop])
 
     def select(self, positions: Ints) -> Table:
         names = None if self.names is None else tuple(self.names[at] for at in positions)
@@ -72,6 +67,9 @@ class ArrayTable(Table):
         for position, (rows, values, picks) in edits.items():
             flat[rows, position] = values.astype(flat.dtype)[picks]
         return self._like(flat.reshape(self.values.shape))
+
+    def copy(self) -> Table:
+        return self._like(self.values.copy())
 
     def with_numbers(self, rows: Ints, columns: Ints, values: Floats) -> Table:
         flat = self.values.copy().reshape(len(self), self.n_columns)

@@ -76,7 +76,7 @@ def name_list(option: str, names: Any) -> tuple[Any, ...]:
 def match_columns(training: Table, table: Table) -> Ints | None:
     """Where each training column is in `table`, or None if they are in the same places."""
     ours, theirs = training.names, table.names
-    if ours is not None and ours == theirs:
+    if ours == theirs and (ours is not None or training.row_shape == table.row_shape):
         return None
     if ours is None or theirs is None or _is_unnamed(theirs, ours):
         _check_shape(training, table)

@@ -42,12 +42,19 @@ def pandas_table(X: Any) -> Table:
         table = PandasMatrix(X.to_numpy(), X.columns, X.index)
     else:
         arrays = [
-            column.to_numpy() if isinstance(dtype, np.dtype) else column.array
-            for (_, column), dtype in zip(X.items(), dtypes, strict=True)
+            np.asarray(array) if isinstance(dtype, np.dtype) else array
+            for array, dtype in zip(_column_arrays(X), dtypes, strict=True)
         ]
         table = PandasTable(arrays, X.columns, X.index)
     table.native = X
     return table
+
+
+def _column_arrays(frame: Any) -> Any:
+    """pandas has no public way to get them without making a Series of each, which is slow."""
+    if (arrays := getattr(frame, "_iter_column_arrays", None)) is not None:
+        return arrays()
+    return (column.array for _, column in frame.items())
 
 
 def _is_matrix(frame: Any, dtypes: list[Any]) -> bool:
@@ -104,12 +111,18 @@ class PandasMatrix(ArrayTable):
 class PandasTable(Table):
     """A frame as one NumPy or extension array a column. It is put together on demand."""
 
-    def __init__(self, arrays: list[Any], labels: Any, index: Any) -> None:
+    def __init__(
+        self, arrays: list[Any], labels: Any, index: Any, names: tuple[Any, ...] | None = None
+    ) -> None:
         self.arrays = arrays
         self.labels = labels
         self.index = index
-        self.names = tuple(labels.tolist())
+        self.names = names or tuple(labels.tolist())
         self.n_columns = len(arrays)
+
+    def _like(self, arrays: list[Any], index: Any) -> PandasTable:
+        """Other rows of the same columns."""
+        return PandasTable(arrays, self.labels, index, self.names)
 
     @cached_property
     def native(self) -> Any:
@@ -140,11 +153,13 @@ class PandasTable(Table):
 
     def take(self, index: Ints) -> Table:
         arrays = [array.take(index) for array in self.arrays]
-        return PandasTable(arrays, self.labels, self.index.take(index))
+        return self._like(arrays, self.index.take(index))
 
     def slice(self, start: int, stop: int) -> Table:
+        if start == 0 and stop == len(self):
+            return self
         arrays = [array[start:stop] for array in self.arrays]
-        return PandasTable(arrays, self.labels, self.index[start:stop])
+        return self._like(arrays, self.index[start:stop])
 
     def select(self, positions: Ints) -> Table:
         arrays = [self.arrays[at] for at in positions]
@@ -184,14 +199,14 @@ class PandasTable(Table):
             _edited_array(array, edits[at]) if at in edits else array.copy()
             for at, array in enumerate(self.arrays)
         ]
-        return PandasTable(arrays, self.labels, self.index)
+        return self._like(arrays, self.index)
 
     def with_rows(self, parts: Sequence[tuple[Ints, Any]]) -> Table:
         if len(parts) == 1 and len(parts[0][0]) == len(self):
-            return PandasTable(parts[0][1].arrays, self.labels, self.index)
+            return self._like(parts[0][1].arrays, self.index)
         order = stacking_order(len(self), parts)
         columns = zip(self.arrays, *(table.arrays for _, table in parts), strict=True)
-        return PandasTable([_concatenated(c).take(order) for c in columns], self.labels, self.index)
+        return self._like([_concatenated(c).take(order) for c in columns], self.index)
 
     def imitate(self, table: Table, own_numbers: bool = False) -> Table:
         dtypes = [array.dtype for array in self.arrays]

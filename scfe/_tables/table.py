@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ class Table(ABC):
 
     names: tuple[Hashable, ...] | None  # None for an array
     n_columns: int
+    dtype: np.dtype[Any] | None = None  # of `matrix`, if there is one
     untyped = False  # a list, a dict or a Series, whose dtypes the user never chose
     is_sparse = False
 
@@ -40,11 +42,6 @@ class Table(ABC):
     @abstractmethod
     def storages(self) -> Sequence[Storage]:
         """What each column can hold."""
-
-    @property
-    def dtype(self) -> np.dtype[Any] | None:
-        """The dtype of `matrix`, if there is one."""
-        return None
 
     @property
     def array_dtype(self) -> np.dtype[Any] | None:
@@ -61,7 +58,7 @@ class Table(ABC):
         """All cells as (n, n_columns), if they are numbers of one dtype. Do not write to it."""
         return None
 
-    @property
+    @cached_property
     def row_shape(self) -> tuple[int, ...]:
         return (self.n_columns,)
 

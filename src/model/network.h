@@ -114,6 +114,21 @@ static vec finish_forward(const NetworkSpec *network, vec *out) {
     return margin_of(out, out + last->n_out, last->n_out, network->soft);
 }
 
+static void margins_kernel(const void *spec, int64_t tile, void *scratch) {
+    const MarginsJob *job = spec;
+    int64_t n_in = job->network->layers->n_in, n_sums = job->network->layers->n_out;
+    vec *in = scratch, *offsets = in + n_in, *sums = offsets + n_sums, size = ZERO;
+    load_rows(in, job->points, n_in, n_in, tile, job->n_rows);
+    if (job->network->has_offsets)
+        load_rows(offsets, job->offsets, n_sums, n_sums, tile, job->n_rows);
+    first_sums(job->network, in, offsets, sums);
+    for (int64_t i = 0; i < n_sums; i++)
+        size = vmax(vabs(sums[i]), size);
+    vec margin = finish_forward(job->network, sums);
+    store_rows(job->margins, &margin, 1, tile, job->n_rows);
+    store_rows(job->sizes, &size, 1, tile, job->n_rows);
+}
+
 static void network_stage(const void *spec, const Layout *layout, void *base, int64_t index,
                           void *scratch) {
     (void)index;

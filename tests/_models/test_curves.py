@@ -19,7 +19,7 @@ from support.problems import fit_quietly
 
 import scfe
 from scfe._goal import ClassGoal
-from scfe._kernels.block import Block, Shape
+from scfe._kernels.block import Block, Format, Shape
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._tables import as_table
 
@@ -121,7 +121,7 @@ def test_the_kernel_follows_the_curves(estimator, dtype):
         return np.log(chances[:, 1] / chances[:, 0])
 
     rows = rows[np.abs(margin(rows)) < 15]
-    block = Block(Shape(0, 4, 0), dtype, len(rows), 1)
+    block = Block(Format.of(Shape(0, 4, 0), dtype), len(rows), 1)
     block.write("point", embedding.points(rows))
     block.run(NetworkMargin(result.form, ClassGoal(1)).term(dtype, False)(block))
     steps = 1e-4 * np.diag(embedding.scale)

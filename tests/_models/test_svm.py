@@ -11,7 +11,7 @@ from support.compiling import blobs, compiled
 
 import scfe
 from scfe._goal import ClassGoal
-from scfe._kernels.block import Block, Shape
+from scfe._kernels.block import Block, Format, Shape
 from scfe._models.head import forward
 from scfe._models.joint import _backpropagate
 from scfe._search.gradient.margins import NetworkMargin
@@ -43,7 +43,7 @@ def test_the_compiled_margin_and_its_gradient(kernel):
     model = SVC(**kernel).fit(sparse.csr_matrix(X), Y)
     result = compiled(model, X)
     embedding, term = result.space.embedding, NetworkMargin(result.form, ClassGoal(1)).term
-    block = Block(Shape(0, 4, 0), np.float64, len(X), threads=1)
+    block = Block(Format.of(Shape(0, 4, 0), np.float64), len(X), threads=1)
     block.write("point", embedding.points(X))
     block.run(term(np.float64, False)(block))
     np.testing.assert_allclose(block.scalars("margin"), model.decision_function(X), atol=1e-7)

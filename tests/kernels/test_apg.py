@@ -212,7 +212,7 @@ def test_the_kernels_ball_is_the_rules(p):
     delta = deltas.upper * rng.random(deltas.upper.shape) ** 0.3
     delta[:, :2] = deltas.upper[:, :2]
     delta[:, 2] = 0
-    codes = deltas.codes(delta, np.ones(len(task), bool))
+    codes = deltas.codes(delta)
     accepted = accepts(task, codes)
     inside = task.rules.joint_excess(task.codes, codes)[accepted] == 0
     results = solver.run(Starts(np.arange(len(task)), delta[None]), [Step(StepKind.EVALUATE)])

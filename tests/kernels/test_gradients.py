@@ -13,7 +13,7 @@ from support import references
 import scfe
 from scfe._core import GravityStage
 from scfe._kernels.arrays import Centres
-from scfe._kernels.block import Block, Shape, Stage
+from scfe._kernels.block import Block, Format, Shape, Stage
 from scfe._kernels.dispatch import kernels
 from scfe._models.head import ACTIVATIONS, Layer
 from scfe._search.gradient.margins import NetworkMargin
@@ -83,7 +83,7 @@ def test_gravity(dtype, k):
         return -((X - centres) ** 2).sum(axis=1)
 
     assert_matches(scfe.Gravity(k).fit(rows).value_and_grad(X, factuals), reference, X)
-    block = Block(Shape(0, 3, 3, n_centre=3), dtype, len(X), 1)
+    block = Block(Format.of(Shape(0, 3, 3, n_centre=3), dtype), len(X), 1)
     block.write("point", X)
     block.write("centre", centres)
     block.run([Stage(GravityStage(kernels(dtype), 3), 0)])
@@ -123,7 +123,7 @@ def test_networks(dtype, activation, leak, widths, soft):
         fold=fold, shortfalls=lambda goal: (layers, soft), has_two_ends=lambda goal: False
     )
     margin = NetworkMargin(network, None)
-    block = Block(Shape(0, widths[0], 0, n_offsets=widths[1]), dtype, len(X), 1)
+    block = Block(Format.of(Shape(0, widths[0], 0, n_offsets=widths[1]), dtype), len(X), 1)
     block.write("point", X)
     block.write("offsets", offsets)
     block.run(margin.term(dtype, soft)(block))

@@ -40,7 +40,7 @@ _VOTING = (ensemble.VotingClassifier, ensemble.VotingRegressor)
 _STACKING = (ensemble.StackingClassifier, ensemble.StackingRegressor)
 _HISTOGRAM = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
 _PREDICT_LIKELIEST = {
-    kind: {"predict": kind.predict, "predict_proba": kind.predict_proba}
+    kind: [kind.predict, kind.predict_proba]
     for kind in (
         linear.LogisticRegression,
         MLPClassifier,
@@ -167,10 +167,10 @@ class SklearnAdapter(Adapter):
 
     def predicts_likeliest(self, estimator: Any) -> bool:
         # A subclass, or a method that was patched in, may decide in its own way.
-        return type(estimator) in _PREDICT_LIKELIEST and all(
-            getattr(getattr(estimator, method), "__func__", None) is function
-            for method, function in _PREDICT_LIKELIEST[type(estimator)].items()
-        )
+        if (own := _PREDICT_LIKELIEST.get(type(estimator))) is None:
+            return False
+        methods = estimator.predict, estimator.predict_proba
+        return own == [getattr(method, "__func__", None) for method in methods]
 
     def categorical_inputs(self, estimator: Any) -> list[int]:
         if isinstance(estimator, ENCODERS):

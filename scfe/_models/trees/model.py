@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from scfe import _cells
 from scfe._goal import Goal
+from scfe._memo import Memo
 from scfe._models.adapter import LibraryTrees
 from scfe._models.agreement import Judged
 from scfe._models.fold import Fold
@@ -17,7 +19,7 @@ from scfe._models.probing import probing
 from scfe._models.trees.edges import Probe
 from scfe._models.trees.ensemble import Ensemble, Splits
 from scfe._models.trees.layout import Layout, MixedLayout, lay_out, with_sums_mixed
-from scfe._models.trees.scores import LeafSum
+from scfe._models.trees.scores import LeafSum, MarginTrees
 from scfe._rows import slices
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
@@ -53,6 +55,7 @@ class TreeModel:
     checked: Judged | None = None  # the rows on which it agreed with the model
     is_exact: bool = True  # False if it only approximates the model, and so proves nothing
     clause: str = ""  # as in `LibraryTrees`
+    _margin_trees: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @property
     def head(self) -> Head:
@@ -84,6 +87,10 @@ class TreeModel:
         """How many rows can have a side at every split in bounded memory."""
         return max(1, _SIDES_AT_ONCE // (len(self.layout.splits) + self.n_trees))
 
+    def margin_trees(self, goal: Goal) -> MarginTrees:
+        """`LeafSum.margin_trees`, kept for the next search."""
+        return self._margin_trees.get(goal, self.leaf_sum.margin_trees, goal)
+
     def is_exact_for(self, rows: Table) -> bool:
         """Not if the library reads these rows' zeros otherwise than the training rows'."""
         differs = self.absent_is_missing and self.fold.space.reads_zeros_otherwise(rows)
@@ -91,10 +98,7 @@ class TreeModel:
 
     def bins(self, codes: Floats) -> Ints:
         """The bin of each code, or −1."""
-        bins = np.empty(codes.shape, dtype=np.int64)
-        for feature in range(codes.shape[1]):
-            bins[:, feature] = self.layout.bins_of(feature, codes[:, feature])
-        return bins
+        return _cells.bins(codes, self.layout.bin_start, self.layout.bin_low, self.layout.bin_high)
 
     def locate(self, rows: Table, codes: Floats, own_numbers: bool = False) -> RowBins:
         # The edges of a whole number are exact only for whole values.

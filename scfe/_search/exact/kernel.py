@@ -19,7 +19,7 @@ from scfe._models.head import ACTIVATIONS
 from scfe._models.trees.model import TreeModel
 from scfe._problem.slips import slip_ends
 from scfe._problem.task import Task
-from scfe._rows import ragged
+from scfe._rows import ragged, starts_of_runs
 from scfe._search.exact.menus import Menus, Options
 from scfe._search.gradient.margins import MODEL_ROUNDING, NetworkMargin
 from scfe._search.separable import SeparableCosts, Shortlist, plain_costs
@@ -149,7 +149,7 @@ class TreeForm(Form):
     is_monotonic = False
 
     def __init__(self, task: Task, model: TreeModel) -> None:
-        self._layout, self._trees = model.layout, model.leaf_sum.margin_trees(task.goal)
+        self._layout, self._trees = model.layout, model.margin_trees(task.goal)
         self._bins = located(model, task)
         self.required = model.leaf_sum.least_margin(task.requirement.clearance)
         self.tolerance = np.full(len(task), model.leaf_sum.tolerance)
@@ -238,7 +238,7 @@ def choose(
     assert value is not None
     cost = totals(costs.of_cells(task, rows, features, options.codes))
     menu, first = options.rows * n_blocks + options.blocks, np.zeros(n * n_blocks, np.int64)
-    starts = np.flatnonzero(np.diff(menu, prepend=-1))
+    starts = starts_of_runs(menu)
     first[menu[starts]] = starts
     arrays = KernelMenus(
         task.rules.max_changes,

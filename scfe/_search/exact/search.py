@@ -109,7 +109,8 @@ class ExactSearch(Search):
         return MenuSearch(Blocks(task.rules, self._mixed), self._form)
 
     def _search(self, task: Task) -> Found:
-        needs_menus = task.rules.relations.stated or self._leaves_any
+        relations = task.rules.relations
+        needs_menus = self._leaves_any or bool(relations and relations.stated)
         if task.start is not None and (task.requirement.tolerance or needs_menus):
             best = self._menu_search(task).near(task, task.start, True)
             return Found(best.codes, best.solved, np.full(len(task), -np.inf))
@@ -119,7 +120,7 @@ class ExactSearch(Search):
             return self._with_relations(task, Blocks(task.rules, self._mixed))
         found = self._first(task)
         is_smooth = task.box.domain.is_continuous and not self._has_curves
-        if isinstance(self._first, TreeSearch) or is_smooth:
+        if is_smooth or self.is_stepwise:
             return found
         is_open = found.lower_bound < np.inf
         rows = np.flatnonzero(is_open & self._gradients_may_miss(task, found.solved))

@@ -90,6 +90,9 @@ def descend(block: Block, terms: Sequence[Term], prox: Prox, schedule: Iterable[
     Compiled terms only return their stages, which then run with the prox in one call.
     """
     for step in schedule:
-        prox(block, [stage for term in terms for stage in term(block)], step)
+        stages: list[Stage] = []
+        for term in terms:
+            stages += term(block)
+        prox(block, stages, step)
         if step.tolerance and not block.any_active():
             break

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 from scfe import _core
 from scfe._features.embedding import SLOT
 from scfe._goal import Goal, Range
-from scfe._kernels.block import Block, Shape, Stage, Term, block_size
-from scfe._kernels.dispatch import kernels
+from scfe._kernels.block import Block, Stage, Term
+from scfe._kernels.dispatch import MOST_WORK, kernels
 from scfe._memo import Memo
 from scfe._models.compile import Differentiable, Network
 from scfe._models.head import ACTIVATIONS, Layer
@@ -28,7 +28,6 @@ _MOST_OLD_SLOPE = 1e6
 _ROUNDING = 1e-6
 # As a share of a network's sums: how far the model's own rounding may move its margin, in float32.
 MODEL_ROUNDING = 1e-5
-_ROWS_SCORED = 2048  # in one block, which then stays in the cache
 _CURVE_WORK = 300  # of a search among its knots in each lane, in vector operations
 
 
@@ -58,7 +57,6 @@ class NetworkMargin:
         )
         self.work += _CURVE_WORK * len(self._smooth)
         self._stages = Memo()
-        self._sizes = np.abs(folded.weights).max(axis=1), float(np.abs(folded.biases).max())
 
     @property
     def is_linear(self) -> bool:
@@ -102,24 +100,18 @@ class NetworkMargin:
         compiled = _core.NetworkStage(kernels(dtype), layers, self.soft, has_offsets, curves)
         return Stage(compiled, self.work)
 
-    def at(self, points: Floats, offsets: Floats | None) -> Floats:
-        """The margin at each point, in float64. `offsets` are from the method of that name."""
-        term, margins = self.term(np.float64, offsets is not None), np.empty((len(points), 1))
-        shape = Shape(0, points.shape[1], 0, 0, 0 if offsets is None else offsets.shape[1])
-        for part in slices(len(points), block_size(shape, np.float64, self.work, _ROWS_SCORED)):
-            block = Block(shape, np.float64, part.stop - part.start, threads=1)
-            block.write("point", points[part])
-            if offsets is not None:
-                block.write("offsets", offsets[part])
-            block.run(term(block))
-            block.gather(("margin", margins[part], None))
-        return margins[:, 0]
-
-    def rounding(self, points: Floats, offsets: Floats | None, spread: float) -> Floats:
-        """How far the model's own rounding may move the margin at each point."""
-        weights, bias = self._sizes
-        sizes = np.abs(points).dot(weights) + (spread + bias)
-        return MODEL_ROUNDING * (sizes if offsets is None else sizes + np.abs(offsets).max(axis=1))  # type: ignore[no-any-return]
+    def at(self, points: Floats, offsets: Floats | None) -> tuple[Floats, Floats]:
+        """The margin at each point, and the size of its first layer's sums. It needs no curves."""
+        network = self.stage(np.float64, offsets is not None).compiled
+        assert isinstance(network, _core.NetworkStage)
+        if len(points) * self.work <= MOST_WORK:
+            return network.margins(points, offsets)
+        parts = [
+            network.margins(points[part], None if offsets is None else offsets[part])
+            for part in slices(len(points), MOST_WORK // self.work)
+        ]
+        margins, sizes = map(np.concatenate, zip(*parts, strict=True))
+        return margins, sizes
 
 
 def _pack(layer: Layer, dtype: DTypeLike) -> tuple[Any, ...]:

@@ -16,7 +16,7 @@ from scfe._penalties import POWERS, Penalty
 from scfe._problem.task import Task
 from scfe._rules.box import Domain
 from scfe._search.gradient.apg import Step, StepKind
-from scfe._typing import Bools, Floats, Ints
+from scfe._typing import Floats, Ints
 
 ON_GRID = 1e-6  # a number within this share of a step from a grid point is on it
 # A step aims above the floor by the first, plus the second times the floor's rounding error. More
@@ -44,34 +44,30 @@ class DeltaSpace:
             step = np.where(box.step, box.step, np.nan)
             offset = np.rint(box.own / step) * step - box.own
             np.divide(offset, axes.unit, self.grid_offset, where=np.abs(offset) >= ON_GRID * step)
+        own = axes.with_levels(box.own)
         if axes.levels:
-            np.copyto(self.start_level, axes.with_levels(box.own), where=axes.is_listed)
-        self.lower, self.upper = self._towards(box.lower), self._towards(box.upper)
-
-    def _towards(self, codes: Floats) -> Floats:
-        """The δ that takes each row to its row of `codes`."""
-        axes = self.axes
-        return (axes.with_levels(codes) - axes.with_levels(self._task.box.own)) / axes.unit
+            np.copyto(self.start_level, own, where=axes.is_listed)
+        self.lower = (axes.with_levels(box.lower) - own) / axes.unit
+        self.upper = (axes.with_levels(box.upper) - own) / axes.unit
 
     def to_rows(self, positions: Floats, picks: Ints, rows: Ints) -> Floats:
-        """The δ from `rows` towards their `picks` of `positions`: in the box, if not legal."""
-        own = self.axes.positions(self._task.box.own[rows])
-        return _starts.towards(positions, picks, own, self.lower[rows], self.upper[rows])
+        """The δ from the rising `rows` towards their `picks` of `positions`, in their box."""
+        own, lower, upper = self._task.box.own, self.lower, self.upper
+        if len(rows) < len(own):
+            own, lower, upper = own[rows], lower[rows], upper[rows]
+        return _starts.towards(positions, picks, self.axes.positions(own), lower, upper)
 
-    def codes(self, delta: Floats, solved: Bools, dtype: DTypeLike = np.float64) -> Floats:
-        """The rows after `delta`, which was found in `dtype`, in values that their columns hold."""
+    def codes(self, delta: Floats, is_single: bool = False) -> Floats:
+        """The rows after `delta`, which may be from float32, in values that their columns hold."""
         box, codes, axes = self._task.box, self._task.codes.copy(), self.axes
-        rows, features = cells = (delta * solved[:, None]).nonzero()
-        moves = delta[cells]
-        values = box.own[cells] + moves * axes.unit[features]
-        # A move that the box stopped ends exactly on its bound.
-        values[moves >= self.upper[cells].astype(dtype)] = np.inf
-        values[moves <= self.lower[cells].astype(dtype)] = -np.inf
+        ends = self.lower, self.upper
+        rows, features, values = _starts.moves(delta, box.own, axes.unit, *ends, is_single)
         if axes.levels:
             at = axes.is_listed[features].nonzero()[0]
-            levels = np.rint(moves[at] + self.start_level[rows[at], features[at]]).astype(int)
-            values[at] = axes.level_codes[axes.first_level[features[at]] + levels]
-        codes[cells] = box.snap(features, rows, values)
+            cells = rows[at], features[at]
+            levels = np.rint(delta[cells] + self.start_level[cells]).astype(int)
+            values[at] = axes.level_codes[axes.first_level[cells[1]] + levels]
+        codes[rows, features] = box.snap(features, rows, values)
         return codes
 
 
@@ -148,10 +144,8 @@ class CompiledProblem:
         )
 
     def step_stage(self, step: Step) -> Stage:
-        stage = self._steps.get(step)
-        if stage is None:
-            stage = Stage(_core.ProblemStage(self._compiled, "step", *step), self.work)
-            self._steps[step] = stage
+        stage = Stage(_core.ProblemStage(self._compiled, "step", *step), self.work)
+        self._steps[step] = stage
         return stage
 
     def swaps_stage(self, network: Stage, work: int) -> Stage:
@@ -159,7 +153,7 @@ class CompiledProblem:
         return Stage(_core.SwapsStage(self._compiled, network.compiled), work)
 
     def __call__(self, block: Block, pending: list[Stage], step: Step) -> None:
-        block.run([*pending, self.step_stage(step)], only_active=True)
+        block.run([*pending, self._steps.get(step) or self.step_stage(step)], only_active=True)
 
 
 def _floor_clearance(floor: float, curvature: Floats, unit: float, dtype: DTypeLike) -> float:

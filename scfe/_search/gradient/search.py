@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from scfe._goal import Goal, Range
-from scfe._kernels.block import Block, Shape
+from scfe._kernels.block import Block, Format, Shape
 from scfe._kernels.dispatch import kernels
 from scfe._memo import Memo
 from scfe._models.compile import Differentiable, Network
@@ -17,7 +17,13 @@ from scfe._problem.task import FormMargins, Found, Search, SearchContext, Task
 from scfe._rows import put
 from scfe._rules.rules import Rules
 from scfe._search.gradient.curves import TABLE_CLEARANCE
-from scfe._search.gradient.margins import Margin, NetworkMargin, SuppliedMargin, out_of_reach
+from scfe._search.gradient.margins import (
+    MODEL_ROUNDING,
+    Margin,
+    NetworkMargin,
+    SuppliedMargin,
+    out_of_reach,
+)
 from scfe._search.gradient.solver import Setup, Solver
 from scfe._search.gradient.strategies import search_by_width
 from scfe._typing import Bools, Floats, Ints
@@ -95,11 +101,12 @@ class GradientSearch(Search):
         if isinstance(task.goal, Range):  # aiming deeper would leave too little of a narrow one
             clearance = np.minimum(clearance, margin.greatest / 2)
         offsets = fold.with_jumps(task.offsets(fold), task.codes)
-        has_offsets, rules = offsets is not None, task.rules
+        offsets = np.empty((len(task), 0)) if offsets is None else margin.offsets(offsets)
+        n_offsets, rules = offsets.shape[1], task.rules
         # A setup holds on to its target rows, so no others can come to have their id.
         problem = task.objective, rules.max_changes, rules.ball, task.box.domain, task.goal
-        key = *problem, id(task.target_rows), has_offsets, kernels(dtype)
-        setup = self._setups.get(key, Setup, task, margin, has_offsets, dtype, self._unit)
+        key = *problem, id(task.target_rows), n_offsets, kernels(dtype)
+        setup = self._setups.get(key, Setup, task, margin, n_offsets, dtype, self._unit)
         solver = Solver(task, setup, offsets, clearance)
         self._strategy(solver)
         found = solver.found()
@@ -116,7 +123,8 @@ class GradientSearch(Search):
         assert isinstance(margin, NetworkMargin)
         offsets, points = task.offsets(self._model.fold), task.objective.embedding.points(codes)
         offsets = None if offsets is None else margin.offsets(offsets)[rows]
-        return FormMargins(margin.at(points, offsets), margin.rounding(points, offsets, spread))
+        margins, sizes = margin.at(points, offsets)
+        return FormMargins(margins, MODEL_ROUNDING * (spread + sizes))
 
     def prepared(self, goal: Goal) -> tuple[Margin, float]:
         """The margin for a goal, and its standard deviation over the training rows."""
@@ -129,7 +137,7 @@ class GradientSearch(Search):
             if isinstance(model, Network)
             else SuppliedMargin(model, goal)
         )
-        block = Block(Shape(0, width, 0), np.float64, n, threads=1)
+        block = Block(Format.of(Shape(0, width, 0), np.float64), n, threads=1)
         block.write("point", self._sample)
         block.write("active", np.ones(n))
         block.run(margin.term(np.float64, False)(block))

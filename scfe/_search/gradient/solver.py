@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from scfe import _core, _starts
 from scfe._kernels.arrays import Centres
-from scfe._kernels.block import Block, Shape, Stage, block_size
+from scfe._kernels.block import Block, Format, Shape, Stage
 from scfe._problem.objective import BELOW_FLOOR, VALUE
 from scfe._problem.task import Found, Task
 from scfe._search.gradient.apg import Prox, Step, descend
@@ -23,6 +23,7 @@ from scfe._typing import Bools, Floats, Ints
 
 # More starts in a block save Python calls, until it outgrows the second-level cache.
 _STARTS_A_BLOCK = 1536
+_NO_SCORE, _NO_BOUND = np.full((1, 2), np.inf), np.array([-np.inf])
 # Swaps are probed if giving one move to every other number takes the work of fewer steps than this.
 _MOST_STEPS_PROBING = 16
 
@@ -36,6 +37,9 @@ class Starts(NamedTuple):
     legal: Bools | bool = True  # whether δ keeps to the grids and the cap
     wanted: Bools | bool = True  # the others are not run
     gamma: Floats | float = 0.0  # for the kinds of step that do not solve for it
+
+
+NO_STARTS = Starts(np.empty(0, np.int64), np.empty((0, 0, 0)))
 
 
 class RunResults(NamedTuple):
@@ -59,23 +63,20 @@ class RunResults(NamedTuple):
         """Equal where the same features change, to the same levels."""
         return self.ranks[2]  # type: ignore[no-any-return]
 
-    def beside(self, other: RunResults) -> RunResults:
-        """The results of both, which are for the same rows."""
-        delta = np.concatenate([self.delta, other.delta])
-        return RunResults(delta, np.concatenate([self.ranks, other.ranks], axis=1))
 
-    def best(self, count: int) -> RunResults:
-        """Each row's best results that differ in support. Where they run out, merit is infinite."""
-        return RunResults(*_starts.best_results(self.delta, self.ranks, count))
+def best_of(groups: Sequence[RunResults], count: int) -> RunResults:
+    """Each row's best results that differ in support. Where they run out, merit is infinite."""
+    return RunResults(*_starts.best_results(groups, count))
 
 
 class Setup:
     """What a solver needs that no row affects, so that calls can share it."""
 
     def __init__(
-        self, task: Task, margin: Margin, has_offsets: bool, dtype: DTypeLike, unit: float
+        self, task: Task, margin: Margin, n_offsets: int, dtype: DTypeLike, unit: float
     ) -> None:
         objective, exact = task.objective, task.objective.floor is not None
+        has_offsets = n_offsets > 0
         self.margin, self.dtype, self.unit = margin, np.dtype(dtype), unit
         self.problem = CompiledProblem(task, dtype, unit)
         self.squared_costs = objective.costs**2
@@ -84,6 +85,11 @@ class Setup:
         if objective.density is not None:
             self.terms.append(objective.density.term(dtype, exact=exact))
             self.work += objective.density.work(exact=exact)
+        embedding, density = objective.embedding, objective.density
+        n_centre = 0 if density is None else density.centres(task.codes[:1]).shape[1]
+        widths = embedding.width, embedding.density_width, n_centre, n_offsets
+        self.format = Format.of(Shape(task.codes.shape[1], *widths), dtype)
+        self.block_size = self.format.block_size(self.work, _STARTS_A_BLOCK)
         self.swaps: Stage | None = None
         if isinstance(margin, NetworkMargin) and objective.own_penalty is None:
             n_numbers = np.count_nonzero(~self.problem.axes.is_listed)
@@ -108,22 +114,19 @@ class Solver:
     score is infinite until there is such a δ. `clearance` is the margin that each row aims at.
     """
 
-    def __init__(self, task: Task, setup: Setup, offsets: Floats | None, clearance: Floats) -> None:
+    def __init__(self, task: Task, setup: Setup, offsets: Floats, clearance: Floats) -> None:
         self.task, self.setup, self.problem = task, setup, setup.problem
         self.margin, self.dtype, self.unit = setup.margin, setup.dtype, setup.unit
         objective, (n, d) = task.objective, task.codes.shape
         embedding, density = objective.embedding, objective.density
         self.deltas = deltas = DeltaSpace(task, self.problem.axes)
         self.points = embedding.points(task.codes)
-        self.offsets = np.empty((n, 0)) if offsets is None else self.margin.offsets(offsets)
+        self.offsets = offsets
         centres = np.empty((n, 0)) if density is None else density.centres(task.codes)
         box = deltas.lower, deltas.upper, task.box.forced
         fields = self.points, *box, clearance[:, None], deltas.start_level  # in the order of a tile
         with np.errstate(over="ignore"):
             self._rows = np.concatenate([*fields, centres, self.offsets], axis=1, dtype=self.dtype)
-        widths = embedding.width, embedding.density_width, centres.shape[1], self.offsets.shape[1]
-        self._shape = Shape(d, *widths)
-        self._block_size = block_size(self._shape, self.dtype, setup.work, _STARTS_A_BLOCK)
 
         self.terms, self._shifted = setup.terms, None
         if np.count_nonzero(task.requirement.shift):
@@ -133,7 +136,7 @@ class Solver:
         if objective.own_penalty is not None:
             self.prox = CustomProx(objective.own_penalty, task, self.problem, self.unit)
         self.best: Floats = np.zeros((n, d))
-        self.score: Floats = np.full((n, 2), np.inf)
+        self.score: Floats = _NO_SCORE.repeat(n, axis=0)
 
     @property
     def has_valid(self) -> Bools:
@@ -179,8 +182,9 @@ class Solver:
         A start whose pinned and forced moves together exceed the cap is not run.
         """
         run = self._listed(starts if isinstance(starts, list) else [starts])
-        for first in range(0, len(run.rows), self._block_size):
-            block = self._block(run, part := slice(first, first + self._block_size))
+        size = self.setup.block_size
+        for first in range(0, len(run.rows), size):
+            block = self._block(run, part := slice(first, first + size))
             descend(block, self.terms, self.prox, self._while_in_time(schedule))
             block.run(self.problem.collect)
             block.gather(("delta", run.ends[part], None))
@@ -191,13 +195,14 @@ class Solver:
         """The field `swaps` at each start, as (starts, rows, ...). It needs `Setup.swaps`."""
         run, probe = self._listed([starts]), self.setup.swaps
         assert probe is not None
-        swaps = np.full((*starts.delta.shape[:2], _core.SWAPS_SIZE), np.inf, self.dtype)
-        size = block_size(self._shape, self.dtype, probe.work, _STARTS_A_BLOCK)
+        swaps = np.empty((*starts.delta.shape[:2], _core.SWAPS_SIZE), self.dtype)
+        swaps.fill(np.inf)
+        size = self.setup.format.block_size(probe.work, _STARTS_A_BLOCK)
         for first in range(0, 0 if self.task.overdue else len(run.rows), size):
             block = self._block(run, part := slice(first, first + size))
             block.run([*(stage for term in self.terms for stage in term(block)), probe])
             block.gather(("swaps", swaps.reshape(-1, _core.SWAPS_SIZE), run.places[part]))
-        return swaps
+        return swaps.astype(np.float64, copy=False)
 
     def _while_in_time(self, schedule: Sequence[Step]) -> Iterator[Step]:
         for step in schedule:
@@ -210,7 +215,7 @@ class Solver:
 
     def _block(self, run: _starts.Run, part: slice) -> Block:
         rows = run.rows[part]
-        block = Block(self._shape, self.dtype, len(rows), self.task.threads)
+        block = Block(self.setup.format, len(rows), self.task.threads)
         block.scatter(("origin", self._rows, rows), ("pinned", run.lines[part], None))
         block.run(self.problem.initialise)
         if self._shifted is not None:
@@ -218,10 +223,9 @@ class Solver:
         return block
 
     def found(self) -> Found:
-        solved = self.has_valid
-        codes = self.deltas.codes(self.best, solved, self.dtype)
-        return Found(codes, solved, np.full(len(solved), -np.inf))
+        codes = self.deltas.codes(self.best, is_single=self.dtype.itemsize == 4)
+        return Found(codes, self.has_valid, _NO_BOUND.repeat(len(codes)))
 
 
-def unchanged(solver: Solver, rows: Ints, count: int = 1) -> Starts:
-    return Starts(rows, np.zeros((count, len(rows), solver.best.shape[1])))
+def unchanged(solver: Solver, rows: Ints) -> Starts:
+    return Starts(rows, np.zeros((1, len(rows), solver.best.shape[1])))

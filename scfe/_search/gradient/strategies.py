@@ -13,7 +13,7 @@ from scfe._rows import slices
 from scfe._search.gradient.apg import OVERSHOOT, TOLERANCE, Step, StepKind
 from scfe._search.gradient.long_runs import MANY_CHANGES, long_search, suits_long_runs
 from scfe._search.gradient.problem import ON_GRID
-from scfe._search.gradient.solver import RunResults, Solver, Starts, unchanged
+from scfe._search.gradient.solver import NO_STARTS, RunResults, Solver, Starts, best_of, unchanged
 from scfe._typing import Bools, Floats, Ints
 
 # Schedules of the restarts. In each, more steps give closer answers, at one gradient a start.
@@ -87,7 +87,7 @@ def restart_search(solver: Solver) -> None:
     """Many short runs. docs/method.md has a table of the phases."""
     rows = np.arange(len(solver.task))
     first = solver.run([unchanged(solver, rows), _numbers_only(solver, rows)], _FIRST_RUN)
-    first_best, swaps_suffice = first.best(1), _swaps_suffice(solver)
+    first_best, swaps_suffice = best_of([first], 1), _swaps_suffice(solver)
 
     # Without a density, a linear model has one gradient everywhere, so neighbours add nothing.
     same_everywhere = solver.margin.is_linear and solver.task.objective.density is None
@@ -97,15 +97,15 @@ def restart_search(solver: Solver) -> None:
         _coarse_steps(solver, rows),
         _target_neighbours(solver, rows, 0, 0 if same_everywhere else n_neighbours),
     ]
-    results = first.beside(solver.run(starts, _SCREENING))
+    results = [first, solver.run(starts, _SCREENING)]
     if swaps_suffice:
-        results = _refine(solver, rows, results.best(_HELD), _ON_SUPPORT)
+        results = [_refine(solver, rows, best_of(results, _HELD), _ON_SUPPORT)]
     else:
-        results = _refine(solver, rows, results.best(_REFINED))
-        results = _second_round(solver, rows, results, first_best.support_hash)
+        results = [_refine(solver, rows, best_of(results, _REFINED))]
+        results += _second_round(solver, rows, best_of(results, 1), first_best.support_hash)
     if solver.setup.swaps is not None:
-        swapped = solver.run(_swaps(solver, rows, results.best(_PROBED)), _ON_SUPPORT)
-        _refine(solver, rows, results.beside(swapped).best(_POLISHED), _POLISH, _GAIN_OF_POLISH)
+        results.append(solver.run(_swaps(solver, rows, best_of(results, _PROBED)), _ON_SUPPORT))
+        _refine(solver, rows, best_of(results, _POLISHED), _POLISH, _GAIN_OF_POLISH)
     unsolved = solver.unsolved
     for part in slices(len(unsolved), _RETRY_CELLS // solver.best.shape[1]):
         _retry(solver, unsolved[part])
@@ -132,22 +132,21 @@ def _refine(
     gain: float = _EXPECTED_GAIN,
 ) -> RunResults:
     """Go on from the results that may yet beat the row's best valid iterate."""
-    weights, is_listed = gain * solver.setup.squared_costs, solver.deltas.axes.is_listed
-    wanted = _starts.promising(results.delta, results.merit, rows, solver.score, weights, is_listed)
+    sizes = solver.setup.squared_costs, solver.deltas.axes.is_listed
+    wanted = _starts.promising(results, rows, solver.score, *sizes, gain)
     return solver.run(Starts(rows, results.delta, wanted=wanted), schedule)
 
 
-def _second_round(solver: Solver, rows: Ints, results: RunResults, tried: Floats) -> RunResults:
-    """Add those from the best result without its moves, unless that is the support `tried`."""
-    best = results.best(1)
-    again = _without_moves(solver, rows, best.delta[0])
+def _second_round(solver: Solver, rows: Ints, best: RunResults, tried: Floats) -> list[RunResults]:
+    """Runs from `best` without its moves, unless it has the support `tried`, and to corners."""
+    results, again = [], _without_moves(solver, rows, best.delta[0])
     if np.count_nonzero(wanted := again.wanted & (best.support_hash != tried)):
         screened = solver.run(again._replace(wanted=wanted), _SCREENING)
-        results = results.beside(_refine(solver, rows, screened.best(_REFINED_AGAIN)))
+        results.append(_refine(solver, rows, best_of([screened], _REFINED_AGAIN)))
     if solver.margin.has_rivals:
         starts = [Starts(rows, best.delta), unchanged(solver, rows)]
         corners = solver.with_two_planes().run(starts, _TWO_PLANE_STEPS)
-        results = results.beside(solver.run(Starts(rows, corners.delta), _FEASIBILITY_AT_CORNERS))
+        results.append(solver.run(Starts(rows, corners.delta), _FEASIBILITY_AT_CORNERS))
     return results
 
 
@@ -155,8 +154,8 @@ def _retry(solver: Solver, rows: Ints) -> None:
     """More starts, from further away, for unsolved rows."""
     far = _target_neighbours(solver, rows, _NEIGHBOURS, _FURTHER_NEIGHBOURS)
     screened = solver.run([_box_ends(solver, rows), far], _SCREENING)
-    refined = _refine(solver, rows, screened.best(_REFINED_UNSOLVED))
-    _seek_feasibility(solver, rows, refined.best(1).delta)
+    refined = _refine(solver, rows, best_of([screened], _REFINED_UNSOLVED))
+    _seek_feasibility(solver, rows, best_of([refined], 1).delta)
     if solver.task.objective.lp or solver.task.objective.own_penalty is not None:
         _retry_without_penalty(solver, rows)
 
@@ -191,7 +190,7 @@ def _numbers_only(solver: Solver, rows: Ints) -> Starts:
     """The row with its levels pinned. Otherwise one large change of level can hide small moves."""
     embedding = solver.task.objective.embedding
     if embedding.width == embedding.n_ranked:
-        return unchanged(solver, rows, 0)
+        return NO_STARTS
     return unchanged(solver, rows)._replace(pinned=~embedding.is_number)
 
 
@@ -204,12 +203,10 @@ def _without_moves(solver: Solver, rows: Ints, best: Floats) -> Starts:
 
 def _swaps(solver: Solver, rows: Ints, results: RunResults) -> Starts:
     """The results with one move given to another feature, where the model favours that most."""
-    axes, best = solver.deltas.axes, results.delta[0]
     probed = solver.probe_swaps(Starts(rows, results.delta, wanted=results.merit < np.inf))
-    sizes = np.where(axes.is_listed, best != 0, best * best) if axes.levels else best * best
-    limits = results.merit[0] + _GAIN_OF_SWAP * np.einsum("ij,j", sizes, solver.setup.squared_costs)
-    delta, wanted = _starts.swapped(results.delta, probed, limits, _SWAPS)
-    return Starts(rows, delta, (delta == 0) | axes.is_listed, not axes.has_grids, wanted)
+    sizes = solver.setup.squared_costs, solver.deltas.axes.is_listed
+    delta, pinned, wanted = _starts.swapped(results, probed, *sizes, _GAIN_OF_SWAP, _SWAPS)
+    return Starts(rows, delta, pinned, not solver.deltas.axes.has_grids, wanted)
 
 
 def _target_neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Starts:
@@ -217,9 +214,9 @@ def _target_neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Sta
     task, deltas = solver.task, solver.deltas
     count = min(skip + count, len(task.target_rows))
     if count <= skip:
-        return unchanged(solver, rows, 0)
+        return NO_STARTS
     centres, positions = solver.setup.targets
-    queries = solver.points[rows, : task.objective.embedding.density_width]
+    queries = solver.points.take(rows, axis=0)[:, : task.objective.embedding.density_width]
     picks = np.ascontiguousarray(centres.nearest(queries, count, task.threads)[:, skip:])
     return Starts(rows, deltas.to_rows(positions, picks, rows), legal=False)
 
@@ -234,11 +231,11 @@ def _box_ends(solver: Solver, rows: Ints) -> Starts:
 def _coarse_steps(solver: Solver, rows: Ints) -> Starts:
     """One feature pinned a step along a coarse grid, a move that the prox can miss at every γ."""
     if not solver.deltas.axes.has_grids:
-        return unchanged(solver, rows, 0)
+        return NO_STARTS
     steps = solver.task.box.step / solver.task.objective.embedding.scale
     steps = np.where(steps > _COARSE * solver.unit, steps, 0)
     if not steps.any():
-        return unchanged(solver, rows, 0)
+        return NO_STARTS
     offset, coarse = solver.deltas.grid_offset[rows], steps > 0
     down, up = (_clipped(solver, rows, offset + way * steps) * coarse for way in (-1, 1))
     return _single_moves(solver, rows, down, up, min(_MOST_COARSE_STEPS, 2 * int(coarse.sum())))
@@ -250,7 +247,7 @@ def _grid_neighbours(solver: Solver, rows: Ints) -> Starts:
     A step picks a grid point by the linearised margin. These try nearby ones on the model itself.
     """
     if not np.count_nonzero(steps := solver.deltas.axes.steps):
-        return unchanged(solver, rows, 0)
+        return NO_STARTS
     best = solver.best[rows]
     moved = _largest(np.abs(best) * (steps > 0), _MOST_SHIFTED) & (best != 0) & (steps > 0)
     n_steps = np.rint(_GRID_SHIFT * np.abs(best) / np.where(steps, steps, 1))

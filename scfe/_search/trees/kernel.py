@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe import _forest
+from scfe._memo import Memo
 from scfe._models.trees.model import RowBins, TreeModel
 from scfe._models.trees.scores import MarginTrees
 from scfe._problem.task import Task
@@ -52,13 +53,14 @@ class KernelRows(NamedTuple):
     required_margin: Floats
 
     @classmethod
-    def of(cls, model: TreeModel, task: Task, required_margin: Floats) -> KernelRows:
+    def of(cls, model: TreeModel, task: Task, required_margin: Floats, memo: Memo) -> KernelRows:
+        """`memo` keeps what is the same for other rows of this model."""
         box, objective = task.box, task.objective
         embedding, max_changes = objective.embedding, task.rules.max_changes
         scale = np.where(embedding.is_category, 0, embedding.scale)
         states = np.where(box.forced, _FORCED, np.where(box.movable, _FREE, _FIXED))
 
-        bins = [model.layout.bins_of(at, box.choices[at]) for at in sorted(box.choices)]
+        choice_bins = memo.get(box.domain, _choice_bins, model, box.choices)
         targets = task.target_rows[:: max(1, -(-len(task.target_rows) // _MOST_TARGET_ROWS))]
         return cls(
             max_changes,
@@ -69,7 +71,7 @@ class KernelRows(NamedTuple):
             np.ascontiguousarray(states, dtype=np.uint8),
             *located(model, task),
             box.choice_list.start,
-            np.concatenate([np.zeros(0, np.int64), *bins], dtype=np.int64),
+            choice_bins,
             box.choice_list.codes,
             model.bins(targets),
             contiguous(required_margin),
@@ -78,6 +80,11 @@ class KernelRows(NamedTuple):
     def take(self, index: Ints) -> KernelRows:
         by_row = ("codes", "lower", "upper", "states", "own", "unbinned_index", "required_margin")
         return self._replace(**{name: getattr(self, name)[index] for name in by_row})
+
+
+def _choice_bins(model: TreeModel, choices: dict[int, Floats]) -> Ints:
+    bins = [model.layout.bins_of(at, choices[at]) for at in sorted(choices)]
+    return np.concatenate([np.zeros(0, np.int64), *bins], dtype=np.int64)
 
 
 def located(model: TreeModel, task: Task) -> RowBins:

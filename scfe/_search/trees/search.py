@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scfe._memo import Memo
 from scfe._models.trees.layout import Layout
 from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import MarginTrees
@@ -41,6 +42,7 @@ _LEAST_GAP, _GAP_PER_CLEARANCE = 1e-6, 0.1
 # The pattern search inside bins: its rounds, its first and least steps in scaled units, and what a
 # failed step is divided by. More rounds and finer steps gain a little, and evaluate more densities.
 _REFINEMENTS, _FIRST_STEP, _LEAST_STEP, _STEP_DIVISOR = 10, 0.5, 0.004, 3
+_WAYS = np.array([1, -1])
 
 
 class TreeSearch(Search):
@@ -50,7 +52,7 @@ class TreeSearch(Search):
     is_stepwise = True
 
     def __init__(self, tree_model: TreeModel) -> None:
-        self._model = tree_model
+        self._model, self._memo = tree_model, Memo()
 
     @classmethod
     def for_model(cls, context: SearchContext) -> TreeSearch | None:
@@ -58,7 +60,7 @@ class TreeSearch(Search):
 
     def __call__(self, task: Task) -> Found:
         leaf_sum, clearance = self._model.leaf_sum, task.requirement.clearance
-        trees = leaf_sum.margin_trees(task.goal)
+        trees = self._model.margin_trees(task.goal)
         least = leaf_sum.least_margin(clearance)
         required = np.maximum(clearance * leaf_sum.spread, least)
         found = self._solve(task, trees, required)
@@ -85,7 +87,7 @@ class TreeSearch(Search):
                 break
             index = rows[block]
             part = task.subset(index)
-            inputs = KernelRows.of(self._model, part, required_margin[index])
+            inputs = KernelRows.of(self._model, part, required_margin[index], self._memo)
             put(found, index, _BlockSearch(self._model, trees, part, inputs).solve())
         return found
 
@@ -190,7 +192,7 @@ def _refine(task: Task, layout: Layout, best: _BinnedAnswers) -> None:
         live = np.flatnonzero(steps > _LEAST_STEP * scale)
         if not len(live) or task.overdue:
             return
-        at, signs = np.tile(live, 2), np.repeat([1, -1], len(live))
+        at, signs = np.concatenate([live, live]), _WAYS.repeat(len(live))
         now = best.codes[rows[at], features[at]]
         values = take(ranges, at).snap(task, now + signs * steps[at])
         useful = (values != now) & (values != task.codes[rows[at], features[at]])
@@ -200,7 +202,9 @@ def _refine(task: Task, layout: Layout, best: _BinnedAnswers) -> None:
         trials = _BinnedAnswers.scored(task, rows[at], codes, best.bins[rows[at]])
         gains = precedes(trials.scores, best.scores[rows[at]])
         keep_better(best, rows[at], trials)
-        steps[np.setdiff1d(live, at[gains])] /= _STEP_DIVISOR
+        has_failed = np.ones(len(steps), dtype=bool)
+        has_failed[at[gains]] = False
+        steps[has_failed] /= _STEP_DIVISOR
 
 
 class _BinRanges(NamedTuple):
