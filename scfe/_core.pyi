@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from typing_extensions import disjoint_base
@@ -6,6 +6,8 @@ from typing_extensions import disjoint_base
 from scfe._typing import Floats, Ints
 
 SOURCE_DIGEST: str
+KDE_ROWS_PANEL: int
+SWAPS_SIZE: int
 INSTRUCTION_SETS: tuple[str, ...]
 
 def max_threads() -> int: ...
@@ -36,6 +38,19 @@ class KernelTable:
     def fma_peak(self, repeats: int) -> int: ...
 
 @disjoint_base
+class KdeRows:
+    def __new__(
+        cls,
+        table: KernelTable,
+        numbers: Floats,
+        slots: Floats,
+        norms: Floats,
+        first_slot: Ints,
+        precision: float,
+    ) -> Self: ...
+    def evaluate(self, points: Floats, values: Floats, shares: Floats | None) -> None: ...
+
+@disjoint_base
 class CompiledStage: ...
 
 @disjoint_base
@@ -48,6 +63,7 @@ class NetworkStage(CompiledStage):
         has_offsets: bool,
         curves: tuple[tuple[int, Floats, Floats], ...] = (),
     ) -> None: ...
+    def margins(self, points: Floats, offsets: Floats | None) -> tuple[Floats, Floats]: ...
 
 @disjoint_base
 class MixtureStage(CompiledStage):
@@ -105,12 +121,27 @@ class ProblemStage(CompiledStage):
     ) -> None: ...
 
 @disjoint_base
+class SwapsStage(CompiledStage):
+    def __init__(self, problem: ProblemData, network: NetworkStage) -> None: ...
+
+@disjoint_base
+class TileLayout:
+    def __new__(cls, fields: dict[str, int]) -> Self: ...
+
+@disjoint_base
 class Tiles:
-    def __new__(
-        cls, table: KernelTable, layout: dict[str, int], memory: Floats, n_starts: int
-    ) -> Self: ...
-    def transfer(
-        self, copies: tuple[tuple[int, Floats, Ints | None], ...], outward: bool
+    def __init__(
+        self,
+        table: KernelTable,
+        layout: TileLayout,
+        n_starts: int,
+        threads_for: Callable[[float], int] | None,
     ) -> None: ...
-    def run(self, stages: tuple[CompiledStage, ...], only_active: bool, threads: int) -> None: ...
+    @property
+    def n_starts(self) -> int: ...
+    def scatter(self, *copies: tuple[str, Floats, Ints | None]) -> None: ...
+    def gather(self, *copies: tuple[str, Floats, Ints | None]) -> None: ...
+    def run(
+        self, stages: Sequence[tuple[CompiledStage, int]], only_active: bool = False
+    ) -> None: ...
     def any_active(self) -> bool: ...

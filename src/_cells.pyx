@@ -11,12 +11,12 @@ from libc.math cimport (
     nextafter, nextafterf, pow, rint,
 )
 from libc.stdint cimport int64_t, uint8_t
-from views cimport View, at, doubles, flags, integers, positions, view_of
+from views cimport View, at, differ, doubles, flags, indices, integers, padded, view_of
 
-cdef object dtype, empty, zeros
-from numpy import dtype, empty, zeros
+cdef object dtype, empty
+from numpy import dtype, empty
 
-cdef object INTEGER = dtype("i8"), FLAG = dtype(bool)
+cdef object FLAG = dtype(bool)
 
 cdef double HALF_MAX = 65504
 cdef double EXACT_POWERS = 22  # of ten, in float64
@@ -87,17 +87,10 @@ cdef double listed(const double *choices, int64_t n, double value, double direct
     return above if direction > 0 else below
 
 
-cdef tuple two_axes(values):
-    cdef tuple shape = values.shape
-    if len(shape) > 2:
-        raise ValueError("The values must have one or two axes.")
-    return (1, 1, *shape)[len(shape):]
-
-
 def rounded(values, numerator, denominator, bits, direction):
     """`on_grid` for each value. The other arguments are broadcast to its shape."""
     cdef int64_t n, d, i, j
-    n, d = two_axes(values)
+    n, d = padded(values.shape, 2)
     result = empty(values.shape)
     cdef View value = view_of(values, 1, n, d), way = view_of(direction, 1, n, d)
     cdef View top = view_of(numerator, 1, n, d), bottom = view_of(denominator, 1, n, d)
@@ -116,7 +109,7 @@ def rounded(values, numerator, denominator, bits, direction):
 def nearest_listed(choices, values, direction=0):
     """The nearest of the sorted `choices`. It is infinite if none lies in that direction."""
     cdef int64_t n, d, i, j, count = len(choices)
-    n, d = two_axes(values)
+    n, d = padded(values.shape, 2)
     result = empty(values.shape)
     cdef const double *sorted_ = doubles(choices, count, False)
     cdef View value = view_of(values, 1, n, d), way = view_of(direction, 1, n, d)
@@ -145,7 +138,7 @@ cdef class LegalValues:
         self.numerator = doubles(numerator, self.d, False)
         self.denominator = doubles(denominator, self.d, False)
         self.bits, self.is_listed = integers(bits, self.d, False), flags(is_listed, self.d, False)
-        self.start = positions(start, self.d + 1, len(choices) + 1)
+        self.start = indices(start, self.d + 1, len(choices) + 1)
         self.choices = doubles(choices, len(choices), False)
 
     def __reduce__(self):
@@ -164,8 +157,8 @@ cdef class LegalValues:
         cdef View lower = view_of(lower_array, 1, n, self.d)
         cdef View upper = view_of(upper_array, 1, n, self.d)
         cdef View given = view_of(values, 1, 1, count), way = view_of(direction, 1, 1, count)
-        cdef const int64_t *features = positions(features_array, count, self.d)
-        cdef const int64_t *rows = positions(rows_array, count, n)
+        cdef const int64_t *features = indices(features_array, count, self.d)
+        cdef const int64_t *rows = indices(rows_array, count, n)
         cdef double *out = doubles(result, count, True)
         cdef double low, high, value, sign
         with nogil:
@@ -386,118 +379,3 @@ cdef class CellRules:
                         broken[i * d + j] = old < limits.stay_low or old > limits.stay_high
                     n_broken[i] += broken[i * d + j]
         return result
-
-
-cdef inline bint differ(double old, double new) noexcept nogil:
-    """A cell that stays missing has not changed."""
-    return old != new and (old == old or new == new)
-
-
-def count_changes(old_codes, new_codes, is_left_out):
-    """How many cells of each row differ, other than those of some features."""
-    cdef int64_t n, d, i, j
-    n, d = new_codes.shape
-    result = empty(n, INTEGER)
-    cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, n, d)
-    cdef const uint8_t *left_out = flags(is_left_out, d, False)
-    cdef int64_t *counts = integers(result, n, True)
-    with nogil:
-        for i in range(n):
-            counts[i] = 0
-            for j in range(d):
-                counts[i] += differ(at(&old, 0, i, j), at(&new, 0, i, j)) and not left_out[j]
-    return result
-
-
-def changes(old_codes, new_codes):
-    """The row, the feature and the new code of each cell that differs."""
-    cdef int64_t n, d, i, j, count = 0
-    n, d = new_codes.shape
-    cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, n, d)
-    with nogil:
-        for i in range(n):
-            for j in range(d):
-                count += differ(at(&old, 0, i, j), at(&new, 0, i, j))
-    result = empty(count, INTEGER), empty(count, INTEGER), empty(count)
-    cdef int64_t *rows = integers(result[0], count, True)
-    cdef int64_t *features = integers(result[1], count, True)
-    cdef double *codes = doubles(result[2], count, True)
-    cdef int64_t k = 0
-    with nogil:
-        for i in range(n):
-            for j in range(d):
-                if k < count and differ(at(&old, 0, i, j), at(&new, 0, i, j)):
-                    rows[k], features[k], codes[k] = i, j, at(&new, 0, i, j)
-                    k += 1
-    return result
-
-
-def ranked_changes(old_codes, new_codes, is_left_out, int64_t least):
-    """The row, the feature and the place in its row of each change that `count_changes` counts.
-
-    A row of fewer than `least` is left out.
-    """
-    cdef int64_t n, d, i, j, k = 0, first, total = 0
-    n, d = new_codes.shape
-    counted = count_changes(old_codes, new_codes, is_left_out)
-    cdef const int64_t *counts = integers(counted, n, False)
-    for i in range(n):
-        total += counts[i] if counts[i] >= least else 0
-    result = empty(total, INTEGER), empty(total, INTEGER), empty(total, INTEGER)
-    cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, n, d)
-    cdef const uint8_t *left_out = flags(is_left_out, d, False)
-    cdef int64_t *rows = integers(result[0], total, True)
-    cdef int64_t *features = integers(result[1], total, True)
-    cdef int64_t *places = integers(result[2], total, True)
-    with nogil:
-        for i in range(n):
-            first = k
-            for j in range(d if counts[i] >= least else 0):
-                if k < total and differ(at(&old, 0, i, j), at(&new, 0, i, j)) and not left_out[j]:
-                    rows[k], features[k], places[k] = i, j, k - first
-                    k += 1
-    return result
-
-
-def points(codes, centre_array, scale_array, coordinates, first_slots, int64_t width, double slot):
-    """As `Embedding.points`."""
-    cdef int64_t n = len(codes), d = len(centre_array), i, j
-    result = zeros((n, width))
-    cdef View given = view_of(codes, 1, n, d)
-    cdef const double *centre = doubles(centre_array, d, False)
-    cdef const double *scale = doubles(scale_array, d, False)
-    cdef const int64_t *coordinate = integers(coordinates, d, False)
-    cdef const int64_t *first = integers(first_slots, d, False)
-    cdef double *out = doubles(result, n * width, True)
-    cdef double code
-    with nogil:
-        for i in range(n):
-            for j in range(d):
-                code = at(&given, 0, i, j)
-                if 0 <= coordinate[j] < width and not isnan(code):
-                    out[i * width + coordinate[j]] = (code - centre[j]) / scale[j]
-                if first[j] >= 0 and 0 <= code < width - first[j]:
-                    out[i * width + first[j] + <int64_t>code] = slot
-    return result
-
-
-def bins(codes, start_array, low_array, high_array):
-    """As `Layout.bins_of`, for every cell."""
-    cdef int64_t n, d, i, j, first, stop, middle, n_bins = len(low_array)
-    n, d = codes.shape
-    result = empty((n, d), INTEGER)
-    cdef View given = view_of(codes, 1, n, d)
-    cdef const int64_t *start = positions(start_array[:d + 1], d + 1, n_bins)
-    cdef const double *low = doubles(low_array, n_bins, False)
-    cdef const double *high = doubles(high_array, n_bins, False)
-    cdef int64_t *out = integers(result, n * d, True)
-    cdef double code
-    with nogil:
-        for i in range(n):
-            for j in range(d):
-                code, first, stop = at(&given, 0, i, j), start[j], start[j + 1] - 1
-                while first < stop:
-                    middle = (first + stop) // 2
-                    first, stop = (middle + 1, stop) if high[middle] < code else (first, middle)
-                out[i * d + j] = first if code >= low[start[j]] else -1
-    return result

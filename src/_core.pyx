@@ -11,7 +11,7 @@ from libc.math cimport INFINITY, fabs, isinf
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport getenv
 from libc.string cimport memchr, memset, strcmp
-from views cimport address, doubles, integers, positions
+from views cimport address, doubles, indices, integers
 
 cimport kernels as c
 
@@ -533,7 +533,7 @@ cdef class Tiles:
             raise ValueError("The field lies outside the tile.")
         job.rows = self.table.reals(rows, n_rows * job.count, write)
         if index is not None:
-            job.index = positions(index, self.n_starts, n_rows)
+            job.index = indices(index, self.n_starts, n_rows)
         elif n_rows != self.n_starts:
             raise ValueError("There must be one row for each start.")
         return job

@@ -8,7 +8,7 @@ each array means.
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
-from views cimport View, address, at, doubles, flags, integers, positions, view_of
+from views cimport View, address, at, doubles, flags, indices, integers, view_of
 
 cdef object dtype, empty, zeros
 from numpy import dtype, empty, zeros
@@ -50,7 +50,7 @@ cdef class Run:
             count += len(each.delta)
             given = each.rows if len(each.delta) else given
         cdef int64_t n = len(given), d = forced.shape[1]
-        cdef const int64_t *rows = positions(given, n, len(forced))
+        cdef const int64_t *rows = indices(given, n, len(forced))
         cdef View must_move = view_of(forced, 1, len(forced), d)
         self.n, self.d, self.n_places, self.itemsize = n, d, count * n, precision.itemsize
         self.delta, self.ranks = empty((count, n, d)), empty((3, count, n))
@@ -128,8 +128,8 @@ cdef int read_ends(Run run, real *ends, best_array, score_array) except -1:
     cdef int64_t d = run.d, n_rows = len(best_array), line, row, j
     cdef double *delta = doubles(run.delta, run.n_places * d, True)
     cdef double *ranks = doubles(run.ranks, 3 * run.n_places, True)
-    cdef const int64_t *rows = positions(run.rows, run.n_lines, n_rows)
-    cdef const int64_t *places = positions(run.places, run.n_lines, run.n_places)
+    cdef const int64_t *rows = indices(run.rows, run.n_lines, n_rows)
+    cdef const int64_t *places = indices(run.places, run.n_lines, run.n_places)
     cdef double *best = doubles(best_array, n_rows * d, True)
     cdef double *score = doubles(score_array, 2 * n_rows, True)
     cdef real *end
@@ -229,7 +229,7 @@ def promising(results, rows_array, score_array, squared_costs, is_listed_array, 
     result = empty((n_starts, n), FLAG)
     cdef const double *delta = doubles(results[0], n_starts * n * d, False)
     cdef const double *merit = doubles(results[1], 3 * n_starts * n, False) + n_starts * n
-    cdef const int64_t *rows = positions(rows_array, n, len(score_array))
+    cdef const int64_t *rows = indices(rows_array, n, len(score_array))
     cdef const double *score = doubles(score_array, 2 * len(score_array), False)
     cdef const double *costs = doubles(squared_costs, d, False)
     cdef const uint8_t *is_listed = flags(is_listed_array, d, False)
@@ -290,7 +290,7 @@ def towards(ends_array, picks_array, own_array, lower_array, upper_array):
     cdef int64_t n, count, d = ends_array.shape[1], s, i, j
     n, count = picks_array.shape
     result = empty((count, n, d))
-    cdef const int64_t *picks = positions(picks_array, n * count, len(ends_array))
+    cdef const int64_t *picks = indices(picks_array, n * count, len(ends_array))
     cdef View ends = view_of(ends_array, 1, len(ends_array), d), own = view_of(own_array, 1, n, d)
     cdef View lower = view_of(lower_array, 1, n, d), upper = view_of(upper_array, 1, n, d)
     cdef double *delta = doubles(result, count * n * d, True)

@@ -114,9 +114,9 @@ typedef struct {
 
 /* Equal Gaussian kernels, at points whose numbers come first and whose one-hot slots follow. */
 typedef struct {
-    const void *numbers; /* the centres': (panels, n_numbers, KDE_ROWS_PANEL) vectors */
-    const void *slots;   /* (n_categories, n_vectors): the slot that each fills, or n_slots */
-    const void *norms;   /* (n_vectors): the squared length of each centre's slots */
+    const void *numbers;       /* the centres': (panels, n_numbers, KDE_ROWS_PANEL) vectors */
+    const void *slots;         /* (n_categories, n_vectors): the slot that each fills, or n_slots */
+    const void *norms;         /* (n_vectors): the squared length of each centre's slots */
     const int64_t *first_slot; /* of each category, and then n_slots */
     int64_t n_vectors, n_numbers, n_categories, n_points;
     double precision;
@@ -173,8 +173,10 @@ typedef struct {
 
 typedef struct {
     int64_t lanes, vector_bytes;
-    Kernel threshold, project_l0, project_ball, nearest, kde_rows, margins, scatter, gather, run_stages, fma_peak;
-    StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step, collect, swaps;
+    Kernel threshold, project_l0, project_ball, nearest, kde_rows, margins, scatter, gather,
+        run_stages, fma_peak;
+    StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step, collect,
+        swaps;
 } Kernels;
 
 /* Scratch space, in vectors. */

@@ -45,7 +45,7 @@ py.extension_module(
   install: true,
 )
 
-foreach name : ['_cells', '_starts']
+foreach name : ['_blackbox', '_cells', '_codes', '_starts']
   py.extension_module(
     name, name + '.pyx',
     cython_args: cython_flags + ['--module-name', 'scfe.' + name],

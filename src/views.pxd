@@ -39,7 +39,7 @@ cdef inline uint8_t *flags(array, int64_t count, bint write) except? NULL:
     return <uint8_t *>address(array, "?", 1, count, write)
 
 
-cdef inline const int64_t *positions(array, int64_t count, int64_t limit) except? NULL:
+cdef inline const int64_t *indices(array, int64_t count, int64_t limit) except? NULL:
     """`integers`, each of which must be from 0 to just under `limit`."""
     cdef const int64_t *values = integers(array, count, False)
     cdef int64_t i
@@ -86,6 +86,13 @@ cdef inline View view_of(array, int64_t n0, int64_t n1, int64_t n2) except *:
         PyBuffer_Release(&buffer)
 
 
+cdef inline tuple padded(tuple shape, int n_axes):
+    """The shape with axes of length 1 before it."""
+    if len(shape) > n_axes:
+        raise ValueError(f"A kernel takes at most {n_axes} axes, not the shape {shape}.")
+    return (1,) * (n_axes - len(shape)) + shape
+
+
 cdef inline double at(const View *view, int64_t i, int64_t j, int64_t k) noexcept nogil:
     if not view.kind:
         return view.number
@@ -99,3 +106,8 @@ cdef inline double at(const View *view, int64_t i, int64_t j, int64_t k) noexcep
     if view.kind == c"f":
         return (<const float *>item)[0]
     return <double>(<const int64_t *>item)[0]
+
+
+cdef inline bint differ(double old, double new) noexcept nogil:
+    """Whether two codes do. A cell that stays missing has not changed."""
+    return old != new and (old == old or new == new)

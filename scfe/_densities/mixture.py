@@ -22,6 +22,7 @@ from scfe._typing import Floats, Ints
 _LOG2E = log2(e)
 # The quick form expands ‖x − c‖² into products, and loses about eps·‖c‖²/h² to cancellation.
 _MOST_CANCELLATION = {4: 1e-3, 8: 1e-10}  # by the bytes of a float
+_POINTS_A_BLOCK = 1024  # on one thread: more would not stay in the cache
 _SINGLE_RANGE = 1e8  # the largest size that is worked on in float32
 
 
@@ -89,12 +90,13 @@ class Mixture:
         dtype = points.dtype
         format = Format.of(Shape(0, points.shape[1], points.shape[1]), dtype)
         values, gradients = np.empty(len(points), dtype), np.empty(points.shape, dtype)
-        for part in slices(len(points), format.block_size(self.work, most=1 << 16)):
+        for part in slices(len(points), format.block_size(self.work, _POINTS_A_BLOCK if threads == 1 else 1 << 16)):
             block = Block(format, part.stop - part.start, threads)
             block.write("point", points[part])
             block.run([self.stage(dtype, part.start if leave_out else -1)])
-            values[part] = block.scalars("log_density")
-            gradients[part] = block.read("log_density_grad")
+            block.gather(
+                ("log_density", values[part, None], None), ("log_density_grad", gradients[part], None)
+            )
         return values, gradients
 
     @cached_property

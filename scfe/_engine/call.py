@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe import _cells
+from scfe import _codes
 from scfe._densities.base import ClassDensity
 from scfe._engine.alternatives import BRANCHES, solve_alternatives
 from scfe._engine.drafts import DraftCheck
@@ -82,8 +82,8 @@ class Call:
         space, table = self.fitted.space, self.table.slice(rows.start, rows.stop)
         codes = space.encode(table, rows.start)
         task_for = partial(self._task, table, codes, self.plan.rules.box(codes), threads)
-        whole = self.fitted, self.plan, self.targets
-        goals, groups = Grouping(*whole, rows, table, codes, task_for, self._draft).groups()
+        shared = self.fitted, self.plan, self.targets
+        goals, groups = Grouping(*shared, rows, table, codes, task_for, self._draft).groups()
         check = LastCheck(self.plan.searches, self.plan.robust_searches)
         answered = [(group.rows, self._answer(check, group)) for group in groups]
         if len(groups) == 1:
@@ -197,7 +197,7 @@ class Call:
         importance = np.empty(0)
         if self.fitted.settings.prune:
             is_derived = self.plan.rules.is_derived
-            owners, _, places = _cells.ranked_changes(codes, answers.codes, is_derived, 0)
+            owners, _, places = _codes.ranked_changes(codes, answers.codes, is_derived, 0)
             is_ranked = places < RANKED_CHANGES
             importance = np.where(is_ranked, answers.importance[owners, places * is_ranked], np.nan)
             if len(importance) < len(rows):  # a derived feature's change has none

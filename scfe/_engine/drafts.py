@@ -81,7 +81,8 @@ def judge_together(
 ) -> tuple[Verdict, list[Draft]]:
     """The verdict on a block's rows, and on the drafts for some of them, from one model call."""
     n, space = len(old), fitted.space
-    index, codes = [np.arange(n)], [old]
+    index: list[Ints] = [np.arange(n)]
+    codes = [old]
     for rows, answers in drafts:
         valid = answers.valid
         index.append(rows[valid])

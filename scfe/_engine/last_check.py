@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -295,9 +294,8 @@ def _with_short_decimals(task: Task, codes: Floats) -> Floats:
     if rules.may_fill:  # a filled cell moves from its median
         low, start, high = rules.fill_range
         is_missing = np.isnan(old)
-        old, lower, upper = map(
-            partial(np.where, is_missing), (start, low, high), (old, lower, upper)
-        )
+        old, lower = np.where(is_missing, start, old), np.where(is_missing, low, lower)
+        upper = np.where(is_missing, high, upper)
     values = box.domain.compiled
     return values.with_short_decimals(old, codes, lower, upper, rules.precision, _MOST_GROWTH)
 

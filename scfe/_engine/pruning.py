@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from scfe import _cells
+from scfe import _codes
 from scfe._engine.last_check import RANKED_CHANGES, Answers, LastCheck, Solve, judged
 from scfe._problem.objective import BELOW_FLOOR, VALUE, precedes
 from scfe._problem.task import Task
@@ -79,6 +79,7 @@ class _Pruner:
         self._importance = np.empty((len(codes), RANKED_CHANGES + 1))
         self._importance.fill(np.nan)
         self.importance = self._importance[:, :RANKED_CHANGES]
+        self._below_floor: Floats = np.zeros(len(codes))
         if task.objective.floor is not None:
             self._below_floor = task.objective.score(task.codes, codes)[:, BELOW_FLOOR]
 
@@ -90,9 +91,10 @@ class _Pruner:
     def drop_needless(self) -> Bools:
         """Drop changes from `codes` until each is needed, and say which rows lost any."""
         task, old, new = self._task, self._task.codes, self.codes
-        rows, is_shorter = np.arange(len(old)), np.zeros(len(old), dtype=bool)
+        rows: Ints = np.arange(len(old))
+        is_shorter = np.zeros(len(old), dtype=bool)
         while True:
-            at, features, places = _cells.ranked_changes(old, new, task.rules.is_derived, 2)
+            at, features, places = _codes.ranked_changes(old, new, task.rules.is_derived, 2)
             if self.left is not None:
                 is_tried = self._affords(rows, np.bincount(at, minlength=len(rows)))[at]
                 at, features, places = at[is_tried], features[is_tried], places[is_tried]

@@ -8,7 +8,7 @@ from math import sqrt
 
 import numpy as np
 
-from scfe import _cells
+from scfe import _codes
 from scfe._features.feature import Feature, Kind, differs
 from scfe._typing import Floats, Ints
 
@@ -54,16 +54,18 @@ class Embedding:
     def points(self, codes: Floats) -> Floats:
         """The float64 point of each row of codes: (n, d) gives (n, width)."""
         axes = self.centre, self.scale, self.coordinate, self.first_slot
-        return _cells.points(codes, *axes, self.width, SLOT)
+        return _codes.points(codes, *axes, self.width, SLOT)
 
     def density_points(self, codes: Floats) -> Floats:
         """The coordinates that a density sees."""
         return self.points(codes)[:, : self.density_width]
 
     def delta(self, old: Floats, new: Floats, features: Ints | slice = _ALL) -> Floats:
-        """δ for each cell: the scaled move, or 1 for a change of category."""
-        moves = np.where(self.is_category[features], 1.0, (new - old) / self.scale[features])
-        if self._medians is not None:  # filling a number costs 1, and its move from the median
-            filling = np.hypot(1, (new - self._medians[features]) / self.scale[features])
-            moves = np.where(np.isnan(moves), filling, moves)
-        return np.where(differs(old, new), moves, 0.0)
+        """δ for each cell: the scaled move, or 1 for a change of category.
+
+        Given medians, filling a number costs 1 and its move from the median, at right angles.
+        """
+        scale, is_category = self.scale[features], self.is_category[features]
+        medians = np.nan if self._medians is None else self._medians[features]
+        shape = np.broadcast(old, new, scale).shape
+        return _codes.deltas(old, new, scale, is_category, medians, shape)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe import _cells
+from scfe import _codes
 from scfe._typing import Bools, Floats, Ints
 
 UNSEEN = -1.0
@@ -57,7 +57,7 @@ class Changes(NamedTuple):
 
     @classmethod
     def between(cls, old: Floats, new: Floats) -> Changes:
-        return cls(*_cells.changes(old, new))
+        return cls(*_codes.changes(old, new))
 
     def applied_to(self, old: Floats) -> Floats:
         new = old.copy()

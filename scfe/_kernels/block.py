@@ -91,7 +91,7 @@ class Format:
 
     @staticmethod
     def of(shape: Shape, dtype: DTypeLike) -> Format:
-        return _formats(shape, dtype, kernels(dtype))
+        return _formats(shape, np.dtype(dtype), kernels(dtype))
 
     def block_size(self, work: int, most: int) -> int:
         """The starts in a block of bounded memory, and of bounded time for `work` on each tile."""

@@ -28,12 +28,12 @@ def instruction_set() -> str:
 
 
 def kernels(dtype: DTypeLike) -> _core.KernelTable:
-    return _table(_core.chosen_instruction_set(), dtype)
+    return _table(_core.chosen_instruction_set(), np.dtype(dtype).itemsize)
 
 
 @cache
-def _table(_chosen: str, dtype: DTypeLike) -> _core.KernelTable:
-    return _core.KernelTable(instruction_set(), np.dtype(dtype).itemsize)
+def _table(_chosen: str, itemsize: int) -> _core.KernelTable:
+    return _core.KernelTable(instruction_set(), itemsize)
 
 
 def _born_of_fork() -> bool:

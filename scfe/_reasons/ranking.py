@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Hashable, Mapping
-from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from scfe._features.space import FeatureSpace
 from scfe._goal import Range
 from scfe._kernels.dispatch import available_threads
 from scfe._problem.requirement import Requirement, judge_as_given
+from scfe._problem.task import Cancellation
 from scfe._reasons.forms import is_known, n_splits
 from scfe._reasons.references import References
 from scfe._reasons.responses import Responses
@@ -83,7 +83,7 @@ class Ranking:
         side_by_side = is_known(fitted.form) and not relations.has_function
         width = max(fitted.space.embedding.width, self._width // _INPUTS_A_COORDINATE)
         blocks = split(len(self._table), width, threads if side_by_side else 1)
-        return join(run_blocks(self._block, blocks, threads, side_by_side, Event(), False))
+        return join(run_blocks(self._block, blocks, threads, side_by_side, Cancellation(), False))
 
     def to_frame(self) -> Any:
         lines = self.lines()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -80,7 +80,7 @@ class Swaps:
         _, first, counts = np.unique(joint, axis=0, return_index=True, return_counts=True)
         return first, counts
 
-    def blocks(self, n_rows: int, n_donors: int, width: int = 1) -> Iterator[slice]:
+    def blocks(self, n_rows: int, n_donors: int, width: int = 1) -> Iterable[slice]:
         """Runs of rows whose candidates fit in memory, at `width` numbers each."""
         return slices(n_rows, min(_MOST_CANDIDATES, _MOST_CELLS // width) // n_donors)
 

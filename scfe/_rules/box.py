@@ -43,7 +43,7 @@ class Domain:
         self.grid, self.choices = grid, choices
         self.choice_list = listed = ChoiceList.of(choices, len(grid.bits))
         self.step = grid.step
-        self.continuous = (self.step == 0) & ~listed.is_listed
+        self.continuous: Bools = (self.step == 0) & ~listed.is_listed
         self.is_continuous = bool(self.continuous.all())
         self.compiled = _cells.LegalValues(*grid, listed.is_listed, listed.start, listed.codes)
 
@@ -89,8 +89,11 @@ class Box:
         return self.domain.continuous
 
     def take(self, index: Ints) -> Box:
-        arrays = [array[index] for array in (self.lower, self.upper, self.movable, self.forced)]
-        return Box(*arrays, self.own[index], self.domain, self.fillable[index])
+        ends, states = (
+            (self.lower[index], self.upper[index]),
+            (self.movable[index], self.forced[index]),
+        )
+        return Box(*ends, *states, self.own[index], self.domain, self.fillable[index])
 
     def without(self, mask: Bools) -> Box:
         """The same box, with the cells in `mask` immovable."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from scfe import _cells
+from scfe import _cells, _codes
 from scfe._features.feature import Kind, differs
 from scfe._features.precision import ANY
 from scfe._features.space import FeatureSpace
@@ -228,7 +228,7 @@ class Rules:
 
     def n_changes(self, old: Floats, new: Floats) -> Ints:
         """How many of those each row has."""
-        return _cells.count_changes(old, new, self.is_derived)
+        return _codes.count_changes(old, new, self.is_derived)
 
     def excess(self, old: Floats, new: Floats, rows: Table | None = None) -> Floats:
         """How far each new row is from legal. It is 0 for a legal row, and otherwise positive.

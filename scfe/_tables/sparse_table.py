@@ -41,10 +41,11 @@ class SparseTable(Table):
 
     names = None
     is_sparse = True
+    dtype: np.dtype[Any]
 
     def __init__(self, rows: Any, format: str, is_array: bool) -> None:
         self.rows, self.format, self.is_array = rows, format, is_array
-        self.n_columns = rows.shape[1]
+        self.n_columns, self.dtype = rows.shape[1], rows.dtype
 
     def _like(self, rows: Any) -> SparseTable:
         return SparseTable(rows, self.format, self.is_array)
@@ -69,10 +70,6 @@ class SparseTable(Table):
     @property
     def storages(self) -> Sequence[Storage]:
         return (numpy_storage(self.rows.dtype),) * self.n_columns
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.asarray(self.rows.data).dtype
 
     @property
     def matrix(self) -> Cells:

@@ -44,7 +44,8 @@ static real squared_distances(const KdeRowsJob *job, const real *numbers, const 
                 sums[i] += gap * gap;
             }
         }
-        UNROLL for (int i = 0; i < KDE_ROWS_PANEL; i++) least = vmin(squares[k + i] = sums[i], least);
+        UNROLL for (int i = 0; i < KDE_ROWS_PANEL; i++) least =
+            vmin(squares[k + i] = sums[i], least);
     }
     real smallest = INF;
     for (int lane = 0; lane < LANES; lane++)
@@ -73,7 +74,8 @@ static void kde_rows_kernel(const void *spec, int64_t tile, void *scratch) {
     for (int64_t c = 0; c < job->n_categories; c++)
         slots[c] = NO_SLOT;
 
-    for (int64_t i = tile * KDE_ROWS_TILE; i < (tile + 1) * KDE_ROWS_TILE && i < job->n_points; i++) {
+    for (int64_t i = tile * KDE_ROWS_TILE; i < (tile + 1) * KDE_ROWS_TILE && i < job->n_points;
+         i++) {
         const double *point = job->points + i * (job->n_numbers + n_slots);
         for (int64_t j = 0; j < job->n_numbers; j++)
             numbers[j] = fabs(point[j]) > LARGEST ? INF : R(point[j]);

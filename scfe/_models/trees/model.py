@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe import _cells
+from scfe import _codes
 from scfe._goal import Goal
 from scfe._memo import Memo
 from scfe._models.adapter import LibraryTrees
@@ -98,7 +98,7 @@ class TreeModel:
 
     def bins(self, codes: Floats) -> Ints:
         """The bin of each code, or −1."""
-        return _cells.bins(codes, self.layout.bin_start, self.layout.bin_low, self.layout.bin_high)
+        return _codes.bins(codes, self.layout.bin_start, self.layout.bin_low, self.layout.bin_high)
 
     def locate(self, rows: Table, codes: Floats, own_numbers: bool = False) -> RowBins:
         # The edges of a whole number are exact only for whole values.

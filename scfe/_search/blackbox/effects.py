@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scfe import _blackbox
 from scfe._features.feature import differs
 from scfe._problem.objective import BELOW_FLOOR, VALUE
 from scfe._search.blackbox.moves import MoveGrid, MovePrior
@@ -254,18 +255,29 @@ class _Lagrangian:
     def solve(self, slack_weight: float, interpolate: bool) -> Floats:
         """Codes for each aim and row: (aims, n, d). `interpolate` lets a move end mid-segment."""
         need = np.maximum(-self._surrogate.at_base[_GAIN], 0) * _AIMS[:, None]
-        low, high = (np.broadcast_to(end, need.shape) for end in self._log_bracket())
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            kept, columns, shares = self._minimise(np.exp(middle), slack_weight, interpolate)
-            gains = np.take_along_axis(self._before[_GAIN] + shares * self._rise[_GAIN], columns, 2)
-            enough = (gains * kept).sum(axis=2) > need
-            low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-        kept, columns, shares = self._minimise(np.exp(high), slack_weight, interpolate)
-        values = np.where(shares < 1, self._near + shares * self._span, self._surrogate.grid.values)
+        before, rise = (
+            part[_COST] + slack_weight * part[_SLACK_USED] for part in (self._before, self._rise)
+        )
+        before[~self._surrogate.measured] = np.inf
+        segments = before, rise, self._before[_GAIN], self._rise[_GAIN], self._curvature
+        columns, shares = _blackbox.cheapest_moves(
+            np.ascontiguousarray(np.stack(segments, axis=2)),
+            np.append(self._starts, before.shape[1]),
+            np.ascontiguousarray(self._forced),
+            need,
+            *self._log_bracket(),
+            self._cap,
+            interpolate,
+            _BISECTIONS,
+        )
+        aims, rows, at = kept = np.nonzero(columns >= 0)
+        cells, shares = (rows, columns[kept]), shares[kept]
         codes = np.tile(self._base, (len(_AIMS), 1, 1))
-        chosen = np.take_along_axis(values, columns, axis=2)
-        codes[..., self._features] = np.where(kept, chosen, codes[..., self._features])
+        codes[aims, rows, self._features[at]] = np.where(
+            shares < 1,
+            self._near[cells] + shares * self._span[cells],
+            self._surrogate.grid.values[cells],
+        )
         return codes
 
     def _log_bracket(self) -> tuple[Floats, Floats]:
@@ -277,30 +289,6 @@ class _Lagrangian:
         low = np.where(helps.any(axis=1), np.where(helps, logs, np.inf).min(axis=1), 0)
         high = np.minimum(np.where(helps, logs, low[:, None]).max(axis=1), low + _LOG_SPAN)
         return np.clip(low - _LOG_BELOW, *_LOG_LIMITS), np.clip(high + _LOG_ABOVE, *_LOG_LIMITS)
-
-    def _minimise(
-        self, multiplier: Floats, slack_weight: float, interpolate: bool
-    ) -> tuple[Bools, Ints, Floats]:
-        """Which features move, each one's best column, and how far along every segment to go."""
-        before, rise = (
-            part[_COST] + slack_weight * part[_SLACK_USED] - multiplier[..., None] * part[_GAIN]
-            for part in (self._before, self._rise)
-        )
-        shares, curvature = np.ones(rise.shape), self._curvature
-        if interpolate:  # the minimum of the parabola `loss`, for a share in [0, 1]
-            descent = np.clip(curvature - rise, 0, 2 * curvature)
-            np.divide(descent, 2 * curvature, out=shares, where=curvature > 0)
-        loss = before + shares * (rise + (shares - 1) * curvature)
-        loss = np.where(self._surrogate.measured, loss, np.inf)
-
-        least = np.minimum.reduceat(loss, self._starts, axis=2)
-        is_least = loss == np.repeat(least, np.diff(self._starts, append=loss.shape[2]), axis=2)
-        columns = np.maximum.reduceat(is_least * np.arange(loss.shape[2]), self._starts, axis=2)
-        kept = least < 0
-        if self._cap < len(self._starts):
-            order = np.argsort(np.where(self._forced, -np.inf, least), axis=2, kind="stable")
-            np.put_along_axis(kept, order[..., self._cap :], False, axis=2)
-        return kept, columns, shares
 
 
 def best_pairs(

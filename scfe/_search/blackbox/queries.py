@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scfe import _blackbox
 from scfe._features.feature import Changes
 from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
@@ -97,8 +98,10 @@ class ModelQueries:
         self.incumbent = Candidates.placeholders(task.codes)  # the best legal, valid one
         self.best_reaching = Candidates.placeholders(task.codes)  # it may be illegal, or overshoot
         self.highest_margin = Candidates.placeholders(self.space.base)  # among the legal ones
-        self._cache = _QueryCache(task.codes.shape[1])
-        self._known_scores = _QueryCache(task.codes.shape[1], (_N_COLUMNS,))
+        # Margins and scores by a hash of row and candidate, so that none is paid for twice. An
+        # incumbent's margin comes straight from the model, and the last check asks the rules again.
+        # So two candidates with one hash could hide an answer, but could not make a wrong one.
+        self._cache, self._known_scores = _blackbox.HashTable(1), _blackbox.HashTable(_N_COLUMNS)
         self._from_below = np.ones(len(task), dtype=bool)
         self._clearance: Floats = np.zeros(len(task))  # in the margin's units
         self.base = self._ask_about_base()
@@ -122,7 +125,7 @@ class ModelQueries:
         """`score`, for a step whose candidates often recur. Only a density is worth remembering."""
         if self.task.objective.density is None:
             return self.score(rows, codes)
-        keys = self._known_scores.keys(rows, codes)
+        keys = _blackbox.keys(rows, codes)
         if len(at := self._known_scores.unseen(keys)):
             self._known_scores.store(keys[at], self.score(rows[at], codes[at]).scores)
         return Candidates(rows, codes, self._known_scores.recall(keys), np.full(len(rows), np.nan))
@@ -210,7 +213,7 @@ class ModelQueries:
         if (relations := self.readable.relations) and (asked.scores[at, EXCESS] > 0).any():
             old = self.task.codes[rows[at]]
             at = at[~relations.broken(old, relations.complete(old, asked.codes[at])).any(axis=1)]
-        keys = self._cache.keys(rows[at], asked.codes[at])
+        keys = _blackbox.keys(rows[at], asked.codes[at])
         unseen = self._cache.unseen(keys)
         owners = rows[at[unseen]]
         unseen = unseen[rank_in_group(owners) < np.minimum(allowance, self.left)[owners]]
@@ -223,7 +226,7 @@ class ModelQueries:
             if estimated:
                 self.correct(fresh, self._margins(fresh.rows, verdict, self.task.goal)[0] > 0)
             self._record(fresh, verdict, keys[unseen], allowance)
-        asked.margins[at] = self._cache.recall(keys)
+        asked.margins[at] = self._cache.recall(keys)[:, 0]
         return asked
 
     def _judge(self, asked: Candidates) -> Verdict:
@@ -242,7 +245,7 @@ class ModelQueries:
             self._from_below = verdict.predicted - goal.low <= goal.high - verdict.predicted
         if (share := self.task.requirement.clearance).any():
             self._clearance = share * np.minimum(np.abs(verdict.margin(goal)), _LARGEST_MARGIN)
-        self._record(base, verdict, self._cache.keys(base.rows, base.codes), self.share(1.0))
+        self._record(base, verdict, _blackbox.keys(base.rows, base.codes), self.share(1.0))
         np.nan_to_num(base.margins, copy=False)
         return base
 
@@ -264,7 +267,7 @@ class ModelQueries:
             if robustness.tolerance or robustness.oracles:
                 self._check_robust(asked, margins, allowance)
         asked.margins[:], inside = margins
-        self._cache.store(keys, asked.margins)
+        self._cache.store(keys, asked.margins[:, None])
 
         legal = asked.scores[:, EXCESS] == 0
         self.incumbent.improve(rows, asked, legal & (inside > 0))
@@ -311,43 +314,3 @@ class ModelQueries:
         checks = RobustChecks(self.task.take(asked.rows), asked.codes, margins, read, pay)
         checks.run(asked.scores[:, EXCESS] == 0)
         return checks.margins
-
-
-class _QueryCache:
-    """Margins or scores by a 64-bit hash of row and candidate, so that none is paid for twice.
-
-    An incumbent's margin comes straight from the model, and the last check asks the rules again.
-    So two candidates with one hash could hide an answer, but could not make a wrong one.
-    """
-
-    def __init__(self, n_features: int, shape: tuple[int, ...] = ()) -> None:
-        odd = np.random.default_rng(0).integers(1 << 62, size=n_features + 1) * 2 + 1
-        self._factors = odd.astype(np.uint64)
-        # Sorted. The largest possible key ends the list, so that every look-up lands on an entry.
-        self._keys: Ints = np.array([np.iinfo(np.uint64).max], dtype=np.uint64)
-        self._values: Floats = np.full((1, *shape), np.nan)
-
-    def keys(self, rows: Ints, codes: Floats) -> Ints:
-        bits = np.column_stack([codes, rows]).view(np.uint64)
-        for _ in range(2):  # round numbers differ in their top bits alone, so mix those down
-            bits ^= bits >> np.uint64(32)
-            bits *= self._factors
-        return np.asarray(bits.sum(axis=1))
-
-    def recall(self, keys: Ints) -> Floats:
-        """The stored values, and NaN for a new key."""
-        at = np.searchsorted(self._keys, keys)
-        return np.asarray(self._values[np.where(self._keys[at] == keys, at, -1)])
-
-    def unseen(self, keys: Ints) -> Ints:
-        """The first position of each key that has no value, in order."""
-        at = np.flatnonzero(
-            np.isnan(self.recall(keys)).any(axis=tuple(range(1, self._values.ndim)))
-        )
-        return np.asarray(at[np.sort(np.unique(keys[at], return_index=True)[1])])
-
-    def store(self, keys: Ints, values: Floats) -> None:
-        order = np.argsort(keys)
-        at = np.searchsorted(self._keys, keys[order])
-        self._keys = np.insert(self._keys, at, keys[order])
-        self._values = np.insert(self._values, at, values[order], axis=0)

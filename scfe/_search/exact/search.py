@@ -42,7 +42,6 @@ class ExactSearch(Search):
         self._first, self._model, fold = first, model, model.fold
         self.name, self.is_stepwise = first.name, first.is_stepwise
         self.runs_own_code = fold.runs_own_code
-        self._is_always_exact = fold.is_affine and model.is_exact and not fold.runs_own_code
         self.has_margins = self._is_always_exact
         self._mixed = [interaction.features for interaction in fold.interactions]
         is_mixed = np.isin(range(len(fold.has_slopes)), [*chain(*self._mixed)])
@@ -54,6 +53,10 @@ class ExactSearch(Search):
         elif self._has_jumps and self._is_left[fold.space.embedding.is_number].all():
             self._is_left = np.ones_like(self._is_left)  # levels alone seldom give a first answer
         self._leaves_any = bool(self._is_left.any())
+
+    @property
+    def _is_always_exact(self) -> bool:
+        return self._model.is_exact and self._model.fold.is_affine and not self.runs_own_code
 
     def descends_from_start(self, task: Task) -> bool:
         """Gradient steps begin there, and keep their best iterate."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -92,7 +92,7 @@ class Setup:
         self.block_size = self.format.block_size(self.work, _STARTS_A_BLOCK)
         self.swaps: Stage | None = None
         if isinstance(margin, NetworkMargin) and objective.own_penalty is None:
-            n_numbers = np.count_nonzero(~self.problem.axes.is_listed)
+            n_numbers = int(np.count_nonzero(~self.problem.axes.is_listed))
             work = 2 * n_numbers * margin.probe_work
             if n_numbers > 1 and work < _MOST_STEPS_PROBING * self.work:
                 self.swaps = self.problem.swaps_stage(
@@ -126,7 +126,7 @@ class Solver:
         box = deltas.lower, deltas.upper, task.box.forced
         fields = self.points, *box, clearance[:, None], deltas.start_level  # in the order of a tile
         with np.errstate(over="ignore"):
-            self._rows = np.concatenate([*fields, centres, self.offsets], axis=1, dtype=self.dtype)
+            self._rows: Any = np.concatenate([*fields, centres, offsets], 1, dtype=self.dtype)
 
         self.terms, self._shifted = setup.terms, None
         if np.count_nonzero(task.requirement.shift):

@@ -43,6 +43,13 @@ def test_values_and_shares_are_those_of_the_one_hot_points(n_numbers, bandwidth)
     assert_allclose(ours[:, n_numbers:], shares[:, n_numbers:], atol=1e-7)
 
 
+def test_single_precision_is_near_double():
+    density, points = fitted(3, 1.0)
+    single, double = (density.by_level.log_density(points, t) for t in (np.float32, np.float64))
+    assert_allclose(single, double, rtol=1e-5)
+    assert (single != double).any()
+
+
 def test_a_value_does_not_depend_on_the_batch():
     density, points = fitted(7, 1.0)
     alone = [density.log_density(point[None], None)[0] for point in points]
@@ -56,7 +63,6 @@ def test_a_search_never_reads_every_slot(kind, monkeypatch):
     tree = DecisionTreeClassifier(random_state=0).fit(X, X[:, 2] > 0)
     model = tree if kind == "tree" else lambda rows: tree.predict_proba(rows)
     explainer = scfe.Explainer(model, categorical=[0, 1], max_model_calls=200).fit(X)
-    explainer.explain(X[:2])  # in case the density is fitted at its first use
     monkeypatch.setattr(Mixture, "evaluate", lambda *_, **__: pytest.fail("one-hot points"))
     answers = explainer.explain(X[:2]).counterfactuals
     assert_array_equal(tree.predict(answers), ~tree.predict(X[:2]))

@@ -1,0 +1,60 @@
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from typing_extensions import disjoint_base
+
+from scfe._typing import Bools, Floats, Ints
+
+@disjoint_base
+class Run:
+    def __new__(
+        cls, groups: Sequence[Any], forced: Bools, max_changes: int, precision: np.dtype[Any]
+    ) -> Self: ...
+    @property
+    def rows(self) -> Ints: ...
+    @property
+    def places(self) -> Ints: ...
+    @property
+    def lines(self) -> Floats: ...
+    @property
+    def ends(self) -> Floats: ...
+    @property
+    def delta(self) -> Floats: ...
+    @property
+    def ranks(self) -> Floats: ...
+    def finish(self, best: Floats, score: Floats) -> None: ...
+
+def best_results(groups: Sequence[tuple[Floats, Floats]], count: int) -> tuple[Floats, Floats]: ...
+def promising(
+    results: tuple[Floats, Floats],
+    rows_array: Ints,
+    score_array: Floats,
+    squared_costs: Floats,
+    is_listed_array: Bools,
+    gain: float,
+) -> Bools: ...
+def without_moves(best_array: Floats, count: int) -> tuple[Floats, Bools, Bools]: ...
+def towards(
+    ends_array: Floats,
+    picks_array: Ints,
+    own_array: Floats,
+    lower_array: Floats,
+    upper_array: Floats,
+) -> Floats: ...
+def swapped(
+    results: tuple[Floats, Floats],
+    swaps_array: Floats,
+    squared_costs: Floats,
+    is_listed_array: Bools,
+    gain: float,
+    count: int,
+) -> tuple[Floats, Bools, Bools]: ...
+def moves(
+    delta_array: Floats,
+    own_array: Floats,
+    unit_array: Floats,
+    lower_array: Floats,
+    upper_array: Floats,
+    is_single: bool,
+) -> tuple[Ints, Ints, Floats]: ...

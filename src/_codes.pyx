@@ -1,0 +1,144 @@
+# cython: language_level=3, auto_pickle=False, cdivision=True
+"""Single passes over a matrix of codes: its changes and their sizes, its points and its bins."""
+
+from libc.math cimport hypot, isnan
+from libc.stdint cimport int64_t, uint8_t
+from views cimport View, at, differ, doubles, flags, indices, integers, padded, view_of
+
+cdef object dtype, empty, zeros
+from numpy import dtype, empty, zeros
+
+cdef object INTEGER = dtype("i8")
+
+
+def count_changes(old_codes, new_codes, is_left_out):
+    """How many cells of each row differ, other than those of some features."""
+    cdef int64_t n, d, i, j
+    n, d = new_codes.shape
+    result = empty(n, INTEGER)
+    cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, n, d)
+    cdef const uint8_t *left_out = flags(is_left_out, d, False)
+    cdef int64_t *counts = integers(result, n, True)
+    with nogil:
+        for i in range(n):
+            counts[i] = 0
+            for j in range(d):
+                counts[i] += differ(at(&old, 0, i, j), at(&new, 0, i, j)) and not left_out[j]
+    return result
+
+
+def changes(old_codes, new_codes):
+    """The row, the feature and the new code of each cell that differs."""
+    cdef int64_t n, d, i, j, count = 0
+    n, d = new_codes.shape
+    cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, n, d)
+    with nogil:
+        for i in range(n):
+            for j in range(d):
+                count += differ(at(&old, 0, i, j), at(&new, 0, i, j))
+    result = empty(count, INTEGER), empty(count, INTEGER), empty(count)
+    cdef int64_t *rows = integers(result[0], count, True)
+    cdef int64_t *features = integers(result[1], count, True)
+    cdef double *codes = doubles(result[2], count, True)
+    cdef int64_t k = 0
+    with nogil:
+        for i in range(n):
+            for j in range(d):
+                if k < count and differ(at(&old, 0, i, j), at(&new, 0, i, j)):
+                    rows[k], features[k], codes[k] = i, j, at(&new, 0, i, j)
+                    k += 1
+    return result
+
+
+def ranked_changes(old_codes, new_codes, is_left_out, int64_t least):
+    """The row, the feature and the place in its row of each change that `count_changes` counts.
+
+    A row of fewer than `least` is left out.
+    """
+    cdef int64_t n, d, i, j, k = 0, first, total = 0
+    n, d = new_codes.shape
+    counted = count_changes(old_codes, new_codes, is_left_out)
+    cdef const int64_t *counts = integers(counted, n, False)
+    for i in range(n):
+        total += counts[i] if counts[i] >= least else 0
+    result = empty(total, INTEGER), empty(total, INTEGER), empty(total, INTEGER)
+    cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, n, d)
+    cdef const uint8_t *left_out = flags(is_left_out, d, False)
+    cdef int64_t *rows = integers(result[0], total, True)
+    cdef int64_t *features = integers(result[1], total, True)
+    cdef int64_t *places = integers(result[2], total, True)
+    with nogil:
+        for i in range(n):
+            first = k
+            for j in range(d if counts[i] >= least else 0):
+                if k < total and differ(at(&old, 0, i, j), at(&new, 0, i, j)) and not left_out[j]:
+                    rows[k], features[k], places[k] = i, j, k - first
+                    k += 1
+    return result
+
+
+def deltas(old_codes, new_codes, scales, categories, medians, tuple shape):
+    """As `Embedding.delta`. The arguments broadcast to `shape`, and a median may be NaN."""
+    cdef int64_t a, b, c, i, j, k
+    a, b, c = padded(shape, 3)
+    result = zeros(shape)
+    cdef View old = view_of(old_codes, a, b, c), new = view_of(new_codes, a, b, c)
+    cdef View scale = view_of(scales, a, b, c), is_category = view_of(categories, a, b, c)
+    cdef View median = view_of(medians, a, b, c)
+    cdef double *out = doubles(result, a * b * c, True)
+    cdef double before, after, move
+    with nogil:
+        for i in range(a):
+            for j in range(b):
+                for k in range(c):
+                    before, after = at(&old, i, j, k), at(&new, i, j, k)
+                    if differ(before, after):
+                        move = (after - before) / at(&scale, i, j, k)
+                        if isnan(move):
+                            move = hypot(1, (after - at(&median, i, j, k)) / at(&scale, i, j, k))
+                        out[(i * b + j) * c + k] = 1 if at(&is_category, i, j, k) else move
+    return result
+
+
+def points(codes, centre_array, scale_array, coordinates, first_slots, int64_t width, double slot):
+    """As `Embedding.points`."""
+    cdef int64_t n = len(codes), d = len(centre_array), i, j
+    result = zeros((n, width))
+    cdef View given = view_of(codes, 1, n, d)
+    cdef const double *centre = doubles(centre_array, d, False)
+    cdef const double *scale = doubles(scale_array, d, False)
+    cdef const int64_t *coordinate = integers(coordinates, d, False)
+    cdef const int64_t *first = integers(first_slots, d, False)
+    cdef double *out = doubles(result, n * width, True)
+    cdef double code
+    with nogil:
+        for i in range(n):
+            for j in range(d):
+                code = at(&given, 0, i, j)
+                if 0 <= coordinate[j] < width and not isnan(code):
+                    out[i * width + coordinate[j]] = (code - centre[j]) / scale[j]
+                if first[j] >= 0 and 0 <= code < width - first[j]:
+                    out[i * width + first[j] + <int64_t>code] = slot
+    return result
+
+
+def bins(codes, start_array, low_array, high_array):
+    """As `Layout.bins_of`, for every cell."""
+    cdef int64_t n, d, i, j, first, stop, middle, n_bins = len(low_array)
+    n, d = codes.shape
+    result = empty((n, d), INTEGER)
+    cdef View given = view_of(codes, 1, n, d)
+    cdef const int64_t *start = indices(start_array[:d + 1], d + 1, n_bins)
+    cdef const double *low = doubles(low_array, n_bins, False)
+    cdef const double *high = doubles(high_array, n_bins, False)
+    cdef int64_t *out = integers(result, n * d, True)
+    cdef double code
+    with nogil:
+        for i in range(n):
+            for j in range(d):
+                code, first, stop = at(&given, 0, i, j), start[j], start[j + 1] - 1
+                while first < stop:
+                    middle = (first + stop) // 2
+                    first, stop = (middle + 1, stop) if high[middle] < code else (first, middle)
+                out[i * d + j] = first if code >= low[start[j]] else -1
+    return result
