@@ -6,7 +6,7 @@ each array means.
 """
 
 from libc.math cimport INFINITY, fabs
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 from views cimport View, address, at, doubles, flags, indices, integers, view_of
 
@@ -51,7 +51,7 @@ cdef class Run:
             given = each.rows if len(each.delta) else given
         cdef int64_t n = len(given), d = forced.shape[1]
         cdef const int64_t *rows = indices(given, n, len(forced))
-        cdef View must_move = view_of(forced, 1, len(forced), d)
+        cdef const uint8_t *must_move = flags(forced, len(forced) * d, False)
         self.n, self.d, self.n_places, self.itemsize = n, d, count * n, precision.itemsize
         self.delta, self.ranks = empty((count, n, d)), empty((3, count, n))
         self.rows, self.places = empty(count * n, INTEGER), empty(count * n, INTEGER)
@@ -65,9 +65,9 @@ cdef class Run:
             group.legal, group.wanted = view_of(legal, 1, count, n), view_of(wanted, 1, count, n)
             group.gamma = view_of(gamma, 1, count, n)
             if self.itemsize == 4:
-                add_lines(self, <float *>lines, &group, first, rows, &must_move, max_changes)
+                add_lines(self, <float *>lines, &group, first, rows, must_move, max_changes)
             else:
-                add_lines(self, <double *>lines, &group, first, rows, &must_move, max_changes)
+                add_lines(self, <double *>lines, &group, first, rows, must_move, max_changes)
             first += count * n
         if self.n_lines < self.n_places:
             wanted = slice(self.n_lines)
@@ -87,41 +87,61 @@ cdef class Run:
 
 cdef int add_lines(
     Run run, real *lines, const Group *group, int64_t first, const int64_t *rows,
-    const View *forced, int64_t max_changes
+    const uint8_t *forced, int64_t max_changes
 ) except -1:
     cdef int64_t n = run.n, d = run.d, s, i, j, place, n_moving
     cdef double *delta = doubles(run.delta, run.n_places * d, True)
     cdef double *ranks = doubles(run.ranks, 3 * run.n_places, True)
     cdef int64_t *line_rows = integers(run.rows, run.n_places, True)
     cdef int64_t *places = integers(run.places, run.n_places, True)
-    cdef bint is_legal, is_pinned, is_forced, any_forced
+    cdef int64_t n_places = run.n_places, n_lines = run.n_lines
+    cdef bint is_legal, is_forced, any_forced
     cdef real *line
-    cdef double move
+    cdef double *moves
     with nogil:
+        for place in range(first, first + group.count * n):
+            ranks[place] = ranks[n_places + place] = ranks[2 * n_places + place] = INFINITY
         for s in range(group.count):
             for i in range(n):
                 place = first + s * n + i
-                ranks[place] = ranks[run.n_places + place] = INFINITY
-                ranks[2 * run.n_places + place] = INFINITY
-                for j in range(d):
-                    delta[place * d + j] = at(&group.delta, s, i, j)
+                moves, line = delta + place * d, lines + n_lines * (2 * d + 2)
+                read_row(&group.delta, s, i, d, moves)
                 if not at(&group.wanted, 0, s, i):
                     continue
-                line = lines + run.n_lines * (2 * d + 2)
-                is_legal, any_forced, n_moving = at(&group.legal, 0, s, i) != 0, False, 0
+                read_row(&group.pinned, s, i, d, line)
+                any_forced, is_legal, n_moving = False, at(&group.legal, 0, s, i) != 0, 0
                 for j in range(d):
-                    move = delta[place * d + j]
-                    is_pinned = at(&group.pinned, s, i, j) != 0
-                    is_forced = at(forced, 0, rows[i], j) != 0
-                    line[j], line[d + 2 + j] = is_pinned, <real>move
-                    is_legal &= not (is_forced & (move == 0))
-                    any_forced |= is_forced
-                    n_moving += is_forced | (is_pinned & (move != 0))
+                    line[d + 2 + j] = <real>moves[j]
+                    any_forced |= forced[rows[i] * d + j]
+                for j in range(d if any_forced else 0):
+                    is_forced = forced[rows[i] * d + j]
+                    is_legal &= not (is_forced and moves[j] == 0)
+                    n_moving += is_forced or (line[j] != 0 and moves[j] != 0)
                 line[d], line[d + 1] = is_legal, <real>at(&group.gamma, 0, s, i)
-                if not any_forced or n_moving <= max_changes:
-                    line_rows[run.n_lines], places[run.n_lines] = rows[i], place
-                    run.n_lines += 1
+                if n_moving <= max_changes:
+                    line_rows[n_lines], places[n_lines] = rows[i], place
+                    n_lines += 1
+    run.n_lines = n_lines
     return 0
+
+
+cdef inline void read_row(
+    const View *view, int64_t s, int64_t i, int64_t d, real *out
+) noexcept nogil:
+    """`at` along the last axis, with a loop of its own for each of the usual layouts."""
+    cdef const char *row = view.data
+    cdef int64_t j
+    if view.kind:
+        row += s * view.strides[0] + i * view.strides[1]
+    if view.kind == c"d" and view.strides[2] == sizeof(double):
+        for j in range(d):
+            out[j] = <real>(<const double *>row)[j]
+    elif view.kind == c"?" and view.strides[2] == 1:
+        for j in range(d):
+            out[j] = row[j]
+    else:
+        for j in range(d):
+            out[j] = <real>at(view, s, i, j)
 
 
 cdef int read_ends(Run run, real *ends, best_array, score_array) except -1:
@@ -305,12 +325,10 @@ def towards(ends_array, picks_array, own_array, lower_array, upper_array):
     return result
 
 
-cdef inline bint same_signs(const double *first, const double *second, int64_t d) noexcept nogil:
-    cdef int64_t j
-    for j in range(d):
-        if (first[j] > 0) != (second[j] > 0) or (first[j] < 0) != (second[j] < 0):
-            return False
-    return True
+cdef inline uint64_t mark(int64_t feature, double move) noexcept nogil:
+    """The sum of these over a δ is equal for two that move the same features the same way."""
+    cdef uint64_t bits = <uint64_t>(feature + 1) * 0x9E3779B97F4A7C15ULL
+    return (bits ^ (bits >> 31)) * <uint64_t>((move > 0) - (move < 0))
 
 
 def swapped(results, swaps_array, squared_costs, is_listed_array, double gain, int64_t count):
@@ -322,7 +340,7 @@ def swapped(results, swaps_array, squared_costs, is_listed_array, double gain, i
     cdef int64_t n_results, n, d, n_swaps = swaps_array.shape[2] // 4, i, j, k, s, m, pick
     cdef int64_t source = 0
     n_results, n, d = results[0].shape
-    result = zeros((count, n, d)), empty((count, n, d), FLAG), zeros((count, n), FLAG)
+    result = zeros((count, n, d)), zeros((count, n, d), FLAG), zeros((count, n), FLAG)
     cdef double *swaps = doubles(swaps_array, 4 * n_swaps * n_results * n, True)
     cdef const double *bases = doubles(results[0], n_results * n * d, False)
     cdef const double *merit = doubles(results[1], 3 * n_results * n, False) + n_results * n
@@ -331,31 +349,42 @@ def swapped(results, swaps_array, squared_costs, is_listed_array, double gain, i
     cdef double *delta = doubles(result[0], count * n * d, True)
     cdef uint8_t *pinned = flags(result[1], count * n * d, True)
     cdef uint8_t *wanted = flags(result[2], count * n, True)
+    signatures = empty(n_results + count, INTEGER)  # of the results, and then of the swaps
+    cdef uint64_t *seen = <uint64_t *>integers(signatures, n_results + count, True)
+    cdef const double *base
     cdef double *out
     cdef double least, limit
+    cdef int64_t dropped, added
     with nogil:
         for i in range(n if n_results else 0):
             k, limit = 0, merit[i] + gain * squared_size(bases + i * d, costs, is_listed, d)
+            for s in range(n_results):
+                seen[s] = 0
+                for j in range(d):
+                    seen[s] += mark(j, bases[(s * n + i) * d + j])
             while k < count:
-                pick, least, out = -1, limit, delta + (k * n + i) * d
+                pick, least = -1, limit
                 for s in range(n_results):
                     for m in range((s * n + i) * n_swaps, (s * n + i + 1) * n_swaps):
                         if swaps[4 * m] < least:
-                            pick, least, source = 4 * m, swaps[4 * m], s * n + i
+                            pick, least, source = 4 * m, swaps[4 * m], s
                 if pick < 0 or not (0 <= swaps[pick + 1] < d and 0 <= swaps[pick + 2] < d):
                     break
-                swaps[pick] = INFINITY
-                memcpy(out, bases + source * d, d * sizeof(double))
-                out[<int64_t>swaps[pick + 1]], out[<int64_t>swaps[pick + 2]] = 0, swaps[pick + 3]
-                wanted[k * n + i] = True
-                for s in range(n_results):
-                    wanted[k * n + i] &= not same_signs(out, bases + (s * n + i) * d, d)
-                for s in range(k):
-                    wanted[k * n + i] &= not same_signs(out, delta + (s * n + i) * d, d)
-                k += wanted[k * n + i]
-        for k in range(count * n):
-            for j in range(d):
-                pinned[k * d + j] = delta[k * d + j] == 0 or is_listed[j]
+                dropped, added = <int64_t>swaps[pick + 1], <int64_t>swaps[pick + 2]
+                swaps[pick], base = INFINITY, bases + (source * n + i) * d
+                seen[n_results + k] = (
+                    seen[source] - mark(dropped, base[dropped]) + mark(added, swaps[pick + 3])
+                )
+                for s in range(n_results + k):
+                    if seen[s] == seen[n_results + k]:
+                        break
+                else:
+                    out = delta + (k * n + i) * d
+                    memcpy(out, base, d * sizeof(double))
+                    out[dropped], out[added], wanted[k * n + i] = 0, swaps[pick + 3], True
+                    for j in range(d):
+                        pinned[(k * n + i) * d + j] = (out[j] == 0) | is_listed[j]
+                    k += 1
     return result
 
 

@@ -128,6 +128,7 @@ class Solver:
         with np.errstate(over="ignore"):
             self._rows: Any = np.concatenate([*fields, centres, offsets], 1, dtype=self.dtype)
 
+        self._forced = np.ascontiguousarray(task.box.forced)
         self.terms, self._shifted = setup.terms, None
         if np.count_nonzero(task.requirement.shift):
             self._shifted = ShiftedTerm(self.terms[0])
@@ -211,7 +212,7 @@ class Solver:
             yield step
 
     def _listed(self, groups: list[Starts]) -> _starts.Run:
-        return _starts.Run(groups, self.task.box.forced, self.task.rules.max_changes, self.dtype)
+        return _starts.Run(groups, self._forced, self.task.rules.max_changes, self.dtype)
 
     def _block(self, run: _starts.Run, part: slice) -> Block:
         rows = run.rows[part]

@@ -35,7 +35,7 @@ def _shrinking(first: float, last: float, count: int, free_above: float = 1.0) -
 
 
 _REFINEMENT = [_FULL_STEP] * 2 + _shrinking(0.5, 0.05, 5, free_above=0.2)
-_POLISH = _shrinking(0.7, 0.01, 6)  # on one support. The last steps only land on the boundary
+_POLISH = _shrinking(0.7, 0.01, 5)  # on one support. The last steps only land on the boundary
 _TWO_PLANE_STEPS = [Step(tolerance=TOLERANCE)] * 8
 # Steps so short that the objective hardly pulls on them, so they only raise the margin. They enter
 # a narrow wedge of valid rows between rival classes, across which longer steps zigzag.
@@ -44,7 +44,7 @@ _FEASIBILITY_AT_CORNERS = _FEASIBILITY_STEPS[:6]  # few, since a corner is nearl
 
 # Numbers of starts for a row. In each, more miss the best support less often, at one run a start.
 _NEIGHBOURS, _FURTHER_NEIGHBOURS = 6, 16  # target rows: for every row, and more for an unsolved one
-_NEIGHBOURS_WITH_SWAPS = 4
+_NEIGHBOURS_WITH_SWAPS = 3  # fewer, where swaps alone look for other supports
 _SWAPS = 5
 _MOST_DROPPED = 3  # of the best δ's moves, each left out in turn
 _MOST_COARSE_STEPS = 6  # single steps along coarse grids
@@ -58,10 +58,12 @@ _CAPS_WITHOUT_PENALTY = 2, 3, 4, 8  # tried in turn, for an unsolved row
 
 # A result is refined unless its merit is worse than the row's best by this share of its squared
 # distance. More refines more results that go on to lose.
-_EXPECTED_GAIN, _GAIN_OF_SWAP, _GAIN_OF_POLISH = 0.5, 0.4, 0.25
+_EXPECTED_GAIN, _GAIN_OF_SWAP, _GAIN_OF_POLISH = 0.5, 0.25, 0.2
 # A grid whose step is over this many units gets starts. Less gives them to more grids.
 _COARSE = 0.3
 _GRID_SHIFT = 0.1  # as a share of the move: more looks further, and skips more grid points
+# The rows that are searched at once. More save Python calls, and their starts outgrow the cache.
+_CELLS_AT_ONCE, _LEAST_ROWS = 1 << 14, 256
 _RETRY_CELLS = 1 << 15  # in the unsolved rows retried at once: more saves calls, and costs memory
 
 
@@ -85,7 +87,17 @@ def search_by_width(solver: Solver) -> None:
 
 def restart_search(solver: Solver) -> None:
     """Many short runs. docs/method.md has a table of the phases."""
-    rows = np.arange(len(solver.task))
+    n, d = solver.best.shape
+    for part in slices(n, max(_CELLS_AT_ONCE // d, _LEAST_ROWS)):
+        _restart(solver, np.arange(part.start, part.stop))
+    unsolved = solver.unsolved
+    for part in slices(len(unsolved), _RETRY_CELLS // d):
+        _retry(solver, unsolved[part])
+    if len((nearby := _grid_neighbours(solver, np.arange(n))).delta):
+        solver.run(nearby, _SCREENING)
+
+
+def _restart(solver: Solver, rows: Ints) -> None:
     first = solver.run([unchanged(solver, rows), _numbers_only(solver, rows)], _FIRST_RUN)
     first_best, swaps_suffice = best_of([first], 1), _swaps_suffice(solver)
 
@@ -106,11 +118,6 @@ def restart_search(solver: Solver) -> None:
     if solver.setup.swaps is not None:
         results.append(solver.run(_swaps(solver, rows, best_of(results, _PROBED)), _ON_SUPPORT))
         _refine(solver, rows, best_of(results, _POLISHED), _POLISH, _GAIN_OF_POLISH)
-    unsolved = solver.unsolved
-    for part in slices(len(unsolved), _RETRY_CELLS // solver.best.shape[1]):
-        _retry(solver, unsolved[part])
-    if len((nearby := _grid_neighbours(solver, rows)).delta):
-        solver.run(nearby, _SCREENING)
 
 
 def _swaps_suffice(solver: Solver) -> bool:
