@@ -34,7 +34,7 @@ def promising(
     is_listed_array: Bools,
     gain: float,
 ) -> Bools: ...
-def without_moves(best_array: Floats, count: int) -> tuple[Floats, Bools, Bools]: ...
+def without_moves(best_array: Floats, count: int, and_all: bool) -> tuple[Floats, Bools, Bools]: ...
 def towards(
     ends_array: Floats,
     picks_array: Ints,
@@ -50,6 +50,13 @@ def swapped(
     gain: float,
     count: int,
 ) -> tuple[Floats, Bools, Bools]: ...
+def newcomers(
+    results: tuple[Floats, Floats],
+    earlier: tuple[Floats, Floats],
+    squared_costs: Floats,
+    is_listed_array: Bools,
+    gain: float,
+) -> Bools | None: ...
 def moves(
     delta_array: Floats,
     own_array: Floats,

@@ -265,12 +265,12 @@ def promising(results, rows_array, score_array, squared_costs, is_listed_array, 
     return result
 
 
-def without_moves(best_array, int64_t count):
+def without_moves(best_array, int64_t count, bint and_all):
     """δ, `pinned` and `wanted` for starts that hold each of the `count` largest moves at 0.
 
-    With a `count` over 1, a last start holds all the moves at 0.
+    With `and_all` and a `count` over 1, a last start holds all the moves at 0.
     """
-    cdef int64_t n, d, i, j, s, largest, n_starts = count + (count > 1)
+    cdef int64_t n, d, i, j, s, largest, n_starts = count + (and_all and count > 1)
     n, d = best_array.shape
     result = zeros((n_starts, n, d)), zeros((n_starts, n, d), FLAG), zeros((n_starts, n), FLAG)
     cdef const double *best = doubles(best_array, n * d, False)
@@ -295,7 +295,7 @@ def without_moves(best_array, int64_t count):
                 memcpy(delta + (s * n + i) * d, best + i * d, d * sizeof(double))
                 delta[(s * n + i) * d + largest], pinned[(s * n + i) * d + largest] = 0, True
                 wanted[s * n + i], last_size, last = True, size, largest
-            if count > 1 and wanted[n + i]:  # with one move, "all" would repeat "each"
+            if n_starts > count and wanted[n + i]:  # with one move, "all" would repeat "each"
                 wanted[count * n + i] = True
                 for j in range(d):
                     pinned[(count * n + i) * d + j] = best[i * d + j] != 0
@@ -386,6 +386,32 @@ def swapped(results, swaps_array, squared_costs, is_listed_array, double gain, i
                         pinned[(k * n + i) * d + j] = (out[j] == 0) | is_listed[j]
                     k += 1
     return result
+
+
+def newcomers(results, earlier, squared_costs, is_listed_array, double gain):
+    """Which `results` have taken the places of the `earlier` best ones, or None if none has.
+
+    One counts only if it would beat its row's first result by gaining that share of its size.
+    """
+    cdef int64_t n_results, n, d, n_earlier = len(earlier[0]), i, s, k
+    n_results, n, d = results[0].shape
+    result = zeros((n_results, n), FLAG)
+    cdef const double *delta = doubles(results[0], n_results * n * d, False)
+    cdef const double *merit = doubles(results[1], 3 * n_results * n, False) + n_results * n
+    cdef const double *old = doubles(earlier[1], 3 * n_earlier * n, False) + 2 * n_earlier * n
+    cdef const double *costs = doubles(squared_costs, d, False)
+    cdef const uint8_t *is_listed = flags(is_listed_array, d, False)
+    cdef uint8_t *is_new = flags(result, n_results * n, True)
+    cdef bint has_any = False
+    cdef double limit
+    for i in range(n if n_results else 0):
+        limit = min(merit[i] + gain * squared_size(delta + i * d, costs, is_listed, d), WORST_MERIT)
+        for s in range(min(n_results, n_earlier)):
+            is_new[s * n + i] = merit[s * n + i] < limit
+            for k in range(n_earlier):
+                is_new[s * n + i] &= old[k * n + i] != merit[(n_results + s) * n + i]
+            has_any |= is_new[s * n + i]
+    return result if has_any else None
 
 
 def moves(delta_array, own_array, unit_array, lower_array, upper_array, bint is_single):

@@ -90,12 +90,15 @@ class Mixture:
         dtype = points.dtype
         format = Format.of(Shape(0, points.shape[1], points.shape[1]), dtype)
         values, gradients = np.empty(len(points), dtype), np.empty(points.shape, dtype)
-        for part in slices(len(points), format.block_size(self.work, _POINTS_A_BLOCK if threads == 1 else 1 << 16)):
+        for part in slices(
+            len(points), format.block_size(self.work, _POINTS_A_BLOCK if threads == 1 else 1 << 16)
+        ):
             block = Block(format, part.stop - part.start, threads)
             block.write("point", points[part])
             block.run([self.stage(dtype, part.start if leave_out else -1)])
             block.gather(
-                ("log_density", values[part, None], None), ("log_density_grad", gradients[part], None)
+                ("log_density", values[part, None], None),
+                ("log_density_grad", gradients[part], None),
             )
         return values, gradients
 

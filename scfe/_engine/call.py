@@ -103,7 +103,8 @@ class Call:
         requirement = Requirement(fitted.oracle, fitted.space, goal, clearance, own_numbers)
         if fitted.robust is not None:
             requirement = fitted.robust.applied_to(requirement)
-        limits = self._model_calls(), self.deadline, threads, self.cancelled
+        cancelled = None if table is self.table else self.cancelled  # by another block's thread
+        limits = self._model_calls(), self.deadline, threads, cancelled
         return Task(table, codes, box, plan.rules, plan.objective, requirement, codes[:0], *limits)
 
     def _draft(self, task: Task) -> Answers:

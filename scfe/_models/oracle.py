@@ -175,8 +175,8 @@ class EstimatorOracle(Oracle):
         is_refitted = self._predictor.classes_ is not self._own_classes
         if is_refitted or not isinstance(probabilities, np.ndarray):
             return False
-        ranked = np.sort(probabilities, axis=1)
-        is_clear = ranked[:, -1] - ranked[:, -2] > _TIE.get(probabilities.itemsize, 1)
+        ranked = probabilities if probabilities.shape[1] == 2 else np.sort(probabilities, axis=1)
+        is_clear = np.abs(ranked[:, -1] - ranked[:, -2]) > _TIE.get(probabilities.itemsize, 1)
         return bool(np.count_nonzero(is_clear) == len(ranked))
 
     def _read(self, output: tuple[Any, Any, Any], n_rows: int) -> Verdict:

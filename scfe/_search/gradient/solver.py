@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -205,11 +206,11 @@ class Solver:
             block.gather(("swaps", swaps.reshape(-1, _core.SWAPS_SIZE), run.places[part]))
         return swaps.astype(np.float64, copy=False)
 
-    def _while_in_time(self, schedule: Sequence[Step]) -> Iterator[Step]:
-        for step in schedule:
-            if self.task.overdue:
-                return
-            yield step
+    def _while_in_time(self, schedule: Sequence[Step]) -> Iterable[Step]:
+        task = self.task
+        if task.deadline == np.inf and task.cancelled is None:
+            return schedule
+        return takewhile(lambda _: not task.overdue, schedule)
 
     def _listed(self, groups: list[Starts]) -> _starts.Run:
         return _starts.Run(groups, self._forced, self.task.rules.max_changes, self.dtype)

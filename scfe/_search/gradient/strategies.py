@@ -45,7 +45,7 @@ _FEASIBILITY_AT_CORNERS = _FEASIBILITY_STEPS[:6]  # few, since a corner is nearl
 # Numbers of starts for a row. In each, more miss the best support less often, at one run a start.
 _NEIGHBOURS, _FURTHER_NEIGHBOURS = 6, 16  # target rows: for every row, and more for an unsolved one
 _NEIGHBOURS_WITH_SWAPS = 3  # fewer, where swaps alone look for other supports
-_SWAPS = 5
+_SWAPS, _SECOND_SWAPS = 5, 3
 _MOST_DROPPED = 3  # of the best δ's moves, each left out in turn
 _MOST_COARSE_STEPS = 6  # single steps along coarse grids
 _MOST_ENDS = 48  # ends of the box, for an unsolved row
@@ -56,9 +56,10 @@ _PROBED, _HELD, _POLISHED = 2, 4, 3  # supports: probed for swaps, held first, a
 _FEW_CHANGES = 2
 _CAPS_WITHOUT_PENALTY = 2, 3, 4, 8  # tried in turn, for an unsolved row
 
-# A result is refined unless its merit is worse than the row's best by this share of its squared
-# distance. More refines more results that go on to lose.
-_EXPECTED_GAIN, _GAIN_OF_SWAP, _GAIN_OF_POLISH = 0.5, 0.25, 0.2
+# A result goes on unless its merit is worse than the row's best by this share of its squared
+# distance. More spends steps on more results that go on to lose.
+_EXPECTED_GAIN, _GAIN_OF_POLISH = 0.5, 0.15
+_GAIN_OF_SWAP, _GAIN_OF_SECOND_SWAP = 0.2, 0.1
 # A grid whose step is over this many units gets starts. Less gives them to more grids.
 _COARSE = 0.3
 _GRID_SHIFT = 0.1  # as a share of the move: more looks further, and skips more grid points
@@ -105,7 +106,7 @@ def _restart(solver: Solver, rows: Ints) -> None:
     same_everywhere = solver.margin.is_linear and solver.task.objective.density is None
     n_neighbours = _NEIGHBOURS_WITH_SWAPS if swaps_suffice else _NEIGHBOURS
     starts = [
-        _without_moves(solver, rows, first_best.delta[0]),
+        _without_moves(solver, rows, first_best.delta[0], and_all=not swaps_suffice),
         _coarse_steps(solver, rows),
         _target_neighbours(solver, rows, 0, 0 if same_everywhere else n_neighbours),
     ]
@@ -116,8 +117,20 @@ def _restart(solver: Solver, rows: Ints) -> None:
         results = [_refine(solver, rows, best_of(results, _REFINED))]
         results += _second_round(solver, rows, best_of(results, 1), first_best.support_hash)
     if solver.setup.swaps is not None:
-        results.append(solver.run(_swaps(solver, rows, best_of(results, _PROBED)), _ON_SUPPORT))
-        _refine(solver, rows, best_of(results, _POLISHED), _POLISH, _GAIN_OF_POLISH)
+        _refine(solver, rows, _after_swaps(solver, rows, results), _POLISH, _GAIN_OF_POLISH)
+
+
+def _after_swaps(solver: Solver, rows: Ints, results: list[RunResults]) -> RunResults:
+    """The best results, once the swaps of the best few have been run, and then their swaps."""
+    probed = best_of(results, _PROBED)
+    swaps = _swaps(solver, rows, probed, probed.merit < np.inf, _SWAPS)
+    best = best_of([*results, solver.run(swaps, _ON_SUPPORT)], _POLISHED)
+    sizes = solver.setup.squared_costs, solver.deltas.axes.is_listed
+    is_new = _starts.newcomers(best, probed, *sizes, _GAIN_OF_SECOND_SWAP)
+    if is_new is None:
+        return best
+    swaps = _swaps(solver, rows, best, is_new, _SECOND_SWAPS)
+    return best_of([best, solver.run(swaps, _ON_SUPPORT)], _POLISHED)
 
 
 def _swaps_suffice(solver: Solver) -> bool:
@@ -159,7 +172,8 @@ def _second_round(solver: Solver, rows: Ints, best: RunResults, tried: Floats) -
 
 def _retry(solver: Solver, rows: Ints) -> None:
     """More starts, from further away, for unsolved rows."""
-    far = _target_neighbours(solver, rows, _NEIGHBOURS, _FURTHER_NEIGHBOURS)
+    tried = _NEIGHBOURS_WITH_SWAPS if _swaps_suffice(solver) else _NEIGHBOURS
+    far = _target_neighbours(solver, rows, tried, _NEIGHBOURS + _FURTHER_NEIGHBOURS - tried)
     screened = solver.run([_box_ends(solver, rows), far], _SCREENING)
     refined = _refine(solver, rows, best_of([screened], _REFINED_UNSOLVED))
     _seek_feasibility(solver, rows, best_of([refined], 1).delta)
@@ -201,18 +215,18 @@ def _numbers_only(solver: Solver, rows: Ints) -> Starts:
     return unchanged(solver, rows)._replace(pinned=~embedding.is_number)
 
 
-def _without_moves(solver: Solver, rows: Ints, best: Floats) -> Starts:
-    """`best` with each of its largest moves pinned at 0 in turn, and then with all of them."""
+def _without_moves(solver: Solver, rows: Ints, best: Floats, and_all: bool = True) -> Starts:
+    """`best` with each of its largest moves pinned at 0 in turn, and perhaps with all of them."""
     count = min(solver.task.rules.max_changes, _MOST_DROPPED)
-    delta, pinned, wanted = _starts.without_moves(best, count)
+    delta, pinned, wanted = _starts.without_moves(best, count, and_all)
     return Starts(rows, delta, pinned, wanted=wanted)
 
 
-def _swaps(solver: Solver, rows: Ints, results: RunResults) -> Starts:
-    """The results with one move given to another feature, where the model favours that most."""
-    probed = solver.probe_swaps(Starts(rows, results.delta, wanted=results.merit < np.inf))
+def _swaps(solver: Solver, rows: Ints, results: RunResults, which: Bools, count: int) -> Starts:
+    """Some results with one move given to another feature, where the model favours that most."""
+    probed = solver.probe_swaps(Starts(rows, results.delta, wanted=which))
     sizes = solver.setup.squared_costs, solver.deltas.axes.is_listed
-    delta, pinned, wanted = _starts.swapped(results, probed, *sizes, _GAIN_OF_SWAP, _SWAPS)
+    delta, pinned, wanted = _starts.swapped(results, probed, *sizes, _GAIN_OF_SWAP, count)
     return Starts(rows, delta, pinned, not solver.deltas.axes.has_grids, wanted)
 
 
