@@ -75,6 +75,8 @@ class MixtureStage(CompiledStage):
         biases: Floats,
         precisions: Floats | float,
         transposed: Floats | None,
+        n_dense: int,
+        slots: Ints | None,
         first_self: int,
     ) -> None: ...
 

@@ -361,13 +361,17 @@ cdef class MixtureStage(CompiledStage):
     cdef c.MixtureSpec spec
 
     def __init__(self, KernelTable table not None, str form, centres, biases, precisions,
-                 transposed, int64_t first_self):
+                 transposed, int64_t n_dense, slots, int64_t first_self):
         """`form` is "kde", "diagonal" or "full". src/density/ gives the arrays of each."""
         cdef int64_t n = centres.shape[0], width = centres.shape[1]
         self.spec.n_centres, self.spec.first_self = n, first_self
         self.spec.centres = table.reals(centres, n * width)
         self.spec.biases = table.reals(biases, n)
         if form == "kde":
+            if not 0 <= n_dense <= width:
+                raise ValueError("The dense coordinates must be among the centres'.")
+            self.spec.n_dense, self.spec.n_filled = n_dense, slots.shape[1]
+            self.spec.slots = indices(slots, n * self.spec.n_filled, width + 1)
             self.spec.precision = precisions
             self.spec.transposed = table.reals(transposed, n * width)
             self.call = c.StageCall(table.kernels.kde, &self.spec)
@@ -381,7 +385,7 @@ cdef class MixtureStage(CompiledStage):
             self.spec.transposed = table.reals(transposed, n * width * width)
             self.call = c.StageCall(table.kernels.full_gmm, &self.spec)
         self.density_width, self.scratch = width, c.MIXTURE_SCRATCH(width)
-        self.table, self.arrays = table, (centres, biases, precisions, transposed)
+        self.table, self.arrays = table, (centres, biases, precisions, transposed, slots)
 
 
 cdef class GravityStage(CompiledStage):

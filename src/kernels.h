@@ -106,6 +106,9 @@ typedef struct {
     const void *centres, *transposed, *precisions, *biases;
     int64_t n_centres, precision_stride;
     double precision;
+    /* A KDE whose last coordinates are one-hot: each centre's `n_filled` slots, or else `width`. */
+    const int64_t *slots;
+    int64_t n_filled, n_dense;
     int64_t first_self; /* the centre that the block's first row leaves out, or -1 */
 } MixtureSpec;
 
@@ -186,7 +189,7 @@ typedef struct {
     (((d) < MOST_CANDIDATES(m) ? (d) : MOST_CANDIDATES(m)) / (lanes) + 3)
 #define L0_ALONG_SCRATCH(d, m, lanes)                                                              \
     (4 * CANDIDATE_VECTORS(d, m, lanes) + PROX_SCRATCH(PROX_CHUNK / (lanes)))
-#define MIXTURE_SCRATCH(width) (CENTRE_CHUNK + 3 * (width))
+#define MIXTURE_SCRATCH(width) (CENTRE_CHUNK + 3 * (width) + 2)
 #define NEAREST_SCRATCH(width, k) (CENTRE_CHUNK + (width) + 2 * (k))
 #define STEP_SCRATCH(d, levels) (19 * (d) + 2 * (levels) + 2)
 #define FMA_PEAK_OPERATIONS (12 * 100000) /* vector multiply-adds in one tile of `fma_peak` */

@@ -85,7 +85,8 @@ cdef extern from "kernels.h" nogil:
         const void *transposed
         const void *precisions
         const void *biases
-        int64_t n_centres, precision_stride, first_self
+        const int64_t *slots
+        int64_t n_centres, precision_stride, first_self, n_filled, n_dense
         double precision
 
     ctypedef struct KdeRowsJob:

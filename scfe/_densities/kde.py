@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import log, pi, prod
 from typing import Any, Self
 
@@ -85,7 +86,8 @@ class KDE(MixtureEstimator):
     def _for_class(self, points: Floats, context: DensityContext) -> ClassDensity:
         self._check_options()
         variance = self._bandwidth(context.unit) ** 2
-        mixture = guide = _mixture_at(points, np.ones(len(points)), variance)
+        mixture = _mixture_at(points, np.ones(len(points)), variance)
+        mixture = guide = replace(mixture, first_slot=context.embedding.n_ranked)
         n, is_sparse = len(points), np.count_nonzero(points) * _SPARSENESS < points.size
         rows = sparse.csr_array(points) if is_sparse else points  # as one-hot columns often are
         if not self.exact and n > _MOST_GUIDE_ROWS:

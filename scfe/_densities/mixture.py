@@ -16,13 +16,14 @@ from scfe._densities.levels import LevelKernels
 from scfe._kernels.arrays import finite_matrix, held_in
 from scfe._kernels.block import Block, Format, Shape, Stage, Term
 from scfe._kernels.dispatch import kernels
-from scfe._rows import slices
+from scfe._rows import ragged, slices
 from scfe._typing import Floats, Ints
 
 _LOG2E = log2(e)
 # The quick form expands ‖x − c‖² into products, and loses about eps·‖c‖²/h² to cancellation.
 _MOST_CANCELLATION = {4: 1e-3, 8: 1e-10}  # by the bytes of a float
 _POINTS_A_BLOCK = 1024  # on one thread: more would not stay in the cache
+_SLOT_WORK = 2.5  # a listed slot takes as long as this many dense coordinates
 _SINGLE_RANGE = 1e8  # the largest size that is worked on in float32
 
 
@@ -33,6 +34,7 @@ class Mixture:
     centres: Floats
     log_weights: Floats  # with every normalising constant
     precisions: float | Floats  # one for all, (k, width) diagonals, or (k, width, width) factors
+    first_slot: int | None = None  # from this coordinate on, the centres are known to be one-hot
     _packed: dict[Any, tuple[Any, ...]] = field(default_factory=dict, repr=False, init=False)
 
     @property
@@ -55,10 +57,22 @@ class Mixture:
         if dtype not in self._packed:
             self._packed[dtype] = self._pack(dtype)
         form, centres, biases, precisions, transposed = self._packed[dtype]
-        compiled = _core.MixtureStage(
-            kernels(dtype), form, centres, biases, precisions, transposed, first_self
-        )
+        arrays = centres, biases, precisions, transposed
+        compiled = _core.MixtureStage(kernels(dtype), form, *arrays, *self._slots, first_self)
         return Stage(compiled, self.work)
+
+    @cached_property
+    def _slots(self) -> tuple[int, Ints]:
+        """`n_dense` and `slots` of src/density/kde.h. Slots are listed only if that is quicker."""
+        n, width = self.centres.shape
+        first = width if self.first_slot is None else self.first_slot
+        rows, filled = np.nonzero(self.centres[:, first:])
+        counts = np.bincount(rows, minlength=n)
+        if _SLOT_WORK * counts.max() >= width - first:
+            return width, np.empty((n, 0), np.int64)
+        slots = np.full((n, counts.max()), width, np.int64)
+        slots[ragged(counts)] = first + filled
+        return first, slots
 
     def expands_in(self, dtype: np.dtype[Any]) -> bool:
         """Whether a KDE's squared distances may be taken from products, in this precision."""

@@ -108,8 +108,8 @@ class Call:
         return Task(table, codes, box, plan.rules, plan.objective, requirement, codes[:0], *limits)
 
     def _draft(self, task: Task) -> Answers:
-        check = DraftCheck(self.plan.searches, len(task))
-        return check.draft(self._solver(check), task)
+        check = DraftCheck(self.plan.searches, task)
+        return check.draft(partial(self._best, check, self._solver(check)), task)
 
     def _answer(self, check: LastCheck, group: Group) -> list[Answers]:
         """Rows that need no change, or get none, keep the model's verdict on them as they are."""
@@ -133,9 +133,8 @@ class Call:
     def _solve(self, check: LastCheck, group: Group, verdict: Verdict) -> list[Answers]:
         """The best answers for a group's refused rows, and then each alternative."""
         task, solve, fewest = group.part, self._solver(check), self.fitted.settings.fewest
-        first = solve(task) if group.draft is None else group.draft.confirmed(check, solve, task)
-        # Under "fewest", a closer row with more changes is no better.
-        prove_optimal(check, None if fewest else solve, task, first)
+        best = partial(self._best, check, solve)
+        first = best(task) if group.draft is None else group.draft.confirmed(check, best, task)
         if np.count_nonzero(first.figures["optimal"]) and not (
             self.fitted.premises.seems_unchanged(task, take(verdict, group.refused))
             or self._model_is_unchanged
@@ -146,6 +145,13 @@ class Call:
         if (n_others := self.n_counterfactuals - 1) == 0:
             return [first]
         return [first, *solve_alternatives(solve, task, first, n_others, fewest)]
+
+    def _best(self, check: LastCheck, solve: Solve, task: Task) -> Answers:
+        """The first answers, with the proofs that they are the best."""
+        answers = solve(task)
+        # Under "fewest", a closer row with more changes is no better.
+        prove_optimal(check, None if self.fitted.settings.fewest else solve, task, answers)
+        return answers
 
     @cached_property
     def _model_is_unchanged(self) -> bool:

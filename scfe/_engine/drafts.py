@@ -28,20 +28,19 @@ _UNCONFIRMED = int(Termination.UNCONFIRMED)
 class DraftCheck(LastCheck):
     """The last check with the form in the model's place."""
 
-    def __init__(self, searches: Sequence[Search], n_rows: int) -> None:
+    def __init__(self, searches: Sequence[Search], task: Task) -> None:
         super().__init__(searches)
-        self._is_refused = np.zeros(n_rows, dtype=bool)
+        self._is_refused = np.zeros(len(task.origin.all_codes), dtype=bool)
 
     def draft(self, solve: Solve, task: Task) -> Answers:
-        """The answers of a `solve` that uses this check. `task` must be its own `origin`."""
+        """The answers of a `solve` that uses this check."""
         answers = solve(task)
-        if len(rows := self._is_refused.nonzero()[0]):
+        if len(rows := self._is_refused[task.origin.positions].nonzero()[0]):
             put(answers, rows, Answers.none(task.codes[rows], Termination.UNCONFIRMED))
         return answers
 
     def _try_again(self, searches: Sequence[Search], task: Task, answers: Answers) -> None:
         """Leave the refused rows to the real check, whichever step's answer it was."""
-        assert task.origin is not None
         self._is_refused[task.origin.positions[answers.is_refused]] = True
 
     def confirm(self, task: Task, codes: Floats) -> Answers:

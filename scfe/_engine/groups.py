@@ -128,8 +128,8 @@ class Grouping(NamedTuple):
             if relations := task.rules.relations:  # a derived feature may start outside its bounds
                 already &= ~relations.broken_as_given(task.codes, task.rows)
         part = task.subset(refused := (~already).nonzero()[0])
-        if len(refused) < len(self.codes):
-            part = replace(part, origin=None)
+        if len(refused) < len(rows):  # what is worked out once is not needed for the other rows
+            part = replace(part, source=part.rows)
         return Group(rows, task, density, meets, already, refused, part)
 
 

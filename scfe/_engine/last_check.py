@@ -253,9 +253,10 @@ def judged(task: Task, codes: Floats, known: tuple[Table, Verdict] | None = None
     requirement = task.requirement
     table, verdict = known or (table := task.table_of(codes), requirement.judge(table))
     stored = requirement.space.encode(table)
-    passed = requirement.is_met(verdict) & (task.rules.excess(task.codes, stored, task.rows) == 0)
-    if requirement.robustness is not None and len(rows := np.flatnonzero(passed)):
-        passed[rows] = task.subset(rows).robust_margins(stored[rows], table.take(rows)) > 0
+    rows = task.rows if task.rules.relations else None
+    passed = requirement.is_met(verdict) & (task.rules.excess(task.codes, stored, rows) == 0)
+    if requirement.robustness is not None and len(at := np.flatnonzero(passed)):
+        passed[at] = task.subset(at).robust_margins(stored[at], table.take(at)) > 0
     return Outcome(table, stored, verdict, passed)
 
 

@@ -135,8 +135,9 @@ class _Pruner:
         self.codes[owners[dropped], features[dropped]] = task.codes[
             owners[dropped], features[dropped]
         ]
-        part = task.subset(rows)
-        self.codes[rows] = task.rules.relations.complete(part.codes, self.codes[rows], part.rows)
+        if (relations := task.rules.relations).derived:
+            part = task.subset(rows)
+            self.codes[rows] = relations.complete(part.codes, self.codes[rows], part.rows)
         self._margins[rows] = margins[last]
         return np.asarray(rows)
 

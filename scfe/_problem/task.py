@@ -39,14 +39,21 @@ class Cancellation:
     is_set = False
 
 
-class Origin(NamedTuple):
-    """Where a task's `rows` are in the task that they were first taken from."""
+class Origin:
+    """Where a task's rows are in the task that they were first taken from.
 
-    rows: Table
-    positions: Ints
-    all_rows: Table
-    all_codes: Floats
-    results: dict[int, Any]  # of `Task.once`
+    Taking rows of a frame is slow, and a search on codes seldom needs them, so it is put off.
+    """
+
+    def __init__(
+        self, all_rows: Table, all_codes: Floats, positions: Ints, results: dict[int, Any]
+    ) -> None:
+        self.all_rows, self.all_codes, self.positions = all_rows, all_codes, positions
+        self.results = results  # of `Task.once`
+        self.rows: Table | None = None
+
+    def take(self, index: Ints) -> Origin:
+        return Origin(self.all_rows, self.all_codes, self.positions[index], self.results)
 
 
 @dataclass
@@ -57,7 +64,7 @@ class Task:
     give these rows, or a part of it.
     """
 
-    rows: Table
+    source: Table | Origin  # of `rows`. A table makes this task the origin of others
     codes: Floats
     box: Box
     rules: Rules
@@ -70,18 +77,25 @@ class Task:
     cancelled: Cancellation | None = None
     start: Floats | None = None  # valid answers, near which a search may look for better ones
     is_last_resort: bool = True  # False if the rows that it leaves unsolved get another search
-    origin: Origin | None = None
 
     def __post_init__(self) -> None:
-        if self.origin is None or self.origin.rows is not self.rows:
-            origin = Origin(self.rows, np.arange(len(self.codes)), self.rows, self.codes, {})
-            self.origin = origin
+        if not isinstance(table := self.source, Origin):
+            self.source = Origin(table, self.codes, np.arange(len(self.codes)), {})
+            self.source.rows = table
+        assert isinstance(self.source, Origin)
+        self.origin = self.source
+
+    @property
+    def rows(self) -> Table:
+        origin = self.origin
+        if origin.rows is None:
+            origin.rows = origin.all_rows.take(origin.positions)
+        return origin.rows
 
     def once(self, owner: object, compute: Callable[[Table, Floats], T]) -> tuple[T, Ints]:
         """`compute(rows, codes)` for the task that this one was taken from, and this one's rows in
         that. It is kept under `owner`, since a row may be searched many times."""
         origin = self.origin
-        assert origin is not None
         if id(owner) not in origin.results:
             origin.results[id(owner)] = compute(origin.all_rows, origin.all_codes)
         return origin.results[id(owner)], origin.positions
@@ -104,12 +118,9 @@ class Task:
 
     def take(self, index: Ints) -> Task:
         """The same task for some of the rows, which may repeat."""
-        assert self.origin is not None
-        rows = self.rows.take(index)
         return replace(
             self,
-            rows=rows,
-            origin=self.origin._replace(rows=rows, positions=self.origin.positions[index]),
+            source=self.origin.take(index),
             codes=self.codes[index],
             box=self.box.take(index),
             requirement=self.requirement.take(index),

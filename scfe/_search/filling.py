@@ -90,7 +90,7 @@ class FillingSearch(OuterSearch):
             forced=box.forced | ways.moving,
             own=np.nan_to_num(codes),
         )
-        filled = replace(part, rows=table, codes=codes, box=box, start=None)
+        filled = replace(part, source=table, codes=codes, box=box, start=None)
 
         is_enough = task.requirement.is_met(task.requirement.judge(table)) & ~box.forced.any(axis=1)
         if task.requirement.robustness is not None:

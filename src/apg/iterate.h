@@ -11,8 +11,6 @@
 #include "../prox/threshold.h"
 #include "tile.h"
 
-#define SLOT R(0.70710678118654752440) /* a one-hot coordinate that is on: 1/√2 */
-
 /* Shares of the ball's radius: how far inside it a valid iterate must be, and a step aims. More
  * survives more rounding, and wastes more of the ball. */
 #define BALL_CLEARANCE 2e-5

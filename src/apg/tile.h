@@ -6,6 +6,8 @@
 #include "../kernels.h"
 #include "../simd/vector.h"
 
+#define SLOT R(0.70710678118654752440) /* a one-hot coordinate that is on: 1/√2 */
+
 #define TILE_FIELDS(X)                                                                             \
     X(origin), X(start_level), X(grid_offset), X(clearance), X(lower), X(upper), X(forced),        \
         X(centre), X(offsets), X(delta), X(pinned), X(previous), X(kept), X(best), X(point),       \

@@ -1,5 +1,7 @@
 """The KDE that compares levels, against the compiled kernel on one-hot points."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -36,11 +38,21 @@ def fitted(n_numbers, bandwidth):
 @pytest.mark.parametrize("n_numbers", [0, 2])
 def test_values_and_shares_are_those_of_the_one_hot_points(n_numbers, bandwidth):
     density, points = fitted(n_numbers, bandwidth)
-    values, gradients = density.mixture.evaluate(points)
+    values, gradients = replace(density.mixture, first_slot=None).evaluate(points)
     assert_allclose(density.by_level.log_density(points), values, rtol=1e-10, atol=1e-9)
     shares = (points + gradients * bandwidth**2) / SLOT
     ours = density.by_level.level_shares(points)
     assert_allclose(ours[:, n_numbers:], shares[:, n_numbers:], atol=1e-7)
+
+
+@pytest.mark.parametrize("n_numbers", [0, 2])
+def test_listed_slots_give_the_dense_value_and_gradient(n_numbers, dtype):
+    density, points = fitted(n_numbers, 1.0)
+    between = (points[6:] + points[:5:-1]).astype(dtype) / 2
+    assert density.mixture._slots[0] == n_numbers
+    dense = replace(density.mixture, first_slot=None).evaluate(between)
+    for ours, theirs in zip(density.mixture.evaluate(between), dense, strict=True):
+        assert_allclose(ours, theirs, rtol=0, atol=1e3 * np.finfo(dtype).eps)
 
 
 def test_single_precision_is_near_double():

@@ -160,7 +160,7 @@ class TreeForm(Form):
         self.thresholds: Mapping[int, Floats] = {
             at: self._layout.bin_high[starts[at] : starts[at + 1] - 1] for at in numbers.tolist()
         }
-        self.can_prove = model.is_exact_for(task.rows)
+        self.can_prove = model.is_exact_for(task.origin.all_rows)
         self.work = int(8 * model.path_length)
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:

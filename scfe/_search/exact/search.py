@@ -141,7 +141,9 @@ class ExactSearch(Search):
 
     def can_prove(self, task: Task) -> Bools:
         """The rows for which a bound on the form holds for the model."""
-        reads_alike = not isinstance(self._model, TreeModel) or self._model.is_exact_for(task.rows)
+        reads_alike = not isinstance(self._model, TreeModel) or self._model.is_exact_for(
+            task.origin.all_rows
+        )
         return self._is_exact(task) & reads_alike
 
     def is_additive(self, task: Task) -> bool:

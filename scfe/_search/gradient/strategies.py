@@ -1,7 +1,8 @@
 """Which starts to run, and on which schedules of steps.
 
 `restart_search` is the default. Most poor answers change the wrong features, so it spends its steps
-on many short runs from different starts, and refines only the best few supports.
+on many short runs from different starts, and refines only the best few supports. A compiled network
+also scores swaps of one feature for another, which its tangent would misjudge.
 """
 
 from __future__ import annotations
@@ -47,7 +48,7 @@ _NEIGHBOURS, _FURTHER_NEIGHBOURS = 6, 16  # target rows: for every row, and more
 _NEIGHBOURS_WITH_SWAPS = 3  # fewer, where swaps alone look for other supports
 _SWAPS, _SECOND_SWAPS = 5, 3
 _MOST_DROPPED = 3  # of the best δ's moves, each left out in turn
-_MOST_COARSE_STEPS = 6  # single steps along coarse grids
+_MOST_COARSE_STEPS = 3  # single steps along coarse grids
 _MOST_ENDS = 48  # ends of the box, for an unsolved row
 _MOST_SHIFTED = 2  # of the best δ's moves on grids, each shifted both ways
 _REFINED, _REFINED_AGAIN, _REFINED_UNSOLVED = 5, 2, 6  # supports: in each round, and in a retry

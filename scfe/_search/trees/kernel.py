@@ -90,7 +90,7 @@ def _choice_bins(model: TreeModel, choices: dict[int, Floats]) -> Ints:
 def located(model: TreeModel, task: Task) -> RowBins:
     """The rows' bins, which may take a run of the user's steps."""
     locate = partial(model.locate, own_numbers=task.requirement.own_numbers)
-    if task.origin is None or len(task.origin.all_codes) > model.rows_at_once:
+    if len(task.origin.all_codes) > model.rows_at_once:
         return locate(task.rows, task.codes)
     bins, index = task.once(model, locate)
     return RowBins(bins.own[index], bins.unbinned_index[index], bins.unbinned_sides)

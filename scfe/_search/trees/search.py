@@ -73,7 +73,7 @@ class TreeSearch(Search):
             # A proof must also cover the rows that the library's float32 sums might let pass.
             lenient = np.full(len(rows), -leaf_sum.tolerance)
             put(found, rows, self._solve(task.take(rows), trees, lenient))
-        if not self._model.is_exact_for(task.rows):
+        if not self._model.is_exact_for(task.origin.all_rows):
             found.lower_bound[:] = -np.inf
         return found
 
