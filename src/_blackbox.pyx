@@ -144,7 +144,8 @@ cdef double minimise(const Surrogate *s, double multiplier) noexcept nogil:
             rise = each.cost_rise - multiplier * each.gain_rise
             if s.interpolate and each.curvature > 0:  # the parabola's minimum, from 0 to 1
                 share = min(max(each.curvature - rise, 0) / (2 * each.curvature), 1)
-            loss = each.cost - multiplier * each.gain + share * (rise + (share - 1) * each.curvature)
+            loss = each.cost - multiplier * each.gain
+            loss += share * (rise + (share - 1) * each.curvature)
             if loss <= least:
                 least, s.columns[f], s.shares[f] = loss, m, share
         if not least < 0:
@@ -174,7 +175,7 @@ def cheapest_moves(segments_array, starts, forced_array, needs, low_logs, high_l
     The log of the multiplier is bisected until the gains add up to more than the aim's `needs`.
     """
     cdef Surrogate s
-    cdef int64_t n_aims, n, n_segments = segments_array.shape[1], aim, i, turn
+    cdef int64_t n_aims, n, n_segments = segments_array.shape[1], aim, i, _turn
     cdef int64_t size = len(starts) - 1
     n_aims, n = needs.shape
     result = empty((n_aims, n, size), "i8"), zeros((n_aims, n, size))
@@ -196,7 +197,7 @@ def cheapest_moves(segments_array, starts, forced_array, needs, low_logs, high_l
             for aim in range(n_aims):
                 s.columns, s.shares = columns + (aim * n + i) * size, shares + (aim * n + i) * size
                 low, high = lows[i], highs[i]
-                for turn in range(n_bisections):
+                for _turn in range(n_bisections):
                     middle = (low + high) / 2
                     if minimise(&s, exp(middle)) > need[aim * n + i]:
                         high = middle

@@ -9,7 +9,7 @@ from math import sqrt
 import numpy as np
 
 from scfe import _codes
-from scfe._features.feature import Feature, Kind, differs
+from scfe._features.feature import Feature, Kind
 from scfe._typing import Floats, Ints
 
 SLOT = sqrt(0.5)  # the value in a level's slot, which puts two levels 1 apart
