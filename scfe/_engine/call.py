@@ -82,8 +82,10 @@ class Call:
         space, table = self.fitted.space, self.table.slice(rows.start, rows.stop)
         codes = space.encode(table, rows.start)
         task_for = partial(self._task, table, codes, self.plan.rules.box(codes), threads)
-        shared = self.fitted, self.plan, self.targets
-        goals, groups = Grouping(*shared, rows, table, codes, task_for, self._draft).groups()
+        # A draft that fails is solved again, and a time limit may leave no time for that.
+        may_draft = self.plan.suits_drafts and self.deadline == np.inf
+        block = self.fitted, self.plan, self.targets, rows, table, codes
+        goals, groups = Grouping(*block, task_for, self._draft, may_draft).groups()
         check = LastCheck(self.plan.searches, self.plan.robust_searches)
         answered = [(group.rows, self._answer(check, group)) for group in groups]
         if len(groups) == 1:

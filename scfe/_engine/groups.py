@@ -52,13 +52,12 @@ class Grouping(NamedTuple):
     codes: Floats
     task_for: Callable[[Goal, bool], Task]
     draft: Callable[[Task], Answers]
+    may_draft: bool
 
     def groups(self) -> tuple[Ints, list[Group]]:
         """Each row's goal, as a position in `targets`, and the groups."""
         is_small = 0 < len(self.codes) <= _MOST_JUDGED_TOGETHER
-        return (
-            is_small and self.plan.suits_drafts and self._drafted_first()
-        ) or self._judged_first()
+        return (is_small and self.may_draft and self._drafted_first()) or self._judged_first()
 
     def _judged_first(self) -> tuple[Ints, list[Group]]:
         oracle, space = self.fitted.oracle, self.fitted.space
@@ -69,7 +68,7 @@ class Grouping(NamedTuple):
             groups.append(group := self._group(task, rows, task.requirement.plain().is_met(own)))
             group.verdict = own
             # Without pruning, the model sees each answer only once anyway.
-            if self.plan.suits_drafts and self.fitted.settings.prune and len(group.refused):
+            if self.may_draft and self.fitted.settings.prune and len(group.refused):
                 group.draft = Draft(self.draft(group.part))
         return goals, groups
 

@@ -14,6 +14,7 @@ from scfe._densities.custom import CustomDensity
 from scfe._engine.settings import Settings
 from scfe._goal import Goal, Range
 from scfe._limits import MAX_DENSITY_CELLS
+from scfe._memo import Memo
 from scfe._typing import Floats
 
 _TARGET_ROWS = 504  # kept of each target, for searches to start from
@@ -45,6 +46,7 @@ class Populations:
         order = np.random.default_rng(context.seed).permutation(len(codes))
         self._known: list[Population] = []  # for each class
         self._by_ranks: dict[tuple[int, int], ClassDensity | None] = {}
+        self._rows_by_range = Memo()  # a search keeps what it prepares for one array of them
         if classes is None:
             order = order if self._exact else order[:_REGRESSION_ROWS]
             self._codes, self._values = codes[order], groups[order]
@@ -103,7 +105,8 @@ class Populations:
             if sum(min(stop - start, most) for start, stop in known) > _MOST_KEPT_ROWS:
                 known = {}
             self._by_ranks = known = known | {ranks: density}
-        return Population(self._target_rows(self._codes, inside), known[ranks])
+        target_rows = self._rows_by_range.get(goal, self._target_rows, self._codes, inside)
+        return Population(target_rows, known[ranks])
 
     def _report_empty(self, key: int | Range) -> None:
         name = key if self._classes is None else self._classes.tolist()[key]

@@ -57,7 +57,8 @@ class Codec:
                 codes[:, at] = _numbers(table, columns[at], self.features[at].name, first_row)
         else:
             in_place = positions is None and len(columns) == table.n_columns and not self._groups
-            codes = np.array(matrix if in_place else matrix[:, columns], np.float64, order="C")
+            codes = np.empty((len(table), len(columns)))  # in the machine's own byte order
+            codes[:] = matrix if in_place else matrix[:, columns]
         for at in self._level_codes:
             codes[:, at] = self._codes_of(table, at, positions, first_row)
         for at, values in self.sentinels.items():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support.problems import classifier, refused, table
@@ -17,6 +17,8 @@ import scfe
 from scfe._densities.kde import KDE
 from scfe._memo import Memo
 from scfe._rules.rules import Rules
+from scfe._search.exact.search import ExactSearch
+from scfe._search.gradient.solver import Setup
 
 X, y = table()
 
@@ -168,3 +170,41 @@ def test_a_memo_is_bounded_and_keeps_none():
     for key in [0, 0, *range(1, 100), 99, 0]:
         assert memo.get(key, made.append, key) is None
     assert made == [*range(100), 0]
+
+
+@pytest.mark.parametrize("n_rows", [10, 300])
+@pytest.mark.parametrize("prune", [True, False])
+def test_answers_found_just_before_the_time_limit_are_kept(n_rows, prune, monkeypatch):
+    model, search, clock = model_of("forest"), ExactSearch.__call__, [0]
+    explainer = scfe.Explainer(model, prune=prune).fit(X)
+    rows = np.resize(refused(model, 10), (n_rows, X.shape[1]))
+
+    def ends_late(self, task):
+        found, clock[0] = search(self, task), 9
+        return found
+
+    monkeypatch.setattr(ExactSearch, "__call__", ends_late)
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    assert explainer.explain(rows, 1, time_limit=1).valid[:10].all()
+    assert clock == [9]
+
+
+def test_a_range_is_prepared_once(monkeypatch):
+    made, make = [], Setup.__init__
+    monkeypatch.setattr(Setup, "__init__", lambda *given: made.append(1) or make(*given))
+    values = X.sum(axis=1)
+    explainer = scfe.Explainer(Ridge().fit(X, values)).fit(X)
+    counts = []
+    for _ in range(3):
+        assert explainer.explain(X[[values.argmin()]], scfe.Range(values.mean(), np.inf)).valid
+        counts.append(len(made))
+    assert counts[0] == counts[2] > 0
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("size", ["f4", "f8"])
+def test_an_array_may_name_its_byte_order(order, size):
+    model = model_of("linear")
+    rows, dtype = refused(model, 5).astype(size), np.dtype(size).newbyteorder(order)
+    plain = scfe.Explainer(model).fit(X.astype(size)).explain(rows, 1)
+    assert_same(scfe.Explainer(model).fit(X.astype(dtype)).explain(rows.astype(dtype), 1), plain)
