@@ -6,10 +6,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scfe._typing import Bools, Ints
 
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])  # `take` and `join` keep a field that is None
+
+
+def cells_at(matrix: NDArray[Any], rows: Ints, columns: Any) -> NDArray[Any]:
+    """`matrix[rows, columns]`, for columns from 0 up. One index is several times as fast as two."""
+    flat = matrix.reshape(matrix.shape[0] * matrix.shape[1], *matrix.shape[2:])
+    return np.asarray(flat.take(rows * matrix.shape[1] + columns, axis=0))
 
 
 def slices(n_rows: int, size: int) -> Iterable[slice]:

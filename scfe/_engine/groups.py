@@ -110,6 +110,8 @@ class Grouping(NamedTuple):
             else:
                 task.requirement.goal = all_goals[at]
                 margins[at] = self.plan.searches[0].margins(task, every, self.codes).values
+                if np.count_nonzero(np.isnan(margins[at])):
+                    return None
         goals = margins.argsort(axis=0)[-2] if choice is None else choice[self.rows]
         groups: list[Group] = []
         for at, rows in _by_goal(goals):

@@ -263,7 +263,7 @@ class Search(ABC):
     runs_own_code = False  # whether it calls preprocessing steps that the user wrote
     is_guided = False  # whether the model judges its answers, so that they get no second try
     is_stepwise = False  # whether its form is trees, whose decision can flip in a narrow bin
-    has_margins = False  # whether `margins` knows any
+    has_margins = False  # whether `margins` knows them all over the training range
 
     def declines(self, objective: Objective, rules: Rules) -> str | None:
         """Why it cannot take this problem, if it cannot."""

@@ -17,6 +17,7 @@ INSIDE = 1e-11
 _MOST_CLAUSES = 256  # of one rule. max(...) <= min(...) has one for each pair of values
 _NOISE = 1e-15  # the relative error of a few operations
 _MOST_NOISE = 1e-6  # the relative error of a slope that can still be trusted
+_POWERS_OF_TEN = 10.0 ** np.arange(23)  # those that a float holds exactly
 
 
 class _Limit(NamedTuple):
@@ -107,5 +108,5 @@ def short(values: Floats, error: Floats | float = 0.0) -> Floats:
     """Values without rounding noise: 13 digits, less any that `error` puts in doubt."""
     with np.errstate(all="ignore"):
         places = np.minimum(12 - np.floor(np.log10(np.abs(values))), -np.ceil(np.log10(error)))
-        power = 10.0 ** np.clip(places, 0, 22)
+        power = _POWERS_OF_TEN[np.fmin(np.fmax(places, 0), 22).astype(np.intp)]
         return np.asarray(np.where(power > 1, np.rint(values * power) / power, values) + 0.0)

@@ -19,7 +19,7 @@ from scfe._features.feature import Changes, differs
 from scfe._penalties import Penalty
 from scfe._problem.objective import BELOW_FLOOR, VALUE, best_in_groups, precedes
 from scfe._problem.task import Found, Task
-from scfe._rows import put, slices, take
+from scfe._rows import cells_at, put, slices, take
 from scfe._rules.box import ChoiceList
 from scfe._typing import Bools, Floats, Ints
 
@@ -80,12 +80,13 @@ class SeparableCosts(NamedTuple):
     def of_cells(self, task: Task, rows: Ints, features: Any, codes: Floats) -> Floats:
         """The cost of giving cells these codes, which is 0 for a cell's own."""
         embedding = task.objective.embedding
-        delta = embedding.delta(task.codes[rows, features], codes, features)
-        square, slope, weight, fixed = self.move_costs[rows, features].T
-        size = delta != 0 if self.power == 0 else np.abs(delta) ** self.power
-        cost = (square * delta + slope) * delta + weight * size + fixed * (delta != 0)
+        delta = embedding.delta(cells_at(task.codes, rows, features), codes, features)
+        square, slope, weight, fixed = cells_at(self.move_costs, rows, features).T
+        moves = delta != 0
+        size = moves if self.power == 0 else np.abs(delta) ** self.power
+        cost = (square * delta + slope) * delta + weight * size + fixed * moves
         if task.objective.density is not None and self.choice_cost.size:
-            at = np.flatnonzero(embedding.is_category[features] & (delta != 0))
+            at = np.flatnonzero(embedding.is_category[features] & moves)
             chosen = np.broadcast_to(features, codes.shape)[at]
             cost[at] += self.choice_cost[rows[at], task.box.choice_list.find(chosen, codes[at])]
         return np.asarray(cost)

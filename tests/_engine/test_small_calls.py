@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import KBinsDiscretizer, StandardScaler
 from support.problems import classifier, refused, table
 
 import scfe
@@ -30,6 +30,9 @@ def model_of(kind):
     }
     if kind in trees:
         return make_pipeline(StandardScaler(), trees[kind]).fit(X, y)
+    if kind == "bins":
+        bins = KBinsDiscretizer(4, encode="onehot-dense", strategy="uniform")
+        return make_pipeline(StandardScaler(), bins, LogisticRegression()).fit(X, y)
     return classifier("relu", 3) if kind == "three classes" else classifier(kind)
 
 
@@ -52,7 +55,7 @@ def assert_same(ours, theirs, rows=slice(None)):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", [1, None])
-@pytest.mark.parametrize("kind", ["linear", "relu", "forest", "boosting", "three classes"])
+@pytest.mark.parametrize("kind", ["linear", "relu", "forest", "boosting", "three classes", "bins"])
 def test_the_model_gets_a_row_and_its_answer_together_once(kind, target, sizes):
     model = model_of(kind)
     explainer, rows = scfe.Explainer(model, max_changes=3).fit(X), refused(model, 6)

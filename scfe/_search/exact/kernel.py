@@ -19,7 +19,7 @@ from scfe._models.head import ACTIVATIONS
 from scfe._models.trees.model import TreeModel
 from scfe._problem.slips import slip_ends
 from scfe._problem.task import Task
-from scfe._rows import ragged, starts_of_runs
+from scfe._rows import cells_at, ragged, starts_of_runs
 from scfe._search.exact.menus import Menus, Options
 from scfe._search.gradient.margins import MODEL_ROUNDING, NetworkMargin
 from scfe._search.separable import SeparableCosts, Shortlist, plain_costs
@@ -128,7 +128,7 @@ class NetworkForm(Form):
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """A number moves its coordinate. A level fills its slot, and empties the old level's."""
-        embedding, old = self._task.objective.embedding, self._task.codes[rows, features]
+        embedding, old = self._task.objective.embedding, cells_at(self._task.codes, rows, features)
         is_number, slots = embedding.is_number[features], embedding.first_slot[features]
         has_old_slot = ~is_number & (old >= 0)
         index = [

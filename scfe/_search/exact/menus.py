@@ -208,7 +208,7 @@ class _Moves(NamedTuple):
         )
 
     def columns(self, task: Task) -> tuple[_Lazy, _Lazy]:
-        old = _Lazy(lambda at: task.codes[self.rows, at], {})
+        old = _Lazy(lambda at: task.codes[:, at][self.rows], {})
         return old, _Lazy(old.__getitem__, self.new)
 
 
@@ -253,8 +253,9 @@ class _Builder(NamedTuple):
         counts = self._thinned(moves, values.counts[moves.rows, at] * may_move, most, block)
         parents, places = ragged(counts + 1)  # place 0 is the cell's own value
         rows = moves.rows[parents]
-        codes = np.append(values.codes, 0)[values.first[rows, at] + places - 1]
-        codes = np.where(places > 0, codes, task.codes[rows, at])
+        own = task.codes[:, at]
+        codes = np.append(values.codes, 0)[values.first[:, at][rows] + places - 1]
+        codes = np.where(places > 0, codes, own[rows])
         has_gaps = np.flatnonzero(may_move & values.is_sampled[moves.rows, at])
         if step.boundaries and len(has_gaps) and task.objective.embedding.is_number[at]:
             owners, roots = self._on_boundaries(moves.take(has_gaps), block, step)
@@ -263,10 +264,10 @@ class _Builder(NamedTuple):
             parents, places, codes = parents[order], places[order], codes[order]
             rows = moves.rows[parents]
 
-        moved = differs(task.codes[rows, at], codes)
+        moved = differs(own[rows], codes)
         own_cost = self.costs.of_cells(task, rows, np.int64(at), codes)
         cost = moves.cost[parents] + np.maximum(own_cost, 0)
-        is_useful = np.where(places > 0, moved, ~task.box.forced[rows, at])
+        is_useful = np.where(places > 0, moved, ~task.box.forced[:, at][rows])
         kept = np.flatnonzero(is_useful & (cost <= self.room[rows]))
         parts = moves.take(parents[kept])
         rank, n_changes = parts.rank * (places[kept] + 1), parts.n_changes + moved[kept]

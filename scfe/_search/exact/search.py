@@ -42,12 +42,14 @@ class ExactSearch(Search):
         self._first, self._model, fold = first, model, model.fold
         self.name, self.is_stepwise = first.name, first.is_stepwise
         self.runs_own_code = fold.runs_own_code
-        self.has_margins = self._is_always_exact
         self._mixed = [interaction.features for interaction in fold.interactions]
         is_mixed = np.isin(range(len(fold.has_slopes)), [*chain(*self._mixed)])
         self._has_jumps = isinstance(model, Network) and (~fold.has_slopes & ~is_mixed).any()
         self._is_left = ~fold.has_slopes  # by the first search, to this one
         self._has_curves = isinstance(model, Network) and bool(fold.curves)
+        training_range = fold.space.low[None], fold.space.high[None]
+        is_exact = fold.is_exact_within(*training_range, not self._has_curves)[0]
+        self.has_margins = model.is_exact and bool(is_exact)
         if isinstance(model, TreeModel):
             self._is_left = is_mixed
         elif self._has_jumps and self._is_left[fold.space.embedding.is_number].all():
