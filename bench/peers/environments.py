@@ -91,7 +91,8 @@ def runners(
         job_path, result_path = Path(folder, "job"), Path(folder, "result")
         save(job | {"probabilities": case.probabilities(case.rows)}, job_path)
         worker = subprocess.Popen(
-            [python, "-m", "bench.peers.worker", job_path, result_path],
+            # Unbuffered, so that the log ends with an error and not with what was printed earlier.
+            [python, "-u", "-m", "bench.peers.worker", job_path, result_path],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
