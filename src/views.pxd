@@ -36,7 +36,7 @@ cdef inline double *doubles(array, int64_t count, bint write) except? NULL:
 
 
 cdef inline uint8_t *flags(array, int64_t count, bint write) except? NULL:
-    return <uint8_t *>address(array, "?", 1, count, write)
+    return <uint8_t *>address(array, "?B", 1, count, write)
 
 
 cdef inline const int64_t *indices(array, int64_t count, int64_t limit) except? NULL:

@@ -6,6 +6,7 @@ The headers named below describe each array.
 
 from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport free, malloc
+from views cimport doubles, flags, integers
 
 
 cdef extern from "forest.h" nogil:
@@ -169,55 +170,35 @@ cdef extern from "swaps.h" nogil:
     int add_swapped_leaves(const Swaps *, double *)
 
 
-cdef object flat(array, Py_ssize_t size):
-    """A flat view. The caller's array keeps its memory alive, so a copy would not do."""
-    if not array.flags.c_contiguous or array.size != size:
-        raise ValueError(f"The search needs {size} contiguous items, not {array.shape}.")
-    return array.reshape(-1)
-
-
-cdef double *reals(array, Py_ssize_t size) except? NULL:
-    cdef const double[::1] view = flat(array, size)
-    return <double *>&view[0]
-
-
-cdef int64_t *integers(array, Py_ssize_t size) except? NULL:
-    cdef const int64_t[::1] view = flat(array, size)
-    return <int64_t *>&view[0]
-
-
-cdef uint8_t *flags(array, Py_ssize_t size) except? NULL:
-    cdef const uint8_t[::1] view = flat(array, size)
-    return <uint8_t *>&view[0]
-
-
 cdef int read_forest(Forest *out, layout, trees) except -1:
     out.n_features = len(layout.bin_start) - 2
     out.n_splits, out.n_nodes = len(layout.splits), len(layout.nodes)
     out.n_trees, out.n_scores = len(trees.trees), len(trees.base)
     out.width, out.soft = trees.leaves.shape[1], trees.soft
     out.tolerance = trees.tolerance
-    out.bin_start = integers(layout.bin_start, out.n_features + 2)
-    out.bin_low = reals(layout.bin_low, out.bin_start[out.n_features + 1])
-    out.bin_high = reals(layout.bin_high, out.bin_start[out.n_features + 1])
-    out.splits = <const Split *>integers(layout.splits, 6 * out.n_splits)
-    out.masks = flags(layout.masks, len(layout.masks))
-    out.nodes = <const Node *>integers(layout.nodes, 3 * out.n_nodes)
-    out.trees = <const Tree *>integers(trees.trees, 2 * out.n_trees)
-    out.leaves = reals(trees.leaves, (out.n_nodes + out.n_trees) * out.width)
-    out.base = reals(trees.base, out.n_scores)
+    out.bin_start = integers(layout.bin_start, out.n_features + 2, False)
+    out.bin_low = doubles(layout.bin_low, out.bin_start[out.n_features + 1], False)
+    out.bin_high = doubles(layout.bin_high, out.bin_start[out.n_features + 1], False)
+    out.splits = <const Split *>integers(layout.splits, 6 * out.n_splits, False)
+    out.masks = flags(layout.masks, len(layout.masks), False)
+    out.nodes = <const Node *>integers(layout.nodes, 3 * out.n_nodes, False)
+    out.trees = <const Tree *>integers(trees.trees, 2 * out.n_trees, False)
+    out.leaves = doubles(trees.leaves, (out.n_nodes + out.n_trees) * out.width, False)
+    out.base = doubles(trees.base, out.n_scores, False)
     out.knot_start, out.knots = NULL, NULL
     if trees.knots is not None:
-        out.knot_start = integers(trees.knot_start, out.n_scores)
-        out.knots = reals(trees.knots, 2 * out.knot_start[out.n_scores - 1])
+        out.knot_start = integers(trees.knot_start, out.n_scores, False)
+        out.knots = doubles(trees.knots, 2 * out.knot_start[out.n_scores - 1], False)
     return 0
 
 
 cdef int read_binned_rows(BinnedRows *out, layout, trees, bins, int64_t n_rows) except -1:
     read_forest(&out.forest, layout, trees)
-    out.own = integers(bins.own, n_rows * (out.forest.n_features + 1))
-    out.unbinned_index = integers(bins.unbinned_index, n_rows)
-    out.unbinned_sides = flags(bins.unbinned_sides, len(bins.unbinned_sides) * out.forest.n_splits)
+    out.own = integers(bins.own, n_rows * (out.forest.n_features + 1), False)
+    out.unbinned_index = integers(bins.unbinned_index, n_rows, False)
+    out.unbinned_sides = flags(
+        bins.unbinned_sides, len(bins.unbinned_sides) * out.forest.n_splits, False
+    )
     return 0
 
 
@@ -226,20 +207,20 @@ cdef int read_batch(Batch *out, const BinnedRows *binned, rows, costs) except -1
     out.n_rows, out.max_changes = n, rows.max_changes
     out.n_target_rows = len(rows.target_bins)
     out.power, out.radius = costs.power, costs.radius
-    out.grids = <const FeatureGrid *>reals(rows.grids, 3 * d)
-    out.required_margin = reals(rows.required_margin, n)
-    out.codes = reals(rows.codes, n * d)
-    out.lower = reals(rows.lower, n * d)
-    out.upper = reals(rows.upper, n * d)
-    out.states = flags(rows.states, n * d)
-    out.move_costs = <const MoveCost *>reals(costs.move_costs, 4 * n * d)
+    out.grids = <const FeatureGrid *>doubles(rows.grids, 3 * d, False)
+    out.required_margin = doubles(rows.required_margin, n, False)
+    out.codes = doubles(rows.codes, n * d, False)
+    out.lower = doubles(rows.lower, n * d, False)
+    out.upper = doubles(rows.upper, n * d, False)
+    out.states = flags(rows.states, n * d, False)
+    out.move_costs = <const MoveCost *>doubles(costs.move_costs, 4 * n * d, False)
     out.own = binned.own
     out.unbinned_index, out.unbinned_sides = binned.unbinned_index, binned.unbinned_sides
-    out.choice_start = integers(rows.choice_start, d + 1)
-    out.choice_bin = integers(rows.choice_bin, out.choice_start[d])
-    out.choice_code = reals(rows.choice_code, out.choice_start[d])
-    out.choice_cost = reals(costs.choice_cost, n * out.choice_start[d])
-    out.target_bins = integers(rows.target_bins, out.n_target_rows * d)
+    out.choice_start = integers(rows.choice_start, d + 1, False)
+    out.choice_bin = integers(rows.choice_bin, out.choice_start[d], False)
+    out.choice_code = doubles(rows.choice_code, out.choice_start[d], False)
+    out.choice_cost = doubles(costs.choice_cost, n * out.choice_start[d], False)
+    out.target_bins = integers(rows.target_bins, out.n_target_rows * d, False)
     return 0
 
 
@@ -254,11 +235,11 @@ def search(layout, trees, rows, costs, budget, kept):
     read_batch(&batch, &binned, rows, costs)
     work.exact, work.proof, work.improve, work.per_call, work.threads = budget
     out.n_kept, out.slack = kept.costs.shape[1], kept.slack
-    out.costs = reals(kept.costs, batch.n_rows * out.n_kept)
-    out.bins = integers(kept.bins, batch.n_rows * out.n_kept * binned.forest.n_features)
-    out.codes = reals(kept.codes, batch.n_rows * out.n_kept * binned.forest.n_features)
-    out.progress = flags(kept.progress, batch.n_rows)
-    out.lower_bounds = reals(kept.lower_bounds, batch.n_rows)
+    out.costs = doubles(kept.costs, batch.n_rows * out.n_kept, True)
+    out.bins = integers(kept.bins, batch.n_rows * out.n_kept * binned.forest.n_features, True)
+    out.codes = doubles(kept.codes, batch.n_rows * out.n_kept * binned.forest.n_features, True)
+    out.progress = flags(kept.progress, batch.n_rows, True)
+    out.lower_bounds = doubles(kept.lower_bounds, batch.n_rows, True)
     with nogil:
         succeeded = forest_search(&binned.forest, &batch, &work, &out)
     if not succeeded:
@@ -272,26 +253,29 @@ cdef int choose(const Model *model, menus, kept, int64_t per_call, int threads) 
     cdef int succeeded
     m.n_rows, m.n_blocks = menus.first.shape
     m.max_changes, m.radius = menus.max_changes, menus.radius
-    m.first = integers(menus.first, n * m.n_blocks)
-    m.count = integers(menus.counts, n * m.n_blocks)
-    m.forced = flags(menus.forced, n * m.n_blocks)
-    m.n_leading = integers(menus.n_leading, n)
-    m.cost, m.ball_use = reals(menus.cost, n_options), reals(menus.ball_use, n_options)
-    m.changes, m.support = integers(menus.changes, n_options), integers(menus.support, n_options)
-    m.entry_start = integers(menus.entry_start, n_options + 1)
-    m.entry_index = integers(menus.entry_index, m.entry_start[n_options])
-    m.entry_value = reals(menus.entry_value, m.entry_start[n_options])
+    m.first = integers(menus.first, n * m.n_blocks, False)
+    m.count = integers(menus.counts, n * m.n_blocks, False)
+    m.forced = flags(menus.forced, n * m.n_blocks, False)
+    m.n_leading = integers(menus.n_leading, n, False)
+    m.cost = doubles(menus.cost, n_options, False)
+    m.ball_use = doubles(menus.ball_use, n_options, False)
+    m.changes = integers(menus.changes, n_options, False)
+    m.support = integers(menus.support, n_options, False)
+    m.entry_start = integers(menus.entry_start, n_options + 1, False)
+    m.entry_index = integers(menus.entry_index, m.entry_start[n_options], False)
+    m.entry_value = doubles(menus.entry_value, m.entry_start[n_options], False)
     m.seeks_nearest, m.entry_low, m.entry_high = menus.seeks_nearest, NULL, NULL
     if menus.entry_low is not None:
-        m.entry_low = reals(menus.entry_low, m.entry_start[n_options])
-        m.entry_high = reals(menus.entry_high, m.entry_start[n_options])
-    m.limit, m.required = reals(menus.limit, n), reals(menus.required, n)
-    m.tolerance, m.budget = reals(menus.tolerance, n), integers(menus.budget, n)
+        m.entry_low = doubles(menus.entry_low, m.entry_start[n_options], False)
+        m.entry_high = doubles(menus.entry_high, m.entry_start[n_options], False)
+    m.limit, m.required = doubles(menus.limit, n, False), doubles(menus.required, n, False)
+    m.tolerance, m.budget = doubles(menus.tolerance, n, False), integers(menus.budget, n, False)
     out.n_kept, out.slack = kept.costs.shape[1], kept.slack
-    out.costs = reals(kept.costs, n * out.n_kept)
-    out.options = integers(kept.options, n * out.n_kept * m.n_blocks)
-    out.progress, out.lower_bounds = flags(kept.progress, n), reals(kept.lower_bounds, n)
-    out.margins = NULL if kept.margins is None else reals(kept.margins, n_options)
+    out.costs = doubles(kept.costs, n * out.n_kept, True)
+    out.options = integers(kept.options, n * out.n_kept * m.n_blocks, True)
+    out.progress = flags(kept.progress, n, True)
+    out.lower_bounds = doubles(kept.lower_bounds, n, True)
+    out.margins = NULL if kept.margins is None else doubles(kept.margins, n_options, True)
     with nogil:
         succeeded = exact_search(model, &m, &out, per_call, threads)
     if not succeeded:
@@ -318,9 +302,9 @@ def choose_for_network(layers, soft, sums, menus, kept, per_call, threads):
         for at, (weights, biases, activation, leak) in enumerate(layers):
             dense[at].n_inputs, dense[at].n_outputs = weights.shape
             dense[at].activation, dense[at].leak = activation, leak
-            dense[at].weights = reals(weights, weights.size)
-            dense[at].biases = reals(biases, dense[at].n_outputs)
-        network.sums = reals(sums, len(menus.first) * dense[0].n_outputs)
+            dense[at].weights = doubles(weights, weights.size, False)
+            dense[at].biases = doubles(biases, dense[at].n_outputs, False)
+        network.sums = doubles(sums, len(menus.first) * dense[0].n_outputs, False)
         choose(&model, menus, kept, per_call, threads)
     finally:
         free(dense)
@@ -332,15 +316,16 @@ def bound_additive(problem, bounds, codes):
     cdef int succeeded
     p.n_rows, p.n_features, p.max_changes, p.budget = n, d, problem.max_changes, problem.budget
     p.price, p.power = problem.price, problem.power
-    p.features = <AdditiveFeature *>reals(problem.features, 3 * d)
-    p.piece_start = integers(problem.piece_start, d + 1)
-    p.pieces = <Piece *>reals(problem.pieces, 4 * p.piece_start[d])
-    p.own, p.own_effect = reals(problem.own, n * d), reals(problem.own_effect, n * d)
-    p.lower, p.upper = reals(problem.lower, n * d), reals(problem.upper, n * d)
-    p.movable, p.forced = flags(problem.movable, n * d), flags(problem.forced, n * d)
-    p.need, p.limit = reals(problem.need, n), reals(problem.limit, n)
-    cdef double *bounds_out = reals(bounds, n)
-    cdef double *codes_out = reals(codes, n * d)
+    p.features = <AdditiveFeature *>doubles(problem.features, 3 * d, False)
+    p.piece_start = integers(problem.piece_start, d + 1, False)
+    p.pieces = <Piece *>doubles(problem.pieces, 4 * p.piece_start[d], False)
+    p.own = doubles(problem.own, n * d, False)
+    p.own_effect = doubles(problem.own_effect, n * d, False)
+    p.lower, p.upper = doubles(problem.lower, n * d, False), doubles(problem.upper, n * d, False)
+    p.movable, p.forced = flags(problem.movable, n * d, False), flags(problem.forced, n * d, False)
+    p.need, p.limit = doubles(problem.need, n, False), doubles(problem.limit, n, False)
+    cdef double *bounds_out = doubles(bounds, n, True)
+    cdef double *codes_out = doubles(codes, n * d, True)
     with nogil:
         succeeded = additive_bounds(&p, bounds_out, codes_out)
     if not succeeded:
@@ -353,13 +338,14 @@ def score_swaps(nodes, trees, leaves, splits, own_sides, sides, bins, scores):
     cdef int succeeded
     s.n_rows, s.n_donors, s.n_scores = scores.shape
     s.n_splits, s.n_trees, s.width = len(splits), len(trees), leaves.shape[1]
-    s.nodes = <const Node *>integers(nodes, 3 * len(nodes))
-    s.trees = <const Tree *>integers(trees, 2 * s.n_trees)
-    s.leaves = reals(leaves, (len(nodes) + s.n_trees) * s.width)
-    s.splits = <const SwappedSplit *>integers(splits, 2 * s.n_splits)
-    s.own_sides, s.sides = flags(own_sides, s.n_rows * s.n_splits), flags(sides, len(sides))
-    s.bins = integers(bins, len(bins) * s.n_rows * s.n_donors)
-    cdef double *out = reals(scores, s.n_rows * s.n_donors * s.n_scores)
+    s.nodes = <const Node *>integers(nodes, 3 * len(nodes), False)
+    s.trees = <const Tree *>integers(trees, 2 * s.n_trees, False)
+    s.leaves = doubles(leaves, (len(nodes) + s.n_trees) * s.width, False)
+    s.splits = <const SwappedSplit *>integers(splits, 2 * s.n_splits, False)
+    s.own_sides = flags(own_sides, s.n_rows * s.n_splits, False)
+    s.sides = flags(sides, len(sides), False)
+    s.bins = integers(bins, len(bins) * s.n_rows * s.n_donors, False)
+    cdef double *out = doubles(scores, s.n_rows * s.n_donors * s.n_scores, True)
     with nogil:
         succeeded = add_swapped_leaves(&s, out)
     if not succeeded:

@@ -118,13 +118,6 @@ static int64_t accumulate(Search *s, int64_t start, int64_t end) {
     return cheapest;
 }
 
-static void trim(const Search *s, Domain *domain, double limit) {
-    while (domain->first <= domain->last && s->cost[domain->first] >= limit)
-        domain->first++;
-    while (domain->first <= domain->last && s->cost[domain->last] >= limit)
-        domain->last--;
-}
-
 /* Returns 0 if a feature that must change has nowhere to go. */
 int set_bin_costs(Search *s, int64_t row) {
     int64_t d = s->forest->n_features;

@@ -18,123 +18,6 @@
 #define STEP_OVERHEAD 0.1
 #define TINY 1e-12 /* keeps a divisor above zero */
 
-/* ---- The margin of the point, and of every row one change from it, in one pass ---- */
-
-typedef struct {
-    int64_t feature;
-    const double *current; /* the leaf that the point itself reaches */
-    double *shifts;        /* differences between neighbouring bins, at the tree's output */
-} FeatureScan;
-
-static void locate(Search *s) {
-    int64_t d = s->forest->n_features;
-    for (int64_t feature = 0; feature < d; feature++)
-        s->bins[feature] = s->point[feature] == STAY ? s->own[feature] : s->point[feature];
-    s->bins[d] = s->own[d];
-    memcpy(s->scores, s->forest->base, (size_t)s->forest->n_scores * sizeof(double));
-    s->scores[0] -= s->required_margin;
-    s->work += d;
-}
-
-static inline int64_t follow(const Search *s, const Node *node) {
-    int64_t feature = s->forest->splits[node->split].feature;
-    return node->child[side_of(s, node->split, s->bins[feature])];
-}
-
-static const double *add_tree(Search *s, const Tree *tree) {
-    int64_t at = tree->root;
-    for (; at >= 0; s->work++)
-        at = follow(s, s->forest->nodes + at);
-    const double *values = leaf_values(s->forest, at);
-    for (int64_t j = 0; j < s->forest->width; j++)
-        s->scores[tree->output + j] += values[j];
-    return values;
-}
-
-static double score_point(Search *s) {
-    locate(s);
-    for (int64_t tree = 0; tree < s->forest->n_trees; tree++)
-        add_tree(s, s->forest->trees + tree);
-    return margin_of(s->forest, s->scores);
-}
-
-/* The last bin, up to `last`, of the run that takes the same side as `first`. */
-static inline int64_t end_of_run(const Search *s, int64_t index, int64_t first, int64_t last) {
-    const Split *split = s->forest->splits + index;
-    int side = side_of(s, index, first);
-    if (split->mask < 0)
-        return lesser(last, split->last[side]);
-    while (first < last && side_of(s, index, first + 1) == side)
-        first++;
-    return first;
-}
-
-/* Send a span of one feature's bins down from a node, with all other features held. */
-static void route_span(Search *s, const FeatureScan *scan, int64_t at, int64_t first,
-                       int64_t last) {
-    const Forest *forest = s->forest;
-    for (; at >= 0; s->work++) {
-        const Node *node = forest->nodes + at;
-        if (forest->splits[node->split].feature != scan->feature) {
-            at = follow(s, node);
-            continue;
-        }
-        for (int64_t end; (end = end_of_run(s, node->split, first, last)) < last; first = end + 1)
-            route_span(s, scan, node->child[side_of(s, node->split, first)], first, end);
-        at = node->child[side_of(s, node->split, first)];
-    }
-    const double *values = leaf_values(forest, at);
-    for (int64_t j = 0; values != scan->current && j < forest->width; j++) {
-        double shift = values[j] - scan->current[j];
-        scan->shifts[first * forest->n_scores + j] += shift;
-        if (last < s->legal[scan->feature].last)
-            scan->shifts[(last + 1) * forest->n_scores + j] -= shift;
-    }
-}
-
-/* Only the features on the point's own path can change a tree's leaf. */
-static void scan_tree(Search *s, int64_t index) {
-    const Tree *tree = s->forest->trees + index;
-    FeatureScan scan = {0, add_tree(s, tree), s->shifts + tree->output};
-    for (int64_t at = tree->root; at >= 0; at = follow(s, s->forest->nodes + at)) {
-        scan.feature = s->forest->splits[s->forest->nodes[at].split].feature;
-        const Domain *legal = s->legal + scan.feature;
-        if (legal->state != FIXED && s->visited[scan.feature] != index) {
-            s->visited[scan.feature] = index;
-            route_span(s, &scan, at, legal->first, legal->last);
-        }
-    }
-}
-
-/* Sum one feature's differences into margins, and leave them zero for the next call. */
-static void collect(Search *s, const Domain *legal) {
-    int64_t m = s->forest->n_scores;
-    memcpy(s->scratch, s->scores, (size_t)m * sizeof(double));
-    for (int64_t bin = legal->first; bin <= legal->last; bin++) {
-        for (int64_t j = 0; j < m; j++) {
-            s->scratch[j] += s->shifts[bin * m + j];
-            s->shifts[bin * m + j] = 0;
-        }
-        s->margins[bin] = margin_of(s->forest, s->scratch);
-    }
-    s->work += (legal->last - legal->first) * m / 2;
-}
-
-/* Returns the point's margin, and sets `margins` for each legal bin. */
-double score_neighbours(Search *s) {
-    locate(s);
-    for (int64_t feature = 0; feature < s->forest->n_features; feature++)
-        s->visited[feature] = -1;
-    for (int64_t tree = 0; tree < s->forest->n_trees; tree++)
-        scan_tree(s, tree);
-    for (int64_t feature = 0; feature < s->forest->n_features; feature++)
-        if (s->legal[feature].state != FIXED)
-            collect(s, s->legal + feature);
-    return margin_of(s->forest, s->scores);
-}
-
-/* ---- The searches ---- */
-
 typedef struct {
     int64_t feature, bin;
     double merit;
@@ -161,7 +44,39 @@ static inline int fits(const Search *s, int64_t bin, double room) {
     return s->cost[bin] < INFINITY && s->ball_use[bin] <= room;
 }
 
-/* After score_neighbours: keep each feature's cheapest valid move. Returns the greatest margin
+/* Score every legal move. The margins of the feature that `just_moved` are still those of the step
+ * before, since no other feature has changed. */
+static double score_moves(Search *s, int64_t just_moved) {
+    int64_t n_changes = changes_in(s, s->point);
+    for (int64_t feature = 0; feature < s->forest->n_features; feature++) {
+        const Domain *legal = s->legal + feature;
+        int is_scanned = feature != just_moved && may_move(s, feature, n_changes);
+        s->scanned[feature] = is_scanned ? (Span){legal->first, legal->last} : NO_BINS;
+    }
+    return score_neighbours(s);
+}
+
+/* Score the moves that may lower the cost, and each changed feature's return to its own bin. */
+static double score_savings(Search *s) {
+    int64_t n_changes = changes_in(s, s->point);
+    for (int64_t feature = 0; feature < s->forest->n_features; feature++) {
+        Domain cheaper = s->legal[feature];
+        double current_cost = at_point(s, s->cost, feature);
+        int64_t own = s->own[feature];
+        Span span = NO_BINS;
+        if (may_move(s, feature, n_changes) && cheaper.min_cost < current_cost) {
+            trim(s, &cheaper, current_cost);
+            if (cheaper.first <= cheaper.last)
+                span = (Span){cheaper.first, cheaper.last};
+        }
+        if (s->point[feature] != STAY && own >= 0)
+            span = (Span){lesser(span.first, own), greater(span.last, own)};
+        s->scanned[feature] = span;
+    }
+    return score_neighbours(s);
+}
+
+/* After score_moves: keep each feature's cheapest valid move. Returns the greatest margin
  * that one move reaches. */
 static double keep_neighbours(Search *s) {
     int64_t n_changes = changes_in(s, s->point);
@@ -217,8 +132,9 @@ void climb(Search *s) {
             legal->state == FREE && legal->min_cost < 0 && spare_changes-- > EXACT_CHANGES;
         s->point[feature] = legal->state == MOVED || lowers_cost ? s->best_bin[feature] : STAY;
     }
+    Step step = NO_STEP;
     do {
-        double margin = score_neighbours(s), highest = keep_neighbours(s);
+        double margin = score_moves(s, step.feature), highest = keep_neighbours(s);
         if (margin >= 0) {
             descend(s);
             return;
@@ -228,11 +144,13 @@ void climb(Search *s) {
         double steps = (double)lesser(s->batch->max_changes - changes_in(s, s->point), CLIMB_STEPS);
         if (!(reach > LEAST_PROGRESS * -margin))
             return;
-        Step step = best_gain(s, margin,
-                              lower_of(-margin / higher_of(steps, 1), SHARE_OF_BEST_GAIN * reach));
+        step = best_gain(s, margin,
+                         lower_of(-margin / higher_of(steps, 1), SHARE_OF_BEST_GAIN * reach));
         if (step.feature < 0)
             return;
         s->point[step.feature] = step.bin;
+        if (s->margins[step.bin] >= 0 && changes_in(s, s->point) <= s->n_forced + LISTED_CHANGES)
+            return; /* it is kept already, and branch and bound chooses such values better */
         drop_costly_bins(s);
     } while (has_work_left(s));
 }
@@ -240,8 +158,7 @@ void climb(Search *s) {
 /* The margin if a changed feature went back to the row's own value. */
 static double margin_on_return(Search *s, int64_t feature) {
     int64_t own = s->own[feature], bin = s->point[feature];
-    const Domain *legal = s->legal + feature;
-    if (legal->state != FIXED && own >= legal->first && own <= legal->last)
+    if (own >= 0)
         return s->margins[own];
     s->point[feature] = STAY;
     double margin = score_point(s);
@@ -269,7 +186,7 @@ static Step best_saving(Search *s, double margin) {
         }
         if (!may_move(s, feature, n_changes) || current_cost <= legal->min_cost)
             continue;
-        for (int64_t bin = legal->first; bin <= legal->last; bin++)
+        for (int64_t bin = s->scanned[feature].first; bin <= s->scanned[feature].last; bin++)
             if (s->margins[bin] >= 0 && s->cost[bin] < current_cost && fits(s, bin, own_room))
                 consider(&shift, feature, bin,
                          (current_cost - s->cost[bin]) /
@@ -278,10 +195,9 @@ static Step best_saving(Search *s, double margin) {
     return undo.feature >= 0 && (over_cap || undo.merit >= shift.merit) ? undo : shift;
 }
 
-/* From a valid point whose neighbours were just scored, lower the cost while it stays valid. */
+/* From a valid point, lower the cost while it stays valid. */
 void descend(Search *s) {
-    for (double margin = margin_of(s->forest, s->scores); margin >= 0;
-         margin = score_neighbours(s)) {
+    for (double margin; (margin = score_savings(s)) >= 0;) {
         keep(s, s->point);
         Step step = best_saving(s, margin);
         if (step.feature < 0)
@@ -324,7 +240,6 @@ void start_from_target_rows(Search *s) {
             return;
         move_to_target_row(s, s->target_order[rank].index);
         if (score_point(s) >= 0) {
-            score_neighbours(s);
             descend(s);
             used++;
         }

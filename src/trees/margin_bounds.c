@@ -1,135 +1,70 @@
 /* Upper bounds on the margin inside a branch, by which branch and bound prunes and orders. */
 #include "search.h"
 
-/* The bound is tested after this many trees. Fewer prunes sooner, and computes more margins. */
-#define TREES_PER_CHECK 4
-
-/* ---- The whole branch ----
- *
- * Restrict the forest to the leaves that a row can reach inside the current domains, with the
- * changes and the cost that it has left. The sum of each tree's best such leaf bounds the margin.
- */
-
-typedef struct {
-    Search *search;
-    const Node *source;
-    Subforest *sub;
-    double *maximum;
-} Restriction;
-
-/* The part of a domain that takes one side of a split, as a move. */
-static inline Domain part_of(const Search *s, const Domain *domain, int64_t index, int side) {
-    const Split *split = s->forest->splits + index;
-    Domain part = {greater(domain->first, split->first[side]),
-                   lesser(domain->last, split->last[side]), INFINITY, MOVED};
-    if (part.first != part.last || split->mask < 0 || side_of(s, index, part.first) == side)
-        part.min_cost = higher_of(span_min_cost(s, part.first, part.last), domain->min_cost);
-    return part;
+/* Where each leaf holds one value: the greatest in a word. */
+static inline double best_value(const LeafSets *sets, const WordInfo *info, Word leaves) {
+    return ((const double *)sets->values.items)[info->first + lowest_bit(leaves)];
 }
 
-/* A node with these children, or just one leaf if both are leaves of equal values. */
-static int64_t join(Restriction *c, int64_t split, const int64_t child[2]) {
-    const Forest *forest = c->search->forest;
-    if (child[0] < 0 && child[1] < 0) {
-        const double *left = leaf_values(forest, child[0]), *right = leaf_values(forest, child[1]);
-        int64_t j = 0;
-        while (j < forest->width && left[j] == right[j])
-            j++;
-        if (j == forest->width)
-            return child[0];
+/* Where each leaf holds several: the values of a word's lowest leaf. */
+static inline const double *lowest_values(const Search *s, const WordInfo *info, Word leaves) {
+    return leaf_values(s->forest, s->sets.leaves[info->first + lowest_bit(leaves)]);
+}
+
+/* Sum the best leaves of the trees whose words run from `word` up to `end`. */
+static double sum_best(Search *s, const Word *set, int64_t word, int64_t end) {
+    const LeafSets *sets = &s->sets;
+    const WordInfo *infos = sets->infos.items;
+    double sum = 0, best = -INFINITY;
+    s->work += 2 * (end - word) / STEPS_PER_NODE;
+    for (; word < end; word++) {
+        best = higher_of(best, best_value(sets, infos + word, set[word]));
+        if (infos[word].ends_tree) {
+            sum += sets->maxima[infos[word].tree] = best;
+            best = -INFINITY;
+        }
     }
-    c->sub->nodes[c->sub->n_nodes] = (Node){split, {child[0], child[1]}};
-    return c->sub->n_nodes++;
+    return sum;
 }
 
-static int64_t restrict_tree(Restriction *c, int64_t at, int64_t changes_left, double room) {
-    Search *s = c->search;
-    const Forest *forest = s->forest;
-    while (at >= 0) {
-        const Node *node = c->source + at;
-        int64_t feature = forest->splits[node->split].feature;
-        Domain *domain = s->domains + feature;
-        s->work++;
-        int is_free = domain->state == FREE;
-        if (domain->state == FIXED || (is_free && !changes_left)) {
-            at = node->child[side_of(s, node->split, s->own[feature])];
-            continue;
-        }
-
-        /* A free feature takes its own side at no cost, and uses up a change for the other. */
-        int near = is_free ? side_of(s, node->split, s->own[feature]) : 0;
-        Domain whole = *domain, far_part = part_of(s, domain, node->split, !near);
-        double far_room = room - (far_part.min_cost - whole.min_cost);
-        if (!(far_room > 0)) {
-            at = node->child[near];
-            continue;
-        }
-        Domain near_part = part_of(s, domain, node->split, near);
-        if (is_free) {
-            near_part.state = FREE;
-            near_part.min_cost = whole.min_cost;
-        }
-        double near_room = room - (near_part.min_cost - whole.min_cost);
-        if (!(near_room > 0)) {
-            at = node->child[!near];
-            continue;
-        }
-
-        int64_t child[2];
-        *domain = near_part;
-        child[near] = restrict_tree(c, node->child[near], changes_left, near_room);
-        *domain = far_part;
-        child[!near] = restrict_tree(c, node->child[!near], changes_left - is_free, far_room);
-        *domain = whole;
-        s->work += 2;
-        return join(c, node->split, child);
-    }
-    const double *values = leaf_values(forest, at);
-    for (int64_t j = 0; j < forest->width; j++)
-        c->maximum[j] = higher_of(c->maximum[j], values[j]);
-    return at;
-}
-
-/* Make the subforest at `depth` from its parent's, for rows that cost under `room` more than the
- * branch's least. Returns an upper bound on their margin, as soon as one is negative. */
-double restrict_forest(Search *s, int64_t depth, int64_t changes_left, double room) {
-    const Forest *forest = s->forest;
-    Subforest *sub = s->subforests + depth;
-    const Subforest *parent = depth ? sub - 1 : NULL;
-    if (!reserve_subforest(s, sub, parent ? parent->n_nodes : forest->n_nodes))
-        return -INFINITY;
-    const Tree *trees = parent ? parent->trees : forest->trees;
-    int64_t n_trees = parent ? parent->n_trees : forest->n_trees, width = forest->width;
-    size_t bytes = (size_t)forest->n_scores * sizeof(double);
-    memcpy(sub->base, parent ? parent->base : forest->base, bytes);
-    memcpy(sub->bound, parent ? parent->bound : forest->base, bytes);
-    if (!parent)
-        sub->bound[0] = sub->base[0] -= s->required_margin;
-    sub->n_nodes = sub->n_trees = 0;
-
-    Restriction restriction = {s, parent ? parent->nodes : forest->nodes, sub, NULL};
-    for (int64_t index = 0; index < n_trees; index++) {
-        double *maximum = restriction.maximum = sub->maxima + sub->n_trees * width;
+/* The same for leaves of several values, each of which may have another best leaf. */
+static void add_best_vectors(Search *s, const Word *set, int64_t word, int64_t end,
+                             double *restrict scores) {
+    const WordInfo *infos = s->sets.infos.items;
+    for (int64_t width = s->forest->width; word < end;) {
+        double *restrict best = s->sets.maxima + infos[word].tree * width;
         for (int64_t j = 0; j < width; j++)
-            maximum[j] = -INFINITY;
-        Tree tree = {restrict_tree(&restriction, trees[index].root, changes_left, room),
-                     trees[index].output};
-        for (int64_t j = 0; j < width; j++) {
-            sub->bound[tree.output + j] +=
-                maximum[j] - (parent ? parent->maxima[index * width + j] : 0);
-            sub->base[tree.output + j] += tree.root < 0 ? maximum[j] : 0;
-        }
-        if (tree.root >= 0)
-            sub->trees[sub->n_trees++] = tree;
-        s->work++;
-        /* The remaining trees still count at the parent's maxima, so the bound can only fall. */
-        if (parent && index % TREES_PER_CHECK == TREES_PER_CHECK - 1) {
-            double margin = margin_of(forest, sub->bound);
-            if (margin < 0)
-                return margin;
-        }
+            best[j] = -INFINITY;
+        do {
+            for (Word leaves = set[word]; leaves & (leaves - 1); leaves &= leaves - 1, s->work++) {
+                const double *values = lowest_values(s, infos + word, leaves);
+                for (int64_t j = 0; j < width; j++)
+                    best[j] = higher_of(best[j], values[j]);
+            }
+        } while (!infos[word++].ends_tree);
+        for (int64_t j = 0; j < width; j++)
+            scores[j] += best[j];
     }
-    return margin_of(forest, sub->bound);
+}
+
+/* Sum each tree's greatest values in a set into `scores`. Also sets `maxima`. */
+static void bound_scores(Search *s, const Word *set, double *scores) {
+    const LeafSets *sets = &s->sets;
+    for (int64_t j = 0; j < s->forest->n_scores; j++)
+        scores[j] = sets->base[j];
+    for (int64_t output = 0, word = 0; output < s->forest->n_scores; output++) {
+        if (s->forest->width == 1)
+            scores[output] += sum_best(s, set, word, sets->output_ends[output]);
+        else
+            add_best_vectors(s, set, word, sets->output_ends[output], scores + output);
+        word = sets->output_ends[output];
+    }
+    s->work++;
+}
+
+double bound_margin(Search *s, const Word *set) {
+    bound_scores(s, set, s->scratch);
+    return margin_of(s->forest, s->scratch);
 }
 
 /* ---- Each free feature ----
@@ -137,120 +72,139 @@ double restrict_forest(Search *s, int64_t depth, int64_t changes_left, double ro
  * A leaf that needs some free features to move shares its gain equally among them. Each feature
  * takes its greatest share in each tree, so no set of features gains more than its shares' sum. */
 
-enum { UNSEEN, SEEN, IN_TREE, ON_PATH };
-
-typedef struct {
-    Search *search;
-    const Node *nodes;
-    double *maximum; /* the tree's greatest values while every free feature stays */
-    int64_t n_touched;
-} Walk;
-
-static void find_maximum(Walk *walk, int64_t at) {
-    Search *s = walk->search;
-    for (; at >= 0; s->work++) {
-        const Node *node = walk->nodes + at;
-        int64_t feature = s->forest->splits[node->split].feature;
-        if (s->domains[feature].state == MOVED) {
-            find_maximum(walk, node->child[0]);
-            at = node->child[1];
-        } else {
-            at = node->child[side_of(s, node->split, s->own[feature])];
+/* Divide the branch's leaves by how many free features they need to move: none, one, two or more.
+ * Those that need more than `changes_left` leave the branch. */
+static void count_needs(Search *s, Branch *branch, int64_t changes_left) {
+    int64_t n_words = s->sets.n_words;
+    Word *one = branch->needing[1], *two = branch->needing[2], *more = branch->needing[3];
+    memset(one, 0, (size_t)(3 * n_words) * sizeof(Word));
+    for (int64_t rank = 0; rank < branch->n_free; rank++) {
+        int64_t list = feature_list(s, NEED_MOVE, branch->order[rank].index);
+        const Group *group = first_group(s, list), *stop = first_group(s, list + 1);
+        s->work += 2 * (stop - group) / STEPS_PER_NODE;
+        for (; group < stop; group++) {
+            more[group->word] |= two[group->word] & group->leaves;
+            two[group->word] |= one[group->word] & group->leaves;
+            one[group->word] |= group->leaves;
         }
     }
-    for (int64_t j = 0; j < s->forest->width; j++)
-        walk->maximum[j] = higher_of(walk->maximum[j], leaf_values(s->forest, at)[j]);
+    const Word *too_many = changes_left == 1 ? two : more;
+    for (int64_t word = 0; word < n_words; word++) {
+        Word leaves = branch->leaves[word] &= changes_left < 3 ? ~too_many[word] : ~(Word)0;
+        branch->needing[0][word] = leaves & ~one[word];
+        one[word] &= leaves & ~two[word];
+        two[word] &= leaves & ~more[word];
+        more[word] &= leaves;
+    }
+    s->work += 2 * n_words / STEPS_PER_NODE;
 }
 
-static void share_gains(Walk *walk, int64_t at, int64_t n_moved) {
-    Search *s = walk->search;
-    int64_t width = s->forest->width;
-    for (; at >= 0; s->work++) {
-        const Node *node = walk->nodes + at;
-        int64_t feature = s->forest->splits[node->split].feature;
-        if (s->domains[feature].state == MOVED || s->counts[feature] == ON_PATH) {
-            share_gains(walk, node->child[0], n_moved);
-            at = node->child[1];
+static const double SHARES[] = {0, 1, 1.0 / 2, 1.0 / 3}; /* by the number of features needed */
+
+/* Set a feature's gain for each score. Returns 0 if none of the branch's leaves needs it. */
+static inline int sum_shares(Search *s, const Branch *branch, int64_t feature, int most_needed) {
+    const LeafSets *sets = &s->sets;
+    int64_t list = feature_list(s, NEED_MOVE, feature), m = s->forest->n_scores, tree = -1;
+    const Group *group = first_group(s, list), *stop = first_group(s, list + 1);
+    Word needed = 0;
+    s->work += (2 + most_needed) * (stop - group) / STEPS_PER_NODE;
+    for (int64_t score = 0; score < m; score++) {
+        double gain = 0, best = 0;
+        for (; group < stop && group->word < sets->output_ends[score]; group++) {
+            const WordInfo *info = (const WordInfo *)sets->infos.items + group->word;
+            if (info->tree != tree) {
+                gain += best;
+                best = 0;
+                tree = info->tree;
+            }
+            needed |= branch->leaves[group->word] & group->leaves;
+            for (int n = 1; n <= most_needed; n++) {
+                Word leaves = branch->needing[n][group->word] & group->leaves;
+                double value = best_value(sets, info, leaves | branch->needing[0][group->word]);
+                best = higher_of(best, (value - sets->maxima[tree]) * SHARES[n]);
+            }
+        }
+        s->gains[feature * m + score] = gain + best;
+    }
+    return needed != 0;
+}
+
+/* The same for leaves of several values. */
+static int sum_vector_shares(Search *s, const Branch *branch, int64_t feature) {
+    const LeafSets *sets = &s->sets;
+    const WordInfo *infos = sets->infos.items;
+    int64_t m = s->forest->n_scores, width = s->forest->width, output = 0;
+    int64_t list = feature_list(s, NEED_MOVE, feature);
+    double *restrict gains = s->gains + feature * m, *restrict best = s->scratch + 4 * m;
+    Word needed = 0;
+    memset(gains, 0, (size_t)m * sizeof(double));
+    memset(best, 0, (size_t)m * sizeof(double));
+    for (const Group *at = first_group(s, list), *end = first_group(s, list + 1); at < end; at++) {
+        const WordInfo *info = infos + at->word;
+        const double *maxima = sets->maxima + info->tree * width;
+        Word leaves = branch->leaves[at->word] & at->leaves;
+        for (needed |= leaves; leaves; leaves &= leaves - 1, s->work++) {
+            const double *values = lowest_values(s, info, leaves);
+            int64_t bit = lowest_bit(leaves);
+            double share = SHARES[1 + (branch->needing[2][at->word] >> bit & 1) +
+                                  2 * (branch->needing[3][at->word] >> bit & 1)];
+            for (int64_t j = 0; j < width; j++)
+                best[j] = higher_of(best[j], (values[j] - maxima[j]) * share);
+        }
+        if (at + 1 < end && infos[at[1].word].tree == info->tree)
             continue;
-        }
-        int near = side_of(s, node->split, s->own[feature]);
-        if (s->counts[feature] != IN_TREE)
-            s->touched[walk->n_touched++] = feature;
-        s->counts[feature] = ON_PATH;
-        s->path[n_moved] = feature;
-        share_gains(walk, node->child[!near], n_moved + 1);
-        s->counts[feature] = IN_TREE;
-        at = node->child[near];
-    }
-    for (int64_t j = 0; j < width; j++) {
-        double gain = leaf_values(s->forest, at)[j] - walk->maximum[j];
-        for (int64_t i = 0; gain > 0 && i < n_moved; i++) {
-            double *share = s->tree_gains + s->path[i] * width + j;
-            *share = higher_of(*share, gain / (double)n_moved);
-        }
-    }
-}
-
-static void add_gains(Search *s, const Subforest *sub, const Tree *tree, double *staying) {
-    int64_t width = s->forest->width, m = s->forest->n_scores;
-    Walk walk = {s, sub->nodes, s->scratch + m, 0};
-    for (int64_t j = 0; j < width; j++)
-        walk.maximum[j] = -INFINITY;
-    find_maximum(&walk, tree->root);
-    share_gains(&walk, tree->root, 0);
-    for (int64_t j = 0; j < width; j++)
-        staying[tree->output + j] += walk.maximum[j];
-    for (int64_t i = 0; i < walk.n_touched; i++) {
-        int64_t feature = s->touched[i];
-        s->counts[feature] = SEEN;
+        while (at->word >= sets->output_ends[output])
+            output++;
         for (int64_t j = 0; j < width; j++) {
-            s->gains[feature * m + tree->output + j] += s->tree_gains[feature * width + j];
-            s->tree_gains[feature * width + j] = 0;
+            gains[output + j] += best[j];
+            best[j] = 0;
         }
+        s->work++;
     }
+    return needed != 0;
 }
 
-/* Moves of negative cost, which a density can give, come first, and then the greatest gains. */
-static int64_t order_features(Search *s, Subforest *sub) {
+/* Keep the features that a leaf needs. Moves of negative cost, which a density can give, are kept
+ * too, and come first. Then come the greatest gains. */
+static void order_features(Search *s, Branch *branch, int64_t changes_left) {
     int64_t m = s->forest->n_scores, count = 0;
-    for (int64_t feature = 0; feature < s->forest->n_features; feature++) {
-        const Domain *domain = s->domains + feature;
-        if (domain->state != FREE || (s->counts[feature] == UNSEEN && domain->min_cost >= 0))
-            continue;
-        double gain = 0;
+    for (int64_t rank = 0; rank < branch->n_free; rank++) {
+        int64_t feature = branch->order[rank].index;
+        double min_cost = s->domains[feature].min_cost, gain = 0;
+        /* A constant count lets the compiler unroll the innermost loop. */
+        int is_needed = s->forest->width > 1 ? sum_vector_shares(s, branch, feature)
+                        : changes_left == 1  ? sum_shares(s, branch, feature, 1)
+                                             : sum_shares(s, branch, feature, 3);
         for (int64_t j = 0; j < m; j++)
             gain += s->gains[feature * m + j];
-        double key = domain->min_cost < 0 ? domain->min_cost : 1 / (gain + 1e-300);
-        sub->order[count++] = (Ranked){key, feature};
+        if (is_needed || min_cost < 0)
+            branch->order[count++] =
+                (Ranked){min_cost < 0 ? min_cost : 1 / (gain + 1e-300), feature};
     }
-    sort_ranked(sub->order, count);
-    return count;
+    branch->n_free = count;
+    sort_ranked(branch->order, count);
 }
 
-/* Sets the subforest's `order` and returns its length. Each of its `margin_bounds` holds when that
- * feature moves and those before it stay. `margin_without` bounds the margin when they all stay. */
-int64_t rank_features(Search *s, Subforest *sub, int64_t changes_left, double *margin_without) {
-    int64_t d = s->forest->n_features, m = s->forest->n_scores;
+/* Sort the free features in the branch's `order`, and drop those that are of no use. Each of its
+ * `margin_bounds` holds when that feature moves and those before it stay. Returns a bound on the
+ * margin when they all stay. */
+double rank_features(Search *s, Branch *branch, int64_t changes_left) {
+    int64_t m = s->forest->n_scores;
     double *staying = s->scratch, *scores = staying + m, *sums = scores + m, *peaks = sums + m;
-    memset(s->gains, 0, (size_t)(d * m) * sizeof(double));
-    memset(s->counts, 0, (size_t)d * sizeof(int64_t));
-    memcpy(staying, sub->base, (size_t)m * sizeof(double));
-    for (int64_t tree = 0; tree < sub->n_trees; tree++)
-        add_gains(s, sub, sub->trees + tree, staying);
-    *margin_without = margin_of(s->forest, staying);
-
-    int64_t count = order_features(s, sub);
+    count_needs(s, branch, changes_left);
+    bound_scores(s, branch->needing[0], staying);
+    order_features(s, branch, changes_left);
     memset(sums, 0, 2 * (size_t)m * sizeof(double));
-    for (int64_t rank = count - 1; rank >= 0; rank--) {
-        const double *gains = s->gains + sub->order[rank].index * m;
+    for (int64_t rank = branch->n_free - 1; rank >= 0; rank--) {
+        const double *gains = s->gains + branch->order[rank].index * m;
         for (int64_t j = 0; j < m; j++) {
             double later = lower_of(sums[j], (double)(changes_left - 1) * peaks[j]);
             scores[j] = staying[j] + gains[j] + later;
             sums[j] += gains[j];
             peaks[j] = higher_of(peaks[j], gains[j]);
         }
-        sub->margin_bounds[rank] = margin_of(s->forest, scores);
+        branch->margin_bounds[rank] = margin_of(s->forest, scores);
     }
-    s->work += d * m;
-    return count;
+    s->work += branch->n_free * (m + 2);
+    return margin_of(s->forest, staying);
 }

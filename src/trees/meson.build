@@ -1,8 +1,13 @@
 py.extension_module(
   '_forest',
-  ['_forest.pyx', 'branch.c', 'costs.c', 'greedy.c', 'margin_bounds.c', 'search.c', 'swaps.c',
+  ['_forest.pyx', 'branch.c', 'costs.c', 'greedy.c', 'leaf_sets.c', 'margin_bounds.c', 'memory.c',
+   'neighbours.c', 'search.c', 'swaps.c',
    '../exact/additive.c', '../exact/branch.c', '../exact/scorer.c'],
-  cython_args: cython_flags + ['--module-name', 'scfe._forest'],
+  c_args: cc.get_supported_arguments('-fno-trapping-math', '-fno-math-errno'),
+  gnu_symbol_visibility: 'hidden',
+  cython_args: cython_flags + [
+    '--module-name', 'scfe._forest', '-I', meson.current_source_dir() / '..',
+  ],
   dependencies: [openmp, libm],
   limited_api: limited_api,
   install: true,

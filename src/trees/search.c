@@ -1,5 +1,5 @@
-/* The driver: a thread's memory, the answers that it keeps, the order of the searches for one
- * row, and the sharing of rows among threads. */
+/* The driver: the answers that a thread keeps, the order of the searches for one row, and the
+ * sharing of rows among threads. */
 #include "search.h"
 
 /* Costs within this share of each other are a tie. More prunes sooner, and may miss the best by
@@ -13,81 +13,6 @@
 #define GREEDY_DIVISOR 2
 /* The same for choosing an answer's values again, which rarely needs much. */
 #define REOPTIMISE_DIVISOR 4
-
-/* ---- Memory ---- */
-
-static void *zeros(Search *s, int64_t count, size_t size) {
-    void *memory = calloc((size_t)count + 1, size);
-    s->out_of_memory |= memory == NULL;
-    return memory;
-}
-
-static int open_search(Search *s, const Forest *forest, const Batch *batch, const KeptRows *kept) {
-    *s = (Search){.forest = forest, .batch = batch, .kept = kept};
-    int64_t d = forest->n_features + 1, n_bins = forest->bin_start[d], m = forest->n_scores;
-
-    s->legal = zeros(s, 2 * d, sizeof(Domain));
-    s->by_min_cost = zeros(s, d + batch->n_target_rows, sizeof(Ranked));
-    s->best_bin = zeros(s, 8 * d, sizeof(int64_t));
-    s->code = zeros(s, 6 * n_bins, sizeof(double));
-    s->shifts = zeros(s, (n_bins + 1) * m, sizeof(double));
-    s->scores = zeros(s, 5 * m + d + d * m + d * forest->width, sizeof(double));
-    if (s->out_of_memory)
-        return 0;
-
-    s->domains = s->legal + d;
-    s->target_order = s->by_min_cost + d;
-    int64_t **lists[] = {&s->point, &s->bins,    &s->visited, &s->trial,
-                         &s->path,  &s->touched, &s->counts};
-    for (int i = 0; i < 7; i++)
-        *lists[i] = s->best_bin + (i + 1) * d;
-    double **tables[] = {&s->cost, &s->ball_use, &s->least_to, &s->least_from, &s->margins};
-    for (int i = 0; i < 5; i++)
-        *tables[i] = s->code + (i + 1) * n_bins;
-    s->scratch = s->scores + m;
-    s->positions = s->scratch + 4 * m;
-    s->gains = s->positions + d;
-    s->tree_gains = s->gains + d * m;
-    return 1;
-}
-
-/* Make room for a subforest of up to `n_nodes` nodes. Its old contents are lost. */
-int reserve_subforest(Search *s, Subforest *sub, int64_t n_nodes) {
-    const Forest *forest = s->forest;
-    if (!sub->trees) {
-        int64_t n_maxima = forest->n_trees * forest->width, m = forest->n_scores;
-        sub->trees = zeros(s, forest->n_trees, sizeof(Tree));
-        sub->order = zeros(s, forest->n_features, sizeof(Ranked));
-        sub->maxima = zeros(s, n_maxima + 2 * m + forest->n_features, sizeof(double));
-        if (s->out_of_memory)
-            return 0;
-        sub->base = sub->maxima + n_maxima;
-        sub->bound = sub->base + m;
-        sub->margin_bounds = sub->bound + m;
-    }
-    if (n_nodes > sub->capacity) {
-        free(sub->nodes);
-        sub->capacity = lesser(2 * n_nodes, forest->n_nodes);
-        sub->nodes = malloc((size_t)sub->capacity * sizeof(Node));
-        s->out_of_memory |= sub->nodes == NULL;
-    }
-    return !s->out_of_memory;
-}
-
-static void close_search(Search *s) {
-    for (int depth = 0; depth < MAX_DEPTH; depth++) {
-        free(s->subforests[depth].nodes);
-        free(s->subforests[depth].trees);
-        free(s->subforests[depth].order);
-        free(s->subforests[depth].maxima);
-    }
-    free(s->legal);
-    free(s->by_min_cost);
-    free(s->best_bin);
-    free(s->code);
-    free(s->shifts);
-    free(s->scores);
-}
 
 static int compare_ranked(const void *first, const void *second) {
     const Ranked *a = first, *b = second;
@@ -181,11 +106,31 @@ static void set_budget(Search *s, int64_t work) { s->stop = s->work + work; }
 static void open_domains(Search *s, int64_t n_searched) {
     drop_costly_bins(s);
     memcpy(s->domains, s->legal, (size_t)s->forest->n_features * sizeof(Domain));
+    for (int64_t feature = 0; feature < s->forest->n_features; feature++)
+        if (s->domains[feature].state == FREE)
+            s->domains[feature].min_cost = lower_of(s->domains[feature].min_cost, 0);
     s->n_searched = n_searched;
+}
+
+/* List the leaves of all legal rows of up to `n_changes` changes, for the searches that follow. */
+static void list_up_to(Search *s, int64_t n_changes) {
+    open_domains(s, -1);
+    s->n_listed = prepare_leaves(s, n_changes - s->n_forced) ? n_changes : -1;
+}
+
+/* Search the domains, in which `n_moved` features move and `changes_left` more may. */
+static void search_domains(Search *s, int64_t n_moved, int64_t changes_left) {
+    if (n_moved + changes_left > s->n_listed) {
+        prepare_leaves(s, changes_left);
+        s->n_listed = -1;
+    }
+    branch_and_bound(s, changes_left);
 }
 
 /* Search all rows of more than `n_searched` and at most `n_changes` changes. */
 static int search_up_to(Search *s, int64_t n_searched, int64_t n_changes) {
+    if (n_changes > s->n_listed)
+        list_up_to(s, n_changes);
     open_domains(s, n_searched);
     return branch_and_bound(s, n_changes - s->n_forced);
 }
@@ -196,7 +141,7 @@ static void reoptimise_values(Search *s) {
     for (int64_t feature = 0; feature < s->forest->n_features; feature++)
         if (best_kept(s)[feature] != STAY && s->legal[feature].state != FIXED)
             s->domains[feature].state = MOVED;
-    branch_and_bound(s, 0);
+    search_domains(s, changes_in(s, best_kept(s)), 0);
 }
 
 /* Undo two of the point's changes, keep the rest, and search for the best two to replace them. */
@@ -209,7 +154,7 @@ static void exchange(Search *s, int64_t one, int64_t other) {
             s->domains[feature] = (Domain){bin, bin, s->cost[bin], MOVED};
         n_moved += s->domains[feature].state == MOVED;
     }
-    branch_and_bound(s, lesser(EXACT_CHANGES, s->batch->max_changes - n_moved));
+    search_domains(s, n_moved, lesser(EXACT_CHANGES, s->batch->max_changes - n_moved));
 }
 
 static void take_best(Search *s) {
@@ -233,12 +178,17 @@ static int exchange_pairs(Search *s) {
     return 0;
 }
 
-static void improve(Search *s, int64_t work) {
-    if (s->best == INFINITY || changes_in(s, best_kept(s)) <= s->n_forced + EXACT_CHANGES)
+static int has_many_changes(const Search *s) {
+    return s->best < INFINITY && changes_in(s, best_kept(s)) > s->n_forced + EXACT_CHANGES;
+}
+
+/* Choose the best answer's values again, and then exchange its changes for `exchange_work`. */
+static void improve(Search *s, int64_t work, int64_t exchange_work) {
+    if (!has_many_changes(s))
         return;
     set_budget(s, work / REOPTIMISE_DIVISOR);
     reoptimise_values(s);
-    set_budget(s, work);
+    set_budget(s, exchange_work);
     while (exchange_pairs(s))
         continue;
 }
@@ -256,10 +206,23 @@ static int deepen(Search *s, int64_t n_searched, const Budget *budget) {
     return 1;
 }
 
+/* Returns 1 if one list of leaves now covers the best answer and all rows with as many changes. */
+static int list_for_all_stages(Search *s) {
+    int64_t n_changes = s->n_forced + LISTED_CHANGES;
+    s->n_listed = -1;
+    if (s->best == INFINITY || n_changes > s->batch->max_changes ||
+        changes_in(s, best_kept(s)) > n_changes || !(least_cost(s, n_changes) < s->limit))
+        return 0;
+    list_up_to(s, n_changes);
+    return s->n_listed == n_changes;
+}
+
 static int search(Search *s, const Budget *budget) {
     int64_t most = s->batch->max_changes, few = lesser(most, s->n_forced + EXACT_CHANGES);
     set_budget(s, budget->exact / GREEDY_DIVISOR);
     climb(s);
+    set_budget(s, budget->exact);
+    int is_listed = list_for_all_stages(s);
     set_budget(s, budget->exact);
     int finished = search_up_to(s, -1, few);
     if (finished && (few == most || !(least_cost(s, few + 1) < s->limit)))
@@ -269,16 +232,17 @@ static int search(Search *s, const Budget *budget) {
         set_budget(s, budget->exact / GREEDY_DIVISOR);
         start_from_target_rows(s);
     }
-    improve(s, budget->improve);
+    /* With so few changes, deepening often finishes, and then exchanges would add nothing. */
+    improve(s, budget->improve, is_listed ? 0 : budget->improve);
     double before = s->best;
     if (deepen(s, few, budget) && finished)
         return 1;
-    if (s->best < before) {
+    if (s->best < before || is_listed) {
         set_budget(s, budget->improve / GREEDY_DIVISOR);
         take_best(s);
-        score_neighbours(s);
         descend(s);
-        improve(s, budget->improve / GREEDY_DIVISOR);
+        improve(s, budget->improve / GREEDY_DIVISOR,
+                budget->improve / (is_listed ? 1 : GREEDY_DIVISOR));
     }
     return 0;
 }

@@ -53,6 +53,8 @@ def estimator(family, regression):
     suffix = "Regressor" if regression else "Classifier"
     if family == "forest":
         return getattr(ensemble, "RandomForest" + suffix)(8, max_depth=7, random_state=0)
+    if family == "deep forest":
+        return getattr(ensemble, "ExtraTrees" + suffix)(5, min_samples_split=3, random_state=0)
     if family == "histogram":
         return getattr(ensemble, "HistGradientBoosting" + suffix)(max_iter=8, learning_rate=0.4)
     if family == "lightgbm":
@@ -64,12 +66,12 @@ def estimator(family, regression):
 @cache
 def compiled_for(family, n_classes):
     model = estimator(family, regression=not n_classes)
-    if family in ("forest", "sparse xgboost"):
+    if family in ("forest", "deep forest", "sparse xgboost"):
         steps = make_column_transformer(
             (OneHotEncoder(handle_unknown="ignore"), ["kind", "grade"]),
             (StandardScaler(), ["b", "c"]),
             remainder="passthrough",
-            sparse_threshold=family != "forest",
+            sparse_threshold=family == "sparse xgboost",
         )
         model = make_pipeline(steps, model)
     cuts = np.quantile(VALUE, np.linspace(0, 1, n_classes + 1)[1:-1])
@@ -130,6 +132,19 @@ def test_the_answer_is_the_best_or_none_exists(family, goal, penalty, rules, max
     task = compiled.task(TABLE[start : start + 3], goal[1], max_changes, rules, penalty=penalty)
     found = assert_optimal(compiled, task)
     np.testing.assert_array_equal(proved(found), ~found.solved)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("n_classes", "goal"), [(2, ClassGoal(1, 0.9)), (4, ClassGoal(1, 0.9)), (0, Range(3.0, 3.05))]
+)
+@pytest.mark.parametrize("max_changes", [2, 3, 5])
+def test_trees_with_more_leaves_in_reach_than_a_word_has_bits(n_classes, goal, max_changes):
+    """Few rows meet these goals, so most of each tree stays in reach."""
+    compiled, rules = compiled_for("deep forest", n_classes), Constraints(multiple_of=TENTHS)
+    assert len(compiled.trees.layout.nodes) > 5 * 100
+    found = assert_optimal(compiled, compiled.task(TABLE[:20], goal, max_changes, rules))
+    assert found.solved.any() and (found.lower_bound > -np.inf).all()
 
 
 @pytest.mark.slow
