@@ -16,6 +16,7 @@ from scfe._densities.levels import LevelKernels
 from scfe._kernels.arrays import finite_matrix, held_in
 from scfe._kernels.block import Block, Format, Shape, Stage, Term
 from scfe._kernels.dispatch import kernels
+from scfe._memo import Memo
 from scfe._rows import ragged, slices
 from scfe._typing import Floats, Ints
 
@@ -35,7 +36,7 @@ class Mixture:
     log_weights: Floats  # with every normalising constant
     precisions: float | Floats  # one for all, (k, width) diagonals, or (k, width, width) factors
     first_slot: int | None = None  # from this coordinate on, the centres are known to be one-hot
-    _packed: dict[Any, tuple[Any, ...]] = field(default_factory=dict, repr=False, init=False)
+    _packed: Memo = field(default_factory=Memo, repr=False, init=False)
 
     @property
     def work(self) -> int:
@@ -54,10 +55,7 @@ class Mixture:
     def stage(self, dtype: DTypeLike, first_self: int = -1) -> Stage:
         """With `first_self`, start i leaves out centre `first_self + i`."""
         dtype = np.dtype(dtype)
-        if dtype not in self._packed:
-            self._packed[dtype] = self._pack(dtype)
-        form, centres, biases, precisions, transposed = self._packed[dtype]
-        arrays = centres, biases, precisions, transposed
+        form, *arrays = self._packed.get(dtype, self._pack, dtype)
         compiled = _core.MixtureStage(kernels(dtype), form, *arrays, *self._slots, first_self)
         return Stage(compiled, self.work)
 

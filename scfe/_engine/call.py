@@ -28,7 +28,7 @@ from scfe._goal import Goal
 from scfe._kernels.dispatch import available_threads
 from scfe._models.verdict import Verdict
 from scfe._problem.requirement import Requirement
-from scfe._problem.task import Cancellation, Task, calls_to_check
+from scfe._problem.task import Cancellation, Origin, Task, calls_to_check
 from scfe._results.explanations import Explanations
 from scfe._results.record import Figures, Record, Termination, enter_verdict
 from scfe._rows import join, put, take
@@ -107,7 +107,8 @@ class Call:
             requirement = fitted.robust.applied_to(requirement)
         cancelled = None if table is self.table else self.cancelled  # by another block's thread
         limits = self._model_calls(), self.deadline, threads, cancelled
-        return Task(table, codes, box, plan.rules, plan.objective, requirement, codes[:0], *limits)
+        problem = box, plan.rules, plan.objective, requirement
+        return Task(Origin.of(table, codes), codes, *problem, codes[:0], *limits)
 
     def _draft(self, task: Task) -> Answers:
         check = DraftCheck(self.plan.searches, task)

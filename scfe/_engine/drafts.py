@@ -67,9 +67,8 @@ class Draft(NamedTuple):
             outcome = judged(task.subset(rows), codes, self.judged)
             check.keep(answers, rows, outcome, task.goal)
             is_open[rows] = ~outcome.passed
-            is_open[rows[Changes.between(codes, outcome.codes).rows]] = (
-                True  # the dtypes altered it
-            )
+            altered_by_dtypes = Changes.between(codes, outcome.codes).rows
+            is_open[rows[altered_by_dtypes]] = True
         if len(rows := is_open.nonzero()[0]):
             put(answers, rows, solve(task.subset(rows)))
         return answers

@@ -17,7 +17,7 @@ from scfe._engine.targets import Targets
 from scfe._goal import Goal
 from scfe._models.verdict import Verdict
 from scfe._problem.requirement import judge_as_given
-from scfe._problem.task import Task
+from scfe._problem.task import Origin, Task
 from scfe._rows import take
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
@@ -95,11 +95,8 @@ class Grouping(NamedTuple):
         return None if n_wrong else guess
 
     def _guess(self) -> tuple[Ints, list[Group]] | None:
-        all_goals, choice, every = (
-            self.targets.goals,
-            self.targets.choice,
-            np.arange(len(self.codes)),
-        )
+        all_goals, choice = self.targets.goals, self.targets.choice
+        every = np.arange(len(self.codes))
         asked = range(len(all_goals)) if choice is None else set(choice[self.rows].tolist())
         if len(asked) > _MOST_GOALS_GUESSED:
             return None
@@ -130,7 +127,7 @@ class Grouping(NamedTuple):
                 already &= ~relations.broken_as_given(task.codes, task.rows)
         part = task.subset(refused := (~already).nonzero()[0])
         if len(refused) < len(rows):  # what is worked out once is not needed for the other rows
-            part = replace(part, source=part.rows)
+            part = replace(part, origin=Origin.of(part.rows, part.codes))
         return Group(rows, task, density, meets, already, refused, part)
 
 

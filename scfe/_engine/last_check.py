@@ -47,11 +47,8 @@ class Answers(NamedTuple):
     def none(
         cls, codes: Floats, termination: Termination | Ints = Termination.NOT_FOUND
     ) -> Answers:
-        ends, margin, importance = (
-            np.empty(n := len(codes), np.int8),
-            np.zeros(n),
-            _UNRANKED.repeat(n, 0),
-        )
+        n = len(codes)
+        ends, margin, importance = np.empty(n, np.int8), np.zeros(n), _UNRANKED.repeat(n, 0)
         ends[:] = termination
         nowhere, doubted = _NOWHERE.repeat(n), np.zeros(n, dtype=bool)
         return cls(codes.copy(), ends, blank_figures(n), nowhere, margin, importance, doubted)

@@ -28,6 +28,7 @@ from scfe._models.pipelines import (
     union_branches,
     unwrap,
 )
+from scfe._rows import evenly_spaced
 from scfe._tables import as_table
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
@@ -157,7 +158,7 @@ class _Trace:
     def _sample(self) -> Table:
         assert self._table is not None
         size = min(len(self._table), _SAMPLE_ROWS)
-        return self._table.take(np.linspace(0, len(self._table) - 1, size).astype(np.intp))
+        return self._table.take(evenly_spaced(len(self._table), size))
 
     def _model(self, parts: Parts, sources: Sources, rows: Rows) -> None:
         steps, estimator, _ = parts

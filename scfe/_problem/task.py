@@ -52,6 +52,13 @@ class Origin:
         self.results = results  # of `Task.once`
         self.rows: Table | None = None
 
+    @classmethod
+    def of(cls, rows: Table, codes: Floats) -> Origin:
+        """For a task that is taken from no other."""
+        origin = cls(rows, codes, np.arange(len(codes)), {})
+        origin.rows = rows
+        return origin
+
     def take(self, index: Ints) -> Origin:
         return Origin(self.all_rows, self.all_codes, self.positions[index], self.results)
 
@@ -64,7 +71,7 @@ class Task:
     give these rows, or a part of it.
     """
 
-    source: Table | Origin  # of `rows`. A table makes this task the origin of others
+    origin: Origin  # of `rows`
     codes: Floats
     box: Box
     rules: Rules
@@ -77,13 +84,6 @@ class Task:
     cancelled: Cancellation | None = None
     start: Floats | None = None  # valid answers, near which a search may look for better ones
     is_last_resort: bool = True  # False if the rows that it leaves unsolved get another search
-
-    def __post_init__(self) -> None:
-        if not isinstance(table := self.source, Origin):
-            self.source = Origin(table, self.codes, np.arange(len(self.codes)), {})
-            self.source.rows = table
-        assert isinstance(self.source, Origin)
-        self.origin = self.source
 
     @property
     def rows(self) -> Table:
@@ -120,7 +120,7 @@ class Task:
         """The same task for some of the rows, which may repeat."""
         return replace(
             self,
-            source=self.origin.take(index),
+            origin=self.origin.take(index),
             codes=self.codes[index],
             box=self.box.take(index),
             requirement=self.requirement.take(index),

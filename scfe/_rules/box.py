@@ -89,10 +89,8 @@ class Box:
         return self.domain.continuous
 
     def take(self, index: Ints) -> Box:
-        ends, states = (
-            (self.lower[index], self.upper[index]),
-            (self.movable[index], self.forced[index]),
-        )
+        ends = self.lower[index], self.upper[index]
+        states = self.movable[index], self.forced[index]
         return Box(*ends, *states, self.own[index], self.domain, self.fillable[index])
 
     def without(self, mask: Bools) -> Box:

@@ -14,7 +14,7 @@ import numpy as np
 
 from scfe._features.feature import Changes
 from scfe._problem.objective import BELOW_FLOOR
-from scfe._problem.task import Found, OuterSearch, Task, search_within
+from scfe._problem.task import Found, Origin, OuterSearch, Task, search_within
 from scfe._rows import put
 from scfe._search.separable import Best, keep_better
 from scfe._tables.table import groups_of
@@ -90,7 +90,7 @@ class FillingSearch(OuterSearch):
             forced=box.forced | ways.moving,
             own=np.nan_to_num(codes),
         )
-        filled = replace(part, source=table, codes=codes, box=box, start=None)
+        filled = replace(part, origin=Origin.of(table, codes), codes=codes, box=box, start=None)
 
         is_enough = task.requirement.is_met(task.requirement.judge(table)) & ~box.forced.any(axis=1)
         if task.requirement.robustness is not None:

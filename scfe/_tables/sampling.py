@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from scfe._limits import MAX_DENSITY_CELLS
+from scfe._rows import evenly_spaced
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Ints
 
@@ -17,5 +18,5 @@ def rows_to_encode(table: Table, classes: Ints | None) -> Ints | None:
         return None
     members = [np.arange(len(table))] if classes is None else [r for _, r in groups_of(classes)]
     share = max(MAX_DENSITY_CELLS // table.n_columns // len(members), _LEAST_ROWS)
-    picks = [r[np.linspace(0, len(r) - 1, min(len(r), share)).astype(np.intp)] for r in members]
+    picks = [r[evenly_spaced(len(r), min(len(r), share))] for r in members]
     return np.sort(np.concatenate(picks))

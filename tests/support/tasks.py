@@ -8,7 +8,7 @@ from scfe import Lp, LpBall
 from scfe._features.feature import Changes
 from scfe._problem.objective import Objective
 from scfe._problem.requirement import Requirement
-from scfe._problem.task import Task
+from scfe._problem.task import Origin, Task
 from scfe._rules.rules import Rules
 from scfe._tables import as_table
 
@@ -33,7 +33,8 @@ def make_task(
         terms["lp" if isinstance(penalty, Lp) else "own_penalty"] = penalty
     objective = Objective(space.embedding, rules.costs, **terms)
     requirement = Requirement(oracle, space, goal, np.zeros(len(codes)))
-    return Task(table, codes, rules.box(codes), rules, objective, requirement, target_rows)
+    origin = Origin.of(table, codes)
+    return Task(origin, codes, rules.box(codes), rules, objective, requirement, target_rows)
 
 
 def accepts(task, codes):

@@ -12,6 +12,7 @@ import numpy as np
 from scfe._features.embedding import Embedding
 from scfe._features.feature import differs
 from scfe._problem.task import Task
+from scfe._rows import evenly_spaced
 from scfe._typing import Bools, Floats, Ints
 
 # A larger sample describes the training rows better, and takes longer to summarise.
@@ -172,7 +173,7 @@ def _sample(codes: Floats, embedding: Embedding) -> Floats:
 
 def _thinned(rows: Floats, most: int) -> Floats:
     """At most `most` of the rows, evenly spread."""
-    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(np.int64)]
+    return rows[evenly_spaced(len(rows), min(most, len(rows)))]
 
 
 class MoveGrid(NamedTuple):

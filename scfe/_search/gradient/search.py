@@ -12,6 +12,7 @@ from scfe._kernels.block import Block, Format, Shape
 from scfe._kernels.dispatch import kernels
 from scfe._memo import Memo
 from scfe._models.compile import Differentiable, Network
+from scfe._models.head import spread_of
 from scfe._problem.objective import Objective
 from scfe._problem.task import FormMargins, Found, Search, SearchContext, Task
 from scfe._rows import put
@@ -141,7 +142,7 @@ class GradientSearch(Search):
         block.write("point", self._sample)
         block.write("active", np.ones(n))
         block.run(margin.term(np.float64, False)(block))
-        return margin, float(block.scalars("margin").std()) or 1.0
+        return margin, spread_of(block.scalars("margin"))
 
 
 def suits_single(task: Task, reach: Floats | None) -> Bools:

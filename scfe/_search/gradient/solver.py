@@ -80,7 +80,7 @@ class Setup:
         has_offsets = n_offsets > 0
         self.margin, self.dtype, self.unit = margin, np.dtype(dtype), unit
         self.problem = CompiledProblem(task, dtype, unit)
-        self.squared_costs = objective.costs**2
+        self.metric = objective.costs**2, self.problem.axes.is_listed  # gives δ's squared distance
         self.terms = [margin.term(dtype, has_offsets)]
         self.work = margin.work + self.problem.work
         if objective.density is not None:

@@ -37,7 +37,7 @@ def _shrinking(first: float, last: float, count: int, free_above: float = 1.0) -
 
 _REFINEMENT = [_FULL_STEP] * 2 + _shrinking(0.5, 0.05, 5, free_above=0.2)
 _POLISH = _shrinking(0.7, 0.01, 5)  # on one support. The last steps only land on the boundary
-_TWO_PLANE_STEPS = [Step(tolerance=TOLERANCE)] * 8
+_TWO_PLANE_STEPS = [_FULL_STEP] * 8
 # Steps so short that the objective hardly pulls on them, so they only raise the margin. They enter
 # a narrow wedge of valid rows between rival classes, across which longer steps zigzag.
 _FEASIBILITY_STEPS = [Step(length=0.002, overshoot=OVERSHOOT, momentum=1.0, tolerance=1e-6)] * 40
@@ -126,8 +126,7 @@ def _after_swaps(solver: Solver, rows: Ints, results: list[RunResults]) -> RunRe
     probed = best_of(results, _PROBED)
     swaps = _swaps(solver, rows, probed, probed.merit < np.inf, _SWAPS)
     best = best_of([*results, solver.run(swaps, _ON_SUPPORT)], _POLISHED)
-    sizes = solver.setup.squared_costs, solver.deltas.axes.is_listed
-    is_new = _starts.newcomers(best, probed, *sizes, _GAIN_OF_SECOND_SWAP)
+    is_new = _starts.newcomers(best, probed, *solver.setup.metric, _GAIN_OF_SECOND_SWAP)
     if is_new is None:
         return best
     swaps = _swaps(solver, rows, best, is_new, _SECOND_SWAPS)
@@ -153,8 +152,7 @@ def _refine(
     gain: float = _EXPECTED_GAIN,
 ) -> RunResults:
     """Go on from the results that may yet beat the row's best valid iterate."""
-    sizes = solver.setup.squared_costs, solver.deltas.axes.is_listed
-    wanted = _starts.promising(results, rows, solver.score, *sizes, gain)
+    wanted = _starts.promising(results, rows, solver.score, *solver.setup.metric, gain)
     return solver.run(Starts(rows, results.delta, wanted=wanted), schedule)
 
 
@@ -226,8 +224,9 @@ def _without_moves(solver: Solver, rows: Ints, best: Floats, and_all: bool = Tru
 def _swaps(solver: Solver, rows: Ints, results: RunResults, which: Bools, count: int) -> Starts:
     """Some results with one move given to another feature, where the model favours that most."""
     probed = solver.probe_swaps(Starts(rows, results.delta, wanted=which))
-    sizes = solver.setup.squared_costs, solver.deltas.axes.is_listed
-    delta, pinned, wanted = _starts.swapped(results, probed, *sizes, _GAIN_OF_SWAP, count)
+    delta, pinned, wanted = _starts.swapped(
+        results, probed, *solver.setup.metric, _GAIN_OF_SWAP, count
+    )
     return Starts(rows, delta, pinned, not solver.deltas.axes.has_grids, wanted)
 
 
