@@ -76,7 +76,8 @@ class MixtureStage(CompiledStage):
         precisions: Floats | float,
         transposed: Floats | None,
         n_dense: int,
-        slots: Ints | None,
+        slots: Ints,
+        pairs: Ints,
         first_self: int,
     ) -> None: ...
 

@@ -6,6 +6,7 @@ from cpython.buffer cimport (
 )
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cython cimport floating
 from libc.float cimport FLT_MAX, FLT_MIN
 from libc.math cimport INFINITY, fabs, isinf
 from libc.stdint cimport int64_t, uintptr_t
@@ -28,6 +29,7 @@ INSTRUCTION_SETS = tuple(
 cdef enum:
     MAX_JOBS = 8
     ALIGNMENT = 64  # of the widest vector
+    SWAP_WORK = 6  # vector operations that take as long as swapping one number of two starts
     # From these widths, vectors run along a row, which saves transposing it.
     LONG_L0_ROW = 128
     LONG_BALL_ROW = 64
@@ -361,7 +363,7 @@ cdef class MixtureStage(CompiledStage):
     cdef c.MixtureSpec spec
 
     def __init__(self, KernelTable table not None, str form, centres, biases, precisions,
-                 transposed, int64_t n_dense, slots, int64_t first_self):
+                 transposed, int64_t n_dense, slots, pairs, int64_t first_self):
         """`form` is "kde", "diagonal" or "full". src/density/ gives the arrays of each."""
         cdef int64_t n = centres.shape[0], width = centres.shape[1]
         self.spec.n_centres, self.spec.first_self = n, first_self
@@ -371,7 +373,9 @@ cdef class MixtureStage(CompiledStage):
             if not 0 <= n_dense <= width:
                 raise ValueError("The dense coordinates must be among the centres'.")
             self.spec.n_dense, self.spec.n_filled = n_dense, slots.shape[1]
-            self.spec.slots = indices(slots, n * self.spec.n_filled, width + 1)
+            self.spec.n_pairs = len(pairs)
+            self.spec.slots = indices(slots, n * self.spec.n_filled, width + 1 + len(pairs))
+            self.spec.pairs = indices(pairs, 2 * len(pairs), width + 1 + len(pairs))
             self.spec.precision = precisions
             self.spec.transposed = table.reals(transposed, n * width)
             self.call = c.StageCall(table.kernels.kde, &self.spec)
@@ -384,8 +388,8 @@ cdef class MixtureStage(CompiledStage):
             self.spec.precisions = table.reals(precisions, n * width * width)
             self.spec.transposed = table.reals(transposed, n * width * width)
             self.call = c.StageCall(table.kernels.full_gmm, &self.spec)
-        self.density_width, self.scratch = width, c.MIXTURE_SCRATCH(width)
-        self.table, self.arrays = table, (centres, biases, precisions, transposed, slots)
+        self.density_width, self.scratch = width, c.MIXTURE_SCRATCH(width, self.spec.n_pairs)
+        self.table, self.arrays = table, (centres, biases, precisions, transposed, slots, pairs)
 
 
 cdef class GravityStage(CompiledStage):
@@ -498,6 +502,13 @@ cdef class TileLayout:
         self.layout, self.fields = fields, fields
 
 
+cdef inline void swap_every(floating *a, floating *b, int64_t end, int64_t step) noexcept nogil:
+    cdef int64_t at = 0
+    while at < end:
+        a[at], b[at] = b[at], a[at]
+        at += step
+
+
 cdef class Tiles:
     """The memory of a block. See scfe/_kernels/block.py."""
 
@@ -508,6 +519,7 @@ cdef class Tiles:
     cdef void *memory
     cdef void *tiles
     cdef int64_t n_tiles
+    cdef int64_t *starts  # the start in each lane, once `pack` has moved any
     cdef readonly int64_t n_starts
 
     def __init__(self, KernelTable table not None, TileLayout layout not None, int64_t n_starts,
@@ -527,6 +539,7 @@ cdef class Tiles:
 
     def __dealloc__(self):
         PyMem_Free(self.memory)
+        PyMem_Free(self.starts)
 
     cdef c.TransferJob job(self, int64_t offset, rows, index, bint write) except *:
         cdef c.TransferJob job
@@ -540,6 +553,7 @@ cdef class Tiles:
             job.index = indices(index, self.n_starts, n_rows)
         elif n_rows != self.n_starts:
             raise ValueError("There must be one row for each start.")
+        job.starts = self.starts
         return job
 
     def scatter(self, *copies):
@@ -571,7 +585,10 @@ cdef class Tiles:
         return 0
 
     def run(self, stages, bint only_active=False):
-        """Run the stages in turn on each tile, in one call and without the GIL."""
+        """Run the stages in turn on each tile, in one call and without the GIL.
+
+        With `only_active`, tiles without an active start are skipped.
+        """
         if not self.n_tiles:
             return
         cdef c.StageCall calls[MAX_JOBS]
@@ -586,6 +603,8 @@ cdef class Tiles:
                 raise ValueError("The stage was made for other tiles.")
             calls[i] = stage.call
             scratch = max(scratch, stage.scratch)
+        if only_active and self.n_tiles > 1:
+            self.pack(work)
         cdef c.StageJob job
         job.layout, job.tiles, job.only_active = &self.layout, self.tiles, only_active
         job.stages, job.n_stages = calls, len(stages)
@@ -593,15 +612,63 @@ cdef class Tiles:
         self.table.run(self.table.kernels.run_stages, &job, self.n_tiles, scratch, n_threads)
 
     def any_active(self):
-        cdef int64_t tile, lane, lanes = self.table.lanes if self.n_tiles else 0, at
-        for tile in range(self.n_tiles):
-            for lane in range(lanes):
-                at = (tile * self.layout.size + self.layout.active) * lanes + lane
-                if self.table.itemsize == 4 and (<float *>self.tiles)[at]:
-                    return True
-                if self.table.itemsize == 8 and (<double *>self.tiles)[at]:
-                    return True
+        cdef int64_t lane
+        for lane in range(self.n_starts):
+            if self.is_active(lane):
+                return True
         return False
+
+    cdef inline char *field_of(self, int64_t lane, int64_t field) noexcept nogil:
+        """Lanes are counted through all the tiles."""
+        cdef int64_t lanes = self.table.lanes, in_tile = lane & (lanes - 1)
+        return <char *>self.tiles + self.table.itemsize * (
+            (lane - in_tile) * self.layout.size + field * lanes + in_tile
+        )
+
+    cdef inline bint is_active(self, int64_t lane) noexcept nogil:
+        cdef char *active = self.field_of(lane, self.layout.active)
+        return (<float *>active)[0] != 0 if self.table.itemsize == 4 else (<double *>active)[0] != 0
+
+    cdef int pack(self, double work) except -1:
+        """Move the active starts into fewer tiles, if `work` on each tile saved repays that."""
+        cdef int64_t lanes = self.table.lanes, lane, n_active = 0, n_busy = 0, busy_up_to = 0
+        for lane in range(self.n_starts):
+            if self.is_active(lane):
+                n_active += 1
+                if lane >= busy_up_to:
+                    n_busy, busy_up_to = n_busy + 1, (lane | (lanes - 1)) + 1
+        cdef int64_t n_needed = self.table.tiles_for(n_active), n_moved = 0, vacant = 0
+        if n_busy == n_needed:
+            return 0
+        for lane in range(n_needed * lanes, self.n_starts):
+            n_moved += self.is_active(lane)
+        if (n_busy - n_needed) * work <= n_moved * self.layout.size * SWAP_WORK:
+            return 0
+        if self.starts == NULL:
+            self.starts = <int64_t *>PyMem_Malloc(self.n_starts * sizeof(int64_t))
+            if self.starts == NULL:
+                raise MemoryError
+            for lane in range(self.n_starts):
+                self.starts[lane] = lane
+        with nogil:
+            for lane in range(n_needed * lanes, self.n_starts):
+                if self.is_active(lane):
+                    while self.is_active(vacant):
+                        vacant += 1
+                    self.swap(lane, vacant)
+            for lane in range(self.n_starts, self.n_tiles * lanes):  # copies of the last start
+                memset(self.field_of(lane, self.layout.active), 0, self.table.itemsize)
+        return 0
+
+    cdef void swap(self, int64_t one, int64_t other) noexcept nogil:
+        cdef int64_t lanes = self.table.lanes, count = self.layout.size * lanes
+        cdef char *a = self.field_of(one, 0)
+        cdef char *b = self.field_of(other, 0)
+        self.starts[one], self.starts[other] = self.starts[other], self.starts[one]
+        if self.table.itemsize == 4:
+            swap_every(<float *>a, <float *>b, count, lanes)
+        else:
+            swap_every(<double *>a, <double *>b, count, lanes)
 
     cdef bint suits(self, CompiledStage stage) noexcept:
         return (

@@ -60,10 +60,11 @@ typedef struct {
     int only_active;
 } StageJob;
 
-/* A copy between a row-major array and `count` vectors of each tile. `index` may be NULL. */
+/* A copy between a row-major array and `count` vectors of each tile. `starts` has the start in
+ * each lane, and `index` each start's row. Either may be NULL, for 0, 1, 2 and so on. */
 typedef struct {
     void *tiles, *rows;
-    const int64_t *index;
+    const int64_t *starts, *index;
     int64_t n_starts, tile_size, offset, count;
 } TransferJob;
 
@@ -107,8 +108,8 @@ typedef struct {
     int64_t n_centres, precision_stride;
     double precision;
     /* A KDE whose last coordinates are one-hot: each centre's `n_filled` slots, or else `width`. */
-    const int64_t *slots;
-    int64_t n_filled, n_dense;
+    const int64_t *slots, *pairs;
+    int64_t n_filled, n_dense, n_pairs;
     int64_t first_self; /* the centre that the block's first row leaves out, or -1 */
 } MixtureSpec;
 
@@ -189,7 +190,7 @@ typedef struct {
     (((d) < MOST_CANDIDATES(m) ? (d) : MOST_CANDIDATES(m)) / (lanes) + 3)
 #define L0_ALONG_SCRATCH(d, m, lanes)                                                              \
     (4 * CANDIDATE_VECTORS(d, m, lanes) + PROX_SCRATCH(PROX_CHUNK / (lanes)))
-#define MIXTURE_SCRATCH(width) (CENTRE_CHUNK + 3 * (width) + 2)
+#define MIXTURE_SCRATCH(width, pairs) (CENTRE_CHUNK + 3 * (width) + 2 * (pairs) + 2)
 #define NEAREST_SCRATCH(width, k) (CENTRE_CHUNK + (width) + 2 * (k))
 #define STEP_SCRATCH(d, levels) (19 * (d) + 2 * (levels) + 2)
 #define FMA_PEAK_OPERATIONS (12 * 100000) /* vector multiply-adds in one tile of `fma_peak` */

@@ -50,6 +50,7 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct TransferJob:
         void *tiles
         void *rows
+        const int64_t *starts
         const int64_t *index
         int64_t n_starts, tile_size, offset, count
 
@@ -86,7 +87,8 @@ cdef extern from "kernels.h" nogil:
         const void *precisions
         const void *biases
         const int64_t *slots
-        int64_t n_centres, precision_stride, first_self, n_filled, n_dense
+        const int64_t *pairs
+        int64_t n_centres, precision_stride, first_self, n_filled, n_dense, n_pairs
         double precision
 
     ctypedef struct KdeRowsJob:
@@ -143,7 +145,7 @@ cdef extern from "kernels.h" nogil:
     int64_t SWAPS_DROPPED, SWAPS_KEPT
     int64_t PROX_SCRATCH(int64_t)
     int64_t L0_ALONG_SCRATCH(int64_t, int64_t, int64_t)
-    int64_t MIXTURE_SCRATCH(int64_t)
+    int64_t MIXTURE_SCRATCH(int64_t, int64_t)
     int64_t NEAREST_SCRATCH(int64_t, int64_t)
     int64_t STEP_SCRATCH(int64_t, int64_t)
 

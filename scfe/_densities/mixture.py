@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import e, log2
@@ -25,6 +26,9 @@ _LOG2E = log2(e)
 _MOST_CANCELLATION = {4: 1e-3, 8: 1e-10}  # by the bytes of a float
 _POINTS_A_BLOCK = 1024  # on one thread: more would not stay in the cache
 _SLOT_WORK = 2.5  # a listed slot takes as long as this many dense coordinates
+# Two columns of slots are joined if they make this few pairs. More take longer than they save, or
+# leave the nearest cache.
+_CENTRES_PER_PAIR, _MOST_PAIRS = 3, 128
 _SINGLE_RANGE = 1e8  # the largest size that is worked on in float32
 
 
@@ -60,17 +64,18 @@ class Mixture:
         return Stage(compiled, self.work)
 
     @cached_property
-    def _slots(self) -> tuple[int, Ints]:
-        """`n_dense` and `slots` of src/density/kde.h. Slots are listed only if that is quicker."""
+    def _slots(self) -> tuple[int, Ints, Ints]:
+        """`n_dense`, `slots` and `pairs` of src/density/kde.h, with slots only if that is quicker."""
         n, width = self.centres.shape
         first = width if self.first_slot is None else self.first_slot
         rows, filled = np.nonzero(self.centres[:, first:])
         counts = np.bincount(rows, minlength=n)
-        if _SLOT_WORK * counts.max() >= width - first:
-            return width, np.empty((n, 0), np.int64)
         slots = np.full((n, counts.max()), width, np.int64)
         slots[ragged(counts)] = first + filled
-        return first, slots
+        slots, pairs = _paired(slots, width + 1)
+        if _SLOT_WORK * (slots.size + pairs.size) >= n * (width - first):
+            return width, np.empty((n, 0), np.int64), pairs[:0]
+        return first, slots, pairs
 
     def expands_in(self, dtype: np.dtype[Any]) -> bool:
         """Whether a KDE's squared distances may be taken from products, in this precision."""
@@ -120,6 +125,26 @@ class Mixture:
         sharpest = np.abs(np.asarray(self.precisions)).max()
         size = max(sharpest, 1 / sharpest, np.abs(self.centres).max())
         return bool(size < _SINGLE_RANGE)
+
+
+def _paired(slots: Ints, n_slots: int) -> tuple[Ints, Ints]:
+    """Fewer columns of slots, and the pairs of slots for which the new ones stand.
+
+    Two columns become one where the centres have few distinct pairs in them.
+    """
+    waiting, done, pairs = deque(slots.T), [], [np.empty((0, 2), np.int64)]
+    most = min(len(slots) // _CENTRES_PER_PAIR, _MOST_PAIRS)
+    while len(waiting) > 1:
+        column = waiting.popleft()
+        keys, places = np.unique(column * n_slots + waiting[0], return_inverse=True)
+        if len(keys) > most:
+            done.append(column)
+            continue
+        pairs.append(np.column_stack(np.divmod(keys, n_slots)))
+        waiting.popleft()
+        waiting.append(n_slots + places)
+        n_slots += len(keys)
+    return np.column_stack([slots[:, :0], *done, *waiting]), np.concatenate(pairs)
 
 
 class MixtureDensity(ClassDensity):

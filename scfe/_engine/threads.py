@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, nullcontext
 from typing import Any, TypeVar
 
+import numpy as np
 from tqdm.auto import tqdm
 
 from scfe._problem.task import Cancellation
@@ -23,6 +24,7 @@ T = TypeVar("T")
 _MOST_ROWS, _LEAST_ROWS = 8192, 32
 _MOST_CELLS = 1 << 18
 _LEAST_SHARE = 256  # rows that repay a thread
+_HALF_OF_KEPT_BYTES = 16 << 20  # glibc ignores an array of over 32 MB
 
 
 def split(n_rows: int, width: int, workers: int) -> list[slice]:
@@ -45,6 +47,8 @@ def run_blocks(
     """`work(block, threads)` for each block, in order."""
     # The model's small products gain nothing from BLAS's threads, which spin on between calls.
     is_large = side_by_side and (len(blocks) > 1 or blocks[-1].stop >= _LEAST_SHARE)
+    if len(blocks) > 1 or blocks[-1].stop >= _LEAST_SHARE:
+        _keep_freed_memory()
     if len(blocks) == 1 and not progress:
         with restoring(serial_blas=is_large):
             return [work(blocks[0], threads)]
@@ -60,6 +64,15 @@ def run_blocks(
             if progress:
                 bar.update(block.stop - block.start)
     return done
+
+
+def _keep_freed_memory() -> None:
+    """Spare a block's many temporary arrays the page faults, which can take a quarter of its time.
+
+    glibc hands unused memory back to the system once there is twice as much as the largest array
+    that was ever freed. This array is never written, so it takes no memory and hardly any time.
+    """
+    np.empty(_HALF_OF_KEPT_BYTES, np.uint8)
 
 
 def _in_threads(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
@@ -152,7 +153,14 @@ class PandasTable(Table):
         return len(self.index)
 
     def take(self, index: Ints) -> Table:
-        arrays = [array.take(index) for array in self.arrays]
+        arrays, places = [], None
+        for array in self.arrays:
+            if _is_short_arrow_text(array):  # pandas would check and convert `index` for each
+                if places is None:
+                    places = sys.modules["pyarrow"].array(np.arange(len(array)).take(index))
+                arrays.append(array.dtype.__from_arrow__(array.__arrow_array__().take(places)))
+            else:
+                arrays.append(array.take(index))
         return self._like(arrays, self.index.take(index))
 
     def slice(self, start: int, stop: int) -> Table:

@@ -34,6 +34,12 @@ static void run_stages_kernel(const void *spec, int64_t index, void *scratch) {
         job->stages[i].function(job->stages[i].spec, job->layout, base, index, scratch);
 }
 
+/* The row of the matrix that belongs to a lane, where lanes are counted through all the tiles. */
+INLINE real *row_of(const TransferJob *job, int64_t lane) {
+    int64_t start = job->starts ? job->starts[lane] : lane;
+    return (real *)job->rows + (job->index ? job->index[start] : start) * job->count;
+}
+
 /* Lanes past the last start repeat it, so they hold ordinary numbers and stop when it does. */
 static void scatter_kernel(const void *spec, int64_t tile, void *scratch) {
     (void)scratch;
@@ -41,10 +47,8 @@ static void scatter_kernel(const void *spec, int64_t tile, void *scratch) {
     vec *out = (vec *)job->tiles + tile * job->tile_size + job->offset;
     const real *rows[LANES];
     for (int lane = 0; lane < LANES; lane++) {
-        int64_t start =
-            tile * LANES + lane < job->n_starts ? tile * LANES + lane : job->n_starts - 1;
-        rows[lane] =
-            (const real *)job->rows + (job->index ? job->index[start] : start) * job->count;
+        int64_t place = tile * LANES + lane;
+        rows[lane] = row_of(job, place < job->n_starts ? place : job->n_starts - 1);
     }
     for (int64_t j = 0, count = job->count; j < count; j++) {
         vec column = ZERO;
@@ -58,9 +62,8 @@ static void gather_kernel(const void *spec, int64_t tile, void *scratch) {
     const TransferJob *job = spec;
     const vec *in = (const vec *)job->tiles + tile * job->tile_size + job->offset;
     for (int lane = 0; lane < LANES && tile * LANES + lane < job->n_starts; lane++) {
-        int64_t start = tile * LANES + lane, count = job->count;
-        real *row = (real *)job->rows + (job->index ? job->index[start] : start) * count;
-        for (int64_t j = 0; j < count; j++)
+        real *row = row_of(job, tile * LANES + lane);
+        for (int64_t j = 0, count = job->count; j < count; j++)
             row[j] = LANE(in[j], lane);
     }
 }
