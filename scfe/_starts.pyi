@@ -35,6 +35,24 @@ def promising(
     gain: float,
 ) -> Bools: ...
 def without_moves(best_array: Floats, count: int, and_all: bool) -> tuple[Floats, Bools, Bools]: ...
+def single_moves(
+    centre_array: Floats,
+    steps_array: Floats,
+    lower_array: Floats,
+    upper_array: Floats,
+    slopes_array: Floats,
+    count: int,
+) -> tuple[Floats, Bools, Bools]: ...
+def shifted_on_grids(
+    best_array: Floats,
+    steps_array: Floats,
+    lower_array: Floats,
+    upper_array: Floats,
+    held_array: Bools,
+    count: int,
+    share: float,
+    on_grid: float,
+) -> tuple[Floats, Bools, Bools]: ...
 def towards(
     ends_array: Floats,
     picks_array: Ints,

@@ -5,7 +5,7 @@ Starts and results have the axes (starts, rows, features). scfe/_search/gradient
 each array means.
 """
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY, fabs, rint
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 from views cimport View, address, at, doubles, flags, indices, integers, view_of
@@ -300,6 +300,97 @@ def without_moves(best_array, int64_t count, bint and_all):
                 for j in range(d):
                     pinned[(count * n + i) * d + j] = best[i * d + j] != 0
     return result
+
+
+def single_moves(centre_array, steps_array, lower_array, upper_array, slopes_array, int64_t count):
+    """δ, `pinned` and `wanted` for the `count` starts of one move that the slopes favour most.
+
+    Each feature whose step is not 0 may move that far to either side of its centre, in its box.
+    """
+    cdef int64_t n, d, i, j, s, way, best
+    n, d = slopes_array.shape
+    result = zeros((count, n, d)), zeros((count, n, d), FLAG), zeros((count, n), FLAG)
+    cdef const double *centre = doubles(centre_array, n * d, False)
+    cdef const double *steps = doubles(steps_array, d, False)
+    cdef const double *lower = doubles(lower_array, n * d, False)
+    cdef const double *upper = doubles(upper_array, n * d, False)
+    cdef const double *slopes = doubles(slopes_array, n * d, False)
+    cdef double *delta = doubles(result[0], count * n * d, True)
+    cdef uint8_t *pinned = flags(result[1], count * n * d, True)
+    cdef uint8_t *wanted = flags(result[2], count * n, True)
+    scratch = empty(4 * d)
+    cdef double *moves = doubles(scratch, 4 * d, True)
+    cdef double *effects = moves + 2 * d
+    cdef double move
+    with nogil:
+        for i in range(n):
+            for way in range(2):
+                for j in range(d):
+                    move = centre[i * d + j] + (2 * way - 1) * steps[j]
+                    move = min(max(move, lower[i * d + j]), upper[i * d + j]) if steps[j] else 0
+                    moves[way * d + j] = move
+                    effects[way * d + j] = move * slopes[i * d + j] if move else -INFINITY
+            for s in range(count):
+                best = greatest_above(effects, 2 * d, -INFINITY)
+                if best < 0:
+                    break
+                j, effects[best] = (s * n + i) * d + best % d, -INFINITY
+                delta[j], pinned[j], wanted[s * n + i] = moves[best], True, True
+    return result
+
+
+def shifted_on_grids(
+    best_array, steps_array, lower_array, upper_array, held_array, int64_t count, double share,
+    double on_grid
+):
+    """δ, `pinned` and `wanted` for starts that shift one of the `count` largest moves on grids.
+
+    It is shifted down in the first starts and up in the rest, by whole steps that make about this
+    `share` of it. Under `on_grid` steps is no move. The `held` features are pinned too.
+    """
+    cdef int64_t n, d, i, j, s, way, start
+    n, d = best_array.shape
+    shape = 2 * count, n, d
+    result = zeros(shape), zeros(shape, FLAG), zeros((2 * count, n), FLAG)
+    cdef const double *best = doubles(best_array, n * d, False)
+    cdef const double *steps = doubles(steps_array, d, False)
+    cdef const double *lower = doubles(lower_array, n * d, False)
+    cdef const double *upper = doubles(upper_array, n * d, False)
+    cdef const uint8_t *held = flags(held_array, d, False)
+    cdef double *delta = doubles(result[0], 2 * count * n * d, True)
+    cdef uint8_t *pinned = flags(result[1], 2 * count * n * d, True)
+    cdef uint8_t *wanted = flags(result[2], 2 * count * n, True)
+    scratch = empty(d)
+    cdef double *sizes = doubles(scratch, d, True)
+    cdef double shift, move
+    with nogil:
+        for i in range(n):
+            for j in range(d):
+                sizes[j] = fabs(best[i * d + j]) if steps[j] else 0
+            for s in range(count):
+                j = greatest_above(sizes, d, 0)
+                if j < 0:
+                    break
+                shift, sizes[j] = steps[j] * max(rint(share * sizes[j] / steps[j]), 1.0), 0
+                for way in range(2):
+                    start = (way * count + s) * n + i
+                    move = best[i * d + j] + (2 * way - 1) * shift
+                    move = min(max(move, lower[i * d + j]), upper[i * d + j])
+                    memcpy(delta + start * d, best + i * d, d * sizeof(double))
+                    memcpy(pinned + start * d, held, d)
+                    delta[start * d + j] = move if fabs(move) >= on_grid * steps[j] else 0
+                    pinned[start * d + j] = True
+                    wanted[start] = delta[start * d + j] != best[i * d + j]
+    return result
+
+
+cdef inline int64_t greatest_above(const double *values, int64_t n, double floor) noexcept nogil:
+    """The first place of the greatest value, or −1 if none is above the floor."""
+    cdef int64_t at, best = -1
+    for at in range(n):
+        if values[at] > floor:
+            best, floor = at, values[at]
+    return best
 
 
 def towards(ends_array, picks_array, own_array, lower_array, upper_array):

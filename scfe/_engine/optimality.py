@@ -92,11 +92,14 @@ def _improve(
     moves: Bools = differs(part.codes, closer)
     if not len(at := np.flatnonzero(moves.any(axis=1))):
         return
-    # Gradient steps could miss the same whole numbers again, so those are given.
-    cells = np.nonzero(moves & ~part.box.continuous & ~task.objective.embedding.is_category)
+    # Gradient steps could miss the same whole numbers and levels again, so those are given.
+    cells = np.nonzero(moves & ~part.box.continuous)
     narrow = part.box.without(~moves)
     narrow.lower[cells] = narrow.upper[cells] = box.snap(cells[1], cells[0], closer[cells])
-    again = solve(replace(part, box=replace(narrow, forced=moves), is_last_resort=False).subset(at))
+    part = replace(part, box=replace(narrow, forced=moves), is_last_resort=False)
+    if len(cells[0]) == np.count_nonzero(moves):  # nothing is left to search for
+        part.start = narrow.lower
+    again = solve(part.subset(at))
     is_better = again.termination == Termination.FOUND
     is_better &= task.objective.evaluate(part.codes[at], again.codes)[0] < values[at]
     put(answers, rows[at[is_better]], take(again, is_better))

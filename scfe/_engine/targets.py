@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._models.verdict import Verdict
+from scfe._tables.table import FEW_ROWS
 from scfe._typing import Ints
 
 
@@ -26,6 +27,8 @@ def positions(name: str, labels: Any, classes: NDArray[Any], n_rows: int) -> Int
     place = {label: at for at, label in enumerate(classes.tolist())}
     if array.dtype == object:
         found = np.array([_place(place, label) for label in array], dtype=np.intp)
+    elif n_rows <= FEW_ROWS:
+        found = np.array([place.get(label, -1) for label in array.tolist()], dtype=np.intp)
     else:
         distinct, inverse = np.unique(array, return_inverse=True)
         found = np.array([place.get(label, -1) for label in distinct.tolist()], np.intp)[inverse]

@@ -27,6 +27,7 @@ class Codec:
         self._column = np.array([feature.columns[0] for feature in features], dtype=np.intp)
         self._is_number = np.array([feature.kind is Kind.NUMBER for feature in features])
         self._numbers = np.flatnonzero(self._is_number)
+        self._n_levels = np.array([len(feature.levels) for feature in features])
         self.sentinels: dict[int, Floats] = {}
         self._level_codes = {
             at: {level: float(code) for code, level in enumerate(feature.levels)}
@@ -81,6 +82,9 @@ class Codec:
         feature, code_of = self.features[at], self._level_codes[at]
         # An unknown level has no rank, so an ordinal's stays as it is, like a missing one.
         unknown = UNSEEN if feature.kind is Kind.CATEGORY else np.nan
+        if (texts := table.few_texts(column)) is not None:
+            codes = [np.nan if text is None else code_of.get(text, unknown) for text in texts]
+            return np.array(codes, dtype=np.float64)
         try:
             places, values = table.distinct(column)
         except TypeError as error:
@@ -101,6 +105,7 @@ class Codec:
         columns = self._column if positions is None else positions[self._column]
         if table.dtype is not None and (not self._level_codes or self._is_number[features].all()):
             return table.with_numbers(rows, columns[features], codes)
+        self._check_levels(features, codes)
         edits: dict[int, Edit] = {}
         for at, cells in groups_of(features):
             feature, column = self.features[at], int(columns[at])
@@ -113,16 +118,22 @@ class Codec:
                     values = objects([int(value) for value in values.tolist()])
                 edits[column] = Edit(rows[cells], values, np.arange(len(cells)))
                 continue
-            levels = _checked_levels(feature, codes[cells])
+            levels = codes[cells].astype(np.intp)
             if at in self._groups:
                 for level, member in enumerate(placed(feature, positions)):
                     is_hot = (levels == level).astype(np.intp)
                     edits[member] = Edit(rows[cells], np.array([0, 1]), is_hot)
             else:  # only the levels in use, since the column may not hold the others
-                in_use = np.bincount(levels) > 0
-                values = objects([feature.levels[level] for level in np.flatnonzero(in_use)])
-                edits[column] = Edit(rows[cells], values, (np.cumsum(in_use) - 1)[levels])
+                in_use = np.bincount(levels).nonzero()[0]
+                values = objects([feature.levels[level] for level in in_use.tolist()])
+                edits[column] = Edit(rows[cells], values, in_use.searchsorted(levels))
         return table.edited(edits)
+
+    def _check_levels(self, features: Ints, codes: Floats) -> None:
+        is_known = (codes >= 0) & (codes < self._n_levels[features]) & (codes == np.rint(codes))
+        if len(unknown := (~(is_known | self._is_number[features])).nonzero()[0]):
+            name, code = self.features[features[unknown[0]]].name, codes[unknown[0]]
+            raise ValueError(f"Feature {name!r} has no level with code {code}.")
 
 
 def decimal_places(table: Table, column: int, feature: Feature) -> int | None:
@@ -139,13 +150,6 @@ def placed(feature: Feature, positions: Ints | None) -> tuple[int, ...]:
     if positions is None:
         return feature.columns
     return tuple(int(positions[column]) for column in feature.columns)
-
-
-def _checked_levels(feature: Feature, codes: Floats) -> Ints:
-    known = (codes >= 0) & (codes < len(feature.levels)) & (codes == np.rint(codes))
-    if not known.all():
-        raise ValueError(f"Feature {feature.name!r} has no level with code {codes[~known][0]}.")
-    return codes.astype(np.intp)
 
 
 def _numbers(table: Table, column: int, name: Hashable, first_row: int) -> Floats:

@@ -18,6 +18,7 @@ from scfe._tables.decimals import as_decimals
 from scfe._tables.storage import (
     Cells,
     Storage,
+    all_instances,
     missing_cells,
     narrowed,
     numpy_storage,
@@ -123,7 +124,10 @@ class PandasTable(Table):
 
     def _like(self, arrays: list[Any], index: Any) -> PandasTable:
         """Other rows of the same columns."""
-        return PandasTable(arrays, self.labels, index, self.names)
+        table = PandasTable(arrays, self.labels, index, self.names)
+        if "storages" in self.__dict__ and not any(s.kind == "category" for s in self.storages):
+            table.storages = self.storages  # Arrow's levels are in the array, and may change
+        return table
 
     @cached_property
     def native(self) -> Any:
@@ -179,8 +183,8 @@ class PandasTable(Table):
             return array
         if storage.kind == "float":
             return np.asarray(array.to_numpy(dtype=storage.dtype, na_value=np.nan))
-        if _is_short_arrow_text(array):
-            return objects(array.__arrow_array__().to_pylist())
+        if (texts := self.few_texts(position)) is not None:
+            return objects(texts)
         if dictionaries.is_dictionary(array.dtype):
             codes, levels = dictionaries.codes_and_levels(array)
             return objects([*levels, None])[codes]
@@ -191,10 +195,14 @@ class PandasTable(Table):
         cells[missing] = None
         return cells
 
+    def few_texts(self, position: int) -> list[str | None] | None:
+        array = self.arrays[position]
+        return array.__arrow_array__().to_pylist() if _is_short_arrow_text(array) else None
+
     def distinct(self, position: int) -> tuple[Ints, list[Any]]:
         array = self.arrays[position]
-        if _is_short_arrow_text(array):
-            return distinct_in(array.__arrow_array__().to_pylist())
+        if (texts := self.few_texts(position)) is not None:
+            return distinct_in(texts)
         if dictionaries.is_dictionary(array.dtype):  # pandas would list unused levels too
             return distinct_in(self.column(position).tolist())
         if array.dtype.kind in "mM":  # NumPy would list them as bare integers
@@ -319,8 +327,11 @@ def _edited_array(array: Any, edit: Edit) -> Any:
     if dictionaries.is_dictionary(array.dtype):
         return dictionaries.edited(array, edit)
     if _is_short_arrow_text(array):
-        cells = objects(array.__arrow_array__().to_pylist())
-        cells[rows] = values[picks]
+        texts = array.__arrow_array__()
+        cells = texts.to_numpy()
+        cells[rows] = new = values[picks]
+        if all_instances(new, (str,)):
+            return array.dtype.__from_arrow__(sys.modules["pyarrow"].array(cells, texts.type))
         return array._from_sequence(cells, dtype=array.dtype)
     if (dtype := _storage_of(array.dtype).dtype) is not None:
         values = values.astype(dtype)

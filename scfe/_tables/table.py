@@ -116,6 +116,10 @@ class Table(ABC):
         """As a batch of one, if the whole table is a single row of that shape."""
         return self
 
+    def few_texts(self, position: int) -> list[str | None] | None:
+        """A short column of text, if it is quicker to read as a list."""
+        return None
+
     def distinct(self, position: int) -> tuple[Ints, list[Any]]:
         """A column's distinct values, and each cell's place among them: −1 if it is missing."""
         cells = self.column(position)
@@ -179,5 +183,6 @@ def groups_of(keys: Ints) -> list[tuple[int, Ints]]:
     if not len(keys):
         return []
     order = np.argsort(keys, kind="stable")
-    starts = [0, *(np.flatnonzero(np.diff(keys[order])) + 1).tolist(), len(keys)]
-    return [(int(keys[order[a]]), order[a:b]) for a, b in pairwise(starts)]
+    keys = keys[order]
+    starts = [0, *((keys[1:] != keys[:-1]).nonzero()[0] + 1).tolist(), len(keys)]
+    return [(int(keys[a]), order[a:b]) for a, b in pairwise(starts)]

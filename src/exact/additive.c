@@ -276,6 +276,7 @@ static double bound_of_row(Proof *s, int64_t row, double *codes) {
         double reach = f->scale > 0 ? sqrt(s->limit / f->square) * f->scale : INFINITY;
         Domain domain = {greater(p->lower[at], s->own[j] - reach),
                          lesser(p->upper[at], s->own[j] + reach), !p->forced[at], p->movable[at]};
+        domain.may_move &= f->scale > 0 || f->square + penalty(p, 1) < s->limit;
         s->domains[j] = on_grid(domain, f->step);
     }
     /* This is the best multiplier if the limit is the least cost, and all of it is squares. */

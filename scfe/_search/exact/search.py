@@ -128,6 +128,8 @@ class ExactSearch(Search):
         if is_smooth or self.is_stepwise:
             return found
         is_open = found.lower_bound < np.inf
+        if task.start is not None:  # no proof is wanted, so a box of one row needs nothing more
+            is_open &= (task.box.lower < task.box.upper).any(axis=1)
         rows = np.flatnonzero(is_open & self._gradients_may_miss(task, found.solved))
         if len(rows):
             part, proposed = task.subset(rows), take(found, rows)
@@ -197,8 +199,7 @@ class ExactSearch(Search):
             return np.ones(len(task), dtype=bool)
         if isinstance(self._first, TreeSearch) or task.rules.movable.sum() > _MOST_FEATURES:
             return np.zeros(len(task), dtype=bool)
-        is_coarse = box.upper - box.lower <= _COARSE_STEPS * box.step
-        is_coarse[:, list(box.choices)] = True
+        is_coarse = (box.upper - box.lower <= _COARSE_STEPS * box.step) | box.choice_list.is_listed
         some, only = (is_coarse & box.movable).any(axis=1), (is_coarse | ~box.movable).all(axis=1)
         has_rivals = self._first.prepared(task.goal)[0].has_rivals
         if self._has_curves:  # a curve can have a better stretch beyond a worse one

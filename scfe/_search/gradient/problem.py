@@ -52,10 +52,11 @@ class DeltaSpace:
 
     def to_rows(self, positions: Floats, picks: Ints, rows: Ints) -> Floats:
         """The δ from the rising `rows` towards their `picks` of `positions`, in their box."""
-        own, lower, upper = self._task.box.own, self.lower, self.upper
-        if len(rows) < len(own):
-            own, lower, upper = own[rows], lower[rows], upper[rows]
-        return _starts.towards(positions, picks, self.axes.positions(own), lower, upper)
+        own = self.axes.positions(self._task.box.own.take(rows, axis=0))
+        return _starts.towards(positions, picks, own, *self.box_of(rows))
+
+    def box_of(self, rows: Ints) -> tuple[Floats, Floats]:
+        return self.lower.take(rows, axis=0), self.upper.take(rows, axis=0)
 
     def codes(self, delta: Floats, is_single: bool = False) -> Floats:
         """The rows after `delta`, which may be from float32, in values that their columns hold."""

@@ -176,7 +176,8 @@ class Solver:
         embedding = self.task.objective.embedding
         block = self.initialise(unchanged(self, rows))
         block.run(self.terms[0](block))
-        return np.where(embedding.is_number, block.read("margin_grad")[:, embedding.coordinate], 0)
+        slopes = block.read("margin_grad").take(embedding.coordinate, axis=1)
+        return np.where(embedding.is_number, slopes, 0).astype(np.float64, copy=False)
 
     def run(self, starts: Starts | list[Starts], schedule: Sequence[Step]) -> RunResults:
         """Descend from every start that is wanted. A list holds groups of them for the same rows.

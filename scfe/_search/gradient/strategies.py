@@ -244,9 +244,8 @@ def _target_neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Sta
 
 def _box_ends(solver: Solver, rows: Ints) -> Starts:
     """One feature pinned at an end of its box."""
-    return _single_moves(
-        solver, rows, solver.deltas.lower[rows], solver.deltas.upper[rows], _MOST_ENDS
-    )
+    d = solver.best.shape[1]
+    return _single_moves(solver, rows, np.full(d, np.inf), min(_MOST_ENDS, 2 * d))
 
 
 def _coarse_steps(solver: Solver, rows: Ints) -> Starts:
@@ -254,12 +253,17 @@ def _coarse_steps(solver: Solver, rows: Ints) -> Starts:
     if not solver.deltas.axes.has_grids:
         return NO_STARTS
     steps = solver.task.box.step / solver.task.objective.embedding.scale
-    steps = np.where(steps > _COARSE * solver.unit, steps, 0)
-    if not steps.any():
-        return NO_STARTS
-    offset, coarse = solver.deltas.grid_offset[rows], steps > 0
-    down, up = (_clipped(solver, rows, offset + way * steps) * coarse for way in (-1, 1))
-    return _single_moves(solver, rows, down, up, min(_MOST_COARSE_STEPS, 2 * int(coarse.sum())))
+    steps[steps <= _COARSE * solver.unit] = 0
+    count = min(_MOST_COARSE_STEPS, 2 * np.count_nonzero(steps))
+    return _single_moves(solver, rows, steps, count) if count else NO_STARTS
+
+
+def _single_moves(solver: Solver, rows: Ints, steps: Floats, count: int) -> Starts:
+    """Of the single moves by `steps`, those that the margin's slope favours most."""
+    deltas = solver.deltas
+    centres, box = deltas.grid_offset.take(rows, axis=0), deltas.box_of(rows)
+    delta, pinned, wanted = _starts.single_moves(centres, steps, *box, solver.slopes(rows), count)
+    return Starts(rows, delta, pinned, False, wanted)
 
 
 def _grid_neighbours(solver: Solver, rows: Ints) -> Starts:
@@ -267,38 +271,13 @@ def _grid_neighbours(solver: Solver, rows: Ints) -> Starts:
 
     A step picks a grid point by the linearised margin. These try nearby ones on the model itself.
     """
-    if not np.count_nonzero(steps := solver.deltas.axes.steps):
+    deltas, is_category = solver.deltas, solver.task.objective.embedding.is_category
+    if not np.count_nonzero(steps := deltas.axes.steps):
         return NO_STARTS
-    best = solver.best[rows]
-    moved = _largest(np.abs(best) * (steps > 0), _MOST_SHIFTED) & (best != 0) & (steps > 0)
-    n_steps = np.rint(_GRID_SHIFT * np.abs(best) / np.where(steps, steps, 1))
-    shift = moved * steps * np.maximum(n_steps, 1)
-    delta = np.concatenate([best - shift, best + shift])
-    delta = np.where(np.concatenate([moved, moved]), _clipped(solver, rows, delta), delta)
-    delta[np.abs(delta) < ON_GRID * steps] = 0
-    pinned = moved | solver.task.objective.embedding.is_category
+    best, box = solver.best.take(rows, axis=0), deltas.box_of(rows)
+    delta, pinned, wanted = _starts.shifted_on_grids(
+        best, steps, *box, is_category, _MOST_SHIFTED, _GRID_SHIFT, ON_GRID
+    )
     # A neighbouring level may be one that the constraints leave out.
-    legal = solver.task.objective.embedding.is_category[list(solver.deltas.levels)].all()
-    pinned, wanted = np.concatenate([pinned, pinned]), (delta != best).any(axis=2)
-    return Starts(rows, delta, pinned, bool(legal), wanted)
-
-
-def _single_moves(solver: Solver, rows: Ints, down: Floats, up: Floats, count: int) -> Starts:
-    """Of the single moves in `down` and `up`, those that the margin's slope favours most."""
-    slopes, d = solver.slopes(rows), down.shape[1]
-    moves = np.concatenate([down, up], axis=1)
-    effects = np.where(moves != 0, moves * np.tile(slopes, 2), -np.inf)
-    order = np.argsort(-effects, axis=1, kind="stable")[:, :count].T
-    picked = moves[np.arange(len(rows)), order]
-    pinned = (order % d)[:, :, None] == np.arange(d)
-    return Starts(rows, pinned * picked[:, :, None], pinned, False, picked != 0)
-
-
-def _largest(sizes: Floats, count: int) -> Bools:
-    """For each rank up to `count`, a mask of each row's entry of that rank."""
-    order = np.argsort(-sizes, axis=1, kind="stable")[:, :count].T
-    return np.asarray(order[:, :, None] == np.arange(sizes.shape[1]))
-
-
-def _clipped(solver: Solver, rows: Ints, delta: Floats) -> Floats:
-    return np.asarray(np.clip(delta, solver.deltas.lower[rows], solver.deltas.upper[rows]))
+    legal = not np.count_nonzero(deltas.axes.is_listed > is_category)
+    return Starts(rows, delta, pinned, legal, wanted)
