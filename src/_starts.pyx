@@ -386,10 +386,10 @@ def shifted_on_grids(
 
 cdef inline int64_t greatest_above(const double *values, int64_t n, double floor) noexcept nogil:
     """The first place of the greatest value, or −1 if none is above the floor."""
-    cdef int64_t at, best = -1
-    for at in range(n):
-        if values[at] > floor:
-            best, floor = at, values[at]
+    cdef int64_t i, best = -1
+    for i in range(n):
+        if values[i] > floor:
+            best, floor = i, values[i]
     return best
 
 

@@ -59,13 +59,13 @@ class Mixture:
     def stage(self, dtype: DTypeLike, first_self: int = -1) -> Stage:
         """With `first_self`, start i leaves out centre `first_self + i`."""
         dtype = np.dtype(dtype)
-        form, *arrays = self._packed.get(dtype, self._pack, dtype)
-        compiled = _core.MixtureStage(kernels(dtype), form, *arrays, *self._slots, first_self)
+        packed = *self._packed.get(dtype, self._pack, dtype), *self._slots, first_self
+        compiled = _core.MixtureStage(kernels(dtype), *packed)
         return Stage(compiled, self.work)
 
     @cached_property
     def _slots(self) -> tuple[int, Ints, Ints]:
-        """`n_dense`, `slots` and `pairs` of src/density/kde.h, with slots only if that is quicker."""
+        """`n_dense`, `slots` and `pairs` of src/density/kde.h. Slots are used only if quicker."""
         n, width = self.centres.shape
         first = width if self.first_slot is None else self.first_slot
         rows, filled = np.nonzero(self.centres[:, first:])

@@ -53,8 +53,8 @@ class Box:
     """A cell may stay, unless it is forced, or move to a legal value in [lower, upper].
 
     Legal values are on the feature's grid or among its `choices`. Both ends are finite, and legal
-    too, except that a category's span all its levels unless they hold it to one. Where a cell cannot
-    move, both are its own code. A cell that is forced and not movable makes its row infeasible.
+    too, except that a category's span all its levels unless they hold it to one. Where a cell
+    cannot move, both are its own code. A forced cell that is not movable makes its row infeasible.
     """
 
     lower: Floats

@@ -5,8 +5,8 @@
  * biases:     (log w − ½·precision·‖c‖²)·log2(e)
  *
  * Only the first `n_dense` coordinates enter the products. The rest are one-hot, and each centre
- * lists the few that it fills. Slot `width` stands for none. Each slot after it stands for a pair of
- * earlier ones, so what many centres share is added up once.
+ * lists the few that it fills. Slot `width` stands for none. Each slot after it stands for a pair
+ * of earlier ones, so what many centres share is added up once.
  */
 #ifndef SCFE_KDE_H
 #define SCFE_KDE_H
@@ -32,19 +32,8 @@ INLINE vec largest_of(const vec *values, int64_t n, vec so_far) {
     return vmax(vmax(tops[0], tops[1]), vmax(tops[2], tops[3]));
 }
 
-/* Slots are taken this many at a time, in a loop whose length the compiler knows. */
+/* Slots are taken up to this many at a time, in loops whose lengths the compiler knows. */
 #define SLOTS_AT_ONCE 4
-#define FOR_EACH_FEW(call)                                                                         \
-    for (int64_t left = n_filled; left > 0; left -= SLOTS_AT_ONCE, slots += SLOTS_AT_ONCE) {       \
-        if (left == 1)                                                                             \
-            call(1);                                                                               \
-        else if (left == 2)                                                                        \
-            call(2);                                                                               \
-        else if (left == 3)                                                                        \
-            call(3);                                                                               \
-        else                                                                                       \
-            call(SLOTS_AT_ONCE);                                                                   \
-    }
 
 INLINE void add_few(const int count, vec *exponents, int64_t n, const int64_t *slots,
                     int64_t stride, const vec *scaled) {
@@ -58,9 +47,12 @@ INLINE void add_few(const int count, vec *exponents, int64_t n, const int64_t *s
 /* `scaled` holds what each slot adds to an exponent. */
 static void add_slots(vec *exponents, int64_t n, const int64_t *slots, int64_t n_filled,
                       const vec *scaled) {
-#define ADD(count) add_few(count, exponents, n, slots, n_filled, scaled)
-    FOR_EACH_FEW(ADD)
-#undef ADD
+    for (int64_t left = n_filled; left > 0; left -= SLOTS_AT_ONCE, slots += SLOTS_AT_ONCE) {
+        UNROLL for (int count = 1; count <= SLOTS_AT_ONCE; count++) {
+            if (count == (left < SLOTS_AT_ONCE ? left : SLOTS_AT_ONCE))
+                add_few(count, exponents, n, slots, n_filled, scaled);
+        }
+    }
 }
 
 INLINE void sum_few(const int count, vec *sums, const vec *weights, int64_t n, const int64_t *slots,
@@ -73,9 +65,12 @@ INLINE void sum_few(const int count, vec *sums, const vec *weights, int64_t n, c
 
 static void sum_by_slot(vec *sums, const vec *weights, int64_t n, const int64_t *slots,
                         int64_t n_filled) {
-#define SUM(count) sum_few(count, sums, weights, n, slots, n_filled)
-    FOR_EACH_FEW(SUM)
-#undef SUM
+    for (int64_t left = n_filled; left > 0; left -= SLOTS_AT_ONCE, slots += SLOTS_AT_ONCE) {
+        UNROLL for (int count = 1; count <= SLOTS_AT_ONCE; count++) {
+            if (count == (left < SLOTS_AT_ONCE ? left : SLOTS_AT_ONCE))
+                sum_few(count, sums, weights, n, slots, n_filled);
+        }
+    }
 }
 
 static void scale_slots(const MixtureSpec *kde, const vec *point, int64_t width, vec *scaled) {

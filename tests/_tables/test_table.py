@@ -6,7 +6,7 @@ import scipy.sparse
 
 from scfe._tables import as_table
 from scfe._tables.storage import objects, recast
-from scfe._tables.table import FEW_ROWS
+from scfe._tables.table import FEW_ROWS, Edit
 
 VALUES = np.arange(12.0).reshape(4, 3)
 CONTAINERS = {
@@ -48,6 +48,23 @@ def test_a_copy_shares_nothing(container):
     for position in range(3):
         assert not np.shares_memory(table.copy().column(position), table.column(position))
     assert not np.shares_memory(table.to_floats(), table.column(2))
+
+
+@pytest.mark.parametrize("repeats", [1, FEW_ROWS])
+@pytest.mark.parametrize("dtype", ["string[pyarrow]", "str"])
+def test_arrow_text_is_taken_and_edited_as_pandas_would(dtype, repeats):
+    halves = [
+        pd.DataFrame({"a": cells * repeats}, dtype=dtype) for cells in (["x", None], ["é", ""])
+    ]
+    X = pd.concat(halves, ignore_index=True)  # in two chunks
+    before, rows = X.copy(), np.array([1, -1, 0, 1])
+    pd.testing.assert_frame_equal(as_table(X).take(rows).native, X.take(rows))
+    for new in ("z", None):
+        expected = X.copy()
+        expected.loc[[0, 3], "a"] = new
+        edit = Edit(np.array([0, 3]), objects(["unused", new]), np.array([1, 1]))
+        pd.testing.assert_frame_equal(as_table(X).edited({0: edit}).native, expected)
+    pd.testing.assert_frame_equal(X, before)
 
 
 def test_a_large_frame_is_never_copied():

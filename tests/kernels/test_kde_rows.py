@@ -55,6 +55,24 @@ def test_listed_slots_give_the_dense_value_and_gradient(n_numbers, dtype):
         assert_allclose(ours, theirs, rtol=0, atol=1e3 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("n_categories", range(1, 12))
+def test_paired_slots_give_the_dense_value_and_gradient(n_categories, dtype):
+    """There are several chunks of centres, and every count of slots that has its own loop."""
+    rng = np.random.default_rng(n_categories)
+    sizes = [4, 3, 2, 3, *[20] * 7][:n_categories]
+    X = np.c_[rng.integers(sizes, size=(700, n_categories)), rng.normal(size=(700, 2))]
+    space = FeatureSpace.fit(as_table(X), categorical=list(range(n_categories)))
+    codes = space.encode(as_table(X))
+    codes[rng.uniform(size=codes.shape) < 0.05] = np.nan
+    centres = space.embedding.density_points(codes)
+    points = ((centres[:40] + centres[-40:]) / 2).astype(dtype)
+    dense = Mixture(centres, rng.normal(size=700), 2.0)
+    listed = replace(dense, first_slot=2)
+    assert (len(listed._slots[2]) > 0) == (n_categories > 1)
+    for ours, theirs in zip(listed.evaluate(points), dense.evaluate(points), strict=True):
+        assert_allclose(ours, theirs, rtol=0, atol=1e3 * np.finfo(dtype).eps)
+
+
 def test_single_precision_is_near_double():
     density, points = fitted(3, 1.0)
     single, double = (density.by_level.log_density(points, t) for t in (np.float32, np.float64))

@@ -254,7 +254,7 @@ def _coarse_steps(solver: Solver, rows: Ints) -> Starts:
         return NO_STARTS
     steps = solver.task.box.step / solver.task.objective.embedding.scale
     steps[steps <= _COARSE * solver.unit] = 0
-    count = min(_MOST_COARSE_STEPS, 2 * np.count_nonzero(steps))
+    count = min(_MOST_COARSE_STEPS, 2 * int(np.count_nonzero(steps)))
     return _single_moves(solver, rows, steps, count) if count else NO_STARTS
 
 
