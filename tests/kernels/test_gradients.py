@@ -41,7 +41,7 @@ def test_kde(dtype, n, d, gap, form):
     rows[1::2] += gap
     kde = scfe.KDE(bandwidth=0.7).fit(rows)
     result = kde.value_and_grad(X)
-    assert kde._mixture._packed[np.dtype(dtype)][0] == (form if n > 1 else "kde")
+    assert kde._mixture._pack(np.dtype(dtype))[0] == (form if n > 1 else "kde")
     assert_matches(result, partial(references.log_kde, rows=rows, bandwidth=0.7), X)
 
 
