@@ -83,10 +83,11 @@ class SeparableCosts(NamedTuple):
         delta = embedding.delta(cells_at(task.codes, rows, features), codes, features)
         square, slope, weight, fixed = cells_at(self.move_costs, rows, features).T
         moves = delta != 0
-        size = moves if self.power == 0 else np.abs(delta) ** self.power
-        cost = (square * delta + slope) * delta + weight * size + fixed * moves
-        if task.objective.density is not None and self.choice_cost.size:
-            at = np.flatnonzero(embedding.is_category[features] & moves)
+        constant = fixed + (weight if self.power == 0 else weight * np.abs(delta) ** self.power)
+        cost = (square * delta + slope) * delta + constant * moves
+        is_category = embedding.is_category.take(features)
+        if task.objective.density is not None and self.choice_cost.size and is_category.any():
+            at = np.flatnonzero(is_category & moves)
             chosen = np.broadcast_to(features, codes.shape)[at]
             cost[at] += self.choice_cost[rows[at], task.box.choice_list.find(chosen, codes[at])]
         return np.asarray(cost)

@@ -325,17 +325,28 @@ static void climb(Search *s, int64_t work) {
 
 /* ---- One row ---- */
 
-static int by_cost(const void *first, const void *second) {
-    const Option *a = first, *b = second;
-    return a->cost != b->cost ? (a->cost > b->cost) - (a->cost < b->cost)
-                              : (a->id > b->id) - (a->id < b->id);
+/* A stable merge sort, with room for half of them in `spare`. qsort would call a function for each
+ * pair. */
+static void sort_by_cost(Option *options, int64_t n, Option *spare) {
+    if (n < 2)
+        return;
+    int64_t half = n / 2, left = 0, right = half;
+    sort_by_cost(options, half, spare);
+    sort_by_cost(options + half, n - half, spare);
+    for (int64_t at = 0; at < half; at++)
+        spare[at] = options[at];
+    for (Option *out = options; left < half; out++) {
+        int takes_right = right < n && options[right].cost < spare[left].cost;
+        *out = *(takes_right ? options + right : spare + left);
+        right += takes_right, left += !takes_right;
+    }
 }
 
 static int reserve(Search *s, int64_t n_options) {
     if (n_options <= s->capacity)
         return 1;
     free(s->row.options), free(s->gains);
-    s->capacity = 2 * n_options;
+    s->capacity = n_options + n_options / 2;
     s->row.options = malloc((size_t)s->capacity * sizeof(Option));
     s->gains = malloc((size_t)(s->capacity * s->scorer.n_scores) * sizeof(double));
     return !(s->scorer.out_of_memory |= !s->row.options || !s->gains);
@@ -354,7 +365,7 @@ static int list_options(Search *s, int64_t row) {
         s->least_from[block] = s->least_from[block + 1] + least;
         n += count[block];
     }
-    if (!(s->least_from[0] < s->limit) || !reserve(s, n + 1))
+    if (!(s->least_from[0] < s->limit) || !reserve(s, n + n / 2 + 1))
         return 0;
     n = 0;
     for (int64_t block = 0; block < m->n_blocks; block++) {
@@ -368,8 +379,8 @@ static int list_options(Search *s, int64_t row) {
         }
         if (n == s->row.start[block] && s->forced[block])
             return 0;
-        qsort(s->row.options + s->row.start[block], (size_t)(n - s->row.start[block]),
-              sizeof(Option), by_cost);
+        sort_by_cost(s->row.options + s->row.start[block], n - s->row.start[block],
+                     s->row.options + n);
     }
     s->row.start[m->n_blocks] = n;
     return 1;

@@ -44,20 +44,52 @@ static void add_scaled(double *restrict sums, const double *restrict terms, doub
         sums[j] += factor * terms[j];
 }
 
+/* Four partial sums hide the latency of an addition. */
+static double dot(const double *a, const double *b, int64_t n) {
+    double sums[4] = {0, 0, 0, 0};
+    int64_t i = 0;
+    for (; i + 4 <= n; i += 4)
+        for (int k = 0; k < 4; k++)
+            sums[k] += a[i + k] * b[i + k];
+    for (; i < n; i++)
+        sums[0] += a[i] * b[i];
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+/* out += in @ weights. Inputs that are not 0 go in fours, which saves loading and storing `out`. */
+static void add_product(const DenseLayer *layer, const double *in, double *restrict out) {
+    int64_t n = layer->n_outputs, count = 0;
+    if (n == 1) {
+        *out += dot(in, layer->weights, layer->n_inputs);
+        return;
+    }
+    const double *w[4];
+    double x[4];
+    for (int64_t i = 0; i < layer->n_inputs; i++) {
+        w[count] = layer->weights + i * n, x[count] = in[i];
+        if ((count += in[i] != 0) < 4)
+            continue;
+        for (int64_t j = 0; j < n; j++)
+            out[j] += (x[0] * w[0][j] + x[1] * w[1][j]) + (x[2] * w[2][j] + x[3] * w[3][j]);
+        count = 0;
+    }
+    while (count--)
+        add_scaled(out, w[count], x[count], n);
+}
+
 static void add_entries(Scorer *s, int64_t option, double *sums) {
     const Menus *m = s->menus;
     const DenseLayer *first = s->model->network->layers;
-    int64_t n = first->n_outputs;
-    for (int64_t e = m->entry_start[option]; e < m->entry_start[option + 1]; e++) {
+    int64_t n = first->n_outputs, start = m->entry_start[option], end = m->entry_start[option + 1];
+    for (int64_t e = start; n == 1 && e < end; e++)
+        *sums += m->entry_value[e] * first->weights[m->entry_index[e]];
+    for (int64_t e = start; n > 1 && e < end; e++)
         add_scaled(sums, first->weights + m->entry_index[e] * n, m->entry_value[e], n);
-        s->work += n + 4;
-    }
+    s->work += (n + 4) * (end - start);
 }
 
 static void subtract_squared_norm(const DenseLayer *layer, const double *in, double *sums) {
-    double squared_norm = 0;
-    for (int64_t i = 0; i < layer->n_inputs; i++)
-        squared_norm += in[i] * in[i];
+    double squared_norm = dot(in, in, layer->n_inputs);
     for (int64_t j = 0; j < layer->n_outputs; j++)
         sums[j] -= squared_norm;
 }
@@ -70,8 +102,7 @@ static double network_score(Scorer *s, int64_t depth, double *scores) {
     activate(layer, in);
     for (layer++; layer < network->layers + network->n_layers; layer++) {
         memcpy(out, layer->biases, (size_t)layer->n_outputs * sizeof(double));
-        for (int64_t i = 0; i < layer->n_inputs; i++)
-            add_scaled(out, layer->weights + i * layer->n_outputs, in[i], layer->n_outputs);
+        add_product(layer, in, out);
         if (layer->activation == GAUSSIAN)
             subtract_squared_norm(layer, in, out);
         activate(layer, out);
@@ -245,8 +276,11 @@ static int64_t open_subtree(Scorer *s, int64_t at, int64_t changes_left, double 
                 return near;
             s->nodes = nodes, s->capacity = 2 * s->capacity + 256;
         }
-        s->nodes[s->n_nodes] =
-            (OpenNode){split->feature, block, node->split, side, {near, far}, far_cost};
+        int64_t first = split->first[side];
+        int64_t span =
+            split->mask >= 0 || split->last[side] < first ? -1 : split->last[side] + 1 - first;
+        s->nodes[s->n_nodes] = (OpenNode){split->feature, first,       span, {near, far},
+                                          block,          node->split, side, far_cost};
         return s->n_nodes++;
     }
     return at;
@@ -255,6 +289,27 @@ static int64_t open_subtree(Scorer *s, int64_t at, int64_t changes_left, double 
 static inline void add_leaf(const Forest *forest, int64_t leaf, double *totals) {
     for (int64_t j = 0; j < forest->width; j++)
         totals[j] += forest->leaves[~leaf * forest->width + j];
+}
+
+static inline int64_t child_taken(const Scorer *s, const OpenNode *node) {
+    int64_t bin = s->bins[node->feature];
+    if (node->span >= 0 && bin >= 0)
+        return node->child[(uint64_t)(bin - node->first) >= (uint64_t)node->span];
+    return node->child[side_of(s, node->split, bin) != node->own_side];
+}
+
+static inline uint64_t bit_of(int64_t feature) { return (uint64_t)1 << (feature & 63); }
+
+static inline void follow_path(Scorer *s, int64_t tree) {
+    const Forest *forest = &s->model->trees->forest;
+    Path path = {s->trees[tree].root, 0, 0};
+    for (; path.leaf >= 0; path.length++) {
+        path.features |= bit_of(s->nodes[path.leaf].feature);
+        path.leaf = child_taken(s, s->nodes + path.leaf);
+    }
+    s->paths_length += path.length - s->paths[tree].length;
+    s->paths[tree] = path;
+    s->leaf_values[tree] = forest->leaves[~path.leaf * forest->width];
 }
 
 static void open_forest(Scorer *s, int64_t row, const RowMenus *menus, double room) {
@@ -275,12 +330,11 @@ static void open_forest(Scorer *s, int64_t row, const RowMenus *menus, double ro
         else
             s->trees[s->n_trees++] = (Tree){root, tree->output};
     }
-}
-
-static inline int64_t child_taken(Scorer *s, const OpenNode *node) {
-    int64_t bin = s->bins[node->feature];
-    s->work += NODE_WORK;
-    return node->child[side_of(s, node->split, bin) != node->own_side];
+    memcpy(s->scored_bins, s->own, (size_t)(forest->n_features + 1) * sizeof(int64_t));
+    memset(s->paths, 0, (size_t)s->n_trees * sizeof(Path));
+    s->paths_length = 0;
+    for (int64_t t = 0; t < s->n_trees; t++)
+        follow_path(s, t);
 }
 
 /* Each of a forest's scores after the first is added to the first. */
@@ -293,15 +347,38 @@ static double forest_margin(const Scorer *s, double *scores) {
     return least_score(scores, s->n_scores, forest->soft);
 }
 
+static double sum_of(const double *values, int64_t n) {
+    double sums[4] = {0, 0, 0, 0};
+    int64_t i = 0;
+    for (; i + 4 <= n; i += 4)
+        for (int k = 0; k < 4; k++)
+            sums[k] += values[i + k];
+    for (; i < n; i++)
+        sums[0] += values[i];
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+/* One choice mostly differs from the last in a single block, which few paths read. */
 static double forest_score(Scorer *s, double *scores) {
     const Forest *forest = &s->model->trees->forest;
-    memcpy(s->totals, s->settled, (size_t)forest->n_scores * sizeof(double));
-    for (const Tree *tree = s->trees; tree < s->trees + s->n_trees; tree++) {
-        int64_t at = tree->root;
-        while (at >= 0)
-            at = child_taken(s, s->nodes + at);
-        add_leaf(forest, at, s->totals + tree->output);
+    uint64_t moved = 0;
+    for (int64_t feature = 0; feature <= forest->n_features; feature++) {
+        moved |= s->bins[feature] != s->scored_bins[feature] ? bit_of(feature) : 0;
+        s->scored_bins[feature] = s->bins[feature];
     }
+    int64_t n_stale = 0, n_trees = s->n_trees, *stale = s->stale;
+    for (int64_t t = 0; t < n_trees; t++) {
+        stale[n_stale] = t;
+        n_stale += (s->paths[t].features & moved) != 0;
+    }
+    for (int64_t i = 0; i < n_stale; i++)
+        follow_path(s, stale[i]);
+    memcpy(s->totals, s->settled, (size_t)forest->n_scores * sizeof(double));
+    if (forest->n_scores == 1)
+        *s->totals += sum_of(s->leaf_values, n_trees);
+    for (int64_t t = 0; forest->n_scores > 1 && t < n_trees; t++)
+        add_leaf(forest, s->paths[t].leaf, s->totals + s->trees[t].output);
+    s->work += NODE_WORK * s->paths_length;
     return forest_margin(s, scores);
 }
 
@@ -319,6 +396,7 @@ static void reach_leaves(Scorer *s, int64_t at, int64_t first_open, int64_t chan
             s->spent[node->block] = spent;
         }
         at = child_taken(s, node);
+        s->work += NODE_WORK;
     }
     for (int64_t j = 0; j < forest->width; j++)
         s->maxima[j] = higher_of(s->maxima[j], forest->leaves[~at * forest->width + j]);
@@ -481,6 +559,10 @@ int open_scorer(Scorer *s, const Model *model, const Menus *menus) {
         s->totals = array(s, forest->n_scores, sizeof(double));
         s->values = array(s, forest->n_scores, sizeof(double));
         s->maxima = array(s, forest->width, sizeof(double));
+        s->scored_bins = array(s, forest->n_features + 1, sizeof(int64_t));
+        s->paths = array(s, forest->n_trees, sizeof(Path));
+        s->leaf_values = array(s, forest->n_trees, sizeof(double));
+        s->stale = array(s, forest->n_trees, sizeof(int64_t));
         s->trees = array(s, forest->n_trees, sizeof(Tree));
         return !s->out_of_memory;
     }
@@ -505,7 +587,8 @@ void close_scorer(Scorer *s) {
     void *arrays[] = {s->sums,       s->last_bins, s->spare_scores, s->least,    s->most,
                       s->values,     s->bins,      s->block_of,     s->bin_cost, s->least_to,
                       s->least_from, s->spent,     s->settled,      s->totals,   s->maxima,
-                      s->nodes,      s->trees};
+                      s->nodes,      s->trees,     s->scored_bins,  s->paths,    s->stale,
+                      s->leaf_values};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         free(arrays[i]);
 }

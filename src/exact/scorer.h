@@ -24,9 +24,16 @@ typedef struct {
 
 /* A split that some option can send the other way. `child[0]` is the side of the row itself. */
 typedef struct {
-    int64_t feature, block, split, own_side, child[2];
+    int64_t feature, first, span; /* that side's run of bins. `span` is -1 if they make no run */
+    int64_t child[2], block, split, own_side;
     double far_cost; /* the least `extra` of an option that takes the other side */
 } OpenNode;
+
+/* The way through one tree's open nodes. Features 64 apart share a bit. */
+typedef struct {
+    int64_t leaf, length;
+    uint64_t features;
+} Path;
 
 typedef struct {
     const Model *model;
@@ -47,6 +54,10 @@ typedef struct {
     int64_t *last_bins; /* with `bins`, the range of each feature in a box of slips */
     OpenNode *nodes;
     Tree *trees;
+    /* Each tree's path at the bins that were scored last, and the first value of its leaf. */
+    Path *paths;
+    double *leaf_values;
+    int64_t *scored_bins, paths_length, *stale;
 } Scorer;
 
 static inline double lower_of(double a, double b) { return a < b ? a : b; }

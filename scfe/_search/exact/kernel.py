@@ -129,16 +129,14 @@ class NetworkForm(Form):
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """A number moves its coordinate. A level fills its slot, and empties the old level's."""
         embedding, old = self._task.objective.embedding, cells_at(self._task.codes, rows, features)
-        is_number, slots = embedding.is_number[features], embedding.first_slot[features]
-        has_old_slot = ~is_number & (old >= 0)
-        index = [
-            np.where(is_number, embedding.coordinate[features], slots + codes),
-            np.where(has_old_slot, slots + old, 0),
-        ]
-        value = [np.where(is_number, (codes - old) / embedding.scale[features], SLOT)]
-        return np.column_stack(index).astype(np.int64), np.column_stack(
-            [*value, -SLOT * has_old_slot]
-        )
+        index, value = np.zeros((len(codes), 2), np.int64), np.zeros((len(codes), 2))
+        index[:, 0] = embedding.coordinate.take(features)
+        value[:, 0] = (codes - old) / embedding.scale.take(features)
+        if len(at := (~embedding.is_number).take(features).nonzero()[0]):
+            slots, old = embedding.first_slot.take(features[at]), old[at]
+            index[at, 0], index[at, 1] = slots + codes[at], np.where(old >= 0, slots + old, 0)
+            value[at, 0], value[at, 1] = SLOT, -SLOT * (old >= 0)
+        return index, value
 
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
         model = self._layers, self._soft, self._sums

@@ -10,7 +10,7 @@ import numpy as np
 
 from scfe._problem.objective import BELOW_FLOOR, VALUE
 from scfe._problem.task import Found, Task
-from scfe._rows import put, slices, take
+from scfe._rows import join, put, slices, take
 from scfe._search.exact.kernel import Chosen, Demand, Form, choose
 from scfe._search.exact.measured import may_slide, slide_in_bins
 from scfe._search.exact.menus import Blocks, MenuSize, build_menus
@@ -55,12 +55,23 @@ _ROOM_TO_BE_VALID = 1.0  # likewise, what it may cost to make a row valid by ref
 _REACHES = 0.4, 0.12, 0.03, 0.007, 0.0012
 
 
+class Rough(NamedTuple):
+    """Answers from samples, which refinement may improve. A row may have several."""
+
+    rows: Ints
+    codes: Floats
+    values: Floats  # of the objective
+
+    def among(self, rows: Ints) -> Rough:
+        """In the task from which these `rows` were taken."""
+        return self._replace(rows=rows[self.rows])
+
+
 class _Pass(NamedTuple):
     best: Best
     bounds: Floats
     is_sampled: Bools
-    rough_rows: Ints
-    rough: Floats  # answers from samples, which refinement may improve
+    rough: Rough
 
 
 @dataclass(frozen=True)
@@ -70,61 +81,73 @@ class MenuSearch:
     blocks: Blocks
     form_for: Callable[[Task], Form]
 
-    def improve(self, task: Task, best: Best, related_only: Bools, effort: MenuEffort) -> Floats:
-        """Better `best` in place, and return a lower bound on each row's objective value.
-
-        Where `related_only`, both cover only the answers that move a block with relations.
-        """
-        bounds = np.full(len(task), -np.inf)
-        for part in slices(len(task), effort.rows_at_once):
-            if task.overdue:
-                break
-            rows = np.arange(part.start, part.stop)
-            some = take(best, rows)
-            bounds[rows] = self._improve(task.subset(rows), some, related_only[rows], effort)
-            put(best, rows, some)
+    def improve(self, task: Task, best: Best) -> Floats:
+        """Better `best` in place, and return a lower bound on each row's objective value."""
+        every = np.arange(len(task))
+        bounds, rough = self.sample(task, every, best, np.zeros(len(task), dtype=bool), USUAL)
+        self.refine(task, every, best, rough)
         return bounds
 
-    def _improve(self, task: Task, best: Best, related_only: Bools, effort: MenuEffort) -> Floats:
-        weights = np.full(len(task), task.objective.weight)
-        reach = np.where(
-            best.solved, task.objective.squared_distance(task.codes, best.codes), np.inf
-        )
-        first = self._search(task, best, related_only, effort, weights, None)
-        keep_better(best, np.arange(len(task)), first.best)
-        rough_rows, rough = first.rough_rows, first.rough
-        # A much closer answer narrows the window, which can then be sampled more finely.
-        is_closer = task.objective.squared_distance(task.codes, best.codes) < _MUCH_CLOSER * reach
-        if len(rows := np.flatnonzero(is_closer & best.solved & first.is_sampled)):
-            given = task.take(rows), take(best, rows), related_only[rows], USUAL, weights[rows]
-            second = self._search(*given, None)
-            keep_better(best, rows, second.best)
-            rough_rows = np.append(rough_rows, rows[second.rough_rows])
-            rough = np.vstack([rough, second.rough])
-        self._refine_into(best, task, rough_rows, rough, weights)
+    def sample(
+        self, task: Task, rows: Ints, best: Best, related_only: Bools, effort: MenuEffort
+    ) -> tuple[Floats, list[Rough]]:
+        """The first half of `improve`, for some rows: their bounds, and what is left to refine.
 
-        def for_floor(rows: Ints, weights: Floats) -> Best:
+        Where `related_only`, it covers only the answers that move a block with relations.
+        """
+        bounds, rough = np.full(len(rows), -np.inf), []
+
+        def search(rows: Ints, effort: MenuEffort) -> _Pass:
+            weights = np.full(len(rows), task.objective.weight)
+            part = task.subset(rows)
+            done = self._search(part, take(best, rows), related_only[rows], effort, weights, None)
+            keep_better(best, rows, done.best)
+            rough.append(done.rough.among(rows))
+            return done
+
+        def reach(rows: Ints) -> Floats:
+            squares = task.objective.squared_distance(task.codes[rows], best.codes[rows])
+            return np.where(best.solved[rows], squares, np.inf)
+
+        for part in slices(len(rows), effort.rows_at_once):
+            if task.overdue:
+                break
+            before, first = reach(some := rows[part]), search(some, effort)
+            bounds[part] = first.bounds
+            # A much closer answer narrows the window, which can then be sampled more finely.
+            if len(some := some[(reach(some) < _MUCH_CLOSER * before) & first.is_sampled]):
+                search(some, USUAL)
+        return bounds, rough
+
+    def refine(self, task: Task, rows: Ints, best: Best, rough: list[Rough]) -> None:
+        """The second half of `improve`. It takes many calls, so several samples may share it."""
+        if rough:
+            self._refine_into(best, task, join(rough), np.full(len(task), task.objective.weight))
+        for part in slices(0 if task.objective.floor is None else len(rows), USUAL.rows_at_once):
+            some = take(best, rows[part])
+            self._raise_to_floor(task.subset(rows[part]), some)
+            put(best, rows[part], some)
+
+    def _raise_to_floor(self, task: Task, best: Best) -> None:
+        def search(rows: Ints, weights: Floats) -> Best:
             part, nowhere = task.take(rows), np.zeros(len(rows), dtype=bool)
             found = self._search(part, take(best, rows), nowhere, USUAL, weights, FOR_FLOOR)
-            self._refine_into(found.best, part, found.rough_rows, found.rough, weights)
+            self._refine_into(found.best, part, found.rough, weights)
             return found.best
 
-        if task.objective.floor is not None:
-            raise_to_floor(task, best, for_floor)
-        return first.bounds
+        raise_to_floor(task, best, search)
 
-    def _refine_into(
-        self, best: Best, task: Task, rows: Ints, rough: Floats, weights: Floats
-    ) -> None:
+    def _refine_into(self, best: Best, task: Task, rough: Rough, weights: Floats) -> None:
         """Refine those of the `rough` answers that it could make the best."""
-        if not len(rows):
+        if not len(rough.rows) or task.overdue:
             return
-        scores, to_beat = Best.scored(task, rows, rough).scores, best.scores[rows]
-        gain = _MOST_GAIN * task.objective.squared_distance(task.codes[rows], rough)
-        may_win = (scores[:, VALUE] - gain <= to_beat[:, VALUE]) | (to_beat[:, BELOW_FLOOR] > 0)
-        rows, rough = rows[may_win], rough[may_win]
-        if len(rows):
-            refined, _ = self._refined(task.take(rows), rough, weights[rows], True)
+        to_beat = best.scores[rough.rows]
+        gain = _MOST_GAIN * task.objective.squared_distance(task.codes[rough.rows], rough.codes)
+        may_win = (rough.values - gain <= to_beat[:, VALUE]) | (to_beat[:, BELOW_FLOOR] > 0)
+        rough = take(rough, may_win)
+        for part in slices(len(rough.rows), _REFINING.rows_at_once):
+            rows, codes, _ = take(rough, part)
+            refined, _ = self._refined(task.take(rows), codes, weights[rows], True)
             keep_better(best, rows, Best.scored(task, rows, refined))
 
     def _search(
@@ -159,8 +182,8 @@ class MenuSearch:
         demand = Demand(limit, n_leading, _budget(effort, form), shortlist)
         chosen = choose(task, form, menus, costs, demand)
 
-        found = Best.nothing(task)
-        keep_better(found, chosen.rows, Best.scored(task, chosen.rows, chosen.codes))
+        found, scored = Best.nothing(task), Best.scored(task, chosen.rows, chosen.codes)
+        keep_better(found, chosen.rows, scored)
         # Between two of a forest's thresholds, a density may prefer another value than the nearest.
         is_plain = task.objective.is_separable and not task.requirement.tolerance
         if form.is_binned and not is_plain and may_slide(task):
@@ -170,10 +193,12 @@ class MenuSearch:
         is_loose = menus.is_sampled | (bool(form.thresholds) and not is_plain)
         moved = task.rules.changed(task.codes[chosen.rows], chosen.codes)
         is_loose = is_loose[chosen.rows] & moved & task.objective.embedding.is_number
-        rough = np.flatnonzero(is_loose.any(axis=1))
+        rough = take(
+            Rough(chosen.rows, chosen.codes, scored.scores[:, VALUE]), is_loose.any(axis=1)
+        )
         bounds = self._bounds(task, form, menus.is_sampled, chosen)
         is_sampled = np.asarray(menus.is_sampled.any(axis=1))
-        return _Pass(found, bounds, is_sampled, chosen.rows[rough], chosen.codes[rough])
+        return _Pass(found, bounds, is_sampled, rough)
 
     def _bounds(self, task: Task, form: Form, is_sampled: Bools, chosen: Chosen) -> Floats:
         """What holds of all legal rows, given what the kernel proved of those on the menus."""

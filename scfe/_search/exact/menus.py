@@ -268,10 +268,11 @@ class _Builder(NamedTuple):
         own_cost = self.costs.of_cells(task, rows, np.int64(at), codes)
         cost = moves.cost[parents] + np.maximum(own_cost, 0)
         is_useful = np.where(places > 0, moved, ~task.box.forced[:, at][rows])
-        kept = np.flatnonzero(is_useful & (cost <= self.room[rows]))
-        parts = moves.take(parents[kept])
-        rank, n_changes = parts.rank * (places[kept] + 1), parts.n_changes + moved[kept]
-        return _Moves(parts.rows, rank, cost[kept], n_changes, parts.new | {at: codes[kept]})
+        kept = (is_useful & (cost <= self.room[rows])).nonzero()[0]
+        parents = parents[kept]
+        new = {feature: cells[parents] for feature, cells in moves.new.items()} | {at: codes[kept]}
+        rank = moves.rank[parents] * (places[kept] + 1)
+        return _Moves(rows[kept], rank, cost[kept], moves.n_changes[parents] + moved[kept], new)
 
     def _thinned(self, moves: _Moves, counts: Ints, most: Ints, block: RelatedBlock) -> Ints:
         """How many values each move may take, so that no row gets over `most` new moves.
@@ -287,16 +288,21 @@ class _Builder(NamedTuple):
             np.flatnonzero(is_over)[:, None], [s.feature for s in block.steps]
         ] = True
 
+        at = (is_over[moves.rows] & (counts > 0)).nonzero()[0]
+        rows, rank, offered = moves.rows[at], moves.rank[at], counts[at].astype(np.float64)
+
         def taken(limits: Floats) -> Floats:
-            places = np.floor(np.exp2(limits)[moves.rows] / moves.rank) - 1
-            return np.asarray(np.clip(places, 0, counts))
+            places = np.floor(np.exp2(limits)[rows] / rank) - 1
+            return np.asarray(np.minimum(np.maximum(places, 0), offered))
 
         low, high = np.ones(n), np.log2(most) + 4
         for _ in range(_THINNING_STEPS):
             middle = (low + high) / 2
-            fits = np.bincount(moves.rows, taken(middle), n) <= most
+            fits = np.bincount(rows, taken(middle), n) <= most
             low, high = np.where(fits, middle, low), np.where(fits, high, middle)
-        return np.where(is_over[moves.rows], taken(low), counts).astype(np.int64)
+        counts = counts.copy()
+        counts[at] = taken(low)
+        return counts
 
     def _on_boundaries(
         self, moves: _Moves, block: RelatedBlock, step: BlockStep

@@ -16,7 +16,7 @@ from scfe._rules.rules import Rules
 from scfe._search.exact.additive import additive_bounds
 from scfe._search.exact.kernel import Form, NetworkForm, TreeForm, margins_of
 from scfe._search.exact.measured import CurvedNetworkForm, CurvedTreeForm
-from scfe._search.exact.menu_search import USUAL, UTMOST, MenuEffort, MenuSearch
+from scfe._search.exact.menu_search import USUAL, UTMOST, MenuEffort, MenuSearch, Rough
 from scfe._search.exact.menus import Blocks
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.gradient.search import GradientSearch
@@ -133,9 +133,8 @@ class ExactSearch(Search):
         rows = np.flatnonzero(is_open & self._gradients_may_miss(task, found.solved))
         if len(rows):
             part, proposed = task.subset(rows), take(found, rows)
-            best, nowhere = Best.legal(part, proposed), np.zeros(len(rows), dtype=bool)
-            search = self._menu_search(task)
-            bounds = search.improve(part, best, nowhere, USUAL)
+            best = Best.legal(part, proposed)
+            bounds = self._menu_search(task).improve(part, best)
             put(found, rows, Found(best.codes, best.solved, bounds))
         return found
 
@@ -189,7 +188,7 @@ class ExactSearch(Search):
             longer = old + (codes[at, features] - old) / (1 - requirement.tolerance)
             codes[at, features] = part.box.snap(features, at, longer)
             some = search.near(part, codes, False)
-            search.improve(part, some, np.zeros(len(rows), dtype=bool), USUAL)
+            search.improve(part, some)
             put(best, rows, some)
         return Found(best.codes, best.solved, first.lower_bound)
 
@@ -227,19 +226,19 @@ class ExactSearch(Search):
 
         search, related_only = MenuSearch(blocks, self._form), best.solved & ~may_miss
 
-        def improve(rows: Ints, effort: MenuEffort) -> None:
-            some = take(best, rows)
-            bound = search.improve(task.subset(rows), some, related_only[rows], effort)
+        def sample(rows: Ints, effort: MenuEffort) -> list[Rough]:
+            bound, rough = search.sample(task, rows, best, related_only, effort)
             bound = np.where(related_only[rows], np.minimum(bound, unrelated[rows]), bound)
-            put(best, rows, some)
             bounds[rows] = np.maximum(bounds[rows], bound)
+            return rough
 
-        improve(np.flatnonzero(is_open), USUAL)
+        rough = sample(np.flatnonzero(is_open), USUAL)
         rows = np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all)
         if len(rows) and not self._leaves_any:
             bounds[rows[self._is_hopeless(task.subset(rows))]] = np.inf
         if task.is_last_resort:
-            improve(np.flatnonzero(~best.solved & (bounds < np.inf)), UTMOST)
+            rough += sample(np.flatnonzero(~best.solved & (bounds < np.inf)), UTMOST)
+        search.refine(task, np.flatnonzero(is_open), best, rough)
         return Found(best.codes, best.solved, bounds)
 
     def _is_hopeless(self, task: Task) -> Bools:
