@@ -12,6 +12,12 @@ cc = meson.get_compiler('c')
 openmp = dependency('openmp', language: 'c', required: get_option('openmp'))
 libm = cc.find_library('m', required: false)
 
+# Not `include_directories`, which refuses a virtual environment inside the clone.
+numpy_headers = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)
+numpy = declare_dependency(
+  compile_args: ['-I' + numpy_headers.stdout().strip(), '-DNPY_NO_DEPRECATED_API=NPY_1_25_API_VERSION'],
+)
+
 limited_api = '3.11'
 cython_flags = ['-Xautotestdict=False']
 

@@ -5,6 +5,9 @@ def changes(old_codes: Floats, new_codes: Floats) -> tuple[Ints, Ints, Floats]: 
 def ranked_changes(
     old_codes: Floats, new_codes: Floats, is_left_out: Bools, least: int
 ) -> tuple[Ints, Ints, Ints]: ...
+def at_changes(
+    old_codes: Floats, new_codes: Floats, is_left_out: Bools, by_place: Floats
+) -> Floats: ...
 def deltas(
     old_codes: Floats,
     new_codes: Floats,

@@ -48,11 +48,12 @@ def _controller(n_modules: int) -> Any:
     return ThreadpoolController()
 
 
-def _shared_pools() -> list[Any]:
+@lru_cache(maxsize=1)
+def _shared_pools(n_modules: int) -> list[Any]:
     """The BLAS libraries that have one limit for the whole process."""
     return [
         pool
-        for pool in _controller(len(sys.modules)).lib_controllers
+        for pool in _controller(n_modules).lib_controllers
         if pool.user_api == "blas" and getattr(pool, "threading_layer", None) not in _OPENMP_LAYERS
     ]
 
@@ -85,9 +86,10 @@ class _RunningCalls:
         """Surrounds a call that may run scikit-learn. It may also hold BLAS to one thread."""
         call = _Call(threading.get_ident(), serial_blas)
         with self._lock:
-            if not self._calls:
+            if self._calls:
+                self._overlapped |= any(other.thread != call.thread for other in self._calls)
+            else:
                 self._note()
-            self._overlapped |= any(other.thread != call.thread for other in self._calls)
             self._calls.append(call)
         try:
             if serial_blas:
@@ -100,7 +102,7 @@ class _RunningCalls:
                 self._restore(serial_blas)
 
     def _note(self) -> None:
-        self._sizes = [(pool, pool.num_threads) for pool in _shared_pools()]
+        self._sizes = [(pool, pool.num_threads) for pool in _shared_pools(len(sys.modules))]
         self._filters, self._entries = warnings.filters, list(warnings.filters)
         self._overlapped = False
 

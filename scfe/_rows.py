@@ -22,8 +22,8 @@ def cells_at(matrix: NDArray[Any], rows: Ints, columns: Any) -> NDArray[Any]:
 def slices(n_rows: int, size: int) -> Iterable[slice]:
     """Consecutive blocks of at most `size` rows. A `size` of 0 gives one row a block."""
     size = max(size, 1)
-    if 0 < n_rows <= size:
-        return (slice(0, n_rows),)
+    if n_rows <= size:
+        return (slice(0, n_rows),) if n_rows else ()
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 

@@ -4,10 +4,9 @@
 from libc.math cimport INFINITY, NAN, exp, isnan
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
-from views cimport View, at, doubles, flags, indices, integers, view_of
+from views cimport View, at, doubles, empty, flags, import_numpy, indices, integers, view_of, zeros
 
-cdef object empty, zeros
-from numpy import empty, zeros
+import_numpy()
 
 
 cdef inline uint64_t mixed(uint64_t state, uint64_t bits) noexcept nogil:

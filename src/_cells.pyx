@@ -10,11 +10,16 @@ from libc.math cimport (
     INFINITY, NAN, ceil, fabs, floor, fmax, fmin, frexp, isfinite, isinf, isnan, ldexp, log10,
     nextafter, nextafterf, pow, rint,
 )
-from libc.stdint cimport int64_t, uint8_t
-from views cimport View, at, differ, doubles, flags, indices, integers, padded, view_of
+from libc.stdint cimport int8_t, int64_t, uint8_t
+from views cimport (
+    View, address, at, differ, doubles, empty, flags, import_numpy, indices, integers, padded,
+    view_of,
+)
 
-cdef object dtype, empty
-from numpy import dtype, empty
+cdef object dtype
+from numpy import dtype
+
+import_numpy()
 
 cdef object FLAG = dtype(bool)
 
@@ -379,3 +384,28 @@ cdef class CellRules:
                         broken[i * d + j] = old < limits.stay_low or old > limits.stay_high
                     n_broken[i] += broken[i * d + j]
         return result
+
+
+def obstacles(movable_array, forced_array, fillable_array, int64_t max_changes, labels):
+    """For each row of a box, the int8 label of the last of these that holds.
+
+    It may have an answer. No cell may change. Too many are forced to. A forced cell cannot move.
+    """
+    cdef int64_t n, d, i, j, n_forced
+    n, d = movable_array.shape
+    result = empty(n, labels.dtype)
+    cdef View movable = view_of(movable_array, 1, n, d), forced = view_of(forced_array, 1, n, d)
+    cdef View fillable = view_of(fillable_array, 1, n, d)
+    cdef const int8_t *label = <int8_t *>address(labels, "b", 1, 4, False)
+    cdef int8_t *out = <int8_t *>address(result, "b", 1, n, True)
+    cdef bint may_change, is_stuck
+    with nogil:
+        for i in range(n):
+            may_change, is_stuck, n_forced = False, False, 0
+            for j in range(d):
+                may_change |= at(&movable, 0, i, j) != 0 or at(&fillable, 0, i, j) != 0
+                if at(&forced, 0, i, j):
+                    n_forced, is_stuck = n_forced + 1, is_stuck or not at(&movable, 0, i, j)
+            j = not (may_change and max_changes)
+            out[i] = label[3 if is_stuck else 2 if n_forced > max_changes else j]
+    return result

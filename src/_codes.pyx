@@ -1,12 +1,17 @@
 # cython: language_level=3, auto_pickle=False, cdivision=True
 """Single passes over a matrix of codes: its changes and their sizes, its points and its bins."""
 
-from libc.math cimport hypot, isnan
+from libc.math cimport NAN, hypot, isnan
 from libc.stdint cimport int64_t, uint8_t
-from views cimport View, at, differ, doubles, flags, indices, integers, padded, view_of
+from views cimport (
+    View, at, differ, doubles, empty, flags, import_numpy, indices, integers, padded, view_of,
+    zeros,
+)
 
-cdef object dtype, empty, zeros
-from numpy import dtype, empty, zeros
+cdef object dtype
+from numpy import dtype
+
+import_numpy()
 
 cdef object INTEGER = dtype("i8")
 
@@ -27,15 +32,21 @@ def count_changes(old_codes, new_codes, is_left_out):
     return result
 
 
-def changes(old_codes, new_codes):
-    """The row, the feature and the new code of each cell that differs."""
-    cdef int64_t n, d, i, j, count = 0
-    n, d = new_codes.shape
-    cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, n, d)
+cdef int64_t total_changes(const View *old, const View *new, int64_t n, int64_t d) noexcept:
+    cdef int64_t i, j, count = 0
     with nogil:
         for i in range(n):
             for j in range(d):
-                count += differ(at(&old, 0, i, j), at(&new, 0, i, j))
+                count += differ(at(old, 0, i, j), at(new, 0, i, j))
+    return count
+
+
+def changes(old_codes, new_codes):
+    """The row, the feature and the new code of each cell that differs."""
+    cdef int64_t n, d, i, j
+    n, d = new_codes.shape
+    cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, n, d)
+    cdef int64_t count = total_changes(&old, &new, n, d)
     result = empty(count, INTEGER), empty(count, INTEGER), empty(count)
     cdef int64_t *rows = integers(result[0], count, True)
     cdef int64_t *features = integers(result[1], count, True)
@@ -74,6 +85,27 @@ def ranked_changes(old_codes, new_codes, is_left_out, int64_t least):
                 if k < total and differ(at(&old, 0, i, j), at(&new, 0, i, j)) and not left_out[j]:
                     rows[k], features[k], places[k] = i, j, k - first
                     k += 1
+    return result
+
+
+def at_changes(old_codes, new_codes, is_left_out, by_place):
+    """For each of the `changes`, its row's entry in `by_place` at the place that `ranked_changes`
+    gives it. That is NaN if it is left out, or its place is past the last column."""
+    cdef int64_t n, d, i, j, k = 0, place, n_places = by_place.shape[1]
+    n, d = new_codes.shape
+    cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, n, d)
+    cdef View values = view_of(by_place, 1, n, n_places)
+    cdef const uint8_t *left_out = flags(is_left_out, d, False)
+    cdef int64_t count = total_changes(&old, &new, n, d)
+    result = empty(count)
+    cdef double *out = doubles(result, count, True)
+    with nogil:
+        for i in range(n):
+            place = 0
+            for j in range(d):
+                if k < count and differ(at(&old, 0, i, j), at(&new, 0, i, j)):
+                    out[k] = NAN if left_out[j] or place >= n_places else at(&values, 0, i, place)
+                    k, place = k + 1, place + (not left_out[j])
     return result
 
 

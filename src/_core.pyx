@@ -1,9 +1,6 @@
 # cython: language_level=3, auto_pickle=False
 """Hands buffers to the C kernels. Each buffer's type and length is checked first."""
 
-from cpython.buffer cimport (
-    PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
-)
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cython cimport floating
@@ -11,13 +8,15 @@ from libc.float cimport FLT_MAX, FLT_MIN
 from libc.math cimport INFINITY, fabs, isinf
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport getenv
-from libc.string cimport memchr, memset, strcmp
-from views cimport address, doubles, indices, integers
+from libc.string cimport memchr, memset
+from views cimport (
+    PyArray_CheckExact, PyArray_DATA, PyArray_SIZE, PyArrayObject, address, doubles, empty,
+    import_numpy, indices, integers, is_plain, letter_of,
+)
 
 cimport kernels as c
 
-cdef object empty, ndarray
-from numpy import empty, ndarray
+import_numpy()
 
 SOURCE_DIGEST = c.SCFE_DIGEST.decode()
 KDE_ROWS_PANEL = c.KDE_ROWS_PANEL
@@ -50,24 +49,15 @@ cdef struct Span:
     int64_t n_bytes
 
 
-cdef Span span_of(array, int itemsize, bint write) except *:
+cdef Span span_of(array, int itemsize, bint write) noexcept:
     """The memory of a plain, aligned, C-ordered NumPy array of floats, which is not empty."""
-    cdef Py_buffer view
-    cdef Span span = Span(NULL, 0)
-    cdef int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | write * PyBUF_WRITABLE
-    cdef const char *code = "f"
-    if itemsize == 8:
-        code = "d"
-    if type(array) is not ndarray:
-        return span
-    try:
-        PyObject_GetBuffer(array, &view, flags)
-    except (ValueError, BufferError):
-        return span
-    if view.len and not strcmp(view.format, code) and <uintptr_t>view.buf % itemsize == 0:
-        span = Span(<char *>view.buf, view.len)
-    PyBuffer_Release(&view)
-    return span
+    cdef PyArrayObject *given = <PyArrayObject *>array
+    cdef char letter = c"d" if itemsize == 8 else c"f"
+    if not PyArray_CheckExact(array) or letter_of(array) != letter:
+        return Span(NULL, 0)
+    if not is_plain(array, write) or not PyArray_SIZE(given):
+        return Span(NULL, 0)
+    return Span(<char *>PyArray_DATA(given), PyArray_SIZE(given) * itemsize)
 
 
 cdef inline bint overlap(Span a, Span b) noexcept:

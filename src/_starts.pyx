@@ -8,10 +8,14 @@ each array means.
 from libc.math cimport INFINITY, fabs, rint
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
-from views cimport View, address, at, doubles, flags, indices, integers, view_of
+from views cimport (
+    View, address, at, doubles, empty, flags, import_numpy, indices, integers, view_of, zeros,
+)
 
-cdef object dtype, empty, zeros
-from numpy import dtype, empty, zeros
+cdef object dtype
+from numpy import dtype
+
+import_numpy()
 
 cdef object INTEGER = dtype("i8"), FLAG = dtype(bool)
 
@@ -38,8 +42,9 @@ cdef class Run:
     `delta` to `support_hash`. `rows` has each line's row, and `places` its position in the results.
     """
 
-    cdef readonly object rows, places, lines, ends, delta, ranks
-    cdef int64_t n, d, n_places, n_lines
+    cdef object rows, places, lines, ends
+    cdef readonly object delta, ranks
+    cdef int64_t n, d, n_rows, n_places, n_lines
     cdef int itemsize
 
     def __cinit__(self, groups, forced, int64_t max_changes, precision):
@@ -53,6 +58,7 @@ cdef class Run:
         cdef const int64_t *rows = indices(given, n, len(forced))
         cdef const uint8_t *must_move = flags(forced, len(forced) * d, False)
         self.n, self.d, self.n_places, self.itemsize = n, d, count * n, precision.itemsize
+        self.n_rows = len(forced)
         self.delta, self.ranks = empty((count, n, d)), empty((3, count, n))
         self.rows, self.places = empty(count * n, INTEGER), empty(count * n, INTEGER)
         self.lines = empty((count * n, 2 * d + 2), precision)
@@ -69,11 +75,17 @@ cdef class Run:
             else:
                 add_lines(self, <double *>lines, &group, first, rows, must_move, max_changes)
             first += count * n
-        if self.n_lines < self.n_places:
-            wanted = slice(self.n_lines)
-            self.rows, self.places = self.rows[wanted], self.places[wanted]
-            self.lines = self.lines[wanted]
         self.ends = empty((self.n_lines, 2 * d + 4), precision)
+
+    def parts(self, int64_t size):
+        """`rows`, `lines`, `ends` and `places` for each block of at most `size` starts."""
+        if 0 < self.n_lines == self.n_places <= size:
+            return [(self.rows, self.lines, self.ends, self.places)]
+        parts = []
+        for first in range(0, self.n_lines, size):
+            part = slice(first, min(first + size, self.n_lines))
+            parts.append((self.rows[part], self.lines[part], self.ends[part], self.places[part]))
+        return parts
 
     def finish(self, best, score):
         """Fill in `delta` and `ranks` from `ends`, and improve each row's `best` and `score`."""
@@ -145,11 +157,11 @@ cdef inline void read_row(
 
 
 cdef int read_ends(Run run, real *ends, best_array, score_array) except -1:
-    cdef int64_t d = run.d, n_rows = len(best_array), line, row, j
+    cdef int64_t d = run.d, n_rows = run.n_rows, line, row, j
     cdef double *delta = doubles(run.delta, run.n_places * d, True)
     cdef double *ranks = doubles(run.ranks, 3 * run.n_places, True)
-    cdef const int64_t *rows = indices(run.rows, run.n_lines, n_rows)
-    cdef const int64_t *places = indices(run.places, run.n_lines, run.n_places)
+    cdef const int64_t *rows = integers(run.rows, run.n_places, False)
+    cdef const int64_t *places = integers(run.places, run.n_places, False)
     cdef double *best = doubles(best_array, n_rows * d, True)
     cdef double *score = doubles(score_array, 2 * n_rows, True)
     cdef real *end
@@ -180,6 +192,54 @@ cdef struct Results:
     const double *delta
     const double *ranks
     int64_t n_starts
+
+
+def side_by_side(matrices, precision):
+    """The matrices' columns as one matrix. float32 may overflow to infinity."""
+    cdef int64_t n = len(matrices[0]), width = 0, first = 0, d, i
+    cdef int itemsize = precision.itemsize
+    cdef View view
+    for matrix in matrices:
+        width += matrix.shape[1]
+    result = empty((n, width), precision)
+    cdef void *out = address(result, "fd", itemsize, n * width, True)
+    for matrix in matrices:
+        d = matrix.shape[1]
+        view = view_of(matrix, 1, n, d)
+        for i in range(n):
+            if itemsize == 4:
+                read_row(&view, 0, i, d, <float *>out + i * width + first)
+            else:
+                read_row(&view, 0, i, d, <double *>out + i * width + first)
+        first += d
+    return result
+
+
+def are_within(own_array, lower_array, upper_array, forced_array, centres, reaches, double share):
+    """The rows whose cells are all within reach of the centre, after any forced move.
+
+    That move must be within reach too, and so must this `share` of the box's width.
+    """
+    cdef int64_t n = len(own_array), d = len(centres), i, j
+    result = empty(n, FLAG)
+    cdef View own = view_of(own_array, 1, n, d), forced = view_of(forced_array, 1, n, d)
+    cdef View lower = view_of(lower_array, 1, n, d), upper = view_of(upper_array, 1, n, d)
+    cdef const double *centre = doubles(centres, d, False)
+    cdef const double *reach = doubles(reaches, d, False)
+    cdef uint8_t *is_within = flags(result, n, True)
+    cdef double code, low, high, end
+    with nogil:
+        for i in range(n):
+            is_within[i] = True
+            for j in range(d):
+                code, low, high = at(&own, 0, i, j), at(&lower, 0, i, j), at(&upper, 0, i, j)
+                end = min(max(code, low), high) if at(&forced, 0, i, j) else code
+                is_within[i] &= (
+                    share * (high - low) < reach[j]
+                    and fabs(code - end) < reach[j]
+                    and fabs(end - centre[j]) < reach[j]
+                )
+    return result
 
 
 def best_results(groups, int64_t count):
@@ -393,26 +453,28 @@ cdef inline int64_t greatest_above(const double *values, int64_t n, double floor
     return best
 
 
-def towards(ends_array, picks_array, own_array, lower_array, upper_array):
-    """The δ from each row's `own` position to those of its `picks` among `ends`, in its box.
+def towards(ends_array, picks_array, rows_array, own_array, lower_array, upper_array):
+    """The δ from some rows' `own` positions to those of their `picks` among `ends`, in their box.
 
     `picks` is (rows, starts). A feature that an end lacks stays as it is.
     """
-    cdef int64_t n, count, d = ends_array.shape[1], s, i, j
+    cdef int64_t n, count, d = ends_array.shape[1], n_rows = len(own_array), s, i, j
     n, count = picks_array.shape
     result = empty((count, n, d))
     cdef const int64_t *picks = indices(picks_array, n * count, len(ends_array))
-    cdef View ends = view_of(ends_array, 1, len(ends_array), d), own = view_of(own_array, 1, n, d)
-    cdef View lower = view_of(lower_array, 1, n, d), upper = view_of(upper_array, 1, n, d)
+    cdef const int64_t *rows = indices(rows_array, n, n_rows)
+    cdef View ends = view_of(ends_array, 1, len(ends_array), d)
+    cdef View own = view_of(own_array, 1, n_rows, d)
+    cdef View lower = view_of(lower_array, 1, n_rows, d), upper = view_of(upper_array, 1, n_rows, d)
     cdef double *delta = doubles(result, count * n * d, True)
     cdef double move
     with nogil:
         for s in range(count):
             for i in range(n):
                 for j in range(d):
-                    move = at(&ends, 0, picks[i * count + s], j) - at(&own, 0, i, j)
-                    move = max(move if move == move else 0, at(&lower, 0, i, j))
-                    delta[(s * n + i) * d + j] = min(move, at(&upper, 0, i, j))
+                    move = at(&ends, 0, picks[i * count + s], j) - at(&own, 0, rows[i], j)
+                    move = max(move if move == move else 0, at(&lower, 0, rows[i], j))
+                    delta[(s * n + i) * d + j] = min(move, at(&upper, 0, rows[i], j))
     return result
 
 

@@ -39,7 +39,7 @@ py.extension_module(
   cython_args: cython_flags + ['--module-name', 'scfe._core'],
   c_args: dispatch_flags,
   link_with: tables,
-  dependencies: [openmp, libm],
+  dependencies: [numpy, openmp, libm],
   limited_api: limited_api,
   subdir: 'scfe',
   install: true,
@@ -51,7 +51,7 @@ foreach name : ['_blackbox', '_cells', '_codes', '_starts']
     cython_args: cython_flags + ['--module-name', 'scfe.' + name],
     # A fused multiply-add would round a grid's values otherwise than NumPy does.
     c_args: cc.get_supported_arguments('-ffp-contract=off', '-fno-math-errno'),
-    dependencies: libm,
+    dependencies: [numpy, libm],
     limited_api: limited_api,
     subdir: 'scfe',
     install: true,

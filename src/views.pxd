@@ -1,30 +1,91 @@
-"""Reads and writes NumPy arrays from Cython, for less than a typed memoryview costs to make.
+"""Makes, reads and writes NumPy arrays from Cython, through NumPy's C API.
 
-A pointer or a view is good for as long as the caller keeps its array alive.
+A typed memoryview, or even the buffer protocol, costs more than many a small kernel. A pointer or a
+view is good for as long as the caller keeps its array alive. A module calls `import_numpy` first.
 """
 
-from cpython.buffer cimport (
-    PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release,
-    PyObject_GetBuffer,
-)
-from libc.stdint cimport int64_t, uint8_t, uintptr_t
+from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport strchr
 
 
+cdef extern from "numpy/arrayobject.h":
+    ctypedef struct PyArray_Descr:
+        char type
+    ctypedef struct PyArrayObject
+    ctypedef Py_ssize_t npy_intp
+    enum: NPY_ARRAY_C_CONTIGUOUS, NPY_ARRAY_ALIGNED, NPY_ARRAY_WRITEABLE
+    int import_numpy "_import_array"() except -1
+    bint PyArray_Check(object)
+    bint PyArray_CheckExact(object)
+    bint PyArray_CHKFLAGS(PyArrayObject *, int)
+    bint PyArray_ISNOTSWAPPED(PyArrayObject *)
+    PyArray_Descr *PyArray_DESCR(PyArrayObject *)
+    void *PyArray_DATA(PyArrayObject *)
+    int PyArray_NDIM(PyArrayObject *)
+    npy_intp *PyArray_DIMS(PyArrayObject *)
+    npy_intp *PyArray_STRIDES(PyArrayObject *)
+    npy_intp PyArray_ITEMSIZE(PyArrayObject *)
+    npy_intp PyArray_SIZE(PyArrayObject *)
+    int PyArray_DescrConverter(object, PyArray_Descr **) except 0
+    object PyArray_Empty(int, npy_intp *, PyArray_Descr *, int)
+    object PyArray_Zeros(int, npy_intp *, PyArray_Descr *, int)
+
+
+cdef inline object new_array(shape, dtype, bint is_zeroed):
+    cdef npy_intp sizes[4]
+    cdef PyArray_Descr *kind
+    cdef int axis, n_axes = 1
+    if type(shape) is tuple:
+        n_axes = len(<tuple>shape)
+        if n_axes > 4:
+            raise ValueError(f"A kernel makes no array of the shape {shape}.")
+        for axis in range(n_axes):
+            sizes[axis] = (<tuple>shape)[axis]
+    else:
+        sizes[0] = shape
+    PyArray_DescrConverter(dtype, &kind)  # a new reference, which the array takes over
+    if is_zeroed:
+        return PyArray_Zeros(n_axes, sizes, kind, False)
+    return PyArray_Empty(n_axes, sizes, kind, False)
+
+
+cdef inline object empty(shape, dtype=None):
+    return new_array(shape, dtype, False)
+
+
+cdef inline object zeros(shape, dtype=None):
+    return new_array(shape, dtype, True)
+
+
+cdef inline char letter_of(array) noexcept:
+    """An array's `dtype.char`, or 0 for anything but an array in the machine's byte order."""
+    if not PyArray_Check(array) or not PyArray_ISNOTSWAPPED(<PyArrayObject *>array):
+        return 0
+    return PyArray_DESCR(<PyArrayObject *>array).type
+
+
+cdef inline bint is_plain(array, bint write) noexcept:
+    """Whether an array is aligned and in C order, and can be written to if need be."""
+    cdef int needs = NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED | write * NPY_ARRAY_WRITEABLE
+    return PyArray_CHKFLAGS(<PyArrayObject *>array, needs)
+
+
+cdef inline object wrong_format(array):
+    given = array.dtype if PyArray_Check(array) else type(array).__name__
+    return TypeError(f"A kernel was given an array of format {given}.")
+
+
 cdef inline void *address(
-    array, const char *codes, int itemsize, int64_t count, bint write
+    array, const char *letters, int itemsize, int64_t count, bint write
 ) except? NULL:
-    """The start of a C-ordered array of `count` items, whose format is one of `codes`."""
-    cdef Py_buffer view
-    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | write * PyBUF_WRITABLE)
-    try:
-        if view.itemsize != itemsize or view.format[1] or not strchr(codes, view.format[0]):
-            raise TypeError(f"A kernel was given an array of format {view.format.decode()}.")
-        if view.len != count * itemsize or (count and <uintptr_t>view.buf % itemsize):
-            raise ValueError(f"A kernel needs an aligned array of {count} items.")
-        return view.buf
-    finally:
-        PyBuffer_Release(&view)
+    """The start of a C-ordered array of `count` items, whose dtype is one of `letters`."""
+    cdef PyArrayObject *given = <PyArrayObject *>array
+    cdef char letter = letter_of(array)
+    if not letter or not strchr(letters, letter) or PyArray_ITEMSIZE(given) != itemsize:
+        raise wrong_format(array)
+    if PyArray_SIZE(given) != count or not is_plain(array, write):
+        raise ValueError(f"A kernel needs an aligned, contiguous array of {count} items.")
+    return PyArray_DATA(given)
 
 
 cdef inline int64_t *integers(array, int64_t count, bint write) except? NULL:
@@ -53,37 +114,33 @@ cdef inline const int64_t *indices(array, int64_t count, int64_t limit) except? 
 cdef struct View:
     const char *data
     Py_ssize_t strides[3]
-    char kind  # the buffer protocol's letter, with "q" for 64-bit integers. 0 for a number
+    char kind  # the dtype's letter, with "q" for 64-bit integers. 0 for a number
     double number
 
 
 cdef inline View view_of(array, int64_t n0, int64_t n1, int64_t n2) except *:
     cdef View view
-    cdef Py_buffer buffer
+    cdef PyArrayObject *given = <PyArrayObject *>array
     cdef int64_t shape[3]
     cdef int axis, at
     view.data, view.kind, view.number = NULL, 0, 0
     shape[0], shape[1], shape[2] = n0, n1, n2
     view.strides[0] = view.strides[1] = view.strides[2] = 0
-    if isinstance(array, (int, float)):
+    if not PyArray_Check(array):
         view.number = array
         return view
-    PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES | PyBUF_FORMAT)
-    try:
-        view.data, view.kind = <const char *>buffer.buf, buffer.format[0]
-        if view.kind == c"l" and buffer.itemsize == 8:
-            view.kind = c"q"
-        if buffer.format[1] or not strchr("dfq?", view.kind) or buffer.ndim > 3:
-            raise TypeError(f"A kernel was given an array of format {buffer.format.decode()}.")
-        for axis in range(buffer.ndim):
-            at = axis + 3 - buffer.ndim
-            if buffer.shape[axis] != 1:
-                if buffer.shape[axis] != shape[at]:
-                    raise ValueError(f"An array does not broadcast to {n0, n1, n2}.")
-                view.strides[at] = buffer.strides[axis]
-        return view
-    finally:
-        PyBuffer_Release(&buffer)
+    view.data, view.kind = <const char *>PyArray_DATA(given), letter_of(array)
+    if view.kind == c"l" and PyArray_ITEMSIZE(given) == 8:
+        view.kind = c"q"
+    if not view.kind or not strchr("dfq?", view.kind):
+        raise wrong_format(array)
+    for axis in range(PyArray_NDIM(given)):
+        at = axis + 3 - PyArray_NDIM(given)
+        if at < 0 or PyArray_DIMS(given)[axis] not in (1, shape[at]):
+            raise ValueError(f"An array does not broadcast to {n0, n1, n2}.")
+        if PyArray_DIMS(given)[axis] != 1:
+            view.strides[at] = PyArray_STRIDES(given)[axis]
+    return view
 
 
 cdef inline tuple padded(tuple shape, int n_axes):

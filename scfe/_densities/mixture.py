@@ -59,8 +59,10 @@ class Mixture:
     def stage(self, dtype: DTypeLike, first_self: int = -1) -> Stage:
         """With `first_self`, start i leaves out centre `first_self + i`."""
         dtype = np.dtype(dtype)
-        packed = *self._packed.get(dtype, self._pack, dtype), *self._slots, first_self
-        compiled = _core.MixtureStage(kernels(dtype), *packed)
+        form, centres, biases, precisions, transposed = self._packed.get(dtype, self._pack, dtype)
+        compiled = _core.MixtureStage(
+            kernels(dtype), form, centres, biases, precisions, transposed, *self._slots, first_self
+        )
         return Stage(compiled, self.work)
 
     @cached_property

@@ -16,7 +16,7 @@ from scfe._engine.fallbacks import solve_by_rising_tolerance, solve_in_precision
 from scfe._engine.fewest import most_searches, solve_fewest
 from scfe._engine.fitted import Fitted
 from scfe._engine.groups import Group, Grouping
-from scfe._engine.last_check import RANKED_CHANGES, Answers, LastCheck, Solve
+from scfe._engine.last_check import Answers, LastCheck, Solve
 from scfe._engine.obstacles import explain_failures
 from scfe._engine.optimality import prove_optimal, withdraw_claims
 from scfe._engine.plan import Plan
@@ -204,15 +204,10 @@ class Call:
         answers.figures["distance"] = np.where(answers.valid, distance, np.nan)
         confirmed = [(at + first_row, table) for at, table in check.confirmed_rows(answers)]
         changes = Changes(rows + first_row, features, new)
-        importance = np.empty(0)
+        importance: Floats = np.empty(0)
         if self.fitted.settings.prune:
             is_derived = self.plan.rules.is_derived
-            owners, _, places = _codes.ranked_changes(codes, answers.codes, is_derived, 0)
-            is_ranked = places < RANKED_CHANGES
-            importance = np.where(is_ranked, answers.importance[owners, places * is_ranked], np.nan)
-            if len(importance) < len(rows):  # a derived feature's change has none
-                own, importance = importance, np.full(len(rows), np.nan)
-                importance[~is_derived[features]] = own
+            importance = _codes.at_changes(codes, answers.codes, is_derived, answers.importance)
         by_row = goals, answers.termination, answers.figures
         return _BlockRecord(changes, confirmed, *by_row, importance)
 
@@ -246,5 +241,6 @@ def _measure_plausibility(task: Task, answers: Answers, density: ClassDensity | 
     if density is not None and density.reference is not None:
         plausibility = answers.figures["plausibility"]
         rows = (answers.valid & np.isnan(plausibility)).nonzero()[0]
-        points = task.objective.embedding.density_points(answers.codes[rows])
-        plausibility[rows] = density.plausibility(density.log_density(points, task.codes[rows]))
+        new, old = answers.codes.take(rows, axis=0), task.codes.take(rows, axis=0)
+        points = task.objective.embedding.density_points(new)
+        plausibility[rows] = density.plausibility(density.log_density(points, old))

@@ -82,11 +82,11 @@ def judge_together(
     index: list[Ints] = [np.arange(n)]
     codes = [old]
     for rows, answers in drafts:
-        valid = answers.valid
+        valid = answers.valid.nonzero()[0]
         index.append(rows[valid])
-        codes.append(answers.codes[valid])
+        codes.append(answers.codes.take(valid, axis=0))
     every = np.concatenate(index)
-    changes = Changes.between(old[every], np.concatenate(codes))
+    changes = Changes.between(old.take(every, axis=0), np.concatenate(codes))
     table = space.decode(table.take(every), changes)
     verdict = fitted.oracle.judge(space.for_model(table, own_numbers=True))
     judged_drafts, stop = [], n

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scfe import _cells
 from scfe._features.feature import differs
 from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
@@ -25,7 +26,10 @@ _MOST_PENALTY_GROWTH = 0.01
 _PAST_SENTINEL = 1e-4  # in scaled units
 RANKED_CHANGES = 8  # of one answer. A sentence spells out no more
 _UNRANKED, _NOWHERE = np.full((1, RANKED_CHANGES), np.nan), np.array([-1])
-_BY_MOBILITY = np.array([Termination.NO_MOVE, Termination.NOT_FOUND], np.int8)
+_ENDS = np.array(  # the labels of `_cells.obstacles`
+    [Termination.NOT_FOUND, Termination.NO_MOVE, Termination.TOO_MANY_FORCED, Termination.STUCK],
+    np.int8,
+)
 # NumPy takes several microseconds to compare an array with an enum, and less than one with an int.
 _FOUND, _NOT_FOUND, _UNCONFIRMED, _LAST_VALID = map(
     int, (Termination.FOUND, Termination.NOT_FOUND, Termination.UNCONFIRMED, LAST_VALID)
@@ -166,7 +170,9 @@ class LastCheck:
             return Answers.none(task.codes, Termination.OUT_OF_TIME)
         found = search(task)
         unsolved = Termination.OUT_OF_TIME if task.overdue else Termination.NOT_FOUND
-        lower_bound = np.where(task.requirement.clearance, -np.inf, found.lower_bound)
+        lower_bound = found.lower_bound
+        if len(rows := task.requirement.clearance.nonzero()[0]):
+            lower_bound[rows] = -np.inf
         if len(rows := found.solved.nonzero()[0]):
             answers = self._confirm_rounded(task.subset(rows), found.codes[rows])
             answers = answers.among(task.codes, rows, unsolved)
@@ -265,13 +271,8 @@ def model_output(task: Task, codes: Floats) -> Floats:
 
 def _obstacles(task: Task) -> Ints:
     """What proves, without the model, that a row has no answer. NOT_FOUND where nothing does."""
-    box, cap = task.box, task.rules.max_changes
-    may_move = box.movable | box.fillable if task.rules.may_fill else box.movable
-    obstacles = _BY_MOBILITY.take(may_move.any(axis=1) if cap else np.zeros(len(task), bool))
-    if np.count_nonzero(box.forced):
-        obstacles[box.forced.sum(axis=1) > cap] = Termination.TOO_MANY_FORCED
-        obstacles[(box.forced & ~box.movable).any(axis=1)] = Termination.STUCK
-    return obstacles
+    box = task.box
+    return _cells.obstacles(box.movable, box.forced, box.fillable, task.rules.max_changes, _ENDS)
 
 
 def _short_of_walls(task: Task, exact: Floats, rounded: Floats) -> Floats:

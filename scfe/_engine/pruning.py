@@ -29,7 +29,8 @@ def solve_pruned(check: LastCheck, solve: Solve, task: Task) -> Answers:
     answers = solve(task if calls is None else replace(task, model_calls=calls - int(spare)))
     # Undoing a lone change gives the row itself, which is known to need one.
     rows = (task.rules.n_changes(task.codes, answers.codes) > 1).nonzero()[0]
-    left = np.full(len(task), spare, dtype=np.float64)
+    left = np.empty(len(task))
+    left.fill(spare)
     while len(rows):
         pruner = _Pruner(check, task.subset(rows), answers.codes[rows], answers.margin[rows])
         if calls is not None:

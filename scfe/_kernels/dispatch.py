@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from scfe import _core
 
@@ -27,13 +27,16 @@ def instruction_set() -> str:
     return name
 
 
-def kernels(dtype: DTypeLike) -> _core.KernelTable:
-    return _table(_core.chosen_instruction_set(), np.dtype(dtype).itemsize)
+def kernels(dtype: Any) -> _core.KernelTable:
+    return _table(_core.chosen_instruction_set(), dtype)
 
 
 @cache
-def _table(_chosen: str, itemsize: int) -> _core.KernelTable:
-    return _core.KernelTable(instruction_set(), itemsize)
+def _table(_chosen: str, dtype: Any) -> _core.KernelTable:
+    return _table_of(instruction_set(), np.dtype(dtype).itemsize)
+
+
+_table_of = cache(_core.KernelTable)  # one object, however its dtype is named
 
 
 def _born_of_fork() -> bool:

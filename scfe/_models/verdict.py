@@ -71,6 +71,8 @@ class Verdict(NamedTuple):
         """P(target) for each row, or NaN where the model has none."""
         if isinstance(goal, Range) or self.probabilities is None:
             return np.full(len(self.predicted), np.nan)
+        if isinstance(goal.index, int):
+            return self.probabilities[:, goal.index]
         return np.asarray(self.probabilities[np.arange(len(self.predicted)), goal.index])
 
     def likeliest_other(self) -> Ints:

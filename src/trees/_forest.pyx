@@ -6,7 +6,9 @@ The headers named below describe each array.
 
 from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport free, malloc
-from views cimport doubles, flags, integers
+from views cimport doubles, flags, import_numpy, integers
+
+import_numpy()
 
 
 cdef extern from "forest.h" nogil:

@@ -8,7 +8,7 @@ py.extension_module(
   cython_args: cython_flags + [
     '--module-name', 'scfe._forest', '-I', meson.current_source_dir() / '..',
   ],
-  dependencies: [openmp, libm],
+  dependencies: [numpy, openmp, libm],
   limited_api: limited_api,
   install: true,
   subdir: 'scfe',

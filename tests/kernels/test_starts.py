@@ -1,4 +1,4 @@
-"""The compiled starts on grids, against plain loops."""
+"""The compiled bookkeeping around runs, against plain loops."""
 
 import numpy as np
 import pytest
@@ -58,3 +58,23 @@ def test_the_largest_moves_on_grids_are_shifted_both_ways(count):
                 assert set(np.flatnonzero(pinned[way, rank, i])) == {j, 4}
                 assert wanted[way, rank, i] == (expected[j] != row[j])
     assert n_back_to_zero or count == 1
+
+
+def test_matrices_go_side_by_side(dtype):
+    rng = np.random.default_rng(0)
+    huge, flags = np.full((5, 1), -1e300), rng.uniform(size=(5, 3)) < 0.5
+    matrices = [rng.normal(size=(4, 5)).T, flags, np.empty((5, 0)), huge, np.ones((5, 2))]
+    with np.errstate(over="ignore"):
+        expected = np.hstack(matrices).astype(dtype)
+    assert_array_equal(_starts.side_by_side(matrices, np.dtype(dtype)), expected, strict=True)
+
+
+def test_a_row_is_within_reach_if_its_cells_forced_moves_and_box_are():
+    rng = np.random.default_rng(0)
+    own, lower = rng.normal(size=(2, 400, 2))
+    upper, forced = lower + rng.exponential(size=own.shape), rng.uniform(size=own.shape) < 0.5
+    centres, reach = np.array([0.3, -0.2]), np.array([1.2, 1.5])
+    ends = np.where(forced, own.clip(lower, upper), own)
+    sizes = np.abs([ends - centres, ends - own, 0.5 * (upper - lower)])
+    is_within = _starts.are_within(own, lower, upper, forced, centres, reach, 0.5)
+    assert_array_equal(is_within, (sizes < reach).all(axis=(0, 2)))

@@ -44,16 +44,15 @@ class DeltaSpace:
             step = np.where(box.step, box.step, np.nan)
             offset = np.rint(box.own / step) * step - box.own
             np.divide(offset, axes.unit, self.grid_offset, where=np.abs(offset) >= ON_GRID * step)
-        own = axes.with_levels(box.own)
+        own, self._positions = axes.with_levels(box.own), axes.positions(box.own)
         if axes.levels:
             np.copyto(self.start_level, own, where=axes.is_listed)
         self.lower = (axes.with_levels(box.lower) - own) / axes.unit
         self.upper = (axes.with_levels(box.upper) - own) / axes.unit
 
     def to_rows(self, positions: Floats, picks: Ints, rows: Ints) -> Floats:
-        """The δ from the rising `rows` towards their `picks` of `positions`, in their box."""
-        own = self.axes.positions(self._task.box.own.take(rows, axis=0))
-        return _starts.towards(positions, picks, own, *self.box_of(rows))
+        """The δ from `rows` towards their `picks` of `positions`, in their box."""
+        return _starts.towards(positions, picks, rows, self._positions, self.lower, self.upper)
 
     def box_of(self, rows: Ints) -> tuple[Floats, Floats]:
         return self.lower.take(rows, axis=0), self.upper.take(rows, axis=0)
@@ -90,6 +89,7 @@ class Axes:
         self.level_codes = np.concatenate([np.empty(0), *self.levels.values()])
         # The δ between neighbouring values: 1 for ordered levels, and 0 where there are none.
         self.steps = np.where(self.is_listed, ~embedding.is_category, domain.step / self.unit)
+        self.has_steps = bool(self.steps.any())
 
     def with_levels(self, codes: Floats) -> Floats:
         """Rows in which each listed number has become its level, as other listed features are."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import DTypeLike
 
+from scfe import _starts
 from scfe._goal import Goal, Range
 from scfe._kernels.block import Block, Format, Shape
 from scfe._kernels.dispatch import kernels
@@ -84,18 +85,18 @@ class GradientSearch(Search):
         return None
 
     def __call__(self, task: Task) -> Found:
-        key, spread = (task.objective, task.goal), self.prepared(task.goal)[1]
+        margin, spread = self.prepared(task.goal)
+        key = task.objective, spread
         reach = self._single_ranges.get(key, _single_range, task.objective, self._unit, spread)
         single = suits_single(task, reach)
         if (n_single := np.count_nonzero(single)) in (0, len(task)):
-            return self._solve(task, np.float32 if n_single else np.float64)
+            return self._solve(task, margin, spread, np.float32 if n_single else np.float64)
         found = Found.nothing(task)
         for rows in (np.flatnonzero(single), np.flatnonzero(~single)):
             put(found, rows, self(task.take(rows)))
         return found
 
-    def _solve(self, task: Task, dtype: DTypeLike) -> Found:
-        margin, spread = self.prepared(task.goal)
+    def _solve(self, task: Task, margin: Margin, spread: float, dtype: DTypeLike) -> Found:
         fold = self._model.fold
         least = _CLEARANCE + TABLE_CLEARANCE * bool(fold.curves)
         clearance = (least + task.requirement.clearance) * spread
@@ -149,14 +150,11 @@ def suits_single(task: Task, reach: Floats | None) -> Bools:
     """Which rows float32 can search. The choice never depends on the other rows of a batch."""
     if reach is None:
         return np.zeros(len(task), bool)
-    box, ends = task.box, task.box.own
-    sizes = (box.upper - box.lower) * (_MOST_RATIO / _FURTHEST_BOUND)
-    if np.count_nonzero(box.forced):
-        ends = np.where(box.forced, np.clip(box.own, box.lower, box.upper), box.own)
-        sizes = np.maximum(sizes, np.abs(box.own - ends))
-    near = np.maximum(sizes, np.abs(ends - task.objective.embedding.centre)) < reach
+    box, centres, share = task.box, task.objective.embedding.centre, _MOST_RATIO / _FURTHEST_BOUND
+    is_near = _starts.are_within(box.own, box.lower, box.upper, box.forced, centres, reach, share)
     # A row has a clearance once the model has refused its answer, perhaps for float32's rounding.
-    return np.asarray(near.all(axis=1) & (task.requirement.clearance == 0))
+    is_near[task.requirement.clearance.nonzero()] = False
+    return is_near
 
 
 def _single_range(objective: Objective, unit: float, margin_spread: float) -> Floats | None:

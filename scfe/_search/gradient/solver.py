@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -99,6 +100,7 @@ class Setup:
                 self.swaps = self.problem.swaps_stage(
                     margin.stage(dtype, has_offsets), 3 * int(work)
                 )
+                self.probe_size = self.format.block_size(self.swaps.work, _STARTS_A_BLOCK)
         self.target_rows, self._embedding = task.target_rows, objective.embedding
 
     @cached_property
@@ -126,8 +128,7 @@ class Solver:
         centres = np.empty((n, 0)) if density is None else density.centres(task.codes)
         box = deltas.lower, deltas.upper, task.box.forced
         fields = self.points, *box, clearance[:, None], deltas.start_level  # in the order of a tile
-        with np.errstate(over="ignore"):
-            self._rows: Any = np.concatenate([*fields, centres, offsets], 1, dtype=self.dtype)
+        self._rows = _starts.side_by_side([*fields, centres, offsets], self.dtype)
 
         self._forced = np.ascontiguousarray(task.box.forced)
         self.terms, self._shifted = setup.terms, None
@@ -169,7 +170,8 @@ class Solver:
 
     def initialise(self, starts: Starts) -> Block:
         """One block of all the starts, ready for its first step."""
-        return self._block(self._listed([starts]), slice(None))
+        parts = self._listed([starts]).parts(max(starts.delta.size, 1))
+        return self._block(*parts[0][:2]) if parts else Block(self.setup.format, 0, 1)
 
     def slopes(self, rows: Ints) -> Floats:
         """The margin's slope along each number of the unchanged rows, and 0 for other features."""
@@ -185,12 +187,12 @@ class Solver:
         A start whose pinned and forced moves together exceed the cap is not run.
         """
         run = self._listed(starts if isinstance(starts, list) else [starts])
-        size = self.setup.block_size
-        for first in range(0, len(run.rows), size):
-            block = self._block(run, part := slice(first, first + size))
-            descend(block, self.terms, self.prox, self._while_in_time(schedule))
+        is_timed = self.task.deadline < math.inf or self.task.cancelled is not None
+        for rows, lines, ends, _ in run.parts(self.setup.block_size):
+            block = self._block(rows, lines)
+            descend(block, self.terms, self.prox, self._in_time(schedule) if is_timed else schedule)
             block.run(self.problem.collect)
-            block.gather(("delta", run.ends[part], None))
+            block.gather(("delta", ends, None))
         run.finish(self.best, self.score)
         return RunResults(run.delta, run.ranks)
 
@@ -200,26 +202,21 @@ class Solver:
         assert probe is not None
         swaps = np.empty((*starts.delta.shape[:2], _core.SWAPS_SIZE), self.dtype)
         swaps.fill(np.inf)
-        size = self.setup.format.block_size(probe.work, _STARTS_A_BLOCK)
-        for first in range(0, 0 if self.task.overdue else len(run.rows), size):
-            block = self._block(run, part := slice(first, first + size))
-            block.run([*(stage for term in self.terms for stage in term(block)), probe])
-            block.gather(("swaps", swaps.reshape(-1, _core.SWAPS_SIZE), run.places[part]))
+        for rows, lines, _, places in [] if self.task.overdue else run.parts(self.setup.probe_size):
+            block = self._block(rows, lines)
+            block.run([*[stage for term in self.terms for stage in term(block)], probe])
+            block.gather(("swaps", swaps.reshape(-1, _core.SWAPS_SIZE), places))
         return swaps.astype(np.float64, copy=False)
 
-    def _while_in_time(self, schedule: Sequence[Step]) -> Iterable[Step]:
-        task = self.task
-        if task.deadline == np.inf and task.cancelled is None:
-            return schedule
-        return takewhile(lambda _: not task.overdue, schedule)
+    def _in_time(self, schedule: Sequence[Step]) -> Iterable[Step]:
+        return takewhile(lambda _: not self.task.overdue, schedule)
 
     def _listed(self, groups: list[Starts]) -> _starts.Run:
         return _starts.Run(groups, self._forced, self.task.rules.max_changes, self.dtype)
 
-    def _block(self, run: _starts.Run, part: slice) -> Block:
-        rows = run.rows[part]
+    def _block(self, rows: Ints, lines: Floats) -> Block:
         block = Block(self.setup.format, len(rows), self.task.threads)
-        block.scatter(("origin", self._rows, rows), ("pinned", run.lines[part], None))
+        block.scatter(("origin", self._rows, rows), ("pinned", lines, None))
         block.run(self.problem.initialise)
         if self._shifted is not None:
             self._shifted.shifts = np.take(self.task.requirement.shift, rows)

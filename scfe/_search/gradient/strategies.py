@@ -45,7 +45,7 @@ _FEASIBILITY_AT_CORNERS = _FEASIBILITY_STEPS[:6]  # few, since a corner is nearl
 
 # Numbers of starts for a row. In each, more miss the best support less often, at one run a start.
 _NEIGHBOURS, _FURTHER_NEIGHBOURS = 6, 16  # target rows: for every row, and more for an unsolved one
-_NEIGHBOURS_WITH_SWAPS = 3  # fewer, where swaps alone look for other supports
+_NEIGHBOURS_WITH_SWAPS = 3  # fewer, where swaps find most of the other supports
 _SWAPS, _SECOND_SWAPS = 5, 3
 _MOST_DROPPED = 3  # of the best δ's moves, each left out in turn
 _MOST_COARSE_STEPS = 3  # single steps along coarse grids
@@ -95,21 +95,18 @@ def restart_search(solver: Solver) -> None:
     unsolved = solver.unsolved
     for part in slices(len(unsolved), _RETRY_CELLS // d):
         _retry(solver, unsolved[part])
-    if len((nearby := _grid_neighbours(solver, np.arange(n))).delta):
-        solver.run(nearby, _SCREENING)
+    if solver.deltas.axes.has_steps:
+        solver.run(_grid_neighbours(solver, np.arange(n)), _SCREENING)
 
 
 def _restart(solver: Solver, rows: Ints) -> None:
     first = solver.run([unchanged(solver, rows), _numbers_only(solver, rows)], _FIRST_RUN)
     first_best, swaps_suffice = best_of([first], 1), _swaps_suffice(solver)
 
-    # Without a density, a linear model has one gradient everywhere, so neighbours add nothing.
-    same_everywhere = solver.margin.is_linear and solver.task.objective.density is None
-    n_neighbours = _NEIGHBOURS_WITH_SWAPS if swaps_suffice else _NEIGHBOURS
     starts = [
         _without_moves(solver, rows, first_best.delta[0], and_all=not swaps_suffice),
         _coarse_steps(solver, rows),
-        _target_neighbours(solver, rows, 0, 0 if same_everywhere else n_neighbours),
+        _target_neighbours(solver, rows, 0, _first_neighbours(solver)),
     ]
     results = [first, solver.run(starts, _SCREENING)]
     if swaps_suffice:
@@ -131,6 +128,15 @@ def _after_swaps(solver: Solver, rows: Ints, results: list[RunResults]) -> RunRe
         return best
     swaps = _swaps(solver, rows, best, is_new, _SECOND_SWAPS)
     return best_of([best, solver.run(swaps, _ON_SUPPORT)], _POLISHED)
+
+
+def _first_neighbours(solver: Solver) -> int:
+    """How many target rows every row starts from."""
+    has_density, margin = solver.task.objective.density is not None, solver.margin
+    if margin.is_linear and not has_density:  # the gradient is the same everywhere
+        return 0
+    is_plain = solver.setup.swaps is not None and not (has_density or margin.has_rivals)
+    return _NEIGHBOURS_WITH_SWAPS if is_plain or _swaps_suffice(solver) else _NEIGHBOURS
 
 
 def _swaps_suffice(solver: Solver) -> bool:
@@ -171,7 +177,7 @@ def _second_round(solver: Solver, rows: Ints, best: RunResults, tried: Floats) -
 
 def _retry(solver: Solver, rows: Ints) -> None:
     """More starts, from further away, for unsolved rows."""
-    tried = _NEIGHBOURS_WITH_SWAPS if _swaps_suffice(solver) else _NEIGHBOURS
+    tried = _first_neighbours(solver)
     far = _target_neighbours(solver, rows, tried, _NEIGHBOURS + _FURTHER_NEIGHBOURS - tried)
     screened = solver.run([_box_ends(solver, rows), far], _SCREENING)
     refined = _refine(solver, rows, best_of([screened], _REFINED_UNSOLVED))
@@ -272,11 +278,9 @@ def _grid_neighbours(solver: Solver, rows: Ints) -> Starts:
     A step picks a grid point by the linearised margin. These try nearby ones on the model itself.
     """
     deltas, is_category = solver.deltas, solver.task.objective.embedding.is_category
-    if not np.count_nonzero(steps := deltas.axes.steps):
-        return NO_STARTS
     best, box = solver.best.take(rows, axis=0), deltas.box_of(rows)
     delta, pinned, wanted = _starts.shifted_on_grids(
-        best, steps, *box, is_category, _MOST_SHIFTED, _GRID_SHIFT, ON_GRID
+        best, deltas.axes.steps, *box, is_category, _MOST_SHIFTED, _GRID_SHIFT, ON_GRID
     )
     # A neighbouring level may be one that the constraints leave out.
     legal = not np.count_nonzero(deltas.axes.is_listed > is_category)
