@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
@@ -27,6 +28,11 @@ from scfe._tables.storage import (
 )
 from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in, keeps_dtype, stacking_order
 from scfe._typing import Ints
+
+try:
+    from pandas.api.internals import create_dataframe_from_blocks
+except ImportError:  # before pandas 3
+    create_dataframe_from_blocks = None
 
 _MOST_COPIED = 1 << 22  # cells; a larger frame is never copied just to make it one array
 
@@ -131,6 +137,12 @@ class PandasTable(Table):
 
     @cached_property
     def native(self) -> Any:
+        index, labels = self.index.view(), self.labels.view()  # as in PandasMatrix
+        if (
+            len(self) <= FEW_ROWS
+            and (frame := _from_blocks(self.arrays, index, labels)) is not None
+        ):
+            return frame
         rows = pd.RangeIndex(len(self))
         columns = {
             # A bare object array would have its dtype inferred again.
@@ -138,7 +150,7 @@ class PandasTable(Table):
             for at, array in enumerate(self.arrays)
         }
         frame = pd.DataFrame(columns, index=rows, copy=False)
-        frame.index, frame.columns = self.index.view(), self.labels.view()  # as in PandasMatrix
+        frame.index, frame.columns = index, labels
         return frame
 
     @cached_property
@@ -241,6 +253,26 @@ class PandasTable(Table):
                 if dictionaries.is_dictionary(array.dtype):
                     adopted.arrays[at] = dictionaries.recoded(array, ours[name])
         return adopted
+
+
+def _from_blocks(arrays: list[Any], index: Any, labels: Any) -> Any:
+    """A frame with one block for each numeric dtype, or None unless all other columns are text.
+
+    It is quicker to make, and for a model to read, than one with a block for each column.
+    """
+    if create_dataframe_from_blocks is None:
+        return None
+    blocks, places, numbers = [], np.arange(len(arrays)), defaultdict(list)
+    for at, array in enumerate(arrays):
+        if isinstance(array, pd.arrays.ArrowStringArray):
+            blocks.append((array, places[at : at + 1]))
+        elif isinstance(array, np.ndarray) and array.dtype.kind in "fiub":
+            numbers[array.dtype].append(at)
+        else:
+            return None
+    for columns in numbers.values():
+        blocks.append((np.array([arrays[at] for at in columns]), places[columns]))
+    return create_dataframe_from_blocks(blocks, index, labels)
 
 
 def _concatenated(arrays: Sequence[Any]) -> Any:

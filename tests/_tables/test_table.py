@@ -67,6 +67,16 @@ def test_arrow_text_is_taken_and_edited_as_pandas_would(dtype, repeats):
     pd.testing.assert_frame_equal(X, before)
 
 
+@pytest.mark.parametrize("repeats", [1, FEW_ROWS])
+def test_a_mixed_frame_is_put_together_as_it_was(repeats):
+    cells = {"a": [1, 2], "b": ["x", None], "c": [0.5, np.nan], 4: [True, False], "e": [3, 4]}
+    X = pd.concat([pd.DataFrame(cells, index=["p", "q"])] * repeats).astype({"c": "float32"})
+    table = as_table(X).copy()
+    pd.testing.assert_frame_equal(table.native, X)
+    table.native.iloc[0] = X.iloc[1]
+    assert X["a"].iloc[0] == 1 and X["b"].iloc[0] == "x"
+
+
 def test_a_large_frame_is_never_copied():
     column = np.zeros(2**21 + 1, dtype=np.int8)
     scattered = pd.DataFrame({"a": column, "b": column.copy()}, copy=False)
