@@ -13,8 +13,17 @@ def deltas(
     new_codes: Floats,
     scales: Floats,
     categories: Bools,
-    medians: Floats | float,
+    medians: Floats,
     shape: tuple[int, ...],
+) -> Floats: ...
+def move_costs(
+    old_codes: Floats,
+    cells: tuple[Ints, Ints | int, Floats],
+    scales: Floats,
+    categories: Bools,
+    medians: Floats,
+    terms_array: Floats,
+    power: float,
 ) -> Floats: ...
 def points(
     codes: Floats,

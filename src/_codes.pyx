@@ -1,7 +1,7 @@
 # cython: language_level=3, auto_pickle=False, cdivision=True
 """Single passes over a matrix of codes: its changes and their sizes, its points and its bins."""
 
-from libc.math cimport NAN, hypot, isnan
+from libc.math cimport NAN, fabs, hypot, isnan, pow
 from libc.stdint cimport int64_t, uint8_t
 from views cimport (
     View, at, differ, doubles, empty, flags, import_numpy, indices, integers, padded, view_of,
@@ -113,22 +113,61 @@ def deltas(old_codes, new_codes, scales, categories, medians, tuple shape):
     """As `Embedding.delta`. The arguments broadcast to `shape`, and a median may be NaN."""
     cdef int64_t a, b, c, i, j, k
     a, b, c = padded(shape, 3)
-    result = zeros(shape)
+    result = empty(shape)
     cdef View old = view_of(old_codes, a, b, c), new = view_of(new_codes, a, b, c)
     cdef View scale = view_of(scales, a, b, c), is_category = view_of(categories, a, b, c)
     cdef View median = view_of(medians, a, b, c)
     cdef double *out = doubles(result, a * b * c, True)
-    cdef double before, after, move
     with nogil:
         for i in range(a):
             for j in range(b):
                 for k in range(c):
-                    before, after = at(&old, i, j, k), at(&new, i, j, k)
-                    if differ(before, after):
-                        move = (after - before) / at(&scale, i, j, k)
-                        if isnan(move):
-                            move = hypot(1, (after - at(&median, i, j, k)) / at(&scale, i, j, k))
-                        out[(i * b + j) * c + k] = 1 if at(&is_category, i, j, k) else move
+                    out[(i * b + j) * c + k] = delta_of(
+                        at(&old, i, j, k), at(&new, i, j, k), at(&scale, i, j, k),
+                        at(&is_category, i, j, k) != 0, at(&median, i, j, k),
+                    )
+    return result
+
+
+cdef inline double delta_of(
+    double old, double new, double scale, bint is_category, double median
+) noexcept nogil:
+    if is_category or not differ(old, new):
+        return differ(old, new)
+    cdef double move = (new - old) / scale
+    return hypot(1, (new - median) / scale) if isnan(move) else move
+
+
+def move_costs(old_codes, cells, scales, categories, medians, terms_array, double power):
+    """The cost of each of some `Changes`, whose features may be one number for all.
+
+    `terms` is (n, d, 4): for each cell, the `MoveCost` of src/trees/forest.h.
+    """
+    rows_array, features, new_codes = cells
+    cdef int64_t n, d, count = len(rows_array), k, j
+    n, d = old_codes.shape
+    result = empty(count)
+    cdef const int64_t *rows = indices(rows_array, count, n)
+    cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, 1, count)
+    cdef View feature = view_of(features, 1, 1, count), median = view_of(medians, 1, 1, d)
+    cdef const double *scale = doubles(scales, d, False)
+    cdef const uint8_t *is_category = flags(categories, d, False)
+    cdef const double *all_terms = doubles(terms_array, 4 * n * d, False)
+    cdef const double *terms
+    cdef double *out = doubles(result, count, True)
+    cdef double delta, size
+    with nogil:
+        for k in range(count):
+            if not 0 <= at(&feature, 0, 0, k) < d:
+                raise IndexError(f"A cell's feature is not among {d}.")
+            j = <int64_t>at(&feature, 0, 0, k)
+            delta = delta_of(
+                at(&old, 0, rows[k], j), at(&new, 0, 0, k), scale[j], is_category[j],
+                at(&median, 0, 0, j),
+            )
+            terms, size = all_terms + 4 * (rows[k] * d + j), pow(fabs(delta), power) if power else 1
+            out[k] = (terms[0] * delta + terms[1]) * delta + (terms[3] + terms[2] * size)
+            out[k] = out[k] if delta != 0 else 0
     return result
 
 

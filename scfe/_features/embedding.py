@@ -26,14 +26,13 @@ class Embedding:
     A density sees the first two runs: `density_width` of the `width` coordinates.
     """
 
-    _medians: Floats | None = None
-
     def __init__(self, features: Sequence[Feature]) -> None:
         self.centre = np.array([feature.centre for feature in features], dtype=np.float64)
         self.scale = np.array([feature.scale for feature in features], dtype=np.float64)
         self.n_levels = np.array([len(feature.levels) for feature in features], dtype=np.int64)
         self.is_category = np.array([f.kind is Kind.CATEGORY for f in features], dtype=bool)
         self.is_number = np.array([f.kind is Kind.NUMBER for f in features], dtype=bool)
+        self.medians: Floats = np.full(len(features), np.nan)  # see `with_medians`
 
         self.n_ranked = int((~self.is_category).sum())
         self.coordinate = np.where(self.is_category, -1, np.cumsum(~self.is_category) - 1)
@@ -48,7 +47,7 @@ class Embedding:
     def with_medians(self, medians: Floats) -> Embedding:
         """The same, with a δ for giving a missing cell a value."""
         embedding = copy(self)
-        embedding._medians = medians
+        embedding.medians = medians
         return embedding
 
     def points(self, codes: Floats) -> Floats:
@@ -66,6 +65,5 @@ class Embedding:
         Given medians, filling a number costs 1 and its move from the median, at right angles.
         """
         scale, is_category = self.scale[features], self.is_category[features]
-        medians = np.nan if self._medians is None else self._medians[features]
         shape = np.broadcast(old, new, scale).shape
-        return _codes.deltas(old, new, scale, is_category, medians, shape)
+        return _codes.deltas(old, new, scale, is_category, self.medians[features], shape)

@@ -33,7 +33,8 @@ class Columns(Protocol):
 
 
 def any_of(masks: Iterable[Any]) -> Any:
-    return reduce(operator.or_, masks, np.False_)
+    first, *rest = [*masks] or [np.False_]
+    return reduce(operator.or_, rest, first)
 
 
 def any_changed(features: Iterable[int], old: Columns, new: Columns) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from scfe import _codes
 from scfe._densities.levels import LevelKernels
 from scfe._densities.mixture import MixtureDensity
 from scfe._features.embedding import SLOT
@@ -80,17 +81,18 @@ class SeparableCosts(NamedTuple):
     def of_cells(self, task: Task, rows: Ints, features: Any, codes: Floats) -> Floats:
         """The cost of giving cells these codes, which is 0 for a cell's own."""
         embedding = task.objective.embedding
-        delta = embedding.delta(cells_at(task.codes, rows, features), codes, features)
-        square, slope, weight, fixed = cells_at(self.move_costs, rows, features).T
-        moves = delta != 0
-        constant = fixed + (weight if self.power == 0 else weight * np.abs(delta) ** self.power)
-        cost = (square * delta + slope) * delta + constant * moves
-        is_category = embedding.is_category.take(features)
-        if task.objective.density is not None and self.choice_cost.size and is_category.any():
-            at = np.flatnonzero(is_category & moves)
+        axes = embedding.scale, embedding.is_category, embedding.medians
+        cells = rows, features, codes
+        cost = _codes.move_costs(task.codes, cells, *axes, self.move_costs, self.power)
+        if task.objective.density is None or not self.choice_cost.size:
+            return cost
+        if (is_category := embedding.is_category.take(features)).any():
+            at = np.flatnonzero(np.broadcast_to(is_category, codes.shape))
             chosen = np.broadcast_to(features, codes.shape)[at]
+            moves = differs(cells_at(task.codes, rows[at], chosen), codes[at])
+            at, chosen = at[moves], chosen[moves]
             cost[at] += self.choice_cost[rows[at], task.box.choice_list.find(chosen, codes[at])]
-        return np.asarray(cost)
+        return cost
 
     def of_rows(self, task: Task, codes: Floats) -> Floats:
         rows, features, new = Changes.between(task.codes, codes)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from scfe._features.feature import differs
+from scfe._features.feature import Changes, differs
 from scfe._problem.task import Task
 from scfe._rows import ragged
 from scfe._rules.combinations import Combination
@@ -239,12 +239,9 @@ class _Builder(NamedTuple):
             np.array([cells[at] for at in moves.new]).reshape(len(members), len(moves.rows)).T
             for cells in (old, new)
         )
-        changed = differs(before, after)
-        entries = np.nonzero(changed)
-        numbers = np.full(len(moves.rows), number)
-        return Options(
-            moves.rows, numbers, changed.sum(axis=1), members[entries[1]], after[entries]
-        )
+        owners, places, codes = Changes.between(before, after)
+        n_entries, numbers = np.bincount(owners, None, len(before)), np.full(len(before), number)
+        return Options(moves.rows, numbers, n_entries, members[places], codes)
 
     def _extended(self, moves: _Moves, block: RelatedBlock, step: BlockStep, most: Ints) -> _Moves:
         """Each move, with each value of one more feature. The moves of a row stay together."""
@@ -265,7 +262,7 @@ class _Builder(NamedTuple):
             rows = moves.rows[parents]
 
         moved = differs(own[rows], codes)
-        own_cost = self.costs.of_cells(task, rows, np.int64(at), codes)
+        own_cost = self.costs.of_cells(task, rows, at, codes)
         cost = moves.cost[parents] + np.maximum(own_cost, 0)
         is_useful = np.where(places > 0, moved, ~task.box.forced[:, at][rows])
         kept = (is_useful & (cost <= self.room[rows])).nonzero()[0]
