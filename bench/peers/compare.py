@@ -51,7 +51,8 @@ def compare(
         name, method = f"scfe, {setting}", with_scfe.fit(case, model, setting)
         small_calls[name] = Runner.of(method._replace(rows_a_call=SMALL_ROWS), case)
         large_calls[name] = Runner.of(method._replace(rows_a_call=len(large.rows)), large)
-    scorer, ours = Scorer(case), [*large_calls.values(), *small_calls.values()]
+    predict = Runner.of(with_scfe.predict_alone(case, model), case)
+    scorer, ours = Scorer(case), [*large_calls.values(), predict, *small_calls.values()]
     times: dict[Runner, list[float]] = {}
 
     def play(sides: list[Runner], rounds: int) -> None:
@@ -82,7 +83,8 @@ def compare(
     for name, side in small_calls.items():
         pair = scored(name, side), scored(name, large_calls[name], large_scorer)
         scores += pair
-        ratios.append(against_fastest(*pair, [theirs[side] for side in rivals]))
+        predict_ms = 1e3 * np.array(times[predict])
+        ratios.append(against_fastest(*pair, predict_ms, [theirs[side] for side in rivals]))
     return {
         "scores": [each.means() for each in (*scores, *theirs.values())],
         "ratios": [ratio for ratio in ratios if ratio],

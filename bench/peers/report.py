@@ -27,6 +27,7 @@ _RATIOS = {
     "method": ("Method", ""),
     "peer": ("Fastest peer", ""),
     "speed_ratios": ("Times as fast", ""),
+    "predict_ratios": ("`predict` alone", ""),
     "bulk_ratios": (f"At {BULK_ROWS:,} rows a call", ""),
     "rows_both_solved": ("Rows both solved", "d"),
     "distance": ("scfe's distance", ".2f"),
@@ -85,10 +86,14 @@ def digest(results: dict[str, Any]) -> str:
         peer = f"{pair[0]['peer'].partition(',')[0]}, {pair[0]['peer_ms_a_row']:.1f} ms"
         usable = f"{both('usable_percent', '.0f')} ({pair[0]['peer_usable_percent']:.0f})"
         distance = f"{both('distance', '.2f')} ({_cell(pair[0]['peer_distance'], '.2f')})"
-        speeds = both("speed_ratios", ""), both("bulk_ratios", "")
+        speeds = (
+            both("speed_ratios", ""),
+            _cell(pair[0]["predict_ratios"], ""),
+            both("bulk_ratios", ""),
+        )
         lines.append([case, peer, usable, distance, *speeds])
     headings = "Case", "Fastest peer, a row", "Usable % (peer's)", "Distance (peer's)"
-    headings += _RATIOS["speed_ratios"][0], _RATIOS["bulk_ratios"][0]
+    headings += tuple(_RATIOS[f"{key}_ratios"][0] for key in ("speed", "predict", "bulk"))
     return "\n\n".join([markdown(headings, lines), *_ending(results)])
 
 

@@ -82,7 +82,9 @@ class Scorer:
         return points
 
 
-def against_fastest(ours: Scored, bulk: Scored, peers: list[Scored]) -> dict[str, Any] | None:
+def against_fastest(
+    ours: Scored, bulk: Scored, predict_ms: np.ndarray, peers: list[Scored]
+) -> dict[str, Any] | None:
     """Distance, and each round's speed, beside the fastest peer that gave any usable answer."""
     useful = [peer for peer in peers if peer.usable.any()]
     peer = min(useful, key=lambda each: np.median(each.ms_a_row), default=None)
@@ -95,6 +97,7 @@ def against_fastest(ours: Scored, bulk: Scored, peers: list[Scored]) -> dict[str
         "peer": peer.method,
         "speed_ratios": (peer.ms_a_row / ours.ms_a_row).tolist(),
         "bulk_ratios": (peer.ms_a_row / bulk.ms_a_row).tolist(),
+        "predict_ratios": (peer.ms_a_row / predict_ms).tolist(),
         "usable_percent": 100 * float(ours.usable.mean()),
         "peer_usable_percent": 100 * float(peer.usable.mean()),
         "peer_ms_a_row": float(np.median(peer.ms_a_row)),

@@ -5,10 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import scfe
 from bench.peers.case import Case
 from bench.peers.frames import to_codes, to_frame
-from bench.peers.timing import Method
+from bench.peers.timing import SMALL_ROWS, Method
 
 SETTINGS = "defaults", "distance"
 
@@ -32,3 +34,13 @@ def fit(case: Case, model: Any, setting: str) -> Method:
         prepare=partial(to_frame, case),
         answers=lambda got: to_codes(got.counterfactuals, case.names, case.levels),
     )
+
+
+def predict_alone(case: Case, model: Any) -> Method:
+    """One call of the model on scfe's rows, which scfe needs to check them. It answers nothing."""
+
+    def predict(rows: Any, targets: np.ndarray) -> np.ndarray:
+        return model.predict(rows)
+
+    prepare = np.copy if case.bounds is not None else partial(to_frame, case)
+    return Method(predict, SMALL_ROWS, prepare, lambda labels: np.empty((len(labels), 0)))

@@ -72,7 +72,8 @@ def test_the_ratio_is_against_the_fastest_that_answers_over_shared_rows(loans):
     near, far = {"income": 41_000}, {"income": 52_000}
     ours, bulk = scored(loans, [near, {}, far], [1, 2, 4]), scored(loans, [near], [1, 1, 0.5])
     peers = [scored(loans, [far, far], [20, 20, 60]), scored(loans, [near], [9, 90, 90])]
-    ratio = against_fastest(ours, bulk, [*peers, scored(loans, [{}], [0.1] * 3)])
+    ratio = against_fastest(ours, bulk, np.ones(3) / 2, [*peers, scored(loans, [{}], [0.1] * 3)])
+    assert ratio["predict_ratios"] == [40, 40, 120]
     assert (ratio["speed_ratios"], ratio["bulk_ratios"]) == ([20, 10, 15], [20, 20, 120])
     assert ratio["rows_both_solved"] == 1
     assert ratio["peer_distance"] == pytest.approx(2 * ratio["distance"])
@@ -143,7 +144,13 @@ def test_a_peer_that_crashes_says_why(peer, loans):
 
 def results(case, small, large, machine="one"):
     figures = dict.fromkeys(["usable_percent", "peer_usable_percent", "peer_ms_a_row"], 1)
-    figures |= {"case": case, "peer": "Peer", "distance": 1, "peer_distance": 1}
+    figures |= {
+        "case": case,
+        "peer": "Peer",
+        "distance": 1,
+        "peer_distance": 1,
+        "predict_ratios": [9],
+    }
     ratios = [
         figures | {"method": "scfe, distance", "speed_ratios": small, "bulk_ratios": [99]},
         figures | {"method": "scfe, defaults", "speed_ratios": [99], "bulk_ratios": large},
