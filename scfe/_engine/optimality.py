@@ -67,7 +67,8 @@ def bound_between_decimals(check: LastCheck, task: Task, coarse: Task, answers: 
     hoped = np.minimum(old_bounds, task.objective.evaluate(old, shorter)[0])
     if len(rows := rows[hoped > _CLOSER * _values(task, answers, rows)]):
         part = replace(task.subset(rows), is_last_resort=False)
-        bounds[rows] = np.minimum(search(part).lower_bound, least_filling(part))
+        found = search.lower_bounds(part, _SOUGHT * _values(task, answers, rows))
+        bounds[rows] = np.minimum(found, least_filling(part))
 
 
 def _exact_search(check: LastCheck, task: Task) -> ExactSearch | None:

@@ -44,6 +44,7 @@ cdef extern from "forest.h" nogil:
         double power, radius
         const FeatureGrid *grids
         const double *required_margin
+        const double *ceilings
         const double *codes
         const double *lower
         const double *upper
@@ -211,6 +212,7 @@ cdef int read_batch(Batch *out, const BinnedRows *binned, rows, costs) except -1
     out.power, out.radius = costs.power, costs.radius
     out.grids = <const FeatureGrid *>doubles(rows.grids, 3 * d, False)
     out.required_margin = doubles(rows.required_margin, n, False)
+    out.ceilings = doubles(rows.ceilings, n, False)
     out.codes = doubles(rows.codes, n * d, False)
     out.lower = doubles(rows.lower, n * d, False)
     out.upper = doubles(rows.upper, n * d, False)

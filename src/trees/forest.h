@@ -84,6 +84,7 @@ typedef struct {
     double power, radius; /* the ball: the sum of |d|^power is at most the radius */
     const FeatureGrid *grids;
     const double *required_margin;       /* n_rows */
+    const double *ceilings;              /* n_rows: only an answer that costs less is sought */
     const double *codes, *lower, *upper; /* n_rows x n_features, as are the next two */
     const uint8_t *states;               /* FIXED, FREE, or MOVED where a change is forced */
     const MoveCost *move_costs;

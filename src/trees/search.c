@@ -89,7 +89,7 @@ void keep(Search *s, const int64_t *point) {
     s->kept_costs[slot] = cost;
     memcpy(s->kept_bins + slot * d, point, (size_t)d * sizeof(int64_t));
     s->best = lower_of(s->best, cost);
-    s->limit = just_under(s->best + s->kept->slack);
+    s->limit = lower_of(s->limit, just_under(s->best + s->kept->slack));
 }
 
 static const int64_t *best_kept(const Search *s) {
@@ -198,7 +198,7 @@ static int deepen(Search *s, int64_t n_searched, const Budget *budget) {
     int64_t most = s->batch->max_changes, start = s->work;
     while (n_searched < most && least_cost(s, n_searched + 1) < s->limit) {
         int64_t n_changes = n_searched < s->n_forced + STEPWISE_CHANGES ? n_searched + 1 : most;
-        s->stop = start + (s->best < INFINITY ? budget->improve : budget->proof);
+        s->stop = start + (s->limit < INFINITY ? budget->improve : budget->proof);
         if (!search_up_to(s, n_searched, n_changes))
             return 0;
         n_searched = n_changes;
@@ -210,8 +210,9 @@ static int deepen(Search *s, int64_t n_searched, const Budget *budget) {
 static int list_for_all_stages(Search *s) {
     int64_t n_changes = s->n_forced + LISTED_CHANGES;
     s->n_listed = -1;
-    if (s->best == INFINITY || n_changes > s->batch->max_changes ||
-        changes_in(s, best_kept(s)) > n_changes || !(least_cost(s, n_changes) < s->limit))
+    if (s->limit == INFINITY || n_changes > s->batch->max_changes ||
+        (s->best < INFINITY && changes_in(s, best_kept(s)) > n_changes) ||
+        !(least_cost(s, n_changes) < s->limit))
         return 0;
     list_up_to(s, n_changes);
     return s->n_listed == n_changes;
@@ -220,7 +221,8 @@ static int list_for_all_stages(Search *s) {
 static int search(Search *s, const Budget *budget) {
     int64_t most = s->batch->max_changes, few = lesser(most, s->n_forced + EXACT_CHANGES);
     set_budget(s, budget->exact / GREEDY_DIVISOR);
-    climb(s);
+    if (s->limit == INFINITY)
+        climb(s);
     set_budget(s, budget->exact);
     int is_listed = list_for_all_stages(s);
     set_budget(s, budget->exact);
@@ -228,7 +230,7 @@ static int search(Search *s, const Budget *budget) {
     if (finished && (few == most || !(least_cost(s, few + 1) < s->limit)))
         return 1;
 
-    if (s->best == INFINITY) {
+    if (s->limit == INFINITY) {
         set_budget(s, budget->exact / GREEDY_DIVISOR);
         start_from_target_rows(s);
     }
@@ -237,7 +239,7 @@ static int search(Search *s, const Budget *budget) {
     double before = s->best;
     if (deepen(s, few, budget) && finished)
         return 1;
-    if (s->best < before || is_listed) {
+    if (s->best < before || (is_listed && s->best < INFINITY)) {
         set_budget(s, budget->improve / GREEDY_DIVISOR);
         take_best(s);
         descend(s);
@@ -256,7 +258,8 @@ static int search_row(Search *s, int64_t row, const Budget *budget) {
     s->kept_costs = s->kept->costs + row * n_kept;
     s->kept_bins = s->kept->bins + row * n_kept * d;
     s->required_margin = s->batch->required_margin[row];
-    s->best = s->limit = s->doubtful_cost = INFINITY;
+    s->best = s->doubtful_cost = INFINITY;
+    s->limit = s->batch->ceilings[row];
     for (int64_t slot = 0; slot < n_kept; slot++)
         s->kept_costs[slot] = INFINITY;
     for (int64_t at = 0; at < n_kept * d; at++)
@@ -291,7 +294,8 @@ int forest_search(const Forest *forest, const Batch *batch, const Budget *budget
                 continue;
             kept->progress[row] = search_row(s, row, budget) ? EXHAUSTED : SEARCHED;
             if (kept->progress[row] == EXHAUSTED)
-                kept->lower_bounds[row] = lower_of(just_under(s->best), s->doubtful_cost);
+                kept->lower_bounds[row] =
+                    lower_of(lower_of(just_under(s->best), s->doubtful_cost), batch->ceilings[row]);
             ready = !s->out_of_memory;
         }
         failed |= !ready;

@@ -167,6 +167,13 @@ class ExactSearch(Search):
         assert isinstance(margin, NetworkMargin)
         return additive_bounds(task, margin, self._model.fold, limits)
 
+    def lower_bounds(self, task: Task, ceilings: Floats) -> Floats:
+        """As `Found.lower_bound`, for rows that have an answer. It may stop at the `ceilings`."""
+        is_plain = not (self._leaves_any or task.rules.relations or task.requirement.tolerance)
+        if not (is_plain and isinstance(self._first, TreeSearch)):
+            return self(task).lower_bound
+        return np.where(self._is_exact(task), self._first.lower_bounds(task, ceilings), -np.inf)
+
     def nearest(self, task: Task) -> Floats:
         """The legal rows that come nearest to being valid. A wide table's are not sought."""
         codes, search = task.codes.copy(), self._menu_search(task)

@@ -51,6 +51,7 @@ class KernelRows(NamedTuple):
     choice_code: Floats
     target_bins: Ints
     required_margin: Floats
+    ceilings: Floats
 
     @classmethod
     def of(cls, model: TreeModel, task: Task, required_margin: Floats, memo: Memo) -> KernelRows:
@@ -75,11 +76,13 @@ class KernelRows(NamedTuple):
             box.choice_list.codes,
             model.bins(targets),
             contiguous(required_margin),
+            np.full(len(task), np.inf),
         )
 
     def take(self, index: Ints) -> KernelRows:
-        by_row = ("codes", "lower", "upper", "states", "own", "unbinned_index", "required_margin")
-        return self._replace(**{name: getattr(self, name)[index] for name in by_row})
+        by_row = ("codes", "lower", "upper", "states", "own", "unbinned_index")
+        names = *by_row, "required_margin", "ceilings"
+        return self._replace(**{name: getattr(self, name)[index] for name in names})
 
 
 def _choice_bins(model: TreeModel, choices: dict[int, Floats]) -> Ints:

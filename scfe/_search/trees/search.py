@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -77,19 +78,36 @@ class TreeSearch(Search):
             found.lower_bound[:] = -np.inf
         return found
 
+    def lower_bounds(self, task: Task, ceilings: Floats) -> Floats:
+        """As `Found.lower_bound`, but no higher than the `ceilings`, which takes far less work."""
+        bounds = np.full(len(task), -np.inf)
+        if is_exact(task) and self._model.is_exact_for(task.origin.all_rows):
+            trees = self._model.margin_trees(task.goal)
+            for index, block in self._blocks(task, trees, np.zeros(len(task))):
+                part, inputs = block.task, block.inputs._replace(ceilings=ceilings[index])
+                kept = run_kernel(self._model, trees, part, inputs, plain_costs(part), BEST_ONLY)
+                bounds[index] = kept.lower_bounds * (1 - BOUND_SLACK)
+        return bounds
+
     def _solve(self, task: Task, trees: MarginTrees, required_margin: Floats) -> Found:
-        found, required_margin = Found.nothing(task), required_margin + task.requirement.shift
+        found = Found.nothing(task)
+        for index, block in self._blocks(task, trees, required_margin):
+            put(found, index, block.solve())
+        return found
+
+    def _blocks(
+        self, task: Task, trees: MarginTrees, required_margin: Floats
+    ) -> Iterator[tuple[Ints, _BlockSearch]]:
+        required_margin = required_margin + task.requirement.shift
         size = min(_COORDINATES_AT_ONCE // task.objective.embedding.width, self._model.rows_at_once)
         size = max(size, _LEAST_ROWS_PER_THREAD * task.threads)
         rows = np.flatnonzero(~(task.box.forced & ~task.box.movable).any(axis=1))
         for block in slices(len(rows), size):
             if task.overdue:
                 break
-            index = rows[block]
-            part = task.subset(index)
+            part = task.subset(index := rows[block])
             inputs = KernelRows.of(self._model, part, required_margin[index], self._memo)
-            put(found, index, _BlockSearch(self._model, trees, part, inputs).solve())
-        return found
+            yield index, _BlockSearch(self._model, trees, part, inputs)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from scfe._penalties import Lp, LpBall
 from scfe._rules.constraints import Constraints
 from scfe._search.separable import DensitySurrogate, density_surrogate, plain_costs
 from scfe._search.trees import kernel
+from scfe._search.trees.search import TreeSearch
 
 pd = pytest.importorskip("pandas")
 
@@ -340,6 +341,22 @@ def test_the_lower_bound_is_sound_and_tight(family, n_classes, goal):
     assert (bound <= least).all()
     moved = (least > 0) & (least < np.inf)
     assert (bound >= 0.99 * least)[moved].mean() >= 0.8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("max_changes", [1, 3, 5])
+@pytest.mark.parametrize("family", ["forest", "histogram"])
+def test_a_bound_on_an_answer_reaches_its_cost_or_else_the_ceiling(family, max_changes):
+    compiled, rules = compiled_for(family, 4), Constraints(multiple_of=TENTHS)
+    task = compiled.task(TABLE[:24], ClassGoal(3), max_changes, rules)
+    least = compiled.brute_force(task)
+    task, least = task.take(rows := np.flatnonzero((least > 0) & (least < np.inf))), least[rows]
+    ceilings = least * np.resize([0.5, 0.98, 1.02, 3], len(rows))
+    bounds = TreeSearch(compiled.trees).lower_bounds(task, ceilings)
+    expected = np.minimum(least, ceilings)
+    assert (bounds <= expected).all()
+    # A tie of a forest's votes, which rounding might have won, holds its bound down.
+    assert (bounds >= 0.999 * expected).mean() >= (0.9 if family == "forest" else 1)
 
 
 @pytest.mark.slow
