@@ -229,6 +229,8 @@ def _without_moves(solver: Solver, rows: Ints, best: Floats, and_all: bool = Tru
 
 def _swaps(solver: Solver, rows: Ints, results: RunResults, which: Bools, count: int) -> Starts:
     """Some results with one move given to another feature, where the model favours that most."""
+    if (axes := solver.deltas.axes).levels:  # only a number's move is swapped
+        which = which & results.delta.any(axis=2, where=~axes.is_listed)
     probed = solver.probe_swaps(Starts(rows, results.delta, wanted=which))
     delta, pinned, wanted = _starts.swapped(
         results, probed, *solver.setup.metric, _GAIN_OF_SWAP, count
