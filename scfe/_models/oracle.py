@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -146,12 +147,21 @@ class EstimatorOracle(Oracle):
     def _learn_outputs(self, sample: Table, train: Table, y: Any) -> None:
         """Nothing: the estimator says what it returns."""
 
+    @cached_property
+    def _may_overwrite(self) -> bool:
+        """Whether it may be the user's own code, or hold pipelines of its own."""
+        return not is_from_library(self._predictor) or bool(self._adapter.members(self._predictor))
+
     def _call(self, table: Table) -> tuple[Any, Any, Any]:
         whole = self._parts.decision is not None
         data = self._inputs.for_model(table) if whole else self._inputs.for_estimator(table)
+        # A step, or the user's own code, may overwrite its input, so each call gets a copy.
+        needs_copy = whole or self._may_overwrite
         # While it prepares, it calls `predict` too, and so sees a model of several labels a row.
         if self._accepted is not None and self._adapter.predicts_likeliest(self._predictor):
-            probabilities = self._predictor.predict_proba(data)
+            probabilities = self._predictor.predict_proba(
+                copy.deepcopy(data) if needs_copy else data
+            )
             if self._has_clear_winners(probabilities):
                 return _LIKELIEST, probabilities, None
             return self._predictor.predict(data), probabilities, None
@@ -160,8 +170,6 @@ class EstimatorOracle(Oracle):
             self._predictor.predict_proba if self.has_probabilities else None,
             self._predictor.decision_function if self._use_decision_function else None,
         ]
-        # A step, or the user's own code, may overwrite its input, so each call gets a copy.
-        needs_copy = whole or not is_from_library(self._predictor)
         with evaluating(self._predictor):
             labels, probabilities, decisions = (
                 method and method(copy.deepcopy(data) if needs_copy else data) for method in methods

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, logit, softmax
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, VotingClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.multiclass import OutputCodeClassifier
@@ -52,6 +54,22 @@ def test_a_verdict_follows_predict_even_at_ties(model, n_classes):
     ).all()
     assert (verdict.likeliest_other() != verdict.predicted).all()
     assert np.isnan(verdict.probability(goal)).all() != hasattr(model, "predict_proba")
+
+
+@pytest.mark.parametrize("voting", [False, True])
+def test_a_member_that_works_in_place_is_judged_as_it_is(voting):
+    X = np.repeat([[100.0], [200], [300]], 20, axis=0)
+    y = np.r_[np.zeros(20), np.arange(20) % 2, np.ones(20)].astype(int)  # a tie in the middle
+    inner = make_pipeline(StandardScaler(copy=False), LogisticRegression())
+    model = CalibratedClassifierCV(FrozenEstimator(inner.fit(X.copy(), y)), method="isotonic")
+    if voting:
+        model = VotingClassifier([("only", inner)], voting="soft")
+    model.fit(X.copy(), y)
+    oracle = make_oracle(model)
+    oracle.prepare(as_table(X), None)
+    verdict = oracle.judge(as_table(X))
+    assert verdict.predicted.tolist() == model.predict(X.copy()).tolist()
+    np.testing.assert_array_equal(verdict.probabilities, model.predict_proba(X.copy()))
 
 
 def test_margins_are_log_odds_and_the_runner_up_is_the_other_class():

@@ -44,6 +44,7 @@ _PREDICT_LIKELIEST = {
     for kind in (
         linear.LogisticRegression,
         MLPClassifier,
+        CalibratedClassifierCV,
         ensemble.RandomForestClassifier,
         ensemble.ExtraTreesClassifier,
         ensemble.GradientBoostingClassifier,
