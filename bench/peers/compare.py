@@ -80,10 +80,10 @@ def compare(
 
     theirs = {side: scored(name, side) for name, side in peers.items()}
     scores, ratios, large_scorer = [], [], Scorer(large)
+    predict_ms = 1e3 * np.array(times[predict])
     for name, side in small_calls.items():
         pair = scored(name, side), scored(name, large_calls[name], large_scorer)
         scores += pair
-        predict_ms = 1e3 * np.array(times[predict])
         ratios.append(against_fastest(*pair, predict_ms, [theirs[side] for side in rivals]))
     return {
         "scores": [each.means() for each in (*scores, *theirs.values())],

@@ -138,10 +138,7 @@ class PandasTable(Table):
     @cached_property
     def native(self) -> Any:
         index, labels = self.index.view(), self.labels.view()  # as in PandasMatrix
-        if (
-            len(self) <= FEW_ROWS
-            and (frame := _from_blocks(self.arrays, index, labels)) is not None
-        ):
+        if (frame := _from_blocks(self.arrays, index, labels)) is not None:
             return frame
         rows = pd.RangeIndex(len(self))
         columns = {
@@ -256,11 +253,11 @@ class PandasTable(Table):
 
 
 def _from_blocks(arrays: list[Any], index: Any, labels: Any) -> Any:
-    """A frame with one block for each numeric dtype, or None unless all other columns are text.
+    """A frame with a block for each numeric dtype, if it is short and its other columns are text.
 
     It is quicker to make, and for a model to read, than one with a block for each column.
     """
-    if create_dataframe_from_blocks is None:
+    if create_dataframe_from_blocks is None or len(index) > FEW_ROWS:
         return None
     blocks, places, numbers = [], np.arange(len(arrays)), defaultdict(list)
     for at, array in enumerate(arrays):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import replace
@@ -187,10 +186,9 @@ class Solver:
         A start whose pinned and forced moves together exceed the cap is not run.
         """
         run = self._listed(starts if isinstance(starts, list) else [starts])
-        is_timed = self.task.deadline < math.inf or self.task.cancelled is not None
         for rows, lines, ends, _ in run.parts(self.setup.block_size):
             block = self._block(rows, lines)
-            descend(block, self.terms, self.prox, self._in_time(schedule) if is_timed else schedule)
+            descend(block, self.terms, self.prox, self._while_in_time(schedule))
             block.run(self.problem.collect)
             block.gather(("delta", ends, None))
         run.finish(self.best, self.score)
@@ -208,8 +206,11 @@ class Solver:
             block.gather(("swaps", swaps.reshape(-1, _core.SWAPS_SIZE), places))
         return swaps.astype(np.float64, copy=False)
 
-    def _in_time(self, schedule: Sequence[Step]) -> Iterable[Step]:
-        return takewhile(lambda _: not self.task.overdue, schedule)
+    def _while_in_time(self, schedule: Sequence[Step]) -> Iterable[Step]:
+        task = self.task
+        if task.deadline == np.inf and task.cancelled is None:
+            return schedule
+        return takewhile(lambda _: not task.overdue, schedule)
 
     def _listed(self, groups: list[Starts]) -> _starts.Run:
         return _starts.Run(groups, self._forced, self.task.rules.max_changes, self.dtype)
