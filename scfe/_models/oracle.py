@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -147,21 +146,12 @@ class EstimatorOracle(Oracle):
     def _learn_outputs(self, sample: Table, train: Table, y: Any) -> None:
         """Nothing: the estimator says what it returns."""
 
-    @cached_property
-    def _may_overwrite(self) -> bool:
-        """Whether it may be the user's own code, or hold pipelines of its own."""
-        return not is_from_library(self._predictor) or bool(self._adapter.members(self._predictor))
-
     def _call(self, table: Table) -> tuple[Any, Any, Any]:
         whole = self._parts.decision is not None
         data = self._inputs.for_model(table) if whole else self._inputs.for_estimator(table)
-        # A step, or the user's own code, may overwrite its input, so each call gets a copy.
-        needs_copy = whole or self._may_overwrite
         # While it prepares, it calls `predict` too, and so sees a model of several labels a row.
         if self._accepted is not None and self._adapter.predicts_likeliest(self._predictor):
-            probabilities = self._predictor.predict_proba(
-                copy.deepcopy(data) if needs_copy else data
-            )
+            probabilities = self._predictor.predict_proba(_copied(data))
             if self._has_clear_winners(probabilities):
                 return _LIKELIEST, probabilities, None
             return self._predictor.predict(data), probabilities, None
@@ -171,9 +161,7 @@ class EstimatorOracle(Oracle):
             self._predictor.decision_function if self._use_decision_function else None,
         ]
         with evaluating(self._predictor):
-            labels, probabilities, decisions = (
-                method and method(copy.deepcopy(data) if needs_copy else data) for method in methods
-            )
+            labels, probabilities, decisions = (call and call(_copied(data)) for call in methods)
         if self._centres is not None and self.classes is not None and decisions is None:
             decisions = -euclidean_distances(data, self._centres, squared=True)
         return labels, probabilities, decisions
@@ -233,6 +221,11 @@ class UnlistedClassesOracle(EstimatorOracle):
             labels.append(found)
             probabilities.append(_class_columns(columns, n_rows))
         self.classes = column_labels(np.concatenate(labels), np.concatenate(probabilities), y)
+
+
+def _copied(data: Any) -> Any:
+    """For each of an estimator's methods, since any part of a model may overwrite its input."""
+    return data.copy(order="K") if isinstance(data, np.ndarray) else copy.deepcopy(data)
 
 
 def _classes(estimator: Any, model_output: str) -> NDArray[Any] | None:

@@ -6,11 +6,11 @@ import pytest
 from scipy.special import expit, logit, softmax
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier, VotingClassifier
+from sklearn.ensemble import RandomForestClassifier, StackingClassifier, VotingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
-from sklearn.multiclass import OutputCodeClassifier
+from sklearn.multiclass import OneVsRestClassifier, OutputCodeClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -56,15 +56,21 @@ def test_a_verdict_follows_predict_even_at_ties(model, n_classes):
     assert np.isnan(verdict.probability(goal)).all() != hasattr(model, "predict_proba")
 
 
-@pytest.mark.parametrize("voting", [False, True])
-def test_a_member_that_works_in_place_is_judged_as_it_is(voting):
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda inner: CalibratedClassifierCV(FrozenEstimator(inner), method="isotonic"),
+        lambda inner: VotingClassifier([("only", inner)], voting="soft"),
+        lambda inner: StackingClassifier([("only", inner)], cv="prefit", passthrough=True),
+        OneVsRestClassifier,
+    ],
+    ids=["calibrated", "voting", "stacking", "one-vs-rest"],
+)
+def test_a_member_that_works_in_place_is_judged_as_it_is(wrap):
     X = np.repeat([[100.0], [200], [300]], 20, axis=0)
     y = np.r_[np.zeros(20), np.arange(20) % 2, np.ones(20)].astype(int)  # a tie in the middle
     inner = make_pipeline(StandardScaler(copy=False), LogisticRegression())
-    model = CalibratedClassifierCV(FrozenEstimator(inner.fit(X.copy(), y)), method="isotonic")
-    if voting:
-        model = VotingClassifier([("only", inner)], voting="soft")
-    model.fit(X.copy(), y)
+    model = wrap(inner.fit(X.copy(), y)).fit(X.copy(), y)
     oracle = make_oracle(model)
     oracle.prepare(as_table(X), None)
     verdict = oracle.judge(as_table(X))
