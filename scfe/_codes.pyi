@@ -1,9 +1,11 @@
+from typing import Any
+
 from scfe._typing import Bools, Floats, Ints
 
 def count_changes(old_codes: Floats, new_codes: Floats, is_left_out: Bools) -> Ints: ...
 def changes(old_codes: Floats, new_codes: Floats) -> tuple[Ints, Ints, Floats]: ...
 def ranked_changes(
-    old_codes: Floats, new_codes: Floats, is_left_out: Bools, least: int
+    old_codes: Floats, new_codes: Floats, is_left_out: Bools
 ) -> tuple[Ints, Ints, Ints]: ...
 def at_changes(
     old_codes: Floats, new_codes: Floats, is_left_out: Bools, by_place: Floats
@@ -16,6 +18,15 @@ def deltas(
     medians: Floats,
     shape: tuple[int, ...],
 ) -> Floats: ...
+def squared_distances(
+    old_codes: Floats,
+    new_codes: Floats,
+    scales: Floats,
+    categories: Bools,
+    medians: Floats,
+    costs_array: Floats,
+) -> Floats: ...
+def codes_of_texts(texts: list[str | None], code_of: dict[Any, float], unknown: float) -> Floats: ...
 def move_costs(
     old_codes: Floats,
     cells: tuple[Ints, Ints | int, Floats],

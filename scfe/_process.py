@@ -12,7 +12,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator, contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -67,39 +67,36 @@ def _resize(sizes: list[tuple[Any, int]]) -> None:
                 pool.set_num_threads(size)
 
 
-class _Call(NamedTuple):
-    thread: int
-    serial_blas: bool
-
-
 class _RunningCalls:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._calls: list[_Call] = []
+        self._calls: list[tuple[int, bool]] = []  # each one's thread, and its `serial_blas`
         self._sizes: list[tuple[Any, int]] = []
         self._filters: Any = None  # the list that `warnings` used, whose entries were `_entries`
         self._entries: list[Any] = []
         self._overlapped = False  # whether several threads have run since the state was noted
 
-    @contextmanager
-    def __call__(self, *, serial_blas: bool = False) -> Iterator[None]:
-        """Surrounds a call that may run scikit-learn. It may also hold BLAS to one thread."""
-        call = _Call(threading.get_ident(), serial_blas)
+    def enter(self, serial_blas: bool) -> None:
+        call = threading.get_ident(), serial_blas
         with self._lock:
             if self._calls:
-                self._overlapped |= any(other.thread != call.thread for other in self._calls)
+                self._overlapped |= any(thread != call[0] for thread, _ in self._calls)
             else:
                 self._note()
             self._calls.append(call)
+        if not serial_blas:
+            return
         try:
-            if serial_blas:
-                with self._lock:
-                    _resize([(pool, 1) for pool, _ in self._sizes if pool.num_threads != 1])
-            yield
-        finally:
             with self._lock:
-                self._calls.remove(call)
-                self._restore(serial_blas)
+                _resize([(pool, 1) for pool, _ in self._sizes if pool.num_threads != 1])
+        except BaseException:
+            self.leave(serial_blas)
+            raise
+
+    def leave(self, serial_blas: bool) -> None:
+        with self._lock:
+            self._calls.remove((threading.get_ident(), serial_blas))
+            self._restore(serial_blas)
 
     def _note(self) -> None:
         self._sizes = [(pool, pool.num_threads) for pool in _shared_pools(len(sys.modules))]
@@ -109,7 +106,7 @@ class _RunningCalls:
     def _restore(self, was_serial: bool) -> None:
         # What changed while one thread ran alone was no accident, and stays.
         may_have_raced = self._overlapped and not self._calls
-        if may_have_raced or (was_serial and not any(call.serial_blas for call in self._calls)):
+        if may_have_raced or (was_serial and not any(serial for _, serial in self._calls)):
             _resize([(pool, size) for pool, size in self._sizes if pool.num_threads == 1 != size])
         if may_have_raced:
             self._filters[:] = self._entries
@@ -118,14 +115,27 @@ class _RunningCalls:
     def after_fork(self) -> None:
         """Only the thread that forked lives on, so the other threads' calls have ended."""
         self._lock, calls = threading.Lock(), self._calls
-        self._calls = [call for call in calls if call.thread == threading.get_ident()]
+        self._calls = [call for call in calls if call[0] == threading.get_ident()]
         if calls:
-            self._restore(any(call.serial_blas for call in calls))
+            self._restore(any(serial for _, serial in calls))
 
 
-restoring = _RunningCalls()
+_running = _RunningCalls()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=restoring.after_fork)
+    os.register_at_fork(after_in_child=_running.after_fork)
+
+
+class restoring(ContextDecorator):
+    """Surrounds a call that may run scikit-learn. It may also hold BLAS to one thread."""
+
+    def __init__(self, *, serial_blas: bool = False) -> None:
+        self._serial_blas = serial_blas
+
+    def __enter__(self) -> None:
+        _running.enter(self._serial_blas)
+
+    def __exit__(self, *_: object) -> None:
+        _running.leave(self._serial_blas)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from scfe._typing import Bools, Ints
 
+T = TypeVar("T")
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])  # `take` and `join` keep a field that is None
 
 
@@ -30,6 +31,13 @@ def slices(n_rows: int, size: int) -> Iterable[slice]:
 def evenly_spaced(n_rows: int, count: int) -> Ints:
     """`count` positions from the first row to the last. They repeat if there are fewer rows."""
     return np.linspace(0, n_rows - 1, count).astype(np.intp)
+
+
+def copy_of(record: T) -> T:
+    """A shallow copy of a dataclass, in a tenth of the time of `copy` or `replace`."""
+    other = object.__new__(type(record))
+    other.__dict__ = record.__dict__.copy()
+    return other
 
 
 def take(arrays: Arrays, index: Ints | Bools | slice) -> Arrays:

@@ -16,6 +16,17 @@ import_numpy()
 cdef object INTEGER = dtype("i8")
 
 
+def codes_of_texts(list texts not None, dict code_of not None, double unknown):
+    """Each text's code, and NaN for None."""
+    cdef int64_t n = len(texts), i
+    result = empty(n)
+    cdef double *codes = doubles(result, n, True)
+    for i in range(n):
+        code = code_of.get(texts[i])
+        codes[i] = NAN if texts[i] is None else unknown if code is None else code
+    return result
+
+
 def count_changes(old_codes, new_codes, is_left_out):
     """How many cells of each row differ, other than those of some features."""
     cdef int64_t n, d, i, j
@@ -61,17 +72,17 @@ def changes(old_codes, new_codes):
     return result
 
 
-def ranked_changes(old_codes, new_codes, is_left_out, int64_t least):
+def ranked_changes(old_codes, new_codes, is_left_out):
     """The row, the feature and the place in its row of each change that `count_changes` counts.
 
-    A row of fewer than `least` is left out.
+    A row of just one is left out.
     """
     cdef int64_t n, d, i, j, k = 0, first, total = 0
     n, d = new_codes.shape
     counted = count_changes(old_codes, new_codes, is_left_out)
     cdef const int64_t *counts = integers(counted, n, False)
     for i in range(n):
-        total += counts[i] if counts[i] >= least else 0
+        total += counts[i] if counts[i] > 1 else 0
     result = empty(total, INTEGER), empty(total, INTEGER), empty(total, INTEGER)
     cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, n, d)
     cdef const uint8_t *left_out = flags(is_left_out, d, False)
@@ -81,7 +92,7 @@ def ranked_changes(old_codes, new_codes, is_left_out, int64_t least):
     with nogil:
         for i in range(n):
             first = k
-            for j in range(d if counts[i] >= least else 0):
+            for j in range(d if counts[i] > 1 else 0):
                 if k < total and differ(at(&old, 0, i, j), at(&new, 0, i, j)) and not left_out[j]:
                     rows[k], features[k], places[k] = i, j, k - first
                     k += 1
@@ -126,6 +137,28 @@ def deltas(old_codes, new_codes, scales, categories, medians, tuple shape):
                         at(&old, i, j, k), at(&new, i, j, k), at(&scale, i, j, k),
                         at(&is_category, i, j, k) != 0, at(&median, i, j, k),
                     )
+    return result
+
+
+def squared_distances(old_codes, new_codes, scales, categories, medians, costs_array):
+    """‖costs·δ‖² for each row. A feature that costs 0 adds nothing, even if it has no δ."""
+    cdef int64_t n, d, i, j
+    n, d = new_codes.shape
+    result = zeros(n)
+    cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, n, d)
+    cdef const double *scale = doubles(scales, d, False)
+    cdef const uint8_t *is_category = flags(categories, d, False)
+    cdef const double *median = doubles(medians, d, False)
+    cdef const double *costs = doubles(costs_array, d, False)
+    cdef double *out = doubles(result, n, True)
+    cdef double before, after, move
+    with nogil:
+        for i in range(n):
+            for j in range(d):
+                before, after = at(&old, 0, i, j), at(&new, 0, i, j)
+                if before != after and costs[j] != 0:
+                    move = costs[j] * delta_of(before, after, scale[j], is_category[j], median[j])
+                    out[i] += move * move
     return result
 
 

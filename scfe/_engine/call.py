@@ -198,12 +198,13 @@ class Call:
     def _block_record(
         self, first_row: int, codes: Floats, goals: Ints, check: LastCheck, answers: Answers
     ) -> _BlockRecord:
-        rows, features, new = Changes.between(codes, answers.codes)
-        squares = self.plan.objective.squares(features, codes[rows, features], new)
-        distance = np.sqrt(np.bincount(rows, squares, len(codes)))
-        answers.figures["distance"] = np.where(answers.valid, distance, np.nan)
-        confirmed = [(at + first_row, table) for at, table in check.confirmed_rows(answers)]
-        changes = Changes(rows + first_row, features, new)
+        distance = answers.figures["distance"]
+        squares = self.plan.objective.squared_distance(codes, answers.codes)
+        np.sqrt(squares, out=distance, where=answers.valid)
+        changes, confirmed = Changes.between(codes, answers.codes), check.confirmed_rows(answers)
+        if first_row:
+            changes = changes._replace(rows=changes.rows + first_row)
+            confirmed = [(at + first_row, table) for at, table in confirmed]
         importance: Floats = np.empty(0)
         if self.fitted.settings.prune:
             is_derived = self.plan.rules.is_derived

@@ -22,8 +22,6 @@ from scfe._rows import put, take
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
-_UNCONFIRMED = int(Termination.UNCONFIRMED)
-
 
 class DraftCheck(LastCheck):
     """The last check with the form in the model's place."""
@@ -45,7 +43,7 @@ class DraftCheck(LastCheck):
 
     def confirm(self, task: Task, codes: Floats) -> Answers:
         codes = task.rules.relations.complete(task.codes, codes)
-        margins = self.form_margins(task, np.arange(len(task)), codes).values
+        margins = self.form_margins(task, np.arange(len(task)), codes)
         passed = margins > 0
         if task.rules.ball or task.rules.relations:  # rounding cannot break any other rule
             passed &= task.rules.joint_excess(task.codes, codes) == 0
@@ -61,7 +59,7 @@ class Draft(NamedTuple):
     def confirmed(self, check: LastCheck, solve: Solve, task: Task) -> Answers:
         """The drafts that the model accepts, and the answers of `solve` for the other rows."""
         answers = self.answers
-        is_open = answers.termination == _UNCONFIRMED
+        is_open = answers.is_unconfirmed
         if len(rows := answers.valid.nonzero()[0]):
             codes = answers.codes[rows]
             outcome = judged(task.subset(rows), codes, self.judged)

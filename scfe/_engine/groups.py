@@ -106,7 +106,7 @@ class Grouping(NamedTuple):
                 margins[at] = -margins[1 - at]
             else:
                 task.requirement.goal = all_goals[at]
-                margins[at] = self.plan.searches[0].margins(task, every, self.codes).values
+                margins[at] = self.plan.searches[0].margins(task, every, self.codes)
                 if np.count_nonzero(np.isnan(margins[at])):
                     return None
         goals = margins.argsort(axis=0)[-2] if choice is None else choice[self.rows]

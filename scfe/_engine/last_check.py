@@ -12,7 +12,7 @@ from scfe import _cells
 from scfe._features.feature import differs
 from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
-from scfe._problem.task import FormMargins, Search, Task
+from scfe._problem.task import Search, Task
 from scfe._results.record import LAST_VALID, Figures, Termination, blank_figures, enter_verdict
 from scfe._rows import put, take
 from scfe._tables.table import Table, groups_of
@@ -30,9 +30,11 @@ _ENDS = np.array(  # the labels of `_cells.obstacles`
     [Termination.NOT_FOUND, Termination.NO_MOVE, Termination.TOO_MANY_FORCED, Termination.STUCK],
     np.int8,
 )
-# NumPy takes several microseconds to compare an array with an enum, and less than one with an int.
-_FOUND, _NOT_FOUND, _UNCONFIRMED, _LAST_VALID = map(
-    int, (Termination.FOUND, Termination.NOT_FOUND, Termination.UNCONFIRMED, LAST_VALID)
+# NumPy compares an array with an enum in several microseconds, with an int in one, and with an array
+# of the same dtype in less.
+_FOUND, _NOT_FOUND, _UNCONFIRMED, _LAST_VALID = (
+    np.array(end, np.int8)
+    for end in (Termination.FOUND, Termination.NOT_FOUND, Termination.UNCONFIRMED, LAST_VALID)
 )
 
 
@@ -70,6 +72,10 @@ class Answers(NamedTuple):
     @property
     def valid(self) -> Bools:
         return self.termination <= _LAST_VALID
+
+    @property
+    def is_unconfirmed(self) -> Bools:
+        return self.termination == _UNCONFIRMED  # type: ignore[no-any-return]
 
     @property
     def is_refused(self) -> Bools:
@@ -130,11 +136,11 @@ class LastCheck:
                 put(answers, rows, tried)
         ends[ends == _BREAKS_RELATION] = _NOT_FOUND
 
-    def form_margins(self, task: Task, rows: Ints, codes: Floats) -> FormMargins:
+    def form_margins(self, task: Task, rows: Ints, codes: Floats, *, sure: bool = False) -> Floats:
         """As `Search.margins`. They are NaN unless the form alone can say whether a row passes."""
         if task.requirement.robustness is None and task.rules.is_plain_to_forms:
-            return self._plain[0].margins(task, rows, codes)
-        return FormMargins.unknown(len(rows))
+            return self._plain[0].margins(task, rows, codes, sure=sure)
+        return np.full(len(rows), np.nan)
 
     def holds_in_whole_box(self, task: Task, codes: Floats) -> Bools:
         """Whether trees keep their decision between the slips that `judged` samples.

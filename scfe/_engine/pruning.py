@@ -7,6 +7,7 @@ Those are dropped, the rest are improved again, and the new answer is checked in
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from scfe import _codes
 from scfe._engine.last_check import RANKED_CHANGES, Answers, LastCheck, Solve, judged
 from scfe._problem.objective import BELOW_FLOOR, VALUE, precedes
 from scfe._problem.task import Task
-from scfe._rows import put, ragged, slices, take
+from scfe._rows import join, put, ragged, slices, starts_of_runs, take
 from scfe._typing import Bools, Floats, Ints
 
 _CELLS_AT_ONCE = 1 << 20  # of the rows that the model is given
@@ -48,13 +49,13 @@ def solve_pruned(check: LastCheck, solve: Solve, task: Task) -> Answers:
         improved = _improved(check, part, shorter, left[rows] >= spare / 2)
         left[rows] -= 0 if calls is None else spare / 2
         # An answer that is only shorter has passed already, but its table has yet to be kept.
-        if len(same := np.flatnonzero(~improved.valid)):
+        if len(same := (~(is_new := improved.valid)).nonzero()[0]):
             put(improved, same, check.confirm(part.subset(same), shorter[same]))
             improved.importance[same] = pruner.importance[is_shorter][same]
         improved.figures["lower_bound"] = answers.figures["lower_bound"][rows]
         improved.is_doubted[:] |= answers.is_doubted[rows]
         put(answers, rows[improved.valid], take(improved, improved.valid))
-        rows = np.delete(rows, same)
+        rows = rows[is_new]
     return answers
 
 
@@ -71,6 +72,11 @@ def _improved(check: LastCheck, task: Task, start: Floats, may_search: Bools) ->
             better = better & precedes(*scores)
         put(answers, rows[better], take(found, better))
     return answers
+
+
+class _Trials(NamedTuple):
+    passed: Bools
+    margins: Floats
 
 
 class _Pruner:
@@ -95,7 +101,7 @@ class _Pruner:
         rows: Ints = np.arange(len(old))
         is_shorter = np.zeros(len(old), dtype=bool)
         while True:
-            at, features, places = _codes.ranked_changes(old, new, task.rules.is_derived, 2)
+            at, features, places = _codes.ranked_changes(old, new, task.rules.is_derived)
             if self.left is not None:
                 is_tried = self._affords(rows, np.bincount(at, minlength=len(rows)))[at]
                 at, features, places = at[is_tried], features[is_tried], places[is_tried]
@@ -122,7 +128,12 @@ class _Pruner:
         cells = task.codes[owners, features], self.codes[owners, features]
         order = np.lexsort((-task.objective.squares(features, *cells), owners))
         owners, features, margins = owners[order], features[order], margins[order]
-        rows, first, counts = np.unique(owners, return_index=True, return_counts=True)
+        first = starts_of_runs(owners)
+        rows = owners[first]
+        if len(rows) == len(owners):  # one needless change in each
+            self._undo(rows, owners, features, margins)
+            return rows
+        counts = np.diff(first, append=len(owners))
         places = ragged(counts)[1]
         # Trial t undoes a row's needless changes up to the t-th. The first has passed already.
         is_whole = task.rules.n_changes(task.codes[owners], self.codes[owners]) == places + 1
@@ -133,46 +144,55 @@ class _Pruner:
         last = first.copy()
         np.maximum.at(last, np.searchsorted(rows, owners[trials[passed]]), trials[passed])
         dropped = np.arange(len(owners)) <= last.repeat(counts)
-        self.codes[owners[dropped], features[dropped]] = task.codes[
-            owners[dropped], features[dropped]
-        ]
+        self._undo(rows, owners[dropped], features[dropped], margins[last])
+        return rows
+
+    def _undo(self, rows: Ints, owners: Ints, features: Ints, margins: Floats) -> None:
+        """Undo some changes of `rows`, which leaves them these `margins`."""
+        task = self._task
+        self.codes[owners, features] = task.codes[owners, features]
         if (relations := task.rules.relations).derived:
             part = task.subset(rows)
             self.codes[rows] = relations.complete(part.codes, self.codes[rows], part.rows)
-        self._margins[rows] = margins[last]
-        return np.asarray(rows)
+        self._margins[rows] = margins
 
-    def _try(self, owners: Ints, trials: Ints, features: Ints) -> tuple[Bools, Floats]:
-        """Whether each trial passes, and its margin. Trial i is row `owners[i]`'s answer without
-        the `features` at which the rising `trials` are i."""
-        task, objective = self._task, self._task.objective
-        passed, margins = np.zeros(len(owners), dtype=bool), np.zeros(len(owners))
+    def _try(self, owners: Ints, trials: Ints, features: Ints) -> _Trials:
+        """Trial i is row `owners[i]`'s answer without the `features` at which the rising `trials`
+        are i."""
         if self.left is not None:
-            self.left -= self._calls * np.bincount(owners, minlength=len(task))
-        for block in slices(len(owners), _CELLS_AT_ONCE // objective.embedding.width):
-            rows = owners[block]
-            old, codes = task.codes.take(rows, axis=0), self.codes.take(rows, axis=0)
-            cells = slice(trials.searchsorted(block.start), trials.searchsorted(block.stop))
-            undone = trials[cells] - block.start, features[cells]
-            codes[undone] = old[undone]
-            codes = task.rules.relations.complete(old, codes)
-            # The compiled form settles most trials, far sooner than the user's model would.
-            known = self._check.form_margins(task, rows, codes).sure()
-            passes, margins[block] = ~(known <= 0), known
-            if not np.count_nonzero(passes):
-                continue
-            if not task.rules.relations.has_derived_function:  # those are left to `judged`
-                passes[passes] = task.rules.excess(old[passes], codes[passes]) == 0
-            if len(at := np.flatnonzero(np.isnan(known) & passes)):
-                outcome = judged(task.take(rows[at]), codes[at])
-                passes[at], codes[at] = outcome.passed, outcome.codes
-                known[at] = outcome.verdict.margin(task.goal)
-            at = np.flatnonzero(passes)
-            if len(at) and (objective.floor is not None or objective.own_penalty is not None):
-                scores = objective.score(old[at], codes[at])
-                is_as_good = scores[:, BELOW_FLOOR] <= self._below_floor[rows[at]]
-                at = at[is_as_good & (scores[:, VALUE] < np.inf)]
-            if len(at) and task.requirement.tolerance:  # no search has seen these
-                at = at[self._check.holds_in_whole_box(task.take(rows[at]), codes[at])]
-            passed[block.start + at], margins[block] = True, known
-        return passed, margins
+            self.left -= self._calls * np.bincount(owners, minlength=len(self._task))
+        size = _CELLS_AT_ONCE // self._task.objective.embedding.width
+        if not len(owners):
+            return _Trials(np.zeros(0, dtype=bool), np.zeros(0))
+        if len(owners) <= size:
+            return self._try_together(owners, trials, features)
+        parts = []
+        for block in slices(len(owners), size):
+            at = slice(*trials.searchsorted([block.start, block.stop]))
+            parts.append(self._try_together(owners[block], trials[at] - block.start, features[at]))
+        return join(parts)
+
+    def _try_together(self, rows: Ints, trials: Ints, features: Ints) -> _Trials:
+        task, objective = self._task, self._task.objective
+        old, codes = task.codes.take(rows, axis=0), self.codes.take(rows, axis=0)
+        codes[trials, features] = old[trials, features]
+        codes = task.rules.relations.complete(old, codes)
+        # The compiled form settles most trials, far sooner than the user's model would.
+        margins = self._check.form_margins(task, rows, codes, sure=True)
+        passes = ~(margins <= 0)
+        if not np.count_nonzero(passes):
+            return _Trials(passes, margins)
+        if not task.rules.relations.has_derived_function:  # those are left to `judged`
+            passes[passes] = task.rules.excess(old[passes], codes[passes]) == 0
+        if len(at := (np.isnan(margins) & passes).nonzero()[0]):
+            outcome = judged(task.take(rows[at]), codes[at])
+            passes[at], codes[at] = outcome.passed, outcome.codes
+            margins[at] = outcome.verdict.margin(task.goal)
+        has_walls = objective.floor is not None or objective.own_penalty is not None
+        if has_walls and len(at := passes.nonzero()[0]):
+            scores = objective.score(old[at], codes[at])
+            is_as_good = scores[:, BELOW_FLOOR] <= self._below_floor[rows[at]]
+            passes[at] = is_as_good & (scores[:, VALUE] < np.inf)
+        if task.requirement.tolerance and len(at := passes.nonzero()[0]):  # no search has seen them
+            passes[at] = self._check.holds_in_whole_box(task.take(rows[at]), codes[at])
+        return _Trials(passes, margins)

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from scfe import _codes
 from scfe._features.feature import UNSEEN, Changes, Feature, Kind
 from scfe._tables.decimals import places_in, rounded
 from scfe._tables.names import match_columns, plain
@@ -83,8 +84,7 @@ class Codec:
         # An unknown level has no rank, so an ordinal's stays as it is, like a missing one.
         unknown = UNSEEN if feature.kind is Kind.CATEGORY else np.nan
         if (texts := table.few_texts(column)) is not None:
-            codes = [np.nan if text is None else code_of.get(text, unknown) for text in texts]
-            return np.array(codes, dtype=np.float64)
+            return _codes.codes_of_texts(texts, code_of, unknown)
         try:
             places, values = table.distinct(column)
         except TypeError as error:

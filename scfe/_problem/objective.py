@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from scfe import _codes
 from scfe._densities.base import ClassDensity
 from scfe._features.embedding import Embedding
 from scfe._penalties import Lp, Penalty
@@ -50,7 +52,14 @@ class Objective:
 
     def squared_distance(self, old: Floats, new: Floats) -> Floats:
         """‖costs·δ‖² for each row."""
-        return np.asarray(((self.costs * self.delta(old, new)) ** 2).sum(axis=1))
+        embedding = self.embedding
+        axes = embedding.scale, embedding.is_category, embedding.medians
+        return _codes.squared_distances(old, new, *axes, self._own_costs)
+
+    @cached_property
+    def _own_costs(self) -> Floats:
+        """With 0 for each derived feature."""
+        return np.where(self.is_derived if self.is_derived is not None else False, 0.0, self.costs)
 
     @property
     def has_estimate(self) -> bool:
@@ -64,11 +73,9 @@ class Objective:
 
         With `near`, q̂ is only estimated. It holds some codes, and which of them each row is near.
         """
-        delta = self.delta(old, new)
-        value = ((self.costs * delta) ** 2).sum(axis=1)
-        floor_gap = np.full(len(new), -np.inf)
+        value, floor_gap = self.squared_distance(old, new), np.full(len(new), -np.inf)
         if (penalty := self.own_penalty if self.lp is None else self.lp) is not None:
-            value += penalty.value(delta)
+            value += penalty.value(self.delta(old, new))
         if self.density is not None:
             points = self.embedding.density_points(new)
             if near is None:

@@ -11,6 +11,7 @@ from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
 from scfe._models.base_oracle import Oracle
 from scfe._models.verdict import Verdict
+from scfe._rows import copy_of
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
@@ -85,8 +86,11 @@ class Requirement:
         return met if self.robustness is None else met & verdict.meets(self.robustness.decision)
 
     def take(self, index: Ints) -> Requirement:
-        shift = self.shift[index] if isinstance(self.shift, np.ndarray) else self.shift
-        return replace(self, clearance=self.clearance[index], shift=shift)
+        other = copy_of(self)
+        other.clearance = self.clearance[index]
+        if isinstance(self.shift, np.ndarray):
+            other.shift = self.shift[index]
+        return other
 
     def raised(self) -> Requirement:
         """The requirement for another try, after the model has refused an answer."""

@@ -19,7 +19,7 @@ from scfe._models.verdict import Verdict
 from scfe._problem.objective import Objective
 from scfe._problem.requirement import Requirement
 from scfe._problem.slips import most_slipped, slipped_rows
-from scfe._rows import put, slices, take
+from scfe._rows import copy_of, put, slices, take
 from scfe._rules.box import Box
 from scfe._rules.rules import Rules
 from scfe._tables.table import Table, groups_of
@@ -118,14 +118,11 @@ class Task:
 
     def take(self, index: Ints) -> Task:
         """The same task for some of the rows, which may repeat."""
-        return replace(
-            self,
-            origin=self.origin.take(index),
-            codes=self.codes[index],
-            box=self.box.take(index),
-            requirement=self.requirement.take(index),
-            start=None if self.start is None else self.start[index],
-        )
+        task = copy_of(self)
+        task.origin, task.codes = self.origin.take(index), self.codes.take(index, axis=0)
+        task.box, task.requirement = self.box.take(index), self.requirement.take(index)
+        task.start = None if self.start is None else self.start[index]
+        return task
 
     def table_of(self, codes: Floats) -> Table:
         """The rows with these codes, which derived features follow."""
@@ -235,21 +232,11 @@ class SearchContext(NamedTuple):
     unit: float  # the root of the mean feature variance, in scaled units
 
 
-class FormMargins(NamedTuple):
-    """A compiled form's margins for some rows. They are NaN where it is not the model itself."""
-
-    values: Floats
-    tolerance: Floats  # how far the model's own rounding may move each
-
-    @classmethod
-    def unknown(cls, n_rows: int) -> FormMargins:
-        return cls(np.full(n_rows, np.nan), np.zeros(n_rows))
-
-    def sure(self) -> Floats:
-        """Those whose sign is surely the model's. The others are NaN."""
-        low, high = _DOUBTFUL
-        is_sure = (self.values < low * self.tolerance) | (self.values > high * self.tolerance)
-        return np.where(is_sure, self.values, np.nan)
+def sure_margins(margins: Floats, tolerance: Floats) -> Floats:
+    """Set to NaN those whose sign the model's own rounding, of up to `tolerance`, may change."""
+    low, high = _DOUBTFUL
+    margins[(margins >= low * tolerance) & (margins <= high * tolerance)] = np.nan
+    return margins
 
 
 class Search(ABC):
@@ -272,9 +259,12 @@ class Search(ABC):
     @abstractmethod
     def __call__(self, task: Task) -> Found: ...
 
-    def margins(self, task: Task, rows: Ints, codes: Floats) -> FormMargins:
-        """Its form's margins for legal moves of the rising `rows`."""
-        return FormMargins.unknown(len(rows))
+    def margins(self, task: Task, rows: Ints, codes: Floats, *, sure: bool = False) -> Floats:
+        """Its form's margins for legal moves of the rising `rows`, and perhaps only `sure_margins`.
+
+        They are NaN where the form is not the model itself.
+        """
+        return np.full(len(rows), np.nan)
 
     def descends_from_start(self, task: Task) -> bool:
         """Whether it never returns a worse answer than `Task.start`."""

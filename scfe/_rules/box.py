@@ -97,7 +97,7 @@ class Box:
         """The same box, with the cells in `mask` immovable."""
         lower, upper = np.where(mask, self.own, self.lower), np.where(mask, self.own, self.upper)
         movable, fillable = self.movable & ~mask, self.fillable & ~mask
-        return replace(self, lower=lower, upper=upper, movable=movable, fillable=fillable)
+        return Box(lower, upper, movable, self.forced, self.own, self.domain, fillable)
 
     def on(self, domain: Domain) -> Box:
         """The same box, with only those values that are on a coarser grid."""

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,10 +14,10 @@ import pandas as pd
 from scfe._tables import dictionaries
 from scfe._tables.array_table import ArrayTable, as_numbers
 from scfe._tables.decimals import as_decimals
+from scfe._tables.short_texts import ShortTexts
 from scfe._tables.storage import (
     Cells,
     Storage,
-    all_instances,
     missing_cells,
     narrowed,
     numpy_storage,
@@ -34,6 +32,9 @@ try:
 except ImportError:  # before pandas 3
     create_dataframe_from_blocks = None
 
+_ARROW_TEXT = {pd.arrays.ArrowStringArray, *pd.arrays.ArrowStringArray.__subclasses__()}
+_TEXT = Storage("text")
+_NARROW = 32  # columns
 _MOST_COPIED = 1 << 22  # cells; a larger frame is never copied just to make it one array
 
 
@@ -44,30 +45,32 @@ def pandas_table(X: Any) -> Table:
         row = PandasTable(arrays, X.index, pd.Index([0 if X.name is None else X.name]))
         row.untyped = True
         return row
-    dtypes = X.dtypes.tolist()
+    # `dtypes` makes a Series, which takes longer than listing a narrow frame's arrays.
+    arrays = _column_arrays(X) if X.shape[1] <= _NARROW else None
+    dtypes = X.dtypes.tolist() if arrays is None else [array.dtype for array in arrays]
     table: PandasMatrix | PandasTable
     if _is_matrix(X, dtypes):
         table = PandasMatrix(X.to_numpy(), X.columns, X.index)
     else:
-        arrays = [
-            np.asarray(array) if isinstance(dtype, np.dtype) else array
-            for array, dtype in zip(_column_arrays(X), dtypes, strict=True)
-        ]
-        table = PandasTable(arrays, X.columns, X.index)
+        table = PandasTable(arrays or _column_arrays(X), X.columns, X.index)
     table.native = X
     return table
 
 
-def _column_arrays(frame: Any) -> Any:
+def _column_arrays(frame: Any) -> list[Any]:
     """pandas has no public way to get them without making a Series of each, which is slow."""
-    if (arrays := getattr(frame, "_iter_column_arrays", None)) is not None:
-        return arrays()
-    return (column.array for _, column in frame.items())
+    if hasattr(type(frame), "_iter_column_arrays"):
+        arrays = frame._iter_column_arrays()
+    else:
+        arrays = (c.to_numpy() if isinstance(c.dtype, np.dtype) else c.array for _, c in frame.items())
+    return [np.asarray(array) if isinstance(array.dtype, np.dtype) else array for array in arrays]
 
 
 def _is_matrix(frame: Any, dtypes: list[Any]) -> bool:
     """Whether it has one numeric dtype, and is either small or one block that needs no copy."""
-    if len(set(dtypes)) != 1 or not isinstance(dtypes[0], np.dtype) or dtypes[0].kind not in "fiub":
+    if not all(issubclass(kind, np.dtype) for kind in set(map(type, dtypes))):
+        return False  # before hashing them, which is slow for pandas' own dtypes
+    if len(set(dtypes)) != 1 or dtypes[0].kind not in "fiub":
         return False
     if frame.size <= _MOST_COPIED:
         return True
@@ -117,11 +120,18 @@ class PandasMatrix(ArrayTable):
 
 
 class PandasTable(Table):
-    """A frame as one NumPy or extension array a column. It is put together on demand."""
+    """A frame as one NumPy array, extension array or `ShortTexts` a column.
+
+    It is put together on demand.
+    """
+
+    _lasting_storages: Sequence[Storage] | None = None  # those that any other rows would have too
 
     def __init__(
         self, arrays: list[Any], labels: Any, index: Any, names: tuple[Any, ...] | None = None
     ) -> None:
+        if len(index) <= FEW_ROWS and not _ARROW_TEXT.isdisjoint(map(type, arrays)):
+            arrays = [ShortTexts.of(a) if type(a) in _ARROW_TEXT else a for a in arrays]
         self.arrays = arrays
         self.labels = labels
         self.index = index
@@ -131,8 +141,8 @@ class PandasTable(Table):
     def _like(self, arrays: list[Any], index: Any) -> PandasTable:
         """Other rows of the same columns."""
         table = PandasTable(arrays, self.labels, index, self.names)
-        if "storages" in self.__dict__ and not any(s.kind == "category" for s in self.storages):
-            table.storages = self.storages  # Arrow's levels are in the array, and may change
+        if (storages := self._lasting_storages) is not None:
+            table.storages = table._lasting_storages = storages
         return table
 
     @cached_property
@@ -144,7 +154,7 @@ class PandasTable(Table):
         columns = {
             # A bare object array would have its dtype inferred again.
             at: pd.Series(array, rows, object, copy=False) if array.dtype == object else array
-            for at, array in enumerate(self.arrays)
+            for at, array in enumerate(map(_for_pandas, self.arrays))
         }
         frame = pd.DataFrame(columns, index=rows, copy=False)
         frame.index, frame.columns = index, labels
@@ -152,7 +162,11 @@ class PandasTable(Table):
 
     @cached_property
     def storages(self) -> Sequence[Storage]:
-        return [_storage_of_array(array) for array in self.arrays]
+        storages = tuple(map(_storage_of_array, self.arrays))
+        # Arrow's levels are in the array, and may differ in other rows.
+        if "category" not in {storage.kind for storage in storages}:
+            self._lasting_storages = storages
+        return storages
 
     @property
     def array_dtype(self) -> np.dtype[Any] | None:
@@ -166,15 +180,7 @@ class PandasTable(Table):
         return len(self.index)
 
     def take(self, index: Ints) -> Table:
-        arrays, places = [], None
-        for array in self.arrays:
-            if _is_short_arrow_text(array):  # pandas would check and convert `index` for each
-                if places is None:
-                    places = sys.modules["pyarrow"].array(np.arange(len(array)).take(index))
-                arrays.append(array.dtype.__from_arrow__(array.__arrow_array__().take(places)))
-            else:
-                arrays.append(array.take(index))
-        return self._like(arrays, self.index.take(index))
+        return self._like([array.take(index) for array in self.arrays], self.index.take(index))
 
     def slice(self, start: int, stop: int) -> Table:
         if start == 0 and stop == len(self):
@@ -192,8 +198,8 @@ class PandasTable(Table):
             return array
         if storage.kind == "float":
             return np.asarray(array.to_numpy(dtype=storage.dtype, na_value=np.nan))
-        if (texts := self.few_texts(position)) is not None:
-            return objects(texts)
+        if isinstance(array, ShortTexts):
+            return array.cells.copy()
         if dictionaries.is_dictionary(array.dtype):
             codes, levels = dictionaries.codes_and_levels(array)
             return objects([*levels, None])[codes]
@@ -206,7 +212,7 @@ class PandasTable(Table):
 
     def few_texts(self, position: int) -> list[str | None] | None:
         array = self.arrays[position]
-        return array.__arrow_array__().to_pylist() if _is_short_arrow_text(array) else None
+        return array.cells.tolist() if isinstance(array, ShortTexts) else None
 
     def distinct(self, position: int) -> tuple[Ints, list[Any]]:
         array = self.arrays[position]
@@ -252,6 +258,20 @@ class PandasTable(Table):
         return adopted
 
 
+def quicken_lookups(frame: Any, names: tuple[Any, ...]) -> None:
+    """Hold a frame's text labels, which are `names`, as objects.
+
+    pandas 3 holds them in Arrow, and then takes a tenth of a millisecond longer to select columns.
+    """
+    if isinstance(frame.columns.dtype, pd.StringDtype):
+        frame.columns = _object_labels(names, frame.columns.name).view()
+
+
+@lru_cache(maxsize=8)
+def _object_labels(names: tuple[Any, ...], title: Any) -> Any:
+    return pd.Index(names, dtype=object, name=title)
+
+
 def _from_blocks(arrays: list[Any], index: Any, labels: Any) -> Any:
     """A frame with a block for each numeric dtype, if it is short and its other columns are text.
 
@@ -261,8 +281,8 @@ def _from_blocks(arrays: list[Any], index: Any, labels: Any) -> Any:
         return None
     blocks, places, numbers = [], np.arange(len(arrays)), defaultdict(list)
     for at, array in enumerate(arrays):
-        if isinstance(array, pd.arrays.ArrowStringArray):
-            blocks.append((array, places[at : at + 1]))
+        if isinstance(array, ShortTexts):
+            blocks.append((array.to_pandas(), places[at : at + 1]))
         elif isinstance(array, np.ndarray) and array.dtype.kind in "fiub":
             numbers[array.dtype].append(at)
         else:
@@ -275,7 +295,14 @@ def _from_blocks(arrays: list[Any], index: Any, labels: Any) -> Any:
 def _concatenated(arrays: Sequence[Any]) -> Any:
     if isinstance(arrays[0], np.ndarray):
         return np.concatenate(arrays)
+    if all(isinstance(array, ShortTexts) for array in arrays):
+        return ShortTexts(arrays[0].dtype, np.concatenate([array.cells for array in arrays]))
+    arrays = list(map(_for_pandas, arrays))
     return arrays[0]._concat_same_type(arrays)
+
+
+def _for_pandas(array: Any) -> Any:
+    return array.to_pandas() if isinstance(array, ShortTexts) else array
 
 
 def _index_of(table: Table) -> Any:
@@ -308,9 +335,11 @@ def _converted(table: Table, dtypes: list[Any], labels: Any, own_numbers: bool =
 
 
 def _storage_of_array(array: Any) -> Storage:
+    if isinstance(array, ShortTexts):
+        return _TEXT
     storage = _storage_of(array.dtype)
     if dictionaries.is_dictionary(array.dtype) and array.dtype.pyarrow_dtype.ordered:
-        return replace(storage, levels=tuple(dictionaries.codes_and_levels(array)[1]), ordered=True)
+        return storage._replace(levels=tuple(dictionaries.codes_and_levels(array)[1]), ordered=True)
     return storage
 
 
@@ -334,10 +363,6 @@ def _storage_of(dtype: Any) -> Storage:
     return Storage("text" if dtype.type is str else "other")
 
 
-def _is_short_arrow_text(array: Any) -> bool:
-    return isinstance(array, pd.arrays.ArrowStringArray) and len(array) <= FEW_ROWS
-
-
 def _same_dtype(ours: Any, theirs: Any) -> bool:
     if ours is theirs:
         return True
@@ -353,15 +378,10 @@ def _edited_array(array: Any, edit: Edit) -> Any:
         array = array.copy()
         array[rows] = values.astype(array.dtype)[picks]
         return array
+    if isinstance(array, ShortTexts):
+        return array.edited(edit)
     if dictionaries.is_dictionary(array.dtype):
         return dictionaries.edited(array, edit)
-    if _is_short_arrow_text(array):
-        texts = array.__arrow_array__()
-        cells = texts.to_numpy()
-        cells[rows] = new = values[picks]
-        if all_instances(new, (str,)):
-            return array.dtype.__from_arrow__(sys.modules["pyarrow"].array(cells, texts.type))
-        return array._from_sequence(cells, dtype=array.dtype)
     if (dtype := _storage_of(array.dtype).dtype) is not None:
         values = values.astype(dtype)
     # Appending and gathering suits every extension array, even those that refuse assignment.

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +17,7 @@ Cells: TypeAlias = NDArray[Any]
 NUMBER_TYPES = (Real, Decimal, np.bool_)
 
 
-@dataclass(frozen=True)
-class Storage:
+class Storage(NamedTuple):
     """A column's dtype, in terms common to all containers."""
 
     kind: Literal["float", "int", "bool", "decimal", "text", "category", "object", "other"]

@@ -10,7 +10,7 @@ import numpy as np
 from scfe._models.compile import Network
 from scfe._models.trees.model import TreeModel
 from scfe._problem.objective import Objective
-from scfe._problem.task import FormMargins, Found, Search, SearchContext, Task, search_within
+from scfe._problem.task import Found, Search, SearchContext, Task, search_within, sure_margins
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
 from scfe._search.exact.additive import additive_bounds
@@ -55,10 +55,7 @@ class ExactSearch(Search):
         elif self._has_jumps and self._is_left[fold.space.embedding.is_number].all():
             self._is_left = np.ones_like(self._is_left)  # levels alone seldom give a first answer
         self._leaves_any = bool(self._is_left.any())
-
-    @property
-    def _is_always_exact(self) -> bool:
-        return self._model.is_exact and self._model.fold.is_affine and not self.runs_own_code
+        self._is_always_exact = model.is_exact and fold.is_affine and not self.runs_own_code
 
     def descends_from_start(self, task: Task) -> bool:
         """Gradient steps begin there, and keep their best iterate."""
@@ -83,10 +80,10 @@ class ExactSearch(Search):
             found.lower_bound[~self._is_exact(task)] = -np.inf
         return found
 
-    def margins(self, task: Task, rows: Ints, codes: Floats) -> FormMargins:
+    def margins(self, task: Task, rows: Ints, codes: Floats, *, sure: bool = False) -> Floats:
         if self._is_always_exact and isinstance(self._first, GradientSearch):
-            return self._first.form_margins(task, rows, codes)
-        margins, asked = FormMargins.unknown(len(rows)), np.unique(rows)
+            return self._first.form_margins(task, rows, codes, sure)
+        margins, asked = np.full(len(rows), np.nan), np.unique(rows)
         for block in slices(len(asked), _ROWS_SCORED[isinstance(self._model, TreeModel)]):
             members = asked[block]
             at = slice(*rows.searchsorted([members[0], members[-1] + 1]))
@@ -94,8 +91,8 @@ class ExactSearch(Search):
             form, own = self._form(part), members.searchsorted(rows[at])
             if form.can_prove:
                 found = margins_of(part, form, own, codes[at])
-                margins.values[at] = np.where(self._is_exact(part)[own], found, np.nan)
-                margins.tolerance[at] = form.tolerance[own]
+                found = sure_margins(found, form.tolerance[own]) if sure else found
+                margins[at] = np.where(self._is_exact(part)[own], found, np.nan)
         return margins
 
     def _is_exact(self, task: Task) -> Bools:
@@ -127,10 +124,12 @@ class ExactSearch(Search):
         is_smooth = task.box.domain.is_continuous and not self._has_curves
         if is_smooth or self.is_stepwise:
             return found
-        is_open = found.lower_bound < np.inf
-        if task.start is not None:  # no proof is wanted, so a box of one row needs nothing more
-            is_open &= (task.box.lower < task.box.upper).any(axis=1)
-        rows = np.flatnonzero(is_open & self._gradients_may_miss(task, found.solved))
+        rows = self._gradients_may_miss(task, found.solved).nonzero()[0]
+        if len(rows):
+            is_open = found.lower_bound < np.inf
+            if task.start is not None:  # no proof is wanted, so a box of one row needs nothing more
+                is_open &= (task.box.lower < task.box.upper).any(axis=1)
+            rows = rows[is_open[rows]]
         if len(rows):
             part, proposed = task.subset(rows), take(found, rows)
             best = Best.legal(part, proposed)
@@ -203,11 +202,14 @@ class ExactSearch(Search):
         box = task.box
         if self._has_jumps:
             return np.ones(len(task), dtype=bool)
-        if isinstance(self._first, TreeSearch) or task.rules.movable.sum() > _MOST_FEATURES:
+        if isinstance(self._first, TreeSearch):
+            return np.zeros(len(task), dtype=bool)
+        has_rivals = self._first.prepared(task.goal)[0].has_rivals
+        has_reason = has_rivals or task.objective.is_separable or np.count_nonzero(~solved)
+        if not has_reason or np.count_nonzero(task.rules.movable) > _MOST_FEATURES:
             return np.zeros(len(task), dtype=bool)
         is_coarse = (box.upper - box.lower <= _COARSE_STEPS * box.step) | box.choice_list.is_listed
         some, only = (is_coarse & box.movable).any(axis=1), (is_coarse | ~box.movable).all(axis=1)
-        has_rivals = self._first.prepared(task.goal)[0].has_rivals
         if self._has_curves:  # a curve can have a better stretch beyond a worse one
             some = only = np.ones(len(task), dtype=bool)
         return np.asarray((some & (~solved | has_rivals)) | (only & task.objective.is_separable))

@@ -15,7 +15,7 @@ from scfe._memo import Memo
 from scfe._models.compile import Differentiable, Network
 from scfe._models.head import spread_of
 from scfe._problem.objective import Objective
-from scfe._problem.task import FormMargins, Found, Search, SearchContext, Task
+from scfe._problem.task import Found, Search, SearchContext, Task, sure_margins
 from scfe._rows import put
 from scfe._rules.rules import Rules
 from scfe._search.gradient.curves import TABLE_CLEARANCE
@@ -119,14 +119,14 @@ class GradientSearch(Search):
             found.lower_bound[rows[proved]] = np.inf
         return found
 
-    def form_margins(self, task: Task, rows: Ints, codes: Floats) -> FormMargins:
+    def form_margins(self, task: Task, rows: Ints, codes: Floats, sure: bool) -> Floats:
         """As `margins`, for a network on an affine fold."""
         margin, spread = self.prepared(task.goal)
         assert isinstance(margin, NetworkMargin)
         offsets, points = task.offsets(self._model.fold), task.objective.embedding.points(codes)
         offsets = None if offsets is None else margin.offsets(offsets)[rows]
         margins, sizes = margin.at(points, offsets)
-        return FormMargins(margins, MODEL_ROUNDING * (spread + sizes))
+        return sure_margins(margins, MODEL_ROUNDING * (spread + sizes)) if sure else margins
 
     def prepared(self, goal: Goal) -> tuple[Margin, float]:
         """The margin for a goal, and its standard deviation over the training rows."""
