@@ -4,7 +4,7 @@
 #define SCFE_TILE_H
 
 #include "../kernels.h"
-#include "../simd/vector.h"
+#include "../simd/transpose.h"
 
 #define SLOT R(0.70710678118654752440) /* a one-hot coordinate that is on: 1/√2 */
 
@@ -50,22 +50,18 @@ static void scatter_kernel(const void *spec, int64_t tile, void *scratch) {
         int64_t place = tile * LANES + lane;
         rows[lane] = row_of(job, place < job->n_starts ? place : job->n_starts - 1);
     }
-    for (int64_t j = 0, count = job->count; j < count; j++) {
-        vec column = ZERO;
-        UNROLL for (int lane = 0; lane < LANES; lane++) LANE(column, lane) = rows[lane][j];
-        out[j] = column;
-    }
+    into_lanes(out, rows, job->count);
 }
 
 static void gather_kernel(const void *spec, int64_t tile, void *scratch) {
     (void)scratch;
     const TransferJob *job = spec;
     const vec *in = (const vec *)job->tiles + tile * job->tile_size + job->offset;
-    for (int lane = 0; lane < LANES && tile * LANES + lane < job->n_starts; lane++) {
-        real *row = row_of(job, tile * LANES + lane);
-        for (int64_t j = 0, count = job->count; j < count; j++)
-            row[j] = LANE(in[j], lane);
-    }
+    real *rows[LANES];
+    int n_rows = lanes_in_use(tile, job->n_starts);
+    for (int lane = 0; lane < n_rows; lane++)
+        rows[lane] = row_of(job, tile * LANES + lane);
+    out_of_lanes(rows, n_rows, in, job->count);
 }
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef SCFE_ROWS_H
 #define SCFE_ROWS_H
 
+#include "../simd/transpose.h"
 #include "threshold.h"
 
 /* `d` vectors of each, in the first 4·d of scratch space. Either each lane holds another row, or

@@ -138,20 +138,4 @@ INLINE void copy_where(mask where, vec *out, const vec *in, int64_t n) {
         out[i] = pick(where, in[i], out[i]);
 }
 
-/* Rows of a row-major array into lanes. Lanes past the last row repeat it. */
-static void load_rows(vec *out, const real *rows, int64_t stride, int64_t n_columns, int64_t tile,
-                      int64_t n_rows) {
-    for (int lane = 0; lane < LANES; lane++) {
-        int64_t row = tile * LANES + lane < n_rows ? tile * LANES + lane : n_rows - 1;
-        for (int64_t j = 0; j < n_columns; j++)
-            LANE(out[j], lane) = rows[row * stride + j];
-    }
-}
-
-static void store_rows(real *rows, const vec *in, int64_t n_columns, int64_t tile, int64_t n_rows) {
-    for (int lane = 0; lane < LANES && tile * LANES + lane < n_rows; lane++)
-        for (int64_t j = 0; j < n_columns; j++)
-            rows[(tile * LANES + lane) * n_columns + j] = LANE(in[j], lane);
-}
-
 #endif
