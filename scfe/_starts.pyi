@@ -56,11 +56,21 @@ def shifted_on_grids(
     share: float,
     on_grid: float,
 ) -> tuple[Floats, Bools, Bools]: ...
+def in_deltas(
+    own_array: Floats,
+    lower_array: Floats,
+    upper_array: Floats,
+    unit_array: Floats,
+    step_array: Floats,
+    listed: Bools,
+    on_grid: float,
+) -> tuple[Floats, Floats, Floats]: ...
 def towards(
     ends_array: Floats,
     picks_array: Ints,
     rows_array: Ints,
     own_array: Floats,
+    unit_array: Floats,
     lower_array: Floats,
     upper_array: Floats,
 ) -> Floats: ...

@@ -505,16 +505,19 @@ cdef class Tiles:
     cdef KernelTable table
     cdef c.Layout layout
     cdef dict fields
-    cdef object threads_for
     cdef void *memory
     cdef void *tiles
     cdef int64_t n_tiles
     cdef int64_t *starts  # the start in each lane, once `pack` has moved any
     cdef readonly int64_t n_starts
+    cdef readonly object format, threads
 
-    def __init__(self, KernelTable table not None, TileLayout layout not None, int64_t n_starts,
-                 threads_for):
-        """`threads_for` gives the threads for some work. None is one thread."""
+    def __init__(self, format, int64_t n_starts, threads):
+        """Unless `threads` is 1, the format's `threads_for` gives those for some work."""
+        cdef KernelTable table = format.table
+        cdef TileLayout layout = format.layout
+        if table is None or layout is None:
+            raise TypeError("A format needs a table and a layout.")
         n_tiles = table.tiles_for(n_starts)
         if self.memory != NULL or n_starts < 0:
             raise ValueError("Tiles are made once, for some number of starts.")
@@ -525,7 +528,7 @@ cdef class Tiles:
             raise MemoryError
         self.tiles = <char *>self.memory + ALIGNMENT - <uintptr_t>self.memory % ALIGNMENT
         self.table, self.layout, self.fields = table, layout.layout, layout.fields
-        self.n_starts, self.n_tiles, self.threads_for = n_starts, n_tiles, threads_for
+        self.n_starts, self.n_tiles, self.format, self.threads = n_starts, n_tiles, format, threads
 
     def __dealloc__(self):
         PyMem_Free(self.memory)
@@ -598,7 +601,9 @@ cdef class Tiles:
         cdef c.StageJob job
         job.layout, job.tiles, job.only_active = &self.layout, self.tiles, only_active
         job.stages, job.n_stages = calls, len(stages)
-        n_threads = 1 if self.threads_for is None else self.threads_for(work * self.n_tiles)
+        cdef int n_threads = 1
+        if self.n_tiles > 1 and self.threads != 1:
+            n_threads = self.format.threads_for(work * self.n_tiles, self.threads)
         self.table.run(self.table.kernels.run_stages, &job, self.n_tiles, scratch, n_threads)
 
     def any_active(self):

@@ -453,8 +453,36 @@ cdef inline int64_t greatest_above(const double *values, int64_t n, double floor
     return best
 
 
-def towards(ends_array, picks_array, rows_array, own_array, lower_array, upper_array):
-    """The δ from some rows' `own` positions to those of their `picks` among `ends`, in their box.
+def in_deltas(own_array, lower_array, upper_array, unit_array, step_array, listed, double on_grid):
+    """`lower`, `upper` and `start_level` of `DeltaSpace`, given levels in place of listed codes."""
+    cdef int64_t n, d, i, j, k
+    n, d = own_array.shape
+    result = empty((n, d)), empty((n, d)), zeros((n, d))
+    cdef View own = view_of(own_array, 1, n, d)
+    cdef View lower = view_of(lower_array, 1, n, d), upper = view_of(upper_array, 1, n, d)
+    cdef const double *unit = doubles(unit_array, d, False)
+    cdef const double *step = doubles(step_array, d, False)
+    cdef const uint8_t *is_listed = flags(listed, d, False)
+    cdef double *low = doubles(result[0], n * d, True)
+    cdef double *high = doubles(result[1], n * d, True)
+    cdef double *start = doubles(result[2], n * d, True)
+    cdef double code, offset
+    with nogil:
+        for i in range(n):
+            for j in range(d):
+                k, code = i * d + j, at(&own, 0, i, j)
+                low[k] = (at(&lower, 0, i, j) - code) / unit[j]
+                high[k] = (at(&upper, 0, i, j) - code) / unit[j]
+                if is_listed[j]:
+                    start[k] = code
+                elif step[j]:
+                    offset = rint(code / step[j]) * step[j] - code
+                    start[k] = offset / unit[j] if fabs(offset) >= on_grid * step[j] else 0
+    return result
+
+
+def towards(ends_array, picks_array, rows_array, own_array, unit_array, lower_array, upper_array):
+    """The δ from some rows' `own` codes to those of their `picks` among `ends`, in their box.
 
     `picks` is (rows, starts). A feature that an end lacks stays as it is.
     """
@@ -466,6 +494,7 @@ def towards(ends_array, picks_array, rows_array, own_array, lower_array, upper_a
     cdef View ends = view_of(ends_array, 1, len(ends_array), d)
     cdef View own = view_of(own_array, 1, n_rows, d)
     cdef View lower = view_of(lower_array, 1, n_rows, d), upper = view_of(upper_array, 1, n_rows, d)
+    cdef const double *unit = doubles(unit_array, d, False)
     cdef double *delta = doubles(result, count * n * d, True)
     cdef double move
     with nogil:
@@ -473,7 +502,7 @@ def towards(ends_array, picks_array, rows_array, own_array, lower_array, upper_a
             for i in range(n):
                 for j in range(d):
                     move = at(&ends, 0, picks[i * count + s], j) - at(&own, 0, rows[i], j)
-                    move = max(move if move == move else 0, at(&lower, 0, rows[i], j))
+                    move = max(move / unit[j] if move == move else 0, at(&lower, 0, rows[i], j))
                     delta[(s * n + i) * d + j] = min(move, at(&upper, 0, rows[i], j))
     return result
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -81,6 +81,8 @@ def _fields(shape: Shape) -> dict[str, slice]:
 class Format:
     """What the blocks of one shape and dtype share."""
 
+    threads_for = staticmethod(threads_for)
+
     def __init__(self, shape: Shape, dtype: DTypeLike, table: _core.KernelTable) -> None:
         self.fields, self.dtype, self.table = _fields(shape), np.dtype(dtype), table
         starts = {name: field.start for name, field in self.fields.items()}
@@ -105,10 +107,9 @@ _formats = lru_cache(maxsize=64)(Format)
 class Block(_core.Tiles):
     """`n_starts` starts, whose fields are read and written as ordinary row-major arrays."""
 
-    def __init__(self, format: Format, n_starts: int, threads: int | None) -> None:
-        shared = None if threads == 1 else partial(threads_for, threads=threads)
-        super().__init__(format.table, format.layout, n_starts, shared)
-        self.dtype, self._fields = format.dtype, format.fields
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.format.dtype)
 
     def write(self, field: str, rows: ArrayLike) -> None:
         """Give each start its own row or number."""
@@ -117,7 +118,7 @@ class Block(_core.Tiles):
 
     def read(self, field: str) -> Floats:
         """A copy of `field`, one row a start."""
-        place = self._fields[field]
+        place = self.format.fields[field]
         out = np.empty((self.n_starts, place.stop - place.start), self.dtype)
         self.gather((field, out, None))
         return out

@@ -133,10 +133,16 @@ class Fold:
 
     def inputs(self, codes: Floats) -> Floats:
         """The inputs of rows, without their offsets."""
-        inputs = np.asarray(self.space.embedding.points(codes) @ self.matrix + self.intercept)
+        points = self.space.embedding.points(codes)
+        inputs = np.asarray((self._transposed @ points.T).T + self.intercept)
         for curve in self.curves:
             inputs[:, curve.inputs] += self.on_curve(curve, codes)
         return inputs
+
+    @cached_property
+    def _transposed(self) -> Any:
+        """SciPy would make it anew for each product from the left, which takes longer than that."""
+        return self.matrix.T
 
     def offsets(self, rows: Table, codes: Floats) -> Floats | None:
         """What interactions and missing, unseen and fixed cells add, or None if there are none."""

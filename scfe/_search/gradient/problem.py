@@ -38,21 +38,15 @@ class DeltaSpace:
 
     def __init__(self, task: Task, axes: Axes) -> None:
         self._task, self.axes, self.levels, box = task, axes, axes.levels, task.box
-        # No feature needs both, so they share one array, and one field of a tile.
-        self.start_level = self.grid_offset = np.zeros(box.own.shape)
-        if axes.has_grids:
-            step = np.where(box.step, box.step, np.nan)
-            offset = np.rint(box.own / step) * step - box.own
-            np.divide(offset, axes.unit, self.grid_offset, where=np.abs(offset) >= ON_GRID * step)
-        own, self._positions = axes.with_levels(box.own), axes.positions(box.own)
-        if axes.levels:
-            np.copyto(self.start_level, own, where=axes.is_listed)
-        self.lower = (axes.with_levels(box.lower) - own) / axes.unit
-        self.upper = (axes.with_levels(box.upper) - own) / axes.unit
+        self._own, lower, upper = map(axes.with_levels, (box.own, box.lower, box.upper))
+        self.lower, self.upper, self.start_level = _starts.in_deltas(
+            self._own, lower, upper, axes.unit, box.step, axes.is_listed, ON_GRID
+        )
+        self.grid_offset = self.start_level  # no feature needs both, so they share a tile's field
 
-    def to_rows(self, positions: Floats, picks: Ints, rows: Ints) -> Floats:
-        """The δ from `rows` towards their `picks` of `positions`, in their box."""
-        return _starts.towards(positions, picks, rows, self._positions, self.lower, self.upper)
+    def to_rows(self, ends: Floats, picks: Ints, rows: Ints) -> Floats:
+        """The δ from `rows` towards their `picks` of `ends`, which are `Axes.with_levels`."""
+        return _starts.towards(ends, picks, rows, self._own, self.axes.unit, self.lower, self.upper)
 
     def box_of(self, rows: Ints) -> tuple[Floats, Floats]:
         return self.lower.take(rows, axis=0), self.upper.take(rows, axis=0)
@@ -81,7 +75,6 @@ class Axes:
         }
         self.is_listed, self.has_grids = domain.choice_list.is_listed, bool(domain.step.any())
         self.unit = np.where(self.is_listed, 1, embedding.scale)  # in codes, or else in levels
-        self._centre = np.where(self.is_listed, 0, embedding.centre)
         self._listed_numbers = [j for j in self.levels if embedding.is_number[j]]
         self.n_levels = np.zeros(len(self.unit), np.int64)
         self.n_levels[self.is_listed] = [len(levels) for levels in self.levels.values()]
@@ -98,9 +91,6 @@ class Axes:
             ends = (self.levels[j].searchsorted(codes[:, j], side) for side in ("left", "right"))
             codes[:, j] = (sum(ends) - 1) / 2
         return codes
-
-    def positions(self, codes: Floats) -> Floats:
-        return (self.with_levels(codes) - self._centre) / self.unit
 
 
 class CompiledProblem:

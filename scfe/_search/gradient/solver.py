@@ -104,9 +104,9 @@ class Setup:
 
     @cached_property
     def targets(self) -> tuple[Centres, Floats]:
-        """The target rows as neighbours, and their positions on the axes of δ."""
+        """The target rows as neighbours, and as `DeltaSpace.to_rows` takes them."""
         points = self._embedding.density_points(self.target_rows)
-        return Centres(points, self.dtype), self.problem.axes.positions(self.target_rows)
+        return Centres(points, self.dtype), self.problem.axes.with_levels(self.target_rows)
 
 
 class Solver:

@@ -74,8 +74,8 @@ def search_by_width(solver: Solver) -> None:
     task, objective = solver.task, solver.task.objective
     n, d = task.codes.shape
     if task.start is not None:
-        every, positions = np.arange(n), solver.deltas.axes.positions(task.start)
-        delta = solver.deltas.to_rows(positions, every[:, None], every)
+        every, ends = np.arange(n), solver.deltas.axes.with_levels(task.start)
+        delta = solver.deltas.to_rows(ends, every[:, None], every)
         solver.run(Starts(every, delta), _REFINEMENT)
     elif not suits_long_runs(solver):
         restart_search(solver)
@@ -244,10 +244,10 @@ def _target_neighbours(solver: Solver, rows: Ints, skip: int, count: int) -> Sta
     count = min(skip + count, len(task.target_rows))
     if count <= skip:
         return NO_STARTS
-    centres, positions = solver.setup.targets
+    centres, ends = solver.setup.targets
     queries = solver.points.take(rows, axis=0)[:, : task.objective.embedding.density_width]
     picks = np.ascontiguousarray(centres.nearest(queries, count, task.threads)[:, skip:])
-    return Starts(rows, deltas.to_rows(positions, picks, rows), legal=False)
+    return Starts(rows, deltas.to_rows(ends, picks, rows), legal=False)
 
 
 def _box_ends(solver: Solver, rows: Ints) -> Starts:
