@@ -55,7 +55,10 @@ class ExactSearch(Search):
         elif self._has_jumps and self._is_left[fold.space.embedding.is_number].all():
             self._is_left = np.ones_like(self._is_left)  # levels alone seldom give a first answer
         self._leaves_any = bool(self._is_left.any())
-        self._is_always_exact = model.is_exact and fold.is_affine and not self.runs_own_code
+
+    @property
+    def _is_always_exact(self) -> bool:
+        return self._model.is_exact and self._model.fold.is_affine and not self.runs_own_code
 
     def descends_from_start(self, task: Task) -> bool:
         """Gradient steps begin there, and keep their best iterate."""
