@@ -26,7 +26,9 @@ def squared_distances(
     medians: Floats,
     costs_array: Floats,
 ) -> Floats: ...
-def codes_of_texts(texts: list[str | None], code_of: dict[Any, float], unknown: float) -> Floats: ...
+def codes_of_texts(
+    texts: list[str | None], code_of: dict[Any, float], unknown: float
+) -> Floats: ...
 def move_costs(
     old_codes: Floats,
     cells: tuple[Ints, Ints | int, Floats],

@@ -30,8 +30,8 @@ _ENDS = np.array(  # the labels of `_cells.obstacles`
     [Termination.NOT_FOUND, Termination.NO_MOVE, Termination.TOO_MANY_FORCED, Termination.STUCK],
     np.int8,
 )
-# NumPy compares an array with an enum in several microseconds, with an int in one, and with an array
-# of the same dtype in less.
+# NumPy compares an array with an enum in several microseconds, with an int in one, and with an
+# array of the same dtype in less.
 _FOUND, _NOT_FOUND, _UNCONFIRMED, _LAST_VALID = (
     np.array(end, np.int8)
     for end in (Termination.FOUND, Termination.NOT_FOUND, Termination.UNCONFIRMED, LAST_VALID)

@@ -84,7 +84,8 @@ class Format:
     threads_for = staticmethod(threads_for)
 
     def __init__(self, shape: Shape, dtype: DTypeLike, table: _core.KernelTable) -> None:
-        self.fields, self.dtype, self.table = _fields(shape), np.dtype(dtype), table
+        self.fields, self.table = _fields(shape), table
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
         starts = {name: field.start for name, field in self.fields.items()}
         starts["grid_offset"] = starts["start_level"]
         size = max(field.stop for field in self.fields.values())
@@ -109,7 +110,7 @@ class Block(_core.Tiles):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.format.dtype)
+        return self.format.dtype
 
     def write(self, field: str, rows: ArrayLike) -> None:
         """Give each start its own row or number."""

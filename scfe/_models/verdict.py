@@ -78,7 +78,7 @@ class Verdict(NamedTuple):
     def likeliest_other(self) -> Ints:
         """For each row, the position of the best class but the predicted one."""
         if self.scores is not None and self.scores.shape[1] == 2:
-            return np.logical_not(self.predicted).astype(np.intp)
+            return np.asarray(np.logical_not(self.predicted), np.intp)
         return np.asarray(self._without(self.predicted).argmax(axis=1))
 
     def _without(self, index: int | Ints) -> Floats:

@@ -46,13 +46,13 @@ def pandas_table(X: Any) -> Table:
         row.untyped = True
         return row
     # `dtypes` makes a Series, which takes longer than listing a narrow frame's arrays.
-    arrays = _column_arrays(X) if X.shape[1] <= _NARROW else None
-    dtypes = X.dtypes.tolist() if arrays is None else [array.dtype for array in arrays]
+    listed = _column_arrays(X) if X.shape[1] <= _NARROW else None
+    dtypes = X.dtypes.tolist() if listed is None else [array.dtype for array in listed]
     table: PandasMatrix | PandasTable
     if _is_matrix(X, dtypes):
         table = PandasMatrix(X.to_numpy(), X.columns, X.index)
     else:
-        table = PandasTable(arrays or _column_arrays(X), X.columns, X.index)
+        table = PandasTable(listed or _column_arrays(X), X.columns, X.index)
     table.native = X
     return table
 
@@ -62,7 +62,9 @@ def _column_arrays(frame: Any) -> list[Any]:
     if hasattr(type(frame), "_iter_column_arrays"):
         arrays = frame._iter_column_arrays()
     else:
-        arrays = (c.to_numpy() if isinstance(c.dtype, np.dtype) else c.array for _, c in frame.items())
+        arrays = (
+            c.to_numpy() if isinstance(c.dtype, np.dtype) else c.array for _, c in frame.items()
+        )
     return [np.asarray(array) if isinstance(array.dtype, np.dtype) else array for array in arrays]
 
 

@@ -20,7 +20,9 @@ INLINE vec interleave(vec a, vec b, const int first) {
 
 /* Interleaving the two halves of a square log2(LANES) times transposes it. */
 INLINE void transpose(vec *square) {
-    UNROLL for (int round = 0; round < (LANES > 1) + (LANES > 2) + (LANES > 4) + (LANES > 8); round++) {
+    const int n_rounds = (LANES > 1) + (LANES > 2) + (LANES > 4) + (LANES > 8);
+    _Static_assert(LANES <= 16, "a wider vector takes more rounds");
+    UNROLL for (int round = 0; round < n_rounds; round++) {
         vec next[LANES];
         UNROLL for (int i = 0; i < LANES; i++) next[i] =
             interleave(square[i / 2], square[(i + LANES) / 2], i % 2 * LANES / 2);
@@ -46,7 +48,8 @@ static void into_lanes(vec *out, const real *const *rows, int64_t n_columns) {
     for (int64_t j = 0; j < n_columns; j += LANES) {
         int64_t first = square_at(j, n_columns);
         vec square[LANES];
-        UNROLL for (int i = 0; i < LANES; i++) square[i] = *(const unaligned_vec *)(rows[i] + first);
+        UNROLL for (int i = 0; i < LANES; i++) square[i] =
+            *(const unaligned_vec *)(rows[i] + first);
         transpose(square);
         UNROLL for (int i = 0; i < LANES; i++) out[first + i] = square[i];
     }
@@ -65,7 +68,7 @@ static void out_of_lanes(real *const *rows, int n_rows, const vec *in, int64_t n
         vec square[LANES];
         UNROLL for (int i = 0; i < LANES; i++) square[i] = in[first + i];
         transpose(square);
-        UNROLL for (int i = 0; i < LANES; i++) *(unaligned_vec *)(rows[i] + first) = square[i];
+        UNROLL for (int i = 0; i < LANES; i++) * (unaligned_vec *)(rows[i] + first) = square[i];
     }
 }
 
