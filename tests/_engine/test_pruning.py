@@ -16,6 +16,7 @@ from support.advice import (
 from support.black_boxes import Problem
 
 from scfe import Constraints, Explainer, Range
+from scfe._engine import pruning
 
 pytestmark = pytest.mark.slow
 BUYING = {"max_changes": 4, "density_weight": 1.0}  # a density that pays for changes
@@ -50,6 +51,14 @@ def test_alternatives_and_rules_keep_only_needed_changes(search):
         assert each.valid.any()
         assert keeps_rule(each.counterfactuals).all()
         assert not needless(each, lambda X: accepts(search)(X) & keeps_rule(X))
+
+
+def test_trials_in_several_blocks_give_the_same_answers(monkeypatch):
+    together = explain("gradient", prune=True, **BUYING)
+    monkeypatch.setattr(pruning, "_CELLS_AT_ONCE", 20)
+    apart = explain("gradient", prune=True, **BUYING)
+    assert apart.counterfactuals.equals(together.counterfactuals)
+    assert apart._record.importance == pytest.approx(together._record.importance, nan_ok=True)
 
 
 def test_a_change_that_the_floor_needs_stays():

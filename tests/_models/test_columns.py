@@ -14,7 +14,8 @@ from sklearn.preprocessing import (
 )
 from support.compiling import NUMBERS, TEXT, applicants
 
-from scfe._models.columns import inspect_columns
+from scfe._models.columns import InputAdapter, inspect_columns
+from scfe._models.pipelines import pipeline_parts
 from scfe._tables import as_table
 
 
@@ -78,3 +79,17 @@ def test_an_estimators_own_categories_are_found():
         n_estimators=1, enable_categorical=True, feature_types=["q", "c", "q"]
     )
     assert named(model.fit(X.to_numpy(), y), X) == [[], ["age"]]
+
+
+def test_a_column_transformer_gets_the_same_labels_and_the_users_frame_keeps_its_own():
+    X, y = applicants()
+    model = pipeline((StandardScaler(), NUMBERS), (OneHotEncoder(), TEXT)).fit(X, y)
+    for title in ("field", None):
+        rows = X[X.columns[::-1]].rename_axis(columns=title)
+        rows.columns = rows.columns.astype("string")
+        inputs = InputAdapter.of(pipeline_parts(model), table := as_table(rows))
+        inputs.for_model(table).columns.name = "a step's own"
+        given = inputs.for_model(table)
+        assert list(given) == list(rows) and given.columns.name == title
+        assert given.columns.dtype == object and rows.columns.dtype == "string"
+        assert (model.predict(given) == model.predict(X)).all()

@@ -77,6 +77,30 @@ def test_a_mixed_frame_is_put_together_as_it_was(repeats):
     assert X["a"].iloc[0] == 1 and X["b"].iloc[0] == "x"
 
 
+@pytest.mark.parametrize("dtype", ["string[pyarrow]", "str"])
+def test_short_text_grows_long_and_back(dtype):
+    X = pd.DataFrame({"a": ["x", None, "é"], "b": [None, None, None]}, dtype=dtype)
+    table, many = as_table(X), np.arange(FEW_ROWS + 1) % 3
+    long = table.take(many)
+    pd.testing.assert_frame_equal(long.native, X.take(many))
+    pd.testing.assert_frame_equal(long.slice(1, 3).native, X.iloc[1:])
+    pd.testing.assert_frame_equal(table.slice(1, 3).native, X.iloc[1:])
+    expected = X.take(many)
+    expected.iloc[0] = X.iloc[2]
+    mixed = long.with_rows([(np.array([0]), table.slice(2, 3))])
+    pd.testing.assert_frame_equal(mixed.native, expected)
+
+
+def test_writing_to_short_text_reaches_no_other_table():
+    X = pd.DataFrame({"a": ["x", "y"], "n": [1, 2]}).astype({"a": "string[pyarrow]"})
+    table = as_table(X)
+    table.column(0)[0] = "written"
+    frame = table.copy().native
+    frame.loc[1, "a"] = "assigned"
+    table.edited({0: Edit(np.array([0]), objects(["edited"]), np.array([0]))})
+    assert table.column(0).tolist() == table.copy().native["a"].tolist() == ["x", "y"]
+
+
 def test_a_large_frame_is_never_copied():
     column = np.zeros(2**21 + 1, dtype=np.int8)
     scattered = pd.DataFrame({"a": column, "b": column.copy()}, copy=False)

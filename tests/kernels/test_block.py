@@ -8,6 +8,17 @@ from scfe._densities.mixture import Mixture
 from scfe._kernels.block import Block, Format, Shape
 
 
+@pytest.mark.parametrize("width", [1, 3, 4, 7, 8, 9, 16, 17, 35])
+@pytest.mark.parametrize("n_starts", [1, 16, 37])
+def test_a_field_of_any_width_reads_as_it_was_written(n_starts, width, dtype):
+    """Rows are transposed in squares of a vector's width, of which the last may overlap."""
+    block = Block(Format.of(Shape(width, width, width), dtype), n_starts, threads=1)
+    values = np.arange(3 * n_starts * width, dtype=dtype).reshape(3, n_starts, width)
+    for field, at in ("origin", 0), ("upper", 2), ("lower", 1):  # the last lies between the others
+        block.write(field, values[at])
+    assert_array_equal([block.read(field) for field in ("origin", "lower", "upper")], values)
+
+
 @pytest.mark.parametrize("n_starts", [33, 64, 203])
 def test_starts_keep_their_fields_as_others_stop(n_starts, dtype):
     rng = np.random.default_rng(n_starts)

@@ -15,6 +15,16 @@ def boxes(rng, n):
     return -ends[0], ends[1]
 
 
+def test_a_box_is_measured_from_the_row_in_each_features_unit():
+    own = np.array([[1.25, 3, 2, 7], [0.9, 0, -1, 5.5], [1 + 1e-9, 1, 0, -2]])
+    unit, step = np.array([[2.0, 1, 4, 0.5], [1, 1, 0, 4]])
+    lower, upper, start = _starts.in_deltas(own, own - 1, own + 3, unit, step, unit == 1, 1e-6)
+    assert_allclose(lower, np.tile(-1 / unit, (3, 1)))
+    assert_allclose(upper, np.tile(3 / unit, (3, 1)))
+    # The way to the nearest grid point, a level, nothing without a grid, and a grid again.
+    assert_allclose(start, [[-0.125, 3, 0, 2], [0.05, 0, 0, -3], [0, 1, 0, 4]])
+
+
 @pytest.mark.parametrize("count", [1, 3, 12])
 @pytest.mark.parametrize("steps", [STEPS, np.full(len(STEPS), np.inf)])
 def test_single_moves_are_those_that_gain_most_margin(steps, count):

@@ -64,6 +64,19 @@ def test_each_change_gets_the_value_at_its_place():
     assert_array_equal(values, [0, np.nan, 1, np.nan, np.nan, 4])
 
 
+def test_texts_get_their_codes():
+    codes = _codes.codes_of_texts(["b", None, "new", "", "a"], {"a": 0, "b": 1.0, "": 2}, -1)
+    assert_array_equal(codes, [1, np.nan, -1, 2, 0])
+
+
+def test_a_squared_distance_counts_numbers_levels_and_filled_cells():
+    old = np.array([[1.0, 0, np.nan, 1], [1, 2, np.nan, 1], [1, 2, np.nan, 1]])
+    new = np.array([[5.0, 3, np.nan, 1], [1, 2, 7, np.inf], [1, 2, np.nan, 1]])
+    scales, medians, costs = np.array([[2.0, 9, 4, 1], [0, 0, -1, 0], [3, 5, 0.5, 0]])
+    distances = _codes.squared_distances(old, new, scales, np.arange(4) == 1, medians, costs)
+    assert distances == pytest.approx([(3 * 2) ** 2 + 5**2, 0.5**2 * (1 + 2**2), 0])
+
+
 @pytest.mark.parametrize("cap", [0, 1, 2])
 def test_the_last_obstacle_that_holds_is_given(cap):
     movable, forced, fillable = np.random.default_rng(0).uniform(size=(3, 500, 3)) < 0.35
