@@ -113,9 +113,8 @@ static void kde_stage(const void *spec, const Layout *layout, void *base, int64_
             add_slots(weights, n, slots, n_filled, scaled);
         if (kde->first_self >= 0)
             leave_out_self(weights, n, kde->first_self + index * LANES - first);
-        vec new_top = largest_of(weights, n, top), rescale = decay2(top - new_top), sum = ZERO;
-        for (int64_t k = 0; k < n; k++)
-            sum += weights[k] = decay2(weights[k] - new_top);
+        vec new_top = largest_of(weights, n, top), rescale = decay2(top - new_top);
+        vec sum = decay_all(weights, n, new_top, 1);
         multiply(of_chunk, n_dense, weights, n, (const real *)kde->centres + first * width, width,
                  NULL);
         for (int64_t j = 0; j < n_dense; j++)

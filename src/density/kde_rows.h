@@ -81,9 +81,8 @@ static void kde_rows_kernel(const void *spec, int64_t tile, void *scratch) {
             numbers[j] = fabs(point[j]) > LARGEST ? INF : R(point[j]);
         follow_levels(job, point, slots, by_levels);
         real least = squared_distances(job, numbers, by_levels, kernels);
-        vec sums = ZERO; /* relative to the nearest centre's kernel, which is stable far away */
-        for (int64_t k = 0; k < job->n_vectors; k++)
-            sums += kernels[k] = decay2((kernels[k] - least) * rate);
+        /* Relative to the nearest centre's kernel, which is stable far away. */
+        vec sums = decay_all(kernels, job->n_vectors, splat(least), rate);
         double total = 0;
         for (int lane = 0; lane < LANES; lane++)
             total += LANE(sums, lane);

@@ -48,11 +48,14 @@ INLINE real jump_ratio(Power power) {
     return R(power == POWER_HALF ? 0.70710678118654752 : 0.83994736659658211) * (1 - 2 * EPSILON);
 }
 
-/* The local minimiser where the ratio is below `limit`, which is at most 1, and else 0. */
-INLINE vec closed_form(vec z, vec weight, Power power, real limit) {
+INLINE vec ratio_of(vec z, vec weight, Power power) {
     vec size = vabs(z);
-    vec ratio = power == POWER_HALF ? R(1.29903810567665797) * (weight / size) / vsqrt(size)
-                                    : R(1.41102315730506620) * (weight / size) * inverse_cbrt(size);
+    return power == POWER_HALF ? R(1.29903810567665797) * (weight / size) / vsqrt(size)
+                               : R(1.41102315730506620) * (weight / size) * inverse_cbrt(size);
+}
+
+/* The local minimiser where the ratio is below `limit`, which is at most 1, and else 0. */
+INLINE vec closed_form(vec z, vec ratio, Power power, real limit) {
     vec u = 1 - vsqrt(vmax(1 - ratio, ZERO));
     vec q = polynomial(u, power == POWER_HALF ? HALF_Q : TWO_THIRDS_Q, Q_TERMS);
     return only(ratio < limit, z - z * (u * q));

@@ -4,13 +4,33 @@
 
 #include "rows.h"
 
+/* For p = 1/2 and 2/3. A processor overlaps the vectors of a short loop, but not those of one that
+ * holds the whole formula, so it takes several passes. Without a box, no costs need comparing. */
+INLINE void threshold_in_passes(ProxRows r, vec weight, const Power power, unaligned_vec *x) {
+    for (int64_t j = 0; j < r.d; j++)
+        r.x[j] = ratio_of(r.z[j], weight, power);
+    if (!r.has_box) {
+        for (int64_t j = 0; j < r.d; j++)
+            x[j] = closed_form(r.z[j], r.x[j], power, jump_ratio(power)) + ZERO;
+        return;
+    }
+    for (int64_t j = 0; j < r.d; j++)
+        r.x[j] = closed_form(r.z[j], r.x[j], power, 1);
+    for (int64_t j = 0; j < r.d; j++)
+        x[j] = best_in_box(r.z[j], r.x[j], weight, r.lower[j], r.upper[j], power);
+}
+
+/* For p = 0 and 1. */
 INLINE void threshold_each(ProxRows r, vec weight, const Power power, unaligned_vec *x) {
     if (r.has_box)
         for (int64_t j = 0; j < r.d; j++)
             x[j] = threshold(r.z[j], weight, r.lower[j], r.upper[j], power);
+    else if (power == POWER_ZERO)
+        for (int64_t j = 0; j < r.d; j++)
+            x[j] = only(weight < r.z[j] * (R(0.5) * r.z[j]), r.z[j]) + ZERO;
     else
         for (int64_t j = 0; j < r.d; j++)
-            x[j] = threshold_unboxed(r.z[j], weight, power);
+            x[j] = local_minimiser(r.z[j], weight, power) + ZERO;
 }
 
 /* There is one compiled copy, so an element rounds alike in every layout. */
@@ -20,9 +40,9 @@ APART void threshold_all(const ProxRows *r, real weight, Power power, unaligned_
     else if (power == POWER_ZERO)
         threshold_each(*r, splat(weight), POWER_ZERO, x);
     else if (power == POWER_HALF)
-        threshold_each(*r, splat(weight), POWER_HALF, x);
+        threshold_in_passes(*r, splat(weight), POWER_HALF, x);
     else
-        threshold_each(*r, splat(weight), POWER_TWO_THIRDS, x);
+        threshold_in_passes(*r, splat(weight), POWER_TWO_THIRDS, x);
 }
 
 static void threshold_kernel(const void *spec, int64_t tile, void *scratch) {

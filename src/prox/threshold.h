@@ -27,13 +27,13 @@ INLINE vec local_minimiser(vec z, vec weight, Power power) {
         return z;
     if (power == POWER_ONE)
         return with_sign(vmax(vabs(z) - weight, ZERO), z);
-    return closed_form(z, weight, power, 1);
+    return closed_form(z, ratio_of(z, weight, power), power, 1);
 }
 
 /* Clipping alone is wrong for p < 1: the box's point nearest 0 may beat the clipped minimiser.
  * The two are compared through a difference quotient, which cannot overflow as squares would. */
-INLINE vec threshold(vec z, vec weight, vec lower, vec upper, Power power) {
-    vec outer = clip(local_minimiser(z, weight, power), lower, upper);
+INLINE vec best_in_box(vec z, vec minimiser, vec weight, vec lower, vec upper, Power power) {
+    vec outer = clip(minimiser, lower, upper);
     if (power == POWER_ONE)
         return outer + ZERO; /* turns −0 into 0 */
     vec inner = clip(ZERO, lower, upper), gap = outer - inner;
@@ -44,13 +44,8 @@ INLINE vec threshold(vec z, vec weight, vec lower, vec upper, Power power) {
     return pick((weight == 0) | (price < pick(gap > 0, pull, -pull)), outer, inner) + ZERO;
 }
 
-/* The same without a box, where no costs need comparing. */
-INLINE vec threshold_unboxed(vec z, vec weight, Power power) {
-    if (power == POWER_ZERO)
-        return only((weight == 0) | (weight < z * (R(0.5) * z)), z) + ZERO;
-    if (power == POWER_ONE)
-        return local_minimiser(z, weight, power) + ZERO;
-    return closed_form(z, weight, power, jump_ratio(power)) + ZERO;
+INLINE vec threshold(vec z, vec weight, vec lower, vec upper, Power power) {
+    return best_in_box(z, local_minimiser(z, weight, power), weight, lower, upper, power);
 }
 
 #endif

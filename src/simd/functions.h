@@ -36,20 +36,54 @@ INLINE vec vfloor(vec x) {
 }
 #endif
 
-/* 2^x for x within the exponent's range, by Taylor's series on [-1/2, 1/2]. */
-INLINE vec exp2_in_range(vec x) {
-    vec shifted = x + ROUNDER;
-    vec fraction = x - (shifted - ROUNDER);
+/* A series is one long chain of multiply-adds, each waiting for the last. Processors look too short
+ * a way ahead to overlap two such chains, so loops take this many vectors through it in step. */
+#define IN_STEP 4
+
+/* 2^x in place for `n` vectors within the exponent's range, by Taylor's series on [-1/2, 1/2]. */
+INLINE void exp2_each(vec *x, const int n) {
     double terms[EXP_TERMS] = {1};
     UNROLL for (int k = 1; k < EXP_TERMS; k++) terms[k] = terms[k - 1] * LN2 / k;
-    vec sum = splat(R(terms[EXP_TERMS - 1]));
-    UNROLL for (int k = EXP_TERMS - 2; k >= 0; k--) sum = sum * fraction + R(terms[k]);
-    return from_bits(to_bits(sum) + (to_bits(shifted) << MANTISSA_BITS));
+    vec shifted[IN_STEP], sums[IN_STEP];
+    UNROLL for (int i = 0; i < n; i++) {
+        shifted[i] = x[i] + ROUNDER;
+        x[i] -= shifted[i] - ROUNDER;
+        sums[i] = splat(R(terms[EXP_TERMS - 1]));
+    }
+    UNROLL for (int k = EXP_TERMS - 2; k >= 0; k--) {
+        UNROLL for (int i = 0; i < n; i++) sums[i] = sums[i] * x[i] + R(terms[k]);
+    }
+    UNROLL for (int i = 0; i < n; i++) x[i] =
+        from_bits(to_bits(sums[i]) + (to_bits(shifted[i]) << MANTISSA_BITS));
 }
 
-/* 2^x for x <= 0. It levels off far below any sum's precision, but well above the subnormals,
- * which would slow every later product a hundredfold. */
-INLINE vec decay2(vec x) { return exp2_in_range(vmax(x, splat(R(-EXPONENT_BIAS / 2)))); }
+INLINE vec exp2_in_range(vec x) {
+    exp2_each(&x, 1);
+    return x;
+}
+
+/* Far below any sum's precision, but well above the subnormals, which would slow every later
+ * product a hundredfold. */
+#define LEAST_EXPONENT splat(R(-EXPONENT_BIAS / 2))
+
+/* 2^x for x <= 0. It levels off at `LEAST_EXPONENT`. */
+INLINE vec decay2(vec x) { return exp2_in_range(vmax(x, LEAST_EXPONENT)); }
+
+/* Replace each value by decay2((value − origin)·rate), and return their sum. */
+INLINE vec decay_all(vec *values, int64_t n, vec origin, real rate) {
+    vec sum = ZERO;
+    int64_t k = 0;
+    for (; k + IN_STEP <= n; k += IN_STEP) {
+        vec x[IN_STEP];
+        UNROLL for (int i = 0; i < IN_STEP; i++) x[i] =
+            vmax((values[k + i] - origin) * rate, LEAST_EXPONENT);
+        exp2_each(x, IN_STEP);
+        UNROLL for (int i = 0; i < IN_STEP; i++) sum += values[k + i] = x[i];
+    }
+    for (; k < n; k++)
+        sum += values[k] = decay2((values[k] - origin) * rate);
+    return sum;
+}
 
 INLINE vec vexp2(vec x) {
     return exp2_in_range(clip(x, splat(R(2 - EXPONENT_BIAS)), splat(R(EXPONENT_BIAS - 1))));
