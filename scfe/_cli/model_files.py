@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -114,11 +117,27 @@ def _load_skops(path: Path, trusted: Sequence[str]) -> Any:
             f"add: --trust {' '.join(refused)}"
         )
     with _reading(path, "a skops file"):
+        for text in _stored_strings(content):
+            for adapter in ADAPTERS:
+                adapter.check_stored(text)
         model = skops.loads(content, trusted=doubtful)
         for part in _parts(model, set()):
             for adapter in ADAPTERS:
                 adapter.check_loaded(part)
     return model
+
+
+def _stored_strings(content: bytes) -> list[str]:
+    """The strings in a skops file, which keeps each as JSON in a node of its schema."""
+    strings = []
+
+    def note(node: dict[str, Any]) -> None:
+        if node.get("__loader__") == "JsonNode":
+            strings.append(json.loads(node["content"]))
+
+    with ZipFile(BytesIO(content)) as archive:
+        json.loads(archive.read("schema.json"), object_hook=note)
+    return [value for value in strings if isinstance(value, str)]
 
 
 def _is_trusted(type_name: str) -> bool:

@@ -125,6 +125,9 @@ class Adapter:
         """The model in a file that it owns."""
         raise NotImplementedError
 
+    def check_stored(self, text: str) -> None:
+        """As `check_loaded`, for a string in a skops file, before the library has seen it."""
+
     def check_loaded(self, part: Any) -> None:
         """Raise `ValueError` if an object from a skops file could crash the library."""
 

@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -399,6 +400,31 @@ def test_a_lightgbm_tree_that_leads_astray_is_refused(part, value, capsys):
     Path("model").write_text(re.sub(rf"{part}=\S+", f"{part}={value}", text))
     assert explain() == 2
     assert "trees is damaged" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_skops", [False, True])
+def test_an_absent_input_is_refused_before_lightgbm_writes_there(is_skops):
+    """A near index would corrupt memory in silence. One this far ends the process at once."""
+    model = pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=2, n_jobs=1, verbose=-1)
+    model.fit(*coded_table())
+
+    def damaged(text):
+        text = re.sub(r"tree_sizes=[\d ]+", "", text)
+        return re.sub(r"split_feature=\d+", "split_feature=2000000000", text)
+
+    if is_skops:
+        skops.dump(model, "sound")
+        with zipfile.ZipFile("sound") as sound, zipfile.ZipFile("model", "w") as out:
+            for name in sound.namelist():
+                stored = sound.read(name)
+                out.writestr(name, damaged(stored.decode()) if name == "schema.json" else stored)
+    else:
+        Path("model").write_text(damaged(model.booster_.model_to_string()))
+    command = [sys.executable, "-m", "scfe", "explain", "model", "training.csv", "rows.csv"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "trees is damaged" in done.stderr
 
 
 def test_an_xgboost_tree_that_leads_astray_is_refused(capsys):

@@ -26,7 +26,7 @@ from scfe._models.adapter import (
     set_bits,
     with_level_codes,
 )
-from scfe._models.libraries.damage import check_splits
+from scfe._models.libraries.damage import check_inputs, check_splits
 from scfe._models.pipelines import Parts
 from scfe._typing import Floats
 
@@ -132,9 +132,20 @@ class LightGBMAdapter(Adapter):
         lightgbm, text = import_module("lightgbm"), path.read_text(encoding="utf-8")
         if "\nend of parameters" not in text:  # LightGBM aborts the process on such a file
             raise ValueError("it is cut short.")
+        self.check_stored(text)
         booster = lightgbm.Booster(model_str=text)
         self.check_loaded(booster)
         return booster
+
+    def check_stored(self, text: str) -> None:
+        """LightGBM counts each input's splits as it writes a model out, and checks no index.
+
+        So once it has loaded a damaged one, even `check_loaded` would overwrite other memory.
+        """
+        header, *trees = _blocks(text)
+        if trees and "max_feature_idx" in header:
+            inputs = " ".join(tree.get("split_feature", "") for tree in trees).split()
+            check_inputs(np.array(inputs, np.int64), int(header["max_feature_idx"]) + 1)
 
     def check_loaded(self, part: Any) -> None:
         if not is_instance(part, "lightgbm", "Booster"):
