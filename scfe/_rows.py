@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scfe._typing import Bools, Ints
 
 T = TypeVar("T")
-Arrays = TypeVar("Arrays", bound=tuple[Any, ...])  # `take` and `join` keep a field that is None
+Arrays = TypeVar("Arrays", bound=tuple[Any, ...])  # a field may be None
 
 
 def cells_at(matrix: NDArray[Any], rows: Ints, columns: Any) -> NDArray[Any]:
@@ -48,7 +48,8 @@ def take(arrays: Arrays, index: Ints | Bools | slice) -> Arrays:
 def put(arrays: Arrays, index: Ints, part: Arrays) -> None:
     """Overwrite the rows at `index` with `part`."""
     for ours, theirs in zip(arrays, part, strict=True):
-        ours[index] = theirs
+        if ours is not None:
+            ours[index] = theirs
 
 
 def join(parts: Sequence[Arrays]) -> Arrays:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scfe._densities.base import SAMPLE_SIZE, DensityContext, spread
-from scfe._engine.guided import Guide, GuidedSearch
+from scfe._engine.guide import Guide
 from scfe._engine.plan import Plan
 from scfe._engine.populations import Populations
 from scfe._engine.premises import Premises
@@ -19,7 +18,6 @@ from scfe._engine.robust import FittedRobust
 from scfe._engine.settings import Settings, checked_constraints
 from scfe._engine.targets import positions
 from scfe._features.dummies import warn_of_dummies
-from scfe._features.precision import ANY
 from scfe._features.sentinels import warn_of_sentinels
 from scfe._features.space import FeatureSpace
 from scfe._limits import MAX_DENSITY_CELLS
@@ -40,7 +38,6 @@ from scfe._rules.relations import related_names
 from scfe._rules.rules import Rules
 from scfe._search.blackbox.search import BlackBoxSearch
 from scfe._search.exact.search import ExactSearch
-from scfe._search.filling import FillingSearch
 from scfe._search.gradient.search import GradientSearch
 from scfe._tables import check_training
 from scfe._tables.names import Directory
@@ -194,8 +191,7 @@ class Fitted:
 
     def _plan(self, table: Table, constraints: tuple[Constraints, ...]) -> Plan:
         settings = self.settings
-        resolve = partial(
-            Rules.resolve,
+        rules = Rules.resolve(
             self.space,
             table,
             *constraints,
@@ -203,27 +199,23 @@ class Fitted:
             ball=settings.ball,
             training=self.training,
         )
-        rules = resolve()
         if not 1 / _EXTREME < rules.costs.min() <= rules.costs.max() < _EXTREME:
             raise ValueError(f"costs must lie between {1 / _EXTREME:g} and {_EXTREME:g}.")
         objective = settings.objective(rules, self.unit)
-        if objective.own_penalty is not None and (rules.precision != ANY).any():
-            # Its prox knows no grid, and a precision that nobody asked for must not disable it.
-            loose, first = resolve(continuous=True), self.searches[0]
-            if first.name == GradientSearch.name and not first.declines(objective, loose):
-                rules = loose
-        searches, objection = _able(self.searches, objective, rules, self.guides[0])
+        searches, objection = _able(self.searches, objective, rules)
         description = f"{searches[0].name}: {objection or self.why}"
         if searches[0].is_compiled and rules.relations.stated:
             description += ". An exact search settles the rules between features"
         robust: tuple[Search, ...] = ()
         if self.robust is not None:
-            robust, _ = _able(self.robust_searches, objective, rules, self.guides[1])
+            robust, _ = _able(self.robust_searches, objective, rules)
             if robust[0].name != searches[0].name:
                 description += (
                     f". Robust answers take the {robust[0].name} search: {self.robust.why}"
                 )
-        return Plan(settings, constraints, rules, objective, searches, robust, description)
+        return Plan(
+            settings, constraints, rules, objective, searches, robust, self.guides, description
+        )
 
 
 def _kept_rows(train: Table, seed: int) -> Table:
@@ -236,15 +228,14 @@ def _searches(context: SearchContext) -> tuple[Search, ...]:
 
 
 def _able(
-    searches: tuple[Search, ...], objective: Objective, rules: Rules, guide: Guide | None
+    searches: tuple[Search, ...], objective: Objective, rules: Rules
 ) -> tuple[tuple[Search, ...], str | None]:
     """The searches that take this problem, and why the first does not, if so."""
     objections = [search.declines(objective, rules) for search in searches]
     able: dict[str, Search] = {}  # a search that another starts with is no fallback for it
     for search, objection in zip(searches, objections, strict=True):
         if objection is None:
-            run = search if guide is None or search.queries_model else GuidedSearch(search, guide)
-            able.setdefault(search.name, FillingSearch(run) if rules.fillable.any() else run)
+            able.setdefault(search.name, search)
     if not able:  # a baseline has one search, and no black box to fall back on
         raise ValueError(f"This method cannot take these options: {objections[0]}.")
     return tuple(able.values()), objections[0]

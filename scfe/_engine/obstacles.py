@@ -6,45 +6,41 @@ from dataclasses import replace
 
 import numpy as np
 
-from scfe._engine.guided import GuidedSearch
-from scfe._engine.last_check import Answers, model_output
+from scfe._engine.answers import Answers
+from scfe._engine.judge import model_output
+from scfe._engine.problem import Problem
 from scfe._features.feature import differs
-from scfe._problem.task import Search, Task, search_within
+from scfe._problem.task import Task
 from scfe._results.record import Termination
-from scfe._search.exact.search import ExactSearch
-from scfe._search.filling import FillingSearch
 from scfe._typing import Floats
 
 _BLOCKED = (Termination.NOT_FOUND, Termination.NO_MOVE, Termination.PROVED)
 
 
-def explain_failures(search: Search, task: Task, answers: Answers) -> None:
+def explain_failures(problem: Problem, answers: Answers) -> None:
     """Fill in the figures "nearest" and "obstacle"."""
-    rows = np.flatnonzero(np.isin(answers.termination, _BLOCKED))
-    if not len(rows) or task.overdue:
+    search, rows = problem.plan.searches[0], np.flatnonzero(np.isin(answers.termination, _BLOCKED))
+    if not search.is_compiled or not len(rows) or problem.whole.overdue:
         return
+    task = problem.whole.subset(rows)
     objective = replace(task.objective, density=None, weight=0.0, floor=None)
-    task = replace(
-        task.subset(rows), objective=objective, requirement=task.requirement.plain().take(rows)
-    )
+    task = task.but(objective=objective, requirement=task.requirement.plain())
     if task.rules.relations:
-        answers.figures["obstacle"][rows] = _obstacles(search, task)
-    while isinstance(search, FillingSearch | GuidedSearch):
-        search = search.inner
-    if isinstance(search, ExactSearch):
-        codes = search.nearest(task)
-        if len(at := np.flatnonzero(differs(task.codes, codes).any(axis=1))):
-            answers.figures["nearest"][rows[at]] = model_output(task.subset(at), codes[at])
+        answers.figures["obstacle"][rows] = _obstacles(problem, task)
+    codes = search.nearest(task)
+    moved = np.flatnonzero(differs(task.codes, codes).any(axis=1))
+    if len(moved):
+        answers.figures["nearest"][rows[moved]] = model_output(task.subset(moved), codes[moved])
 
 
-def _obstacles(search: Search, task: Task) -> Floats:
+def _obstacles(problem: Problem, task: Task) -> Floats:
     """Search the rows again without the relations, and give the first that the answer breaks.
 
     If it breaks no rule, the obstacle is the first derived feature that it moves.
     """
     relations, rules = task.rules.relations, task.rules.without_relations()
-    part = replace(task, rules=rules)
-    found = search_within(search, part, rules.box(part.codes))
+    part = task.but(rules=rules, box=rules.box(task.codes))
+    found = problem.plan.searches[0].within(part)
     new = relations.complete(part.codes, found.codes, part.rows)
     weights = 2 * relations.broken(part.codes, new, part.rows)
     derived = [each.feature for each in relations.derived]

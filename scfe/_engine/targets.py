@@ -91,11 +91,5 @@ class Targets(NamedTuple):
         labels = np.fromiter(place, object, len(place))
         return cls(list(place), labels, np.broadcast_to(choice, n_rows))
 
-    @property
-    def are_opposite(self) -> bool:
-        """Whether there are two goals, and a row meets one just where it fails the other."""
-        first = self.goals[0]
-        return len(self.goals) == 2 and isinstance(first, ClassGoal) and first.threshold is None
-
     def of_rows(self, rows: slice, verdict: Verdict) -> Ints:
         return verdict.likeliest_other() if self.choice is None else self.choice[rows]

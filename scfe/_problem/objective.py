@@ -17,6 +17,7 @@ from scfe._typing import Bools, Floats, Ints
 # The columns of a score. Of two scores, the lower in the first column that differs is the better.
 # They count from the end, so that a search may put columns of its own before them.
 BELOW_FLOOR, VALUE = -2, -1
+OPTIMAL_SHARE = 0.99**2  # the objective of a row that is 1% closer, as a share of the answer's
 
 
 @dataclass(frozen=True, eq=False)

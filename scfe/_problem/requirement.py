@@ -15,9 +15,6 @@ from scfe._rows import copy_of
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
-# A larger clearance is refused less often, and makes the answer longer by about that share.
-_FIRST_CLEARANCE, _CLEARANCE_GROWTH = 3e-4, 16
-
 
 def judge_as_given(
     oracle: Oracle, space: FeatureSpace, table: Table, first_row: int = 0, *, trial: bool = False
@@ -91,8 +88,3 @@ class Requirement:
         if isinstance(self.shift, np.ndarray):
             other.shift = self.shift[index]
         return other
-
-    def raised(self) -> Requirement:
-        """The requirement for another try, after the model has refused an answer."""
-        clearance = np.maximum(_CLEARANCE_GROWTH * self.clearance, _FIRST_CLEARANCE)
-        return replace(self, clearance=clearance)

@@ -6,7 +6,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -124,22 +124,16 @@ class Task:
         task.start = None if self.start is None else self.start[index]
         return task
 
+    def but(self, **fields: Any) -> Task:
+        """As `dataclasses.replace`, in a tenth of the time."""
+        task = copy_of(self)
+        task.__dict__.update(fields)
+        return task
+
     def table_of(self, codes: Floats) -> Table:
         """The rows with these codes, which derived features follow."""
         codes = self.rules.relations.complete(self.codes, codes, self.rows)
         return self.requirement.space.decode(self.rows, Changes.between(self.codes, codes))
-
-    def robust_margins(self, codes: Floats, table: Table) -> Floats:
-        """For an answer to each row, the least margin of the further models and of its slips."""
-        requirement, margins = self.requirement, np.full(len(self), np.inf)
-        robustness = requirement.robustness
-        assert robustness is not None
-        for oracle in robustness.oracles:
-            verdict = requirement.judge_by(oracle, table)
-            margins = np.minimum(margins, verdict.margin(robustness.decision))
-        for owners, verdict in self.slip_verdicts(codes):
-            np.minimum.at(margins, owners, verdict.margin(robustness.decision))
-        return margins
 
     def slip_verdicts(self, codes: Floats) -> Iterator[tuple[Ints, Verdict]]:
         """The model's verdicts across each answer's box of slips, and which answer each is on."""
@@ -212,17 +206,6 @@ class Found(NamedTuple):
         return cls(task.codes.copy(), np.zeros(len(task), bool), np.full(len(task), -np.inf))
 
 
-def search_within(search: Callable[[Task], Found], task: Task, box: Box) -> Found:
-    """Search another box, in which some rows may have no legal move."""
-    found, cap = Found.nothing(task), task.rules.max_changes
-    is_stuck = (box.forced & ~box.movable).any(axis=1) | (box.forced.sum(axis=1) > cap)
-    is_stuck |= ~box.movable.any(axis=1) | (cap == 0)
-    found.lower_bound[is_stuck] = np.inf
-    if len(rows := np.flatnonzero(~is_stuck)):
-        put(found, rows, search(replace(task, box=box).subset(rows)))
-    return found
-
-
 class SearchContext(NamedTuple):
     """What a search may learn from at `fit`."""
 
@@ -248,7 +231,6 @@ class Search(ABC):
     # Whether it never calls the user's model, which may not be safe from several threads.
     is_compiled = True
     runs_own_code = False  # whether it calls preprocessing steps that the user wrote
-    is_guided = False  # whether the model judges its answers, so that they get no second try
     is_stepwise = False  # whether its form is trees, whose decision can flip in a narrow bin
     has_margins = False  # whether `margins` knows them all over the training range
 
@@ -266,9 +248,28 @@ class Search(ABC):
         """
         return np.full(len(rows), np.nan)
 
-    def descends_from_start(self, task: Task) -> bool:
-        """Whether it never returns a worse answer than `Task.start`."""
+    def within(self, task: Task) -> Found:
+        """Search a task in which some rows may have no legal move."""
+        box, cap = task.box, task.rules.max_changes
+        is_stuck = (box.forced & ~box.movable).any(axis=1) | (box.forced.sum(axis=1) > cap)
+        is_stuck |= ~box.movable.any(axis=1) | (cap == 0)
+        found, rows = Found.nothing(task), np.flatnonzero(~is_stuck)
+        found.lower_bound[is_stuck] = np.inf
+        if len(rows):
+            put(found, rows, self(task.subset(rows)))
+        return found
+
+    def nearest(self, task: Task) -> Floats:
+        """For rows without an answer, the legal rows that come nearest to being valid."""
+        return task.codes
+
+    def has_cheap_proofs(self, task: Task) -> bool:
+        """Whether `prove` takes far less time than a search."""
         return False
+
+    def prove(self, task: Task, answers: Floats) -> Found:
+        """Bounds that are just high enough to prove the `answers`, and any closer rows it meets."""
+        return Found.nothing(task)
 
 
 class OuterSearch(Search):
@@ -277,7 +278,7 @@ class OuterSearch(Search):
     def __init__(self, inner: Search) -> None:
         self.inner, self.name, self.queries_model = inner, inner.name, inner.queries_model
         self.is_compiled, self.runs_own_code = inner.is_compiled, inner.runs_own_code
-        self.is_guided, self.is_stepwise = inner.is_guided, inner.is_stepwise
+        self.is_stepwise = inner.is_stepwise
 
     def declines(self, objective: Objective, rules: Rules) -> str | None:
         return self.inner.declines(objective, rules)

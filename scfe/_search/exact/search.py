@@ -7,10 +7,11 @@ from itertools import chain
 
 import numpy as np
 
+from scfe._features.feature import differs
 from scfe._models.compile import Network
 from scfe._models.trees.model import TreeModel
 from scfe._problem.objective import Objective
-from scfe._problem.task import Found, Search, SearchContext, Task, search_within, sure_margins
+from scfe._problem.task import Found, Search, SearchContext, Task, sure_margins
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
 from scfe._search.exact.additive import additive_bounds
@@ -27,6 +28,8 @@ from scfe._typing import Bools, Floats, Ints
 # A grid with no more steps across its box is *coarse*: gradient steps handle it badly. Without
 # relations, a table of more movable features is left to them all the same, for its menus are long.
 _COARSE_STEPS, _MOST_FEATURES = 64, 64
+_SOUGHT = 0.981  # a bound of this share proves an answer, and a higher one takes longer to find
+_STRETCH = 1.001  # takes a continuous move that ends on the boundary just past it
 _ROWS_SCORED = 8192, 1024  # at once, by a network and by trees: more takes more memory
 
 
@@ -59,11 +62,6 @@ class ExactSearch(Search):
     @property
     def _is_always_exact(self) -> bool:
         return self._model.is_exact and self._model.fold.is_affine and not self.runs_own_code
-
-    def descends_from_start(self, task: Task) -> bool:
-        """Gradient steps begin there, and keep their best iterate."""
-        is_plain = task.requirement.robustness is None and not task.rules.relations
-        return is_plain and isinstance(self._first, GradientSearch) and not self._leaves_any
 
     @classmethod
     def for_model(cls, context: SearchContext) -> ExactSearch | None:
@@ -140,18 +138,14 @@ class ExactSearch(Search):
             put(found, rows, Found(best.codes, best.solved, bounds))
         return found
 
-    @property
-    def has_trees(self) -> bool:
-        return isinstance(self._model, TreeModel)
-
-    def can_prove(self, task: Task) -> Bools:
+    def _can_prove(self, task: Task) -> Bools:
         """The rows for which a bound on the form holds for the model."""
         reads_alike = not isinstance(self._model, TreeModel) or self._model.is_exact_for(
             task.origin.all_rows
         )
         return self._is_exact(task) & reads_alike
 
-    def is_additive(self, task: Task) -> bool:
+    def has_cheap_proofs(self, task: Task) -> bool:
         """Whether each shortfall is a sum over the features that a person may change."""
         rules, fold = task.rules, self._model.fold
         if not isinstance(self._first, GradientSearch) or fold.interactions:
@@ -162,19 +156,30 @@ class ExactSearch(Search):
         follows = rules.relations.derived and (rules.movable & Blocks(rules).is_input).any()
         return not (rest or follows) and first.activation == "identity"
 
-    def additive_bounds(self, task: Task, limits: Floats) -> tuple[Floats, Floats]:
-        """Where `is_additive` and `can_prove`: bounds up to `limits`, and any rows under those."""
+    def prove(self, task: Task, answers: Floats) -> Found:
+        found, rows = Found.nothing(task), np.flatnonzero(self._can_prove(task))
+        if not len(rows):
+            return found
+        task = task.subset(rows)
+        ceilings = _SOUGHT * task.objective.evaluate(task.codes, answers[rows])[0]
+        is_plain = not (self._leaves_any or task.rules.relations or task.requirement.tolerance)
+        if self.has_cheap_proofs(task):
+            found.lower_bound[rows], closer = self._additive_bounds(task, ceilings)
+            box, moved = task.box, differs(task.codes, closer)
+            longer = np.clip(box.own + _STRETCH * (closer - box.own), box.lower, box.upper)
+            found.codes[rows] = np.where(moved & box.continuous, longer, closer)
+            found.solved[rows] = moved.any(axis=1)
+        elif is_plain and isinstance(self._first, TreeSearch):
+            found.lower_bound[rows] = self._first.lower_bounds(task, ceilings)
+        else:
+            found.lower_bound[rows] = self.within(task.but(is_last_resort=False)).lower_bound
+        return found
+
+    def _additive_bounds(self, task: Task, limits: Floats) -> tuple[Floats, Floats]:
         assert isinstance(self._first, GradientSearch)
         margin = self._first.prepared(task.goal)[0]
         assert isinstance(margin, NetworkMargin)
         return additive_bounds(task, margin, self._model.fold, limits)
-
-    def lower_bounds(self, task: Task, ceilings: Floats) -> Floats:
-        """As `Found.lower_bound`, for rows that have an answer. It may stop at the `ceilings`."""
-        is_plain = not (self._leaves_any or task.rules.relations or task.requirement.tolerance)
-        if not (is_plain and isinstance(self._first, TreeSearch)):
-            return self(task).lower_bound
-        return np.where(self._is_exact(task), self._first.lower_bounds(task, ceilings), -np.inf)
 
     def nearest(self, task: Task) -> Floats:
         """The legal rows that come nearest to being valid. A wide table's are not sought."""
@@ -220,7 +225,7 @@ class ExactSearch(Search):
     def _with_relations(self, task: Task, blocks: Blocks) -> Found:
         relaxed = replace(task, rules=task.rules.without_relations())
         is_left = blocks.is_input | self._is_left
-        first = search_within(self._first, relaxed, task.box.without(is_left))
+        first = self._first.within(relaxed.but(box=task.box.without(is_left)))
         best = Best.legal(task, first)
         # Where no derived feature can move, the first search saw every legal row, and more.
         saw_all = ~(task.box.movable & is_left).any(axis=1)
@@ -232,7 +237,7 @@ class ExactSearch(Search):
         unrelated = first.lower_bound.copy()
         if len(rows := np.flatnonzero(first.solved & ~best.solved)):
             part = relaxed.subset(rows)
-            second = search_within(self._first, part, part.box.without(blocks.is_related | is_left))
+            second = self._first.within(part.but(box=part.box.without(blocks.is_related | is_left)))
             keep_better(best, rows, Best.legal(task.subset(rows), second))
             unrelated[rows] = second.lower_bound
 
@@ -270,7 +275,7 @@ class ExactSearch(Search):
         loose.max_changes, loose.ball = min(loose.max_changes, len(rules.costs)), None
         loose.is_derived = loose.relations.is_derived
         objective = Objective(task.objective.embedding, np.ones(len(rules.costs)))
-        found = search_within(self._first, replace(task, rules=loose, objective=objective), wider)
+        found = self._first.within(task.but(rules=loose, objective=objective, box=wider))
         return np.asarray(is_usable & (found.lower_bound == np.inf))
 
     def _form(self, task: Task) -> Form:

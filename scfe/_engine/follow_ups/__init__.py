@@ -1,0 +1,1 @@
+"""What to do next. Each follow-up reads what has been found, and returns more jobs."""

@@ -1,0 +1,132 @@
+"""The next job after one that fell short. Each job gets the first of these that applies to it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from scfe._engine.attempts import Attempts
+from scfe._engine.jobs import Jobs, Kind
+from scfe._engine.judge import Fault
+from scfe._engine.problem import Problem
+from scfe._typing import Bools
+
+MAX_TRIES = 3  # of a search on an exact form, each with more clearance than the last
+# A larger clearance is refused less often, and makes the answer longer by about that share.
+_FIRST_CLEARANCE, _CLEARANCE_GROWTH = 3e-4, 16
+_TOLERANCE_SHARES = 1 / 3, 1.0  # after none. More shares find closer answers, for a search each
+
+Retry = tuple[Bools, Jobs] | None  # which jobs it applies to, and the next job after each job
+
+
+def retries(problem: Problem, attempts: Attempts) -> list[Jobs]:
+    is_done = not (attempts.fault.any() or attempts.is_implausible.any())
+    kind = attempts.jobs.kind[0]
+    if is_done and kind != Kind.PROVE and problem.guide(attempts.jobs) is None:
+        return []
+    work, is_free = [], np.ones(len(attempts.fault), dtype=bool)
+    for retry in _RETRIES[kind]:
+        result = retry(problem, attempts)
+        if result is None:
+            continue
+        applies, jobs = result
+        if (applies & is_free).any():
+            work.append(jobs.where(applies & is_free))
+            is_free &= ~applies
+    return work
+
+
+def ask_the_model(problem: Problem, attempts: Attempts) -> Retry:
+    """The form may refuse a draft that the model takes, or may not know the row at all."""
+    jobs = attempts.jobs
+    if not jobs.is_draft[0]:
+        return None
+    return attempts.fault == Fault.REFUSED, jobs.but(is_draft=False)
+
+
+def more_tolerance(problem: Problem, attempts: Attempts) -> Retry:
+    """Search for a larger share of the tolerance, where the answer did not withstand all of it."""
+    jobs, asked = attempts.jobs, attempts.task.requirement.tolerance
+    larger = [share * asked for share in _TOLERANCE_SHARES if share * asked > jobs.tolerance[0]]
+    if not larger:
+        return None
+    return attempts.fault == Fault.PERTURBED, _afresh(jobs).but(tolerance=larger[0])
+
+
+def unrounded(problem: Problem, attempts: Attempts) -> Retry:
+    """Check the search's own answer, where rounding may have spoilt it."""
+    falls_short = (attempts.fault != Fault.NONE) | attempts.is_implausible
+    jobs = attempts.jobs.but(is_unrounded=True, start=attempts.found.codes)
+    return falls_short & attempts.was_rounded, jobs
+
+
+def other_clearance(problem: Problem, attempts: Attempts) -> Retry:
+    """Search again, further past the boundary, where the model refused the form's answer.
+
+    On a form that is only close to the model, also search nearer in where the model left room.
+    """
+    jobs, guide = attempts.jobs, problem.guide(attempts.jobs)
+    if problem.search(jobs).queries_model:
+        return None
+    again = jobs.but(
+        is_unrounded=False,
+        n_tries=jobs.n_tries + 1,
+        follows_refusal=jobs.follows_refusal | attempts.is_refused,
+    )
+    if guide is None:
+        clearance = np.maximum(_CLEARANCE_GROWTH * jobs.clearance, _FIRST_CLEARANCE)
+        return attempts.is_refused & (again.n_tries < MAX_TRIES), again.but(clearance=clearance)
+    reached, surplus = jobs.clearance.copy(), np.zeros(len(jobs.rows))
+    if attempts.judgement is not None:
+        rows, judgement = attempts.judged, attempts.judgement
+        surplus[rows] = judgement.least_margin
+        if not jobs.tolerance[0]:  # with one, the margin that counts is the worst perturbation's
+            assert judgement.table is not None
+            ours = guide.margins(judgement.table, attempts.task.goal)
+            reached[rows] = np.fmax(ours, reached[rows])
+    passed = attempts.fault == Fault.NONE
+    applies, again = guide.advance(
+        again, attempts.task.goal, attempts.found.solved, passed, reached, surplus
+    )
+    return applies & (attempts.fault != Fault.BREAKS_RELATION) & (not attempts.task.overdue), again
+
+
+def next_search(problem: Problem, attempts: Attempts) -> Retry:
+    """Hand over the rows that this search keeps getting wrong. On a grid, the fallback does."""
+    jobs = attempts.jobs
+    if jobs.on_grid[0] or jobs.search[0] + 1 == len(problem.searches(jobs)):
+        return None
+    applies = attempts.is_refused | (attempts.fault == Fault.BREAKS_RELATION)
+    if problem.guide(jobs) is not None:
+        applies &= ~jobs.bracket["has_answer"]
+    return applies, _afresh(jobs).but(
+        search=jobs.search + 1,
+        tolerance=attempts.task.requirement.tolerance,
+        follows_refusal=jobs.follows_refusal | attempts.is_refused,
+    )
+
+
+def search_filled_row(problem: Problem, attempts: Attempts) -> Retry:
+    """Change other features too, where filling cells is not enough."""
+    falls_short = (attempts.fault != Fault.NONE) | attempts.is_implausible
+    return falls_short, attempts.jobs.but(kind=Kind.SEARCH)
+
+
+def closer_on_grid(problem: Problem, attempts: Attempts) -> Retry:
+    """Where a proof met a closer row, look for one that also keeps to the columns' decimals."""
+    if problem.plan.grid is None or attempts.jobs.on_grid[0]:
+        return None
+    return attempts.found.solved, attempts.jobs.but(on_grid=True)
+
+
+def _afresh(jobs: Jobs) -> Jobs:
+    return jobs.but(is_unrounded=False, clearance=0, n_tries=0)
+
+
+_AFTER_A_SEARCH = ask_the_model, more_tolerance, unrounded, other_clearance, next_search
+_RETRIES = {
+    Kind.SEARCH: _AFTER_A_SEARCH,
+    Kind.IMPROVE: _AFTER_A_SEARCH,
+    Kind.SHORTEN: (ask_the_model,),
+    Kind.FILL: (search_filled_row,),
+    Kind.PROVE: (closer_on_grid,),
+}

@@ -1,0 +1,143 @@
+"""No answer counts until the user's own model and rules pass its exact cells."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from scfe._engine.jobs import Jobs
+from scfe._engine.problem import Problem
+from scfe._features.feature import Changes
+from scfe._goal import Range
+from scfe._models.verdict import Verdict
+from scfe._problem.task import Task
+from scfe._tables.table import Table
+from scfe._typing import Bools, Floats, Ints
+
+
+class Fault:
+    """Why a job has no answer that meets all it asks."""
+
+    NONE: Final = 0
+    PERTURBED: Final = 1  # a move that falls short or overshoots loses the decision
+    REFUSED: Final = 2  # by a model, or by a rule that the search had kept to before rounding
+    BREAKS_RELATION: Final = 3  # one that the search could not read
+    NO_CANDIDATE: Final = 4
+
+
+class Judgement(NamedTuple):
+    """What the user's dtypes, models and rules made of one candidate for each row of a task."""
+
+    codes: Floats  # as the table holds them
+    fault: Ints
+    is_valid: Bools  # it is legal and gets the model's decision, whatever else `Robust` asks
+    margin: Floats  # the model's own, for the task's goal
+    least_margin: Floats  # of all that were asked, which includes further models and perturbations
+    table: Table | None = None  # these two are None where the form was the judge
+    verdict: Verdict | None = None
+
+    @property
+    def passed(self) -> Bools:
+        return self.fault == Fault.NONE  # type: ignore[no-any-return]
+
+
+def judge(problem: Problem, jobs: Jobs, task: Task, codes: Floats) -> Judgement:
+    """Judge a candidate for each job of a batch."""
+    if jobs.is_draft[0]:
+        return _by_form(problem, task, codes)
+    judgement = by_model(task, codes)
+    tolerance = task.requirement.tolerance
+    is_covered = jobs.tolerance[0] == tolerance and not problem.search(jobs).queries_model
+    if tolerance and not is_covered:
+        check_whole_tolerance(problem, task, judgement)
+    return judgement
+
+
+def by_model(task: Task, codes: Floats) -> Judgement:
+    requirement, rules = task.requirement, task.rules
+    table = task.table_of(codes)
+    verdict, stored = requirement.judge(table), requirement.space.encode(table)
+    is_legal = rules.excess(task.codes, stored, task.rows if rules.relations else None) == 0
+    is_valid = is_legal & verdict.meets(requirement.plain().goal)
+    margin = verdict.margin(task.goal)
+    fault = np.where(is_valid & (margin > 0), Fault.NONE, Fault.REFUSED)
+    if rules.relations and not is_legal.all():
+        illegal = np.flatnonzero(~is_legal)
+        broken = rules.relations.broken(
+            task.codes[illegal], stored[illegal], task.rows.take(illegal)
+        )
+        fault[illegal[broken.any(axis=1)]] = Fault.BREAKS_RELATION
+    judgement = Judgement(stored, fault, is_valid, margin, margin.copy(), table, verdict)
+    if requirement.robustness is not None:
+        _check_robustness(task, judgement)
+    return judgement
+
+
+def _check_robustness(task: Task, judgement: Judgement) -> None:
+    """Ask the further models, and then perturb the candidates that still pass."""
+    robustness, table, verdict = task.requirement.robustness, judgement.table, judgement.verdict
+    assert robustness is not None and table is not None and verdict is not None
+
+    def enter(rows: Ints, margins: Floats, fault: int) -> None:
+        np.minimum.at(judgement.least_margin, rows, margins)
+        judgement.fault[rows[(margins <= 0) & judgement.passed[rows]]] = fault
+
+    enter(np.arange(len(task)), verdict.margin(robustness.decision), Fault.REFUSED)
+    rows = np.flatnonzero(judgement.passed)
+    for oracle in robustness.oracles if len(rows) else ():
+        theirs = task.requirement.judge_by(oracle, table.take(rows))
+        enter(rows, theirs.margin(robustness.decision), Fault.REFUSED)
+    rows = np.flatnonzero(judgement.passed)
+    for owners, perturbed in task.subset(rows).slip_verdicts(judgement.codes[rows]):
+        enter(rows[owners], perturbed.margin(robustness.decision), Fault.PERTURBED)
+
+
+def check_whole_tolerance(problem: Problem, task: Task, judgement: Judgement) -> None:
+    """Fault the candidates on which trees flip between the perturbations that were sampled."""
+    rows = np.flatnonzero(judgement.passed)
+    if len(rows):
+        holds = holds_in_whole_box(problem, task.subset(rows), judgement.codes[rows])
+        judgement.fault[rows[~holds]] = Fault.PERTURBED
+
+
+def holds_in_whole_box(problem: Problem, task: Task, codes: Floats) -> Bools:
+    search, asked = problem.plan.searches[0], task.requirement.robustness
+    if not search.is_stepwise or asked is None or not asked.tolerance:
+        return np.ones(len(task), dtype=bool)
+    slips = replace(task.requirement.plain(), robustness=asked._replace(oracles=()))
+    changed = task.rules.changed(task.codes, codes)
+    box, moved = task.box.without(~changed), changed & task.box.movable
+    lower, upper = (np.where(moved, codes, end) for end in (box.lower, box.upper))
+    box = replace(box, lower=lower, upper=upper, forced=moved)
+    objective = replace(task.objective, density=None, weight=0.0, floor=None)
+    task = replace(task, box=box, objective=objective, requirement=slips, start=None)
+    return search.within(task).solved | np.isnan(task.codes).any(axis=1, where=changed)
+
+
+def _by_form(problem: Problem, task: Task, codes: Floats) -> Judgement:
+    rules = task.rules
+    codes = rules.relations.complete(task.codes, codes)
+    margin = problem.form_margins(task, np.arange(len(task)), codes)
+    is_valid = margin > 0
+    if rules.ball or rules.relations:  # rounding cannot break any other rule
+        is_valid &= rules.joint_excess(task.codes, codes) == 0
+    return Judgement(codes, np.where(is_valid, Fault.NONE, Fault.REFUSED), is_valid, margin, margin)
+
+
+def is_on_grid(problem: Problem, old: Floats, new: Floats) -> Bools:
+    """Which new rows have no more decimals than their columns."""
+    is_precise, domain = np.ones(len(new), dtype=bool), problem.plan.grid
+    if domain is not None:
+        rows, features, values = Changes.between(old, new)
+        has_decimals = domain.step != problem.whole.box.step
+        is_off = has_decimals[features] & (domain.grid.round(values, features) != values)
+        is_precise[rows[is_off]] = False
+    return is_precise
+
+
+def model_output(task: Task, codes: Floats) -> Floats:
+    """The model's probability of the target for these rows, or its prediction."""
+    verdict = task.requirement.judge(task.table_of(codes))
+    return verdict.predicted if isinstance(task.goal, Range) else verdict.probability(task.goal)

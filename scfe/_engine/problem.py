@@ -1,0 +1,147 @@
+"""The refused rows of one goal, and what a batch of jobs on them asks of a search."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from scfe._engine.budget import Budget
+from scfe._engine.guide import BRACKET, Guide
+from scfe._engine.jobs import Fill, Jobs, Kind
+from scfe._engine.plan import Plan
+from scfe._features.feature import Changes
+from scfe._problem.task import Origin, Search, Task
+from scfe._typing import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`whole` is the task as the user stated it. Each job is a part of it, or a looser one."""
+
+    whole: Task
+    plan: Plan
+    budget: Budget
+
+    @property
+    def is_robust(self) -> bool:
+        return self.whole.requirement.robustness is not None
+
+    def first_jobs(self, rows: Ints) -> Jobs:
+        whole, plan, n = self.whole, self.plan, len(rows)
+        shape, most = (n, whole.codes.shape[1]), whole.rules.max_changes
+        zeros, no = np.zeros(n, dtype=np.int64), np.zeros(n, dtype=bool)
+        calls = np.full(n, self.budget.search)
+        if whole.rules.may_fill:
+            calls[whole.box.fillable[rows].any(axis=1)] = self.budget.search_beside_fills
+        # A draft that the model refuses is solved again, and a time limit may leave no time for it.
+        is_draft = plan.suits_drafts and whole.deadline == np.inf
+        return Jobs(
+            rows=rows,
+            kind=zeros,
+            search=zeros,
+            is_robust=no | self.is_robust,
+            tolerance=np.full(n, self._first_tolerance()),
+            cap=zeros + (min(most, 1) if plan.settings.fewest else most),
+            on_grid=no | plan.starts_on_grid,
+            calls=calls,
+            is_draft=no | is_draft,
+            is_unrounded=no,
+            frozen=np.zeros(shape, dtype=bool),
+            fill=np.zeros(shape, dtype=np.int8) if whole.rules.may_fill else None,
+            start=np.zeros(shape),
+            clearance=np.zeros(n),
+            failed_cap=zeros,
+            n_tries=zeros,
+            follows_refusal=no,
+            bracket=np.zeros(n, BRACKET) if any(plan.guides) else None,
+        )
+
+    def _first_tolerance(self) -> float:
+        """A perturbed answer need only keep the decision, but a compiled search holds it to all
+        that `Robust` asks. Where that is more, a smaller tolerance finds closer answers."""
+        asked = self.whole.requirement.robustness
+        if asked is None:
+            return 0.0
+        asks_more = self.whole.goal != asked.decision or bool(asked.oracles)
+        return 0.0 if asks_more and not self.plan.queries_model else asked.tolerance
+
+    def searches(self, jobs: Jobs) -> tuple[Search, ...]:
+        """All that may take a batch, in order of preference."""
+        return self.plan.robust_searches if jobs.is_robust[0] else self.plan.searches
+
+    def search(self, jobs: Jobs) -> Search:
+        return self.searches(jobs)[jobs.search[0]]
+
+    def guide(self, jobs: Jobs) -> Guide | None:
+        """None unless the batch's search is on a form that is only close to the model."""
+        if self.search(jobs).queries_model:
+            return None
+        plain, robust = self.plan.guides
+        return robust if jobs.is_robust[0] else plain
+
+    def to_judge(self, jobs: Jobs) -> Task:
+        """A batch's rows in its box, with all that its answers must meet."""
+        task = self.whole.take(jobs.rows) if jobs.fill is not None else self.whole.subset(jobs.rows)
+        box, requirement = task.box, task.requirement
+        if jobs.frozen.any():
+            box = box.without(jobs.frozen)
+        if jobs.on_grid[0]:
+            assert self.plan.grid is not None
+            box = box.on(self.plan.grid)
+        if not jobs.is_robust[0]:
+            requirement = requirement.plain()
+        return task.but(box=box, requirement=requirement)
+
+    def to_search(self, jobs: Jobs, task: Task) -> Task:
+        """The task of `to_judge`, under the batch's own limits."""
+        requirement, rules = task.requirement, task.rules
+        if requirement.robustness is not None:
+            robustness = requirement.robustness._replace(tolerance=float(jobs.tolerance[0]))
+            requirement = replace(requirement, robustness=robustness)
+        if jobs.cap[0] != rules.max_changes:
+            rules = rules.with_cap(int(jobs.cap[0]))
+        task = task.but(
+            rules=rules,
+            requirement=requirement,
+            model_calls=None if jobs.calls[0] == np.inf else int(jobs.calls[0]),
+            start=jobs.start if jobs.kind[0] == Kind.IMPROVE else None,
+            is_last_resort=not jobs.on_grid[0],
+        )
+        return task if jobs.fill is None or not jobs.fill.any() else _filled(task, jobs.fill)
+
+    def form_margins(self, task: Task, rows: Ints, codes: Floats, *, sure: bool = False) -> Floats:
+        """As `Search.margins`. They are NaN unless the form alone can say whether a row passes."""
+        if task.requirement.robustness is not None or not task.rules.is_plain_to_forms:
+            return np.full(len(rows), np.nan)
+        margins = self.plan.searches[0].margins(task, rows, codes, sure=sure)
+        if task.rules.may_fill:  # the form has the row's own missing cells built in
+            margins[(np.isnan(task.codes[rows]) & ~np.isnan(codes)).any(axis=1)] = np.nan
+        return margins
+
+
+def with_medians(task: Task, fill: Ints) -> Floats:
+    """The rows' codes, with the cells that `fill` names at their medians."""
+    _, medians, _ = task.rules.fill_range
+    codes = np.where(fill != Fill.EMPTY, medians, task.codes)
+    return task.rules.relations.complete(task.codes, codes, task.rows)
+
+
+def _filled(task: Task, fill: Ints) -> Task:
+    """No search moves a missing cell, so it gets rows in which these hold their medians."""
+    box, rules, codes = task.box, task.rules, with_medians(task, fill)
+    table = task.requirement.space.decode(task.rows, Changes.between(task.codes, codes))
+    low, medians, high = rules.fill_range
+    stays, moves = fill == Fill.MEDIAN, fill == Fill.MOVED
+    box = replace(
+        box,
+        lower=np.select([stays, moves], [medians, low], box.lower),
+        upper=np.select([stays, moves], [medians, high], box.upper),
+        movable=box.movable | (moves & (low < high)),
+        forced=box.forced | moves,
+        own=np.nan_to_num(codes),
+        fillable=np.zeros_like(box.fillable),
+    )
+    # A cell that stays at its median is a change too, though the search does not see it as one.
+    rules = rules.with_cap(rules.max_changes - int(stays[0].sum()))
+    return task.but(origin=Origin.of(table, codes), codes=codes, box=box, rules=rules)
