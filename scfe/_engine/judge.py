@@ -12,6 +12,7 @@ from scfe._engine.problem import Problem
 from scfe._features.feature import Changes
 from scfe._goal import Range
 from scfe._models.verdict import Verdict
+from scfe._problem.slips import slip_ends
 from scfe._problem.task import Task
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
@@ -47,15 +48,16 @@ def judge(problem: Problem, jobs: Jobs, task: Task, codes: Floats) -> Judgement:
     """Judge a candidate for each job of a batch."""
     if jobs.is_draft[0]:
         return _by_form(problem, task, codes)
-    judgement = by_model(task, codes)
     tolerance = task.requirement.tolerance
-    is_covered = jobs.tolerance[0] == tolerance and not problem.search(jobs).queries_model
-    if tolerance and not is_covered:
+    allowed_for_less = jobs.tolerance[0] < tolerance
+    judgement = by_model(task, codes, may_fall_short=allowed_for_less)
+    if allowed_for_less or (tolerance and problem.search(jobs).queries_model):
         check_whole_tolerance(problem, task, judgement)
     return judgement
 
 
-def by_model(task: Task, codes: Floats) -> Judgement:
+def by_model(task: Task, codes: Floats, *, may_fall_short: bool = False) -> Judgement:
+    """With `may_fall_short`, it first tries the one perturbation on which most answers fail."""
     requirement, rules = task.requirement, task.rules
     table = task.table_of(codes)
     verdict, stored = requirement.judge(table), requirement.space.encode(table)
@@ -71,11 +73,11 @@ def by_model(task: Task, codes: Floats) -> Judgement:
         fault[illegal[broken.any(axis=1)]] = Fault.BREAKS_RELATION
     judgement = Judgement(stored, fault, is_valid, margin, margin.copy(), table, verdict)
     if requirement.robustness is not None:
-        _check_robustness(task, judgement)
+        _check_robustness(task, judgement, may_fall_short)
     return judgement
 
 
-def _check_robustness(task: Task, judgement: Judgement) -> None:
+def _check_robustness(task: Task, judgement: Judgement, may_fall_short: bool) -> None:
     """Ask the further models, and then perturb the candidates that still pass."""
     robustness, table, verdict = task.requirement.robustness, judgement.table, judgement.verdict
     assert robustness is not None and table is not None and verdict is not None
@@ -90,6 +92,11 @@ def _check_robustness(task: Task, judgement: Judgement) -> None:
         theirs = task.requirement.judge_by(oracle, table.take(rows))
         enter(rows, theirs.margin(robustness.decision), Fault.REFUSED)
     rows = np.flatnonzero(judgement.passed)
+    if may_fall_short and len(rows):
+        part, codes = task.subset(rows), judgement.codes[rows]
+        short, _ = slip_ends(part.rules, robustness.tolerance, slice(None), part.codes, codes)
+        enter(rows, part.judge_slipped(short, rows).margin(robustness.decision), Fault.PERTURBED)
+        rows = np.flatnonzero(judgement.passed)
     for owners, perturbed in task.subset(rows).slip_verdicts(judgement.codes[rows]):
         enter(rows[owners], perturbed.margin(robustness.decision), Fault.PERTURBED)
 
@@ -112,7 +119,7 @@ def holds_in_whole_box(problem: Problem, task: Task, codes: Floats) -> Bools:
     lower, upper = (np.where(moved, codes, end) for end in (box.lower, box.upper))
     box = replace(box, lower=lower, upper=upper, forced=moved)
     objective = replace(task.objective, density=None, weight=0.0, floor=None)
-    task = replace(task, box=box, objective=objective, requirement=slips, start=None)
+    task = replace(task, box=box, objective=objective, requirement=slips, fragile=codes)
     return search.within(task).solved | np.isnan(task.codes).any(axis=1, where=changed)
 
 

@@ -41,7 +41,7 @@ class Problem:
             kind=zeros,
             search=zeros,
             is_robust=no | self.is_robust,
-            tolerance=np.full(n, self._first_tolerance()),
+            tolerance=np.full(n, self.tolerances[0]),
             cap=zeros + (min(most, 1) if plan.settings.fewest else most),
             on_grid=no | plan.starts_on_grid,
             calls=calls,
@@ -57,14 +57,22 @@ class Problem:
             bracket=np.zeros(n, BRACKET) if any(plan.guides) else None,
         )
 
-    def _first_tolerance(self) -> float:
-        """A perturbed answer need only keep the decision, but a compiled search holds it to all
-        that `Robust` asks. Where that is more, a smaller tolerance finds closer answers."""
+    @property
+    def tolerances(self) -> tuple[float, ...]:
+        """Those that a row's robust searches allow for in turn, until an answer withstands all.
+
+        A compiled search starts from the answer that allows for none. It also holds a perturbed
+        answer to all that `Robust` asks, though that need only keep the decision. Where that is
+        more, a share of the tolerance often gives a closer answer.
+        """
         asked = self.whole.requirement.robustness
-        if asked is None:
-            return 0.0
-        asks_more = self.whole.goal != asked.decision or bool(asked.oracles)
-        return 0.0 if asks_more and not self.plan.queries_model else asked.tolerance
+        if asked is None or not asked.tolerance:
+            return (0.0,)
+        if self.plan.robust_searches[0].queries_model:
+            return (asked.tolerance,)
+        if self.whole.goal == asked.decision and not asked.oracles:
+            return 0.0, asked.tolerance
+        return 0.0, asked.tolerance / 3, asked.tolerance
 
     def searches(self, jobs: Jobs) -> tuple[Search, ...]:
         """All that may take a batch, in order of preference."""
@@ -106,6 +114,7 @@ class Problem:
             requirement=requirement,
             model_calls=None if jobs.calls[0] == np.inf else int(jobs.calls[0]),
             start=jobs.start if jobs.kind[0] == Kind.IMPROVE else None,
+            fragile=jobs.start if jobs.kind[0] == Kind.SEARCH and jobs.tolerance[0] else None,
             is_last_resort=not jobs.on_grid[0],
         )
         return task if jobs.fill is None or not jobs.fill.any() else _filled(task, jobs.fill)

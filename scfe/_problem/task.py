@@ -83,6 +83,7 @@ class Task:
     threads: int = 1
     cancelled: Cancellation | None = None
     start: Floats | None = None  # valid answers, near which a search may look for better ones
+    fragile: Floats | None = None  # under a tolerance: the answers that allow for none
     is_last_resort: bool = True  # False if the rows that it leaves unsolved get another search
 
     @property
@@ -122,6 +123,7 @@ class Task:
         task.origin, task.codes = self.origin.take(index), self.codes.take(index, axis=0)
         task.box, task.requirement = self.box.take(index), self.requirement.take(index)
         task.start = None if self.start is None else self.start[index]
+        task.fragile = None if self.fragile is None else self.fragile[index]
         return task
 
     def but(self, **fields: Any) -> Task:
@@ -232,6 +234,8 @@ class Search(ABC):
     is_compiled = True
     runs_own_code = False  # whether it calls preprocessing steps that the user wrote
     is_stepwise = False  # whether its form is trees, whose decision can flip in a narrow bin
+    # Whether its check of a tolerance is so cautious that another search may find what it misses.
+    overstates_tolerance = False
     has_margins = False  # whether `margins` knows them all over the training range
 
     def declines(self, objective: Objective, rules: Rules) -> str | None:

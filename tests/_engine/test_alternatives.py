@@ -5,8 +5,6 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import scfe
-from scfe._engine import alternatives
-from scfe._engine.last_check import LastCheck
 
 X = np.random.default_rng(0).normal(size=(300, 6))
 MODEL = LogisticRegression().fit(X, X @ np.linspace(1, 2, 6) > 0)
@@ -36,9 +34,15 @@ def test_alternatives_run_out_only_when_every_way_extends_an_earlier_one(max_cha
 
 
 @pytest.mark.slow
-def test_max_model_calls_keeps_the_searches_to_their_share(monkeypatch):
-    searches, search = [], LastCheck.__call__
-    monkeypatch.setattr(LastCheck, "__call__", lambda *a: searches.append(1) or search(*a))
-    explainer = scfe.Explainer(MODEL, max_model_calls=10_000).fit(X)
-    explainer.explain(ROWS, True, n_counterfactuals=8)
-    assert 8 < len(searches) <= 1 + 7 * alternatives.BRANCHES
+@pytest.mark.parametrize("count", [2, 8])
+def test_alternatives_keep_to_max_model_calls(count):
+    sizes = []
+
+    def model(rows):
+        sizes.append(len(rows))
+        return MODEL.predict_proba(rows)
+
+    explainer = scfe.Explainer(model, max_model_calls=3000).fit(X)
+    sizes.clear()
+    result = explainer.explain(ROWS[:1], 1, n_counterfactuals=count)
+    assert result.alternatives[0].valid.all() and sum(sizes) <= 3000

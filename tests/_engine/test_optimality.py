@@ -15,7 +15,7 @@ from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, SplineTransfo
 from sklearn.tree import DecisionTreeClassifier
 
 import scfe
-from scfe._engine import optimality
+from scfe._problem.task import Found
 from scfe._search.exact import additive
 from scfe._search.exact.search import ExactSearch
 
@@ -69,6 +69,16 @@ def altered(monkeypatch, change):
         return found._replace(codes=change(task, found.codes))
 
     monkeypatch.setattr(ExactSearch, "__call__", worse)
+
+
+def without_closer_rows(monkeypatch):
+    """Have a proof give its bound alone, and not the closer row that it meets."""
+    prove = ExactSearch.prove
+
+    def bound_only(self, task, answers):
+        return prove(self, task, answers)._replace(solved=np.zeros(len(task), dtype=bool))
+
+    monkeypatch.setattr(ExactSearch, "prove", bound_only)
 
 
 @pytest.mark.slow
@@ -133,11 +143,12 @@ def test_the_linear_bound_is_the_least_value_among_levels_and_grids(cap, monkeyp
     steps = make_column_transformer((OneHotEncoder(), ["job", "grade"]), remainder="passthrough")
     model = make_pipeline(steps, LinearRegression()).fit(every, effects + every.a - every.b / 9)
     rows, valid = every[model.predict(every) < 3.01][::29], every[model.predict(every) >= 3.01]
-    calls, bounds = [], ExactSearch.additive_bounds
+    calls, bounds = [], ExactSearch._additive_bounds
     monkeypatch.setattr(
-        "scfe._engine.call.prove_optimal",
-        lambda check, _, task, answers: calls.append(
-            bounds(check.searches(task)[0], task, np.full(len(task), 1e3))[0]
+        ExactSearch,
+        "__call__",
+        lambda search, task: (
+            calls.append(bounds(search, task, np.full(len(task), 1e3))[0]) or Found.nothing(task)
         ),
     )
     limits = scfe.Constraints(multiple_of={"b": 5})
@@ -168,6 +179,7 @@ def test_a_longer_move_is_never_claimed(model, stretch, monkeypatch):
         return np.clip(task.codes + stretch * (codes - task.codes), X.min(axis=0), X.max(axis=0))
 
     altered(monkeypatch, longer)
+    without_closer_rows(monkeypatch)
     result = explain(model, rows, **options)
     is_worse = 0.99 * result.distance > best.distance
     assert is_worse.any() == (stretch > 1) and not result.optimal[is_worse].any()
@@ -184,7 +196,7 @@ def test_a_closer_row_that_the_proof_meets_becomes_the_answer(monkeypatch):
 
     monkeypatch.setattr(ExactSearch, "__call__", without_the_first_feature)
     mended = explain(max_changes=2)
-    monkeypatch.setattr(optimality, "_improve", lambda *_: None)
+    without_closer_rows(monkeypatch)
     missed = explain(max_changes=2)
     is_worse = 0.99 * missed.distance > best.distance
     assert is_worse.any() and not missed.optimal[is_worse].any() and mended.optimal[is_worse].all()
@@ -203,7 +215,7 @@ def test_values_between_a_columns_decimals_count(model):
 def test_a_cheaper_filling_that_the_search_missed_is_not_overlooked(monkeypatch):
     model = make_pipeline(SimpleImputer(), LogisticRegression()).fit(X[:, :2], SCORES > 0)
     rows = np.array([[np.nan, 0.4], [np.nan, 2.5]])
-    monkeypatch.setattr("scfe._search.filling.FillingSearch._try", lambda _, __, w, ___: w.rows < 0)
+    monkeypatch.setattr("scfe._engine.loop.fill_more_cells", lambda pool: [])
     limits = scfe.Constraints(fillable=[0])
     result = explain(model, rows, train=X[:, :2], max_changes=2, constraints=limits)
     assert result.distance[0] < 1 < result.distance[1] and result.optimal.tolist() == [True, False]

@@ -16,7 +16,7 @@ from support.advice import (
 from support.black_boxes import Problem
 
 from scfe import Constraints, Explainer, Range
-from scfe._engine import pruning
+from scfe._engine.follow_ups import pruning
 
 pytestmark = pytest.mark.slow
 BUYING = {"max_changes": 4, "density_weight": 1.0}  # a density that pays for changes

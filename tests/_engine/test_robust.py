@@ -5,8 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import KBinsDiscretizer
 from sklearn.tree import DecisionTreeClassifier
 from support.advice import (
     SEARCHES,
@@ -274,3 +278,33 @@ def test_what_does_not_suit_the_model_is_named_at_fit():
     ]:
         with pytest.raises((TypeError, ValueError), match=cause):
             Explainer(explained, robust=robust).fit(LINE)
+
+
+def test_a_tolerance_on_a_filled_cell():
+    rng = np.random.default_rng(0)
+    train = rng.uniform(0, 10, (300, 3))
+    approved = train.sum(axis=1) > 15
+    train[:, :2][rng.random((300, 2)) < 0.2] = np.nan
+    model = make_pipeline(SimpleImputer(strategy="constant"), LogisticRegression())
+    model.fit(train, approved)
+    options = {"constraints": scfe.Constraints(fillable=[0, 1]), "density": None}
+    explainer = scfe.Explainer(model, robust=scfe.Robust(tolerance=0.3), **options).fit(train)
+    rows = train[~model.predict(train) & np.isnan(train).any(axis=1)][:12]
+    result = explainer.explain(rows, True)
+    new = result.counterfactuals[result.status == "found"]
+    old = rows[result.status == "found"]
+    assert (np.isnan(old) & ~np.isnan(new)).any()
+    assert model.predict(new - 0.3 * np.nan_to_num(new - old)).all()
+    for at in range(len(rows)):
+        assert explainer.explain(rows[[at]], True).status[0] == result.status[at]
+
+
+def test_a_robust_answer_across_a_pipelines_bins_is_found():
+    train = 1 + np.arange(210)[:, None] % 7
+    network = MLPClassifier(6, solver="lbfgs", random_state=0)
+    model = make_pipeline(KBinsDiscretizer(4, strategy="uniform"), network)
+    model.fit(train, train[:, 0] < 4)
+    explainer = scfe.Explainer(model, density=None, robust=scfe.Robust(tolerance=0.5)).fit(train)
+    result = explainer.explain(np.array([[5], [6]]), True)
+    # From 5 to 2 may end on 1 to 3, and from 6 to 1 on −1 to 3.
+    assert set(result.status) == {"found"} and result.counterfactuals.tolist() == [[2], [1]]

@@ -28,7 +28,6 @@ from support.grid import (  # noqa: E402
 )
 
 import scfe  # noqa: E402
-from scfe._engine import last_check  # noqa: E402
 from scfe._engine.fitted import SEARCHES  # noqa: E402
 from scfe._search.blackbox.search import BlackBoxSearch  # noqa: E402
 from scfe._search.exact.search import ExactSearch  # noqa: E402
@@ -120,7 +119,7 @@ def test_a_search_alone(family, name, case, monkeypatch):
     rows = TRAIN[~reaches(family, TRAIN)][:N_ROWS].reset_index(drop=True)
     explainer = scfe.Explainer(model, density=None, **options).fit(TRAIN)
     (search,) = (search for search in explainer._fitted.searches if type(search) is KINDS[name])
-    monkeypatch.setattr(last_check, "_TRIES", 1)
+    monkeypatch.setattr("scfe._engine.follow_ups.retries.MAX_TRIES", 1)
     result = with_searches(explainer, search).explain(rows, target)
 
     least, new, valid = (

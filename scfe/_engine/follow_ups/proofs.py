@@ -32,6 +32,7 @@ def seek_proofs(pool: Pool) -> list[Jobs]:
         cap=whole.rules.max_changes,
         on_grid=False,
         is_draft=False,
+        tolerance=0,
     )
     return [jobs]
 

@@ -13,7 +13,6 @@ from scfe._typing import Bools
 MAX_TRIES = 3  # of a search on an exact form, each with more clearance than the last
 # A larger clearance is refused less often, and makes the answer longer by about that share.
 _FIRST_CLEARANCE, _CLEARANCE_GROWTH = 3e-4, 16
-_TOLERANCE_SHARES = 1 / 3, 1.0  # after none. More shares find closer answers, for a search each
 
 Retry = tuple[Bools, Jobs] | None  # which jobs it applies to, and the next job after each job
 
@@ -45,11 +44,12 @@ def ask_the_model(problem: Problem, attempts: Attempts) -> Retry:
 
 def more_tolerance(problem: Problem, attempts: Attempts) -> Retry:
     """Search for a larger share of the tolerance, where the answer did not withstand all of it."""
-    jobs, asked = attempts.jobs, attempts.task.requirement.tolerance
-    larger = [share * asked for share in _TOLERANCE_SHARES if share * asked > jobs.tolerance[0]]
-    if not larger:
+    jobs = attempts.jobs
+    larger = [tolerance for tolerance in problem.tolerances if tolerance > jobs.tolerance[0]]
+    if not larger or not jobs.is_robust[0]:
         return None
-    return attempts.fault == Fault.PERTURBED, _afresh(jobs).but(tolerance=larger[0])
+    start = jobs.start if jobs.tolerance[0] else attempts.found.codes
+    return attempts.fault == Fault.PERTURBED, _afresh(jobs).but(tolerance=larger[0], start=start)
 
 
 def unrounded(problem: Problem, attempts: Attempts) -> Retry:
@@ -92,10 +92,13 @@ def other_clearance(problem: Problem, attempts: Attempts) -> Retry:
 
 def next_search(problem: Problem, attempts: Attempts) -> Retry:
     """Hand over the rows that this search keeps getting wrong. On a grid, the fallback does."""
-    jobs = attempts.jobs
+    jobs, search = attempts.jobs, problem.search(attempts.jobs)
     if jobs.on_grid[0] or jobs.search[0] + 1 == len(problem.searches(jobs)):
         return None
     applies = attempts.is_refused | (attempts.fault == Fault.BREAKS_RELATION)
+    is_last_chance = jobs.kind[0] == Kind.SEARCH and jobs.cap[0] == attempts.task.rules.max_changes
+    if is_last_chance and jobs.tolerance[0] and search.overstates_tolerance:
+        applies |= attempts.fault == Fault.NO_CANDIDATE
     if problem.guide(jobs) is not None:
         applies &= ~jobs.bracket["has_answer"]
     return applies, _afresh(jobs).but(

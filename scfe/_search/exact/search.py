@@ -45,6 +45,7 @@ class ExactSearch(Search):
         self._first, self._model, fold = first, model, model.fold
         self.name, self.is_stepwise = first.name, first.is_stepwise
         self.runs_own_code = fold.runs_own_code
+        self.overstates_tolerance = not fold.is_affine
         self._mixed = [interaction.features for interaction in fold.interactions]
         is_mixed = np.isin(range(len(fold.has_slopes)), [*chain(*self._mixed)])
         self._has_jumps = isinstance(model, Network) and (~fold.has_slopes & ~is_mixed).any()
@@ -118,10 +119,10 @@ class ExactSearch(Search):
             best = self._menu_search(task).near(task, task.start, True)
             return Found(best.codes, best.solved, np.full(len(task), -np.inf))
         if task.requirement.tolerance:
-            return self._with_slips(task)
+            return self._with_tolerance(task)
         if needs_menus:
             return self._with_relations(task, Blocks(task.rules, self._mixed))
-        found = self._first(task)
+        found = self._first_search(task, may_be_stuck=False)
         is_smooth = task.box.domain.is_continuous and not self._has_curves
         if is_smooth or self.is_stepwise:
             return found
@@ -162,7 +163,7 @@ class ExactSearch(Search):
             return found
         task = task.subset(rows)
         ceilings = _SOUGHT * task.objective.evaluate(task.codes, answers[rows])[0]
-        is_plain = not (self._leaves_any or task.rules.relations or task.requirement.tolerance)
+        is_plain = not (self._leaves_any or task.rules.relations)
         if self.has_cheap_proofs(task):
             found.lower_bound[rows], closer = self._additive_bounds(task, ceilings)
             box, moved = task.box, differs(task.codes, closer)
@@ -189,22 +190,31 @@ class ExactSearch(Search):
             codes[part] = search.nearest(task.subset(np.arange(part.start, part.stop)))
         return codes
 
-    def _with_slips(self, task: Task) -> Found:
-        """Start near the answer that allows for no slip, with its moves made longer."""
-        requirement, search = task.requirement, self._menu_search(task)
-        assert requirement.robustness is not None
-        steady = replace(requirement, robustness=requirement.robustness._replace(tolerance=0.0))
-        first, best = self(replace(task, requirement=steady)), Best.nothing(task)
-        if len(rows := np.flatnonzero(first.solved)):
-            part, codes = task.subset(rows), first.codes[rows]
-            at, features = np.nonzero(task.rules.changed(part.codes, codes) & task.rules.may_slip)
-            old = part.codes[at, features]
-            longer = old + (codes[at, features] - old) / (1 - requirement.tolerance)
-            codes[at, features] = part.box.snap(features, at, longer)
-            some = search.near(part, codes, False)
-            search.improve(part, some)
-            put(best, rows, some)
-        return Found(best.codes, best.solved, first.lower_bound)
+    def _with_tolerance(self, task: Task) -> Found:
+        """Start near the answer that allows for no perturbation, with its moves made longer."""
+        assert task.fragile is not None
+        search, codes = self._menu_search(task), task.fragile.copy()
+        rows, features = np.nonzero(task.rules.changed(task.codes, codes) & task.rules.may_slip)
+        old = task.codes[rows, features]
+        longer = old + (codes[rows, features] - old) / (1 - task.requirement.tolerance)
+        codes[rows, features] = task.box.snap(features, rows, longer)
+        best = search.near(task, codes, False)
+        search.improve(task, best)
+        return Found(best.codes, best.solved, np.full(len(task), -np.inf))
+
+    def _first_search(self, task: Task, *, may_be_stuck: bool = True) -> Found:
+        """The form's own search, and for an additive form the proof of the rows that it misses."""
+        found = self._first.within(task) if may_be_stuck else self._first(task)
+        rows = np.flatnonzero(~found.solved & (found.lower_bound < np.inf))
+        if len(rows) and self.has_cheap_proofs(task):
+            part, box = task.subset(rows), task.box.take(rows)
+            # No legal row costs as much as this, so a bound that reaches it leaves none.
+            distance = Objective(task.objective.embedding, np.ones(len(task.rules.costs)))
+            ends = (distance.delta(box.own, end) ** 2 for end in (box.lower, box.upper))
+            limits = 2 * (np.maximum(*ends) + 1).sum(axis=1)
+            bounds, _ = self._additive_bounds(part.but(objective=distance), limits)
+            found.lower_bound[rows[(bounds >= limits) & self._can_prove(part)]] = np.inf
+        return found
 
     def _gradients_may_miss(self, task: Task, solved: Bools) -> Bools:
         box = task.box
@@ -225,7 +235,7 @@ class ExactSearch(Search):
     def _with_relations(self, task: Task, blocks: Blocks) -> Found:
         relaxed = replace(task, rules=task.rules.without_relations())
         is_left = blocks.is_input | self._is_left
-        first = self._first.within(relaxed.but(box=task.box.without(is_left)))
+        first = self._first_search(relaxed.but(box=task.box.without(is_left)))
         best = Best.legal(task, first)
         # Where no derived feature can move, the first search saw every legal row, and more.
         saw_all = ~(task.box.movable & is_left).any(axis=1)
@@ -237,7 +247,7 @@ class ExactSearch(Search):
         unrelated = first.lower_bound.copy()
         if len(rows := np.flatnonzero(first.solved & ~best.solved)):
             part = relaxed.subset(rows)
-            second = self._first.within(part.but(box=part.box.without(blocks.is_related | is_left)))
+            second = self._first_search(part.but(box=part.box.without(blocks.is_related | is_left)))
             keep_better(best, rows, Best.legal(task.subset(rows), second))
             unrelated[rows] = second.lower_bound
 
@@ -275,7 +285,7 @@ class ExactSearch(Search):
         loose.max_changes, loose.ball = min(loose.max_changes, len(rules.costs)), None
         loose.is_derived = loose.relations.is_derived
         objective = Objective(task.objective.embedding, np.ones(len(rules.costs)))
-        found = self._first.within(task.but(rules=loose, objective=objective, box=wider))
+        found = self._first_search(task.but(rules=loose, objective=objective, box=wider))
         return np.asarray(is_usable & (found.lower_bound == np.inf))
 
     def _form(self, task: Task) -> Form:

@@ -1,4 +1,4 @@
-"""The last check, against searches that propose what they must not."""
+"""The loop, against searches that propose what they must not."""
 
 from dataclasses import replace
 
@@ -70,7 +70,7 @@ def limits(**fields):
 )
 def test_a_row_that_breaks_a_rule_is_refused(options, legal, illegal, monkeypatch):
     # Rounding would itself move some of these back inside the rules.
-    monkeypatch.setattr("scfe._engine.last_check._with_short_decimals", lambda _, changes: changes)
+    monkeypatch.setattr("scfe._engine.attempts.rounded", lambda _, changes: changes)
     assert total_over_six(np.array([legal, illegal])).all()
     assert explain(Proposes(legal), **options).counterfactuals.tolist() == [legal]
     result = explain(Proposes(illegal), **options)
@@ -151,3 +151,44 @@ def test_an_unsolved_black_box_row_reports_the_best_probability_met():
     result = scfe.Explainer(never_enough, density=None).fit(X).explain(ROW, 1)
     assert result.status[0] == "not_found" and result.probability[0] == pytest.approx(0.04)
     assert "best probability that the search met was 40.0%" in str(result[0])
+
+
+def test_a_time_limit_keeps_an_answer_that_is_not_yet_robust(monkeypatch):
+    clock = [0]
+
+    class EndsLate(Proposes):
+        def __call__(self, task):
+            clock[0] = 9
+            return super().__call__(task)
+
+    robust = scfe.Robust(tolerance=0.5)
+    explainer = scfe.Explainer(total_over_six, density=None, robust=robust).fit(X)
+    searches = (EndsLate([5, 1, 1], [9, 1, 1]),)
+    explainer._fitted = replace(explainer._fitted, searches=searches, robust_searches=searches)
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    result = explainer.explain(ROW, 1, time_limit=1)
+    assert result.status[0] == "fragile" and result.counterfactuals.tolist() == [[5, 1, 1]]
+    result = explainer.explain(ROW, 1)
+    assert result.status[0] == "found" and result.counterfactuals.tolist() == [[9, 1, 1]]
+
+
+def test_a_bound_counts_only_for_the_whole_problem():
+    class ProvesLowCaps(Proposes):
+        def __call__(self, task):
+            self.lower_bound = np.inf if task.rules.max_changes < 3 else -np.inf
+            return super().__call__(task)
+
+    assert explain(ProvesLowCaps(None), max_changes=2).status[0] == "infeasible"
+    assert explain(ProvesLowCaps(None), max_changes="fewest").status[0] == "not_found"
+
+
+@pytest.mark.parametrize(("unproved", "status"), [(None, "infeasible"), (2, "not_found")])
+def test_infeasible_needs_every_way_to_fill_a_cell_refuted(unproved, status):
+    class ProvesAllBut(Proposes):
+        def __call__(self, task):
+            self.lower_bound = -np.inf if len(self.clearances) == unproved else np.inf
+            return super().__call__(task)
+
+    search, rows = ProvesAllBut(None), np.array([[np.nan, 0, 0]])
+    assert explain(search, rows=rows, **limits(fillable=[0])).status[0] == status
+    assert len(search.clearances) == 3  # with the cell empty, moved, and at its median
