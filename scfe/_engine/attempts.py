@@ -32,7 +32,7 @@ class Attempts:
     task: Task  # as the judge saw it
     found: Found  # before rounding
     ending: Ints  # why the job has no candidate, if it has none
-    fault: Ints
+    fault: Ints  # in what the job itself asked
     is_implausible: Bools  # its candidate is below the floor
     was_rounded: Bools
     nearest: Floats  # without a candidate: the best probability or prediction that the search met
@@ -124,6 +124,8 @@ def _judge_candidates(problem: Problem, attempts: Attempts, needs_rounding: bool
         attempts.was_rounded[rows] = differs(exact, codes).any(axis=1)
     attempts.judgement = judgement = judge(problem, attempts.jobs, task, codes)
     attempts.fault[rows] = judgement.fault
+    if not attempts.jobs.is_robust[0]:
+        attempts.fault[rows[judgement.is_valid]] = Fault.NONE
     objective = task.objective
     if objective.density is not None and objective.floor is not None:
         _, below_floor = objective.evaluate(task.codes, judgement.codes)

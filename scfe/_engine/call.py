@@ -16,6 +16,7 @@ from scfe._engine.fitted import Fitted
 from scfe._engine.loop import solve
 from scfe._engine.obstacles import explain_failures
 from scfe._engine.plan import Plan
+from scfe._engine.pool import Pool
 from scfe._engine.problem import Problem
 from scfe._engine.targets import Targets
 from scfe._engine.threads import run_blocks, split
@@ -34,6 +35,19 @@ from scfe._typing import Bools, Floats, Ints
 # A search holds many copies of a row's coordinates, and few of the model's inputs. Those can be far
 # more, as when an ID is one-hot encoded. This many inputs take the memory of one coordinate.
 _INPUTS_A_COORDINATE = 16
+# In a larger block, one more call of the model costs less than the form's guess at its verdict.
+_MOST_JUDGED_TOGETHER = 256
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Rows that one thread explains together."""
+
+    rows: slice  # of the call
+    table: Table
+    codes: Floats
+    threads: int
+    confirmed: ConfirmedRows = field(default_factory=ConfirmedRows)
 
 
 class _BlockRecord(NamedTuple):
@@ -74,29 +88,82 @@ class Call:
 
     def _explain(self, rows: slice, threads: int) -> list[_BlockRecord]:
         """The best answers for a block of rows, and then each alternative."""
-        oracle, space = self.fitted.oracle, self.fitted.space
         table = self.table.slice(rows.start, rows.stop)
-        codes = space.encode(table, rows.start)
-        verdict, own_numbers = judge_as_given(oracle, space, table, rows.start)
-        goals, confirmed = self.targets.of_rows(rows, verdict), ConfirmedRows()
-        ranks = [Answers.none(codes) for _ in range(self.n_counterfactuals)]
+        block = _Block(rows, table, self.fitted.space.encode(table, rows.start), threads)
+        goals, ranks = self._in_one_model_call(block) or self._judged_first(block)
+        return [self._block_record(block, goals, answers) for answers in ranks]
+
+    def _judged_first(self, block: _Block) -> tuple[Ints, list[Answers]]:
+        """Each row's goal, as a position in `targets`, and the answers."""
+        fitted, table, codes = self.fitted, block.table, block.codes
+        verdict, own_numbers = judge_as_given(fitted.oracle, fitted.space, table, block.rows.start)
+        goals = self.targets.of_rows(block.rows, verdict)
+        ranks = [Answers.none(codes, Termination.ALREADY)]
+        ranks += [Answers.none(codes, Termination.NO_MORE) for _ in range(1, self.n_counterfactuals)]
         for goal, members in groups_of(goals):
-            own = table if len(members) == len(table) else table.take(members)
-            task, density = self._task(
-                own, codes[members], self.targets.goals[goal], own_numbers, threads
+            task, density = self._task(block, members, self.targets.goals[goal], own_numbers)
+            own = take(verdict, members)
+            refused = (~_needs_no_change(task, own)).nonzero()[0]
+            if len(refused):
+                part = task.subset(refused)
+                part.origin = Origin.of(part.rows, part.codes)  # so that no other row is prepared
+                # Without pruning, the model sees each answer only once anyway.
+                problem = self._problem(part, self._may_draft and fitted.settings.prune)
+                pool = Pool(problem, take(own, refused), block.confirmed)
+                found = solve(pool, self.n_counterfactuals)
+                self._review(pool, found[0])
+                for answers, each in zip(ranks, found, strict=True):
+                    put(answers, members[refused], each)
+            for answers in ranks:
+                _enter_figures(answers, members, task, own, density)
+        return goals, ranks
+
+    def _in_one_model_call(self, block: _Block) -> tuple[Ints, list[Answers]] | None:
+        """As `_judged_first`, for a few rows that the form refuses: they are judged with their
+        drafts. It gives None if that does not apply, or if the model did not refuse them all."""
+        every = np.arange(len(block.codes))
+        if not (self._may_draft and 0 < len(every) <= _MOST_JUDGED_TOGETHER):
+            return None
+        try:
+            for goal in self.targets.candidates(block.rows):
+                task, density = self._task(block, every, self.targets.goals[goal], True)
+                problem = self._problem(task, True)
+                if (problem.form_margins(task, every, task.codes) < 0).all():
+                    break
+            else:
+                return None
+            pool = Pool(problem, None, block.confirmed)
+            ranks = solve(pool, self.n_counterfactuals)
+        except Exception:  # the model, or its steps, failed on a row. Judging first names the cause
+            return None
+        if pool.verdict is None:  # there was no draft
+            pool.verdict, _ = judge_as_given(
+                self.fitted.oracle, self.fitted.space, block.table, block.rows.start
             )
-            found = self._answer(task, take(verdict, members), confirmed)
-            for answers, part in zip(ranks, found, strict=True):
-                _measure_plausibility(task, part, density)
-                put(answers, members, part)
-        return [self._block_record(rows.start, codes, goals, confirmed, each) for each in ranks]
+        goals = self.targets.of_rows(block.rows, pool.verdict)
+        is_refused = pool.verdict.is_usable & ~pool.verdict.meets(task.goal)
+        if not (is_refused & (goals == goal)).all():
+            return None
+        self._review(pool, ranks[0])
+        for answers in ranks:
+            _enter_figures(answers, every, task, pool.verdict, density)
+        return goals, ranks
+
+    @property
+    def _may_draft(self) -> bool:
+        """A refused draft is solved again, and a time limit may leave no time for that."""
+        return self.plan.suits_drafts and self.deadline == np.inf
+
+    def _problem(self, task: Task, uses_drafts: bool) -> Problem:
+        return Problem(task, self.plan, Budget.of(self.plan, self.n_counterfactuals), uses_drafts)
 
     def _task(
-        self, table: Table, codes: Floats, goal: Goal, own_numbers: bool, threads: int
+        self, block: _Block, rows: Ints, goal: Goal, own_numbers: bool
     ) -> tuple[Task, ClassDensity | None]:
         """The task of rows that share a goal, and its density, even if that steers nothing."""
         fitted, rules = self.fitted, self.plan.rules
-        clearance = np.zeros(len(codes))
+        table = block.table if len(rows) == len(block.codes) else block.table.take(rows)
+        codes, clearance = block.codes[rows], np.zeros(len(rows))
         requirement = Requirement(fitted.oracle, fitted.space, goal, clearance, own_numbers)
         if fitted.robust is not None:
             requirement = fitted.robust.applied_to(requirement)
@@ -110,58 +177,33 @@ class Call:
             requirement,
             target_rows,
             deadline=self.deadline,
-            threads=threads,
-            cancelled=None if table is self.table else self.cancelled,  # by another block's thread
+            threads=block.threads,
+            cancelled=None if block.table is self.table else self.cancelled,  # by another thread
         )
         return task, density
 
-    def _answer(self, task: Task, verdict: Verdict, confirmed: ConfirmedRows) -> list[Answers]:
-        """Rows that need no change, or get none, keep the model's verdict on them as they are."""
-        is_already = _needs_no_change(task, verdict)
-        refused = (~is_already).nonzero()[0]
-        if len(refused) == len(task):
-            ranks = self._solve(task, verdict, confirmed)
-        else:
-            ranks = [Answers.none(task.codes, Termination.ALREADY)]
-            ranks[0].figures["optimal"][is_already] = True
-            for _ in range(self.n_counterfactuals - 1):
-                ranks.append(Answers.none(task.codes, Termination.NO_MORE))
-            if len(refused):
-                part = task.take(refused)
-                part.origin = Origin.of(part.rows, part.codes)  # so that no other row is prepared
-                found = self._solve(part, take(verdict, refused), confirmed)
-                for answers, each in zip(ranks, found, strict=True):
-                    put(answers, refused, each)
-        for answers in ranks:
-            unchanged = (is_already | ~answers.valid).nonzero()[0]
-            if len(unchanged):
-                enter_verdict(answers.figures, unchanged, take(verdict, unchanged), task.goal)
-        return ranks
-
-    def _solve(self, task: Task, verdict: Verdict, confirmed: ConfirmedRows) -> list[Answers]:
-        problem = Problem(task, self.plan, Budget.of(self.plan, self.n_counterfactuals))
-        ranks = solve(problem, self.n_counterfactuals, confirmed)
-        figures = ranks[0].figures
+    def _review(self, pool: Pool, first: Answers) -> None:
+        """Withdraw the proofs if the model has changed, and explain the rows without an answer."""
+        figures, premises = first.figures, self.fitted.premises
+        assert pool.verdict is not None
         if figures["optimal"].any():
-            is_current = self.fitted.premises.seems_unchanged(task, verdict)
+            is_current = premises.seems_unchanged(pool.whole, pool.verdict)
             if not (is_current or self._model_is_unchanged):
-                figures["optimal"], figures["lower_bound"][ranks[0].valid] = False, -np.inf
-        if not ranks[0].valid.all():
-            explain_failures(problem, ranks[0])
-        return ranks
+                figures["optimal"], figures["lower_bound"][first.valid] = False, -np.inf
+        if not first.valid.all():
+            explain_failures(pool.problem, first)
 
     @cached_property
     def _model_is_unchanged(self) -> bool:
         return self.fitted.premises.is_unchanged()
 
-    def _block_record(
-        self, first_row: int, codes: Floats, goals: Ints, confirmed: ConfirmedRows, answers: Answers
-    ) -> _BlockRecord:
+    def _block_record(self, block: _Block, goals: Ints, answers: Answers) -> _BlockRecord:
+        codes, first_row = block.codes, block.rows.start
         squares = self.plan.objective.squared_distance(codes, answers.codes)
         np.sqrt(squares, out=answers.figures["distance"], where=answers.valid)
         changes = Changes.between(codes, answers.codes)
         changes = changes._replace(rows=changes.rows + first_row)
-        tables = [(rows + first_row, table) for rows, table in confirmed.of(answers)]
+        tables = [(rows + first_row, table) for rows, table in block.confirmed.of(answers)]
         importance: Floats = np.empty(0)
         if self.fitted.settings.prune:
             is_derived = self.plan.rules.is_derived
@@ -205,9 +247,18 @@ def _needs_no_change(task: Task, verdict: Verdict) -> Bools:
     return is_already
 
 
-def _measure_plausibility(task: Task, answers: Answers, density: ClassDensity | None) -> None:
+def _enter_figures(
+    answers: Answers, rows: Ints, task: Task, verdict: Verdict, density: ClassDensity | None
+) -> None:
+    """Complete the figures of the task's `rows`. `verdict` is on those rows as they were given."""
+    figures, is_valid = answers.figures, answers.valid[rows]
+    is_already = answers.termination[rows] == int(Termination.ALREADY)
+    unchanged = (is_already | ~is_valid).nonzero()[0]
+    if len(unchanged):
+        enter_verdict(figures, rows[unchanged], take(verdict, unchanged), task.goal)
+        figures["optimal"][rows[is_already]] = True
     if density is not None and density.reference is not None:
-        rows = answers.valid.nonzero()[0]
-        new, old = answers.codes.take(rows, axis=0), task.codes.take(rows, axis=0)
+        valid = is_valid.nonzero()[0]
+        new, old = answers.codes.take(rows[valid], axis=0), task.codes.take(valid, axis=0)
         log_density = density.log_density(task.objective.embedding.density_points(new), old)
-        answers.figures["plausibility"][rows] = density.plausibility(log_density)
+        figures["plausibility"][rows[valid]] = density.plausibility(log_density)

@@ -19,7 +19,7 @@ from scfe._typing import Bools, Floats, Ints
 
 
 class Fault:
-    """Why a job has no answer that meets all it asks."""
+    """Why a candidate falls short."""
 
     NONE: Final = 0
     PERTURBED: Final = 1  # a move that falls short or overshoots loses the decision
@@ -45,13 +45,13 @@ class Judgement(NamedTuple):
 
 
 def judge(problem: Problem, jobs: Jobs, task: Task, codes: Floats) -> Judgement:
-    """Judge a candidate for each job of a batch."""
+    """Judge each job's candidate by all that the user asks, even if the job asked for less."""
     if jobs.is_draft[0]:
         return _by_form(problem, task, codes)
-    tolerance = task.requirement.tolerance
+    tolerance, is_black_box = task.requirement.tolerance, problem.search(jobs).queries_model
     allowed_for_less = jobs.tolerance[0] < tolerance
-    judgement = by_model(task, codes, may_fall_short=allowed_for_less)
-    if allowed_for_less or (tolerance and problem.search(jobs).queries_model):
+    judgement = by_model(task, codes, may_fall_short=allowed_for_less and not is_black_box)
+    if allowed_for_less or (tolerance and is_black_box):
         check_whole_tolerance(problem, task, judgement)
     return judgement
 

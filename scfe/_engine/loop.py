@@ -8,9 +8,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from scfe._engine.answers import Answers, ConfirmedRows
+from scfe._engine.answers import Answers
 from scfe._engine.attempts import attempt
 from scfe._engine.follow_ups.alternatives import Alternatives
 from scfe._engine.follow_ups.drafts import confirm_drafts
@@ -27,15 +25,15 @@ from scfe._engine.problem import Problem
 FollowUp = Callable[[Pool], list[Jobs]]
 
 
-def solve(problem: Problem, n_answers: int, confirmed: ConfirmedRows) -> list[Answers]:
+def solve(pool: Pool, n_answers: int) -> list[Answers]:
     """Each row's best answer, and then each alternative."""
-    first = problem.first_jobs(np.arange(len(problem.whole)))
-    pool, follow_ups = Pool(problem, first, confirmed), _follow_ups(problem)
+    problem = pool.problem
+    follow_ups = _follow_ups(problem)
     alternatives = Alternatives(n_answers - 1)
     if n_answers > 1:
         follow_ups.append(alternatives)
 
-    work = deque([first])
+    work = deque([pool.current.where(pool.current.rows)])
     while work:
         for jobs in work.popleft().batches():
             attempts = attempt(problem, jobs)
@@ -62,7 +60,7 @@ def _follow_ups(problem: Problem) -> list[FollowUp]:
         follow_ups.append(prune)
     if whole.objective.is_separable:
         follow_ups.append(seek_proofs)
-    if plan.suits_drafts:
+    if problem.uses_drafts:
         follow_ups.append(confirm_drafts)
     return follow_ups
 

@@ -48,10 +48,8 @@ class Plan:
         self.suits_threads = settings.all_built_in and all(
             search.is_compiled and not search.runs_own_code for search in firsts
         )
-        # Without pruning, the model sees each answer only once anyway.
         self.suits_drafts = (
-            settings.prune
-            and searches[0].has_margins
+            searches[0].has_margins
             and rules.is_plain_to_forms
             and settings.all_built_in
             and not (robust_searches or rules.may_fill)

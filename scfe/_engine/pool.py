@@ -14,8 +14,9 @@ import numpy as np
 from scfe._engine.answers import NO_TABLE, RANKED_CHANGES, Answers, ConfirmedRows
 from scfe._engine.attempts import Attempts
 from scfe._engine.jobs import Jobs, Kind
-from scfe._engine.judge import Judgement, is_on_grid
+from scfe._engine.judge import Fault, Judgement, is_on_grid
 from scfe._engine.problem import Problem
+from scfe._models.verdict import Verdict
 from scfe._problem.objective import OPTIMAL_SHARE, best_in_groups, precedes
 from scfe._results.record import Figures, Termination, blank_figures, enter_verdict
 from scfe._rows import put, take
@@ -88,13 +89,17 @@ class Evidence(NamedTuple):
 
 
 class Pool:
-    """`current` holds each row's last fresh search, from which follow-ups work out the next."""
+    """`current` holds each row's last fresh search, from which follow-ups work out the next.
 
-    def __init__(self, problem: Problem, first: Jobs, confirmed: ConfirmedRows) -> None:
+    `verdict` is the model's on the rows as they are. If it is None, they join the drafts' check.
+    """
+
+    def __init__(self, problem: Problem, verdict: Verdict | None, confirmed: ConfirmedRows) -> None:
         self.problem, self.whole, self._confirmed = problem, problem.whole, confirmed
         self.best = Entries.blank(self.whole.codes)
         self.evidence = Evidence.blank(len(self.whole))
-        self.current = first.where(first.rows)
+        self.current = problem.first_jobs(np.arange(len(self.whole)))
+        self.verdict = verdict
 
     def assign(self, jobs: Jobs) -> None:
         """Note the jobs that a follow-up has just returned."""
@@ -112,7 +117,8 @@ class Pool:
         if judgement is None:
             return
         is_shorter = jobs.kind[0] == Kind.SHORTEN
-        valid = (judgement.passed if is_shorter else judgement.is_valid).nonzero()[0]
+        meets_job = attempts.fault[attempts.judged] == Fault.NONE
+        valid = (meets_job if is_shorter else judgement.is_valid).nonzero()[0]
         rows, entries = jobs.rows[attempts.judged], self._entries(attempts, judgement)
         if len(valid) < len(rows):
             rows, entries = rows[valid], take(entries, valid)
@@ -137,7 +143,7 @@ class Pool:
         if self.problem.is_robust:
             assert judgement.verdict is not None
             is_fragile = entries.is_fragile
-            is_fragile[:] = ~(judgement.passed & jobs.is_robust[0])
+            is_fragile[:] = ~judgement.passed
             plain = judgement.verdict.margin(self.whole.requirement.plain().goal)
             entries.margin[is_fragile] = plain[is_fragile]
         self.keep_table(entries, slice(None), judgement)

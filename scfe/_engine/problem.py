@@ -11,6 +11,7 @@ from scfe._engine.guide import BRACKET, Guide
 from scfe._engine.jobs import Fill, Jobs, Kind
 from scfe._engine.plan import Plan
 from scfe._features.feature import Changes
+from scfe._goal import Goal
 from scfe._problem.task import Origin, Search, Task
 from scfe._typing import Floats, Ints
 
@@ -22,6 +23,7 @@ class Problem:
     whole: Task
     plan: Plan
     budget: Budget
+    uses_drafts: bool
 
     @property
     def is_robust(self) -> bool:
@@ -34,8 +36,6 @@ class Problem:
         calls = np.full(n, self.budget.search)
         if whole.rules.may_fill:
             calls[whole.box.fillable[rows].any(axis=1)] = self.budget.search_beside_fills
-        # A draft that the model refuses is solved again, and a time limit may leave no time for it.
-        is_draft = plan.suits_drafts and whole.deadline == np.inf
         return Jobs(
             rows=rows,
             kind=zeros,
@@ -45,7 +45,7 @@ class Problem:
             cap=zeros + (min(most, 1) if plan.settings.fewest else most),
             on_grid=no | plan.starts_on_grid,
             calls=calls,
-            is_draft=no | is_draft,
+            is_draft=no | self.uses_drafts,
             is_unrounded=no,
             frozen=np.zeros(shape, dtype=bool),
             fill=np.zeros(shape, dtype=np.int8) if whole.rules.may_fill else None,
@@ -88,23 +88,27 @@ class Problem:
         plain, robust = self.plan.guides
         return robust if jobs.is_robust[0] else plain
 
+    def goal(self, jobs: Jobs) -> Goal:
+        requirement = self.whole.requirement
+        return requirement.goal if jobs.is_robust[0] else requirement.plain().goal
+
     def to_judge(self, jobs: Jobs) -> Task:
-        """A batch's rows in its box, with all that its answers must meet."""
+        """A batch's rows in its box, with all that the user asks of an answer."""
         task = self.whole.take(jobs.rows) if jobs.fill is not None else self.whole.subset(jobs.rows)
-        box, requirement = task.box, task.requirement
+        box = task.box
         if jobs.frozen.any():
             box = box.without(jobs.frozen)
         if jobs.on_grid[0]:
             assert self.plan.grid is not None
             box = box.on(self.plan.grid)
-        if not jobs.is_robust[0]:
-            requirement = requirement.plain()
-        return task.but(box=box, requirement=requirement)
+        return task.but(box=box)
 
     def to_search(self, jobs: Jobs, task: Task) -> Task:
         """The task of `to_judge`, under the batch's own limits."""
         requirement, rules = task.requirement, task.rules
-        if requirement.robustness is not None:
+        if not jobs.is_robust[0]:
+            requirement = requirement.plain()
+        elif requirement.robustness is not None:
             robustness = requirement.robustness._replace(tolerance=float(jobs.tolerance[0]))
             requirement = replace(requirement, robustness=robustness)
         if jobs.cap[0] != rules.max_changes:

@@ -91,5 +91,12 @@ class Targets(NamedTuple):
         labels = np.fromiter(place, object, len(place))
         return cls(list(place), labels, np.broadcast_to(choice, n_rows))
 
+    def candidates(self, rows: slice) -> list[int]:
+        """The goals that all these rows could share, as far as is known without the model."""
+        if self.choice is None:
+            return [1, 0] if len(self.goals) == 2 else []
+        asked = set(self.choice[rows].tolist())
+        return list(asked) if len(asked) == 1 else []
+
     def of_rows(self, rows: slice, verdict: Verdict) -> Ints:
         return verdict.likeliest_other() if self.choice is None else self.choice[rows]

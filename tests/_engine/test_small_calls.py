@@ -1,4 +1,4 @@
-"""A small call: the model runs twice, plans are kept, and the answers are those of any batch."""
+"""A small call: the model runs once, plans are kept, and the answers are those of any batch."""
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -56,13 +56,13 @@ def assert_same(ours, theirs, rows=slice(None)):
 @pytest.mark.slow
 @pytest.mark.parametrize("target", [1, None])
 @pytest.mark.parametrize("kind", ["linear", "relu", "forest", "boosting", "three classes", "bins"])
-def test_the_model_gets_the_row_once_and_its_pruned_answer_once(kind, target, sizes):
+def test_the_model_gets_a_row_and_its_answer_together_once(kind, target, sizes):
     model = model_of(kind)
     explainer, rows = scfe.Explainer(model, max_changes=3).fit(X), refused(model, 6)
     for row in rows:
         sizes.clear()
         result = explainer.explain(row, target)
-        assert sizes == [1, 1]
+        assert sizes == ([1, 1] if kind == "three classes" and target is None else [2])
         assert model.predict(result.counterfactuals)[0] == result.target[0] != 0
 
 

@@ -75,18 +75,16 @@ def other_clearance(problem: Problem, attempts: Attempts) -> Retry:
     if guide is None:
         clearance = np.maximum(_CLEARANCE_GROWTH * jobs.clearance, _FIRST_CLEARANCE)
         return attempts.is_refused & (again.n_tries < MAX_TRIES), again.but(clearance=clearance)
-    reached, surplus = jobs.clearance.copy(), np.zeros(len(jobs.rows))
-    if attempts.judgement is not None:
-        rows, judgement = attempts.judged, attempts.judgement
-        surplus[rows] = judgement.least_margin
+    goal, reached, surplus = problem.goal(jobs), jobs.clearance.copy(), np.zeros(len(jobs.rows))
+    rows, judgement = attempts.judged, attempts.judgement
+    if judgement is not None:
+        assert judgement.table is not None and judgement.verdict is not None
+        is_robust = jobs.is_robust[0]
+        surplus[rows] = judgement.least_margin if is_robust else judgement.verdict.margin(goal)
         if not jobs.tolerance[0]:  # with one, the margin that counts is the worst perturbation's
-            assert judgement.table is not None
-            ours = guide.margins(judgement.table, attempts.task.goal)
-            reached[rows] = np.fmax(ours, reached[rows])
+            reached[rows] = np.fmax(guide.margins(judgement.table, goal), reached[rows])
     passed = attempts.fault == Fault.NONE
-    applies, again = guide.advance(
-        again, attempts.task.goal, attempts.found.solved, passed, reached, surplus
-    )
+    applies, again = guide.advance(again, goal, attempts.found.solved, passed, reached, surplus)
     return applies & (attempts.fault != Fault.BREAKS_RELATION) & (not attempts.task.overdue), again
 
 
@@ -103,7 +101,7 @@ def next_search(problem: Problem, attempts: Attempts) -> Retry:
         applies &= ~jobs.bracket["has_answer"]
     return applies, _afresh(jobs).but(
         search=jobs.search + 1,
-        tolerance=attempts.task.requirement.tolerance,
+        tolerance=problem.tolerances[-1] if jobs.is_robust[0] else 0,
         follows_refusal=jobs.follows_refusal | attempts.is_refused,
     )
 
