@@ -14,8 +14,8 @@ import numpy as np
 from scfe._goal import Goal
 from scfe._libraries import comes_from, is_frame, is_pandas
 from scfe._models import NotCompilable
-from scfe._models.base_oracle import Oracle
 from scfe._models.head import Decision, Perceptron
+from scfe._models.oracle import Oracle
 from scfe._models.pipelines import Parts
 from scfe._typing import Bools, Floats, Ints
 
@@ -47,16 +47,12 @@ class Adapter:
     # Calling a model. If both of these give None, it is called as a scikit-learn estimator.
 
     def oracle(self, model: Any, output: str) -> Oracle | None:
-        """The oracle for a model that takes the user's table as it is, without matching names."""
+        """`Oracle(call, reading)` for a model that takes the user's table as it is."""
         return None
 
     def booster_call(self, model: Any) -> BoosterCall | None:
         """How to call a model that has no `classes_`, and whose objective says what it returns."""
         return None
-
-    def predicts_likeliest(self, estimator: Any) -> bool:
-        """Whether `predict` is known to give the likeliest class of `predict_proba`, ties aside."""
-        return False
 
     # The inputs of a fitted estimator
 

@@ -40,7 +40,7 @@ def are_few(labels: NDArray[Any]) -> bool:
     return len(np.unique(labels)) <= max(_FEW_LABELS, len(labels) // _ROWS_A_LABEL)
 
 
-def known_labels(predicted: NDArray[Any], y: Any) -> NDArray[Any]:
+def _known_labels(predicted: NDArray[Any], y: Any) -> NDArray[Any]:
     """The sorted labels. `y` adds those that the model gives to no training row."""
     seen = np.unique(predicted)
     given = None if y is None else as_labels(y, len(predicted))
@@ -49,7 +49,8 @@ def known_labels(predicted: NDArray[Any], y: Any) -> NDArray[Any]:
     return seen
 
 
-def check_several(classes: NDArray[Any]) -> NDArray[Any]:
+def several_labels(predicted: NDArray[Any], y: Any) -> NDArray[Any]:
+    classes = _known_labels(predicted, y)
     if len(classes) < 2:
         raise ValueError(
             f"The model gives every training row the label {classes.tolist()[0]!r}. Pass rows of "
@@ -60,7 +61,8 @@ def check_several(classes: NDArray[Any]) -> NDArray[Any]:
 
 def column_labels(predicted: NDArray[Any], probabilities: Floats, y: Any) -> NDArray[Any]:
     """The label that each column of `predict_proba` stands for."""
-    width, seen, classes = probabilities.shape[1], np.unique(predicted), known_labels(predicted, y)
+    width = probabilities.shape[1]
+    seen, classes = np.unique(predicted), _known_labels(predicted, y)
     if len(classes) < width and set(classes.tolist()) <= set(range(width)):
         classes = np.arange(width).astype(predicted.dtype)
     if len(classes) == width:

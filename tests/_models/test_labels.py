@@ -17,7 +17,7 @@ from support.compiling import prepared
 
 import scfe
 from scfe._goal import ClassGoal
-from scfe._models.oracle import make_oracle
+from scfe._models.calls import make_oracle
 from scfe._tables import as_table
 
 X = np.random.default_rng(0).normal(size=(300, 3))

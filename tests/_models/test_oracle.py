@@ -18,7 +18,7 @@ from sklearn.svm import SVC, LinearSVC
 from support.compiling import NUMBERS, TEXT, applicants, blobs, prepared
 
 from scfe._goal import ClassGoal, Range
-from scfe._models.oracle import make_oracle
+from scfe._models.calls import make_oracle
 from scfe._rows import take
 from scfe._tables import as_table
 

@@ -12,10 +12,11 @@ from scfe._goal import ClassGoal, Goal
 from scfe._libraries import is_frame, is_pandas
 from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter, GradientRequest, MarginAndGrad
-from scfe._models.base_oracle import Oracle, OutputOracle
 from scfe._models.eval_mode import evaluating
 from scfe._models.head import Perceptron, finite
 from scfe._models.libraries.sklearn import SklearnAdapter
+from scfe._models.oracle import Call, Oracle
+from scfe._models.outputs import Outputs, Reading
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
@@ -33,15 +34,16 @@ class FunctionAdapter(Adapter):
         return _is_function(model)
 
     def oracle(self, model: Any, output: str) -> Oracle:
-        return FunctionOracle(model, output)
+        return Oracle(FunctionCall(model), Reading(output))
 
 
-class FunctionOracle(OutputOracle):
-    """A plain function of a table."""
+@dataclass
+class FunctionCall(Call):
+    function: Any
 
-    def _call(self, table: Table) -> Any:
-        with evaluating(self.model):
-            return self.model(table.copy().native)
+    def __call__(self, table: Table) -> Outputs:
+        with evaluating(self.function):
+            return Outputs(len(table), self.function(table.copy().native))
 
 
 class OwnModelAdapter(SklearnAdapter):

@@ -1,8 +1,7 @@
-"""PyTorch: a module as an oracle, as layers that the kernels can run, or through autograd."""
+"""PyTorch: a module as it is called, as layers that the kernels can run, or through autograd."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,9 +16,10 @@ from scfe._libraries import is_instance, optional_module
 from scfe._limits import MAX_WEIGHTS
 from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter, GradientRequest, MarginAndGrad
-from scfe._models.base_oracle import Oracle, OutputOracle, are_probabilities, as_columns, sum_to_one
 from scfe._models.eval_mode import evaluating
 from scfe._models.head import Head, Layer, Perceptron, finite
+from scfe._models.oracle import Call, Oracle
+from scfe._models.outputs import Outputs, Reading, as_columns
 from scfe._rows import evenly_spaced, slices
 from scfe._tables.table import Table
 from scfe._typing import Floats
@@ -38,22 +38,28 @@ class PyTorchAdapter(Adapter):
         return is_instance(model, "torch.nn", "Module") and not hasattr(model, "margin_and_grad")
 
     def oracle(self, model: Any, output: str) -> Oracle:
-        return ModuleOracle(model, output)
+        if any(map(optional_module("torch", "torch").nn.parameter.is_lazy, model.parameters())):
+            raise ValueError("The module is not fitted: a lazy layer is empty. Train it first.")
+        if output == "auto" and _final_link(model):
+            output = "probabilities"
+        return Oracle(ModuleCall(model), Reading(output, usual="logits"))
 
     def read_network(self, estimator: Any, oracle: Oracle) -> tuple[Perceptron, str]:
-        if not isinstance(oracle, ModuleOracle):  # a Pipeline calls the module's own `predict`
+        call = oracle.call
+        if not isinstance(call, ModuleCall):  # a Pipeline calls the module's own `predict`
             return super().read_network(estimator, oracle)
-        if oracle.no_gradient:
-            raise NotCompilable(oracle.no_gradient)
+        _check_has_gradient(call, oracle.reading)
         with evaluating(estimator):
-            stack = _read_stack(estimator, oracle.shape, oracle.output)
+            stack = _read_stack(estimator, call.shape, oracle.reading.kind)
         return stack, "the module is a plain stack of Linear layers"
 
     def gradients(self, estimator: Any, request: GradientRequest) -> tuple[MarginAndGrad, str]:
-        if not isinstance(request.oracle, ModuleOracle) or request.oracle.no_gradient:
+        call, reading = request.oracle.call, request.oracle.reading
+        if not isinstance(call, ModuleCall):
             return super().gradients(estimator, request)
+        _check_has_gradient(call, reading)
         clause = f"the module supplies gradients by autograd, since {request.no_network}"
-        return Autograd.of(request.oracle, request.spread), clause
+        return Autograd.of(estimator, call.shape, reading, request.spread), clause
 
     @contextmanager
     def trying_gradients(self) -> Iterator[None]:
@@ -74,21 +80,19 @@ def _batches(module: Any, inputs: Floats, shape: tuple[int, ...]) -> Iterator[An
         yield torch.from_numpy(rows).to(dtype=like.dtype).to(like.device)
 
 
-class ModuleOracle(OutputOracle):
-    """A module, which returns logits unless the user, its last layer or its outputs say not."""
+class ModuleCall(Call):
+    refusals = (ValueError, TypeError, IndexError)  # an embedding raises the last for a new code
 
-    def __init__(self, model: Any, output: str) -> None:
-        if any(map(optional_module("torch", "torch").nn.parameter.is_lazy, model.parameters())):
-            raise ValueError("The module is not fitted: a lazy layer is empty. Train it first.")
-        if output == "auto" and _final_link(model):
-            output = "probabilities"
-        super().__init__(model, output)
+    def __init__(self, module: Any) -> None:
+        self.module = module
         self.shape: tuple[int, ...] = ()
         self.takes_indices = False
-        self.no_gradient = ""  # a clause that says why, if gradients cannot guide the search
-        self._returns_integers = False
+        self.has_flat_columns = False  # which change the outputs, and whose gradient is always 0
 
-    def _learn(self, sample: Table) -> None:
+    def __call__(self, table: Table) -> Outputs:
+        return Outputs(len(table), self._run(table.to_floats()))
+
+    def prepare(self, sample: Table, train: Table) -> None:
         self.shape = sample.row_shape
         try:
             inputs = sample.to_floats()
@@ -98,63 +102,42 @@ class ModuleOracle(OutputOracle):
                 "function that encodes the table and calls the module."
             ) from error
         try:
-            self._call_naming_rows(sample)
+            self._run(inputs)
         except RuntimeError as error:
-            self._learn_with_indices(sample, inputs, error)
-        self._refusals = (*self._refusals, IndexError)  # an embedding's, on a code that it lacks
+            self._try_indices(inputs, error)
+        except self.refusals:
+            return  # the oracle meets the same error, and names the row
+        # torch's own layers cast no input.
+        if not self.takes_indices and not all(map(_kind, self.module.modules())):
+            self._find_flat_columns(train)
 
-    def _learn_with_indices(self, sample: Table, inputs: Floats, error: Exception) -> None:
+    def _try_indices(self, inputs: Floats, error: Exception) -> None:
         """An embedding refuses floats, so whole numbers get a second try as integers."""
         self.takes_indices = bool((inputs == np.round(inputs)).all())
         try:
-            self._call_naming_rows(sample)
+            self._run(inputs)
         except (RuntimeError, IndexError):
             raise ValueError(
                 f"The module cannot take rows of shape {self.shape}. Pass X in the shape that it "
                 f"was trained on. It said: {error}"
             ) from error
 
-    def _learn_outputs(self, sample: Table, train: Table, y: Any) -> None:
-        super()._learn_outputs(sample, train, y)
-        if self.takes_indices:
-            self.no_gradient = "it takes integer indices, which have no gradient"
-        elif self.output == "labels":
-            self.no_gradient = "it returns labels, which have no gradient"
-        elif not all(map(_kind, self.model.modules())):  # torch's own layers cast no input
-            self._find_columns_without_gradient(train)
+    def far_outputs(self, train: Table) -> Iterator[Outputs]:
+        rows = _probe_rows(train)
+        offsets = rows - rows.mean(axis=0)
+        if _has_embedding(self.module):
+            offsets[:, (rows == np.rint(rows)).all(axis=0)] = 0
+        for stretch in _STRETCHES:
+            try:
+                output = self._run(rows + stretch * offsets)
+            except (RuntimeError, ValueError, IndexError, AssertionError):  # it checks its inputs
+                return
+            yield Outputs(len(rows), output)
 
-    def _are_labels(self, labels: NDArray[Any]) -> bool:
-        # A whole float may be a logit by chance, and so may a negative integer.
-        return self._returns_integers and labels.min() >= 0 and super()._are_labels(labels)
-
-    def _guess(self, columns: Floats, train: Table) -> str:
-        outputs = (output for output, _ in self._outputs(train))
-        if not are_probabilities(columns) or not all(map(are_probabilities, outputs)):
-            return "logits"
-        output = "probabilities" if self._stays_in_range(_probe_rows(train)) else "logits"
-        if output == "probabilities" or sum_to_one(columns):
-            warnings.warn(
-                f"The module's outputs look like probabilities on the training rows, and are read "
-                f"as {output}, going by rows far from those. Pass model_output='probabilities' or "
-                "model_output='logits' to say which they are.",
-                stacklevel=2,
-            )
-        return output
-
-    def _stays_in_range(self, rows: Floats) -> bool:
-        """Whether outputs stay from 0 to 1 far from the training rows, which logits do not."""
-        movable = (rows != np.rint(rows)).any(axis=0) | (not _has_embedding(self.model))
-        offsets = (rows - rows.mean(axis=0)) * movable
-        try:
-            return all(are_probabilities(self._run(rows + far * offsets)) for far in _STRETCHES)
-        except (RuntimeError, ValueError, IndexError, AssertionError):  # it checks its inputs
-            return True
-
-    def _find_columns_without_gradient(self, train: Table) -> None:
-        """Note the columns that change the outputs although their gradient is always 0."""
+    def _find_flat_columns(self, train: Table) -> None:
         rows = _probe_rows(train)
         try:
-            flat = np.flatnonzero(~_has_gradient(self.model, rows, self.shape))
+            flat = np.flatnonzero(~_has_gradient(self.module, rows, self.shape))
         except RuntimeError:  # no gradient at all, which compiling reports
             return
         if not len(flat):
@@ -170,23 +153,31 @@ class ModuleOracle(OutputOracle):
 
         if not matters(flat):
             return
-        self.no_gradient = "it reads a column that has no gradient, such as an embedding's index"
-        if _has_embedding(self.model):
+        self.has_flat_columns = True
+        if _has_embedding(self.module):
             gapped = (column for column in flat.tolist() if _skips_codes(train.column(column)))
             self.code_columns = tuple(column for column in gapped if matters([column]))
 
-    def _call(self, table: Table) -> NDArray[Any]:
-        columns = self._run(table.to_floats())
-        return columns.astype(np.int64) if self._returns_integers else columns
-
-    def _run(self, inputs: Floats) -> Floats:
-        torch, parts = optional_module("torch", "torch"), []
-        with evaluating(self.model), torch.no_grad():
-            for batch in _batches(self.model, inputs, self.shape):
-                output = self.model(batch.long() if self.takes_indices else batch)
-                parts.append(as_columns(output, len(batch)))
-                self._returns_integers = torch.is_tensor(output) and not output.is_floating_point()
+    def _run(self, inputs: Floats) -> NDArray[Any]:
+        """The outputs as columns. Integers stay integers, since they may be labels."""
+        torch = optional_module("torch", "torch")
+        parts = []
+        with evaluating(self.module), torch.no_grad():
+            for batch in _batches(self.module, inputs, self.shape):
+                output = self.module(batch.long() if self.takes_indices else batch)
+                columns = as_columns(output, len(batch))
+                is_integer = torch.is_tensor(output) and not output.is_floating_point()
+                parts.append(columns.astype(np.int64) if is_integer else columns)
         return np.concatenate(parts)
+
+
+def _check_has_gradient(call: ModuleCall, reading: Reading) -> None:
+    if call.takes_indices:
+        raise NotCompilable("it takes integer indices, which have no gradient")
+    if reading.kind == "labels":
+        raise NotCompilable("it returns labels, which have no gradient")
+    if call.has_flat_columns:
+        raise NotCompilable("it reads a column that has no gradient, such as an embedding's index")
 
 
 def _probe_rows(train: Table) -> Floats:
@@ -232,11 +223,11 @@ class Autograd:
     skips_last: bool = False  # whether the head stands for the last layer of a Sequential
 
     @classmethod
-    def of(cls, oracle: ModuleOracle, spread: float) -> Autograd:
-        module, width = oracle.model, oracle.n_outputs
-        if oracle.output == "value":
-            return cls(module, oracle.shape, Head(1, "identity", spread=spread))
-        link = _final_link(module) if oracle.output == "probabilities" else None
+    def of(cls, module: Any, shape: tuple[int, ...], reading: Reading, spread: float) -> Autograd:
+        width = reading.n_columns
+        if reading.kind == "value":
+            return cls(module, shape, Head(1, "identity", spread=spread))
+        link = _final_link(module) if reading.kind == "probabilities" else None
         if (
             link
             and _is_plain_sequence(module)
@@ -244,10 +235,10 @@ class Autograd:
             and not list(module[-1].children())
         ):
             # Leave out the last layer: its gradient vanishes where probabilities round to 0 or 1.
-            return cls(module, oracle.shape, Head(width, link), skips_last=True)
-        if oracle.output == "logits":
-            return cls(module, oracle.shape, Head(width, "softmax" if width > 1 else "logistic"))
-        return cls(module, oracle.shape, Head(width, "exp" if width > 1 else "logistic"), True)
+            return cls(module, shape, Head(width, link), skips_last=True)
+        if reading.kind == "logits":
+            return cls(module, shape, Head(width, "softmax" if width > 1 else "logistic"))
+        return cls(module, shape, Head(width, "exp" if width > 1 else "logistic"), takes_log=True)
 
     def __call__(self, inputs: Floats, goal: Goal) -> tuple[Floats, Floats]:
         torch = optional_module("torch", "torch")

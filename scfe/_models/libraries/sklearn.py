@@ -21,9 +21,9 @@ from sklearn.tree import BaseDecisionTree
 from scfe._libraries import comes_from, defining_class
 from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter, CategorySplit, LibraryTrees, Schema, Tree, set_bits
-from scfe._models.base_oracle import Oracle
 from scfe._models.head import Head, Layer, Perceptron
 from scfe._models.libraries.svm import KERNEL_MACHINES, read_kernel_machine
+from scfe._models.oracle import Oracle
 from scfe._models.pipelines import ENCODERS, SCALERS, Parts, branches, flatten, unwrap
 from scfe._typing import Floats, Ints
 
@@ -39,18 +39,6 @@ _TAKE_NUMBERS = (*SCALERS, preprocessing.PowerTransformer, preprocessing.Quantil
 _VOTING = (ensemble.VotingClassifier, ensemble.VotingRegressor)
 _STACKING = (ensemble.StackingClassifier, ensemble.StackingRegressor)
 _HISTOGRAM = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
-_PREDICT_LIKELIEST = {
-    kind: [kind.predict, kind.predict_proba]
-    for kind in (
-        linear.LogisticRegression,
-        MLPClassifier,
-        CalibratedClassifierCV,
-        ensemble.RandomForestClassifier,
-        ensemble.ExtraTreesClassifier,
-        ensemble.GradientBoostingClassifier,
-        ensemble.HistGradientBoostingClassifier,
-    )
-}
 
 # Trees. All send an input left when it is at most the threshold. Histogram boosting compares in
 # float64, and the others round inputs to float32 first.
@@ -166,17 +154,11 @@ class SklearnAdapter(Adapter):
     def owns(self, model: Any) -> bool:
         return True
 
-    def predicts_likeliest(self, estimator: Any) -> bool:
-        # A subclass, or a method that was patched in, may decide in its own way.
-        if (own := _PREDICT_LIKELIEST.get(type(estimator))) is None:
-            return False
-        methods = estimator.predict, estimator.predict_proba
-        return own == [getattr(method, "__func__", None) for method in methods]
-
     def categorical_inputs(self, estimator: Any) -> list[int]:
         if isinstance(estimator, ENCODERS):
             return list(range(getattr(estimator, "n_features_in_", 0)))
-        if listed := _encoded_names(estimator):
+        listed = _encoded_names(estimator)
+        if listed:
             names = self.input_names(estimator) or ()
             return [position for position, name in enumerate(names) if name in listed]
         mask = getattr(estimator, "is_categorical_", None)

@@ -19,8 +19,9 @@ from sklearn.preprocessing import FunctionTransformer
 from scfe._libraries import defining_class, is_instance, is_pandas
 from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter
-from scfe._models.base_oracle import Oracle, OutputOracle
 from scfe._models.head import Head, Layer, Perceptron
+from scfe._models.oracle import Call, Oracle
+from scfe._models.outputs import Outputs, Reading
 from scfe._tables import as_table
 from scfe._tables.table import Table
 from scfe._typing import Floats
@@ -59,11 +60,11 @@ class StatsmodelsAdapter(Adapter):
         own = "probabilities" if _classifies(model.model) else "value"
         if output == "logits":
             raise ValueError(f"A {name} does not return logits. Leave model_output at 'auto'.")
-        kind = FormulaOracle if hasattr(model.model, "formula") else ArrayOracle
-        return kind(model, own if output == "auto" else output)
+        reading = Reading(own if output == "auto" else output, classes=_labels(model.model))
+        return Oracle(ResultsCall(model), reading)
 
     def input_names(self, estimator: Any) -> list[str] | None:
-        """A formula's variables. `ArrayOracle` matches its own, since the constant is optional."""
+        """A formula's variables. `_ArrayDesign` matches names where there is none."""
         factors = _factors(estimator.model)
         frame = getattr(estimator.model.data, "frame", None)
         if not factors or frame is None:
@@ -111,22 +112,23 @@ class StatsmodelsAdapter(Adapter):
         return Perceptron(layers, head, is_exact=not doubt), clause
 
 
-class _ResultsOracle(OutputOracle):
-    def _learn_outputs(self, sample: Table, train: Table, y: Any) -> None:
-        super()._learn_outputs(sample, train, y)
-        if self.classes is not None and len(labels := _labels(self.model.model)) == self.n_outputs:
-            self.classes = labels
+class ResultsCall(Call):
+    """A formula takes a pandas frame. Other results take a design matrix, with its constant."""
 
+    def __init__(self, results: Any) -> None:
+        self._results = results
+        self._design: _ArrayDesign | None = None
 
-class FormulaOracle(_ResultsOracle):
-    """Results that build their design matrix from a pandas frame."""
-
-    def _learn(self, sample: Table) -> None:
-        if sample.names is None:
+    def prepare(self, sample: Table, train: Table) -> None:
+        if not hasattr(self._results.model, "formula"):
+            self._design = _ArrayDesign.of(self._results, sample)
+        elif sample.names is None:
             raise TypeError("The model was fitted with a formula, so X must be a data frame.")
 
-    def _call(self, table: Table) -> Any:
-        return _on_frame(self.model.predict, table)
+    def __call__(self, table: Table) -> Outputs:
+        if self._design is None:
+            return Outputs(len(table), _on_frame(self._results.predict, table))
+        return Outputs(len(table), self._results.predict(self._design.matrix(table)))
 
 
 def _on_frame(method: Callable[[Any], Any], table: Table) -> Any:
@@ -143,16 +145,6 @@ def _on_frame(method: Callable[[Any], Any], table: Table) -> Any:
         if type(error).__module__.partition(".")[0] not in ("patsy", "formulaic"):
             raise
         raise ValueError(str(error.__cause__ or error)) from error
-
-
-class ArrayOracle(_ResultsOracle):
-    """Results whose `predict` goes by position, and needs the constant that X may lack."""
-
-    def _learn(self, sample: Table) -> None:
-        self._design = _ArrayDesign.of(self.model, sample)
-
-    def _call(self, table: Table) -> Any:
-        return self.model.predict(self._design.matrix(table))
 
 
 class _ArrayDesign(NamedTuple):
