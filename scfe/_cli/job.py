@@ -28,8 +28,8 @@ from scfe._cli.tables import Tables, make_tables
 from scfe._cli.text import Spellings, find_label, listing, name_key
 from scfe._explainer import Explainer
 from scfe._goal import Range
-from scfe._models.base_oracle import Oracle
-from scfe._models.oracle import make_oracle
+from scfe._models.calls import make_oracle
+from scfe._models.oracle import Oracle
 from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
 from scfe._rules.relations import related_names

@@ -24,10 +24,10 @@ from scfe._features.sentinels import warn_of_sentinels
 from scfe._features.space import FeatureSpace
 from scfe._limits import MAX_DENSITY_CELLS
 from scfe._memo import Memo
-from scfe._models.base_oracle import Oracle
+from scfe._models.calls import make_oracle
 from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
-from scfe._models.oracle import make_oracle
+from scfe._models.oracle import Oracle
 from scfe._problem.objective import Objective
 from scfe._problem.task import Search, SearchContext
 from scfe._process import restoring

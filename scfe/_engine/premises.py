@@ -12,10 +12,10 @@ import numpy as np
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal
 from scfe._models.agreement import Judged
-from scfe._models.base_oracle import Oracle
 from scfe._models.columns import inspect_columns
 from scfe._models.compile import Network
 from scfe._models.head import forward, margin_of
+from scfe._models.oracle import Oracle
 from scfe._models.pipelines import Parts, unwrap
 from scfe._models.trees.model import TreeModel
 from scfe._models.verdict import Verdict

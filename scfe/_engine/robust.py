@@ -10,10 +10,10 @@ import numpy as np
 from scfe._engine.premises import Premises
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal
-from scfe._models.base_oracle import Oracle
+from scfe._models.calls import make_oracle
 from scfe._models.compile import Differentiable, compile_model
 from scfe._models.joint import joint_form
-from scfe._models.oracle import make_oracle
+from scfe._models.oracle import Oracle
 from scfe._models.pipelines import unwrap
 from scfe._problem.requirement import Requirement, Robustness
 from scfe._robust import Robust

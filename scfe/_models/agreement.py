@@ -10,7 +10,7 @@ import numpy as np
 from scfe._features.feature import UNSEEN, Changes
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Goal
-from scfe._models.base_oracle import Oracle
+from scfe._models.oracle import Oracle
 from scfe._models.verdict import Verdict
 from scfe._rows import join, take
 from scfe._tables.table import Table

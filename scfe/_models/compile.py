@@ -15,14 +15,14 @@ from scfe._limits import MAX_WEIGHTS, check_limit
 from scfe._models import NotCompilable
 from scfe._models.adapter import GradientRequest, MarginAndGrad
 from scfe._models.agreement import Judged, with_boundary_rows
-from scfe._models.base_oracle import Oracle
+from scfe._models.calls import make_oracle
 from scfe._models.columns import InputAdapter
 from scfe._models.combination import Combiner, bagged_trees, member_models, names_of
 from scfe._models.fold import Fold
 from scfe._models.head import Head, Layer, Perceptron, forward, margin_of, merged, spread_of
 from scfe._models.libraries import adapter_of, tree_class
 from scfe._models.measuring import build_fold
-from scfe._models.oracle import make_oracle
+from scfe._models.oracle import Oracle
 from scfe._models.pipelines import Parts, unwrap
 from scfe._models.trees.model import TreeModel, compile_trees
 from scfe._models.verdict import Verdict

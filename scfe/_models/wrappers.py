@@ -14,8 +14,8 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.preprocessing import FunctionTransformer
 
 from scfe._models import NotCompilable
-from scfe._models.base_oracle import Oracle
 from scfe._models.libraries import adapter_of
+from scfe._models.oracle import Oracle
 from scfe._models.pipelines import runs_own_code
 from scfe._typing import Floats, Ints
 

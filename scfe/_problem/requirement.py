@@ -9,7 +9,7 @@ import numpy as np
 
 from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
-from scfe._models.base_oracle import Oracle
+from scfe._models.oracle import Oracle
 from scfe._models.verdict import Verdict
 from scfe._rows import copy_of
 from scfe._tables.table import Table

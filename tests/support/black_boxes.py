@@ -8,7 +8,7 @@ from support.tasks import make_task
 from scfe._features.feature import Changes, differs
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Range
-from scfe._models.oracle import make_oracle
+from scfe._models.calls import make_oracle
 from scfe._search.blackbox.search import BlackBoxSearch
 from scfe._tables import as_table
 

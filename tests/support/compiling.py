@@ -7,9 +7,9 @@ import pandas as pd
 from scipy.special import expit, logsumexp
 
 from scfe._features.space import FeatureSpace
+from scfe._models.calls import make_oracle
 from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
-from scfe._models.oracle import make_oracle
 from scfe._tables import as_table
 
 NUMBERS = ["income", "age", "ratio"]

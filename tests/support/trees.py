@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from support.tasks import accepts, brute_force, make_task
 
 from scfe._features.space import FeatureSpace
+from scfe._models.calls import make_oracle
 from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
-from scfe._models.oracle import make_oracle
 from scfe._models.trees.model import TreeModel
 from scfe._search.trees.search import TreeSearch
 from scfe._tables import as_table
