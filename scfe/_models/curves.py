@@ -6,7 +6,6 @@ can hold lies between its two sides.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,12 +13,9 @@ from typing import Any
 import numpy as np
 
 from scfe._models import NotCompilable
-from scfe._models.probing import Steps
+from scfe._models.probing import Prober
 from scfe._rows import evenly_spaced
 from scfe._typing import Bools, Floats, Ints
-
-# For each feature and code, what that cell adds to a plain row's inputs: a sparse matrix.
-Effects = Callable[[Ints, Floats], Any]
 
 # The error of a table, in standard deviations of the input. Less takes more knots, and lets answers
 # end nearer the boundary.
@@ -130,22 +126,24 @@ def _run_around(holds: Bools, inner: slice) -> slice:
 class Tabulation:
     """One number's table while it grows."""
 
-    def __init__(self, steps: Steps, feature: int, spread: Floats, plain: Floats) -> None:
-        self.feature, self._steps, self._spread, self._plain = feature, steps, spread, plain
-        self._low, self._high = steps.space.low[feature], steps.space.high[feature]
-        self._span = float(steps.spans[feature])
+    def __init__(self, prober: Prober, feature: int, markers: Floats, spread: Floats) -> None:
+        self.feature = feature
+        self._prober = prober
+        self._markers = markers
+        self._spread = spread
+        self._low, self._high = prober.space.low[feature], prober.space.high[feature]
+        self._span = float(prober.spans[feature])
         self.knots: Floats = np.empty(0)
         self.values: Floats = np.empty((0, 0))
         self.inputs: Ints = np.empty(0, dtype=np.intp)
 
-    def first_knots(self, count: int) -> Floats:
+    def first_knots(self, column: Floats, count: int) -> Floats:
         """Training values, with the commonest among them, and an even grid."""
-        column = self._steps.training.codes[:, self.feature]
         seen, counts = np.unique(column[~np.isnan(column)], return_counts=True)
         spaced = seen[evenly_spaced(len(seen), min(len(seen), count))]
         common = seen[np.argsort(-counts, kind="stable")[: count // 8]]
         even = np.linspace(self._low, self._high, max(count // 4, 2))
-        marks = self._steps.markers.clip(self._low, self._high)
+        marks = self._markers.clip(self._low, self._high)
         return self._new(np.concatenate([spaced, common, even, marks]))
 
     def outer_knots(self, asked: list[int]) -> Floats:
@@ -153,14 +151,14 @@ class Tabulation:
         reach, low = self._span * _OUTSIDE, self._low
         near_zero = max(low, 0) * _OUTSIDE[_OUTSIDE < 1]
         codes = self._new(
-            np.concatenate([self._high + reach, low - reach, near_zero, self._steps.markers])
+            np.concatenate([self._high + reach, low - reach, near_zero, self._markers])
         )
         zones = np.select([codes > self._high, codes >= low, codes > 0], [0, -1, 1], 2)
         return np.asarray(codes[np.isin(zones, asked)])
 
     def _new(self, codes: Floats) -> Floats:
-        known = np.append(self.knots, self._steps.space.sentinels.get(self.feature, []))
-        return np.setdiff1d(self._steps.held(self.feature, codes), known)
+        known = np.append(self.knots, self._prober.space.sentinels.get(self.feature, []))
+        return np.setdiff1d(self._prober.storable.nearest(self.feature, codes), known)
 
     def add(self, codes: Floats, effects: Any) -> None:
         inputs = np.union1d(self.inputs, effects.indices).astype(np.intp)
@@ -192,12 +190,14 @@ class Tabulation:
 
     def _is_gapless(self) -> Bools:
         low, high = self.knots[:-1], self.knots[1:]
-        middle = self._steps.held(self.feature, low + (high - low) / 2)
+        middle = self._prober.storable.nearest(self.feature, low + (high - low) / 2)
         is_tiny = high - low <= _RESOLUTION * self._span
         return np.asarray((middle <= low) | (middle >= high) | is_tiny)
 
     def _noise(self) -> Floats:
-        return np.asarray(_NOISE * (np.abs(self.values) + np.abs(self._plain[self.inputs])))
+        return np.asarray(
+            _NOISE * (np.abs(self.values) + np.abs(self._prober.base_inputs[self.inputs]))
+        )
 
     def further_knots(self, most: int) -> Floats:
         """Codes that divide the intervals whose error, judged by the bend at each end, is large."""
@@ -245,43 +245,58 @@ class Tabulation:
         return Curve(self.feature, inputs, self.knots, values, self._is_gapless(), trained)
 
 
-def most_knots(steps: Steps) -> int:
+def most_knots(prober: Prober) -> int:
     """How many each number may have. It raises `NotCompilable` if that is too few."""
-    most = _CELLS // (steps.width * max(int(steps.space.embedding.is_number.sum()), 1))
+    n_numbers = int(np.count_nonzero(prober.space.embedding.is_number))
+    most = _CELLS // (prober.width * max(n_numbers, 1))
     if most < _LEAST_KNOTS:
         raise NotCompilable("its steps are not affine, and it has too many columns to tabulate")
     return min(most, _MOST_KNOTS)
 
 
-def tabulate(steps: Steps, effects: Effects, spread: Floats, plain: Floats) -> list[Tabulation]:
-    """Each number's table. `spread` is each input's standard deviation, and `plain` its value."""
-    numbers = np.flatnonzero(steps.space.embedding.is_number).tolist()
-    tables = [Tabulation(steps, at, spread, plain) for at in numbers]
-    most = most_knots(steps)
+def tabulate(prober: Prober, training: Floats, markers: Floats, spread: Floats) -> list[Tabulation]:
+    """Each number's table, with knots at some `training` codes and at all the `markers`.
 
-    def extend(asked: list[tuple[Tabulation, Floats]]) -> list[Tabulation]:
-        asked = [(table, codes) for table, codes in asked if len(codes)]
-        if asked:
-            sizes = [len(codes) for _, codes in asked]
-            features = np.repeat([table.feature for table, _ in asked], sizes)
-            found = effects(features, np.concatenate([codes for _, codes in asked]))
-            for (table, codes), end in zip(asked, np.cumsum(sizes).tolist(), strict=True):
-                table.add(codes, found[end - len(codes) : end])
-        return [table for table, _ in asked]
+    `spread` is each input's standard deviation.
+    """
+    numbers = np.flatnonzero(prober.space.embedding.is_number).tolist()
+    tables = [Tabulation(prober, at, markers, spread) for at in numbers]
+    most = most_knots(prober)
+    count = min(most // 3, _MOST_FIRST_KNOTS)
+    first = {table: table.first_knots(training[:, table.feature], count) for table in tables}
+    _extend(prober, first)
+    _extend_outside(prober, tables)
+    growing = tables
+    for _ in range(_ROUNDS):
+        growing = _extend(prober, {table: table.further_knots(most) for table in growing})
+    return tables
 
-    extend([(table, table.first_knots(min(most // 3, _MOST_FIRST_KNOTS))) for table in tables])
+
+def _extend(prober: Prober, knots: dict[Tabulation, Floats]) -> list[Tabulation]:
+    """Probe all of these knots together, and return the tables that got any."""
+    knots = {table: codes for table, codes in knots.items() if len(codes)}
+    if not knots:
+        return []
+    features = np.concatenate([np.full(len(codes), t.feature) for t, codes in knots.items()])
+    effects = prober.effects(features, np.concatenate(list(knots.values())))
+    start = 0
+    for table, codes in knots.items():
+        table.add(codes, effects[start : start + len(codes)])
+        start += len(codes)
+    return list(knots)
+
+
+def _extend_outside(prober: Prober, tables: list[Tabulation]) -> None:
+    """Add the outer knots that the steps take: a zone at a time, then fewer tables, if need be."""
     pending, failures = [([0, 1, 2], tables)], 0
     while pending and failures < _MOST_FAILURES:
         zones, group = pending.pop(0)
         try:
-            extend([(table, table.outer_knots(zones)) for table in group])
+            _extend(prober, {table: table.outer_knots(zones) for table in group})
         except Exception:  # each library refuses a value in its own way
-            failures, half = failures + 1, len(group) // 2
+            failures += 1
+            half = len(group) // 2
             if len(zones) > 1:
                 pending += [([zone], group) for zone in zones]
             elif half:
                 pending += [(zones, group[:half]), (zones, group[half:])]
-    growing = tables
-    for _ in range(_ROUNDS):
-        growing = extend([(table, table.further_knots(most)) for table in growing])
-    return tables

@@ -178,9 +178,9 @@ def test_batches_are_bounded():
 
 def test_probabilities_are_not_taken_for_logits_in_silence():
     layers = nn.Linear(4, 1), nn.Sigmoid()
-    assert prepared(nn.Sequential(*layers), X).output == "probabilities"
+    assert prepared(nn.Sequential(*layers), X).reading.kind == "probabilities"
     with pytest.warns(UserWarning, match="look like probabilities"):
-        assert prepared(Opaque(*layers), X).output == "probabilities"
+        assert prepared(Opaque(*layers), X).reading.kind == "probabilities"
 
 
 def test_logits_that_happen_to_lie_from_0_to_1_stay_logits():
@@ -188,7 +188,7 @@ def test_logits_that_happen_to_lie_from_0_to_1_stay_logits():
     nn.init.constant_(layer.weight, 0.2 / np.abs(X).sum(axis=1).max())
     nn.init.constant_(layer.bias, 0.5)
     with pytest.warns(UserWarning, match="read as logits"):
-        assert prepared(layer, X).output == "logits"
+        assert prepared(layer, X).reading.kind == "logits"
 
 
 def test_a_module_may_return_labels_but_not_a_tuple():

@@ -5,12 +5,14 @@ The table gives the intervals, and bisection on the user's own steps gives the e
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from scfe._models.curves import Curve
-from scfe._models.trees.edges import Crossings, Probe, narrow_edges
+from scfe._models.probing import Prober
+from scfe._models.trees.edges import Brackets, Crossings
 from scfe._models.trees.ensemble import Splits
 from scfe._rows import ragged
 from scfe._tables.table import groups_of
@@ -28,22 +30,24 @@ class CurveEdges(NamedTuple):
     is_regular: Bools
 
 
-def curve_edges(splits: Splits, probe: Probe, members: dict[int, Ints]) -> dict[int, CurveEdges]:
+def curve_edges(
+    splits: Splits, curves: Sequence[Curve], prober: Prober, members: dict[int, Ints]
+) -> dict[int, CurveEdges]:
     """The edges of each number that has a curve. `members` lists each feature's splits."""
-    fold = probe.fold
-    features = sorted({curve.feature for curve in fold.curves}.intersection(members))
+    features = sorted({curve.feature for curve in curves}.intersection(members))
     if not features:
         return {}
-    found = [_brackets(splits, probe, at, members[at]) for at in features]
+    found = [_brackets(splits, curves, prober, at, members[at]) for at in features]
     which, thresholds, rising, below, above = map(np.concatenate, zip(*found, strict=True))
     owners = np.repeat(features, [len(each[0]) for each in found])
     slopes = np.where(rising, 1.0, -1.0)
     crossings = Crossings(owners, splits.input[which], thresholds, slopes, 0 * slopes)
-    edges, below, above = narrow_edges(crossings, splits, probe, below, above)
+    brackets = Brackets(crossings, splits, prober, below, above)
+    edges = brackets.narrow(np.arange(len(which)))
 
     counts = np.bincount(which, minlength=len(splits))
     # A split that nothing crosses keeps its side in the base row.
-    is_left = ~splits.go_right(probe.plain_inputs, np.arange(len(splits)))[0]
+    is_left = ~splits.go_right(prober.base_inputs[None], np.arange(len(splits)))[0]
     edge_of, rises = np.full(len(splits), np.inf), is_left
     edge_of[which], rises[which] = edges, rising
     is_regular = (counts <= 1) & (splits.subset < 0) & ~(splits.takes_blanks & bool(splits.blanks))
@@ -51,22 +55,22 @@ def curve_edges(splits: Splits, probe: Probe, members: dict[int, Ints]) -> dict[
     for at in features:
         own, ours = owners == at, members[at]
         bounds, first = np.unique(edges[own], return_index=True)
-        last = above[own][first[-1:]] if len(bounds) else fold.base_codes[[at]]
-        inside = np.append(below[own][first], last)
+        last = brackets.above[own][first[-1:]] if len(bounds) else prober.base_codes[[at]]
+        inside = np.append(brackets.below[own][first], last)
         result[at] = CurveEdges(bounds, inside, edge_of[ours], rises[ours], is_regular[ours])
     return result
 
 
 def _brackets(
-    splits: Splits, probe: Probe, feature: int, which: Ints
+    splits: Splits, curves: Sequence[Curve], prober: Prober, feature: int, which: Ints
 ) -> tuple[Ints, Floats, Bools, Floats, Floats]:
     """Each crossing's split, threshold and direction, and the codes on its two sides."""
-    curves: list[Curve] = [curve for curve in probe.fold.curves if curve.feature == feature]
-    knots = np.unique(np.concatenate([curve.knots for curve in curves]))
+    knots = np.unique(np.concatenate([curve.knots for curve in curves if curve.feature == feature]))
     precision = np.float32 if splits.single else np.float64
     blanks = [end for b in splits.blanks for end in (np.nextafter(precision(b), -np.inf), b)]
     # The steps' own values: adding up a table's could round one to the other side of a threshold.
-    inputs, parts = probe.along(feature, knots, np.unique(splits.input[which])), []
+    inputs = prober.along(feature, knots, np.unique(splits.input[which]))
+    parts = []
     for values, (_, at) in zip(inputs.T, groups_of(splits.input[which]), strict=True):
         values, ours = splits.as_compared(values), which[at]
         ours, cuts = _cuts(splits, ours, values, np.array(blanks, dtype=np.float64))
