@@ -10,8 +10,9 @@ import numpy as np
 
 from scfe._models import NotCompilable
 from scfe._models.fold import Fold
+from scfe._models.probing import Prober
 from scfe._models.trees.crossings import CurveEdges, curve_edges
-from scfe._models.trees.edges import Crossings, Probe, find_edges
+from scfe._models.trees.edges import Crossings, find_edges
 from scfe._models.trees.ensemble import Ensemble, Splits
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -59,21 +60,21 @@ class _FeatureBins(NamedTuple):
     tables: dict[int, Bools]  # for the splits whose sides are not two runs of bins
 
 
-def lay_out(ensemble: Ensemble, probe: Probe) -> Layout:
-    splits, space = ensemble.splits, probe.space
+def lay_out(ensemble: Ensemble, fold: Fold, prober: Prober) -> Layout:
+    splits, space = ensemble.splits, prober.space
     d = len(space.features)
-    owner, slope, offset = _sources(splits, probe)
+    owner, slope, offset = _sources(splits, fold)
     members = dict(groups_of(owner[splits.input]))
-    edges = _number_edges(splits, probe, owner, slope, offset)
-    on_curves = curve_edges(splits, probe, members)
-    level_inputs = _level_inputs(splits, probe, owner)
+    edges = _number_edges(splits, fold, prober, owner, slope, offset)
+    on_curves = curve_edges(splits, fold.curves, prober, members)
+    level_inputs = _level_inputs(splits, prober, owner)
     parts = []
     for feature in range(d + 1):
         which = members.get(feature, np.zeros(0, dtype=np.intp))
         if feature == d:
-            part = _from_sides(splits.go_right(probe.plain_inputs, which))
+            part = _from_sides(splits.go_right(prober.base_inputs[None], which))
         elif feature in on_curves:
-            part = _curve_part(splits, which, on_curves[feature], probe, feature)
+            part = _curve_part(splits, which, on_curves[feature], prober, feature)
         elif space.embedding.is_number[feature]:
             part = _number_part(splits, which, edges[:, which], slope[splits.input[which]] > 0)
         else:
@@ -101,9 +102,9 @@ def _assembled(nodes: Ints, parts: list[tuple[Ints, _FeatureBins]]) -> Layout:
     return Layout(bin_start, np.concatenate(lows), np.concatenate(highs), table, all_masks, nodes)
 
 
-def _sources(splits: Splits, probe: Probe) -> tuple[Ints, Floats, Floats]:
+def _sources(splits: Splits, fold: Fold) -> tuple[Ints, Floats, Floats]:
     """Each input's feature and, if that is a number, the slope and offset from code to input."""
-    embedding, fold = probe.space.embedding, probe.fold
+    embedding = fold.space.embedding
     d, n_inputs = len(embedding.scale), fold.matrix.shape[1]
     if len(splits) and not 0 <= splits.input.min() <= splits.input.max() < n_inputs:
         raise NotCompilable("its trees split on inputs that it does not have")
@@ -118,14 +119,14 @@ def _sources(splits: Splits, probe: Probe) -> tuple[Ints, Floats, Floats]:
 
 
 def _number_edges(
-    splits: Splits, probe: Probe, owner: Ints, slope: Floats, offset: Floats
+    splits: Splits, fold: Fold, prober: Prober, owner: Ints, slope: Floats, offset: Floats
 ) -> Floats:
     """For each split on a number: the edge of its threshold, and the two around each blank."""
-    is_number = np.append(probe.space.embedding.is_number, False)
-    is_number[[curve.feature for curve in probe.fold.curves]] = False
+    is_number = np.append(prober.space.embedding.is_number, False)
+    is_number[[curve.feature for curve in fold.curves]] = False
     which = np.flatnonzero(is_number[owner[splits.input]])
     for split in which[splits.subset[which] >= 0][:1]:
-        name = probe.space.features[owner[splits.input[split]]].name
+        name = prober.space.features[owner[splits.input[split]]].name
         raise NotCompilable(
             f"it takes {name!r} as a category, which `categorical` should then list"
         )
@@ -135,7 +136,7 @@ def _number_edges(
     inputs = np.concatenate([splits.input[which], np.tile(used, 2 * len(ends))])
     thresholds = np.concatenate([splits.threshold[which], np.repeat(np.ravel(ends), len(used))])
     crossings = Crossings(owner[inputs], inputs, thresholds, slope[inputs], offset[inputs])
-    found = find_edges(crossings, splits, probe)
+    found = find_edges(crossings, splits, prober)
     edges = np.zeros((1 + 2 * len(ends), len(splits)))
     edges[0, which] = found[: len(which)]
     edges[1:, which] = found[len(which) :].reshape(2 * len(ends), len(used))[:, position]
@@ -164,13 +165,13 @@ def _number_part(splits: Splits, which: Ints, edges: Floats, rising: Bools) -> _
 
 
 def _curve_part(
-    splits: Splits, which: Ints, found: CurveEdges, probe: Probe, feature: int
+    splits: Splits, which: Ints, found: CurveEdges, prober: Prober, feature: int
 ) -> _FeatureBins:
     part = _from_bounds(found.bounds, _bins_under(found.bounds, found.edges), found.rising)
     if not len(irregular := np.flatnonzero(~found.is_regular)):
         return part
     _check_size(8 * len(irregular) * len(part.low))
-    values = probe.along(feature, found.inside, splits.input[which[irregular]])
+    values = prober.along(feature, found.inside, splits.input[which[irregular]])
     return _patched(part, irregular, splits.sides(values, which[irregular]))
 
 
@@ -268,9 +269,9 @@ def _part_of(layout: Layout, feature: int, is_kept: Bools) -> tuple[Ints, _Featu
     return which, _FeatureBins(layout.bin_low[start:end], layout.bin_high[start:end], spans, tables)
 
 
-def _level_inputs(splits: Splits, probe: Probe, owner: Ints) -> dict[int, Floats]:
+def _level_inputs(splits: Splits, prober: Prober, owner: Ints) -> dict[int, Floats]:
     """For each input that comes from levels, its value at each of them."""
-    n_levels = np.append(probe.space.embedding.n_levels, 0)
+    n_levels = np.append(prober.space.embedding.n_levels, 0)
     used = np.unique(splits.input)
     used = used[n_levels[owner[used]] > 0]
     counts = n_levels[owner[used]]
@@ -278,7 +279,7 @@ def _level_inputs(splits: Splits, probe: Probe, owner: Ints) -> dict[int, Floats
     if not len(used):
         return {}
     inputs, codes = np.repeat(used, counts), np.concatenate([np.arange(n) for n in counts])
-    values = probe.inputs(owner[inputs], codes.astype(np.float64), inputs)
+    values = prober.inputs(owner[inputs], codes.astype(np.float64), inputs)
     return dict(zip(used.tolist(), np.split(values, np.cumsum(counts)[:-1]), strict=True))
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from scfe import _codes
 from scfe._goal import Goal
@@ -15,8 +16,7 @@ from scfe._models.agreement import Judged
 from scfe._models.fold import Fold
 from scfe._models.head import Decision, Head
 from scfe._models.libraries import read_trees
-from scfe._models.probing import probing
-from scfe._models.trees.edges import Probe
+from scfe._models.probing import Prober, probing
 from scfe._models.trees.ensemble import Ensemble, Splits
 from scfe._models.trees.layout import Layout, MixedLayout, lay_out, with_sums_mixed
 from scfe._models.trees.scores import LeafSum, MarginTrees
@@ -160,14 +160,18 @@ class TreeModel:
 def compile_trees(estimator: Any, fold: Fold, train: Table, decision: Decision | None) -> TreeModel:
     """Restate an estimator's trees, or `LibraryTrees`, on the features. Or raise NotCompilable."""
     library_trees = estimator if isinstance(estimator, LibraryTrees) else read_trees(estimator)
-    probe = Probe(fold, train)
-    if library_trees.absent_is_missing and probe.is_sparse:
+    prober = Prober(fold.transform, fold.space, train, fold.base_codes)
+    if library_trees.absent_is_missing and _reaches_as_sparse(fold, prober.base):
         library_trees = replace(library_trees, blanks=tuple({*library_trees.blanks, 0.0}))
     ensemble = Ensemble.of(library_trees)
-    probe.fold = fold = with_sums_mixed(fold, ensemble.splits)
+    fold = with_sums_mixed(fold, ensemble.splits)
     with probing():
-        layout = lay_out(ensemble, probe)
+        layout = lay_out(ensemble, fold, prober)
     mixed = MixedLayout.of(layout, fold, [(ensemble.splits, fold.n_inputs)])
     leaf_sum = LeafSum(library_trees, ensemble, decision or library_trees.decision)
     trees = TreeModel(fold, ensemble, layout, leaf_sum, library_trees.absent_is_missing, mixed)
     return replace(trees, is_exact=library_trees.is_exact, clause=library_trees.clause)
+
+
+def _reaches_as_sparse(fold: Fold, rows: Table) -> bool:
+    return bool(sparse.issparse(fold.input_adapter.for_estimator(fold.space.for_model(rows))))
