@@ -82,10 +82,6 @@ class InputAdapter:
     def for_model(self, table: Table) -> Any:
         """What the whole model takes: a copy, since a step may work in place."""
         data = (table.select(np.array(self.columns)) if self.select else table).copy().native
-        if type(self.parts.first) is ColumnTransformer and table.names and is_pandas(data):
-            from scfe._tables.pandas_table import quicken_lookups  # pandas is optional
-
-            quicken_lookups(data, table.names)
         if self.strip:
             data = data.to_numpy(copy=True) if is_pandas(data) else data.to_numpy(writable=True)
         return _adapted(data, self.parts.first, self._adapters[0])

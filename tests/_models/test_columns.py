@@ -7,6 +7,7 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
+    FunctionTransformer,
     KBinsDiscretizer,
     OneHotEncoder,
     PolynomialFeatures,
@@ -14,8 +15,8 @@ from sklearn.preprocessing import (
 )
 from support.compiling import NUMBERS, TEXT, applicants
 
-from scfe._models.columns import InputAdapter, inspect_columns
-from scfe._models.pipelines import pipeline_parts
+import scfe
+from scfe._models.columns import inspect_columns
 from scfe._tables import as_table
 
 
@@ -81,15 +82,14 @@ def test_an_estimators_own_categories_are_found():
     assert named(model.fit(X.to_numpy(), y), X) == [[], ["age"]]
 
 
-def test_a_column_transformer_gets_the_same_labels_and_the_users_frame_keeps_its_own():
+def test_a_step_gets_the_users_labels_and_cannot_change_them():
+    def retitle(rows):
+        titles.add(rows.columns.name)
+        rows.columns.name = "a step's own"
+        return rows
+
     X, y = applicants()
-    model = pipeline((StandardScaler(), NUMBERS), (OneHotEncoder(), TEXT)).fit(X, y)
-    for title in ("field", None):
-        rows = X[X.columns[::-1]].rename_axis(columns=title)
-        rows.columns = rows.columns.astype("string")
-        inputs = InputAdapter.of(pipeline_parts(model), table := as_table(rows))
-        inputs.for_model(table).columns.name = "a step's own"
-        given = inputs.for_model(table)
-        assert list(given) == list(rows) and given.columns.name == title
-        assert given.columns.dtype == object and rows.columns.dtype == "string"
-        assert (model.predict(given) == model.predict(X)).all()
+    X, titles = X[NUMBERS].rename_axis(columns="field"), set()
+    model = make_pipeline(FunctionTransformer(retitle), RidgeClassifier()).fit(X.copy(), y)
+    scfe.Explainer(model, density=None).fit(X).explain(X[:3], 1)
+    assert titles == {"field"} and X.columns.name == "field"
