@@ -186,7 +186,8 @@ def _kind(estimator: Any) -> str | None:
     """What an estimator says that it is, in scikit-learn's words."""
     if hasattr(estimator, "__sklearn_tags__"):
         with suppress(AttributeError):  # a mixin without BaseEstimator has no tags to add to
-            if kind := get_tags(estimator).estimator_type:
+            kind = get_tags(estimator).estimator_type
+            if kind:
                 return str(kind)
     return getattr(estimator, "_estimator_type", None)
 

@@ -181,8 +181,8 @@ def learn_reading(
     if declared.kind != "probabilities" and as_labels(first.main, first.n_rows) is not None:
         labels = _all_labels(training())
     if declared.kind == "auto" and labels is not None and _are_labels(labels, declared.usual):
-        classes = several_labels(labels, y)
-        return Reading("labels", classes=classes, may_lack_classes=True, has_probabilities=False)
+        seen = several_labels(labels, y)
+        return Reading("labels", classes=seen, may_lack_classes=True, has_probabilities=False)
 
     columns = as_columns(first.main, first.n_rows)
     kind = declared.kind

@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import replace
+from decimal import Decimal
 from functools import cache
 
 import numpy as np
@@ -14,6 +15,7 @@ from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
 from support.compiling import compiled
 from support.problems import fit_quietly
 
@@ -145,6 +147,22 @@ def test_trees_reach_their_own_leaves_through_any_curve(name):
     rows = np.vstack(rows)
     ours = form.margin(as_table(rows), ClassGoal(1))
     np.testing.assert_allclose(ours, model.decision_function(rows), atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["clipping", "scaling"])
+@pytest.mark.parametrize("storage", ["float16", "int8", "decimal"])
+def test_trees_end_on_the_first_value_that_the_column_can_hold(storage, name):
+    if storage == "decimal":
+        values = np.array([Decimal(cents) / 100 for cents in range(-300, 300)])
+    else:
+        values = np.unique(np.linspace(16, 127, 9000).astype(storage))
+    step = prep.MinMaxScaler(clip=name == "clipping")
+    train = values[::7, None]
+    model = make_pipeline(step, DecisionTreeClassifier()).fit(train, train[:, 0] > train[11, 0])
+    explainer = scfe.Explainer(model, density=None, continuous=True).fit(train)
+    result = explainer.explain(train[:1], True)
+    assert explainer.search_.startswith("trees")
+    assert result.counterfactuals[0, 0] == values[model.predict(values[:, None])][0]
 
 
 def best_single_move(model, row):

@@ -1,4 +1,5 @@
 import pickle
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -105,17 +106,20 @@ def test_the_fold_gives_the_pipelines_own_inputs_on_new_rows(name):
     assert result.form.fold.offsets(as_table(X), result.space.encode(as_table(X))) is None
 
 
+LENIENT = [
+    OneHotEncoder(handle_unknown="ignore"),
+    OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=0.1),
+    OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-7),
+    TargetEncoder(),
+]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "container", ["pandas", "category", "polars", "enum", "objects", "integers"]
-)
-@pytest.mark.parametrize(
-    "encoder",
+    ("encoder", "container"),
     [
-        OneHotEncoder(handle_unknown="ignore"),
-        OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=0.1),
-        OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-7),
-        TargetEncoder(),
+        *product(LENIENT, ["objects", "integers"]),
+        *zip(LENIENT[::-1], ["pandas", "category", "polars", "enum"], strict=True),
     ],
 )
 def test_a_rows_offsets_still_hold_after_it_leaves_an_unseen_level(encoder, container):

@@ -17,7 +17,6 @@ from support.compiling import prepared
 
 import scfe
 from scfe._goal import ClassGoal
-from scfe._models.calls import make_oracle
 from scfe._tables import as_table
 
 X = np.random.default_rng(0).normal(size=(300, 3))
@@ -122,13 +121,13 @@ def test_regressors_and_rankers_of_other_libraries_give_values(name):
 )
 def test_several_outputs_are_named(model, message):
     with pytest.raises(TypeError, match=message):
-        prepared(model, X)
+        scfe.Explainer(model).fit(X)
 
 
 def test_a_text_pipeline_is_refused():
     model = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(["good", "bad"], [1, 0])
     with pytest.raises(TypeError, match="raw text"):
-        make_oracle(model)
+        scfe.Explainer(model).fit(X)
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.svm import SVC, LinearSVC
 from support.compiling import NUMBERS, TEXT, applicants, blobs, prepared
 
+import scfe
 from scfe._goal import ClassGoal, Range
-from scfe._models.calls import make_oracle
 from scfe._rows import take
 from scfe._tables import as_table
 
@@ -71,9 +71,7 @@ def test_a_member_that_works_in_place_is_judged_as_it_is(wrap):
     y = np.r_[np.zeros(20), np.arange(20) % 2, np.ones(20)].astype(int)  # a tie in the middle
     inner = make_pipeline(StandardScaler(copy=False), LogisticRegression())
     model = wrap(inner.fit(X.copy(), y)).fit(X.copy(), y)
-    oracle = make_oracle(model)
-    oracle.prepare(as_table(X), None)
-    verdict = oracle.judge(as_table(X))
+    verdict = judged(model, X)
     assert verdict.predicted.tolist() == model.predict(X.copy()).tolist()
     np.testing.assert_array_equal(verdict.probabilities, model.predict_proba(X.copy()))
 
@@ -179,7 +177,7 @@ def test_an_estimators_outputs_are_checked():
 )
 def test_a_model_that_cannot_be_explained_says_why(build, output, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        prepared(build(), X, output)
+        scfe.Explainer(build(), model_output=output).fit(X)
 
 
 @pytest.mark.filterwarnings("error")
@@ -245,7 +243,7 @@ def test_a_booster_from_its_file_judges_like_its_estimator(library, kind, tmp_pa
         if kind != "regression":
             np.testing.assert_allclose(verdict.probabilities, model.predict_proba(frame), atol=1e-6)
     with pytest.raises(ValueError, match="not fitted"):
-        make_oracle(build())
+        scfe.Explainer(build()).fit(X)
 
 
 @pytest.mark.parametrize("objective", ["multi:softmax", "binary:logitraw", "binary:hinge"])
@@ -257,7 +255,7 @@ def test_xgboosts_other_objectives(objective):
     own = booster.predict(data)
     assert (judged(booster, X).predicted == (own if many else own > 0)).all()
     with pytest.raises(ValueError, match="not fitted"):
-        make_oracle(xgboost.Booster())
+        scfe.Explainer(xgboost.Booster()).fit(X)
 
 
 def test_lightgbm_takes_a_polars_frame_with_categories():
