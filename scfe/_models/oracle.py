@@ -119,7 +119,7 @@ class Oracle:
         return None
 
     def _check_usable(self, verdict: Verdict, table: Table, first_row: int) -> None:
-        unusable = np.isnan(verdict.predicted) if self.classes is None else verdict.predicted < 0
+        unusable = ~verdict.is_usable
         if not unusable.any():
             return
         at = int(unusable.argmax())

@@ -35,6 +35,10 @@ class Verdict(NamedTuple):
     scores: Floats | None = None  # (n, classes): log probabilities, logits or decision values
     probabilities: Floats | None = None  # (n, classes)
 
+    @property
+    def is_usable(self) -> Bools:
+        return ~np.isnan(self.predicted) if self.scores is None else self.predicted >= 0
+
     def unusable(self) -> Verdict:
         """The verdict on as many rows, had the model given no usable output for them."""
         nothing = (None if part is None else np.full(part.shape, np.nan) for part in self[1:])
