@@ -3,7 +3,7 @@ from typing import Self
 
 from typing_extensions import disjoint_base
 
-from scfe._kernels.block import Format
+from scfe._solver.tiles import TileFormat
 from scfe._typing import Floats, Ints
 
 SOURCE_DIGEST: str
@@ -134,9 +134,9 @@ class TileLayout:
 
 @disjoint_base
 class Tiles:
-    def __init__(self, format: Format, n_starts: int, threads: int | None) -> None: ...
+    def __init__(self, format: TileFormat, n_starts: int, threads: int | None) -> None: ...
     @property
-    def format(self) -> Format: ...
+    def format(self) -> TileFormat: ...
     @property
     def threads(self) -> int | None: ...
     @property

@@ -1,4 +1,4 @@
-"""The sparsity terms: Σ|δ|^p as a penalty or as a ball, and the protocol for the user's own."""
+"""Sparsity: Σ|δ|^p as a penalty or as a ball, and the protocol for a user's own penalty."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ POWERS = (0.0, 1 / 2, 2 / 3, 1.0)
 
 @runtime_checkable
 class Penalty(Protocol):
-    """A sparsity term of the user's own, in scaled units."""
+    """A sparsity penalty of the user's own, in scaled units."""
 
     def value(self, delta: Floats) -> Floats:
         """The penalty of each row of `delta`: (n, d) gives (n,)."""

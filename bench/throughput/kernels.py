@@ -19,14 +19,14 @@ from bench.pages import machine, markdown
 from bench.paper.cases import Case
 from bench.throughput import plain
 from bench.throughput.end_to_end import explainer, jittered
-from scfe._kernels.block import Block, Stage
-from scfe._kernels.dispatch import kernels
-from scfe._search.gradient.apg import Step
 from scfe._search.gradient.search import GradientSearch
-from scfe._search.gradient.solver import Solver, unchanged
-from scfe._search.gradient.strategies import restart_search
+from scfe._solver.dispatch import kernels
+from scfe._solver.problem import Batch, Budget, Solution
+from scfe._solver.runs import CompiledProblem, Runs
+from scfe._solver.steps import Step
+from scfe._solver.terms import Evaluate
 
-_STARTS, _REPEATS = 1024, 20  # a block that stays in the cache, as the search's do
+_STARTS, _REPEATS = 1024, 20  # tiles that stay in the cache, as the search's do
 # Rows that repay OpenMP. The public operators do so little to a row that they need more.
 _LARGE, _LARGE_FOR_PROX = 1 << 18, 1 << 21
 
@@ -40,30 +40,38 @@ class Kernel(NamedTuple):
     sklearn: Callable[[np.ndarray], object] | None = None
 
 
-def _solver(case: Case) -> Solver:
-    """The one that an explainer sets up for rows whose target is class 1."""
-    fitted, caught = explainer(case, None), []
+class _Recorder(GradientSearch):
+    """Keeps what it states for the solver."""
 
-    def catch(solver: Solver) -> None:
-        caught.append(solver)
-        restart_search(solver)
+    def __init__(self, like: GradientSearch) -> None:
+        super().__init__(like._model, like._sample, like._unit)
+        self.stated: list[tuple[CompiledProblem, Batch]] = []
 
+    def solve(self, compiled: CompiledProblem, batch: Batch, budget: Budget) -> Solution:
+        self.stated.append((compiled, batch))
+        return super().solve(compiled, batch, budget)
+
+
+def _stated(case: Case) -> tuple[CompiledProblem, Batch]:
+    """The problem that an explainer states for rows whose target is class 1."""
+    fitted = explainer(case, None)
     gradient = next(each for each in fitted._fitted.searches if isinstance(each, GradientSearch))
-    fitted._fitted = replace(fitted._fitted, searches=(gradient.with_strategy(catch),))
+    recorder = _Recorder(gradient)
+    fitted._fitted = replace(fitted._fitted, searches=(recorder,))
     fitted.explain(case.test.X[case.test.target == 1], 1)
-    return caught[0]
+    return recorder.stated[0]
 
 
 def _kernels(case: Case) -> Iterator[Kernel]:
-    solver = _solver(case)
-    solver.task.threads = None  # type: ignore[assignment]  # as many as OpenMP allows at the time
+    compiled, batch = _stated(case)
+    runs = Runs(compiled, batch, Budget(threads=None))  # as many as OpenMP allows at the time
     centres = case.X[case.y == 1].astype(np.float32)
 
-    def staged(stages: Callable[[Block], list[Stage]]) -> Callable[[int], Callable[[], None]]:
+    def staged(stages: Evaluate) -> Callable[[int], Callable[[], None]]:
         def make(n: int) -> Callable[[], None]:
-            block = solver.initialise(unchanged(solver, np.arange(n) % len(solver.task)))
-            block.run([stage for term in solver.terms for stage in term(block)])
-            return lambda: block.run(stages(block))
+            tiles = runs.initialise(runs.unchanged(np.arange(n) % len(batch.points)))
+            tiles.run([stage for term in compiled.terms for stage in term(tiles)])
+            return lambda: tiles.run(stages(tiles))
 
         return make
 
@@ -85,10 +93,10 @@ def _kernels(case: Case) -> Iterator[Kernel]:
     network.coefs_ = [weights.astype(np.float32) for weights in case.model.coefs_]
     network.intercepts_ = [biases.astype(np.float32) for biases in case.model.intercepts_]
     n_weights = sum(weights.size for weights in network.coefs_)
-    model, density = (staged(term) for term in solver.terms)
+    model, density = (staged(term) for term in compiled.terms)
     yield Kernel("network", model, lambda X: plain.network_gradient(network, X), 2 * n_weights)
     yield Kernel("KDE", density, lambda X: plain.kde_gradient(centres, X), 2 * centres.size)
-    yield Kernel("γ search and prox", staged(lambda _: [solver.problem.step_stage(Step())]), None)
+    yield Kernel("γ search and prox", staged(lambda _: [compiled.stepper.stage(Step())]), None)
     kde = scfe.KDE(bandwidth=1.0).fit(centres)
     yield Kernel(
         "`KDE.value_and_grad`",

@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from scfe._features.embedding import Embedding
-from scfe._kernels.arrays import finite_matrix
-from scfe._kernels.block import Term
+from scfe._solver.arrays import finite_matrix
+from scfe._solver.terms import Term
 from scfe._typing import Floats, Ints
 
 SAMPLE_SIZE = 8192  # rows of a class that stand for a larger one
@@ -45,15 +45,11 @@ class ClassDensity(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def term(self, dtype: DTypeLike, *, exact: bool) -> Term:
-        """What fills a block's `log_density` and its gradient. Only `exact` forbids a summary."""
-
-    def work(self, *, exact: bool) -> int:
-        """About how many vector operations that term takes on each tile."""
-        return 0
+    def term(self, *, exact: bool) -> Term:
+        """q̂ for the solver. Only `exact` forbids a summary."""
 
     def centres(self, factual_codes: Floats) -> Floats:
-        """What each row's `centre` field must hold."""
+        """What that term needs to know of each row: the solver's `Batch.centres`."""
         return np.empty((len(factual_codes), 0))
 
     def floor(self, quantile: float) -> float:

@@ -6,10 +6,9 @@ from copy import deepcopy
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from scfe._densities.base import SAMPLE_SIZE, ClassDensity, DensityContext
-from scfe._kernels.block import Block, Stage, Term
+from scfe._solver.terms import CallbackDensity, Term
 from scfe._typing import Floats
 
 _PROBES = 256  # rows at which the curvature is measured: more is safer, and slows `fit`
@@ -79,11 +78,5 @@ class CustomDensity(ClassDensity):
     def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
         return self._evaluate(points)[0] if len(points) else np.empty(0)
 
-    def term(self, dtype: DTypeLike, *, exact: bool) -> Term:
-        return self._fill
-
-    def _fill(self, block: Block) -> list[Stage]:
-        value, gradient = self._evaluate(block.read("point")[:, : len(self._shift)])
-        block.write("log_density", value)
-        block.write("log_density_grad", gradient)
-        return []
+    def term(self, *, exact: bool) -> Term:
+        return CallbackDensity(self._evaluate)

@@ -11,9 +11,10 @@ from sklearn.mixture import GaussianMixture
 
 from scfe._checks import whole_number
 from scfe._densities.base import ClassDensity, DensityContext, centred_rows, spread
-from scfe._densities.mixture import Mixture, MixtureDensity, MixtureEstimator
+from scfe._densities.mixture import MixtureDensity, MixtureEstimator
 from scfe._limits import MAX_WEIGHTS, check_limit
 from scfe._process import one_thread
+from scfe._solver.mixture import Mixture
 from scfe._typing import Floats
 
 # Added to each variance, as a share of the mean feature variance. In a search, a component that
@@ -57,8 +58,10 @@ class GMM(MixtureEstimator):
         model = GaussianMixture(
             k, covariance_type=self.covariance_type, reg_covar=ridge, random_state=seed
         )
+        if len(points) == 1:  # scikit-learn needs two
+            points = points.repeat(2, axis=0)
         with one_thread():  # one thread is repeatable
-            _fit_quietly(model, np.repeat(points, 1 + (len(points) == 1), axis=0) / unit)
+            _fit_quietly(model, points / unit)
         factors = model.precisions_cholesky_ / unit
         diagonals = factors if factors.ndim == 2 else np.diagonal(factors, axis1=1, axis2=2)
         log_weights = np.log(model.weights_) + np.log(diagonals).sum(1) - width / 2 * log(2 * pi)

@@ -5,15 +5,13 @@ from __future__ import annotations
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
-from scfe import _core
 from scfe._checks import whole_number
 from scfe._densities.base import BuiltInDensity, ClassDensity, DensityContext, centred_rows, spread
 from scfe._features.embedding import Embedding
-from scfe._kernels.arrays import Centres, finite_matrix, held_in
-from scfe._kernels.block import Stage, Term
-from scfe._kernels.dispatch import kernels
+from scfe._solver.arrays import Centres, finite_matrix, held_in
+from scfe._solver.terms import PullToCentre, Term
 from scfe._typing import Floats
 
 _WEIGHT = 0.5  # the default τ: more gives answers that are more typical, and further away
@@ -107,7 +105,5 @@ class _ClassGravity(ClassDensity):
     def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
         return np.asarray(-((points - self.centres(factual_codes)) ** 2).sum(axis=1))
 
-    def term(self, dtype: DTypeLike, *, exact: bool) -> Term:
-        width = len(self.curvature)
-        stages = [Stage(_core.GravityStage(kernels(dtype), width), 3 * width)]
-        return lambda _: stages
+    def term(self, *, exact: bool) -> Term:
+        return PullToCentre(len(self.curvature))

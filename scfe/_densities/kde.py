@@ -16,9 +16,10 @@ from sklearn.utils.extmath import safe_sparse_dot
 from scfe._checks import positive
 from scfe._densities.base import SAMPLE_SIZE, ClassDensity, DensityContext, centred_rows, spread
 from scfe._densities.levels import LevelKernels
-from scfe._densities.mixture import Mixture, MixtureDensity, MixtureEstimator
+from scfe._densities.mixture import MixtureDensity, MixtureEstimator
 from scfe._process import one_thread
 from scfe._rows import slices
+from scfe._solver.mixture import Mixture
 from scfe._typing import Floats
 
 # Scott's rule and maximum likelihood give bandwidths too narrow to guide a search from afar.

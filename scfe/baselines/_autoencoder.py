@@ -6,14 +6,13 @@ import sys
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from scfe._densities.base import ClassDensity
 from scfe._features.space import FeatureSpace
-from scfe._kernels.block import Block, Stage, Term
 from scfe._libraries import is_instance
 from scfe._models.eval_mode import evaluating
 from scfe._models.libraries.pytorch import _batches
+from scfe._solver.terms import CallbackDensity, Term
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
@@ -38,14 +37,8 @@ class Reconstruction(ClassDensity):
     def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
         return self._evaluate(points)[0] if len(points) else np.empty(0)
 
-    def term(self, dtype: DTypeLike, *, exact: bool) -> Term:
-        return self._fill
-
-    def _fill(self, block: Block) -> list[Stage]:
-        value, gradient = self._evaluate(block.read("point"))
-        block.write("log_density", value)
-        block.write("log_density_grad", gradient)
-        return []
+    def term(self, *, exact: bool) -> Term:
+        return CallbackDensity(self._evaluate)
 
     def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:
         rows = points * self._scale + self._centre
@@ -66,7 +59,8 @@ class Reconstruction(ClassDensity):
                 output = self._autoencoder(batch.requires_grad_().clone())
                 if not isinstance(output, torch.Tensor):
                     raise TypeError("The autoencoder must return one tensor: the rebuilt rows.")
-                part, done = slice(done, done + len(batch)), done + len(batch)
+                part = slice(done, done + len(batch))
+                done = part.stop
                 gaps[part] = self._gaps(rows[part], output.detach().cpu().double())
                 weights = torch.from_numpy(gaps[part] / self._scale).to(output)
                 (gradient,) = torch.autograd.grad(output, batch, weights.reshape(output.shape))

@@ -12,10 +12,12 @@ from support.tasks import accepts
 import scfe
 from scfe import Constraints, Lp, LpBall
 from scfe._search.gradient import search
-from scfe._search.gradient.apg import Step, StepKind, descend
+from scfe._search.gradient.axes import Axes
 from scfe._search.gradient.search import GradientSearch
-from scfe._search.gradient.solver import Starts
-from scfe._search.gradient.strategies import restart_search
+from scfe._solver.apg import descend
+from scfe._solver.restarts import restart_search
+from scfe._solver.runs import Starts
+from scfe._solver.steps import Step, StepKind
 
 X, y = table()
 WIDE = Constraints(bounds=(-1e4, 1e4))
@@ -38,10 +40,10 @@ def no_fallback(monkeypatch):
     monkeypatch.setattr("scfe._engine.fitted.SEARCHES", (GradientSearch.for_model,))
 
 
-def explain(model, rows, strategy=None, **options):
+def explain(model, rows, script=None, **options):
     explainer = scfe.Explainer(model, prune=False, **options).fit(X, y)
-    if strategy is not None:
-        gradient_alone(explainer, strategy)
+    if script is not None:
+        gradient_alone(explainer, script)
     return explainer.explain(rows, target=1)
 
 
@@ -124,12 +126,12 @@ def test_categories_and_ordinals(density, penalty):
     ids=lambda step: step.kind.name,
 )
 def test_each_kind_of_step_for_a_given_gamma_finds_valid_rows(kind, step):
-    def strategy(solver):
-        starts = Starts(np.arange(9), np.zeros((1, 9, 4), solver.dtype), gamma=20.0)
-        solver.run(starts, [step] * 60)
+    def script(runs):
+        starts = Starts(np.arange(9), np.zeros((1, 9, 4)), gamma=20.0)
+        runs.run(starts, [step] * 60)
 
     model = classifier("tanh")
-    result = explain(model, refused(model, 9), strategy, max_changes=3, constraints=KINDS[kind])
+    result = explain(model, refused(model, 9), script, max_changes=3, constraints=KINDS[kind])
     assert model.predict(result.counterfactuals).all()
 
 
@@ -139,13 +141,14 @@ def test_with_fixed_gamma_the_objective_falls_to_a_fixed_point(dtype, p, weight,
     model, gamma, tau, path, state = classifier("tanh"), 4.0, 1.5, [], {}
     rows = refused(model, 9)
 
-    def strategy(solver):
+    def script(runs):
         n, zeros = len(rows), np.zeros(rows.shape)
-        block = solver.initialise(Starts(np.arange(n), zeros[None], gamma=gamma))
+        tiles = runs.initialise(Starts(np.arange(n), zeros[None], gamma=gamma))
+        step = Step(StepKind.LOGISTIC, momentum=1)
         for _ in range(150):
-            descend(block, solver.terms, solver.prox, [Step(StepKind.LOGISTIC, momentum=1)])
-            path.append(block.read("kept").astype(float))
-        state.update(loss_curvature=block.read("loss_curvature"), deltas=solver.deltas)
+            descend(tiles, runs.compiled.terms, runs.compiled.stepper, [step])
+            path.append(tiles.read("kept").astype(float))
+        state.update(loss_curvature=tiles.read("loss_curvature"), batch=runs.batch)
 
     def smooth(delta):
         loss = -np.log(model.predict_proba(rows + delta * X.std(axis=0))[:, 1])
@@ -153,7 +156,7 @@ def test_with_fixed_gamma_the_objective_falls_to_a_fixed_point(dtype, p, weight,
         return (delta**2).sum(axis=1) + gamma * loss - tau * log_density
 
     options = {"density": scfe.KDE(1.0), "density_weight": tau, "penalty": Lp(p, weight)}
-    explain(model, rows, strategy, max_changes=m, **options)
+    explain(model, rows, script, max_changes=m, **options)
     del path[40:-1]  # by then the steps are too short to tell
     values = [smooth(delta) + weight * references.raised(delta, p).sum(axis=1) for delta in path]
     assert np.diff(values, axis=0).max() < 500 * np.finfo(dtype).eps
@@ -161,14 +164,14 @@ def test_with_fixed_gamma_the_objective_falls_to_a_fixed_point(dtype, p, weight,
 
     delta, lipschitz = path[-1], 2 + tau + state["loss_curvature"].astype(float)
     z = delta - references.finite_differences(smooth, delta) / lipschitz
-    for i, box in enumerate(zip(state["deltas"].lower, state["deltas"].upper, strict=True)):
+    for i, box in enumerate(zip(state["batch"].lower, state["batch"].upper, strict=True)):
         again = scfe.prox.project_l0(z[i], m, *box, p=p, weight=weight / lipschitz[i, 0])
         assert_allclose(again, delta[i], atol=5e-3 if dtype is np.float32 else 2e-5)
 
 
-def mixed_solver(**options):
+def mixed_search(**options):
     """After a search on a category, an ordinal, a whole number and two continuous numbers."""
-    rng, solvers = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
     rows = np.column_stack([rng.integers(0, 4, (200, 3)), rng.normal(1.5, 1, (200, 2))])
     labels = (rows.sum(axis=1) > 7.5).astype(int)
     explainer = scfe.Explainer(
@@ -179,9 +182,14 @@ def mixed_solver(**options):
         constraints=Constraints(costs={0: 0.5, 1: 0.7, 3: 2}),
         **options,
     ).fit(rows, labels)
-    gradient_alone(explainer, lambda s: solvers.append(s) or restart_search(s))
+    scripted = gradient_alone(explainer, restart_search)
     explainer.explain(rows[rows.sum(axis=1) < 7][:40], 1)
-    return solvers[0]
+    return scripted.tasks[0], scripted.runs[0]
+
+
+def codes_after(task, runs, delta):
+    axes = Axes(task.objective.embedding, task.box.domain)
+    return axes.moved(task.codes, task.box, runs.batch, delta, runs.compiled.dtype == np.float32)
 
 
 @pytest.mark.slow
@@ -195,27 +203,27 @@ def mixed_solver(**options):
     ids=str,
 )
 def test_the_kernels_score_is_the_objectives(dtype, options):
-    solver = mixed_solver(**options)
-    task, (codes, solved, _) = solver.task, solver.found()
+    task, runs = mixed_search(**options)
+    codes, solved = codes_after(task, runs, runs.best), runs.has_valid
     assert (codes != task.codes).any(axis=0).sum() >= 4
     below_floor, value = task.objective.score(task.codes[solved], codes[solved]).T
-    assert_allclose(solver.score[solved, 1], value, rtol=1e3 * np.finfo(dtype).eps, atol=1e-9)
-    assert_allclose(solver.score[solved, 0], below_floor, atol=5e-4)  # the floor's clearance
+    assert_allclose(runs.score[solved, 1], value, rtol=1e3 * np.finfo(dtype).eps, atol=1e-9)
+    assert_allclose(runs.score[solved, 0], below_floor, atol=5e-4)  # the floor's clearance
     assert below_floor.any() == ("min_plausibility" in options)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("p", POWERS[1:])
 def test_the_kernels_ball_is_the_rules(p):
-    solver, rng = mixed_solver(penalty=LpBall(p, 5), density=None), np.random.default_rng(1)
-    task, deltas = solver.task, solver.deltas
-    delta = deltas.upper * rng.random(deltas.upper.shape) ** 0.3
-    delta[:, :2] = deltas.upper[:, :2]
+    task, runs = mixed_search(penalty=LpBall(p, 5), density=None)
+    upper, rng = runs.batch.upper, np.random.default_rng(1)
+    delta = upper * rng.random(upper.shape) ** 0.3
+    delta[:, :2] = upper[:, :2]
     delta[:, 2] = 0
-    codes = deltas.codes(delta)
+    codes = codes_after(task, runs, delta)
     accepted = accepts(task, codes)
     inside = task.rules.joint_excess(task.codes, codes)[accepted] == 0
-    results = solver.run(Starts(np.arange(len(task)), delta[None]), [Step(StepKind.EVALUATE)])
+    results = runs.run(Starts(np.arange(len(task)), delta[None]), [Step(StepKind.EVALUATE)])
     assert 0 < inside.sum() < len(inside)
     assert_array_equal(np.isfinite(results.value[0, accepted]), inside)
 
@@ -223,7 +231,7 @@ def test_the_kernels_ball_is_the_rules(p):
 @pytest.mark.slow
 @pytest.mark.parametrize("m", [1, 2, 3, 4])
 def test_the_kernels_cap_is_the_rules(m):
-    solver = mixed_solver(max_changes=m, density=None)
-    task, codes = solver.task, solver.found().codes
+    task, runs = mixed_search(max_changes=m, density=None)
+    codes = codes_after(task, runs, runs.best)
     assert not task.rules.excess(task.codes, codes).any()
     assert task.rules.with_cap(m - 1).excess(task.codes, codes).any()

@@ -2,7 +2,6 @@
 
 from functools import partial
 from itertools import pairwise
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,12 +10,11 @@ from sklearn.mixture import GaussianMixture
 from support import references
 
 import scfe
-from scfe._core import GravityStage
-from scfe._kernels.arrays import Centres
-from scfe._kernels.block import Block, Format, Shape, Stage
-from scfe._kernels.dispatch import kernels
 from scfe._models.head import ACTIVATIONS, Layer
-from scfe._search.gradient.margins import NetworkMargin
+from scfe._solver.arrays import Centres
+from scfe._solver.network import Perceptron
+from scfe._solver.terms import PullToCentre
+from scfe._solver.tiles import Shape, TileFormat, Tiles
 
 
 def normal(*shape, seed=0):
@@ -54,7 +52,7 @@ def test_kde_is_stable_far_from_the_data(dtype, distance):
 
 @pytest.mark.parametrize(("n", "gap"), [(2, 0), (600, 0), (600, 3000)])
 def test_leave_one_out(dtype, n, gap, monkeypatch):
-    monkeypatch.setattr("scfe._kernels.block._MOST_BYTES", 10_000)  # several blocks
+    monkeypatch.setattr("scfe._solver.tiles._MOST_BYTES", 10_000)  # several parts
     rows = normal(n, 3)
     rows[1::2] += gap
     mixture = scfe.KDE(0.4).fit(rows)._mixture
@@ -83,11 +81,11 @@ def test_gravity(dtype, k):
         return -((X - centres) ** 2).sum(axis=1)
 
     assert_matches(scfe.Gravity(k).fit(rows).value_and_grad(X, factuals), reference, X)
-    block = Block(Format.of(Shape(0, 3, 3, n_centre=3), dtype), len(X), 1)
-    block.write("point", X)
-    block.write("centre", centres)
-    block.run([Stage(GravityStage(kernels(dtype), 3), 0)])
-    assert_matches((block.scalars("log_density"), block.read("log_density_grad")), reference, X)
+    tiles = Tiles(TileFormat.of(Shape(0, 3, 3, n_centre=3), dtype), len(X), 1)
+    tiles.write("point", X)
+    tiles.write("centre", centres)
+    tiles.run(PullToCentre(3).bind(tiles.format)(tiles))
+    assert_matches((tiles.scalars("log_density"), tiles.read("log_density_grad")), reference, X)
 
 
 @pytest.mark.parametrize(("n", "k"), [(1, 1), (7, 7), (252, 1), (600, 16)])
@@ -116,19 +114,14 @@ def test_networks(dtype, activation, leak, widths, soft):
     X, offsets = normal(19, widths[0], seed=2).astype(dtype), normal(19, widths[1], seed=3) * soft
     if activation == "gaussian":  # far from every centre, finite differences would be only noise
         offsets = offsets / 5
-    fold = SimpleNamespace(
-        matrix=np.eye(widths[0]), intercept=np.zeros(widths[0]), curves=(), mixed_inputs=[]
-    )
-    network = SimpleNamespace(
-        fold=fold, shortfalls=lambda goal: (layers, soft), has_two_ends=lambda goal: False
-    )
-    margin = NetworkMargin(network, None)
-    block = Block(Format.of(Shape(0, widths[0], 0, n_offsets=widths[1]), dtype), len(X), 1)
-    block.write("point", X)
-    block.write("offsets", offsets)
-    block.run(margin.term(dtype, soft)(block))
+    shape = Shape(0, widths[0], 0, n_offsets=widths[1] if soft else 0)
+    tiles = Tiles(TileFormat.of(shape, dtype), len(X), 1)
+    tiles.write("point", X)
+    if soft:
+        tiles.write("offsets", offsets)
+    tiles.run(Perceptron(layers, soft).bind(tiles.format)(tiles))
     reference = partial(references.network_margin, layers=layers, soft=soft, offsets=offsets)
-    assert_matches((block.scalars("margin"), block.read("margin_grad")), reference, X)
+    assert_matches((tiles.scalars("margin"), tiles.read("margin_grad")), reference, X)
 
 
 @pytest.mark.parametrize("density", [scfe.KDE(), scfe.GMM(), scfe.GMM(2, "full"), scfe.Gravity()])

@@ -9,9 +9,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 import scfe
 from scfe._densities.base import DensityContext
-from scfe._densities.mixture import Mixture
 from scfe._features.embedding import SLOT
 from scfe._features.space import FeatureSpace
+from scfe._solver.mixture import Mixture
 from scfe._tables import as_table
 
 

@@ -7,6 +7,7 @@ from support import references
 from support.references import POWERS
 
 from scfe import prox
+from scfe._solver import operators
 
 THRESHOLDS = dict(zip(POWERS, [prox.hard, prox.half, prox.two_thirds, prox.soft], strict=True))
 
@@ -152,8 +153,8 @@ def test_long_input_is_split_without_a_seam(dtype, monkeypatch):
     z, lower, upper = boxes((3001, 3), dtype, forced=0)
     whole = prox.project_l0(z, 1, lower, upper[0])
     assert_array_equal(prox.soft(z, 0, lower, upper), np.clip(z, lower, upper))
-    monkeypatch.setattr(prox, "_MOST_WORK", 5000)
-    monkeypatch.setattr(prox, "threads_for", lambda work: 2)
+    monkeypatch.setattr(operators, "_MOST_WORK", 5000)
+    monkeypatch.setattr(operators, "threads_for", lambda work: 2)
     assert_array_equal(prox.project_l0(z, 1, lower, upper[0]), whole)
     assert_array_equal(prox.soft(z, 0, lower, upper), np.clip(z, lower, upper))
 
@@ -260,6 +261,6 @@ def test_a_box_that_forces_too_much_is_refused(dtype, operator, shape):
 def test_ordinary_arguments_need_no_pass_in_numpy(dtype, operator, monkeypatch):
     z, lower, upper = boxes((9, 4), dtype, forced=0)
     expected = operator(np.asfortranarray(z), 2, -1, upper[0])
-    monkeypatch.delattr(prox, "finite_array")
+    monkeypatch.delattr(operators, "finite_array")
     assert_array_equal(operator(z, 2, -1, upper[0]), expected)
     assert operator(z, 2, lower, 0.5, out=z) is z

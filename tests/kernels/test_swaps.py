@@ -11,8 +11,8 @@ from support.problems import fit_quietly, gradient_alone
 
 import scfe
 from scfe._search.gradient import search
-from scfe._search.gradient.solver import Starts
-from scfe._search.gradient.strategies import restart_search
+from scfe._solver.restarts import restart_search
+from scfe._solver.runs import Starts
 
 X = np.random.default_rng(0).normal(size=(400, 8))
 OPTIONS = {"density": None, "scale": None, "prune": False}
@@ -35,15 +35,15 @@ def margins(rows):
 @pytest.mark.slow
 def test_each_move_goes_to_the_two_features_of_highest_margin(dtype, monkeypatch):
     monkeypatch.setattr(search, "suits_single", lambda t, _: np.full(len(t), dtype is np.float32))
-    costs, solvers = np.linspace(0.5, 2, 8), []
+    costs = np.linspace(0.5, 2, 8)
     limits = scfe.Constraints(bounds=(-50, 50), costs=dict(enumerate(costs)), immutable=[7])
     explainer = scfe.Explainer(network(), max_changes=2, constraints=limits, **OPTIONS).fit(X)
-    gradient_alone(explainer, lambda solver: solvers.append(solver) or restart_search(solver))
+    scripted = gradient_alone(explainer, restart_search)
     rows = X[margins(X) < 0][:11]
     explainer.explain(rows, 1)
     delta = np.zeros(rows.shape)
     delta[:, 1], delta[:, 4] = 1.5, -0.3
-    swaps = solvers[0].probe_swaps(Starts(np.arange(11), delta[None])).reshape(11, 3, 2, 4)
+    swaps = scripted.runs[0].probe_swaps(Starts(np.arange(11), delta[None])).reshape(11, 3, 2, 4)
 
     assert np.isinf(swaps[:, 2, :, 0]).all()  # there is no third move
     for row, own, probed in zip(rows, delta, swaps, strict=True):
@@ -94,6 +94,6 @@ def distances(rows, max_changes):
 def test_swaps_find_closer_answers_than_restarts_alone(monkeypatch):
     rows = X[margins(X) < 0]
     with_swaps = distances(rows, 3)
-    monkeypatch.setattr("scfe._search.gradient.strategies._SWAPS", 0)
+    monkeypatch.setattr("scfe._solver.restarts._SWAPS", 0)
     ratios = with_swaps / distances(rows, 3)
     assert (ratios < 0.98).sum() > 2 * (ratios > 1.02).sum() + 2

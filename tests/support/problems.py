@@ -11,6 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from scfe._search.exact.search import ExactSearch
+from scfe._search.gradient.search import GradientSearch
+from scfe._solver.runs import Runs
 
 SPREADS = np.array([1.0, 30.0, 0.05, 4.0])
 
@@ -91,11 +93,30 @@ class OwnPenalty:
         return np.clip(np.sign(z) * np.maximum(np.abs(z) - step, 0), lower, upper)
 
 
-def gradient_alone(explainer, strategy):
-    """Give the fitted explainer's gradient search this strategy, and no exact search after it."""
-    searches = [s for s in explainer._fitted.searches if not isinstance(s, ExactSearch)]
-    searches = searches[0].with_strategy(strategy), *searches[1:]
-    explainer._fitted = replace(explainer._fitted, searches=searches)
+class ScriptedSearch(GradientSearch):
+    """Calls `script(runs)` in place of the solver's own starts, and keeps its tasks and runs."""
+
+    def __init__(self, like, script):
+        super().__init__(like._model, like._sample, like._unit)
+        self.script, self.tasks, self.runs = script, [], []
+
+    def __call__(self, task):
+        self.tasks.append(task)
+        return super().__call__(task)
+
+    def solve(self, compiled, batch, budget):
+        runs = Runs(compiled, batch, budget)
+        self.runs.append(runs)
+        self.script(runs)
+        return runs.solution()
+
+
+def gradient_alone(explainer, script):
+    """Give the fitted explainer a `ScriptedSearch`, and no exact search after it."""
+    gradient, *rest = (s for s in explainer._fitted.searches if not isinstance(s, ExactSearch))
+    search = ScriptedSearch(gradient, script)
+    explainer._fitted = replace(explainer._fitted, searches=(search, *rest))
+    return search
 
 
 QUIET_CATBOOST = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}

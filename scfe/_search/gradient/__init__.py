@@ -1,1 +1,1 @@
-"""Accelerated proximal gradient, for models that have gradients."""
+"""The search for models that have gradients, which calls `scfe._solver`."""

@@ -1,16 +1,14 @@
-"""The gradient search: sets APG up for a task, in the precision that each row needs."""
+"""The gradient search: states a task for the solver, in the precision that each row needs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from scfe import _starts
-from scfe._goal import Goal, Range
-from scfe._kernels.block import Block, Format, Shape
-from scfe._kernels.dispatch import kernels
+from scfe._goal import Goal
 from scfe._memo import Memo
 from scfe._models.compile import Differentiable, Network
 from scfe._models.head import spread_of
@@ -18,21 +16,24 @@ from scfe._problem.objective import Objective
 from scfe._problem.task import Found, Search, SearchContext, Task, sure_margins
 from scfe._rows import put
 from scfe._rules.rules import Rules
-from scfe._search.gradient.curves import TABLE_CLEARANCE
+from scfe._search.gradient.axes import Axes
 from scfe._search.gradient.margins import (
     MODEL_ROUNDING,
+    TABLE_CLEARANCE,
     Margin,
     NetworkMargin,
     SuppliedMargin,
     out_of_reach,
 )
-from scfe._search.gradient.solver import Setup, Solver
-from scfe._search.gradient.strategies import search_by_width
+from scfe._solver.dispatch import kernels
+from scfe._solver.problem import Batch, Budget, Density, Problem, Solution, Targets
+from scfe._solver.runs import CompiledProblem
+from scfe._solver.solve import solve
 from scfe._typing import Bools, Floats, Ints
 
 # How far past the boundary every row aims, as a share of the margin's spread. More lengthens the
 # answers, and less lets float32's rounding put them on the wrong side.
-_CLEARANCE = 2e-5
+_TOLERANCE = 2e-5
 _SPREAD_ROWS = 32  # that measure the spread: more is steadier, and slows the first call for a goal
 
 # The limits of float32. Wider ones give more rows its speed, and risk their precision.
@@ -40,9 +41,19 @@ _SIZES = 1e-4, 1e6  # of units, costs and spreads, whose squares and products mu
 _MOST_RATIO = 1e3  # of a term or a value to a unit of distance, which it would otherwise round away
 _FURTHEST_BOUND = 1e9  # the widest box, in units
 
+_NO_BOUND = np.array([-np.inf])
+
+
+class _Stated(NamedTuple):
+    """What the tasks of one problem share."""
+
+    axes: Axes
+    compiled: CompiledProblem
+    target_rows: Floats  # held, so that no other array can come to have their id
+
 
 class GradientSearch(Search):
-    """`sample` holds the points of a few training rows. `strategy` decides on starts and steps."""
+    """`sample` holds the points of a few training rows."""
 
     name = "gradient"
 
@@ -59,19 +70,10 @@ class GradientSearch(Search):
         sample = context.space.embedding.points(context.sample[:_SPREAD_ROWS])
         return cls(context.form, sample, context.unit)
 
-    def __init__(
-        self,
-        model: Network | Differentiable,
-        sample: Floats,
-        unit: float,
-        strategy: Callable[[Solver], None] = search_by_width,
-    ) -> None:
-        self._model, self._sample, self._unit, self._strategy = model, sample, unit, strategy
+    def __init__(self, model: Network | Differentiable, sample: Floats, unit: float) -> None:
+        self._model, self._sample, self._unit = model, sample, unit
         self.is_compiled = isinstance(model, Network) and not model.fold.runs_own_code
-        self._margins, self._setups, self._single_ranges = Memo(), Memo(), Memo()
-
-    def with_strategy(self, strategy: Callable[[Solver], None]) -> GradientSearch:
-        return GradientSearch(self._model, self._sample, self._unit, strategy)
+        self._margins, self._stated, self._single_ranges = Memo(), Memo(), Memo()
 
     def declines(self, objective: Objective, rules: Rules) -> str | None:
         if rules.relations.derived:
@@ -89,35 +91,76 @@ class GradientSearch(Search):
         key = task.objective, spread
         reach = self._single_ranges.get(key, _single_range, task.objective, self._unit, spread)
         single = suits_single(task, reach)
-        if (n_single := np.count_nonzero(single)) in (0, len(task)):
-            return self._solve(task, margin, spread, np.float32 if n_single else np.float64)
+        n_single = np.count_nonzero(single)
+        if n_single in (0, len(task)):
+            return self._search(task, margin, spread, np.float32 if n_single else np.float64)
         found = Found.nothing(task)
         for rows in (np.flatnonzero(single), np.flatnonzero(~single)):
             put(found, rows, self(task.take(rows)))
         return found
 
-    def _solve(self, task: Task, margin: Margin, spread: float, dtype: DTypeLike) -> Found:
-        fold = self._model.fold
-        least = _CLEARANCE + TABLE_CLEARANCE * bool(fold.curves)
-        clearance = (least + task.requirement.clearance) * spread
-        if isinstance(task.goal, Range):  # aiming deeper would leave too little of a narrow one
-            clearance = np.minimum(clearance, margin.greatest / 2)
+    def solve(self, compiled: CompiledProblem, batch: Batch, budget: Budget) -> Solution:
+        """A subclass may choose other starts and steps."""
+        return solve(compiled, batch, budget)
+
+    def _search(self, task: Task, margin: Margin, spread: float, dtype: DTypeLike) -> Found:
+        fold, objective, box = self._model.fold, task.objective, task.box
         offsets = fold.with_jumps(task.offsets(fold), task.codes)
         offsets = np.empty((len(task), 0)) if offsets is None else margin.offsets(offsets)
-        n_offsets, rules = offsets.shape[1], task.rules
-        # A setup holds on to its target rows, so no others can come to have their id.
-        problem = task.objective, rules.max_changes, rules.ball, task.box.domain, task.goal
-        key = *problem, id(task.target_rows), n_offsets, kernels(dtype)
-        setup = self._setups.get(key, Setup, task, margin, n_offsets, dtype, self._unit)
-        solver = Solver(task, setup, offsets, clearance)
-        self._strategy(solver)
-        found = solver.found()
+        n_offsets = offsets.shape[1]
+        limits = task.rules.max_changes, task.rules.ball, box.domain
+        key = objective, limits, task.goal, id(task.target_rows), n_offsets, kernels(dtype)
+        axes, compiled, _ = self._stated.get(key, self._state, task, n_offsets, dtype)
+
+        values = axes.values(box.own)
+        lower, upper, anchors = axes.in_deltas(box, values)
+        density = objective.density
+        batch = Batch(
+            points=objective.embedding.points(task.codes),
+            values=values,
+            lower=lower,
+            upper=upper,
+            forced=box.forced,
+            anchors=anchors,
+            clearance=_clearance(task, margin, spread, compiled.problem.margin_tolerance),
+            centres=np.empty((len(task), 0)) if density is None else density.centres(task.codes),
+            offsets=offsets,
+            start=None if task.start is None else axes.values(task.start),
+        )
+        solution = self.solve(compiled, batch, _budget(task))
+        codes = axes.moved(task.codes, box, batch, solution.delta, is_single=dtype is np.float32)
+        found = Found(codes, solution.solved, _NO_BOUND.repeat(len(codes)))
         can_prove = isinstance(margin, NetworkMargin) and margin.is_linear and self._model.is_exact
         if can_prove and len(rows := (~found.solved).nonzero()[0]) and fold.is_exact:
             assert isinstance(margin, NetworkMargin)
-            proved = out_of_reach(task.take(rows), margin.layers[0], solver.offsets[rows])
+            proved = out_of_reach(task.take(rows), margin.layers[0], offsets[rows])
             found.lower_bound[rows[proved]] = np.inf
         return found
+
+    def _state(self, task: Task, n_offsets: int, dtype: DTypeLike) -> _Stated:
+        objective, embedding = task.objective, task.objective.embedding
+        axes = Axes(embedding, task.box.domain)
+        margin, spread = self.prepared(task.goal)
+        share = _TOLERANCE + TABLE_CLEARANCE if self._model.fold.curves else _TOLERANCE
+        density = None
+        if objective.density is not None:
+            term = objective.density.term(exact=objective.floor is not None)
+            density = Density(term, objective.density.curvature, objective.weight, objective.floor)
+        target_rows = task.target_rows
+        problem = Problem(
+            variables=axes.variables,
+            margin=margin,
+            margin_tolerance=min(share * spread, margin.greatest / 2),
+            costs=objective.costs,
+            max_changes=task.rules.max_changes,
+            penalty=objective.lp or objective.own_penalty,
+            ball=task.rules.ball,
+            density=density,
+            targets=Targets(embedding.density_points(target_rows), axes.values(target_rows)),
+            n_offsets=n_offsets,
+            typical_move=self._unit,
+        )
+        return _Stated(axes, CompiledProblem(problem, dtype), target_rows)
 
     def form_margins(self, task: Task, rows: Ints, codes: Floats, sure: bool) -> Floats:
         """As `margins`, for a network on an affine fold."""
@@ -133,17 +176,27 @@ class GradientSearch(Search):
         return self._margins.get(goal, self._prepare, goal)
 
     def _prepare(self, goal: Goal) -> tuple[Margin, float]:
-        model, (n, width) = self._model, self._sample.shape
-        margin = (
-            NetworkMargin(model, goal)
-            if isinstance(model, Network)
-            else SuppliedMargin(model, goal)
-        )
-        block = Block(Format.of(Shape(0, width, 0), np.float64), n, threads=1)
-        block.write("point", self._sample)
-        block.write("active", np.ones(n))
-        block.run(margin.term(np.float64, False)(block))
-        return margin, spread_of(block.scalars("margin"))
+        margin: Margin
+        if isinstance(self._model, Network):
+            margin = NetworkMargin(self._model, goal)
+        else:
+            margin = SuppliedMargin(self._model, goal)
+        values, _ = margin.value_and_grad(self._sample)
+        return margin, spread_of(values)
+
+
+def _clearance(task: Task, margin: Margin, spread: float, tolerance: float) -> Floats:
+    """How far past the boundary each row must go, in the margin's units."""
+    clearance = task.requirement.clearance
+    if np.count_nonzero(clearance):  # aiming deeper would leave too little of a narrow Range
+        clearance = np.minimum(clearance * spread, margin.greatest / 2 - tolerance)
+    return clearance + task.requirement.shift
+
+
+def _budget(task: Task) -> Budget:
+    if task.deadline == np.inf and task.cancelled is None:
+        return Budget(task.threads, None, task.is_last_resort)
+    return Budget(task.threads, lambda: task.overdue, task.is_last_resort)
 
 
 def suits_single(task: Task, reach: Floats | None) -> Bools:

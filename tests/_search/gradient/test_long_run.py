@@ -1,17 +1,15 @@
 """The search for wide problems with many changes."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
+from support.problems import gradient_alone
 
 import scfe
-from scfe._search.gradient import long_runs, relaxation
-from scfe._search.gradient.long_runs import _shrinking_cap, long_search
-from scfe._search.gradient.solver import unchanged
-from scfe._search.gradient.strategies import restart_search
+from scfe._solver import long_runs, relaxation
+from scfe._solver.long_runs import _shrinking_cap, long_search
+from scfe._solver.restarts import restart_search
 
 X, y = load_digits(return_X_y=True)
 X, y = X[y < 4] / 16, y[y < 4]
@@ -59,18 +57,14 @@ class Groups:
         return sign * margin, sign * ((beyond > 0) @ self.members.T + 0.01)
 
 
-def explain_groups(
-    needed,
-    rows,
-):
+def explain_groups(needed, rows):
     explainer = scfe.Explainer(Groups(needed), max_changes=8, density=None, prune=False, **UNIT_BOX)
     return explainer.fit(np.random.default_rng(0).random((50, 64))).explain(rows, target=1)
 
 
-def explain_with(strategy, model, **options):
+def explain_with(script, model, **options):
     explainer = scfe.Explainer(model, **UNIT_BOX, **options).fit(X, y)
-    searches = (explainer._fitted.searches[0].with_strategy(strategy),)
-    explainer._fitted = replace(explainer._fitted, searches=searches)
+    gradient_alone(explainer, script)
     return explainer.explain(ROWS, target=1)
 
 
@@ -130,11 +124,11 @@ def test_the_relaxation_keeps_to_the_box_and_counts_forced_moves(monkeypatch):
 def test_iterates_over_the_cap_never_count(perceptron):
     counts = []
 
-    def only_wide_steps(solver):
-        starts = unchanged(solver, np.arange(len(ROWS)))._replace(gamma=1e6)
-        results = solver.run(starts, _shrinking_cap(6, 60, 0.9)[:20])
+    def only_wide_steps(runs):
+        starts = runs.unchanged(np.arange(len(ROWS)))._replace(gamma=1e6)
+        results = runs.run(starts, _shrinking_cap(6, 60, 0.9)[:20])
         counts.append(
-            (np.count_nonzero(results.delta, axis=2), np.count_nonzero(solver.best, axis=1))
+            (np.count_nonzero(results.delta, axis=2), np.count_nonzero(runs.best, axis=1))
         )
 
     explain_with(only_wide_steps, perceptron, max_changes=5)
@@ -144,12 +138,12 @@ def test_iterates_over_the_cap_never_count(perceptron):
 
 @pytest.mark.parametrize("options", [{"max_changes": 12}, {}, {"penalty": scfe.Lp(1, 0.2)}])
 def test_long_runs_alone_are_about_as_close_as_restarts(perceptron, options):
-    def alone(solver):
-        long_search(solver, np.arange(len(solver.task)))
+    def alone(runs):
+        long_search(runs, np.arange(len(runs.best)))
 
     long, short = (
-        explain_with(strategy, perceptron, density=None, **options)
-        for strategy in (alone, restart_search)
+        explain_with(script, perceptron, density=None, **options)
+        for script in (alone, restart_search)
     )
     assert (long.status == "found").all()
     assert long.distance.mean() < 1.05 * short.distance.mean()

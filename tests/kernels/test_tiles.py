@@ -1,42 +1,42 @@
-"""A block moves its active starts into fewer tiles, which no caller may notice."""
+"""Active starts are moved into fewer tiles, which no caller may notice."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from scfe._densities.mixture import Mixture
-from scfe._kernels.block import Block, Format, Shape
+from scfe._solver.mixture import Mixture
+from scfe._solver.tiles import Shape, TileFormat, Tiles
 
 
 @pytest.mark.parametrize("width", [1, 3, 4, 7, 8, 9, 16, 17, 35])
 @pytest.mark.parametrize("n_starts", [1, 16, 37])
 def test_a_field_of_any_width_reads_as_it_was_written(n_starts, width, dtype):
     """Rows are transposed in squares of a vector's width, of which the last may overlap."""
-    block = Block(Format.of(Shape(width, width, width), dtype), n_starts, threads=1)
+    tiles = Tiles(TileFormat.of(Shape(width, width, width), dtype), n_starts, threads=1)
     values = np.arange(3 * n_starts * width, dtype=dtype).reshape(3, n_starts, width)
     for field, at in ("origin", 0), ("upper", 2), ("lower", 1):  # the last lies between the others
-        block.write(field, values[at])
-    assert_array_equal([block.read(field) for field in ("origin", "lower", "upper")], values)
+        tiles.write(field, values[at])
+    assert_array_equal([tiles.read(field) for field in ("origin", "lower", "upper")], values)
 
 
 @pytest.mark.parametrize("n_starts", [33, 64, 203])
 def test_starts_keep_their_fields_as_others_stop(n_starts, dtype):
     rng = np.random.default_rng(n_starts)
     mixture = Mixture(rng.normal(size=(2000, 3)), np.zeros(2000), 1.0)
-    format = Format.of(Shape(3, 3, 3), dtype)
-    block = Block(format, n_starts, threads=1)
-    block.write("gamma", np.arange(n_starts))
+    format = TileFormat.of(Shape(3, 3, 3), dtype)
+    tiles = Tiles(format, n_starts, threads=1)
+    tiles.write("gamma", np.arange(n_starts))
     draws = rng.uniform(size=n_starts)
     for share in (1, 0.6, 0.25, 0.1):
         points, is_active = rng.normal(size=(n_starts, 3)).astype(dtype), draws < share
-        block.write("point", points)
-        block.write("active", is_active)
-        block.write("log_density", np.zeros(n_starts))
-        block.run([mixture.stage(dtype)], True)
-        values = block.scalars("log_density")
+        tiles.write("point", points)
+        tiles.write("active", is_active)
+        tiles.write("log_density", np.zeros(n_starts))
+        tiles.run([mixture.stage(dtype)], True)
+        values = tiles.scalars("log_density")
         assert_array_equal(values[is_active], mixture.evaluate(points)[0][is_active])
-        assert_array_equal(block.scalars("gamma"), np.arange(n_starts))
-        assert_array_equal(block.scalars("active"), is_active)
-        assert block.any_active() == is_active.any()
+        assert_array_equal(tiles.scalars("gamma"), np.arange(n_starts))
+        assert_array_equal(tiles.scalars("active"), is_active)
+        assert tiles.any_active() == is_active.any()
         # Only the tiles that the active starts need were run.
         assert np.count_nonzero(values) < is_active.sum() + format.table.lanes

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from scfe._kernels.dispatch import kernels, threads_for
+from scfe._solver.dispatch import kernels, threads_for
 from scfe._typing import Bools, Floats, Ints
 
 
@@ -50,6 +50,11 @@ def held_in(dtype: DTypeLike, values: Floats, gradients: Floats) -> tuple[Floats
             f"Row {row} is so far from the data that its density overflows {values.dtype}."
         )
     return values, gradients
+
+
+def row_sums(matrix: Floats) -> Floats:
+    """In C order, so that a row's sum is the same in any batch."""
+    return np.asarray(np.ascontiguousarray(matrix).sum(axis=1))
 
 
 def where(faults: Bools) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from scfe import _core
-from scfe._kernels.dispatch import MOST_WORK, kernels, threads_for
-from scfe._typing import Floats
+from scfe._solver.dispatch import MOST_WORK, kernels, threads_for
+from scfe._typing import Floats, Ints
 
-_MOST_BYTES = 32 << 20  # of one block: more saves Python calls on wide tables, and costs memory
+_MOST_BYTES = 32 << 20  # of one `Tiles`: more saves Python calls on wide problems, and costs memory
 
 
 class Shape(NamedTuple):
@@ -31,24 +30,20 @@ class Stage(NamedTuple):
     work: int
 
 
-# Fills in one term of a step. It returns compiled stages that will, or does so itself in Python.
-Term = Callable[["Block"], list[Stage]]
-
-
 def _fields(shape: Shape) -> dict[str, slice]:
     d = shape.n_features
     sizes = {
         # From the start's row. These come first, so that one copy fills them all.
-        "origin": shape.width,  # the factual's point
+        "origin": shape.width,  # the row's own point
         "lower": d,  # the box on δ
         "upper": d,
-        "forced": d,  # 1 where the feature may not stay
-        "clearance": 1,  # the margin that a step aims at
-        "start_level": d,  # the factual's level. On a grid it is `grid_offset`: see `DeltaSpace`
-        "centre": shape.n_centre,  # gravity's G
-        "offsets": shape.n_offsets,  # what missing cells add to a network's first layer
+        "forced": d,  # 1 where the variable may not stay
+        "clearance": 1,  # the margin that a step aims at: `Problem.margin_tolerance`
+        "start_level": d,  # `Batch.anchors`, which the kernels also call `grid_offset`
+        "centre": shape.n_centre,  # `Batch.centres`
+        "offsets": shape.n_offsets,  # `Batch.offsets`
         # A start, which one copy fills too.
-        "pinned": d,  # 1 where a feature must keep its starting δ
+        "pinned": d,  # 1 where a variable must keep its starting δ
         "legal": 1,  # 0 for a starting point that breaks a constraint
         "gamma": 1,  # the margin's multiplier
         "delta": d,  # the iterate. One copy reads a run's result, from here to `support_hash`
@@ -56,7 +51,7 @@ def _fields(shape: Shape) -> dict[str, slice]:
         "best_below_floor": 1,  # these two are its score, which is infinite without one
         "best_value": 1,
         "merit": 1,  # the objective plus a price on each violation: it ranks any start
-        "support_hash": 1,  # equal where the same features change, to the same levels
+        "support_hash": 1,  # equal where the same variables change, to the same levels
         # The rest of a step's state.
         "point": shape.width,
         "margin_grad": shape.width,
@@ -65,7 +60,7 @@ def _fields(shape: Shape) -> dict[str, slice]:
         "kept": d,  # LOGISTIC: the last accepted δ. ADAPTIVE_GAMMA: the mean of the slopes
         "margin": 1,
         "log_density": 1,  # q̂
-        "extra_penalty": 1,  # terms of the objective that Python adds
+        "extra_penalty": 1,  # a penalty that Python adds to the objective
         "active": 1,  # 0 once the start has converged
         "kept_value": 1,  # LOGISTIC: the objective at `kept`
         "floor_weight": 1,  # the multipliers of the floor and the ball
@@ -78,13 +73,13 @@ def _fields(shape: Shape) -> dict[str, slice]:
     return {name: slice(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
 
 
-class Format:
-    """What the blocks of one shape and dtype share."""
+class TileFormat:
+    """What all tiles of one shape and dtype share."""
 
     threads_for = staticmethod(threads_for)
 
     def __init__(self, shape: Shape, dtype: DTypeLike, table: _core.KernelTable) -> None:
-        self.fields, self.table = _fields(shape), table
+        self.shape, self.fields, self.table = shape, _fields(shape), table
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         starts = {name: field.start for name, field in self.fields.items()}
         starts["grid_offset"] = starts["start_level"]
@@ -93,20 +88,22 @@ class Format:
         self._most_tiles = _MOST_BYTES // (size * table.lanes * self.dtype.itemsize)
 
     @staticmethod
-    def of(shape: Shape, dtype: DTypeLike) -> Format:
+    def of(shape: Shape, dtype: DTypeLike) -> TileFormat:
         return _formats(shape, np.dtype(dtype), kernels(dtype))
 
-    def block_size(self, work: int, most: int) -> int:
-        """The starts in a block of bounded memory, and of bounded time for `work` on each tile."""
+    def capacity(self, work: int, most: int) -> int:
+        """How many starts take bounded memory, and bounded time for `work` on each tile."""
         lanes = self.table.lanes
         return lanes * max(min(self._most_tiles, MOST_WORK // max(work, 1), most // lanes), 1)
 
 
-_formats = lru_cache(maxsize=64)(Format)
+_formats = lru_cache(maxsize=64)(TileFormat)
 
 
-class Block(_core.Tiles):
+class Tiles(_core.Tiles):
     """`n_starts` starts, whose fields are read and written as ordinary row-major arrays."""
+
+    rows: Ints  # in a run, each start's row of the batch
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -2,7 +2,7 @@
 
 They have too many supports to compare, and a linearised margin holds only for a short way. So one
 long run follows a running mean of the gradients. Where that fails, further runs begin with several
-times the changes allowed and drop them slowly. That finds features which help only together, as a
+times the changes allowed and drop them slowly. That finds variables which help only together, as a
 stroke's pixels do. The rows that remain go to relaxation.py.
 """
 
@@ -10,9 +10,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from scfe._search.gradient.apg import OVERSHOOT, TOLERANCE, Step, StepKind
-from scfe._search.gradient.relaxation import valid_ends
-from scfe._search.gradient.solver import Solver, Starts, unchanged
+from scfe._solver.problem import Problem
+from scfe._solver.relaxation import valid_ends
+from scfe._solver.runs import Runs, Starts
+from scfe._solver.steps import OVERSHOOT, TOLERANCE, Step, StepKind
 from scfe._typing import Floats, Ints
 
 # Long runs need this many numbers that are not listed, and this many changes. Lower limits give
@@ -53,41 +54,40 @@ _LONG_REFINEMENT = [
 ]
 
 
-def suits_long_runs(solver: Solver) -> bool:
+def suits_long_runs(problem: Problem) -> bool:
     """A linear margin's gradient needs no averaging, and long runs know no ball or own penalty."""
-    task, objective = solver.task, solver.task.objective
-    n_numbers = task.codes.shape[1] - len(task.box.choices)
+    n_listed = problem.variables.n_listed
     return (
-        n_numbers >= max(_WIDE, 2 * len(task.box.choices))
-        and task.rules.max_changes >= MANY_CHANGES
-        and objective.own_penalty is None
-        and task.rules.ball is None
-        and not solver.margin.is_linear
+        len(problem.costs) - n_listed >= max(_WIDE, 2 * n_listed)
+        and problem.max_changes >= MANY_CHANGES
+        and problem.own_penalty is None
+        and problem.ball is None
+        and not problem.margin.is_linear
     )
 
 
-def long_search(solver: Solver, rows: Ints) -> None:
+def long_search(runs: Runs, rows: Ints) -> None:
     """One run that seeks the least γ, then ever longer ones that seek only a valid answer."""
-    delta = _long_run(solver, unchanged(solver, rows), _LONG_RUN)
+    delta = _long_run(runs, runs.unchanged(rows), _LONG_RUN)
     for schedule in _LONG_RETRIES:
-        rows = rows[~solver.has_valid[rows]]
-        delta = _long_run(solver, unchanged(solver, rows)._replace(gamma=_HUGE_GAMMA), schedule)
-    task, failed = solver.task, ~solver.has_valid[rows]
-    is_capped = task.rules.max_changes < delta.shape[1]
-    if failed.any() and is_capped and task.is_last_resort and not task.overdue:
-        starts = valid_ends(solver, rows[failed], delta[failed])
+        rows = rows[~runs.has_valid[rows]]
+        delta = _long_run(runs, runs.unchanged(rows)._replace(gamma=_HUGE_GAMMA), schedule)
+    failed = ~runs.has_valid[rows]
+    is_capped = runs.problem.max_changes < delta.shape[1]
+    if failed.any() and is_capped and runs.budget.is_last_resort and not runs.is_overdue():
+        starts = valid_ends(runs, rows[failed], delta[failed])
         if len(starts.rows):
-            solver.run(starts, _LONG_REFINEMENT)
+            runs.run(starts, _LONG_REFINEMENT)
 
 
-def _long_run(solver: Solver, starts: Starts, schedule: list[Step]) -> Floats:
+def _long_run(runs: Runs, starts: Starts, schedule: list[Step]) -> Floats:
     """A long run, and then short steps that solve for γ, to end on the boundary and the floor.
 
     Returns each row's last δ.
     """
     delta = starts.delta
     if len(starts.rows):
-        delta = solver.run(starts, schedule).delta
-        if not solver.task.overdue:  # a run that was cut short may still be over the cap
-            delta = solver.run(Starts(starts.rows, delta), _LONG_REFINEMENT).delta
+        delta = runs.run(starts, schedule).delta
+        if not runs.is_overdue():  # a run that was cut short may still be over the cap
+            delta = runs.run(Starts(starts.rows, delta), _LONG_REFINEMENT).delta
     return np.asarray(delta[0])

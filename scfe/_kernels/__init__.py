@@ -1,1 +1,0 @@
-"""The Python side of the compiled kernels. It needs NumPy alone."""

@@ -1,0 +1,195 @@
+"""Many short runs from different starts. docs/method.md has a table of the phases.
+
+Most poor answers change the wrong variables, so the steps go on finding supports, and only the best
+few are refined. A compiled network also scores *swaps*, which give one move to another number,
+since its tangent would misjudge so long a move.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from scfe import _starts
+from scfe._rows import slices
+from scfe._solver import starts
+from scfe._solver.runs import CompiledProblem, RunResults, Runs, Starts, best_of
+from scfe._solver.steps import OVERSHOOT, TOLERANCE, Step, StepKind
+from scfe._solver.two_planes import TwoPlanes
+from scfe._typing import Floats, Ints
+
+# Schedules of the restarts. In each, more steps give closer answers, at one gradient a start.
+# They are too short for momentum to build up, so only the feasibility steps have any.
+_FULL_STEP = Step(tolerance=TOLERANCE)
+_FIRST_RUN = [_FULL_STEP] * 2  # enough to find a first support
+_SCREENING = [_FULL_STEP] * 3  # enough to rank the starts by merit
+# A step that may change its support often leaves the best one, which its tangent underrates.
+_ON_SUPPORT = [Step(StepKind.FIXED_SUPPORT, tolerance=TOLERANCE)] * 2
+
+
+def _shrinking(first: float, last: float, count: int, free_above: float = 1.0) -> list[Step]:
+    """An optimum often lies on a kink of the boundary, which full steps jump across."""
+    steps = []
+    for length in np.geomspace(first, last, count).tolist():
+        kind = StepKind.SOLVE_GAMMA if length > free_above else StepKind.FIXED_SUPPORT
+        steps.append(Step(kind, length, OVERSHOOT, tolerance=TOLERANCE * length))
+    return steps
+
+
+REFINEMENT = [_FULL_STEP] * 2 + _shrinking(0.5, 0.05, 5, free_above=0.2)
+_POLISH = _shrinking(0.7, 0.01, 5)  # on one support. The last steps only land on the boundary
+_TWO_PLANE_STEPS = [_FULL_STEP] * 8
+# Steps so short that the objective hardly pulls on them, so they only raise the margin. They enter
+# a narrow wedge of valid rows between rival classes, across which longer steps zigzag.
+_FEASIBILITY_STEPS = [Step(length=0.002, overshoot=OVERSHOOT, momentum=1.0, tolerance=1e-6)] * 40
+_FEASIBILITY_AT_CORNERS = _FEASIBILITY_STEPS[:6]  # few, since a corner is nearly valid already
+
+# Numbers of starts for a row. In each, more miss the best support less often, at one run a start.
+_NEIGHBOURS, _FURTHER_NEIGHBOURS = 6, 16  # target rows: for every row, and more for an unsolved one
+_NEIGHBOURS_WITH_SWAPS = 3  # fewer, where swaps find most of the other supports
+_SWAPS, _SECOND_SWAPS = 5, 3
+_REFINED, _REFINED_AGAIN, _REFINED_UNSOLVED = 5, 2, 6  # supports: in each round, and in a retry
+_PROBED, _HELD, _POLISHED = 2, 4, 3  # supports: probed for swaps, held first, and polished last
+# Up to this cap, the swaps of a few supports cover most others, and steps need not look for any.
+_FEW_CHANGES = 2
+_CAPS_WITHOUT_PENALTY = 2, 3, 4, 8  # tried in turn, for an unsolved row
+
+# A result goes on unless its merit is worse than the row's best by this share of its squared
+# distance. More spends steps on more results that go on to lose.
+_EXPECTED_GAIN, _GAIN_OF_POLISH = 0.5, 0.15
+_GAIN_OF_SECOND_SWAP = 0.1
+# The rows that are searched at once. More save Python calls, and their starts outgrow the cache.
+_CELLS_AT_ONCE, _LEAST_ROWS = 1 << 14, 256
+_RETRY_CELLS = 1 << 15  # in the unsolved rows retried at once: more saves calls, and costs memory
+
+
+def restart_search(runs: Runs) -> None:
+    n, d = runs.best.shape
+    for part in slices(n, max(_CELLS_AT_ONCE // d, _LEAST_ROWS)):
+        _restart(runs, np.arange(part.start, part.stop))
+    unsolved = runs.unsolved
+    for part in slices(len(unsolved), _RETRY_CELLS // d):
+        _retry(runs, unsolved[part])
+    if runs.variables.any_grid or runs.variables.any_ordered_levels:
+        runs.run(starts.grid_neighbours(runs), _SCREENING)
+
+
+def _restart(runs: Runs, rows: Ints) -> None:
+    first = runs.run([runs.unchanged(rows), starts.numbers_only(runs, rows)], _FIRST_RUN)
+    first_best, swaps_suffice = best_of([first], 1), _swaps_suffice(runs)
+
+    others = [
+        starts.without_moves(runs, rows, first_best.delta[0], and_all=not swaps_suffice),
+        starts.coarse_steps(runs, rows),
+        starts.target_neighbours(runs, rows, 0, _first_neighbours(runs)),
+    ]
+    results = [first, runs.run(others, _SCREENING)]
+    if swaps_suffice:
+        results = [_refine(runs, rows, best_of(results, _HELD), _ON_SUPPORT)]
+    else:
+        results = [_refine(runs, rows, best_of(results, _REFINED))]
+        results += _second_round(runs, rows, best_of(results, 1), first_best.support_hash)
+    if runs.compiled.swap_probe is not None:
+        _refine(runs, rows, _after_swaps(runs, rows, results), _POLISH, _GAIN_OF_POLISH)
+
+
+def _after_swaps(runs: Runs, rows: Ints, results: list[RunResults]) -> RunResults:
+    """The best results, once the swaps of the best few have been run, and then their swaps."""
+    probed = best_of(results, _PROBED)
+    swaps = starts.swaps(runs, rows, probed, probed.merit < np.inf, _SWAPS)
+    best = best_of([*results, runs.run(swaps, _ON_SUPPORT)], _POLISHED)
+    is_new = _starts.newcomers(
+        best, probed, runs.compiled.squared_costs, runs.variables.is_listed, _GAIN_OF_SECOND_SWAP
+    )
+    if is_new is None:
+        return best
+    swaps = starts.swaps(runs, rows, best, is_new, _SECOND_SWAPS)
+    return best_of([best, runs.run(swaps, _ON_SUPPORT)], _POLISHED)
+
+
+def _first_neighbours(runs: Runs) -> int:
+    """How many target rows every row starts from."""
+    has_density, margin = runs.problem.density is not None, runs.problem.margin
+    if margin.is_linear and not has_density:  # the gradient is the same everywhere
+        return 0
+    is_plain = runs.compiled.swap_probe is not None and not (has_density or margin.has_rivals)
+    return _NEIGHBOURS_WITH_SWAPS if is_plain or _swaps_suffice(runs) else _NEIGHBOURS
+
+
+def _swaps_suffice(runs: Runs) -> bool:
+    """Whether any support is a few swaps from another, with no level, grid or price to weigh."""
+    problem, variables = runs.problem, runs.variables
+    return (
+        runs.compiled.swap_probe is not None
+        and problem.max_changes <= _FEW_CHANGES
+        and not (variables.n_listed or variables.any_grid)
+        and problem.penalty is None
+        and problem.ball is None
+        and not problem.margin.has_rivals
+    )
+
+
+def _refine(
+    runs: Runs,
+    rows: Ints,
+    results: RunResults,
+    schedule: list[Step] = REFINEMENT,
+    gain: float = _EXPECTED_GAIN,
+) -> RunResults:
+    """Go on from the results that may yet beat the row's best valid iterate."""
+    wanted = _starts.promising(
+        results, rows, runs.score, runs.compiled.squared_costs, runs.variables.is_listed, gain
+    )
+    return runs.run(Starts(rows, results.delta, wanted=wanted), schedule)
+
+
+def _second_round(runs: Runs, rows: Ints, best: RunResults, tried: Floats) -> list[RunResults]:
+    """Runs from `best` without its moves, unless it has the support `tried`, and to corners."""
+    results = []
+    again = starts.without_moves(runs, rows, best.delta[0])
+    wanted = again.wanted & (best.support_hash != tried)
+    if np.count_nonzero(wanted):
+        screened = runs.run(again._replace(wanted=wanted), _SCREENING)
+        results.append(_refine(runs, rows, best_of([screened], _REFINED_AGAIN)))
+    if runs.problem.margin.has_rivals:
+        both = [Starts(rows, best.delta), runs.unchanged(rows)]
+        corners = runs.run(both, _TWO_PLANE_STEPS, TwoPlanes(runs.margin, runs.problem))
+        results.append(runs.run(Starts(rows, corners.delta), _FEASIBILITY_AT_CORNERS))
+    return results
+
+
+def _retry(runs: Runs, rows: Ints) -> None:
+    """More starts, from further away, for unsolved rows."""
+    tried = _first_neighbours(runs)
+    far = starts.target_neighbours(runs, rows, tried, _NEIGHBOURS + _FURTHER_NEIGHBOURS)
+    screened = runs.run([starts.box_ends(runs, rows), far], _SCREENING)
+    refined = _refine(runs, rows, best_of([screened], _REFINED_UNSOLVED))
+    _seek_feasibility(runs, rows, best_of([refined], 1).delta)
+    if runs.problem.penalty is not None:
+        _retry_without_penalty(runs, rows)
+
+
+def _retry_without_penalty(runs: Runs, rows: Ints) -> None:
+    """Find a valid row under a cap in the penalty's place, and then refine it with the penalty.
+
+    Where too few changes almost reach the boundary, the linearised margin says that they will, so
+    no step pays the penalty for the further change that is needed.
+    """
+    most = runs.problem.max_changes
+    for cap in sorted({min(cap, most) for cap in (*_CAPS_WITHOUT_PENALTY, most)}):
+        rows = rows[~runs.has_valid[rows]]
+        able = rows[runs.batch.forced[rows].sum(axis=1) <= cap]
+        if not len(able):
+            continue
+        problem = replace(runs.problem, penalty=None, max_changes=cap)
+        capped = Runs(CompiledProblem(problem, runs.compiled.dtype), runs.batch, runs.budget)
+        results = capped.run(capped.unchanged(able), _SCREENING + REFINEMENT)
+        _seek_feasibility(capped, able, results.delta)
+        valid = Starts(able, capped.best[None, able], wanted=capped.has_valid[None, able])
+        runs.run(valid, REFINEMENT)
+
+
+def _seek_feasibility(runs: Runs, rows: Ints, delta: Floats) -> None:
+    """Seek validity alone, for the rows that still lack it."""
+    runs.run(Starts(rows, delta, wanted=~runs.has_valid[None, rows]), _FEASIBILITY_STEPS)

@@ -1,0 +1,98 @@
+"""The smooth terms of a problem: the margin M and the log density q̂."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from scfe import _core
+from scfe._solver.tiles import Shape, Stage, TileFormat, Tiles
+from scfe._typing import Floats
+
+# Fills in a term's value and gradient at each start's point, or returns compiled stages that will.
+Evaluate = Callable[[Tiles], list[Stage]]
+
+
+class Term(ABC):
+    """A function of a point, with a gradient."""
+
+    n_centre = 0  # the width of `Batch.centres` that it needs
+
+    @property
+    def work(self) -> int:
+        """About how many vector operations it takes on each tile."""
+        return 0
+
+    @abstractmethod
+    def bind(self, format: TileFormat) -> Evaluate:
+        """What evaluates it on tiles of this format."""
+
+
+class Margin(Term):
+    """M, which is positive where the model gives the target. It fills `margin` and its gradient."""
+
+    is_compiled = False
+    is_linear = False
+    has_rivals = True  # whether it may be the least of several margins, as over several classes
+
+    def value_and_grad(
+        self, points: Floats, dtype: DTypeLike = np.float64
+    ) -> tuple[Floats, Floats]:
+        """At points that have no offsets."""
+        n, width = points.shape
+        tiles = Tiles(TileFormat.of(Shape(0, width, 0), dtype), n, threads=1)
+        tiles.write("point", points)
+        tiles.write("active", np.ones(n))
+        evaluate = self.bind(tiles.format)
+        tiles.run(evaluate(tiles))
+        return tiles.scalars("margin"), tiles.read("margin_grad")
+
+
+class CallbackMargin(Margin):
+    """`function(points, offsets)` gives values and gradients. It sees only the active starts."""
+
+    def __init__(self, function: Callable[[Floats, Floats], tuple[Floats, Floats]]) -> None:
+        self._function = function
+
+    def bind(self, format: TileFormat) -> Evaluate:
+        return self._fill
+
+    def _fill(self, tiles: Tiles) -> list[Stage]:
+        active = np.flatnonzero(tiles.scalars("active"))
+        points, offsets = tiles.read("point"), tiles.read("offsets")
+        margins, gradients = np.zeros(len(points)), np.zeros_like(points)
+        margins[active], gradients[active] = self._function(points[active], offsets[active])
+        tiles.write("margin", margins)
+        tiles.write("margin_grad", gradients)
+        return []
+
+
+class CallbackDensity(Term):
+    """`function(points)` gives q̂ and its gradient."""
+
+    def __init__(self, function: Callable[[Floats], tuple[Floats, Floats]]) -> None:
+        self._function = function
+
+    def bind(self, format: TileFormat) -> Evaluate:
+        return self._fill
+
+    def _fill(self, tiles: Tiles) -> list[Stage]:
+        points = tiles.read("point")[:, : tiles.format.shape.density_width]
+        values, gradients = self._function(points)
+        tiles.write("log_density", values)
+        tiles.write("log_density_grad", gradients)
+        return []
+
+
+class PullToCentre(Term):
+    """q̂(x) = −‖x − G‖², where G is the row's own of `Batch.centres`."""
+
+    def __init__(self, width: int) -> None:
+        self.n_centre = width
+
+    def bind(self, format: TileFormat) -> Evaluate:
+        stages = [Stage(_core.GravityStage(format.table, self.n_centre), 3 * self.n_centre)]
+        return lambda _: stages
