@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import scfe
-from scfe._kernels.dispatch import instruction_set
+from scfe._solver.dispatch import instruction_set
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 OUT = Path(__file__).resolve().parent / "out"

@@ -347,7 +347,7 @@ def test_the_same_answer_in_any_batch_order_thread_count_and_copy(options, monke
     with ThreadPoolExecutor(2) as pool:
         for result in pool.map(explainer.explain, [rows] * 2):
             assert_same(result, whole)
-    monkeypatch.setattr("scfe._kernels.dispatch._LEAST_PARALLEL_WORK", 0)
+    monkeypatch.setattr("scfe._solver.dispatch._LEAST_PARALLEL_WORK", 0)
     assert_same(clone(explainer).set_params(n_threads=2).fit(X).explain(rows), whole)
 
 

@@ -16,9 +16,9 @@ from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limi
 
 import scfe
 from scfe._engine.threads import run_blocks, split
-from scfe._kernels import dispatch
 from scfe._problem.task import Cancellation
 from scfe._process import _resize, one_thread, restoring
+from scfe._solver import dispatch
 
 X, y = table()
 ROWS = np.random.default_rng(1).uniform(X.min(axis=0), X.max(axis=0), (1200, X.shape[1]))

@@ -16,7 +16,7 @@ from bench.pages import markdown
 from bench.paper.cases import AS_PUBLISHED, Case
 from bench.throughput.plain import yardstick
 from scfe._core import INSTRUCTION_SETS
-from scfe._kernels.dispatch import instruction_set
+from scfe._solver.dispatch import instruction_set
 
 ROWS = 32_000
 

@@ -9,9 +9,9 @@ from numpy.typing import DTypeLike
 
 from scfe import _core
 from scfe._features.embedding import Embedding
-from scfe._kernels.dispatch import MOST_WORK, kernels
 from scfe._memo import Memo
 from scfe._rows import slices
+from scfe._solver.dispatch import MOST_WORK, kernels
 from scfe._typing import Floats
 
 

@@ -25,7 +25,6 @@ from scfe._engine.targets import Targets
 from scfe._engine.threads import run_blocks, split
 from scfe._features.feature import Changes
 from scfe._goal import Goal
-from scfe._kernels.dispatch import available_threads
 from scfe._models.verdict import Verdict
 from scfe._problem.requirement import Requirement
 from scfe._problem.task import Cancellation, Origin, Task, calls_to_check
@@ -33,6 +32,7 @@ from scfe._results.explanations import Explanations
 from scfe._results.record import Figures, Record, Termination, enter_verdict
 from scfe._rows import join, put, take
 from scfe._rules.box import Box
+from scfe._solver.dispatch import available_threads
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 

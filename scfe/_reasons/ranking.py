@@ -14,7 +14,6 @@ from scfe._engine.targets import Targets
 from scfe._engine.threads import run_blocks, split
 from scfe._features.space import FeatureSpace
 from scfe._goal import Range
-from scfe._kernels.dispatch import available_threads
 from scfe._problem.requirement import Requirement, judge_as_given
 from scfe._problem.task import Cancellation
 from scfe._reasons.forms import is_known, n_splits
@@ -25,6 +24,7 @@ from scfe._reasons.swaps import Refused, Swaps
 from scfe._results.frames import labels, long_table, pick
 from scfe._rows import join, slices, take
 from scfe._rules.relations import Derived, Relations
+from scfe._solver.dispatch import available_threads
 from scfe._tables import as_table
 from scfe._tables.names import listing, name_list
 from scfe._tables.table import Table, groups_of

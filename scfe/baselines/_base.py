@@ -13,7 +13,7 @@ from scfe._penalties import Lp
 from scfe._problem.task import Search
 from scfe._search.gradient.search import GradientSearch
 from scfe._tables.table import Table
-from scfe.baselines._hinge import HingeSearch
+from scfe.baselines._hinge import HingeOptions, HingeSearch
 
 
 class Baseline(Explainer):
@@ -31,7 +31,7 @@ class Baseline(Explainer):
         return defaults | super()._options() | {"penalty": penalty, "density": None} | as_published
 
     def _learn(self, options: dict[str, Any], train: Table, y: Any) -> Fitted:
-        strategy = HingeSearch(self.initial_weight, self.n_rounds, self.n_steps)
+        hinge = HingeOptions(self.initial_weight, self.n_rounds, self.n_steps)
         fitted, name = super()._learn(options, train, y), type(self).__name__
         gradient = next((s for s in fitted.searches if isinstance(s, GradientSearch)), None)
         if gradient is None:
@@ -41,7 +41,7 @@ class Baseline(Explainer):
                 "scfe.Explainer, which takes any model."
             )
         # No other search takes over a row that keeps failing: each answer is the method's own.
-        search = self._adapted(gradient.with_strategy(strategy), fitted, train)
+        search = self._adapted(HingeSearch(gradient, hinge), fitted, train)
         return replace(fitted, searches=(search,), why=f"{name} on {fitted.why}")
 
     def _adapted(self, search: GradientSearch, fitted: Fitted, train: Table) -> Search:

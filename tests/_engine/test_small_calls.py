@@ -18,7 +18,7 @@ from scfe._densities.kde import KDE
 from scfe._memo import Memo
 from scfe._rules.rules import Rules
 from scfe._search.exact.search import ExactSearch
-from scfe._search.gradient.solver import Setup
+from scfe._solver.runs import CompiledProblem
 
 X, y = table()
 
@@ -193,8 +193,8 @@ def test_answers_found_just_before_the_time_limit_are_kept(n_rows, prune, monkey
 
 
 def test_a_range_is_prepared_once(monkeypatch):
-    made, make = [], Setup.__init__
-    monkeypatch.setattr(Setup, "__init__", lambda *given: made.append(1) or make(*given))
+    made, make = [], CompiledProblem.__init__
+    monkeypatch.setattr(CompiledProblem, "__init__", lambda *given: made.append(1) or make(*given))
     values = X.sum(axis=1)
     explainer = scfe.Explainer(Ridge().fit(X, values)).fit(X)
     counts = []

@@ -19,7 +19,6 @@ from support.problems import fit_quietly
 
 import scfe
 from scfe._goal import ClassGoal
-from scfe._kernels.block import Block, Format, Shape
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._tables import as_table
 
@@ -121,13 +120,12 @@ def test_the_kernel_follows_the_curves(estimator, dtype):
         return np.log(chances[:, 1] / chances[:, 0])
 
     rows = rows[np.abs(margin(rows)) < 15]
-    block = Block(Format.of(Shape(0, 4, 0), dtype), len(rows), 1)
-    block.write("point", embedding.points(rows))
-    block.run(NetworkMargin(result.form, ClassGoal(1)).term(dtype, False)(block))
+    solvers_margin = NetworkMargin(result.form, ClassGoal(1))
+    values, gradients = solvers_margin.value_and_grad(embedding.points(rows), dtype)
     steps = 1e-4 * np.diag(embedding.scale)
     slopes = np.column_stack([margin(rows + step) - margin(rows - step) for step in steps]) / 2e-4
-    np.testing.assert_allclose(block.scalars("margin"), margin(rows), atol=2e-3)
-    np.testing.assert_allclose(block.read("margin_grad"), slopes, atol=0.02 * np.abs(slopes).max())
+    np.testing.assert_allclose(values, margin(rows), atol=2e-3)
+    np.testing.assert_allclose(gradients, slopes, atol=0.02 * np.abs(slopes).max())
 
 
 @pytest.mark.parametrize("name", [name for name in STEPS if name != "log and PCA"])

@@ -11,7 +11,6 @@ from support.compiling import blobs, compiled
 
 import scfe
 from scfe._goal import ClassGoal
-from scfe._kernels.block import Block, Format, Shape
 from scfe._models.head import forward
 from scfe._models.joint import _backpropagate
 from scfe._search.gradient.margins import NetworkMargin
@@ -42,16 +41,14 @@ def test_the_layers_give_its_scores(machine, kernel):
 def test_the_compiled_margin_and_its_gradient(kernel):
     model = SVC(**kernel).fit(sparse.csr_matrix(X), Y)
     result = compiled(model, X)
-    embedding, term = result.space.embedding, NetworkMargin(result.form, ClassGoal(1)).term
-    block = Block(Format.of(Shape(0, 4, 0), np.float64), len(X), threads=1)
-    block.write("point", embedding.points(X))
-    block.run(term(np.float64, False)(block))
-    np.testing.assert_allclose(block.scalars("margin"), model.decision_function(X), atol=1e-7)
+    embedding, margin = result.space.embedding, NetworkMargin(result.form, ClassGoal(1))
+    values, gradients = margin.value_and_grad(embedding.points(X))
+    np.testing.assert_allclose(values, model.decision_function(X), atol=1e-7)
     steps = 1e-5 * np.diag(embedding.scale)
     rises = [model.decision_function(X + s) - model.decision_function(X - s) for s in steps]
-    np.testing.assert_allclose(block.read("margin_grad"), np.transpose(rises) / 2e-5, atol=1e-5)
+    np.testing.assert_allclose(gradients, np.transpose(rises) / 2e-5, atol=1e-5)
     _, in_numpy = _backpropagate(*result.form.shortfalls(ClassGoal(1)), X)
-    np.testing.assert_allclose(in_numpy * embedding.scale, block.read("margin_grad"), atol=1e-9)
+    np.testing.assert_allclose(in_numpy * embedding.scale, gradients, atol=1e-9)
 
 
 @pytest.mark.slow

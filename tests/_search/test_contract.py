@@ -26,6 +26,7 @@ from support.grid import (  # noqa: E402
     reaches,
     with_searches,
 )
+from support.problems import ScriptedSearch  # noqa: E402
 
 import scfe  # noqa: E402
 from scfe._engine import last_check  # noqa: E402
@@ -150,7 +151,7 @@ def test_a_row_that_the_steps_miss_is_not_called_infeasible(family):
     rows = TRAIN[~reaches(family, TRAIN)][:N_ROWS].reset_index(drop=True)
     explainer = scfe.Explainer(model, density=None, **options).fit(TRAIN)
     _, search, _ = explainer._fitted.searches
-    result = with_searches(explainer, search.with_strategy(lambda _: None)).explain(rows, target)
+    result = with_searches(explainer, ScriptedSearch(search, lambda _: None)).explain(rows, target)
 
     least = by_enumeration(family, rows, is_legal, price)
     assert np.isfinite(least).any() and not result.valid.any()

@@ -20,8 +20,7 @@ from scfe._problem.task import Task
 from scfe._rows import ragged, slices
 from scfe._search.exact.kernel import Chosen, Entries, NetworkForm, TreeForm
 from scfe._search.exact.menus import Options
-from scfe._search.gradient.curves import TABLE_CLEARANCE
-from scfe._search.gradient.margins import NetworkMargin
+from scfe._search.gradient.margins import TABLE_CLEARANCE, NetworkMargin
 from scfe._search.separable import SeparableCosts
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
