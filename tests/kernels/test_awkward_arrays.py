@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, note, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 from numpy.testing import assert_array_equal
@@ -29,16 +29,22 @@ DENSITIES = [scfe.KDE(), scfe.KDE(1.0), scfe.GMM(2), scfe.GMM(2, "full"), scfe.G
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", OPERATORS)
 @seeded
 @given(st.data(), st.sampled_from([0, 1e-300, 1e-42, 1e-20, 1, 3, 1e30, 1e300]))
-def test_operators(dtype, name, data, size):
-    operator, p = OPERATORS[name]
+def test_operators(dtype, data, size):
     z = data.draw(finite(dtype, array_shapes(max_dims=3, min_side=0, max_side=4)))
     shape = z.shape[data.draw(st.integers(0, z.ndim)) :]
     ends = np.abs(data.draw(finite(dtype, (2, *shape))))
     lower, upper = data.draw(st.sampled_from([(-ends[0], ends[1]), (-np.inf, np.inf)]))
-    x, awkward = operator(z, size, lower, upper), data.draw(st.sampled_from(LAYOUTS))(z.copy())
+    awkward = data.draw(st.sampled_from(LAYOUTS))(z.copy())
+    for name in OPERATORS:  # a draw takes longer than all the operators
+        note(name)
+        check_operator(name, z, awkward, size, lower, upper)
+
+
+def check_operator(name, z, awkward, size, lower, upper):
+    (operator, p), dtype = OPERATORS[name], z.dtype
+    x = operator(z, size, lower, upper)
     assert_array_equal(operator(awkward, size, lower, upper), x, strict=True)
     assert_array_equal(awkward, z)
     assert (x.shape, x.dtype) == (z.shape, z.dtype)
@@ -53,12 +59,17 @@ def test_operators(dtype, name, data, size):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("density", DENSITIES, ids=repr)
 @settings(seeded, max_examples=8)
 @given(st.data(), st.integers(1, 5), st.integers(0, 3), st.integers(1, 3))
-def test_densities(dtype, density, data, n_rows, n_queries, d):
+def test_densities(dtype, data, n_rows, n_queries, d):
     rows, X = data.draw(finite(dtype, (n_rows, d))), data.draw(finite(dtype, (n_queries, d)))
     layout = data.draw(st.sampled_from(LAYOUTS))
+    for density in DENSITIES:
+        note(repr(density))
+        check_density(density, rows, X, layout)
+
+
+def check_density(density, rows, X, layout):
     try:
         results = density.fit(layout(rows)).value_and_grad(layout(X))
     except ValueError as error:
@@ -70,7 +81,7 @@ def test_densities(dtype, density, data, n_rows, n_queries, d):
         results, density.value_and_grad(X), [X.shape[:1], X.shape], strict=True
     ):
         assert_array_equal(result, plain)
-        assert (result.shape, result.dtype) == (shape, dtype)
+        assert (result.shape, result.dtype) == (shape, X.dtype)
         assert np.isfinite(result).all()
 
 
