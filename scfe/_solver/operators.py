@@ -124,7 +124,8 @@ def _refuse_outside(
     if (lower <= 0).all() and (upper >= 0).all():
         return
     nearest = np.clip(np.zeros(d), lower, upper)
-    if (outside := power_sum(nearest, p) > most).any():
+    outside = power_sum(nearest, p) > most
+    if outside.any():
         raise ValueError(f"The box forces {fault} in row {outside.argmax()}. Widen it.")
 
 
@@ -141,7 +142,8 @@ def _bound(name: str, bound: Bound, z: Floats, open_end: float) -> Floats:
         raise ValueError(f"{name} is NaN or {-open_end}{where(faults)}. Use None for no bound.")
     with np.errstate(over="ignore"):
         ends = given.astype(z.dtype, copy=False)
-    if ends is not given and (faults := np.asarray(ends == -open_end)).any():
+    faults = np.asarray(ends == -open_end)
+    if faults.any():
         raise ValueError(
             f"{name} is beyond the range of float32{where(faults)}. Pass z in float64."
         )
@@ -156,6 +158,7 @@ def _narrowed(lower: Floats, upper: Floats, dtype: np.dtype[Any]) -> tuple[Float
         low, high, far = lower.astype(dtype), upper.astype(dtype), dtype.type(np.inf)
         inner_low = np.where(low < lower, np.nextafter(low, far), low)
         inner_high = np.where(high > upper, np.nextafter(high, -far), high)
-    if (crossed := inner_low > inner_high).any():
+    crossed = inner_low > inner_high
+    if crossed.any():
         return np.where(crossed, low, inner_low), np.where(crossed, low, inner_high)
     return inner_low, inner_high
