@@ -390,7 +390,7 @@ cdef class GravityStage(CompiledStage):
 
 
 cdef class ProblemData:
-    """What all the starts of a search share. See scfe/_search/gradient/problem.py."""
+    """What all the starts of a search share. See scfe/_solver/problem.py."""
 
     cdef c.ProblemSpec spec
     cdef KernelTable table
@@ -500,7 +500,7 @@ cdef inline void swap_every(floating *a, floating *b, int64_t end, int64_t step)
 
 
 cdef class Tiles:
-    """The memory of a block. See scfe/_kernels/block.py."""
+    """The memory of some starts. See scfe/_solver/tiles.py."""
 
     cdef KernelTable table
     cdef c.Layout layout

@@ -1,7 +1,7 @@
 # cython: language_level=3, auto_pickle=False, cdivision=True
 """The bookkeeping around APG's runs: making starts, listing them, and ranking their results.
 
-Starts and results have the axes (starts, rows, features). scfe/_search/gradient/solver.py says what
+Starts and results have the axes (starts, rows, features). scfe/_solver/runs.py says what
 each array means.
 """
 
@@ -78,7 +78,7 @@ cdef class Run:
         self.ends = empty((self.n_lines, 2 * d + 4), precision)
 
     def parts(self, int64_t size):
-        """`rows`, `lines`, `ends` and `places` for each block of at most `size` starts."""
+        """`rows`, `lines`, `ends` and `places` for each part of at most `size` starts."""
         if 0 < self.n_lines == self.n_places <= size:
             return [(self.rows, self.lines, self.ends, self.places)]
         parts = []
@@ -454,7 +454,7 @@ cdef inline int64_t greatest_above(const double *values, int64_t n, double floor
 
 
 def in_deltas(own_array, lower_array, upper_array, unit_array, step_array, listed, double on_grid):
-    """`lower`, `upper` and `start_level` of `DeltaSpace`, given levels in place of listed codes."""
+    """`lower`, `upper` and `anchors` of a `Batch`, given levels in place of listed codes."""
     cdef int64_t n, d, i, j, k
     n, d = own_array.shape
     result = empty((n, d)), empty((n, d)), zeros((n, d))

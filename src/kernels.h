@@ -33,7 +33,7 @@ typedef struct {
 
 #define PROX_CHUNK 512 /* elements of a flat array or a long row that are held at a time */
 
-/* Where each field starts inside a tile of the search, in vectors. See scfe/_kernels/block.py. */
+/* Where each field starts inside a tile of the search, in vectors. See scfe/_solver/tiles.py. */
 typedef struct {
     int64_t n_features, width, density_width, size;
     int64_t origin, start_level, grid_offset, lower, upper, forced, clearance, centre, offsets;
@@ -43,7 +43,7 @@ typedef struct {
     int64_t gamma, floor_weight, ball_weight, loss_curvature, momentum_age, support_hash, swaps;
 } Layout;
 
-/* A stage reads and writes the fields of one tile. `index` counts tiles in the block. */
+/* A stage reads and writes the fields of one tile. `index` counts the tiles of one call. */
 typedef void (*StageFunction)(const void *spec, const Layout *, void *tile, int64_t index,
                               void *scratch);
 
@@ -110,7 +110,7 @@ typedef struct {
     /* A KDE whose last coordinates are one-hot: each centre's `n_filled` slots, or else `width`. */
     const int64_t *slots, *pairs;
     int64_t n_filled, n_dense, n_pairs;
-    int64_t first_self; /* the centre that the block's first row leaves out, or -1 */
+    int64_t first_self; /* the centre that the first start leaves out, or -1 */
 } MixtureSpec;
 
 #define KDE_ROWS_PANEL 4 /* vectors of centres whose sums are held in registers at once */
@@ -160,7 +160,7 @@ typedef enum {
     STEP_FIXED_SUPPORT
 } StepKind;
 
-/* One step of a schedule. See scfe/_search/gradient/apg.py. */
+/* One step of a schedule. See scfe/_solver/steps.py. */
 typedef struct {
     const ProblemSpec *problem;
     StepKind kind;

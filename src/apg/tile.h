@@ -1,4 +1,4 @@
-/* A tile holds the whole state of LANES starts, field after field. scfe/_kernels/block.py says
+/* A tile holds the whole state of LANES starts, field after field. scfe/_solver/tiles.py says
  * what each field means. */
 #ifndef SCFE_TILE_H
 #define SCFE_TILE_H
