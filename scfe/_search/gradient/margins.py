@@ -7,20 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scfe._features.embedding import SLOT, Embedding
+from scfe._features.embedding import Embedding
 from scfe._goal import Goal, Range
 from scfe._models.compile import Differentiable, Network
 from scfe._models.curves import TOLERANCE, Curve
-from scfe._models.head import Layer
-from scfe._problem.task import Task
 from scfe._solver.arrays import row_sums
 from scfe._solver.network import InputCurve, Perceptron
 from scfe._solver.terms import CallbackMargin
-from scfe._typing import Bools, Floats
+from scfe._typing import Floats
 
-# A proof must hold by this share of its terms' sizes, since the model may work in float32. Less
-# proves more rows, and risks a false proof.
-_ROUNDING = 1e-6
 # As a share of a network's sums: how far the model's own rounding may move its margin, in float32.
 MODEL_ROUNDING = 1e-5
 # How much further past the boundary a row aims on inexact tables, as a share of the margin's
@@ -113,39 +108,3 @@ class SuppliedMargin(CallbackMargin):
 
 
 Margin = NetworkMargin | SuppliedMargin
-
-
-def out_of_reach(task: Task, layer: Layer, offsets: Floats) -> Bools:
-    """Which rows of a linear model provably have no answer.
-
-    That is so if some shortfall stays positive even after the m moves that lower it most.
-    """
-    box, m = task.box, task.rules.max_changes
-    points = task.objective.embedding.points(task.codes)
-    proved = np.zeros(len(task), bool)
-    for k, (weights, bias) in enumerate(zip(layer.weights.T, layer.biases, strict=True)):
-        falls = np.where(box.movable, _greatest_falls(task, points, weights), 0)
-        falls = np.where(box.forced, falls, np.maximum(falls, 0))
-        order = np.argsort(np.where(box.forced, -np.inf, -falls), axis=1)[:, :m]
-        fall = np.take_along_axis(falls, order, axis=1).sum(axis=1)
-        terms = points * weights
-        shortfall = terms.sum(axis=1) + bias + (offsets[:, k] if offsets.size else 0)
-        proved |= shortfall - fall > _ROUNDING * (np.abs(terms).sum(1) + abs(bias) + np.abs(fall))
-    return proved
-
-
-def _greatest_falls(task: Task, points: Floats, weights: Floats) -> Floats:
-    """How far a move of each cell can lower points @ weights."""
-    box, embedding = task.box, task.objective.embedding
-    rate = np.where(embedding.is_category, 0, weights[embedding.coordinate]) / embedding.scale
-    falls = -np.minimum(rate * (box.lower - box.own), rate * (box.upper - box.own))
-    for j, levels in box.choices.items():
-        if embedding.is_number[j] or not len(levels):
-            continue
-        slots = slice(embedding.first_slot[j], embedding.first_slot[j] + embedding.n_levels[j])
-        own = (points[:, slots] * weights[slots]).sum(axis=1, keepdims=True)
-        rises = SLOT * weights[slots][levels.astype(int)] - own
-        rises += rate[j] * (levels - box.own[:, [j]])
-        inside = (box.lower[:, [j]] <= levels) & (levels <= box.upper[:, [j]])
-        falls[:, j] = -np.where(inside, rises, np.inf).min(axis=1)
-    return np.asarray(falls)

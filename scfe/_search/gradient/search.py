@@ -23,7 +23,6 @@ from scfe._search.gradient.margins import (
     Margin,
     NetworkMargin,
     SuppliedMargin,
-    out_of_reach,
 )
 from scfe._solver.dispatch import kernels
 from scfe._solver.problem import Batch, Budget, Density, Problem, Solution, Targets
@@ -129,13 +128,7 @@ class GradientSearch(Search):
         )
         solution = self.solve(compiled, batch, _budget(task))
         codes = axes.moved(task.codes, box, batch, solution.delta, is_single=dtype is np.float32)
-        found = Found(codes, solution.solved, _NO_BOUND.repeat(len(codes)))
-        can_prove = isinstance(margin, NetworkMargin) and margin.is_linear and self._model.is_exact
-        if can_prove and len(rows := (~found.solved).nonzero()[0]) and fold.is_exact:
-            assert isinstance(margin, NetworkMargin)
-            proved = out_of_reach(task.take(rows), margin.layers[0], offsets[rows])
-            found.lower_bound[rows[proved]] = np.inf
-        return found
+        return Found(codes, solution.solved, _NO_BOUND.repeat(len(codes)))
 
     def _state(self, task: Task, n_offsets: int, dtype: DTypeLike) -> _Stated:
         objective, embedding = task.objective, task.objective.embedding
