@@ -22,13 +22,13 @@ from scfe._engine.targets import Targets
 from scfe._engine.threads import run_blocks, split
 from scfe._features.feature import Changes
 from scfe._goal import Goal
-from scfe._kernels.dispatch import available_threads
 from scfe._models.verdict import Verdict
 from scfe._problem.requirement import Requirement, judge_as_given
 from scfe._problem.task import Cancellation, Origin, Task
 from scfe._results.explanations import Explanations
 from scfe._results.record import Figures, Record, Termination, enter_verdict
 from scfe._rows import join, put, take
+from scfe._solver.dispatch import available_threads
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
