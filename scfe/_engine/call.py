@@ -99,7 +99,9 @@ class Call:
         verdict, own_numbers = judge_as_given(fitted.oracle, fitted.space, table, block.rows.start)
         goals = self.targets.of_rows(block.rows, verdict)
         ranks = [Answers.none(codes, Termination.ALREADY)]
-        ranks += [Answers.none(codes, Termination.NO_MORE) for _ in range(1, self.n_counterfactuals)]
+        ranks += [
+            Answers.none(codes, Termination.NO_MORE) for _ in range(1, self.n_counterfactuals)
+        ]
         for goal, members in groups_of(goals):
             task, density = self._task(block, members, self.targets.goals[goal], own_numbers)
             own = take(verdict, members)

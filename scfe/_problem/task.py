@@ -274,15 +274,3 @@ class Search(ABC):
     def prove(self, task: Task, answers: Floats) -> Found:
         """Bounds that are just high enough to prove the `answers`, and any closer rows it meets."""
         return Found.nothing(task)
-
-
-class OuterSearch(Search):
-    """A search that runs an `inner` one, and is like it in all that it does not override."""
-
-    def __init__(self, inner: Search) -> None:
-        self.inner, self.name, self.queries_model = inner, inner.name, inner.queries_model
-        self.is_compiled, self.runs_own_code = inner.is_compiled, inner.runs_own_code
-        self.is_stepwise = inner.is_stepwise
-
-    def declines(self, objective: Objective, rules: Rules) -> str | None:
-        return self.inner.declines(objective, rules)

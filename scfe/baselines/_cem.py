@@ -9,7 +9,7 @@ import numpy as np
 
 from scfe._checks import non_negative
 from scfe._engine.fitted import Fitted
-from scfe._problem.task import Found, OuterSearch, Search, Task
+from scfe._problem.task import Found, Task
 from scfe._rules.box import Box
 from scfe._rules.constraints import Constraints
 from scfe._search.gradient.search import GradientSearch
@@ -17,6 +17,7 @@ from scfe._tables.table import Table
 from scfe._typing import Floats
 from scfe.baselines._autoencoder import Reconstruction
 from scfe.baselines._base import Baseline
+from scfe.baselines._hinge import HingeOptions, HingeSearch
 
 
 class CEM(Baseline):
@@ -89,7 +90,9 @@ class CEM(Baseline):
         self.model_output = model_output
         self.n_threads = n_threads
 
-    def _adapted(self, search: GradientSearch, fitted: Fitted, train: Table) -> Search:
+    def _search(
+        self, like: GradientSearch, hinge: HingeOptions, fitted: Fitted, train: Table
+    ) -> HingeSearch:
         if not isinstance(self.one_way, bool | np.bool_):
             raise TypeError(f"one_way must be True or False, not {self.one_way!r}.")
         weight = non_negative("autoencoder_weight", self.autoencoder_weight)
@@ -99,18 +102,21 @@ class CEM(Baseline):
             medians = np.nanmedian(np.where(np.isnan(codes).all(axis=0), 0, codes), axis=0)
         if self.autoencoder is not None:
             term = Reconstruction(self.autoencoder, fitted.space, train)
-        if medians is None and term is None:
-            return search
-        return _Restated(search, medians, term, weight)
+        return _CemSearch(like, hinge, medians, term, weight)
 
 
-class _Restated(OuterSearch):
+class _CemSearch(HingeSearch):
     """Puts the one-way rule and the autoencoder into each task."""
 
     def __init__(
-        self, inner: Search, medians: Floats | None, term: Reconstruction | None, weight: float
+        self,
+        like: GradientSearch,
+        hinge: HingeOptions,
+        medians: Floats | None,
+        term: Reconstruction | None,
+        weight: float,
     ) -> None:
-        super().__init__(inner)
+        super().__init__(like, hinge)
         self.medians, self.term, self.weight = medians, term, weight
         self.is_compiled &= term is None
 
@@ -119,10 +125,7 @@ class _Restated(OuterSearch):
         if self.term is not None:
             objective = replace(objective, density=self.term, weight=self.weight)
         box = task.box if self.medians is None else _away_from(self.medians, task)
-        found = self.inner(replace(task, objective=objective, box=box))
-        if self.medians is not None:  # what the rule forbids, the user's constraints may allow
-            found.lower_bound[:] = -np.inf
-        return found
+        return super().__call__(task.but(objective=objective, box=box))
 
 
 def _away_from(medians: Floats, task: Task) -> Box:

@@ -95,7 +95,8 @@ class GradientSearch(Search):
             return self._search(task, margin, spread, np.float32 if n_single else np.float64)
         found = Found.nothing(task)
         for rows in (np.flatnonzero(single), np.flatnonzero(~single)):
-            put(found, rows, self(task.take(rows)))
+            dtype = np.float32 if single[rows[0]] else np.float64
+            put(found, rows, self._search(task.take(rows), margin, spread, dtype))
         return found
 
     def solve(self, compiled: CompiledProblem, batch: Batch, budget: Budget) -> Solution:
