@@ -26,7 +26,6 @@ from scfe._results.record import (
     changes_by_feature,
 )
 from scfe._results.storage.tables import (
-    fits_format_1,
     read_column,
     read_floats,
     read_table,
@@ -85,27 +84,19 @@ def to_text(records: Sequence[Record]) -> str:
     first = records[0]
     with storing("the options"):
         options = write_value(first.options)
-    factuals = write_table(first.factuals.native)
-    # The lowest format that no reader would misread, so that older releases open what they can.
-    is_format_1 = fits_format_1(factuals) and all(map(_fits_format_1, records))
     relations = {"relations": list(first.relations), "derived": list(first.derived)}
     document = {
         "content": _CONTENT,
-        "format": 1 if is_format_1 else 2,
+        "format": _NEWEST_FORMAT,
         "scfe_version": first.version,
         "options": options,
         "limits": sorted(_LIMIT_WORDS[limit] for limit in first.limits),
         **{key: items for key, items in relations.items() if items},
-        "factuals": factuals,
+        "factuals": write_table(first.factuals.native),
         "features": [_write_feature(feature) for feature in first.features],
         "answers": [_write_answers(record) for record in records],
     }
     return json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n"
-
-
-def _fits_format_1(record: Record) -> bool:
-    is_fragile = record.termination == Termination.FRAGILE
-    return not (record.derived or is_fragile.any() or record.is_filled.any())
 
 
 def _write_feature(feature: Feature) -> dict[str, Any]:

@@ -37,9 +37,6 @@ from scfe._tables.table import Table
 _DTYPE = re.compile(r"[<>|](b1|[iuf]\d\d?|[US]\d{1,6}|O|[Mm]8(\[\w+\])?)|T")
 _NOT_A_TIME = np.iinfo(np.int64).min
 _NULL = type(None)
-_FORMS_OF_FORMAT_2 = ("scipy", "ordered dictionary", "decimal32", "decimal64", "decimal256")
-# The keys that name a form, and those that lead to further parts.
-_KEYS_OF_FORMS = ("container", "type", "dtype", "columns", "index", "names", "levels", "categories")
 _POLARS_INTEGERS = [f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64, 128)]
 # The Polars dtypes without arguments, and the types that their stored cells may have.
 _POLARS_PLAIN: dict[str, tuple[type, ...]] = {
@@ -63,15 +60,6 @@ def write_table(native: Any) -> dict[str, Any]:
     with storing("the rows"):
         array = np.asarray(native)
         return {"container": container, "shape": list(array.shape), **write_column(array.ravel())}
-
-
-def fits_format_1(node: Any) -> bool:
-    """Whether a written table, or a part of one, has only the forms that format 1 knows."""
-    if isinstance(node, list):
-        return all(map(fits_format_1, node))
-    if not isinstance(node, dict):
-        return node not in _FORMS_OF_FORMAT_2
-    return all(fits_format_1(node[key]) for key in _KEYS_OF_FORMS if key in node)
 
 
 def read_table(node: Any) -> Table:

@@ -1,28 +1,19 @@
 """Every release must open these files. Never write them again: add new ones beside them."""
 
 import json
-from dataclasses import replace
-from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import sparse
-from support.results import answered, assert_same, filled, loans, record, related
+from support.results import assert_same, filled, related
 
 from scfe import Explanations
-from scfe._results.record import Termination
-from scfe._tables import as_table
 
 pd = pytest.importorskip("pandas")
 
 
 def opened(name):
     return Explanations.from_json(Path(__file__).parent / "format_2" / f"{name}.json")
-
-
-def format_of(result):
-    return json.loads(result.to_json())["format"]
 
 
 def test_a_derived_column_and_obstacles():
@@ -35,30 +26,17 @@ def test_a_derived_column_and_obstacles():
     assert "ltv = loan / value" in str(result[1]) and "loan >= 200" in str(result[2])
 
 
-@pytest.mark.parametrize(("details", "number"), [({}, 2), ({"derived": ()}, 1)])
-def test_relations_survive_and_only_derived_columns_need_format_2(details, number):
+@pytest.mark.parametrize("details", [{}, {"derived": ()}])
+def test_relations_survive(details):
     result = related(**details)
-    assert format_of(result) == number
     assert_same(Explanations.from_json(result.to_json()), result)
 
 
-def test_a_plain_result_keeps_format_1_and_a_sparse_one_does_not():
-    assert format_of(loans()) == format_of(loans("polars")) == format_of(answered(np.eye(2))) == 1
-    rows = as_table(sparse.csr_matrix(np.eye(2)))
-    stored = replace(record(np.eye(2), []), factuals=rows, counterfactuals=rows)
-    assert format_of(Explanations(stored)) == 2
-
-
-def test_arrow_types_that_format_1_lacks():
-    pa = pytest.importorskip("pyarrow")
-
-    def number(array):
-        index = pd.Index(pd.arrays.ArrowExtensionArray(array))
-        return format_of(answered(pd.DataFrame({"a": [1.0]}, index=index)))
-
-    assert number(pa.array([Decimal(1)], pa.decimal128(5, 2))) == 1
-    assert number(pa.array([Decimal(1)], pa.decimal256(5, 2))) == 2
-    assert number(pa.DictionaryArray.from_arrays([0], ["S"], ordered=True)) == 2
+def test_a_result_of_format_1_is_written_in_the_newest_format_and_loses_nothing():
+    result = Explanations.from_json(Path(__file__).parent / "format_1" / "loans.json")
+    text = result.to_json()
+    assert json.loads(text)["format"] == 2
+    assert_same(Explanations.from_json(text), result)
 
 
 @pytest.mark.parametrize(
@@ -91,10 +69,8 @@ def test_fragile_rows_filled_cells_and_importance():
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
-def test_each_needs_format_2_only_where_a_row_has_it(library):
+def test_they_survive_in_a_selection(library):
     result = filled(library)
-    assert [format_of(result[[row]]) for row in range(3)] == [2, 2, 1]
-    assert format_of(answered(np.eye(1), [{0: 2}], reasons=[Termination.FRAGILE])) == 2
     again = Explanations.from_json(result[::-1].to_json())
     assert_same(again, result[::-1])
     np.testing.assert_array_equal(again._record.importance, [np.nan, 0.25, 1.5])
