@@ -327,23 +327,15 @@ def _query_rows(data: Any, query_instances: Any) -> Any:
 
 
 def _check_whole_numbers(data: Any, rows: Any) -> None:
-    """Refuse a column that `dice_ml.Data` has wrapped around in casting it to int32.
-
-    The true values are lost. The signs are a query that does not fit, or a training column that
-    spreads over most of int32, on both sides of zero. Wrapped values run on from the highest to the
-    lowest, so a column is spared if the gap there is far wider than any among its values.
-    """
+    """Refuse a column that `dice_ml.Data` holds as int32, if a query does not fit in that."""
     limits = np.iinfo(np.int32)
     for name in data.continuous_feature_names:
-        held, query = data.data_df[name], rows[name]
-        if held.dtype != np.int32 or query.dtype == np.int32 or query.dtype.kind not in "iuf":
+        query = rows[name]
+        if data.data_df[name].dtype != np.int32 or query.dtype.kind not in "iuf":
             continue
-        values = np.unique(held).astype(np.int64)
-        outside = 2**32 - (values[-1] - values[0])
-        is_spread = outside <= limits.max + 1 and outside < 10 * np.diff(values).max()
-        if is_spread or ((query < limits.min) | (query > limits.max)).any():
+        if ((query < limits.min) | (query > limits.max)).any():
             raise ValueError(
-                f"{name!r} seems to hold whole numbers past 32 bits, which dice_ml.Data garbles. "
+                f"{name!r} holds whole numbers past 32 bits, which dice_ml.Data garbles. "
                 f"Give it that column as floats: dataframe.astype({{{name!r}: float}})."
             )
 

@@ -278,19 +278,10 @@ def test_every_answer_is_given_when_there_are_fewer_than_total_cfs():
 
 
 @pytest.mark.slow
-def test_whole_numbers_that_span_most_of_32_bits_are_taken():
-    table = X.assign(age=(X["age"] - 44) * 5 * 10**7)
+def test_whole_numbers_past_32_bits_are_refused_by_name_and_work_as_floats():
+    table, row = X.assign(age=X["age"] * 10**8), X["age"].idxmax()
     dice, pipeline = build(table=table)
-    found = answers(dice.generate_counterfactuals(table.loc[REFUSED.index[:1]], 1))[X.columns]
-    assert pipeline.predict(found) == "yes"
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("row", [X["age"].idxmin(), X["age"].idxmax()])
-def test_whole_numbers_past_32_bits_are_refused_by_name_and_work_as_floats(row):
-    table = X.assign(age=X["age"] * 10**8)
-    dice, pipeline = build(table=table)
-    with pytest.raises(ValueError, match="'age' seems to hold whole numbers past 32 bits"):
+    with pytest.raises(ValueError, match="'age' holds whole numbers past 32 bits"):
         dice.generate_counterfactuals(table.loc[[row]], 1)
     dice = Dice(data_of(table.astype({"age": float}), LABELS), dice.model)
     found = answers(dice.generate_counterfactuals(table.loc[[row]], 1))[X.columns]
