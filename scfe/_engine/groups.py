@@ -124,7 +124,7 @@ class Grouping(NamedTuple):
         if np.count_nonzero(meets):
             already = meets & ~task.box.forced.any(axis=1)
             if relations := task.rules.relations:  # a derived feature may start outside its bounds
-                already &= ~relations.broken_as_given(task.codes, task.rows)
+                already &= ~relations.broken(task.codes, task.codes).any(axis=1)
         part = task.subset(refused := (~already).nonzero()[0])
         if len(refused) < len(rows):  # what is worked out once is not needed for the other rows
             part = replace(part, origin=Origin.of(part.rows, part.codes))

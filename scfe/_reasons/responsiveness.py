@@ -80,7 +80,7 @@ def _are_legal(
     old = refused.codes[at]
     new = old.copy()
     new[:, features] = np.tile(tried, (len(rows), 1))
-    needs_rows = rules.relations.has_function or rules.relations.has_unseen_limit(old)
+    needs_rows = rules.relations.has_function
     table = refused.table.take(at) if needs_rows else None
     new = rules.relations.complete(old, new, table)
     moves = differs(old[:, features], new[:, features]).any(axis=1)

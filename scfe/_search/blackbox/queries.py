@@ -89,7 +89,7 @@ class ModelQueries:
         self.task, self.budget = task, budget
         self.readable = readable_rules(task.rules)
         self.has_functions = self.readable is not task.rules
-        self._needs_rows = self.has_functions or task.rules.relations.has_unseen_limit(task.codes)
+        self._needs_rows = self.has_functions
         self.space = MoveSpace(task)
         # A cell that has just been filled is forced, and counts against the cap even if it stays.
         self._holds_forced = bool((task.box.forced & (self.space.base == task.codes)).any())
