@@ -33,8 +33,6 @@ class FeatureSpace(Codec):
     whole: Bools
     precision: Ints  # the decimals of each float column, or ANY
     seen: dict[int, Floats]  # the codes that training rows hold, for each feature with levels
-    # Numbers that only the model takes for categories. A constraint may still go by their values.
-    coded_categories: frozenset[int]
 
     def __init__(self, table: Table, features: Sequence[Feature], groups: Iterable[Hashable]):
         group_names = set(groups)
@@ -93,14 +91,6 @@ class FeatureSpace(Codec):
             space._measure(summarise(codes), codes.T, scale)
             if rounded.any():
                 space.precision = precision_of(codes, is_single, rounded)
-        space.coded_categories = frozenset(
-            at
-            for at, feature in enumerate(features)
-            if feature.kind is Kind.CATEGORY
-            and feature.columns[0] not in declared.categorical
-            and not space.is_group(at)
-            and all(type(level) in (int, float) for level in feature.levels)
-        )
         return space
 
     def _read_sentinels(self, given: Any) -> None:

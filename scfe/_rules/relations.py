@@ -16,7 +16,6 @@ from scfe._rules.combinations import Combination, TrainingCodes
 from scfe._rules.constraints import Constraints, function_name
 from scfe._rules.expression import Columns, Expression, any_changed, any_of
 from scfe._rules.formula import Formula, related_feature
-from scfe._tables.storage import NUMBER_TYPES
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
 
@@ -35,9 +34,6 @@ class Rule(NamedTuple):
     text: str
     expression: Expression
     always: bool = False
-    # For a limit on a category that is coded as numbers: the same condition on those numbers.
-    # Codes lack an unseen level's, so there it is void until `Relations` reads it from the rows.
-    on_numbers: Expression | None = None
 
     @property
     def features(self) -> tuple[int, ...]:
@@ -48,10 +44,7 @@ class Rule(NamedTuple):
         return np.asarray((self.expression(old, new) != 1) & ~self.is_void(old, new))
 
     def is_void(self, old: Columns, new: Columns) -> Bools:
-        is_void = _reads_missing(self.expression, old, new)
-        if self.on_numbers is not None:
-            is_void = is_void | any_of(cell(old, new) == UNSEEN for cell in self.expression.cells)
-        return np.asarray(is_void)
+        return np.asarray(_reads_missing(self.expression, old, new))
 
     def broken(self, old: Columns, new: Columns) -> Bools:
         fails = self.fails(old, new)
@@ -119,7 +112,7 @@ class Relations:
     """All the rules between the features of one call.
 
     `rows`, in the methods, are the old rows as a table. Without them the user's functions are left
-    out, as they are by the compiled searches, and so are limits on unseen levels.
+    out, as they are by the compiled searches.
     """
 
     def __init__(
@@ -275,32 +268,6 @@ class Relations:
     def _table(self, old: Floats, new: Floats, rows: Table) -> Table:
         return rows if new is old else self._space.decode(rows, Changes.between(old, new))
 
-    def has_unseen_limit(self, codes: Floats) -> bool:
-        """Whether a limit needs the value of an unseen level, and so the rows as a table."""
-        limits = (r for r in self.rules if isinstance(r, Rule) and r.on_numbers is not None)
-        return any((codes[:, limit.features] == UNSEEN).any() for limit in limits)
-
-    def _broken_where_unseen(
-        self, relation: Relation, old: Floats, new: Floats, rows: Table
-    ) -> Bools:
-        broken = np.zeros(len(old), dtype=bool)
-        if not isinstance(relation, Rule) or relation.on_numbers is None:
-            return broken
-        (at,) = relation.features
-        if len(unseen := np.flatnonzero(old[:, at] == UNSEEN)):
-            cells = rows.column(int(self._space.columns_in(rows)[at]))[unseen].tolist()
-            own = np.array([c if isinstance(c, NUMBER_TYPES) else np.nan for c in cells], float)
-            codes, levels = new[unseen, at], np.array(self._space.features[at].levels, float)
-            moved = np.where(codes >= 0, levels[np.fmax(codes, 0).astype(np.intp)], own)
-            fails = relation.on_numbers({at: own}, {at: moved}) != 1
-            broken[unseen] = fails & (relation.always | (codes != UNSEEN))
-        return broken
-
-    def broken_as_given(self, codes: Floats, rows: Table) -> Bools:
-        """The rows that break a relation without any change. It calls no function of the user's."""
-        unseen = (self._broken_where_unseen(each, codes, codes, rows) for each in self.stated)
-        return np.asarray(self.broken(codes, codes).any(axis=1) | any_of(unseen))
-
     def broken(self, old: Floats, new: Floats, rows: Table | None = None) -> Bools:
         """For each row, which of `everything` it breaks."""
         broken = np.zeros((len(old), len(self.derived) + len(self.rules)), dtype=bool)
@@ -308,8 +275,6 @@ class Relations:
         for at, relation in enumerate(self.everything if len(old) else ()):
             if not isinstance(relation, Function):
                 broken[:, at] = relation.broken(old.T, new.T)
-                if rows is not None:
-                    broken[:, at] |= self._broken_where_unseen(relation, old, new, rows)
             elif rows is None:
                 continue
             elif relation.feature < 0:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
@@ -18,7 +16,6 @@ from scfe._rules.constraints import Constraints
 from scfe._rules.expression import Expression
 from scfe._rules.relations import Rule
 from scfe._tables.names import suggestion
-from scfe._tables.storage import NUMBER_TYPES
 from scfe._typing import Floats
 
 
@@ -31,7 +28,6 @@ class ResolvedConstraints:
         self.immutable, self.increase_only, self.decrease_only = np.zeros((3, d), dtype=bool)
         self.unlisted = np.zeros(d, dtype=bool)  # left out of a list of `mutable` features
         self.fillable = np.zeros(d, dtype=bool)
-        self.rules: list[Rule] = []  # the limits on categories that are coded as numbers
         self.layers: list[Constraints] = []
         self.low, self.high = np.full((2, d), np.nan)  # NaN where none is given
         self.max_step = np.full(d, np.inf)
@@ -58,27 +54,16 @@ class ResolvedConstraints:
             self.max_step[at] = min(self.max_step[at], move)
         for at, step in self._entries("multiple_of", given.multiple_of):
             feature = self._space.features[at]
-            if at in self._space.coded_categories:
-                counts = np.array(feature.levels, dtype=np.float64) / step
-                self._allow(at, np.flatnonzero(np.isclose(counts, np.rint(counts), 1e-12)) + 0.0)
-                continue
             if feature.kind is not Kind.NUMBER:
                 raise ValueError(
                     f"multiple_of needs a number, but {feature.name!r} has levels. Use allowed."
                 )
             self.steps.setdefault(at, []).append(step)
         for at, values in self._entries("allowed", given.allowed):
-            if at in self._space.coded_categories:  # a range of codes may span gaps between them
-                code_of = partial(self._space.code_of, at)
-                in_gap = [code_of(v) is None and isinstance(v, NUMBER_TYPES) for v in values]
-                values = [v for v, so in zip(values, in_gap, strict=True) if not so] or values
             codes = np.unique(np.array([self._allowed(at, v) for v in values], dtype=np.float64))
-            self._allow(at, codes)
+            self.allowed[at] = np.intersect1d(self.allowed.get(at, codes), codes)
         for at, cost in self._entries("costs", given.costs):
             self.costs[at] = cost
-
-    def _allow(self, at: int, codes: Floats) -> None:
-        self.allowed[at] = np.intersect1d(self.allowed.get(at, codes), codes)
 
     def rules_on_derived(self, at: int, bounds: Floats) -> list[Rule]:
         """A derived feature's own limits as rules, since no box holds it."""
@@ -90,33 +75,34 @@ class ResolvedConstraints:
             )
         if at in self.steps:
             raise ValueError(f"{name!r} is derived, so multiple_of cannot set it. Use round().")
-        limits = {"bounds": bounds, "max_step": self.max_step[at]}
-        limits |= {
-            way: None for way in ("increase_only", "decrease_only") if getattr(self, way)[at]
-        }
-        return [rule for limit in limits.items() for rule in self._as_rules(at, *limit)]
+        new, old = Expression("new", value=at), Expression("old", value=at)
+        rules = []
 
-    def _as_rules(self, at: int, option: str, value: Any) -> list[Rule]:
-        """A limit on the order or the size of a feature's values, for a feature that has no box."""
-        feature, always = self._space.features[at], option == "bounds"
-        text = f"the {option} of {feature.name}"
-        cells = Expression("new", value=at), Expression("old", value=at)
-        on_numbers = _comparisons(option, value, *cells)
-        if feature.kind is not Kind.CATEGORY:
-            return [Rule(text, each, always) for each in on_numbers]
-        levels = tuple(map(float, feature.levels))
-        on_codes = _comparisons(option, value, *(Expression("lookup", (c,), levels) for c in cells))
-        return [Rule(text, a, always, b) for a, b in zip(on_codes, on_numbers, strict=True)]
+        def at_most(option: str, less: Expression, more: Expression) -> None:
+            condition = Expression("<=", (less, more), "exact")
+            rules.append(Rule(f"the {option} of {name}", condition, always=option == "bounds"))
+
+        low, high = bounds
+        if math.isfinite(low):
+            at_most("bounds", Expression.number(low), new)
+        if math.isfinite(high):
+            at_most("bounds", new, Expression.number(high))
+        if math.isfinite(self.max_step[at]):
+            move = Expression.of("abs", Expression.of("-", new, old))
+            at_most("max_step", move, Expression.number(self.max_step[at]))
+        if self.increase_only[at]:
+            at_most("increase_only", old, new)
+        if self.decrease_only[at]:
+            at_most("decrease_only", new, old)
+        return rules
 
     def _entries(
         self, option: str, given: Mapping[Any, Any] | None, ranked: bool = False
     ) -> Iterator[tuple[int, Any]]:
         """Each feature's position and value, without the columns that only pass through."""
         for name, value in (given or {}).items():
-            if (at := self._space.find(name, option)) is None:
-                continue
-            if ranked and at in self._space.coded_categories:
-                self.rules += self._as_rules(at, option, value)
+            at = self._space.find(name, option)
+            if at is None:
                 continue
             if ranked and self._space.embedding.is_category[at]:
                 raise ValueError(
@@ -141,23 +127,11 @@ class ResolvedConstraints:
             is_number = self._space.embedding.is_number
             least, most = (self._space.per_feature("bounds", end) for end in bounds)
             low[is_number], high[is_number] = least[is_number], most[is_number]
-            if any(np.size(end) > 1 for end in bounds):
-                self._warn_of_unbounded_codes(least, most)
-        if (empty := (low == np.inf) | (high == -np.inf)).any():
+        empty = (low == np.inf) | (high == -np.inf)
+        if empty.any():
             name = self._space.features[int(empty.argmax())].name
             raise ValueError(f"The bounds of {name!r} hold no finite value. Check their signs.")
         self.low, self.high = np.fmax(self.low, low), np.fmin(self.high, high)
-
-    def _warn_of_unbounded_codes(self, low: Floats, high: Floats) -> None:
-        """A category's entry in a pair of arrays may be a mere placeholder, so it binds nothing."""
-        for at in sorted(self._space.coded_categories):
-            name, levels = self._space.features[at].name, self._space.features[at].levels
-            if low[at] < high[at] and (min(levels) < low[at] or max(levels) > high[at]):
-                warnings.warn(
-                    f"The model takes {name!r} for a category, which bounds=(low, high) does not "
-                    f"limit. To limit it, pass bounds={{{name!r}: ({low[at]:g}, {high[at]:g})}}.",
-                    stacklevel=2,
-                )
 
     def _end(self, at: int, end: Any, side: Literal["left", "right"]) -> float:
         """One end of a bound, as a code. An ordinal of rising numbers takes any number."""
@@ -181,27 +155,11 @@ class ResolvedConstraints:
         return number
 
     def _level(self, option: str, at: int, level: Any) -> float:
-        if (code := self._space.code_of(at, level)) is None:
+        code = self._space.code_of(at, level)
+        if code is None:
             feature = self._space.features[at]
             raise ValueError(
                 f"{option}[{feature.name!r}] has {level!r}, which is not a level of the training "
                 f"rows. {suggestion(level, feature.levels)}"
             )
         return code
-
-
-def _comparisons(option: str, value: Any, new: Expression, old: Expression) -> list[Expression]:
-    """What a limit asks of a feature's new and old value."""
-    number = Expression.number
-    if option == "bounds":
-        low, high = (number(math.nan if end is None else end) for end in value)
-        pairs = [(low, new), (new, high)]
-    elif option == "max_step":
-        pairs = [(Expression.of("abs", Expression.of("-", new, old)), number(value))]
-    else:
-        pairs = [(old, new) if option == "increase_only" else (new, old)]
-    return [
-        Expression("<=", pair, "exact")
-        for pair in pairs
-        if all(math.isfinite(side.constant or 0) for side in pair)
-    ]

@@ -83,7 +83,6 @@ class Rules:
             space, asked, self._dtypes, self._grid, self._choices, self._decimal
         )
         self.relations = Relations(space, asked.layers, training, self._as_held)
-        self.relations.rules += asked.rules
         self.is_derived = self.relations.is_derived
         self._fixed = asked.immutable | asked.unlisted | self.is_derived
         for at in np.flatnonzero(self.is_derived).tolist():
