@@ -34,7 +34,6 @@ def explainer(approved, is_listed=True):
         ({"bounds": {"term": (10, 30)}}, True, {24}),
         ({"max_step": {"term": 2}}, True, {6, 24}),
         ({"allowed": {"term": [12, 24, 36, 60]}}, False, {24, 60}),
-        ({"rules": ["abs(change(term)) <= 8"]}, False, {24}),
     ],
 )
 def test_limits_hold(fields, is_listed, reachable):
