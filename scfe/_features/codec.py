@@ -6,7 +6,6 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from scfe import _codes
 from scfe._features.feature import UNSEEN, Changes, Feature, Kind
 from scfe._tables.decimals import places_in, rounded
 from scfe._tables.names import match_columns, plain
@@ -52,7 +51,7 @@ class Codec:
         """A new (n, d) array of codes. Errors count rows from `first_row`."""
         positions = match_columns(self._training, table)
         columns = self._column if positions is None else positions[self._column]
-        matrix = table.matrix
+        matrix = table.numbers()
         if matrix is None:
             codes = np.empty((len(table), len(columns)))
             for at in self._numbers.tolist():
@@ -83,8 +82,6 @@ class Codec:
         feature, code_of = self.features[at], self._level_codes[at]
         # An unknown level has no rank, so an ordinal's stays as it is, like a missing one.
         unknown = UNSEEN if feature.kind is Kind.CATEGORY else np.nan
-        if (texts := table.few_texts(column)) is not None:
-            return _codes.codes_of_texts(texts, code_of, unknown)
         try:
             places, values = table.distinct(column)
         except TypeError as error:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from scfe._libraries import is_instance
+from scfe._tables import as_table
 from scfe._tables.array_table import ArrayTable
 from scfe._tables.sparse_table import SparseTable
 from scfe._tables.table import Table
@@ -26,18 +27,13 @@ def spliced(rows: Table, donors: Table, columns: Sequence[int]) -> Table:
         return rows._like(sparse.hstack(parts, format="csr")[:, order].sorted_indices())
     if isinstance(rows, ArrayTable) and isinstance(donors, ArrayTable):
         return rows._like(np.where(is_taken.reshape(rows.row_shape), donors.values, rows.values))
-    pairs = zip(_arrays(rows), _arrays(donors), is_taken, strict=True)
+    if is_instance(rows.native, "polars", "DataFrame"):
+        pairs = zip(rows.native.get_columns(), donors.native.get_columns(), is_taken, strict=True)
+        series = [theirs if taken else own for own, theirs, taken in pairs]
+        return as_table(type(rows.native)(series))
+    from scfe._tables.pandas_table import PandasTable, frame_of  # pandas is optional
+
+    assert isinstance(rows, PandasTable) and isinstance(donors, PandasTable)
+    pairs = zip(rows.arrays, donors.arrays, is_taken, strict=True)
     arrays = [theirs if taken else own for own, theirs, taken in pairs]
-    frame: Any = rows
-    if hasattr(frame, "frame"):
-        return type(frame)(type(frame.frame)(arrays))  # type: ignore[no-any-return]
-    from scfe._tables.pandas_table import PandasTable  # pandas is optional
-
-    return PandasTable(arrays, frame.labels, frame.index)
-
-
-def _arrays(table: Any) -> list[Any]:
-    """A frame's columns, as its library holds them."""
-    if isinstance(table, ArrayTable):
-        return list(table.values.T)
-    return list(table.frame.get_columns() if hasattr(table, "frame") else table.arrays)
+    return PandasTable(frame_of(arrays, rows.frame.columns, rows.frame.index))

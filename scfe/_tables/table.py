@@ -58,6 +58,10 @@ class Table(ABC):
         """All cells as (n, n_columns), if they are numbers of one dtype. Do not write to it."""
         return None
 
+    def numbers(self) -> Cells | None:
+        """As `matrix`, but the columns may be of several numeric dtypes."""
+        return self.matrix
+
     @cached_property
     def row_shape(self) -> tuple[int, ...]:
         return (self.n_columns,)
@@ -116,10 +120,6 @@ class Table(ABC):
         """As a batch of one, if the whole table is a single row of that shape."""
         return self
 
-    def few_texts(self, position: int) -> list[str | None] | None:
-        """A short column of text, if it is quicker to read as a list."""
-        return None
-
     def distinct(self, position: int) -> tuple[Ints, list[Any]]:
         """A column's distinct values, and each cell's place among them: −1 if it is missing."""
         cells = self.column(position)
@@ -142,7 +142,8 @@ class Table(ABC):
 
     def to_floats(self) -> Floats:
         """A new (n, n_columns) float64 array of an all-numeric table."""
-        if (matrix := self.matrix) is not None:
+        matrix = self.numbers()
+        if matrix is not None:
             return np.array(matrix, dtype=np.float64, order="C")
         floats = np.empty((len(self), self.n_columns))
         for position in range(self.n_columns):
