@@ -10,7 +10,7 @@ import numpy as np
 
 from scfe import _cells, _codes
 from scfe._features.feature import Kind, differs
-from scfe._features.precision import ANY
+from scfe._features.precision import ANY, decimals_of
 from scfe._features.space import FeatureSpace
 from scfe._memo import Memo
 from scfe._penalties import LpBall, power_sum
@@ -262,16 +262,15 @@ class Rules:
 
 
 def _precision(space: FeatureSpace, asked: ResolvedConstraints) -> Ints:
-    """The training rows' decimals, except where the constraints ask for finer values."""
+    """The training rows' decimals, except where a constraint can only mean finer values."""
     step = 10.0**-space.precision
-    with np.errstate(invalid="ignore"):
-        has_none = np.ceil(asked.low / step - 1e-9) > np.floor(asked.high / step + 1e-9)
-        # A step of 1.5 takes 3 past a bound of 4.2. Neither fraction alone rules out a whole move.
-        counts = np.array([asked.low, asked.high, asked.max_step]) / step
-        low_is_off, high_is_off, step_is_off = np.abs(counts - np.rint(counts)) > 1e-9
-    is_finer = has_none | ((asked.max_step > 0) & (asked.max_step < step))
-    is_finer |= (low_is_off | high_is_off) & step_is_off
-    is_finer[[*asked.steps, *asked.allowed]] = True
+    with np.errstate(over="ignore"):
+        holds_no_value = np.ceil(asked.low / step - 1e-9) > np.floor(asked.high / step + 1e-9)
+    allows_no_move = (asked.max_step > 0) & (asked.max_step < step)
+    is_finer = holds_no_value | allows_no_move
+    for at, values in (*asked.steps.items(), *asked.allowed.items()):
+        decimals = decimals_of(np.asarray(values, dtype=np.float64), is_single=False)
+        is_finer[at] |= (decimals > space.precision[at]).any()
     return np.where(is_finer, ANY, space.precision)
 
 
