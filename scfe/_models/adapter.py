@@ -172,12 +172,6 @@ class Schema:
     unplaced_levels: list[list[Any]] = field(default_factory=list)
     ranges: dict[int, tuple[float, float]] = field(default_factory=dict)
 
-    def words(self) -> list[str]:
-        """Text that the tables are likely to hold."""
-        lists = (*self.levels.values(), *self.unplaced_levels)
-        levels = (level for column in lists for level in column)
-        return [*(self.names or ()), *(level for level in levels if isinstance(level, str))]
-
 
 class CategorySplit(NamedTuple):
     """A split on categories: these codes go one way, and all others the other."""
