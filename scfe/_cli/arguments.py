@@ -152,7 +152,14 @@ def _add_shared_arguments(parser: argparse.ArgumentParser, formats: str) -> None
     add("--label", metavar="COLUMN", help="the training table's column of true classes")
     add("--decimal", choices=("point", "comma"), help="the decimal mark, where 1,234 is ambiguous")
     add("--percent", choices=("fraction", "number"), help="whether 12%% means 0.12 or 12")
-    add("--encoding", metavar="NAME", help="of tables that are not Unicode, such as cp1252")
+    add("--encoding", default="utf-8", metavar="NAME", help="of all CSV tables (default: utf-8)")
+    add(
+        "--levels",
+        nargs="+",
+        action="append",
+        metavar=("COLUMN", "LEVEL"),
+        help="a category's levels in order, if the model lacks them (may be repeated)",
+    )
     add("--trust", nargs="+", action="extend", metavar="TYPE", help="more types for skops to load")
     add("--allow-pickle", action="store_true", help="load a pickle or joblib file, which runs code")
 

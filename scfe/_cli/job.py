@@ -81,6 +81,7 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
         decimal=arguments.decimal,
         percent=arguments.percent,
         categorical=settings.get("categorical", ()),
+        levels=arguments.levels or (),
         continuous=() if isinstance(continuous, bool) else continuous,
         related=related,
     )

@@ -1,8 +1,7 @@
-"""Read a table file: its encoding, its header, and its cells, which in a text file stay text."""
+"""Read a table file: its header, and its cells, which in a text file stay text."""
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import sys
@@ -19,28 +18,15 @@ import pandas as pd
 
 from scfe._cli.text import listing, name_key
 from scfe._cli.workbooks import Grid, read_workbook
-from scfe._libraries import optional_module
 from scfe._models.adapter import Schema
 from scfe._results.wording import counted
 from scfe._typing import Bools
 
-_BYTE_ORDER_MARKS = {  # UTF-32's little-endian mark starts with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 _NOT_TEXT = {
     b"\xd0\xcf\x11\xe0": "an .xls spreadsheet, or has a password",
     b"\x1f\x8b": "compressed",
 }
-_LEGACY_ENCODINGS = (
-    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
-    *("cp932", "gb18030", "cp949", "cp950", "cp874", "mac_roman", "cp850", "cp866"),
-)
-# How much of a file is examined to find its encoding and its header.
-_MOST_BYTES, _MOST_WORDS, _MOST_LINES, _MOST_CHARACTERS = 200, 100, 1000, 10_000_000
+_MOST_CHARACTERS = 10_000_000  # that are examined to find the header
 _SEPARATORS = ",", ";", "\t", "|", " "
 _HEADER_WITHIN = 100  # records from the top
 _LONGEST_CELL = 2**31 - 1  # the most that the csv module allows on every platform
@@ -85,13 +71,13 @@ class Sheet:
         return replace(self, columns=columns, lines=np.array(self.lines)[~rows].tolist())
 
 
-def read_sheet(path: Path, schema: Schema, encoding: str | None) -> Sheet:
+def read_sheet(path: Path, schema: Schema, encoding: str) -> Sheet:
     content = path.read_bytes()
     if content.startswith(b"PAR1"):
         return _read_parquet(path, content)
     if content.startswith(b"PK\x03\x04"):
         return _read_worksheet(path, read_workbook(path, content), schema)
-    text = _decode(content, path, encoding, schema.words())
+    text = _decode(content, path, encoding)
     with _long_cells():
         return _read_text(path, text, schema)
 
@@ -149,16 +135,17 @@ def _make_sheet(path: Path, records: Records, separator: str | None) -> Sheet:
 def _read_worksheet(path: Path, grids: dict[str, Grid], schema: Schema) -> Sheet:
     """The worksheet whose header gives the most of the model's columns."""
     keys = set(map(name_key, schema.names or ()))
-    found = [
-        (count, title, row)
-        for title, grid in grids.items()
-        for row, cells in islice(grid.items(), _HEADER_WITHIN)
-        if (count := _count_names(cells.values(), keys, schema.width))
-    ]
+    found = []
+    for title, grid in grids.items():
+        for row, cells in islice(grid.items(), _HEADER_WITHIN):
+            count = _count_names(cells.values(), keys, schema.width)
+            if count:
+                found.append((count, title, row))
     if not found:
         raise _no_header(path, schema)
     most, title, first = max(found, key=lambda header: header[0])
-    if others := {other: None for count, other, _ in found if count == most and other != title}:
+    others = {other: None for count, other, _ in found if count == most and other != title}
+    if others:
         warnings.warn(
             f"{path}: sheet {title!r} was read, and not {listing(others)}, which could be the "
             "table too. To read another, put it first.",
@@ -207,7 +194,8 @@ def _find_header(text: str, path: Path, schema: Schema) -> tuple[str, int]:
             top = _records(text[:_MOST_CHARACTERS], path, separator, padded=True, strict=False)
             filled = (record for record in top if any(map(str.strip, record[1])))
             for line, cells in islice(filled, _HEADER_WITHIN):
-                if count := _count_names(cells, keys, schema.width):
+                count = _count_names(cells, keys, schema.width)
+                if count:
                     found.append((-count, line, rank))
     if not text.strip():
         raise ValueError(f"{path} is empty.")
@@ -231,63 +219,18 @@ def _count_names(cells: Iterable[str], keys: set[str], width: int) -> int:
     return min(len(named), width) if width else sum(name[0].isalpha() for name in named)
 
 
-def _decode(content: bytes, path: Path, encoding: str | None, words: Sequence[str]) -> str:
-    """Unicode is recognised. Other files are in `encoding`, or one that spells `words` right."""
+def _decode(content: bytes, path: Path, encoding: str) -> str:
     for start, kind in _NOT_TEXT.items():
         if content.startswith(start):
             raise ValueError(f"{path} is {kind}. Save it as CSV, .xlsx or Parquet.")
-    certain = _unicode_form(content)
-    if certain is None:
-        with suppress(UnicodeDecodeError):
-            return content.decode("utf-8")
-    encoding = (
-        certain or encoding or _encoding_of_words(content, words) or _guess_encoding(content, path)
-    )
+    advice = "Give its encoding, such as --encoding cp1252 or --encoding utf-16."
     try:
-        return content.decode(encoding)
+        text = content.decode(encoding)
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not known. Try cp1252, say.") from None
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"{path}, line {line} is not {encoding} text. Save it as UTF-8.") from None
-
-
-def _unicode_form(content: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    start = content[:_MOST_BYTES]  # unmarked UTF-16 has a zero beside every ASCII letter
-    for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if high_bytes.count(0) > len(high_bytes) / 2:
-            return encoding
-    return None
-
-
-def _encoding_of_words(content: bytes, words: Sequence[str]) -> str | None:
-    """The encoding in which the file holds the most of `words` that are not ASCII."""
-    non_ascii = [word for word in words if not word.isascii()][:_MOST_WORDS]
-    counts = {}
-    for encoding in _LEGACY_ENCODINGS if non_ascii else ():
-        with suppress(UnicodeDecodeError):
-            text = content.decode(encoding)
-            counts[encoding] = sum(word in text for word in non_ascii)
-    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
-
-
-def _guess_encoding(content: bytes, path: Path) -> str:
-    detector = optional_module("charset_normalizer", "cli")
-    # ASCII lines fit every encoding, and would outweigh the few that tell them apart.
-    non_ascii = b"\n".join(
-        [line for line in content.splitlines() if not line.isascii()][:_MOST_LINES]
-    )
-    matches = list(detector.from_bytes(non_ascii, cp_isolation=list(_LEGACY_ENCODINGS)))
-    if not matches:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8, or give --encoding.")
-    clean = [match for match in matches if match.chaos <= matches[0].chaos]
-    western = any("cp1252" in match.could_be_from_charset for match in clean)
-    encoding = "cp1252" if western else str(matches[0].encoding)
-    warnings.warn(
-        f"{path} is not UTF-8, and was read as {encoding}. If that is wrong, give --encoding.",
-        stacklevel=1,
-    )
-    return encoding
+        raise ValueError(f"{path}, line {line} is not {encoding} text. {advice}") from None
+    if "\0" in text[:2]:  # UTF-16 without its mark decodes as anything, with zeros between letters
+        raise ValueError(f"{path} is not {encoding} text. {advice}")
+    return text.removeprefix("\N{BYTE ORDER MARK}")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scfe._cli.levels import place_levels
+from scfe._cli.levels import place_levels, with_given_levels
 from scfe._cli.numbers import Notation, NumberReader
 from scfe._cli.sheets import Sheet
 from scfe._cli.text import (
@@ -71,6 +71,7 @@ def make_tables(
     decimal: str | None = None,
     percent: str | None = None,
     categorical: Sequence[str] = (),
+    levels: Sequence[Sequence[str]] = (),
     continuous: Sequence[str] = (),
     related: Sequence[Any] = (),
     signed_numbers: bool = False,
@@ -93,6 +94,7 @@ def make_tables(
     declared = {column for column in shared if names[column] in named}
     cells = {column: training.columns[in_training[column]] for column in shared}
     schema = place_levels(schema, cells, names, declared)
+    schema = with_given_levels(schema, cells, names, levels)
     types = {c: _column_type(schema, c, cells[c], c in declared, signed_numbers) for c in shared}
     known = _model_columns(training, in_training, types, Notation(decimal, percent))
     asked = _model_columns(rows, in_rows, types, Notation(decimal, percent))
@@ -219,9 +221,9 @@ def _without_categories(cells: Any) -> Any:
 
 
 def _as_categories(known: Any, asked: Any, levels: Sequence[Any]) -> tuple[Any, Any]:
-    """Both columns as categories. If the model stored no levels, they are sorted as by pandas."""
+    """Both columns as categories: of the training cells' own dtype, or else of `levels`."""
     if known.dtype != "category":
-        known = _widened(known, pd.CategoricalDtype(levels or sorted(known.dropna().unique())))
+        known = _widened(known, pd.CategoricalDtype(levels))
     return known, _widened(asked, known.dtype)
 
 

@@ -156,12 +156,12 @@ def test_a_model_that_starts_with_the_user_s_own_step(monkeypatch, capsys):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
-def test_a_booster_s_own_file_with_categories(library):
+def test_a_booster_s_own_file_with_categories(library, capsys):
     module = pytest.importorskip(library)
     X.replace("None", "Oslo").to_csv("training.csv", index=False)
     REFUSED.replace("None", "Oslo").to_csv("rows.csv", index=False)
     dtypes = {
-        "city": pd.CategoricalDtype(["Oslo", "São Paulo", "Zürich"]),
+        "city": pd.CategoricalDtype(["Zürich", "Oslo", "São Paulo"]),
         "branch": pd.CategoricalDtype(["012", "007"]),  # not in sorted order
     }
     train = X[[*NUMBERS, *dtypes]].replace("None", "Oslo").astype(dtypes)
@@ -169,10 +169,16 @@ def test_a_booster_s_own_file_with_categories(library):
         model = module.XGBClassifier(n_estimators=10, enable_categorical=True, n_jobs=1)
         model.fit(train, Y == "approved").save_model("model.json")
         Path("model.json").replace("model")
+        # XGBoost garbles the levels that are not ASCII.
+        assert explain() == 2 and "--levels 'city'" in capsys.readouterr().err
+        assert explain("--levels city Oslo") == 2 and "none out" in capsys.readouterr().err
+        assert explain("--levels age 1") == 2 and "no category" in capsys.readouterr().err
+        flags = "--levels City Zürich Oslo 'São Paulo'"
     else:
+        flags = ""
         model = module.LGBMClassifier(n_estimators=20, min_child_samples=5, n_jobs=1, verbose=-1)
         model.fit(train, Y == "approved").booster_.save_model("model")
-    new = advice("--target 1")
+    new = advice(f"--target 1 {flags}")
     probability = model.predict_proba(new[list(train)].astype(dtypes))[:, 1]
     assert (probability > 0.5).all()
     np.testing.assert_allclose(new["probability"], probability, atol=1e-6)
@@ -348,19 +354,18 @@ def coded_table():
 )
 def test_lightgbm_s_levels_go_to_their_own_columns(as_categories, ordered, categorical):
     table, labels = coded_table()
-    # With so many levels any column's range could be one of codes, so only the cells can tell.
     dtypes = dict.fromkeys(as_categories, pd.CategoricalDtype([7, 1, 3, 2, 4, 5, 6, 8], ordered))
     model = pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=20, n_jobs=1, verbose=-1)
     model.fit(table.astype(dtypes), labels, categorical_feature=categorical)
     model.booster_.save_model("model")
-    new = advice("--target 1")
+    new = advice(f"--target 1 --categorical {' '.join(as_categories)}")
     probability = model.predict_proba(new[list(table)].astype(dtypes))[:, 1]
     assert (probability > 0.5).all()
     np.testing.assert_allclose(new["probability"], probability, atol=1e-6)
 
 
 @pytest.mark.slow
-def test_lightgbm_s_levels_that_fit_two_columns_are_announced(capsys):
+def test_lightgbm_s_levels_that_fit_two_columns_are_asked_for(capsys):
     table, labels = coded_table()
     table = table.replace(7, 0)
     table.to_csv("training.csv", index=False)
@@ -369,12 +374,42 @@ def test_lightgbm_s_levels_that_fit_two_columns_are_announced(capsys):
     dtypes = {"b": pd.CategoricalDtype([3, 2, 1, 0], True)}
     model.fit(table.astype(dtypes), labels)
     model.booster_.save_model("model")
-    advice()
-    assert "--categorical" in capsys.readouterr().err
+    for flags in ("", "--categorical a b"):
+        assert explain(flags) == 2 and "--categorical" in capsys.readouterr().err
     new = advice("--categorical b --target 1")
     probability = model.predict_proba(new[list(table)].astype(dtypes))[:, 1]
     np.testing.assert_allclose(new["probability"], probability, atol=1e-6)
     assert not capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_lightgbm_s_levels_that_fit_one_column_need_no_flag():
+    table, labels = coded_table()
+    table["b"] *= 10
+    table.to_csv("training.csv", index=False)
+    table.head(3).to_csv("rows.csv", index=False)
+    dtypes = {"b": pd.CategoricalDtype([70, 10, 1, 30, 20, 0, 5, 6], ordered=True)}
+    model = pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1)
+    model.fit(table.astype(dtypes), labels, categorical_feature=["c"]).booster_.save_model("model")
+    new = advice("--target 1")
+    probability = model.predict_proba(new[list(table)].astype(dtypes))[:, 1]
+    np.testing.assert_allclose(new["probability"], probability, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("save", [pd.DataFrame.to_csv, pd.DataFrame.to_parquet])
+def test_numbers_as_levels_that_xgboost_did_not_store(save, monkeypatch):
+    table, labels = coded_table()
+    save(table, "training.csv", index=False)
+    dtypes = {"b": pd.CategoricalDtype([7, 1, 9, 3, 2])}
+    xgboost = pytest.importorskip("xgboost")
+    model = xgboost.XGBClassifier(n_estimators=5, enable_categorical=True, n_jobs=1)
+    skops.dump(model.fit(table.astype(dtypes), labels), "model")
+    monkeypatch.setattr("scfe._models.libraries.xgboost._stored_levels", lambda booster: {})
+    assert explain() == 2
+    new = advice("--target 1 --levels b 7 1 9 3 2")
+    probability = model.predict_proba(new[list(table)].astype(dtypes))[:, 1]
+    np.testing.assert_allclose(new["probability"], probability, atol=1e-6)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ import runpy, sys
 
 class Absent:
     def find_spec(self, name, *_):
-        if name in ("pandas", "polars", "pyarrow", "skops", "matplotlib", "charset_normalizer"):
+        if name in ("pandas", "polars", "pyarrow", "skops", "matplotlib"):
             raise ModuleNotFoundError(name)
 
 sys.meta_path.insert(0, Absent())

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 pd = pytest.importorskip("pandas")
-pytest.importorskip("charset_normalizer")
 
 from sklearn.linear_model import LogisticRegression  # noqa: E402
 from support.applicants import NUMBERS, applicants, pipeline  # noqa: E402
@@ -30,7 +29,7 @@ HEADER, *LINES = CLEAN.splitlines()
 
 @pytest.fixture
 def read(tmp_path):
-    def read(rows, training=None, schema=SCHEMA, encoding=None, **options):
+    def read(rows, training=None, schema=SCHEMA, encoding="utf-8", **options):
         sheets = []
         for name, content in (("training.csv", training or rows), ("rows.csv", rows)):
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
@@ -76,10 +75,8 @@ SAME = {
     ).to_parquet(),
     "whole floats": saved(X.astype({"age": float})),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
-    "utf-16": saved(sep="\t").encode("utf-16"),
-    "unmarked utf-16": CLEAN.encode("utf-16-le"),
-    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
-    "old mac": CLEAN.replace("\n", "\r").encode("mac_roman"),
+    "windows": CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
     "separate accents": unicodedata.normalize("NFD", CLEAN),
     "blank rows": "\n".join([HEADER, "", "  ", *LINES, ",,", ""]),
     "title": f"Applicants; by age, 2024\n\n{CLEAN}",
@@ -167,15 +164,21 @@ def test_an_ambiguous_number_is_never_guessed(read):
     assert read("a,b\n1.234,5\n", schema=schema).rows["a"][0] == 1.234
 
 
-def test_an_encoding_that_the_model_cannot_confirm_is_announced(read):
-    text = "a,name\n1,Müller und Söhne in Köln\n2,Société Générale à Paris\n"
-    with pytest.warns(UserWarning, match="read as cp1252"):
-        rows = read(text.encode("cp1252"), schema=Schema(["a"], 1)).rows
-    assert rows["name"][0] == "Müller und Söhne in Köln"
-    cyrillic = "a,name\n1,Иван\n".encode("cp1251")
-    assert read(cyrillic, schema=Schema(["a"], 1), encoding="cp1251").rows["name"][0] == "Иван"
-    with pytest.raises(ValueError, match="not known"):
-        read(cyrillic, schema=Schema(["a"], 1), encoding="klingon")
+@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman", "utf-16", "utf-16-le", "utf-16-be"])
+def test_another_encoding_needs_its_flag(read, encoding):
+    with pytest.raises(ValueError, match=r"training\.csv.* is not utf-8 text.*--encoding"):
+        read(CLEAN.encode(encoding))
+    assert read(CLEAN.encode(encoding), encoding=encoding).rows.to_dict("list") == X.to_dict("list")
+
+
+def test_unmarked_utf_16_that_is_valid_utf_8_needs_the_flag_too(read):
+    with pytest.raises(ValueError, match="--encoding"):
+        read("a,name\n1,Lee\n".encode("utf-16-le"), schema=Schema(["a"], 1))
+
+
+def test_an_unknown_encoding_is_named(read):
+    with pytest.raises(ValueError, match="klingon is not known"):
+        read(CLEAN, encoding="klingon")
 
 
 def test_an_unknown_level_is_kept_with_a_warning(read):
