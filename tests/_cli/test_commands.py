@@ -439,9 +439,9 @@ def test_a_lightgbm_tree_that_leads_astray_is_refused(part, value, capsys):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_skops", [False, True])
-def test_an_absent_input_is_refused_before_lightgbm_writes_there(is_skops):
-    """A near index would corrupt memory in silence. One this far ends the process at once."""
-    model = pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=2, n_jobs=1, verbose=-1)
+def test_an_absent_input_is_refused_before_lightgbm_writes_there(is_skops, monkeypatch, capsys):
+    lightgbm = pytest.importorskip("lightgbm")
+    model = lightgbm.LGBMClassifier(n_estimators=2, n_jobs=1, verbose=-1)
     model.fit(*coded_table())
 
     def damaged(text):
@@ -456,10 +456,10 @@ def test_an_absent_input_is_refused_before_lightgbm_writes_there(is_skops):
                 out.writestr(name, damaged(stored.decode()) if name == "schema.json" else stored)
     else:
         Path("model").write_text(damaged(model.booster_.model_to_string()))
-    command = [sys.executable, "-m", "scfe", "explain", "model", "training.csv", "rows.csv"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 2
-    assert "trees is damaged" in done.stderr
+    for loader in ("__init__", "__setstate__"):  # either would corrupt this process's memory
+        monkeypatch.setattr(lightgbm.Booster, loader, lambda *_, **__: pytest.fail("It was read."))
+    assert explain() == 2
+    assert "trees is damaged" in capsys.readouterr().err
 
 
 def test_an_xgboost_tree_that_leads_astray_is_refused(capsys):

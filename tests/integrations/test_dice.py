@@ -1,4 +1,5 @@
 import sys
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -43,6 +44,12 @@ def build(y=LABELS, final=None, table=X, data=None, **options):
     return Dice(data_of(table, y, **data or {}), model, method="random", **options), pipeline
 
 
+@cache
+def shared():
+    """Most of a test's time would go to fitting the same explainer again."""
+    return build()
+
+
 def data_of(table, y, **details):
     frame = table.assign(y=y)
     return dice_ml.Data(dataframe=frame, continuous_features=NUMBERS, outcome_name="y", **details)
@@ -61,7 +68,7 @@ def test_the_whole_batch_is_explained_at_once_on_the_compiled_path(monkeypatch):
         return explain(self, rows, *args, **options)
 
     monkeypatch.setattr(scfe.Explainer, "explain", counting)
-    dice, pipeline = build()
+    dice, pipeline = shared()
     result = dice.generate_counterfactuals(REFUSED, total_CFs=2, random_seed=1)
     assert isinstance(dice, ExplainerBase) and isinstance(result, CounterfactualExplanations)
     assert calls == [(10, False)]
@@ -74,7 +81,7 @@ def test_the_whole_batch_is_explained_at_once_on_the_compiled_path(monkeypatch):
 
 
 def test_opposite_is_chosen_for_each_row():
-    dice, pipeline = build()
+    dice, pipeline = shared()
     found = answers(dice.generate_counterfactuals(X[:8], 1))
     assert (pipeline.predict(found[X.columns]) != pipeline.predict(X[:8])).all()
 
@@ -92,7 +99,7 @@ def test_desired_class_is_a_position_or_a_text_label(desired):
 @pytest.mark.slow
 @pytest.mark.parametrize(("desired", "stop"), [(1, 0.9), (0, 0.9), (0, 0.1)])
 def test_stopping_threshold(desired, stop):
-    dice, pipeline = build()
+    dice, pipeline = shared()
     result = dice.generate_counterfactuals(X[:6], 1, desired_class=desired, stopping_threshold=stop)
     assert (pipeline.predict_proba(answers(result)[X.columns])[:, desired] >= 0.9).all()
 
@@ -127,7 +134,7 @@ def test_ranges_precision_and_features_to_vary():
 
 @pytest.mark.slow
 def test_rows_without_an_answer():
-    dice, _ = build()
+    dice, _ = shared()
     near = X[GAP.between(-0.5, -0.3) & ~X["owner"]]
     rows = pd.concat([near.head(1), X.loc[[SCORE.idxmin()]]])
     result = dice.generate_counterfactuals(rows, 3, features_to_vary=["owner"])
@@ -153,7 +160,7 @@ def test_dices_display_and_json(y, capsys, monkeypatch):
 
 @pytest.mark.slow
 def test_dices_feature_importance():
-    dice, _ = build()
+    dice, _ = shared()
     varied = ["age", "income", "job", "grade"]
     overall = dice.global_feature_importance(REFUSED, features_to_vary=varied)
     assert overall.summary_importance["owner"] == 0 < overall.summary_importance["income"]
@@ -203,7 +210,7 @@ def test_a_pytorch_model_with_one_output():
 
 @pytest.mark.slow
 def test_the_explainer_survives_dices_serialisation(tmp_path):
-    dice, _ = build()
+    dice, _ = shared()
     first = answers(dice.generate_counterfactuals(REFUSED, 1))
     dice.serialize_explainer(tmp_path / "dice.pkl")
     again = Dice.deserialize_explainer(tmp_path / "dice.pkl")
@@ -229,7 +236,7 @@ def test_the_explainer_survives_dices_serialisation(tmp_path):
 )
 def test_bad_calls(rows, options, message):
     with pytest.raises((TypeError, ValueError, UserConfigValidationException), match=message):
-        build()[0].generate_counterfactuals(rows, 1, **options)
+        shared()[0].generate_counterfactuals(rows, 1, **options)
 
 
 def test_bad_construction():
@@ -239,7 +246,7 @@ def test_bad_construction():
         build(max_change=1)
     private = dice_ml.Data(features={"age": [18, 70]}, outcome_name="y")
     with pytest.raises(TypeError, match="needs the training rows"):
-        Dice(private, build()[0].model)
+        Dice(private, shared()[0].model)
 
 
 @pytest.mark.slow
@@ -270,7 +277,7 @@ def test_a_row_gets_total_cfs_distinct_answers(varied):
 
 @pytest.mark.slow
 def test_every_answer_is_given_when_there_are_fewer_than_total_cfs():
-    dice, pipeline = build()
+    dice, pipeline = shared()
     row = X[GAP.between(-0.5, -0.2) & (X["job"] != "pilot") & ~X["owner"]].head(1)
     ways = X[LEVELS].drop_duplicates().assign(**row[NUMBERS].iloc[0])
     found = answers(dice.generate_counterfactuals(row, 30, features_to_vary=LEVELS))
