@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def place_levels(
             may_own_declared[at, column] = column in declared or values.dtype == "category"
     columns = _only_order(may_own) or _only_order(may_own_declared)
     if columns is None:
-        fitting_names = [names[column] for column in np.flatnonzero(may_own.any(axis=0))]
+        fitting_names = list(compress(names, may_own.any(axis=0)))
         hint = f" They could be among {listing(fitting_names)}." if fitting_names else ""
         raise ValueError(
             f"The model does not say which {counted(len(lists), 'column')} had pandas' category "

@@ -25,6 +25,8 @@ from scfe._tables.storage import (
 from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in, keeps_dtype, stacking_order
 from scfe._typing import Floats, Ints
 
+_FEW_COLUMNS = 4  # up to this many are quicker to replace in a frame than to build a new one
+
 
 def pandas_table(X: Any) -> Table:
     if isinstance(X, pd.Series):
@@ -153,6 +155,11 @@ class PandasTable(Table):
         return places, list(values.tolist())
 
     def edited(self, edits: Mapping[int, Edit]) -> Table:
+        if len(edits) > _FEW_COLUMNS:
+            arrays = list(self.arrays)
+            for at, edit in edits.items():
+                arrays[at] = _edited_array(arrays[at], edit)
+            return self._like(frame_of(arrays, self.frame.columns, self.frame.index))
         frame = self.frame.copy()
         for at, edit in edits.items():
             array = _edited_array(_array_of(self.frame.iloc[:, at]), edit)
