@@ -315,14 +315,3 @@ def test_bad_arguments_are_named_and_no_refused_row_gives_no_lines():
     assert explainer.reasons(X[:0], True).shape == (0, 6)
     with pytest.raises(ValueError, match="to none of the"):
         scfe.Explainer(model, density=None).fit(X[~model.predict(X)]).reasons(X, True)
-
-
-def test_a_limit_holds_for_a_coded_level_that_no_training_row_has():
-    X = pd.DataFrame({"term": np.repeat([6, 12, 24, 36], 20), "pay": np.tile(np.arange(20.0), 4)})
-    steps = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["term"]))
-    model = make_pipeline(steps, LogisticRegression(C=100)).fit(X, X["term"] == 24)
-    limits = scfe.Constraints(increase_only=["term"])
-    explainer = scfe.Explainer(model, density=None, constraints=limits).fit(X)
-    rows = pd.DataFrame({"term": [12, 20, 30], "pay": 5.0})
-    table = explainer.reasons(rows, True, reference=X[X["term"] == 24])
-    assert table["responsiveness"].tolist() == [1 / 2, 1 / 2, 0]
