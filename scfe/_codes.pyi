@@ -1,5 +1,3 @@
-from typing import Any
-
 from scfe._typing import Bools, Floats, Ints
 
 def count_changes(old_codes: Floats, new_codes: Floats, is_left_out: Bools) -> Ints: ...
@@ -25,9 +23,6 @@ def squared_distances(
     categories: Bools,
     medians: Floats,
     costs_array: Floats,
-) -> Floats: ...
-def codes_of_texts(
-    texts: list[str | None], code_of: dict[Any, float], unknown: float
 ) -> Floats: ...
 def move_costs(
     old_codes: Floats,

@@ -16,17 +16,6 @@ import_numpy()
 cdef object INTEGER = dtype("i8")
 
 
-def codes_of_texts(list texts not None, dict code_of not None, double unknown):
-    """Each text's code, and NaN for None."""
-    cdef int64_t n = len(texts), i
-    result = empty(n)
-    cdef double *codes = doubles(result, n, True)
-    for i in range(n):
-        code = code_of.get(texts[i])
-        codes[i] = NAN if texts[i] is None else unknown if code is None else code
-    return result
-
-
 def count_changes(old_codes, new_codes, is_left_out):
     """How many cells of each row differ, other than those of some features."""
     cdef int64_t n, d, i, j
