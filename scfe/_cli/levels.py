@@ -10,7 +10,6 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -51,7 +50,7 @@ def place_levels(
             may_own_declared[at, column] = column in declared or values.dtype == "category"
     columns = _only_order(may_own) or _only_order(may_own_declared)
     if columns is None:
-        fitting_names = list(compress(names, may_own.any(axis=0)))
+        fitting_names = [name for at, name in enumerate(names) if may_own[:, at].any()]
         hint = f" They could be among {listing(fitting_names)}." if fitting_names else ""
         raise ValueError(
             f"The model does not say which {counted(len(lists), 'column')} had pandas' category "
