@@ -245,7 +245,7 @@ def _needs_no_change(task: Task, verdict: Verdict) -> Bools:
     if is_already.any():
         is_already &= ~task.box.forced.any(axis=1)
         if task.rules.relations:  # a derived feature may start outside its bounds
-            is_already &= ~task.rules.relations.broken_as_given(task.codes, task.rows)
+            is_already &= ~task.rules.relations.broken(task.codes, task.codes).any(axis=1)
     return is_already
 
 

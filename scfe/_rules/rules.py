@@ -10,7 +10,7 @@ import numpy as np
 
 from scfe import _cells, _codes
 from scfe._features.feature import Kind, differs
-from scfe._features.precision import ANY
+from scfe._features.precision import ANY, decimals_of
 from scfe._features.space import FeatureSpace
 from scfe._memo import Memo
 from scfe._penalties import LpBall, power_sum
@@ -42,14 +42,10 @@ class Rules:
         max_changes: int | None = None,
         ball: LpBall | None = None,
         training: TrainingCodes | None = None,
-        continuous: bool = False,
     ) -> Rules:
-        """Merge the constraints, within what the dtypes of `table` can hold.
-
-        With `continuous`, no column takes its precision from the training rows.
-        """
+        """Merge the constraints, within what the dtypes of `table` can hold."""
         asked = ResolvedConstraints(space, constraints)
-        return cls(space, table, asked, max_changes, ball, training, continuous)
+        return cls(space, table, asked, max_changes, ball, training)
 
     def __init__(
         self,
@@ -59,7 +55,6 @@ class Rules:
         max_changes: int | None,
         ball: LpBall | None,
         training: TrainingCodes | None,
-        continuous: bool,
     ) -> None:
         self._space, self._asked, d = space, asked, len(space.features)
         self.max_changes = d if max_changes is None else min(max_changes, d)
@@ -68,7 +63,7 @@ class Rules:
             self.max_changes, self.ball = int(min(self.max_changes, ball.radius)), None
         self._dtypes = dtype_limits(space, table)
         self.costs = asked.costs
-        self.precision = np.full(d, ANY) if continuous else _precision(space, asked)
+        self.precision = _precision(space, asked)
         self.whole = space.whole | self._dtypes.whole | (self.precision == 0)
         self._choices: dict[int, Floats] = {}
         self._grid = self._make_grid()
@@ -83,7 +78,6 @@ class Rules:
             space, asked, self._dtypes, self._grid, self._choices, self._decimal
         )
         self.relations = Relations(space, asked.layers, training, self._as_held)
-        self.relations.rules += asked.rules
         self.is_derived = self.relations.is_derived
         self._fixed = asked.immutable | asked.unlisted | self.is_derived
         for at in np.flatnonzero(self.is_derived).tolist():
@@ -263,16 +257,15 @@ class Rules:
 
 
 def _precision(space: FeatureSpace, asked: ResolvedConstraints) -> Ints:
-    """The training rows' decimals, except where the constraints ask for finer values."""
+    """The training rows' decimals, except where a constraint can only mean finer values."""
     step = 10.0**-space.precision
-    with np.errstate(invalid="ignore"):
-        has_none = np.ceil(asked.low / step - 1e-9) > np.floor(asked.high / step + 1e-9)
-        # A step of 1.5 takes 3 past a bound of 4.2. Neither fraction alone rules out a whole move.
-        counts = np.array([asked.low, asked.high, asked.max_step]) / step
-        low_is_off, high_is_off, step_is_off = np.abs(counts - np.rint(counts)) > 1e-9
-    is_finer = has_none | ((asked.max_step > 0) & (asked.max_step < step))
-    is_finer |= (low_is_off | high_is_off) & step_is_off
-    is_finer[[*asked.steps, *asked.allowed]] = True
+    with np.errstate(over="ignore"):
+        holds_no_value = np.ceil(asked.low / step - 1e-9) > np.floor(asked.high / step + 1e-9)
+    allows_no_move = (asked.max_step > 0) & (asked.max_step < step)
+    is_finer = holds_no_value | allows_no_move
+    for at, values in (*asked.steps.items(), *asked.allowed.items()):
+        decimals = decimals_of(np.asarray(values, dtype=np.float64), is_single=False)
+        is_finer[at] |= (decimals > space.precision[at]).any()
     return np.where(is_finer, ANY, space.precision)
 
 
