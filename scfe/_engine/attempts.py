@@ -50,6 +50,7 @@ class Attempts:
 def attempt(problem: Problem, jobs: Jobs) -> Attempts:
     task, n = problem.to_judge(jobs), len(jobs.rows)
     is_given = jobs.is_unrounded[0] or jobs.kind[0] in (Kind.FILL, Kind.SHORTEN)
+    ending: Ints
     if is_given:
         found, ending = _given(jobs, task), np.full(n, _NOT_FOUND, np.int8)
     else:

@@ -33,7 +33,7 @@ class Budget(NamedTuple):
         if settings.robust is not None:
             n_searches *= 2
             check = calls_to_check(
-                plan.rules, settings.robust.tolerance, len(settings.robust.models)
+                plan.rules, settings.robust.tolerance, len([*settings.robust.models])
             )
         if settings.fewest:
             n_features = len(plan.rules.costs)

@@ -10,7 +10,8 @@ from scfe._problem.task import Task
 from scfe._typing import Floats
 
 _MOST_GROWTH = 3e-4  # the share by which a move may grow, to end on a short decimal
-# Rounding may raise the user's own penalty by this share of the objective, and no more.
+# With the user's own penalty, rounding may raise the objective by this share more than it does the
+# squared distance.
 _MOST_PENALTY_GROWTH = 0.01
 _PAST_SENTINEL = 1e-4  # in scaled units
 
@@ -39,7 +40,9 @@ def _unround_if_penalty_jumps(task: Task, exact: Floats, short: Floats) -> Float
     objective = replace(task.objective, density=None)
     before, _ = objective.evaluate(task.codes, exact)
     after, _ = objective.evaluate(task.codes, short)
-    is_safe = np.isfinite(after) & (after <= before + _MOST_PENALTY_GROWTH * np.abs(before))
+    squares = [objective.squared_distance(task.codes, codes) for codes in (exact, short)]
+    growth = np.maximum(squares[1] / np.maximum(squares[0], 1e-300) - 1, 0) + _MOST_PENALTY_GROWTH
+    is_safe = np.isfinite(after) & (after <= before + growth * np.abs(before))
     return np.where(is_safe[:, None], short, exact)
 
 

@@ -14,18 +14,18 @@ MODEL = LogisticRegression().fit(X, X.sum(axis=1) > 5)
 ROW = np.array([[3.0, 0.0]])
 
 
-def test_whole_floats_leave_an_own_penalty_its_prox():
+def test_whole_floats_stay_whole_under_an_own_penalty():
     explainer = scfe.Explainer(MODEL, penalty=OwnPenalty(), density=None).fit(X)
-    assert explainer.search_.startswith("gradient") and explainer.explain(ROW).valid.all()
-    assert explainer.set_params(integer=[0]).fit(X).search_.startswith("black box")
+    result = explainer.explain(ROW)
+    assert result.valid.all() and result.counterfactuals[0, 0] % 1 == 0
+    assert explainer.set_params(continuous=True).fit(X).search_.startswith("gradient")
 
 
 def test_an_own_penalty_ends_on_a_short_decimal_in_a_column_of_tenths():
     tenths = (X + 0.1).round(1)
     answers = scfe.Explainer(MODEL, penalty=OwnPenalty()).fit(tenths).explain(tenths[:20])
-    assert (
-        answers.valid.all() and (answers.counterfactuals.round(8) == answers.counterfactuals).all()
-    )
+    assert answers.valid.all()
+    assert (answers.counterfactuals.round(1) == answers.counterfactuals).all()
 
 
 def explained(**limits):

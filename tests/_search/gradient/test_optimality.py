@@ -150,7 +150,7 @@ def test_grids_and_lists(field, listed, penalty):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("m", [1, 2, 3])
-def test_categories_ordinals_and_whole_numbers(m):
+def test_categories_ordinals_and_whole_numbers(m, monkeypatch):
     rng, levels = np.random.default_rng(0), np.arange(5.0)
     rows = np.array(list(product(levels, repeat=4)))
     labels = sum(rng.normal(size=5)[rows[:, j].astype(int)] for j in range(3)) + rows[:, 3] / 2 > 2
@@ -167,5 +167,7 @@ def test_categories_ordinals_and_whole_numbers(m):
         ) / levels.var()
 
     assert_near_optimal(result, model.predict, objective, [levels] * 4, m)
+    monkeypatch.undo()  # the proofs are the exact search's
+    result = explainer.fit(rows).explain(result.factuals, True)
     for row, status in zip(result.factuals, result.status, strict=True):
         assert (status == "infeasible") != model.predict(every_change(row, [levels] * 4, m)).any()
