@@ -64,7 +64,9 @@ class NetworkStage(CompiledStage):
         has_offsets: bool,
         curves: tuple[tuple[int, Floats, Floats], ...] = (),
     ) -> None: ...
-    def margins(self, points: Floats, offsets: Floats | None) -> tuple[Floats, Floats]: ...
+    def margins(
+        self, points: Floats, offsets: Floats | None, outputs: Floats | None = None
+    ) -> tuple[Floats, Floats]: ...
 
 @disjoint_base
 class MixtureStage(CompiledStage):

@@ -311,8 +311,11 @@ cdef class NetworkStage(CompiledStage):
         if curves:
             self.add_curves(curves)
 
-    def margins(self, points, offsets):
-        """Each point's margin, and the size of its first layer's largest sum."""
+    def margins(self, points, offsets, outputs=None):
+        """Each point's margin, and the size of its first layer's largest sum.
+
+        It fills in any `outputs` with those of the last layer.
+        """
         cdef c.MarginsJob job
         if self.table is None or self.spec.n_curves:
             raise ValueError("Only a network without curves scores plain arrays.")
@@ -323,6 +326,8 @@ cdef class NetworkStage(CompiledStage):
         job.offsets = self.table.reals(offsets, n * n_sums) if self.spec.has_offsets else NULL
         job.margins = self.table.reals(result[0], n, True)
         job.sizes = self.table.reals(result[1], n, True)
+        cdef int64_t n_outputs = self.spec.layers[self.spec.n_layers - 1].n_out
+        job.outputs = NULL if outputs is None else self.table.reals(outputs, n * n_outputs, True)
         scratch = self.width + n_sums + self.scratch
         self.table.run(self.table.kernels.margins, &job, self.table.tiles_for(n), scratch, 1)
         return result

@@ -97,6 +97,7 @@ typedef struct {
     const NetworkSpec *network;
     const void *points, *offsets;
     void *margins, *sizes; /* a row's size is that of the first layer's largest sum */
+    void *outputs;         /* NULL, or where to put the last layer's */
     int64_t n_rows;
 } MarginsJob;
 

@@ -79,6 +79,7 @@ cdef extern from "kernels.h" nogil:
         const void *offsets
         void *margins
         void *sizes
+        void *outputs
         int64_t n_rows
 
     ctypedef struct MixtureSpec:

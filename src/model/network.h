@@ -127,6 +127,11 @@ static void margins_kernel(const void *spec, int64_t tile, void *scratch) {
     vec margin = finish_forward(job->network, sums);
     store_rows(job->margins, &margin, 1, tile, job->n_rows);
     store_rows(job->sizes, &size, 1, tile, job->n_rows);
+    const Layer *layer = job->network->layers;
+    for (int64_t i = 1; i < job->network->n_layers; i++)
+        sums += 2 * layer++->n_out;
+    if (job->outputs)
+        store_rows(job->outputs, sums, layer->n_out, tile, job->n_rows);
 }
 
 static void network_stage(const void *spec, const Layout *layout, void *base, int64_t index,
