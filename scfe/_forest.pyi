@@ -5,7 +5,7 @@ from scfe._search.exact.additive import AdditiveProblem
 from scfe._search.exact.kernel import KeptChoices, KernelMenus
 from scfe._search.separable import SeparableCosts
 from scfe._search.trees.kernel import KeptRows, KernelRows, NodeBudget
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
 def search(
     layout: Layout,
@@ -34,13 +34,13 @@ def choose_for_network(
     threads: int,
 ) -> None: ...
 def bound_additive(problem: AdditiveProblem, bounds: Floats, codes: Floats) -> None: ...
-def score_swaps(
-    nodes: Ints,
-    trees: Ints,
-    leaves: Floats,
-    splits: Ints,
-    own_sides: Ints,
-    sides: Ints,
-    bins: Ints,
-    scores: Floats,
+def fill_scores(layout: Layout, trees: MarginTrees, bins: RowBins, scores: Floats) -> None: ...
+def fill_holds(
+    layout: Layout,
+    trees: MarginTrees,
+    bins: RowBins,
+    last_bins: Ints,
+    required: float,
+    most_boxes: int,
+    holds: Bools,
 ) -> None: ...

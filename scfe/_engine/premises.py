@@ -14,16 +14,13 @@ from scfe._goal import ClassGoal
 from scfe._models.agreement import Judged
 from scfe._models.base_oracle import Oracle
 from scfe._models.columns import inspect_columns
-from scfe._models.compile import Network
-from scfe._models.head import forward, margin_of
+from scfe._models.form import Can, Form
 from scfe._models.pipelines import Parts, unwrap
-from scfe._models.trees.model import TreeModel
 from scfe._models.verdict import Verdict
 from scfe._problem.task import Task
 from scfe._results.record import Termination
 from scfe._rows import take
 from scfe._rules.constraints import Constraints
-from scfe._search.trees.kernel import located
 from scfe._tables.table import Table
 from scfe._typing import Ints
 
@@ -41,23 +38,26 @@ class Premises:
     parts: Parts  # of the model at `fit`
     oracle: Oracle
     space: FeatureSpace
-    form: object
-    checked: Judged | None  # the rows on which a copy of its weights or trees agreed with it
+    form: Form | None
     fixed_columns: tuple[Hashable, ...]  # those that it may read, and that are no feature
     further: tuple[Premises, ...] = ()  # of `Robust`'s models
     name: str = "The model"
 
     @classmethod
     def learn(
-        cls, model: Any, form: object, oracle: Oracle, space: FeatureSpace, train: Table
+        cls, model: Any, form: Form | None, oracle: Oracle, space: FeatureSpace, train: Table
     ) -> Premises:
         fixed = set(range(train.n_columns)).difference(*(f.columns for f in space.features))
         if fixed:
             fixed.difference_update(inspect_columns(model, train)[0])
         labels = train.names or range(train.n_columns)
         names = tuple(labels[at] for at in sorted(fixed))
-        checked = getattr(form, "checked", None)
-        return cls(model, unwrap(model), oracle, space, form, checked, names)
+        return cls(model, unwrap(model), oracle, space, form, names)
+
+    @property
+    def checked(self) -> Judged | None:
+        """The rows on which a copy of its weights or trees agreed with it."""
+        return None if self.form is None else self.form.checked
 
     def check_parts(self) -> None:
         """Raise if a wrapper holds other parts than at `fit`: the oracle calls the old ones."""
@@ -94,28 +94,22 @@ class Premises:
         That needs no call of the model. It counts only outputs that could not agree by chance,
         as a forest's votes or probabilities near 0 and 1 could.
         """
-        if self.further:
+        form = self.form
+        if self.further or form is None or form.head is None:
             return False
-        form, rows = self.form, np.arange(min(len(task), _ROWS_COMPARED))
+        head = form.head
+        if form.can(Can.BINS) and head.link not in ("logistic", "softmax"):
+            return False
+        rows = np.arange(min(len(task), _ROWS_COMPARED))
         part, verdict = task.subset(rows), take(verdict, rows)
-        if isinstance(form, TreeModel) and form.fold.is_affine:
-            if form.leaf_sum.head.link not in ("logistic", "softmax"):
-                return False
-            reached = form.ensemble.leaves_reached(form.sides(located(form, part), rows))
-            outputs = form.leaf_sum.head.outputs(form.leaf_sum.scores(reached))
-        elif isinstance(form, Network):
-            offsets = part.offsets(form.fold)
-            inputs = form.fold.inputs(part.codes) + (0 if offsets is None else offsets)
-            scores = forward(form.layers, inputs)
-            if verdict.scores is not None and verdict.probabilities is None:
-                last, soft = form.head.shortfalls(ClassGoal(0))
-                margins = margin_of(forward([last], scores), soft)
-                return bool(np.allclose(margins, verdict.raw_margin(ClassGoal(0)), _SAME_OUTPUT, 0))
-            if form.head.link is None:
-                return False
-            outputs = form.head.outputs(scores)
-        else:
+        anchor = form.anchor(part.rows, part.codes, task.requirement.own_numbers)
+        scores = form.scores(anchor, part.codes)
+        if verdict.scores is not None and verdict.probabilities is None:
+            margins = head.margin(scores, ClassGoal(0))
+            return bool(np.allclose(margins, verdict.raw_margin(ClassGoal(0)), _SAME_OUTPUT, 0))
+        if head.link is None:
             return False
+        outputs = head.outputs(scores)
         if verdict.scores is None:
             return bool(np.allclose(outputs[:, -1], verdict.predicted, _SAME_OUTPUT, 0))
         theirs = verdict.probabilities

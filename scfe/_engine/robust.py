@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from scfe._engine.premises import Premises
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal
 from scfe._models.base_oracle import Oracle
-from scfe._models.compile import Differentiable, compile_model
-from scfe._models.joint import joint_form
+from scfe._models.combination import least
+from scfe._models.compile import compile_model
+from scfe._models.form import Form
 from scfe._models.oracle import make_oracle
 from scfe._models.pipelines import unwrap
 from scfe._problem.requirement import Requirement, Robustness
@@ -20,11 +21,26 @@ from scfe._robust import Robust
 from scfe._tables.table import Table
 
 
+class _Member(NamedTuple):
+    """A model's form, why it has none, and the threshold that it must reach."""
+
+    form: Form | None
+    why: str
+    threshold: float | None
+
+    @classmethod
+    def of(
+        cls, model: Any, oracle: Oracle, space: FeatureSpace, train: Table, threshold: float | None
+    ) -> _Member:
+        form, why = compile_model(model, oracle, space, train, threshold)
+        return cls(form, why, threshold)
+
+
 @dataclass(frozen=True)
 class FittedRobust:
     asked: Robust
     premises: tuple[Premises, ...]  # of each further model
-    form: object  # None if the black-box search must take it
+    form: Form | None  # None if the black-box search must take it
     why: str  # a clause that says why, or nothing
 
     @classmethod
@@ -34,7 +50,7 @@ class FittedRobust:
         options: dict[str, Any],
         model: Any,
         oracle: Oracle,
-        form: Any,
+        form: Form | None,
         space: FeatureSpace,
         train: Table,
     ) -> FittedRobust:
@@ -46,35 +62,27 @@ class FittedRobust:
                 f"Robust's probability needs probabilities, and this {type(model).__name__} gives "
                 f"none. {advice}, or use tolerance or models."
             )
-        members = [(form, "")]
+        members = [_Member(form, "", threshold)]
         if form is not None and probability is not None:
-            members = [compile_model(model, oracle, space, train, max(probability, threshold or 0))]
+            highest = max(probability, threshold or 0)
+            members = [_Member.of(model, oracle, space, train, highest)]
             # Only a probability over a half settles the decision, and not against a wrapper's cut.
             if threshold is None and (probability <= 0.5 or unwrap(model).decision is not None):
-                members.append((form, ""))
+                members.append(_Member(form, "", None))
         premises = []
         for at, other in enumerate(asked.models):
+            name, compiled = f"Robust's models[{at}]", None
             try:
                 theirs = _oracle_like(oracle, other, options, train)
             except (TypeError, ValueError) as error:
-                raise type(error)(f"Robust's models[{at}]: {error}") from error
-            if all(each is not None for each, _ in members):
-                members.append(compile_model(other, theirs, space, train, threshold))
-            compiled = members[-1][0] if members[0][0] is not None else None
+                raise type(error)(f"{name}: {error}") from error
+            if all(member.form is not None for member in members):
+                members.append(_Member.of(other, theirs, space, train, threshold))
+                compiled = members[-1].form
             learnt = Premises.learn(other, compiled, theirs, space, train)
-            premises.append(replace(learnt, name=f"Robust's models[{at}]"))
-
-        forms = [each for each, _ in members]
-        if any(each is None for each in forms):
-            return cls(asked, tuple(premises), None, members[-1][1] or members[0][1])
-        joint = forms[0] if len(forms) == 1 else joint_form(forms, [threshold] * len(forms))
-        if joint is None:
-            return cls(asked, tuple(premises), None, "their forms cannot be joined")
-        if asked.tolerance and isinstance(joint, Differentiable):
-            return cls(
-                asked, tuple(premises), None, "a model's own gradients know nothing of slips"
-            )
-        return cls(asked, tuple(premises), joint, "")
+            premises.append(replace(learnt, name=name))
+        joint, why = _joined(members, asked)
+        return cls(asked, tuple(premises), joint, why)
 
     @property
     def oracles(self) -> tuple[Oracle, ...]:
@@ -86,6 +94,20 @@ class FittedRobust:
             goal = ClassGoal(goal.index, max(probability, goal.threshold or 0))
         robustness = Robustness(plain.goal, self.asked.tolerance, self.oracles)
         return replace(plain, goal=goal, robustness=robustness)
+
+
+def _joined(members: list[_Member], asked: Robust) -> tuple[Form | None, str]:
+    forms = []
+    for member in members:
+        if member.form is None:
+            return None, member.why
+        forms.append(member.form)
+    joint = forms[0] if len(forms) == 1 else least(forms, [each.threshold for each in members])
+    if joint is None:
+        return None, "their forms cannot be joined"
+    if asked.tolerance and joint.head is None:
+        return None, "a model's own gradients know nothing of slips"
+    return joint, ""
 
 
 def _oracle_like(first: Oracle, model: Any, options: dict[str, Any], train: Table) -> Oracle:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,15 +13,17 @@ from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._limits import MAX_WEIGHTS, check_limit
 from scfe._models import NotCompilable
-from scfe._models.adapter import GradientRequest, MarginAndGrad
+from scfe._models.adapter import GradientRequest
 from scfe._models.agreement import Judged, with_boundary_rows
 from scfe._models.base_oracle import Oracle
 from scfe._models.columns import InputAdapter
-from scfe._models.combination import Combiner, bagged_trees, member_models, names_of
 from scfe._models.fold import Fold
-from scfe._models.head import Head, Layer, Perceptron, forward, margin_of, merged, spread_of
+from scfe._models.form import Anchor, Can, Form
+from scfe._models.head import Head, Perceptron, forward, spread_of
 from scfe._models.libraries import adapter_of, tree_class
 from scfe._models.measuring import build_fold
+from scfe._models.members import Combined, bagged_trees, combine, member_models, names_of
+from scfe._models.network import Differentiable, Network
 from scfe._models.oracle import make_oracle
 from scfe._models.pipelines import Parts, unwrap
 from scfe._models.trees.model import TreeModel, compile_trees
@@ -31,11 +33,14 @@ from scfe._rows import evenly_spaced
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
 
+__all__ = ["Differentiable", "Network", "compile_model"]
+
 # The size of the sample of training rows. More rows catch rarer disagreements, and slow `fit`.
 _SAMPLE_ROWS = 400
 _SAMPLE_CELLS = 100_000  # fewer rows of a wide table, whose model is likely to be slow
 _SAMPLE_INPUTS = 8_000_000  # and fewer where the steps widen it
 _LEAST_ROWS = 32
+_SPREAD_ROWS = 32  # that measure a usual margin: more is steadier, and slows a goal's first call
 _MOST_GOALS = 10  # a model of more classes is checked on the commonest
 _MOST_GOALS_BY_GRADIENT = 3  # fewer, since each costs a pass of the model's own gradients
 _NEAR = 1e-4  # of a typical margin: float32 rounding may put such a row on either side
@@ -45,52 +50,12 @@ _MOST_WRONG = 0.15  # of the training rows: a form that is only close is no guid
 _ROUNDING = 1e-5  # relative error of a model that works in float32
 
 
-@dataclass(frozen=True)
-class Network(Perceptron):
-    """A linear model or a perceptron on the fold's inputs."""
-
-    fold: Fold
-    checked: Judged | None = None  # the rows on which it agreed with the model
-
-    def shortfalls(self, goal: Goal) -> tuple[list[Layer], bool]:
-        """Its layers with the goal folded into the last, so that each output is a shortfall.
-
-        The goal is met when all are negative. The margin is then −max(outputs), or
-        −logsumexp(outputs) where the second result is True (a threshold on a softmax).
-        """
-        last, soft = self.head.shortfalls(goal)
-        return merged([*self.layers, last]), soft
-
-    def margin(self, rows: Table, goal: Goal) -> Floats:
-        """Each row's margin: positive where the goal is met."""
-        layers, soft = self.shortfalls(goal)
-        return margin_of(forward(layers, self.fold.transform(rows)), soft)
-
-    def with_head(self, head: Head) -> Network:
-        return replace(self, head=head)
-
-    def has_two_ends(self, goal: Goal) -> bool:
-        """Whether its shortfalls come in pairs, for the two ends of a Range."""
-        return isinstance(goal, Range) and len(self.head.shortfalls(goal)[0].biases) == 2
-
-
-@dataclass(frozen=True)
-class Differentiable:
-    """A model that supplies its own gradients, on the fold's inputs.
-
-    `margin_and_grad(inputs, goal)` takes (n, inputs) in float64, and gives (n,) and (n, inputs).
-    """
-
-    fold: Fold
-    margin_and_grad: MarginAndGrad
-    is_exact: bool = True
-
-
 def compile_model(
     model: Any, oracle: Oracle, space: FeatureSpace, train: Table, threshold: float | None
-) -> tuple[Network | Differentiable | TreeModel | None, str]:
+) -> tuple[Form | None, str]:
     """The model's compiled form, or None for a black box, and a clause that says why."""
-    if reason := adapter_of(model).never_compiled:
+    reason = adapter_of(model).never_compiled
+    if reason:
         return None, reason
     try:
         return _compiled(model, oracle, space, train, threshold)
@@ -100,7 +65,7 @@ def compile_model(
 
 def _compiled(
     model: Any, oracle: Oracle, space: FeatureSpace, train: Table, threshold: float | None
-) -> tuple[Network | Differentiable | TreeModel, str]:
+) -> tuple[Form, str]:
     parts = unwrap(model)
     compiler = _Compiler(parts, oracle, space, train, threshold)
     wrapper = read_wrapper(parts.estimator, oracle)
@@ -108,7 +73,7 @@ def _compiled(
     if wrapper is not None and not form.is_exact:
         clause += ". That form guides the search, and proves nothing"
     elif form.fold.input_adapter.parts.steps or not form.fold.is_exact:
-        clause += f", and {form.fold.description(for_splits=isinstance(form, TreeModel))}"
+        clause += f", and {form.fold.description(for_splits=form.can(Can.BINS))}"
     return form, clause
 
 
@@ -149,7 +114,12 @@ class _Compiler:
         goals = _goals(self.verdict, self.threshold)[:_MOST_GOALS]
         return with_boundary_rows(self.judged, goals, self.oracle, self.space)
 
-    def compile(self) -> tuple[Network | Differentiable | TreeModel, str]:
+    @cached_property
+    def spread_codes(self) -> Floats:
+        picked = np.random.default_rng(0).permutation(len(self.sample))[:_SPREAD_ROWS]
+        return self.space.encode(self.sample.take(picked))
+
+    def compile(self) -> tuple[Form, str]:
         estimator = self.parts.estimator
         if tree_class(estimator):
             trees = self._trees()
@@ -162,45 +132,50 @@ class _Compiler:
 
     def _trees(self) -> TreeModel:
         trees = compile_trees(self.parts.estimator, self.fold, self.train, self.parts.decision)
-        reached, leaf_sum = trees.leaves_reached(self.checked.rows), trees.leaf_sum
-        if not trees.is_exact:
-            self._confirm_roughly(lambda goal: leaf_sum.margin_trees(goal).margin(reached))
-            return replace(trees, checked=self.checked)
-        link = self._link(leaf_sum.head, leaf_sum.scores(reached))
-        if link is None and leaf_sum.head.link is not None:
-            raise NotCompilable("the sum of its leaves disagrees with its own outputs")
-        leaf_sum = leaf_sum.with_link(link)
-        self._confirm(lambda goal: leaf_sum.margin_trees(goal).margin(reached), self.checked)
-        return replace(trees, leaf_sum=leaf_sum, checked=self.checked)
+        trees = replace(trees, checked=self.checked)
+        codes = self.space.encode(self.checked.rows)
+        anchor = trees.anchor(self.checked.rows, codes)
+        if trees.is_exact:
+            link = self._link(trees.head, trees.scores(anchor, codes))
+            if link is None and trees.head.link is not None:
+                raise NotCompilable("the sum of its leaves disagrees with its own outputs")
+            trees = replace(trees, head=replace(trees.head, link=link))
+        self._confirm_form(trees, anchor)
+        return trees
 
-    def wrapped(self, wrapper: Wrapper) -> tuple[Network | TreeModel, str]:
+    def wrapped(self, wrapper: Wrapper) -> tuple[Form, str]:
         """The form of a model that wraps others, and a clause on how it was made."""
         clause = f"{type(self.parts.estimator).__name__} {wrapper.verb} {names_of(wrapper)}"
-        decision, verdict = self.parts.decision, self.checked.verdict
-        if (forest := bagged_trees(wrapper)) is not None:
+        decision, (rows, verdict) = self.parts.decision, self.checked
+        forest = bagged_trees(wrapper)
+        if forest is not None:
             trees = compile_trees(forest, self.fold, self.train, decision)
-            form, how, outputs = replace(trees, checked=self.checked), "as one forest", None
+            form, how, outputs = Combined(trees, "as one forest", None)
         else:
             forms = list(map(self._member, member_models(wrapper, self.parts, self.sample)))
-            form, how, outputs = Combiner(wrapper, forms, self.checked, self.train, decision).form()
+            form, how, outputs = combine(wrapper, forms, self.checked, self.train, decision)
         has_outputs = self.oracle.has_probabilities or verdict.scores is None
         if outputs is not None and has_outputs and not _outputs_agree(outputs, verdict):
             raise NotCompilable("its members' scores do not give its own outputs")
-        if form.is_exact:
-            self._confirm(lambda goal: form.margin(self.checked.rows, goal), self.checked)
-        else:
-            self._confirm_roughly(lambda goal: form.margin(self.sample, goal))
+        form, codes = replace(form, checked=self.checked), self.space.encode(rows)
+        anchor = form.anchor(rows, codes)
+        if (
+            form.can(Can.LAYERS) and form.fold.curves
+        ):  # the error of their tables is not in question
+            anchor = anchor._replace(offsets=form.fold.transform(rows) - form.fold.inputs(codes))
+        self._confirm_form(form, anchor)
         return form, f"{clause}, {how}"
 
-    def _member(self, model: Any) -> Network | Differentiable | TreeModel:
+    def _member(self, model: Any) -> Form:
         name = type(unwrap(model).estimator).__name__
         try:
             oracle = make_oracle(model)
             oracle.prepare(self.sample)
         except (ValueError, TypeError) as error:
             raise NotCompilable(f"its {name} cannot be called alone") from error
+        reason = adapter_of(model).never_compiled
         try:
-            if reason := adapter_of(model).never_compiled:
+            if reason:
                 raise NotCompilable(reason)
             return _compiled(model, oracle, self.space, self.train, None)[0]
         except NotCompilable as error:
@@ -235,17 +210,25 @@ class _Compiler:
                 raise NotCompilable("its weights do not give its predictions on training rows")
             head = replace(head, spread=spread_of(scores[: len(self.sample)]))
 
+        network = Network(
+            fold=fold,
+            head=head,
+            layers=perceptron.layers,
+            sample=self.spread_codes,
+            checked=self.checked,
+            is_exact=perceptron.is_exact,
+        )
         margin = partial(head.margin, scores)
-        if not perceptron.is_exact:
+        if not network.is_exact:
             self._confirm_roughly(margin)
-            return Network(perceptron.layers, head, fold, self.checked, is_exact=False)
+            return network
         self._confirm(margin, self.checked)
         if verdict.scores is not None and verdict.probabilities is None:
             theirs = verdict.raw_margin(ClassGoal(0))
             slack = _OUTPUT_TOLERANCE * np.abs(theirs).max()
             if (np.abs(margin(ClassGoal(0)) - theirs) > slack).any():
                 raise NotCompilable("its weights do not give its decision function")
-        return Network(perceptron.layers, head, fold, self.checked)
+        return network
 
     def _differentiable(self, no_network: NotCompilable) -> tuple[Differentiable, str]:
         def example() -> Any:
@@ -269,7 +252,18 @@ class _Compiler:
             self._confirm(margin, self.judged, _MOST_GOALS_BY_GRADIENT)
         if not any(has_slope):
             raise NotCompilable("its gradient is zero on the training rows")
-        return Differentiable(self.fold, margin_and_grad), clause
+        form = Differentiable(
+            fold=self.fold, margin_and_grad=margin_and_grad, sample=self.spread_codes
+        )
+        return form, clause
+
+    def _confirm_form(self, form: Form, anchor: Anchor) -> None:
+        """`anchor` is that of the checked rows."""
+        margin = partial(form.margins, anchor, anchor.codes)
+        if form.is_exact:
+            self._confirm(margin, self.checked)
+        else:
+            self._confirm_roughly(margin)
 
     def _confirm_roughly(self, margin: Callable[[Goal], Floats]) -> None:
         """Raise `NotCompilable` if a form that is only close misjudges many training rows."""

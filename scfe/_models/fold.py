@@ -54,6 +54,36 @@ class Fold:
     curves: tuple[Curve, ...] = ()
     interactions: tuple[Interaction, ...] = ()  # no two share a feature
     blanks: Mapping[int, Floats] = field(default_factory=dict)  # some missing cells' offsets
+    further_adapters: tuple[InputAdapter, ...] = ()  # whose inputs follow those of the first
+
+    @classmethod
+    def side_by_side(cls, folds: Sequence[Fold]) -> Fold:
+        """The fold that gives the inputs of each of these in turn."""
+        if len(folds) == 1:
+            return folds[0]
+        curves: list[Curve] = []
+        interactions: list[Interaction] = []
+        adapters: list[InputAdapter] = []
+        start = 0
+        for fold in folds:
+            curves += [replace(curve, inputs=curve.inputs + start) for curve in fold.curves]
+            interactions += [
+                each._replace(inputs=each.inputs + start) for each in fold.interactions
+            ]
+            adapters += [fold.input_adapter, *fold.further_adapters]
+            start += fold.n_inputs
+        follows, mixed_inputs = _sources_of(interactions, len(folds[0].space.features))
+        return replace(
+            folds[0],
+            matrix=sparse.hstack([fold.matrix for fold in folds], format="csr"),
+            intercept=np.concatenate([fold.intercept for fold in folds]),
+            has_fixed_columns=any(fold.has_fixed_columns for fold in folds),
+            runs_own_code=any(fold.runs_own_code for fold in folds),
+            curves=tuple(curves),
+            interactions=joined_interactions(follows, mixed_inputs),
+            blanks={},
+            further_adapters=tuple(adapters[1:]),
+        )
 
     @property
     def n_inputs(self) -> int:
@@ -68,12 +98,18 @@ class Fold:
         return _inputs_of(self.interactions)
 
     @cached_property
+    def is_mixed(self) -> Bools:
+        """The features that are in an interaction."""
+        mixed = np.zeros(len(self.space.features), dtype=bool)
+        for interaction in self.interactions:
+            mixed[interaction.features] = True
+        return mixed
+
+    @cached_property
     def has_slopes(self) -> Bools:
         """The features that gradients can follow: those in no interaction, and with no jump."""
-        smooth = np.ones(len(self.space.features), dtype=bool)
+        smooth = ~self.is_mixed
         smooth[[curve.feature for curve in self.curves if len(curve.jumps)]] = False
-        for interaction in self.interactions:
-            smooth[interaction.features] = False
         return smooth
 
     @cached_property
@@ -82,8 +118,7 @@ class Fold:
         binned = np.zeros(len(self.space.features), dtype=bool)
         binned[[curve.feature for curve in self.curves]] = True
         binned[[curve.feature for curve in self.curves if not curve.is_staircase]] = False
-        for interaction in self.interactions:
-            binned[interaction.features] = False
+        binned &= ~self.is_mixed
         coordinates = self.space.embedding.coordinate[binned]
         binned[binned] = self.matrix.getnnz(axis=1)[coordinates] == 0
         return binned
@@ -124,7 +159,14 @@ class Fold:
         """What the final estimator receives, from the user's own steps, dense and in float64."""
         if not len(rows):
             return np.empty((0, self.n_inputs))
-        return self.input_adapter.as_numbers(self.space.for_model(rows))
+        return self.run_steps(self.space.for_model(rows))
+
+    def run_steps(self, table: Table) -> Floats:
+        """`transform`, for a table that is already as the model gets it."""
+        inputs = self.input_adapter.as_numbers(table)
+        if not self.further_adapters:
+            return inputs
+        return np.hstack([inputs, *(each.as_numbers(table) for each in self.further_adapters)])
 
     def on_curve(self, curve: Curve, codes: Floats) -> Floats:
         """A curve's values for rows. As in a point, a missing cell lies at the centre."""
@@ -154,7 +196,8 @@ class Fold:
         for feature, offset in self.blanks.items():
             offsets[is_unknown[:, feature]] += offset
             is_unknown[:, feature] = False
-        if len(special := np.flatnonzero(is_unknown.any(axis=1) | always)):
+        special = np.flatnonzero(is_unknown.any(axis=1) | always)
+        if len(special):
             offsets[special] = self.transform(rows.take(special)) - self.inputs(codes[special])
         return offsets
 
@@ -187,25 +230,14 @@ class Fold:
         is_kept = ~np.isin(np.arange(self.n_inputs), inputs)
         matrix = sparse.csr_matrix(self.matrix @ sparse.diags(is_kept.astype(np.float64)))
         matrix.eliminate_zeros()
-        curves = tuple(
-            replace(curve, inputs=curve.inputs[kept], values=curve.values[:, kept])
-            for curve in self.curves
-            if (kept := is_kept[curve.inputs]).any()
-        )
-        return replace(self, matrix=matrix, curves=curves, interactions=interactions)
-
-
-def side_by_side_parts(folds: Sequence[Fold]) -> tuple[tuple[Curve, ...], tuple[Interaction, ...]]:
-    """The curves and interactions of a fold that gives the inputs of each of these in turn."""
-    starts = np.cumsum([0, *(fold.n_inputs for fold in folds)])
-    shifted = list(zip(folds, starts.tolist(), strict=False))
-    curves = [replace(c, inputs=c.inputs + at) for fold, at in shifted for c in fold.curves]
-    interactions = [
-        Interaction(m.features, m.inputs + at) for fold, at in shifted for m in fold.interactions
-    ]
-    return tuple(curves), joined_interactions(
-        *_sources_of(interactions, len(folds[0].space.features))
-    )
+        curves = []
+        for curve in self.curves:
+            kept = is_kept[curve.inputs]
+            if kept.any():
+                curves.append(
+                    replace(curve, inputs=curve.inputs[kept], values=curve.values[:, kept])
+                )
+        return replace(self, matrix=matrix, curves=tuple(curves), interactions=interactions)
 
 
 def _inputs_of(interactions: Sequence[Interaction]) -> Ints:
@@ -233,6 +265,7 @@ def joined_interactions(sources: Bools, inputs: Ints) -> tuple[Interaction, ...]
         Interaction(np.flatnonzero(of_features == label), inputs[of_inputs == label])
         for label in np.unique(of_inputs)
     )
-    if (most := max((len(each.features) for each in interactions), default=0)) > _MOST_MIXED:
+    most = max((len(each.features) for each in interactions), default=0)
+    if most > _MOST_MIXED:
         raise NotCompilable(f"its steps mix {most} features, and scfe can follow {_MOST_MIXED}")
     return interactions

@@ -17,7 +17,7 @@ from scipy.special import expit, logsumexp, ndtr, ndtri, softmax
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._models import NotCompilable
 from scfe._models.verdict import log_odds
-from scfe._typing import Floats
+from scfe._typing import Bools, Floats
 
 ACTIVATIONS = ("identity", "relu", "tanh", "logistic", "gaussian", "power")
 _HUGE_MARGIN = 1e15  # stands for an infinite margin; its square still fits a float32
@@ -97,6 +97,10 @@ class Head:
     decision: Decision | None = None
     spread: float = 1.0  # of a regressor's scores: the unit of its shortfalls
     n_voting: int = 0  # if not 0, each score is for the first of a pair among this many classes
+    tie_winner: int = 0  # the class that a single score of exactly 0 stands for
+    # If there are any, its single score is the sum of these curves of a forest's several scores.
+    # Each is (knots, 2): a score and a value.
+    curves: tuple[Floats, ...] = ()
 
     def shortfalls(self, goal: Goal) -> tuple[Layer, bool]:
         """The layer from scores to shortfalls, and whether they combine by logsumexp."""
@@ -118,18 +122,39 @@ class Head:
         soft = goal.threshold is not None and self.n_scores > 2
         return Layer(weights, np.full(self.n_scores - 1, cut)), soft
 
+    def has_two_ends(self, goal: Goal) -> bool:
+        """Whether its shortfalls come in pairs, for the two ends of a Range."""
+        return isinstance(goal, Range) and len(self.shortfalls(goal)[0].biases) == 2
+
+    def wins_ties(self, goal: Goal) -> Bools:
+        """For each shortfall, whether exactly 0 meets it."""
+        n_shortfalls = len(self.shortfalls(goal)[0].biases)
+        if isinstance(goal, Range) or goal.threshold is not None:
+            return np.ones(n_shortfalls, dtype=bool)
+        if self.n_scores > 1:
+            return np.arange(n_shortfalls) >= goal.index  # argmax takes the first
+        winner = self.tie_winner if self.decision is None else self.decision.positive
+        return np.array([goal.index == winner])
+
     def margin(self, scores: Floats, goal: Goal) -> Floats:
         """Positive for the rows of scores that meet the goal."""
         layer, soft = self.shortfalls(goal)
-        return margin_of(forward([layer], scores), soft)
+        return margin_of(forward([layer], self._through_curves(scores)), soft)
 
     def outputs(self, scores: Floats) -> Floats:
         """Each class's probability, or a regressor's value in the last column."""
+        scores = self._through_curves(scores)
         if self.link == "softmax":
             return softmax(scores, axis=1)
         with np.errstate(all="ignore"):
             outputs = _FUNCTIONS[str(self.link)](scores)
         return np.hstack([1 - outputs, outputs]) if self.n_scores == 1 else outputs
+
+    def _through_curves(self, scores: Floats) -> Floats:
+        if not self.curves:
+            return scores
+        values = [np.interp(scores[:, at], *curve.T) for at, curve in enumerate(self.curves)]
+        return np.asarray(np.sum(values, axis=0))[:, None]
 
     def _beating_each(self, goal: ClassGoal) -> Layer:
         if goal.threshold is not None:
@@ -180,22 +205,6 @@ class Perceptron:
     head: Head
     # False if it only approximates the model, and so proves nothing.
     is_exact: bool = field(default=True, kw_only=True)
-
-
-def merged(layers: Sequence[Layer]) -> list[Layer]:
-    """The same function in fewer layers, so that a linear model is a single one."""
-    result = [layers[-1]]
-    for layer in reversed(layers[:-1]):
-        after = result[0]
-        size = len(layer.weights) * len(after.biases)
-        cheaper = size <= layer.weights.size + after.weights.size
-        is_affine = layer.activation == "identity" and after.activation != "gaussian"
-        if is_affine and (cheaper or len(result) == 1):
-            weights, biases = layer.weights @ after.weights, layer.biases @ after.weights
-            result[0] = after._replace(weights=weights, biases=biases + after.biases)
-        else:
-            result.insert(0, layer)
-    return result
 
 
 def forward(layers: Sequence[Layer], values: Floats) -> Floats:

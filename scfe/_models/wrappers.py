@@ -53,13 +53,10 @@ def read_wrapper(estimator: Any, oracle: Oracle) -> Wrapper | None:
 
 def _mean(verb: str, terms: list[Term], oracle: Oracle) -> Wrapper:
     """A classifier's score is 2p − 1."""
-    is_classifier = oracle.classes is not None
-    unit = (1 + is_classifier) / sum(term.weight for term in terms)
+    span, constant, link = (1, 0.0, "identity") if oracle.classes is None else (2, -1.0, "ramp")
+    unit = span / sum(term.weight for term in terms)
     terms = [term._replace(weight=unit * term.weight) for term in terms if term.weight]
-    is_mean = all(term.curve is None for term in terms)
-    return Wrapper(
-        verb, terms, -1.0 * is_classifier, "ramp" if is_classifier else "identity", is_mean
-    )
+    return Wrapper(verb, terms, constant, link, is_mean=all(term.curve is None for term in terms))
 
 
 def _output_method(oracle: Oracle) -> str:

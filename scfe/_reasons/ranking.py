@@ -15,9 +15,9 @@ from scfe._engine.threads import run_blocks, split
 from scfe._features.space import FeatureSpace
 from scfe._goal import Range
 from scfe._kernels.dispatch import available_threads
+from scfe._models.form import Can
 from scfe._problem.requirement import Requirement, judge_as_given
 from scfe._problem.task import Cancellation
-from scfe._reasons.forms import is_known, n_splits
 from scfe._reasons.references import References
 from scfe._reasons.responses import Responses
 from scfe._reasons.responsiveness import responsiveness
@@ -32,7 +32,7 @@ from scfe._typing import Bools, Floats, Ints
 
 _NOISE = 1e-9  # as a share of a row's response: a smaller shortfall is rounding
 _MOST_DONORS, _MOST_INPUTS = 2048, 1 << 22  # at once
-_INPUTS_A_COORDINATE = 16  # a block may have this many inputs or splits for each coordinate
+_INPUTS_A_COORDINATE = 16  # a block may have this many inputs for each coordinate
 
 
 class Lines(NamedTuple):
@@ -64,10 +64,12 @@ class Ranking:
         self._rules = fitted.plan(table, settings.constraints).rules
         self._references = References(fitted, reference)
         self.reasons = _read_reasons(groups, fitted.space, self._rules.relations)
+        self._form = fitted.premises.form
         self._sample = fitted.space.encode(fitted.sample)
-        self._width = max(fitted.oracle.widest, n_splits(fitted.form), table.n_columns)
+        self._width = max(fitted.oracle.widest, table.n_columns)
         self._most_donors = min(_MOST_DONORS, _MOST_INPUTS // self._width)
-        if fixed := fitted.premises.fixed_columns:
+        fixed = fitted.premises.fixed_columns
+        if fixed:
             warnings.warn(
                 f"The model may read {listing(fixed)}, which scfe cannot vary, and so never gives "
                 "as a reason. Give such a column to the model as numbers, or list it in "
@@ -80,7 +82,8 @@ class Ranking:
         fitted.premises.check_parts()
         threads, relations = available_threads(fitted.settings.n_threads), self._rules.relations
         # The user's own code may not be safe to call from several threads.
-        side_by_side = is_known(fitted.form) and not relations.has_function
+        is_compiled = self._form is not None and self._form.can(Can.HOLDS | Can.THREADS)
+        side_by_side = is_compiled and not relations.has_function
         width = max(fitted.space.embedding.width, self._width // _INPUTS_A_COORDINATE)
         blocks = split(len(self._table), width, threads if side_by_side else 1)
         return join(run_blocks(self._block, blocks, threads, side_by_side, Cancellation(), False))
@@ -100,12 +103,20 @@ class Ranking:
             values, meets = Responses.of(take(verdict, members), goal)
             must_fall = values > goal.high if isinstance(goal, Range) else np.zeros_like(meets)
             requirement = Requirement(fitted.oracle, fitted.space, goal, np.zeros(0), own_numbers)
-            shared = requirement, self._rules.relations, fitted.form
             for direction, chosen in ((1, ~meets & ~must_fall), (-1, must_fall)):
-                if len(rows := members[chosen]):
-                    refused = Refused(table.take(rows), codes[rows], values[chosen], *shared)
-                    lines = self._ranked(refused, direction)
-                    parts.append(lines._replace(row=block.start + rows[lines.row]))
+                rows = members[chosen]
+                if not len(rows):
+                    continue
+                refused = Refused(
+                    table.take(rows),
+                    codes[rows],
+                    values[chosen],
+                    requirement,
+                    self._rules.relations,
+                    self._form,
+                )
+                lines = self._ranked(refused, direction)
+                parts.append(lines._replace(row=block.start + rows[lines.row]))
         lines = join(parts)
         return take(lines, np.argsort(lines.row, kind="stable"))
 
@@ -113,7 +124,8 @@ class Ranking:
         reference = self._references.of(refused.goal, direction)
         shortfalls = direction * self._mean_gains(refused, reference)
         order = np.argsort(-shortfalls, axis=1, kind="stable")[:, : self._n]
-        noise = _NOISE * np.maximum(np.abs(refused.responses), not isinstance(refused.goal, Range))
+        least_size = 0.0 if isinstance(refused.goal, Range) else 1.0
+        noise = _NOISE * np.maximum(np.abs(refused.responses), least_size)
         rows, places = np.nonzero(np.take_along_axis(shortfalls, order, 1) > noise[:, None])
         reasons, box = order[rows, places], self._rules.box(refused.codes)
         # No constraint holds a missing cell, though it has legal values only if it is fillable.
@@ -122,7 +134,8 @@ class Ranking:
         for reason, at in groups_of(reasons):
             features = tuple(f for f in members[reason] if self._rules.movable[f])
             actionable[at] = can_move[np.ix_(rows[at], np.array(features, np.intp))].any(axis=1)
-            if len(at := at[actionable[at]]):
+            at = at[actionable[at]]
+            if len(at):
                 asked[features] = rows[at]
                 entries.append(at)
         shares = np.zeros(len(rows))

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._goal import ClassGoal, Goal, Range
+from scfe._models.head import Head
 from scfe._models.verdict import Verdict
 from scfe._typing import Bools, Floats
 
 _LEAST_PROBABILITY = 1e-12  # a forest's 0 and 1 have no finite log-odds
+_ROUNDING = 1e-5  # of a score's size: the model may put a row this near on either side
 
 
 def bounded_log_odds(probabilities: Floats) -> Floats:
@@ -33,3 +35,20 @@ class Responses(NamedTuple):
         else:
             values = bounded_log_odds(verdict.probability(goal))
         return cls(np.where(verdict.predicted < 0, np.nan, values), verdict.meets(goal))
+
+    @classmethod
+    def of_scores(
+        cls, head: Head, scores: Floats, goal: Goal, has_probabilities: bool, decides: bool
+    ) -> Responses:
+        """If `decides`, a row so near the boundary that only the model can place it gets NaN."""
+        if isinstance(goal, Range):
+            values = head.outputs(scores)[:, -1]
+        elif has_probabilities:
+            values = bounded_log_odds(head.outputs(scores)[:, goal.index])
+        else:
+            values = head.margin(scores, goal)
+        if not decides:
+            return cls(values, np.zeros(len(values), dtype=bool))
+        margins, cuts = head.margin(scores, goal), head.shortfalls(goal)[0].biases
+        size = 1 + np.abs(cuts).max() + np.abs(scores).max(axis=1) / head.spread
+        return cls(np.where(np.abs(margins) > _ROUNDING * size, values, np.nan), margins > 0)

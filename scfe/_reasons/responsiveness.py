@@ -63,9 +63,10 @@ def responsiveness(
         first = refused.table.take(np.zeros(len(own), dtype=np.intp))
         swaps = Swaps(refused, space.decode(first, Changes.between(own, codes)))
         for features, rows in asked.items():
-            if not len(tried := values[features][part]):
+            tried = values[features][part]
+            if not len(tried):
                 continue
-            for block in swaps.blocks(len(rows), len(tried), own.shape[1]):
+            for block in swaps.blocks(len(rows), len(tried)):
                 legal = _are_legal(refused, rules, features, rows[block], tried)
                 meets = swaps.responses(features, rows[block], np.arange(len(tried)), legal).meets
                 pairs = np.array([meets & legal, legal]).reshape(2, -1, len(tried))

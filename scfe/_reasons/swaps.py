@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +10,8 @@ from scipy.special import expit
 
 from scfe._features.feature import Changes, differs
 from scfe._goal import Goal, Range
-from scfe._models import NotCompilable
+from scfe._models.form import Anchor, Can, Form
 from scfe._problem.requirement import Requirement
-from scfe._reasons.forms import NetworkScores, TreeScores, is_straight, read_scores, scorer_of
 from scfe._reasons.responses import Responses
 from scfe._rows import put, slices, take
 from scfe._rules.relations import Derived, Function, Relations
@@ -35,11 +33,17 @@ class Refused(NamedTuple):
     responses: Floats
     requirement: Requirement
     relations: Relations
-    form: object
+    form: Form | None
 
     @property
     def goal(self) -> Goal:
         return self.requirement.goal
+
+
+class _Anchored(NamedTuple):
+    form: Form
+    rows: Anchor
+    is_opaque: Bools  # the donors' cells that no code stands for, such as a missing one
 
 
 class Swaps:
@@ -52,36 +56,40 @@ class Swaps:
         self._donors = self._rows.imitate(space.for_model(donors))
         self._donor_codes = space.encode(donors)
         self._checked: set[tuple[int, ...]] = set()  # the followers of the swaps checked so far
-        self._scorer: NetworkScores | TreeScores | None = None
         self.own_responses = refused.responses
-        with suppress(NotCompilable):
-            self._compile()
+        self._anchored = self._anchor()
 
-    def _compile(self) -> None:
-        """Use the compiled form if it gives the model's own output for every row."""
-        scorer = scorer_of(self._refused.form, self._rows, self._donors)
-        scores = scorer((), np.arange(len(self._codes)), np.zeros(1, np.intp), {})
-        values = self._read(scorer, scores, decides=False).values
-        if self._agree(values, self._refused.responses):
-            self._scorer, self.own_responses = scorer, values
+    def _anchor(self) -> _Anchored | None:
+        """None unless the compiled form gives the model's own output for every row."""
+        form, requirement = self._refused.form, self._refused.requirement
+        if form is None or form.head is None or not form.can(Can.HOLDS):
+            return None
+        needs_link = requirement.oracle.has_probabilities or isinstance(requirement.goal, Range)
+        if needs_link and form.head.link is None:
+            return None
+        rows = form.anchor(self._rows, self._codes, requirement.own_numbers)
+        values = self._read(form, form.scores(rows, self._codes), decides=False).values
+        donors = form.anchor(self._donors, self._donor_codes, requirement.own_numbers)
+        if not (donors.is_exact and self._agree(values, self._refused.responses)):
+            return None
+        self.own_responses = values
+        return _Anchored(form, rows, form.opaque_cells(donors))
 
     def distinct_donors(self, features: Sequence[int]) -> tuple[Ints, Ints]:
         """One donor for each value that the features hold together, and how many hold it."""
-
-        def places(at: int) -> list[Ints]:
-            return [self._donors.distinct(c)[0] for c in self._space.features[at].columns]
-
-        keys = [key for at in features for key in places(at)]
+        keys = [key for feature in features for key in self._keys(feature)]
         has_gap = np.isnan(self._donor_codes[:, features]).any(axis=1)
         for derived in self._followers(features):
             is_taken = has_gap & np.isnan(self._donor_codes[:, derived.feature])
-            keys += [np.where(is_taken, key, -2) for key in places(derived.feature)]
-        joint = keys[0] if len(keys) == 1 else np.column_stack(keys)
-        _, first, counts = np.unique(joint, axis=0, return_index=True, return_counts=True)
-        return first, counts
+            keys += [np.where(is_taken, key, -2) for key in self._keys(derived.feature)]
+        _, first, counts = np.unique(_kinds(keys), return_index=True, return_counts=True)
+        # A forest scores a candidate quickest after one that is like it.
+        order = np.argsort(self._donor_codes[first, features[0]], kind="stable")
+        return first[order], counts[order]
 
-    def blocks(self, n_rows: int, n_donors: int, width: int = 1) -> Iterable[slice]:
-        """Runs of rows whose candidates fit in memory, at `width` numbers each."""
+    def blocks(self, n_rows: int, n_donors: int) -> Iterable[slice]:
+        """Runs of rows whose candidates fit in memory."""
+        width = self._space.embedding.width
         return slices(n_rows, min(_MOST_CANDIDATES, _MOST_CELLS // width) // n_donors)
 
     def responses(
@@ -93,7 +101,7 @@ class Swaps:
         """
         at, to = np.repeat(rows, len(donors)), np.tile(donors, len(rows))
         wanted = np.ones(len(at), dtype=bool) if decide is None else decide
-        responses = self._compiled(features, rows, donors, at, to, decide is not None)
+        responses = self._compiled(features, at, to, wanted, decides=decide is not None)
         followers = tuple(derived.feature for derived in self._followers(features))
         if responses is not None and followers not in self._checked:
             known = np.flatnonzero(wanted & ~np.isnan(responses.values))
@@ -101,7 +109,8 @@ class Swaps:
             ours, theirs = take(responses, sample), self._ask(features, at[sample], to[sample])
             is_decided_alike = decide is None or np.array_equal(ours.meets, theirs.meets)
             if not (is_decided_alike and self._agree(ours.values, theirs.values)):
-                responses, self._scorer, self.own_responses = None, None, self._refused.responses
+                responses = self._anchored = None
+                self.own_responses = self._refused.responses
             elif len(sample):
                 self._checked.add(followers)
         if responses is None:
@@ -111,27 +120,59 @@ class Swaps:
         return responses
 
     def _compiled(
-        self, features: Sequence[int], rows: Ints, donors: Ints, at: Ints, to: Ints, decides: bool
+        self, features: Sequence[int], at: Ints, to: Ints, wanted: Bools, decides: bool
     ) -> Responses | None:
-        scorer = self._scorer
-        if scorer is None or not all(
-            isinstance(each, Derived) and is_straight(scorer.fold, each.feature)
-            for each in self._followers(features)
-        ):
+        followers = self._followers(features)
+        if self._anchored is None or any(isinstance(each, Function) for each in followers):
             return None
-        moves = {
-            feature: (self._codes[rows, feature, None], new.reshape(len(rows), -1))
-            for feature, new in self._followed(features, at, to).items()
-        }
-        responses = self._read(scorer, scorer(features, rows, donors, moves), decides)
-        for old, new in moves.values():  # a form has no slope from a missing cell to a number
-            responses.values[(np.isnan(old) != np.isnan(new)).ravel()] = np.nan
+        form, anchor, is_opaque = self._anchored
+        places = np.flatnonzero(wanted)
+        at, to, anchor = at[places], to[places], anchor.take(at[places])
+        followed = self._followed(features, at, to)
+        codes = anchor.codes.copy()
+        codes[:, features] = self._donor_codes[:, features][to]
+        for feature, values in followed.items():
+            codes[:, feature] = values
+        scores = form.scores(anchor, codes)
+        lost = np.flatnonzero(np.isnan(scores[:, 0]) | is_opaque[:, features][to].any(axis=1))
+        if len(lost):
+            scores[lost] = self._on_new_anchors(features, at[lost], to[lost], codes[lost])
+        scores[~form.exact_in(codes, codes, anchor)] = np.nan
+        responses = Responses(np.full(len(wanted), np.nan), np.zeros(len(wanted), dtype=bool))
+        put(responses, places, self._read(form, scores, decides))
         return responses
 
-    def _read(self, scorer: NetworkScores | TreeScores, scores: Floats, decides: bool) -> Responses:
-        flat, requirement = scores.reshape(-1, scores.shape[2]), self._refused.requirement
-        has_probabilities = requirement.oracle.has_probabilities
-        return read_scores(scorer.head, flat, requirement.goal, has_probabilities, decides)
+    def _on_new_anchors(self, features: Sequence[int], at: Ints, to: Ints, codes: Floats) -> Floats:
+        """The scores of candidates in which a cell is filled, or takes a value that has no code.
+
+        One anchor serves all the candidates of a row that are alike in such cells.
+        """
+        assert self._anchored is not None
+        form, _, is_opaque = self._anchored
+        followers = [derived.feature for derived in self._followers(features)]
+        keys = [at, *np.isnan(codes[:, followers]).T]
+        for feature in [*features, *followers]:
+            keys += [np.where(is_opaque[:, feature], key, -2)[to] for key in self._keys(feature)]
+        kinds = _kinds(keys)
+        picked = np.unique(kinds, return_index=True)[1]
+        moved = {feature: codes[picked, feature] for feature in followers}
+        own_numbers, parts = self._refused.requirement.own_numbers, []
+        for anchored, table in self._tables(features, at[picked], to[picked], moved):
+            anchor = form.anchor(table, codes[picked[anchored]], own_numbers)
+            served = np.flatnonzero(np.isin(kinds, anchored))
+            anchor = anchor.take(anchored.searchsorted(kinds[served]))
+            parts.append((served, form.scores(anchor, codes[served])))
+        places, scores = map(np.concatenate, zip(*parts, strict=True))
+        return np.asarray(scores[np.argsort(places)])
+
+    def _keys(self, feature: int) -> list[Ints]:
+        """For each of its columns, numbers that are the same where the donors' cells are."""
+        return [self._donors.distinct(c)[0] for c in self._space.features[feature].columns]
+
+    def _read(self, form: Form, scores: Floats, decides: bool) -> Responses:
+        assert form.head is not None
+        goal, oracle = self._refused.goal, self._refused.requirement.oracle
+        return Responses.of_scores(form.head, scores, goal, oracle.has_probabilities, decides)
 
     def _agree(self, ours: Floats, theirs: Floats) -> bool:
         if not len(ours):
@@ -161,10 +202,7 @@ class Swaps:
         old = self._codes[np.ix_(at, followers)]
         new = np.column_stack([*moved.values()]) if moved else old
         is_lost = np.isnan(new) & ~np.isnan(old)
-        kinds = np.zeros(len(at), dtype=np.intp)
-        if is_lost.any():
-            kinds = np.unique(is_lost, axis=0, return_inverse=True)[1].ravel()
-        for _, part in groups_of(kinds):
+        for _, part in groups_of(_kinds([np.zeros(len(at), np.intp), *is_lost.T])):
             taken = [*features, *followers[is_lost[part[0]]].tolist()]
             columns = [c for feature in taken for c in self._space.features[feature].columns]
             table = spliced(self._rows.take(at[part]), self._donors.take(to[part]), columns)
@@ -185,7 +223,8 @@ class Swaps:
     def _followed(self, features: Sequence[int], at: Ints, to: Ints) -> dict[int, Floats]:
         """Each follower's new codes. With an input missing, it is missing if the donor's is."""
         moved: dict[int, Floats] = {}
-        if not (followers := self._followers(features)):
+        followers = self._followers(features)
+        if not followers:
             return moved
         read = {f for each in followers if isinstance(each, Derived) for f in each.inputs}
         old = {f: self._codes[at, f] for f in read.union(each.feature for each in followers)}
@@ -206,3 +245,14 @@ class Swaps:
             is_lost = has_none & (has_gap & np.isnan(self._donor_codes[:, feature]))[to]
             new[feature] = moved[feature] = np.where(is_lost, np.nan, values)
         return moved
+
+
+def _kinds(keys: Sequence[Ints | Bools]) -> Ints:
+    """A number from 0 up for each position, which is the same just where all the keys are."""
+    order = np.lexsort(keys)
+    is_new = np.zeros(len(order), dtype=bool)
+    for key in keys:
+        is_new[1:] |= key[order[1:]] != key[order[:-1]]
+    kinds = np.empty(len(order), dtype=np.intp)
+    kinds[order] = np.cumsum(is_new)
+    return kinds

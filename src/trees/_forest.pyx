@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""Hands arrays to the tree search, the exact search and the scoring of swaps.
+"""Hands arrays to the tree search, the exact search and a forest's scores.
 
 The headers named below describe each array.
 """
@@ -156,21 +156,15 @@ cdef extern from "../exact/additive.h" nogil:
     int additive_bounds(const AdditiveProblem *, double *, double *)
 
 
-cdef extern from "swaps.h" nogil:
-    ctypedef struct SwappedSplit:
-        pass
-
-    ctypedef struct Swaps:
-        int64_t n_rows, n_donors, n_splits, n_trees, n_scores, width
-        const Node *nodes
-        const Tree *trees
-        const double *leaves
-        const SwappedSplit *splits
-        const uint8_t *own_sides
-        const uint8_t *sides
+cdef extern from "scores.h" nogil:
+    ctypedef struct BinRows:
+        int64_t n_rows
         const int64_t *bins
+        const int64_t *unbinned_index
+        const uint8_t *unbinned_sides
 
-    int add_swapped_leaves(const Swaps *, double *)
+    int forest_scores(const Forest *, const BinRows *, double *)
+    int forest_holds(const Forest *, const BinRows *, const int64_t *, double, int64_t, uint8_t *)
 
 
 cdef int read_forest(Forest *out, layout, trees) except -1:
@@ -336,21 +330,28 @@ def bound_additive(problem, bounds, codes):
         raise MemoryError("The proof of the best answer ran out of memory.")
 
 
-def score_swaps(nodes, trees, leaves, splits, own_sides, sides, bins, scores):
-    """Add the leaves of each row and donor to `scores`. swaps.h describes the arrays."""
-    cdef Swaps s
+def fill_scores(layout, trees, bins, scores):
+    cdef BinnedRows binned
+    cdef int64_t n = len(scores)
     cdef int succeeded
-    s.n_rows, s.n_donors, s.n_scores = scores.shape
-    s.n_splits, s.n_trees, s.width = len(splits), len(trees), leaves.shape[1]
-    s.nodes = <const Node *>integers(nodes, 3 * len(nodes), False)
-    s.trees = <const Tree *>integers(trees, 2 * s.n_trees, False)
-    s.leaves = doubles(leaves, (len(nodes) + s.n_trees) * s.width, False)
-    s.splits = <const SwappedSplit *>integers(splits, 2 * s.n_splits, False)
-    s.own_sides = flags(own_sides, s.n_rows * s.n_splits, False)
-    s.sides = flags(sides, len(sides), False)
-    s.bins = integers(bins, len(bins) * s.n_rows * s.n_donors, False)
-    cdef double *out = doubles(scores, s.n_rows * s.n_donors * s.n_scores, True)
+    read_binned_rows(&binned, layout, trees, bins, n)
+    cdef BinRows rows = BinRows(n, binned.own, binned.unbinned_index, binned.unbinned_sides)
+    cdef double *out = doubles(scores, n * binned.forest.n_scores, True)
     with nogil:
-        succeeded = add_swapped_leaves(&s, out)
+        succeeded = forest_scores(&binned.forest, &rows, out)
     if not succeeded:
         raise MemoryError("Scoring the trees ran out of memory.")
+
+
+def fill_holds(layout, trees, bins, last_bins, double required, int64_t most_boxes, holds):
+    cdef BinnedRows binned
+    cdef int64_t n = len(holds)
+    cdef int succeeded
+    read_binned_rows(&binned, layout, trees, bins, n)
+    cdef BinRows rows = BinRows(n, binned.own, binned.unbinned_index, binned.unbinned_sides)
+    cdef const int64_t *last = integers(last_bins, n * (binned.forest.n_features + 1), False)
+    cdef uint8_t *out = flags(holds, n, True)
+    with nogil:
+        succeeded = forest_holds(&binned.forest, &rows, last, required, most_boxes, out)
+    if not succeeded:
+        raise MemoryError("Bounding the trees ran out of memory.")

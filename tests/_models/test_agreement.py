@@ -8,6 +8,7 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 from support.compiling import compiled
+from support.trees import scores
 
 from scfe._goal import ClassGoal
 from scfe._tables import as_table
@@ -83,8 +84,7 @@ def test_every_objective_gives_the_boosters_own_values(library, objective):
         booster = module.train(options | {"objective": objective, "nthread": 1}, data, 4)
     result, rows = compiled(booster, X, model_output="value"), as_table(ROWS)
     assert result.form is not None, result.why
-    leaf_sum = result.form.leaf_sum
-    values = leaf_sum.head.outputs(leaf_sum.scores(result.form.leaves_reached(rows)))[:, -1]
+    values = result.form.head.outputs(scores(result.form, ROWS))[:, -1]
     np.testing.assert_allclose(values, result.oracle.judge(rows).predicted, rtol=1e-5, atol=1e-5)
 
 

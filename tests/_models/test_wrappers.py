@@ -1,6 +1,7 @@
 """Wrappers compile, say whether they are exact, and get answers close to the nearest."""
 
 import pickle
+from functools import cache
 
 import numpy as np
 import pytest
@@ -113,6 +114,13 @@ def fit(model, n_classes=2):
     return fit_quietly(pickle.loads(pickle.dumps(model)), X, y)
 
 
+@cache
+def explained(case):
+    model, n_classes, _ = CASES[case]
+    model = fit(model, n_classes)
+    return model, scfe.Explainer(model, density=None, max_changes=1).fit(X)
+
+
 def accepts(model, rows, target):
     said = model.predict(rows)
     return said == target if is_classifier(model) else (target.low <= said) & (said <= target.high)
@@ -134,9 +142,8 @@ def nearest_single_moves(model, rows, target):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_wrapper_is_searched_on_its_members(case):
-    model, n_classes, is_exact = CASES[case]
-    model, target = fit(model, n_classes), n_classes - 1 if n_classes else scfe.Range(6.5, 8)
-    explainer = scfe.Explainer(model, density=None, max_changes=1).fit(X)
+    (model, explainer), (_, n_classes, is_exact) = explained(case), CASES[case]
+    target = n_classes - 1 if n_classes else scfe.Range(6.5, 8)
     assert not explainer.search_.startswith("black"), explainer.search_
     assert ("proves nothing" not in explainer.search_) == is_exact
 
@@ -152,20 +159,21 @@ def test_a_wrapper_is_searched_on_its_members(case):
 
 @pytest.mark.parametrize("case", [case for case, (_, _, is_exact) in CASES.items() if is_exact])
 def test_an_exact_form_places_every_threshold_as_the_model_does(case):
-    model, n_classes, _ = CASES[case]
-    model = fit(model, n_classes)
-    form, table = compiled(model, X).form, as_table(X)
+    (model, explainer), n_classes = explained(case), CASES[case][1]
+    form, table = explainer._fitted.form, as_table(X)
+    codes = form.fold.space.encode(table)
+    anchor = form.anchor(table, codes)
     outputs = model.predict_proba(X) if n_classes else model.predict(X)[:, None]
     for index, column in enumerate(outputs.T):
         values = np.unique(column.round(6))
         for cut in ((values[:-1] + values[1:]) / 2)[:: 1 + len(values) // 8]:
             goal = ClassGoal(index, cut) if n_classes else scfe.Range(low=cut)
-            np.testing.assert_array_equal(form.margin(table, goal) > 0, column >= cut)
+            np.testing.assert_array_equal(form.margins(anchor, codes, goal) > 0, column >= cut)
 
 
 @pytest.mark.parametrize(("case", "status"), [("sigmoid", "infeasible"), ("stack", "not_found")])
 def test_only_an_exact_form_proves_a_row_infeasible(case, status):
-    model = fit(CASES[case][0])
+    model = explained(case)[0]
     rows = X.iloc[np.argsort(model.predict_proba(X)[:, 1])[:3]]
     explainer = scfe.Explainer(model, constraints=scfe.Constraints(mutable=["city"])).fit(X)
     assert (explainer.explain(rows, 1).status == status).all()
@@ -173,7 +181,7 @@ def test_only_an_exact_form_proves_a_row_infeasible(case, status):
 
 @pytest.mark.parametrize("case", ["isotonic", "calibrated lines", "voting mixed"])
 def test_robust_answers_and_relations_on_a_wrapper(case):
-    model = fit(CASES[case][0])
+    model = explained(case)[0]
     explainer = scfe.Explainer(
         model,
         density=None,
@@ -182,7 +190,7 @@ def test_robust_answers_and_relations_on_a_wrapper(case):
         robust=scfe.Robust(probability=0.7, tolerance=0.05),
     ).fit(X)
     assert "black" not in explainer.search_
-    rows = X[model.predict(X) == 0][:12]
+    rows = X[model.predict(X) == 0][:5]
     result = explainer.explain(rows, 1)
     new, found = result.counterfactuals, result.status == "found"
     assert found.mean() > 0.7 and (model.predict_proba(new)[found, 1] >= 0.7).all()

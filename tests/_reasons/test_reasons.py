@@ -19,6 +19,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
+    FunctionTransformer,
     OneHotEncoder,
     PolynomialFeatures,
     SplineTransformer,
@@ -26,7 +27,8 @@ from sklearn.preprocessing import (
 )
 
 import scfe
-from scfe._reasons import forms, ranking, swaps
+from scfe._models.form import Form
+from scfe._reasons import ranking, swaps
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 NUMBERS = ["loan", "value", "ltv", "late", "age"]
@@ -205,19 +207,22 @@ def test_the_default_reference_only_just_passes_and_all_is_the_training_rows():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", ["mixed inputs", "refitted", "wrong when swapped", "inexact"])
+@pytest.mark.parametrize("fault", ["own step", "refitted", "wrong when swapped", "inexact"])
 def test_the_model_is_called_where_the_form_would_not_do(fault, monkeypatch, asked):
     X, score = loans()
-    model = fitted(LogisticRegression(), X, score > -0.6, *[PCA(4)] * (fault == "mixed inputs"))
-    explainer, scores = explainer_of(model, X), forms.NetworkScores.__call__
+    middle = [FunctionTransformer(lambda inputs: 2 * inputs)] if fault == "own step" else []
+    model = fitted(LogisticRegression(), X, score > -0.6, *middle)
+    explainer, scores = explainer_of(model, X), Form.scores
     if fault == "refitted":
         model[-1].coef_ = model[-1].coef_ * 2
     elif fault == "inexact":
         object.__setattr__(explainer._fitted.form, "is_exact", False)
     elif fault == "wrong when swapped":
-        monkeypatch.setattr(
-            forms.NetworkScores, "__call__", lambda self, f, *rest: scores(self, f, *rest) + len(f)
-        )
+
+        def wrong(form, anchor, codes):
+            return scores(form, anchor, codes) + (codes > anchor.codes).any(axis=1, keepdims=True)
+
+        monkeypatch.setattr(Form, "scores", wrong)
     rows = X[~model.predict(X)].head(5)
     truth = by_definition(log_odds(model), rows, X.tail(30))
     assert_ranks(explainer.reasons(rows, True, reference=X.tail(30)), truth)
@@ -239,6 +244,19 @@ def test_steps_that_bend_or_mix_a_derived_column(kind, step):
     reasons = {"loan": ["loan"], "value": ["value"]}
     truth = by_definition(log_odds(model), rows, reference, reasons, with_ltv)
     assert_ranks(explainer.reasons(rows, True, reference=reference), truth)
+
+
+@pytest.mark.parametrize("kind", ["linear", "boosting"])
+def test_sentinels_and_unseen_levels_are_told_apart_without_the_model(kind, asked):
+    X, score = loans()
+    X.loc[X.index[::9], "late"] = -7
+    model = fitted(MODELS[kind](), X, score + (X["late"] == -7) > -0.6)
+    known = X[X["job"] != "pilot"]
+    explainer = scfe.Explainer(model, density=None, sentinels={"late": [-9, -7]}).fit(known)
+    rows, reference = X[~model.predict(X)].head(12), X.tail(40)
+    truth = by_definition(log_odds(model), rows, reference)
+    assert_ranks(explainer.reasons(rows, True, reference=reference), truth)
+    assert sum(asked) < 20
 
 
 def small():

@@ -65,7 +65,6 @@ class Ensemble:
     leaves: Floats  # (leaves, width)
     leaf_outputs: Ints
     path_length: float  # the mean number of nodes that a row visits, over all the trees
-    is_oblivious: bool = False  # as in `LibraryTrees`
 
     @classmethod
     def of(cls, library_trees: LibraryTrees) -> Ensemble:
@@ -90,26 +89,12 @@ class Ensemble:
             raise NotCompilable("some of its leaves are not finite")
         nodes = np.ascontiguousarray(np.column_stack([split_of, number[children[inner]]]))
         leaf_outputs = np.repeat(outputs, sizes)[outer]
-        return cls(
-            splits,
-            nodes,
-            number[starts],
-            outputs,
-            leaves,
-            leaf_outputs,
-            path_length,
-            library_trees.is_oblivious,
-        )
+        return cls(splits, nodes, number[starts], outputs, leaves, leaf_outputs, path_length)
 
-    def leaves_reached(self, go_right: Bools) -> Ints:
-        """Each row's leaf in each tree, given the side that it takes at every split."""
-        at = np.tile(self.roots, (len(go_right), 1))
-        rows, trees = np.nonzero(at >= 0)
-        while len(rows):
-            nodes = at[rows, trees]
-            at[rows, trees] = nodes = self.nodes[nodes, 1 + go_right[rows, self.nodes[nodes, 0]]]
-            rows, trees = rows[nodes >= 0], trees[nodes >= 0]
-        return ~at
+
+def renumbered(children: Ints, first_node: int, first_leaf: int) -> Ints:
+    """Children or roots, once so many nodes and leaves of other trees come before theirs."""
+    return np.where(children < 0, children - first_leaf, children + first_node)
 
 
 def _reach(children: Ints, is_leaf: Bools, roots: Ints) -> tuple[Bools, float]:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scfe._limits import MAX_TREE_NODES
 from scfe._models import NotCompilable
 from scfe._models.fold import Fold
 from scfe._models.trees.crossings import CurveEdges, curve_edges
 from scfe._models.trees.edges import Crossings, Probe, find_edges
-from scfe._models.trees.ensemble import Ensemble, Splits
+from scfe._models.trees.ensemble import Ensemble, Splits, renumbered
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -33,6 +34,10 @@ class Layout:
     masks: Ints
     nodes: Ints
 
+    def span(self, feature: int) -> slice:
+        """The feature's bins."""
+        return slice(self.bin_start[feature], self.bin_start[feature + 1])
+
     def bins_of(self, feature: int, codes: Floats) -> Ints:
         """The bin of each code, or −1 for a missing value or an unseen level."""
         start, end = self.bin_start[feature : feature + 2]
@@ -48,6 +53,43 @@ class Layout:
         places = mask[mixed] + np.maximum(at[:, mixed] - self.bin_start[feature[mixed]], 0)
         sides[:, mixed] = self.masks[places] > 0
         return np.asarray(sides)
+
+
+def united(layouts: Sequence[Layout], n_leaves: Sequence[int]) -> Layout:
+    """Layouts on the union of their bins, with splits, nodes and leaves numbered in turn."""
+    if len(layouts) == 1:
+        return layouts[0]
+    if sum(n_leaves) + sum(len(layout.nodes) for layout in layouts) > MAX_TREE_NODES:
+        raise NotCompilable(f"its members have over {MAX_TREE_NODES:,} tree nodes")
+    features = range(len(layouts[0].bin_start) - 1)
+    lows, highs = [], []
+    for at in features:
+        lows.append(np.unique(np.concatenate([each.bin_low[each.span(at)] for each in layouts])))
+        highs.append(np.unique(np.concatenate([each.bin_high[each.span(at)] for each in layouts])))
+    bin_start = np.cumsum([0, *map(len, highs)], dtype=np.int64)
+
+    splits, nodes, masks = [], [], [np.zeros(0, np.uint8)]
+    first_split = first_node = first_leaf = n_mask_bytes = 0
+    for layout, own_leaves in zip(layouts, n_leaves, strict=True):
+        # The member's bin that holds each bin of the union. It never falls, so it can be searched.
+        parents = np.concatenate([layout.bins_of(at, highs[at]) for at in features])
+        table = layout.splits.copy()
+        table[:, 2:4] = np.searchsorted(parents, table[:, 2:4])
+        table[:, 4:] = np.searchsorted(parents, table[:, 4:], side="right") - 1
+        for split in np.flatnonzero(table[:, 1] >= 0):
+            feature, mask = table[split, :2]
+            places = parents[bin_start[feature] : bin_start[feature + 1]]
+            masks.append(layout.masks[mask + places - layout.bin_start[feature]])
+            table[split, 1] = n_mask_bytes
+            n_mask_bytes += len(places)
+        splits.append(table)
+        children = renumbered(layout.nodes[:, 1:], first_node, first_leaf)
+        nodes.append(np.column_stack([layout.nodes[:, 0] + first_split, children]))
+        first_split += len(layout.splits)
+        first_node += len(layout.nodes)
+        first_leaf += own_leaves
+    low, high = np.concatenate(lows), np.concatenate(highs)
+    return Layout(bin_start, low, high, np.vstack(splits), np.concatenate(masks), np.vstack(nodes))
 
 
 class _FeatureBins(NamedTuple):
@@ -167,7 +209,8 @@ def _curve_part(
     splits: Splits, which: Ints, found: CurveEdges, probe: Probe, feature: int
 ) -> _FeatureBins:
     part = _from_bounds(found.bounds, _bins_under(found.bounds, found.edges), found.rising)
-    if not len(irregular := np.flatnonzero(~found.is_regular)):
+    irregular = np.flatnonzero(~found.is_regular)
+    if not len(irregular):
         return part
     _check_size(8 * len(irregular) * len(part.low))
     values = probe.along(feature, found.inside, splits.input[which[irregular]])

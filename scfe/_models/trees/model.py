@@ -1,121 +1,203 @@
-"""A tree ensemble, compiled for one feature space."""
+"""The form of a tree ensemble: sums of leaves, on the bins of one feature space."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from scfe import _codes
+from scfe import _codes, _forest
+from scfe._features.feature import differs
 from scfe._goal import Goal
-from scfe._memo import Memo
 from scfe._models.adapter import LibraryTrees
-from scfe._models.agreement import Judged
 from scfe._models.fold import Fold
-from scfe._models.head import Decision, Head
+from scfe._models.form import Anchor, Can, Form
+from scfe._models.head import Decision, Head, Layer
 from scfe._models.libraries import read_trees
 from scfe._models.probing import probing
 from scfe._models.trees.edges import Probe
 from scfe._models.trees.ensemble import Ensemble, Splits
-from scfe._models.trees.layout import Layout, MixedLayout, lay_out, with_sums_mixed
+from scfe._models.trees.layout import Layout, MixedLayout, lay_out, united, with_sums_mixed
 from scfe._models.trees.scores import LeafSum, MarginTrees
 from scfe._rows import slices
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
 _SIDES_AT_ONCE = 4_000_000  # rows × splits in a block: more is quicker, and takes more memory
+_NODES_PER_CALL = 50_000_000  # fewer answers Ctrl-C sooner, in more calls
+_MOST_BOXES = 2000  # into which `holds` cuts one. More proves more, and takes longer to give up
 
 
 class RowBins(NamedTuple):
     """Rows' bins. A missing or unseen value has none, so its side at each split is listed."""
 
-    own: Ints  # (n, d + 1) bins, −1 where there is none
+    own: Ints  # (n, d + 1) bins, −1 where there is none. A row with any −1 has one in its last
     unbinned_index: Ints  # for a row with a −1, its row of `unbinned_sides`
     unbinned_sides: Ints  # (rows with a −1, splits)
 
-    @classmethod
-    def of(cls, own: Ints, unbinned_sides: Ints) -> RowBins:
-        """A row with any −1 has one in its last column too. Those rows' sides come in order."""
-        is_unbinned = own[:, -1] < 0
-        index = np.where(is_unbinned, np.cumsum(is_unbinned, dtype=np.int64) - 1, 0)
-        return cls(np.ascontiguousarray(own), index, unbinned_sides)
 
+@dataclass(frozen=True, kw_only=True)
+class TreeModel(Form):
+    """Made by `compile_trees`, or by joining such forms."""
 
-@dataclass(frozen=True)
-class TreeModel:
-    """Made by `compile_trees`."""
-
-    fold: Fold
-    ensemble: Ensemble
+    head: Head
     layout: Layout
     leaf_sum: LeafSum
-    absent_is_missing: bool = False  # as in `LibraryTrees`
-    mixed: MixedLayout | None = None  # for a search that moves the features of an interaction
-    checked: Judged | None = None  # the rows on which it agreed with the model
-    is_exact: bool = True  # False if it only approximates the model, and so proves nothing
-    clause: str = ""  # as in `LibraryTrees`
-    _margin_trees: Memo = field(default_factory=Memo, init=False, repr=False)
+    # Each estimator's splits, and how many of the fold's inputs it takes.
+    readers: tuple[tuple[Splits, int], ...]
+    mixed: MixedLayout | None  # for a search that moves the features of an interaction
+    path_length: float  # the mean number of nodes that a row visits, over all the trees
+    absent_is_missing: bool  # this and the next two are as in `LibraryTrees`
+    is_oblivious: bool
+    clause: str
 
     @property
-    def head(self) -> Head:
-        return self.leaf_sum.head
-
-    def with_head(self, head: Head) -> TreeModel:
-        return replace(self, leaf_sum=self.leaf_sum.with_head(head))
-
-    @property
-    def readers(self) -> list[tuple[Splits, int]]:
-        """Each estimator's splits, and how many of the fold's inputs it takes."""
-        return [(self.ensemble.splits, self.fold.n_inputs)]
-
-    @property
-    def n_trees(self) -> int:
-        return len(self.ensemble.roots)
-
-    @property
-    def n_leaves(self) -> int:
-        return len(self.layout.nodes) + self.n_trees
-
-    @property
-    def path_length(self) -> float:
-        """The mean number of nodes that a row visits, over all the trees."""
-        return self.ensemble.path_length
+    def abilities(self) -> Can:
+        return self._abilities_of_copy | Can.BINS
 
     @property
     def rows_at_once(self) -> int:
         """How many rows can have a side at every split in bounded memory."""
-        return max(1, _SIDES_AT_ONCE // (len(self.layout.splits) + self.n_trees))
+        return max(1, _SIDES_AT_ONCE // (len(self.layout.splits) + len(self.leaf_sum.trees)))
 
     def margin_trees(self, goal: Goal) -> MarginTrees:
         """`LeafSum.margin_trees`, kept for the next search."""
-        return self._margin_trees.get(goal, self.leaf_sum.margin_trees, goal)
+        return self._memo.get(goal, self.leaf_sum.margin_trees, self.head, goal)
+
+    def spread(self, goal: Goal) -> float:
+        return self.leaf_sum.spread
 
     def is_exact_for(self, rows: Table) -> bool:
         """Not if the library reads these rows' zeros otherwise than the training rows'."""
-        differs = self.absent_is_missing and self.fold.space.reads_zeros_otherwise(rows)
-        return self.is_exact and not differs
+        misreads = self.absent_is_missing and self.fold.space.reads_zeros_otherwise(rows)
+        return self.is_exact and not misreads
 
     def bins(self, codes: Floats) -> Ints:
         """The bin of each code, or −1."""
         return _codes.bins(codes, self.layout.bin_start, self.layout.bin_low, self.layout.bin_high)
 
-    def locate(self, rows: Table, codes: Floats, own_numbers: bool = False) -> RowBins:
-        # The edges of a whole number are exact only for whole values.
-        bins = np.where(self.fold.space.whole & (codes != np.rint(codes)), -1, self.bins(codes))
+    def anchor(self, rows: Table, codes: Floats, own_numbers: bool = False) -> Anchor:
+        bins = np.full((len(codes), codes.shape[1] + 1), self.layout.bin_start[-2])
+        bins[:, :-1] = np.where(self._is_fraction(codes), -1, self.bins(codes))
         given = self._inputs_as_given(rows) if own_numbers else None
         if given is not None:
-            self._unbin_misplaced(bins, given)
-        is_unbinned = (bins < 0).any(axis=1) | (self.fold.has_fixed_columns or bool(self.mixed))
-        own = np.column_stack([bins, np.where(is_unbinned, -1, self.layout.bin_start[-2])])
-        splits = self.ensemble.splits
-        unbinned_sides = np.zeros((int(is_unbinned.sum()), len(splits)), dtype=np.uint8)
-        if len(unbinned_sides):
-            which = np.flatnonzero(own.min(axis=0)[self.layout.splits[:, 0]] < 0)
-            at = np.flatnonzero(is_unbinned)
-            inputs = self.fold.transform(rows.take(at)) if given is None else given[at]
-            unbinned_sides[:, which] = splits.go_right(inputs, which)
-        return RowBins.of(own, unbinned_sides)
+            for part in slices(len(codes), self.rows_at_once):
+                self._unbin_misplaced(bins[part], given[part])
+        is_unbinned = (bins < 0).any(axis=1) | self.fold.has_fixed_columns | bool(self.mixed)
+        unbinned = np.flatnonzero(is_unbinned)
+        bins[unbinned, -1] = -1
+        places = np.zeros(len(codes), dtype=np.int64)
+        places[unbinned] = np.arange(len(unbinned))
+        inputs: Floats = np.empty((0, self.fold.n_inputs))
+        if len(unbinned):
+            inputs = self.fold.transform(rows.take(unbinned)) if given is None else given[unbinned]
+        sides = self._sides(bins[unbinned], inputs) if len(unbinned) <= self.rows_at_once else None
+        return Anchor(
+            codes,
+            np.arange(len(codes)),
+            self.is_exact_for(rows),
+            bins=bins,
+            unbinned_index=places,
+            unbinned_inputs=inputs,
+            unbinned_sides=sides,
+        )
+
+    def opaque_cells(self, anchor: Anchor) -> Bools:
+        assert anchor.bins is not None
+        return anchor.bins[anchor.origin, :-1] < 0
+
+    def row_bins(self, anchor: Anchor) -> RowBins:
+        """The anchored rows as the kernels take them. See `rows_at_once` for its size."""
+        assert anchor.bins is not None and anchor.unbinned_index is not None
+        bins, places = anchor.bins.take(anchor.origin, axis=0), anchor.unbinned_index[anchor.origin]
+        if anchor.unbinned_sides is not None:
+            return RowBins(bins, places, anchor.unbinned_sides)
+        assert anchor.unbinned_inputs is not None
+        used, places = np.unique(places, return_inverse=True)
+        return RowBins(bins, places, self._sides(bins, anchor.unbinned_inputs[used]))
+
+    def with_head(self, head: Head) -> TreeModel:
+        return replace(self, head=head, leaf_sum=self.leaf_sum.with_noise())
+
+    @classmethod
+    def concatenate(cls, forms: Sequence[Form], head: Head) -> TreeModel:
+        forests = cast(Sequence[TreeModel], forms)
+        fold = Fold.side_by_side([form.fold for form in forms])
+        sums = [forest.leaf_sum for forest in forests]
+        layout = united([forest.layout for forest in forests], [len(each.leaves) for each in sums])
+        readers = tuple(reader for forest in forests for reader in forest.readers)
+        leaf_sum = LeafSum.concatenate(sums)
+        if head.curves:  # they only approximate, so no proof has to allow for rounding
+            spread = sum(float(np.ptp(curve[:, 1])) for curve in head.curves) / 2
+            leaf_sum = replace(leaf_sum, spread=spread, noise=0.0, tolerance=0.0)
+        return replace(
+            forests[0],
+            fold=fold,
+            head=head,
+            layout=layout,
+            leaf_sum=leaf_sum,
+            readers=readers,
+            mixed=MixedLayout.of(layout, fold, readers),
+            path_length=sum(forest.path_length for forest in forests),
+            absent_is_missing=any(forest.absent_is_missing for forest in forests),
+            is_exact=all(form.is_exact for form in forms),
+        )
+
+    def mapped(self, layer: Layer, head: Head) -> TreeModel:
+        return replace(self, leaf_sum=self.leaf_sum.mapped(layer).measured(head.link), head=head)
+
+    def _scores(self, anchor: Anchor, codes: Floats) -> Floats:
+        trees = self._memo.get(None, self.leaf_sum.score_trees)
+        return self._sums(trees, anchor, codes)[:, : len(self.leaf_sum.base)]
+
+    def _margins(self, anchor: Anchor, codes: Floats, goal: Goal) -> tuple[Floats, float]:
+        trees = self.margin_trees(goal)
+        return trees.margins(self._sums(trees, anchor, codes)), self.leaf_sum.tolerance
+
+    def _sums(self, trees: MarginTrees, anchor: Anchor, codes: Floats) -> Floats:
+        sums = np.empty((len(codes), len(trees.base)))
+        for part, some in self._parts(anchor, self.path_length):
+            _forest.fill_scores(self.layout, trees, self._moved(some, codes[part]), sums[part])
+        return sums
+
+    def _holds(self, anchor: Anchor, lower: Floats, upper: Floats, goal: Goal) -> Bools:
+        trees, holds = self.margin_trees(goal), np.empty(len(lower), dtype=bool)
+        required = self.leaf_sum.tolerance if self.leaf_sum.noise else 0.0
+        for part, some in self._parts(anchor, self.path_length * _MOST_BOXES):
+            first, last = self._moved(some, lower[part]), self._moved(some, upper[part]).own
+            # A cell with no bin has no place among the others, so it cannot be an end of a range.
+            is_unbinned = (first.own < 0) | (last < 0)
+            is_range = is_unbinned[:, :-1] & (lower[part] < upper[part])
+            first.own[is_unbinned] = last[is_unbinned] = -1
+            _forest.fill_holds(self.layout, trees, first, last, required, _MOST_BOXES, holds[part])
+            holds[part] &= ~is_range.any(axis=1)
+        return holds
+
+    def _parts(self, anchor: Anchor, nodes_per_row: float) -> Iterator[tuple[slice, Anchor]]:
+        size = int(_NODES_PER_CALL / (1 + nodes_per_row))
+        if anchor.unbinned_sides is None:
+            size = min(size, self.rows_at_once)
+        for part in slices(len(anchor.codes), size):
+            yield part, anchor._replace(codes=anchor.codes[part], origin=anchor.origin[part])
+
+    def _moved(self, anchor: Anchor, codes: Floats) -> RowBins:
+        """The bins of moved rows. A cell keeps its own if it stays, or if its new code has none."""
+        located, bins = self.row_bins(anchor), self.bins(codes)
+        np.copyto(located.own[:, :-1], bins, where=(codes != anchor.codes) & (bins >= 0))
+        return located
+
+    def _needs_new_anchor(self, anchor: Anchor, codes: Floats) -> Bools:
+        needs = super()._needs_new_anchor(anchor, codes)
+        is_fraction = self._is_fraction(codes)
+        if np.count_nonzero(is_fraction):
+            needs |= (is_fraction & differs(anchor.codes, codes)).any(axis=1)
+        return needs
+
+    def _is_fraction(self, codes: Floats) -> Bools:
+        """The edges of a whole number are exact only for whole values."""
+        return np.asarray(self.fold.space.whole & (codes > np.floor(codes)))
 
     def _inputs_as_given(self, rows: Table) -> Floats | None:
         """The rows' inputs, or None if the edges, found in the training dtypes, hold for them."""
@@ -123,51 +205,66 @@ class TreeModel:
         table = space.for_model(rows, own_numbers=True)
         if space.has_training_dtypes(table) and not space.decimals:
             return None
-        return self.fold.input_adapter.as_numbers(table)
+        return self.fold.run_steps(table)
 
     def _unbin_misplaced(self, bins: Ints, inputs: Floats) -> None:
         """In another dtype, the steps can round a value to the other side of a threshold."""
         features = self.layout.splits[:, 0]
-        which = np.flatnonzero(features < bins.shape[1])
-        padded = np.column_stack([bins, np.full(len(bins), self.layout.bin_start[-2])])
-        real = self.ensemble.splits.go_right(inputs, which)
-        rows, splits = np.nonzero(self.layout.go_right(padded)[:, which] != real)
+        which = np.flatnonzero(features < bins.shape[1] - 1)
+        is_misplaced = self.layout.go_right(bins)[:, which] != self._go_right(inputs, which)
+        rows, splits = np.nonzero(is_misplaced)
         bins[rows, features[which[splits]]] = -1
 
-    def sides(self, located: RowBins, at: Ints) -> Bools:
-        """Whether some of the located rows go right at each split."""
-        own = located.own[at]
-        sides, is_unbinned = self.layout.go_right(own), own[:, -1] < 0
-        has_no_bin = (own[is_unbinned] < 0)[:, self.layout.splits[:, 0]]
-        listed = located.unbinned_sides[located.unbinned_index[at[is_unbinned]]]
-        sides[is_unbinned] = np.where(has_no_bin, listed, sides[is_unbinned])
+    def _sides(self, bins: Ints, inputs: Floats) -> Ints:
+        """The sides of `inputs` at the splits of each feature that has a −1 among `bins`."""
+        sides = np.zeros((len(inputs), len(self.layout.splits)), dtype=np.uint8)
+        if len(inputs):
+            which = np.flatnonzero(bins.min(axis=0)[self.layout.splits[:, 0]] < 0)
+            sides[:, which] = self._go_right(inputs, which)
         return sides
 
-    def margin(self, rows: Table, goal: Goal) -> Floats:
-        """Each row's margin as the search sees it: positive where the goal is met."""
-        return self.leaf_sum.margin_trees(goal).margin(self.leaves_reached(rows))
-
-    def leaves_reached(self, rows: Table) -> Ints:
-        """Each row's leaf in each tree, found by its bins."""
-        reached = np.empty((len(rows), len(self.ensemble.roots)), dtype=np.int64)
-        for block in slices(len(rows), self.rows_at_once):
-            part = rows.slice(block.start, block.stop)
-            located = self.locate(part, self.fold.space.encode(part, block.start))
-            reached[block] = self.ensemble.leaves_reached(self.sides(located, np.arange(len(part))))
-        return reached
+    def _go_right(self, inputs: Floats, which: Ints) -> Bools:
+        """`Splits.go_right`, with splits and inputs numbered through the readers in turn."""
+        sides = []
+        for splits, n_inputs in self.readers:
+            sides.append(splits.go_right(inputs, which[which < len(splits)]))
+            inputs, which = inputs[:, n_inputs:], which[which >= len(splits)] - len(splits)
+        return np.hstack(sides)
 
 
 def compile_trees(estimator: Any, fold: Fold, train: Table, decision: Decision | None) -> TreeModel:
     """Restate an estimator's trees, or `LibraryTrees`, on the features. Or raise NotCompilable."""
-    library_trees = estimator if isinstance(estimator, LibraryTrees) else read_trees(estimator)
+    library = estimator if isinstance(estimator, LibraryTrees) else read_trees(estimator)
     probe = Probe(fold, train)
-    if library_trees.absent_is_missing and probe.is_sparse:
-        library_trees = replace(library_trees, blanks=tuple({*library_trees.blanks, 0.0}))
-    ensemble = Ensemble.of(library_trees)
+    if library.absent_is_missing and probe.is_sparse:
+        library = replace(library, blanks=tuple({*library.blanks, 0.0}))
+    ensemble = Ensemble.of(library)
     probe.fold = fold = with_sums_mixed(fold, ensemble.splits)
     with probing():
         layout = lay_out(ensemble, probe)
-    mixed = MixedLayout.of(layout, fold, [(ensemble.splits, fold.n_inputs)])
-    leaf_sum = LeafSum(library_trees, ensemble, decision or library_trees.decision)
-    trees = TreeModel(fold, ensemble, layout, leaf_sum, library_trees.absent_is_missing, mixed)
-    return replace(trees, is_exact=library_trees.is_exact, clause=library_trees.clause)
+
+    decision = decision or library.decision
+    if decision is not None and decision.response_method == "decision_function":
+        decision = decision._replace(cut=decision.cut * library.decision_unit)
+    leaf_sum = LeafSum(
+        np.column_stack([ensemble.roots, ensemble.outputs]),
+        np.ascontiguousarray(ensemble.leaves),
+        ensemble.leaf_outputs,
+        np.asarray(library.base, dtype=np.float64),
+        library.noise,
+        library.decision_unit,
+    )
+    readers = ((ensemble.splits, fold.n_inputs),)
+    return TreeModel(
+        fold=fold,
+        head=Head(len(library.base), library.link, decision, tie_winner=library.tie_winner),
+        layout=layout,
+        leaf_sum=leaf_sum.measured(library.link),
+        readers=readers,
+        mixed=MixedLayout.of(layout, fold, readers),
+        path_length=ensemble.path_length,
+        absent_is_missing=library.absent_is_missing,
+        is_oblivious=library.is_oblivious,
+        clause=library.clause,
+        is_exact=library.is_exact,
+    )

@@ -1,18 +1,19 @@
-"""A goal as sums of leaves, in the form that the compiled search bounds."""
+"""A forest's scores as sums of leaves, and a goal in the form that the compiled search bounds."""
 
 from __future__ import annotations
 
-from copy import copy
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from scfe._goal import Goal, Range
-from scfe._models.adapter import LibraryTrees
-from scfe._models.head import Decision, Head, margin_of
-from scfe._models.trees.ensemble import Ensemble
-from scfe._typing import Bools, Floats, Ints
+from scfe._goal import Goal
+from scfe._models.head import Head, Layer, margin_of
+from scfe._models.layers import product
+from scfe._models.trees.ensemble import renumbered
+from scfe._tables.table import groups_of
+from scfe._typing import Floats, Ints
 
 _ROUNDING = 1e-13  # far over the relative error of a float64 sum, and far under any real gap
 # The worst error of a sum, in usual errors. More makes proofs safer, and fewer rows get one.
@@ -21,6 +22,7 @@ _WORST_ROUNDINGS = 9
 # only just valid.
 _ROUNDINGS_PER_CLEARANCE, _MOST_ROUNDINGS = 2e4, 60
 _WHOLE_VOTE_ERROR = 1e-14  # from dividing a vote by the number of trees, and multiplying it back
+_LEAST_SLOPE = 1e-6  # of a curve, so that a climb can cross a flat stretch
 
 
 class MarginTrees(NamedTuple):
@@ -29,116 +31,152 @@ class MarginTrees(NamedTuple):
     trees: Ints  # (trees, 2): its root, and the first score that it adds to
     leaves: Floats
     base: Floats
-    soft: bool
-    tolerance: float  # see `LeafSum.tolerance`
+    soft: bool = False
+    tolerance: float = 0.0  # see `LeafSum.tolerance`
     knot_start: Ints | None = None  # where the curve of each score after the first starts
     knots: Floats | None = None  # (knots, 2): a score, and the value of a rising curve there
 
-    def margin(self, reached: Ints) -> Floats:
-        """The margin of rows that reach these leaves: (n, trees) gives (n,)."""
-        totals = _totals(self.base, self.leaves, self.trees[:, 1], reached)
+    def margins(self, scores: Floats) -> Floats:
+        margins = scores[:, 0].copy()
         if self.knot_start is not None and self.knots is not None:
-            curves = zip(totals.T[1:], np.split(self.knots, self.knot_start[1:-1]), strict=True)
-            return np.asarray(totals[:, 0] + sum(np.interp(x, *knots.T) for x, knots in curves))
-        if len(self.base) == 1:
-            return totals[:, 0]
-        return np.asarray(totals[:, 0] + margin_of(-totals[:, 1:], self.soft))
+            for at, knots in enumerate(np.split(self.knots, self.knot_start[1:-1]), 1):
+                margins += np.interp(scores[:, at], knots[:, 0], knots[:, 1])
+        elif len(self.base) > 1:
+            margins += margin_of(-scores[:, 1:], self.soft)
+        return margins
 
 
+@dataclass(frozen=True)
 class LeafSum:
-    """How a library turns the leaves that a row reaches into a prediction, and how exactly."""
+    """How the leaves that a row reaches add up to its scores, and how exactly the library adds."""
 
-    def __init__(self, library: LibraryTrees, ensemble: Ensemble, decision: Decision | None):
-        if decision is not None and decision.response_method == "decision_function":
-            decision = decision._replace(cut=decision.cut * library.decision_unit)
-        self.head = Head(len(library.base), library.link, decision)
-        self.ensemble, self.base, self._tie_winner = ensemble, library.base, library.tie_winner
-        self.decision_unit = library.decision_unit
-        self.noise = library.noise  # the relative error of its sums, or 0 if they are float64
-        n_trees = len(ensemble.roots)
-        self.spread = float(ensemble.leaves.std()) * n_trees  # the usual size of a margin
+    trees: Ints  # as in `MarginTrees`
+    leaves: Floats  # (leaves, width). A narrower tree's end in zeros
+    leaf_outputs: Ints  # the first score that each leaf adds to
+    base: Floats
+    noise: float = 0.0  # the relative error of the library's sums, or 0 if they are float64
+    decision_unit: float = 1.0  # as in `LibraryTrees`
+    spread: float = 0.0  # the usual size of a margin
+    rounding: float = 0.0  # the usual rounding error of a margin
+    # How far below 0 a margin may be while the library's rounding still accepts the row.
+    tolerance: float = 0.0
 
-        # The size of the partial sums sets `rounding`, the usual rounding error of a margin.
-        magnitude = float(np.abs(library.base).max() + np.abs(ensemble.leaves).mean() * n_trees)
-        if library.link != "identity":
+    @property
+    def reach(self) -> float:
+        """No single score is further from the base."""
+        return float(np.sort(np.abs(self.leaves[:, 0]))[-len(self.trees) :].sum())
+
+    def measured(self, link: str | None) -> LeafSum:
+        """The same sums, with their spread, rounding and tolerance."""
+        n_trees = len(self.trees)
+        magnitude = float(np.abs(self.base).max() + np.abs(self.leaves).mean() * n_trees)
+        if link != "identity":
             magnitude += 1  # the link's own rounding does not shrink with the scores
-        self.rounding = (magnitude or 1.0) * max(library.noise, _ROUNDING)
-
+        rounding = (magnitude or 1.0) * max(self.noise, _ROUNDING)
         # If each tree casts a whole vote, the library's sums are exact.
-        votes = ensemble.leaves * n_trees
-        counts_votes = not (library.noise or library.base.any()) and bool(
-            np.abs(votes - np.rint(votes)).max() < _WHOLE_VOTE_ERROR
-        )
-        # How far below 0 a margin may be while the library's rounding still accepts the row.
-        self.tolerance = 0.0 if counts_votes else _WORST_ROUNDINGS * self.rounding
+        votes = self.leaves * n_trees
+        are_whole = np.abs(votes - np.rint(votes)).max() < _WHOLE_VOTE_ERROR
+        counts_votes = are_whole and not (self.noise or self.base.any())
+        tolerance = 0.0 if counts_votes else _WORST_ROUNDINGS * rounding
+        spread = float(self.leaves.std()) * n_trees
+        return replace(self, spread=spread, rounding=rounding, tolerance=tolerance)
 
-    def scores(self, reached: Ints) -> Floats:
-        """The scores that `head` reads, of rows that reach these leaves."""
-        ensemble = self.ensemble
-        return _totals(self.base, ensemble.leaves, ensemble.outputs, reached)
-
-    def with_link(self, link: str | None) -> LeafSum:
-        """The same sums, read through another link."""
-        other = copy(self)
-        other.head = replace(self.head, link=link)
-        return other
-
-    def with_head(self, head: Head) -> LeafSum:
+    def with_noise(self) -> LeafSum:
         """The same sums, read by a wrapper, whose own rounding may tip a tie either way."""
-        other = copy(self)
-        other.head, other._tie_winner = head, 0
-        other.noise = max(self.noise, _ROUNDING)
-        other.tolerance = _WORST_ROUNDINGS * self.rounding
-        return other
+        noise = max(self.noise, _ROUNDING)
+        return replace(self, noise=noise, tolerance=_WORST_ROUNDINGS * self.rounding)
+
+    @classmethod
+    def concatenate(cls, sums: Sequence[LeafSum]) -> LeafSum:
+        """The scores of each in turn, with nodes and leaves numbered as `united` does."""
+        width = max(each.leaves.shape[1] for each in sums)
+        trees, leaves, leaf_outputs = [], [], []
+        first_node = first_leaf = first_score = 0
+        for each in sums:
+            roots = renumbered(each.trees[:, 0], first_node, first_leaf)
+            trees.append(np.column_stack([roots, each.trees[:, 1] + first_score]))
+            leaves.append(np.pad(each.leaves, ((0, 0), (0, width - each.leaves.shape[1]))))
+            leaf_outputs.append(each.leaf_outputs + first_score)
+            first_node += len(each.leaves) - len(each.trees)
+            first_leaf += len(each.leaves)
+            first_score += len(each.base)
+        return cls(
+            np.vstack(trees),
+            np.vstack(leaves),
+            np.concatenate(leaf_outputs),
+            np.concatenate([each.base for each in sums]),
+            noise=max(each.noise for each in sums),
+            spread=min(each.spread for each in sums),
+            rounding=max(each.rounding for each in sums),
+            tolerance=max(each.tolerance for each in sums),
+        )
+
+    def mapped(self, layer: Layer) -> LeafSum:
+        """The sums that give an affine map of these scores, in leaves as narrow as can be."""
+        old_width, n_scores = self.leaves.shape[1], len(layer.biases)
+        weights = np.pad(layer.weights, ((0, old_width), (0, 0)))
+        groups = list(groups_of(self.leaf_outputs))
+        starts, width = np.full(len(self.base), n_scores, dtype=np.int64), 1
+        for output, members in groups:
+            is_used = self.leaves[members].any(axis=0)
+            reached = np.flatnonzero(weights[output : output + old_width][is_used].any(axis=0))
+            if len(reached):
+                starts[output] = reached[0]
+                width = max(width, reached[-1] + 1 - reached[0])
+        starts = np.minimum(starts, n_scores - width)
+        leaves = np.empty((len(self.leaves), width))
+        for output, members in groups:
+            block = weights[output : output + old_width, starts[output] : starts[output] + width]
+            leaves[members] = product(self.leaves[members], block)
+        return replace(
+            self,
+            trees=np.column_stack([self.trees[:, 0], starts[self.trees[:, 1]]]),
+            leaves=leaves,
+            leaf_outputs=starts[self.leaf_outputs],
+            base=self.base @ layer.weights + layer.biases,
+        )
 
     def least_margin(self, clearance: Floats) -> Floats:
         """The margin that a row settles for if no leaves give its whole clearance."""
         roundings = np.minimum(_ROUNDINGS_PER_CLEARANCE * clearance, _MOST_ROUNDINGS)
         return np.asarray(roundings * self.rounding)
 
-    def margin_trees(self, goal: Goal) -> MarginTrees:
+    def score_trees(self) -> MarginTrees:
+        """Trees whose first scores are these. The zeros of a narrower tree go to spare ones."""
+        return MarginTrees(
+            self.trees, self.leaves, np.pad(self.base, (0, self.leaves.shape[1] - 1))
+        )
+
+    def margin_trees(self, head: Head, goal: Goal) -> MarginTrees:
         """Trees whose margin is 0 or more just where the goal is met.
 
         A row within rounding of the boundary is taken for a tie, and settled as the library would.
         """
-        layer, soft = self.head.shortfalls(goal)
-        ensemble, weights = self.ensemble, -layer.weights
-        base = self.base @ weights - layer.biases
-        base += np.where(self._wins_ties(goal, len(base)), self.rounding, -self.rounding)
+        layer, soft = head.shortfalls(goal)
+        if head.curves:
+            return self._curved_trees(head.curves, layer)
+        weights = -layer.weights
+        biases = np.where(head.wins_ties(goal), self.rounding, -self.rounding) - layer.biases
+        if len(biases) > 1:
+            # Where each tree scores one class, the target's trees count against every rival. They
+            # add to score 0, so that each tree still adds to one score.
+            is_shared = (weights == weights[:, :1]).all(axis=1) & (self.leaves.shape[1] == 1)
+            shared = np.where(is_shared[:, None], weights[:, :1], 0)
+            weights, biases = np.hstack([shared, weights - shared]), np.append(0, biases)
+        sums = self.mapped(Layer(weights, biases))
+        return MarginTrees(sums.trees, sums.leaves, sums.base, soft, self.tolerance)
 
-        several = len(base) > 1
-        if ensemble.leaves.shape[1] == len(weights):
-            leaves, outputs = _product(ensemble.leaves, weights), np.full(len(weights), several)
-        else:
-            # Each tree scores one class. The target's trees count against every rival, so they
-            # add to score 0. A rival's trees add to that rival's own score.
-            column = np.abs(weights).argmax(axis=1)
-            factors = weights[np.arange(len(weights)), column]
-            leaves = ensemble.leaves * factors[ensemble.leaf_outputs, None]
-            outputs = np.where((weights == factors[:, None]).all(axis=1), 0, 1 + column)
-        trees = np.column_stack([ensemble.roots, outputs[ensemble.outputs]]).astype(np.int64)
-        base = np.append(0.0, base) if several else base
-        return MarginTrees(trees, leaves, base, soft, self.tolerance)
-
-    def _wins_ties(self, goal: Goal, n_rivals: int) -> Bools:
-        if isinstance(goal, Range) or goal.threshold is not None:
-            return np.ones(n_rivals, dtype=bool)
-        if self.head.n_scores > 1:
-            return np.arange(n_rivals) >= goal.index  # argmax takes the first
-        decision = self.head.decision
-        return np.array([goal.index == (self._tie_winner if decision is None else decision[2])])
-
-
-def _totals(base: Floats, leaves: Floats, outputs: Ints, reached: Ints) -> Floats:
-    """Each row's sums of leaves. `outputs` has the first score that each tree adds to."""
-    totals, width = np.tile(base, (len(reached), 1)), leaves.shape[1]
-    for output in np.unique(outputs):
-        totals[:, output : output + width] += leaves[reached[:, outputs == output]].sum(axis=1)
-    return totals
-
-
-def _product(leaves: Floats, weights: Floats) -> Floats:
-    """leaves @ weights, without waking BLAS's threads beside the search's own."""
-    if len(weights) == 1:
-        return leaves * weights
-    return np.asarray(np.einsum("ij,jk->ik", leaves, weights, order="C"))
+    def _curved_trees(self, curves: Sequence[Floats], shortfall: Layer) -> MarginTrees:
+        """The search needs rising curves, so a score that lowers the margin is negated."""
+        sign, ways, tables = -float(shortfall.weights[0, 0]), [], []
+        for curve in curves:
+            way = 1 if sign * (curve[-1, 1] - curve[0, 1]) >= 0 else -1
+            scores, values = (curve * [way, sign])[::way].T
+            rising = np.maximum.accumulate(values) + _LEAST_SLOPE * scores
+            tables.append(np.column_stack([scores, rising]))
+            ways.append(way)
+        weights = np.column_stack([np.zeros(len(ways)), np.diag(ways)])
+        sums = self.mapped(Layer(weights, np.append(-shortfall.biases, np.zeros(len(ways)))))
+        starts = np.cumsum([0, *map(len, tables)], dtype=np.int64)
+        knots = np.ascontiguousarray(np.vstack(tables))
+        return MarginTrees(sums.trees, sums.leaves, sums.base, knot_start=starts, knots=knots)

@@ -14,16 +14,15 @@ import numpy as np
 from scfe import _forest
 from scfe._features.embedding import SLOT
 from scfe._features.feature import Changes
-from scfe._models.fold import Fold
 from scfe._models.head import ACTIVATIONS
+from scfe._models.network import MODEL_ROUNDING, Network
 from scfe._models.trees.model import TreeModel
 from scfe._problem.slips import slip_ends
 from scfe._problem.task import Task
 from scfe._rows import cells_at, ragged, starts_of_runs
 from scfe._search.exact.menus import Menus, Options
-from scfe._search.gradient.margins import MODEL_ROUNDING, NetworkMargin
 from scfe._search.separable import SeparableCosts, Shortlist, plain_costs
-from scfe._search.trees.kernel import PENDING, contiguous, located
+from scfe._search.trees.kernel import PENDING, anchored, contiguous
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -99,32 +98,27 @@ class Form(Protocol):
 
 
 class NetworkForm(Form):
-    can_prove = True
     varies: Bools | bool = True
 
-    def __init__(self, task: Task, margin: NetworkMargin, fold: Fold, spread: float) -> None:
-        self._task, self._soft, first = task, margin.soft, margin.layers[0]
+    def __init__(self, task: Task, network: Network) -> None:
+        folded, spread = network.folded(task.goal), network.spread(task.goal)
+        anchor = anchored(network, task)
+        self._task, self._soft, self.can_prove = task, folded.soft, anchor.is_exact
         self._layers = [
             (contiguous(weights), contiguous(biases), ACTIVATIONS.index(activation), leak)
-            for weights, biases, activation, leak in margin.layers
+            for weights, biases, activation, leak in folded.layers
         ]
-        points = task.objective.embedding.points(task.codes)
-        # Not BLAS, whose rounding of a row depends on the batch.
-        self._sums = contiguous(np.einsum("ij,jk->ik", points, first.weights) + first.biases)
-        if (offsets := task.offsets(fold)) is not None:
-            self._sums += margin.offsets(offsets)
+        self._sums = network.first_sums(anchor, task.codes, task.goal)
         self.required = (_LEAST_MARGIN + task.requirement.clearance) * spread
         # Aiming deeper would leave too little of a narrow Range.
-        self.required = np.minimum(self.required, margin.greatest / 2)
-        self.tolerance = self.rounding(spread)
+        self.required = np.minimum(self.required, folded.greatest / 2)
+        self.tolerance = MODEL_ROUNDING * (spread + np.abs(self._sums).max(axis=1))
         self.thresholds: Mapping[int, Floats] = {}
-        self.is_monotonic = margin.is_linear and len(first.biases) == 1
-        self.work = sum(layer.weights.size for layer in margin.layers[1:]) + 4 * len(first.biases)
-        kernels = (layer for layer in margin.layers if layer.activation in ("gaussian", "power"))
+        first, *rest = folded.layers
+        self.is_monotonic = network.is_linear and len(first.biases) == 1
+        self.work = sum(layer.weights.size for layer in rest) + 4 * len(first.biases)
+        kernels = (layer for layer in folded.layers if layer.activation in ("gaussian", "power"))
         self.work += _KERNEL_WORK * sum(len(layer.biases) for layer in kernels)
-
-    def rounding(self, spread: float) -> Floats:
-        return np.asarray(MODEL_ROUNDING * (spread + np.abs(self._sums).max(axis=1)))
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """A number moves its coordinate. A level fills its slot, and empties the old level's."""
@@ -132,15 +126,17 @@ class NetworkForm(Form):
         index, value = np.zeros((len(codes), 2), np.int64), np.zeros((len(codes), 2))
         index[:, 0] = embedding.coordinate.take(features)
         value[:, 0] = (codes - old) / embedding.scale.take(features)
-        if len(at := (~embedding.is_number).take(features).nonzero()[0]):
+        at = (~embedding.is_number).take(features).nonzero()[0]
+        if len(at):
             slots, old = embedding.first_slot.take(features[at]), old[at]
             index[at, 0], index[at, 1] = slots + codes[at], np.where(old >= 0, slots + old, 0)
-            value[at, 0], value[at, 1] = SLOT, -SLOT * (old >= 0)
+            value[at, 0], value[at, 1] = SLOT, np.where(old >= 0, -SLOT, 0)
         return index, value
 
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
-        model = self._layers, self._soft, self._sums
-        _forest.choose_for_network(*model, menus, kept, WORK_PER_CALL, threads)
+        _forest.choose_for_network(
+            self._layers, self._soft, self._sums, menus, kept, WORK_PER_CALL, threads
+        )
 
 
 class TreeForm(Form):
@@ -148,17 +144,14 @@ class TreeForm(Form):
 
     def __init__(self, task: Task, model: TreeModel) -> None:
         self._layout, self._trees = model.layout, model.margin_trees(task.goal)
-        self._bins = located(model, task)
+        anchor = anchored(model, task)
+        self._bins, self.can_prove = model.row_bins(anchor), anchor.is_exact
         self.required = model.leaf_sum.least_margin(task.requirement.clearance)
         self.tolerance = np.full(len(task), model.leaf_sum.tolerance)
-        starts, numbers = (
-            self._layout.bin_start,
-            np.flatnonzero(model.fold.space.embedding.is_number),
-        )
+        numbers = np.flatnonzero(model.fold.space.embedding.is_number).tolist()
         self.thresholds: Mapping[int, Floats] = {
-            at: self._layout.bin_high[starts[at] : starts[at + 1] - 1] for at in numbers.tolist()
+            at: self._layout.bin_high[self._layout.span(at)][:-1] for at in numbers
         }
-        self.can_prove = model.is_exact_for(task.origin.all_rows)
         self.work = int(8 * model.path_length)
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
@@ -168,8 +161,9 @@ class TreeForm(Form):
         return features[:, None].astype(np.int64), bins[:, None]
 
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
-        model = self._layout, self._trees, self._bins
-        _forest.choose_for_trees(*model, menus, kept, WORK_PER_CALL, threads)
+        _forest.choose_for_trees(
+            self._layout, self._trees, self._bins, menus, kept, WORK_PER_CALL, threads
+        )
 
 
 class Chosen(NamedTuple):
@@ -269,8 +263,10 @@ def choose(
         np.full(n, -np.inf),
         margins,
     )
-    while (pending := int((kept.progress == PENDING).sum())) and not task.overdue:
-        form.choose(arrays, kept, max(1, min(task.threads, pending)))
+    n_pending = n
+    while n_pending and not task.overdue:
+        form.choose(arrays, kept, max(1, min(task.threads, n_pending)))
+        n_pending = int(np.count_nonzero(kept.progress == PENDING))
 
     best = kept.costs.min(axis=1, keepdims=True)
     with np.errstate(invalid="ignore"):
@@ -298,16 +294,14 @@ def _slips(task: Task, options: Options, owners: Ints) -> list[Floats]:
     old = task.codes[rows, features]
     short, far = slip_ends(rules, task.requirement.tolerance, features, old, options.codes)
     low, high = np.minimum(short, far), np.maximum(short, far)
-    if len(derived := np.flatnonzero(rules.is_derived[features])):
+    derived = np.flatnonzero(rules.is_derived[features])
+    if len(derived):
         chosen, numbers = np.unique(owners[derived], return_inverse=True)
         at = np.flatnonzero(np.isin(owners, chosen))
-        before, cells = (
-            task.codes[options.rows[chosen]],
-            (chosen.searchsorted(owners[at]), features[at]),
-        )
-        shortest, lowest, highest = (
-            Changes(*cells, x[at]).applied_to(before) for x in (short, low, high)
-        )
+        before, moved = task.codes[options.rows[chosen]], chosen.searchsorted(owners[at])
+        shortest = Changes(moved, features[at], short[at]).applied_to(before)
+        lowest = Changes(moved, features[at], low[at]).applied_to(before)
+        highest = Changes(moved, features[at], high[at]).applied_to(before)
         places = numbers, features[derived]
         short[derived] = rules.relations.complete(before, shortest)[places]
         spans = rules.relations.spans(before, lowest, highest)

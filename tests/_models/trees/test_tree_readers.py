@@ -87,7 +87,7 @@ def assert_agrees(model, train, *others):
         if compiled.oracle.classes is None:
             margin, link = (
                 compiled.trees.margin(rows, Range(low=1)),
-                compiled.trees.leaf_sum.head.link,
+                compiled.trees.head.link,
             )
             value = np.exp(margin) if link == "exp" else margin + 1
             np.testing.assert_allclose(value, verdict.predicted, rtol=1e-5, atol=1e-5)
@@ -99,7 +99,7 @@ def assert_agrees(model, train, *others):
             )
             if compiled.oracle.has_probabilities:
                 margin = compiled.trees.margin(rows, ClassGoal(index, 0.5))
-                share, link = verdict.probability(goal), compiled.trees.leaf_sum.head.link
+                share, link = verdict.probability(goal), compiled.trees.head.link
                 expected = {"ramp": 2 * share - 1, "identity": share - 0.5}.get(link)
                 expected = logit(share) if expected is None else expected
                 np.testing.assert_allclose(margin, expected, atol=2e-5)
@@ -143,7 +143,7 @@ def test_a_step_may_reverse_a_number():
 )
 def test_native_categories(family, options, kind):
     model = make(family, kind, **options).fit(FRAME, TARGETS[kind])
-    assert assert_agrees(model, FRAME).trees.ensemble.splits.subsets
+    assert assert_agrees(model, FRAME).trees.readers[0][0].subsets
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
-"""A head whose output is a monotonic function of one score: a calibrator, or a target's transform.
+"""Heads that apply a monotonic function to a score: a calibrator, or a target's transform.
 
-The scores that meet a goal then form one interval, whose ends the function itself is asked for.
+With one score, those that meet a goal form one interval, whose ends the function itself is asked
+for. A sum of several such functions is tabulated.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from scfe._goal import Goal, Range
+from scfe._memo import Memo
 from scfe._models import NotCompilable
 from scfe._models.head import Decision, Head, Layer, spread_of
 from scfe._models.probing import probing
@@ -21,7 +23,8 @@ from scfe._typing import Bools, Floats
 _STEPS, _FAR_STEPS, _FURTHEST = 2001, 200, 1e6
 _ROUNDING = 1e-6  # relative: a float32 function may step back by so much
 _SECTIONS, _NARROWINGS = 256, 7  # together, enough to reach neighbouring floats
-_MOST_GOALS = 64  # whose layers are cached
+# A table samples so many scores, and keeps the knots that hold it within this share of its height.
+_SAMPLES, _TABLE_ERROR = 20_001, 1e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +36,7 @@ class MonotoneHead(Head):
 
     function: Callable[[Floats], Floats]
     grid: Floats
-    _layers: dict[Goal, Layer] = field(default_factory=dict)
+    _layers: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @classmethod
     def of(
@@ -45,10 +48,12 @@ class MonotoneHead(Head):
         far = span * np.geomspace(1.01, _FURTHEST, _FAR_STEPS)
         even = np.linspace(low - span, high + span, _STEPS)
         grid = np.unique(np.concatenate([low - far, even, [low, high], high + far]))
-        if (values := _tried(function, grid)) is None:
+        values = _tried(function, grid)
+        if values is None:
             grid = np.linspace(low, high, _STEPS)
-            if (values := _tried(function, grid)) is None:
-                raise NotCompilable("its wrapper fails on scores in the training range")
+            values = _tried(function, grid)
+        if values is None:
+            raise NotCompilable("its wrapper fails on scores in the training range")
         first, last = np.searchsorted(grid, [low, high])
         with np.errstate(invalid="ignore", over="ignore"):
             steps = np.diff(values) * (1 if values[last] >= values[first] else -1)
@@ -69,11 +74,7 @@ class MonotoneHead(Head):
         return np.column_stack([1 - values, values])
 
     def shortfalls(self, goal: Goal) -> tuple[Layer, bool]:
-        if (layer := self._layers.get(goal)) is None:
-            layer = self._interval(goal)
-            if len(self._layers) < _MOST_GOALS:
-                self._layers[goal] = layer
-        return layer, False
+        return self._layers.get(goal, self._interval, goal), False
 
     def _at(self, scores: Floats) -> Floats:
         with np.errstate(all="ignore"):
@@ -102,7 +103,8 @@ class MonotoneHead(Head):
         def of_class(index: object, p: Floats) -> Floats:
             return p if index == 1 else 1 - p
 
-        if (least := goal.threshold) is not None:
+        least = goal.threshold
+        if least is not None:
             return [lambda p: of_class(goal.index, p) >= least]
         # Without a wrapper's cut, a tie goes to the first class.
         _, cut, positive = self.decision or Decision("predict_proba", 0.5, 0)
@@ -123,3 +125,21 @@ def _tried(function: Callable[[Floats], Floats], scores: Floats) -> Floats | Non
             return function(scores)
     except NotCompilable:
         return None
+
+
+def tabulate(function: Callable[[Floats], Floats], centre: float, reach: float) -> Floats:
+    """A curve of `Head.curves`, over the scores within `reach` of `centre`."""
+    # Finest around 0, where a classifier's probabilities change fastest.
+    ends = np.arcsinh(centre + np.array([-1, 1]) * (reach or 1.0))
+    scores = np.sinh(np.linspace(ends[0], ends[1], _SAMPLES))
+    values = function(scores)
+    kept, spans = [0, _SAMPLES - 1], [(0, _SAMPLES - 1)]
+    allowed = _TABLE_ERROR * np.ptp(values)
+    for first, last in spans:  # Douglas and Peucker's simplification
+        part, pair = slice(first, last + 1), [first, last]
+        errors = np.abs(values[part] - np.interp(scores[part], scores[pair], values[pair]))
+        if last - first > 1 and errors[1:-1].max() > allowed:
+            worst = first + 1 + int(errors[1:-1].argmax())
+            kept.append(worst)
+            spans += [(first, worst), (worst, last)]
+    return np.column_stack([scores, values])[sorted(kept)]

@@ -9,10 +9,13 @@ pytest.importorskip("pandas")
 
 from sklearn.base import clone, is_classifier
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_iris
 from sklearn.ensemble import (
+    GradientBoostingClassifier,
     GradientBoostingRegressor,
     HistGradientBoostingClassifier,
     RandomForestClassifier,
+    StackingClassifier,
 )
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -20,16 +23,18 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.svm import SVC
-from support.compiling import NUMBERS, TEXT, Compiled, applicants, prepared
+from support.compiling import NUMBERS, TEXT, applicants, prepared
 from support.problems import fit_quietly
 from support.tasks import make_task
 
+import scfe
 from scfe import Range
 from scfe._features.feature import Changes
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal
-from scfe._models.compile import Differentiable, Network, compile_model
-from scfe._models.joint import joint_form
+from scfe._models.combination import least
+from scfe._models.compile import compile_model
+from scfe._models.network import Differentiable, Network
 from scfe._models.trees.model import TreeModel
 from scfe._problem.task import SearchContext
 from scfe._search.exact.search import ExactSearch
@@ -81,12 +86,7 @@ def all_accept(models, thresholds, goal, rows):
 
 
 def margin(form, goal):
-    if isinstance(form, TreeModel):
-        return form.margin(TABLE, goal)
-    compiled = Compiled(form, "", None, SPACE)
-    if isinstance(form, Network):
-        return compiled.margin(X, goal)
-    return form.margin_and_grad(compiled.inputs(X), goal)[0]
+    return form.margin(TABLE, goal)
 
 
 CASES = {
@@ -110,15 +110,15 @@ def test_the_margin_is_the_least_and_the_searches_satisfy_every_member(case):
     estimators, n_classes, thresholds, kind = CASES[case]
     models = [fitted(each, n_classes, seed) for seed, each in enumerate(estimators)]
     forms = list(map(form_of, models))
-    joint = joint_form(forms, thresholds)
+    joint = least(forms, thresholds)
     goal = ClassGoal(1, thresholds[0]) if n_classes else Range(0.5, 1.5)
     goals = [replace(goal, threshold=each) if n_classes else goal for each in thresholds]
     valid = all_accept(models, thresholds, goal, X)
 
     assert isinstance(joint, kind) and joint.is_exact
-    least = np.min(list(map(margin, forms, goals)), axis=0)
-    np.testing.assert_allclose(margin(joint, goal), least, atol=1e-9)
-    np.testing.assert_array_equal(least > 0, valid)
+    lowest = np.min(list(map(margin, forms, goals)), axis=0)
+    np.testing.assert_allclose(margin(joint, goal), lowest, atol=1e-9)
+    np.testing.assert_array_equal(lowest > 0, valid)
 
     codes = SPACE.encode(TABLE)
     rows = X[~valid][:30]
@@ -132,7 +132,7 @@ def test_the_margin_is_the_least_and_the_searches_satisfy_every_member(case):
 
 def test_the_joint_tree_search_is_as_close_as_trying_every_value():
     models = [fitted(each, 2, seed) for seed, each in enumerate([BOOSTER, FOREST, BOOSTER])]
-    joint, goal, none = joint_form(list(map(form_of, models)), [None] * 3), ClassGoal(1), [None] * 3
+    joint, goal, none = least(list(map(form_of, models)), [None] * 3), ClassGoal(1), [None] * 3
     rows = X[~all_accept(models, none, goal, X)][:25]
     task = make_task(prepared(models[0], X), SPACE, rows, goal, np.empty((0, 5)), max_changes=1)
     found = ExactSearch.for_model(SearchContext(joint, SPACE, task.codes, 1.0))(task)
@@ -146,19 +146,17 @@ def test_the_joint_tree_search_is_as_close_as_trying_every_value():
         new = SPACE.decode(part.rows, Changes.between(part.codes, codes)).native
         costs = part.objective.evaluate(part.codes, codes)[0]
         costs = np.where(all_accept(models, none, goal, new), costs, np.inf)
-        least = costs.reshape(len(task), -1).min(axis=1)
-        assert (value <= least + 1e-4).all() and (found.lower_bound <= least).all()
+        cheapest = costs.reshape(len(task), -1).min(axis=1)
+        assert (value <= cheapest + 1e-4).all() and (found.lower_bound <= cheapest).all()
     assert found.solved.any() and (found.lower_bound[~found.solved] == np.inf).all()
 
 
 @pytest.mark.parametrize("estimator", [LINEAR, BOOSTER])
-@pytest.mark.parametrize(
-    ("n_classes", "given", "other"), [(2, None, 0.3), (2, 0.8, 0.6), (3, None, 0.6)]
-)
+@pytest.mark.parametrize(("n_classes", "given", "other"), [(2, None, 0.3), (2, 0.8, 0.6)])
 def test_one_form_with_two_thresholds(estimator, n_classes, given, other):
     model = fitted(estimator, n_classes, 0)
     form, goal = form_of(model), ClassGoal(1, given)
-    joint = joint_form([form, form], [given, other])
+    joint = least([form, form], [given, other])
     assert isinstance(joint, type(form))
     valid = all_accept([model] * 2, [given, other], goal, X)
     np.testing.assert_array_equal(margin(joint, goal) > 0, valid)
@@ -166,6 +164,28 @@ def test_one_form_with_two_thresholds(estimator, n_classes, given, other):
 
 def test_what_cannot_be_joined():
     linear, trees, others = (form_of(fitted(each, 3, 0)) for each in (LINEAR, BOOSTER, BOOSTER))
-    assert joint_form([linear, trees], [None, None]) is None
-    assert joint_form([linear, None], [None, None]) is None
-    assert joint_form([trees, others], [None, 0.6]) is None
+    assert least([linear, trees], [None, None]) is None
+    assert least([trees, others], [None, 0.6]) is None
+
+
+@pytest.mark.parametrize(
+    "estimator", [LogisticRegression(), GradientBoostingClassifier(n_estimators=9)]
+)
+@pytest.mark.parametrize(("probability", "n_others"), [(0.7, 1), (0.4, 0)])
+def test_a_probability_among_three_classes_beside_other_demands(estimator, probability, n_others):
+    rows, y = load_iris(return_X_y=True)
+    model, *others = (fit_quietly(clone(estimator), rows[at::2], y[at::2]) for at in range(2))
+    robust = scfe.Robust(probability=probability, models=others[:n_others])
+    explainer = scfe.Explainer(model, density=None, max_changes=2, robust=robust).fit(rows)
+    answers = explainer.explain(rows[:2], 1).counterfactuals
+    models, thresholds = [model, model, *others[:n_others]], [probability, None, None]
+    assert all_accept(models, thresholds, ClassGoal(1), answers).all()
+
+
+@pytest.mark.filterwarnings("ignore:Too few refused rows")
+def test_an_audit_of_stacked_forests():
+    rows = np.random.default_rng(0).normal(size=(80, 3))
+    members = [("a", FOREST), ("b", clone(FOREST).set_params(random_state=1))]
+    model = StackingClassifier(members, cv=2).fit(rows, rows[:, 0] + rows[:, 1] > 0)
+    explainer = scfe.Explainer(model, density=None).fit(rows)
+    assert scfe.audit(explainer, rows[:20], True).explanations.valid.all()

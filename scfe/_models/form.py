@@ -1,0 +1,192 @@
+"""The one interface to a compiled model: a network, a forest, or a model's own gradients.
+
+A table enters only through `Form.anchor`. Everything else takes that anchor and arrays of codes,
+with one row for each row of the anchor. A box is two such arrays, `lower` and `upper`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import Flag, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from scfe._features.feature import differs
+from scfe._goal import Goal
+from scfe._memo import Memo
+from scfe._models import NotCompilable
+from scfe._models.agreement import Judged
+from scfe._models.fold import Fold
+from scfe._models.head import Head, Layer
+from scfe._models.probing import missing_or_unseen
+from scfe._tables.table import Table
+from scfe._typing import Bools, Floats, Ints
+
+# The margins, in rounding errors, whose sign is left to the model. The range is narrower above 0,
+# since the model has yet to confirm a row that is taken for valid.
+_LEAST_DOUBTFUL, _MOST_DOUBTFUL = -10, 0.1
+
+
+class Can(Flag):
+    """What a form can do, and so what a search may need of one."""
+
+    GRADIENTS = auto()  # `margin_and_grad`, in the features of `Fold.has_slopes`
+    LAYERS = auto()  # it is a `Network`
+    BINS = auto()  # it is a `TreeModel`
+    ADDITIVE = auto()  # each shortfall is a sum over the features
+    HOLDS = auto()  # `holds` can be True
+    THREADS = auto()  # it runs none of the user's own code, so threads may share it
+
+
+class Anchor(NamedTuple):
+    """What a form needs to know of some rows, beyond their codes, to score moves from them.
+
+    `take` selects from `codes` and `origin` alone. The later fields keep a row for each row that was
+    anchored, and `origin` points into them.
+    """
+
+    codes: Floats
+    origin: Ints
+    is_exact: bool  # False if the form only approximates the model, or misreads this container
+    offsets: Floats | None = None  # as in `Fold.offsets`
+    bins: Ints | None = None  # as in `RowBins.own`
+    unbinned_index: Ints | None = None  # for a row with a bin of −1, its row of the next two
+    unbinned_inputs: Floats | None = None
+    unbinned_sides: Ints | None = None  # None if they would take too much memory
+
+    def take(self, rows: Ints) -> Anchor:
+        """Some of the rows, which may repeat."""
+        return self._replace(codes=self.codes.take(rows, axis=0), origin=self.origin.take(rows))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Form(ABC):
+    """A model restated on codes. No row's result depends on the other rows of its batch.
+
+    Scores and margins are NaN for a move that needs a new anchor: one to or from a missing cell,
+    to an unseen level, or of a feature that the steps mix with another.
+    """
+
+    fold: Fold
+    head: Head | None  # which reads `scores`. A model's own gradients have neither
+    checked: Judged | None = None  # the rows on which a copy of the model agreed with it
+    is_exact: bool = True  # False if it only approximates the model, and so proves nothing
+    _memo: Memo = field(default_factory=Memo, init=False, repr=False)
+
+    @property
+    @abstractmethod
+    def abilities(self) -> Can: ...
+
+    def can(self, needs: Can) -> bool:
+        return needs in self.abilities
+
+    def anchor(self, rows: Table, codes: Floats, own_numbers: bool = False) -> Anchor:
+        """`own_numbers` says that the model gets the rows in their own dtypes."""
+        offsets = self.fold.offsets(rows, codes)
+        return Anchor(codes, np.arange(len(codes)), self.is_exact, offsets)
+
+    def opaque_cells(self, anchor: Anchor) -> Bools:
+        """The cells whose codes do not say how the model reads them."""
+        return missing_or_unseen(self.fold.space, anchor.codes)
+
+    def scores(self, anchor: Anchor, codes: Floats) -> Floats:
+        """What `head` reads, as (rows, scores), once the anchored rows have moved to `codes`."""
+        scores = self._scores(anchor, codes)
+        scores[self._needs_new_anchor(anchor, codes)] = np.nan
+        return scores
+
+    def margins(self, anchor: Anchor, codes: Floats, goal: Goal, *, sure: bool = False) -> Floats:
+        """Positive where a moved row meets the goal.
+
+        If `sure`, a margin is NaN where the model's own rounding may change its sign.
+        """
+        margins, rounding = self._margins(anchor, codes, goal)
+        margins[self._needs_new_anchor(anchor, codes)] = np.nan
+        if sure:
+            low, high = _LEAST_DOUBTFUL * rounding, _MOST_DOUBTFUL * rounding
+            margins[(margins >= low) & (margins <= high)] = np.nan
+        return margins
+
+    def margin(self, rows: Table, goal: Goal) -> Floats:
+        """The `margins` of rows that stay as they are."""
+        codes = self.fold.space.encode(rows)
+        return self.margins(self.anchor(rows, codes), codes, goal)
+
+    @abstractmethod
+    def spread(self, goal: Goal) -> float:
+        """The size of a usual margin."""
+
+    def exact_in(self, lower: Floats, upper: Floats, anchor: Anchor | None = None) -> Bools:
+        """For which rows the form is the model itself all over the box, and at any anchored row.
+
+        Only there do its margins stand in for the model's, and its bounds prove anything.
+        """
+        is_exact = self.can(Can.HOLDS) and (anchor is None or anchor.is_exact)
+        if not (is_exact and self.fold.curves):
+            return np.full(len(lower), is_exact)
+        corners = [lower, upper] if anchor is None else [lower, upper, anchor.codes]
+        # A table of a whole number says nothing of the values between.
+        is_fraction = self.fold.space.whole & (np.floor(corners) < corners).any(axis=0)
+        low, high = np.min(corners, axis=0), np.max(corners, axis=0)
+        in_tables = self.fold.is_exact_within(low, high, for_splits=self.can(Can.BINS))
+        return np.asarray(in_tables & ~is_fraction.any(axis=1))
+
+    def holds(self, anchor: Anchor, lower: Floats, upper: Floats, goal: Goal) -> Bools:
+        """True only where the model surely puts every point of a row's box in the goal.
+
+        A box has each level between its ends, and only the whole values of a whole number. A cell
+        that stays has its own code at both ends, which is NaN if it is missing. For an additive
+        form, False means that some point fails or is within rounding of the boundary, unless the
+        goal is a threshold on a softmax.
+        """
+        holds = self.exact_in(lower, upper, anchor)
+        holds &= ~(self._needs_new_anchor(anchor, lower) | self._needs_new_anchor(anchor, upper))
+        is_opaque = missing_or_unseen(self.fold.space, lower)
+        holds &= ~((lower > upper) | (is_opaque & differs(lower, upper))).any(axis=1)
+        rows = np.flatnonzero(holds)
+        if len(rows):
+            holds[rows] = self._holds(anchor.take(rows), lower[rows], upper[rows], goal)
+        return holds
+
+    def with_head(self, head: Head) -> Form:
+        """The same scores, read by a wrapper."""
+        return replace(self, head=head)
+
+    @classmethod
+    def concatenate(cls, forms: Sequence[Form], head: Head) -> Form:
+        """A form that gives the scores of each of these in turn. They are all of this kind."""
+        raise NotCompilable("one of its members has only its own gradients")
+
+    def mapped(self, layer: Layer, head: Head) -> Form:
+        """The form whose scores are an affine map of this one's."""
+        raise NotCompilable("it has only its own gradients")
+
+    def _needs_new_anchor(self, anchor: Anchor, codes: Floats) -> Bools:
+        is_opaque = missing_or_unseen(self.fold.space, codes) | np.isnan(anchor.codes)
+        if self.fold.interactions:
+            is_opaque |= self.fold.is_mixed
+        if not np.count_nonzero(is_opaque):
+            return np.zeros(len(codes), dtype=bool)
+        return np.asarray((is_opaque & differs(anchor.codes, codes)).any(axis=1))
+
+    def _scores(self, anchor: Anchor, codes: Floats) -> Floats:
+        raise NotCompilable("it has only its own gradients")
+
+    @abstractmethod
+    def _margins(self, anchor: Anchor, codes: Floats, goal: Goal) -> tuple[Floats, Floats | float]:
+        """The margins, and how far the model's own rounding may move them."""
+
+    def _holds(self, anchor: Anchor, lower: Floats, upper: Floats, goal: Goal) -> Bools:
+        return np.zeros(len(lower), dtype=bool)
+
+    @property
+    def _abilities_of_copy(self) -> Can:
+        """Those of any form that holds a copy of the model's weights or trees."""
+        if self.fold.runs_own_code:
+            return Can(0)
+        if self.fold.interactions or not self.is_exact:
+            return Can.THREADS
+        return Can.THREADS | Can.HOLDS

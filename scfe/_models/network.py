@@ -1,0 +1,240 @@
+"""The forms that have gradients: a network of layers, and a model that supplies its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from scfe import _core
+from scfe._features.embedding import SLOT
+from scfe._goal import Goal
+from scfe._kernels.dispatch import MOST_WORK, kernels
+from scfe._models.adapter import MarginAndGrad
+from scfe._models.fold import Fold
+from scfe._models.form import Anchor, Can, Form
+from scfe._models.head import Head, Layer, margin_of, spread_of
+from scfe._models.layers import backpropagate, bounds, merged, packed, product, side_by_side
+from scfe._rows import slices
+from scfe._typing import Bools, Floats
+
+# As a share of a network's sums: how far the model's own rounding may move its margin, in float32.
+MODEL_ROUNDING = 1e-5
+
+
+class Folded(NamedTuple):
+    """Layers on points: the fold's affine map is multiplied into the first."""
+
+    layers: list[Layer]
+    soft: bool  # whether its outputs, as shortfalls, combine by logsumexp
+    entry: Floats  # the first layer's weights on the fold's inputs, for curves and offsets
+    greatest: float  # the margin in the middle of a Range, or infinity
+    work: int  # of one row, in vector operations
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network(Form):
+    """A linear model, a perceptron or a kernel machine on the fold's inputs."""
+
+    head: Head
+    layers: tuple[Layer, ...]
+    sample: Floats  # codes of a few training rows, which measure the spread
+
+    @property
+    def abilities(self) -> Can:
+        abilities = self._abilities_of_copy | Can.GRADIENTS | Can.LAYERS
+        if self.is_linear and not self.fold.interactions:
+            abilities |= Can.ADDITIVE
+        return abilities
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """In the fold's inputs."""
+        return all(layer.activation == "identity" for layer in self.layers)
+
+    def shortfalls(self, goal: Goal) -> tuple[list[Layer], bool]:
+        """Its layers with the goal folded into the last, so that each output is a shortfall.
+
+        The goal is met when all are negative. The margin is then −max(outputs), or
+        −logsumexp(outputs) where the second result is True (a threshold on a softmax).
+        """
+        last, soft = self.head.shortfalls(goal)
+        return merged([*self.layers, last]), soft
+
+    def has_two_ends(self, goal: Goal) -> bool:
+        return self.head.has_two_ends(goal)
+
+    def margin_and_grad(self, inputs: Floats, goal: Goal) -> tuple[Floats, Floats]:
+        """As in `Differentiable`. The gradient search runs a compiled stage instead."""
+        layers, soft = self.shortfalls(goal)
+        return backpropagate(layers, soft, inputs)
+
+    def folded(self, goal: Goal | None) -> Folded:
+        """The layers that give the goal's shortfalls, or the scores if there is no goal."""
+        return self._memo.get(("folded", goal), self._fold_in, goal)
+
+    def first_sums(self, anchor: Anchor, codes: Floats, goal: Goal) -> Floats:
+        """Those of the first layer of `folded`, before its activation."""
+        folded = self.folded(goal)
+        first = folded.layers[0]
+        sums = product(self.fold.space.embedding.points(codes), first.weights) + first.biases
+        offsets = self._first_offsets(anchor, codes, folded.entry)
+        return sums if offsets is None else sums + offsets
+
+    def spread(self, goal: Goal) -> float:
+        return self._memo.get(("spread", goal), self._measure_spread, goal)
+
+    @classmethod
+    def concatenate(cls, forms: Sequence[Form], head: Head) -> Network:
+        networks = cast(Sequence[Network], forms)
+        return replace(
+            networks[0],
+            fold=Fold.side_by_side([form.fold for form in forms]),
+            head=head,
+            layers=tuple(side_by_side([network.layers for network in networks])),
+            is_exact=all(form.is_exact for form in forms),
+        )
+
+    def mapped(self, layer: Layer, head: Head) -> Network:
+        return replace(self, layers=tuple(merged([*self.layers, layer])), head=head)
+
+    def _fold_in(self, goal: Goal | None) -> Folded:
+        layers, soft = (merged(self.layers), False) if goal is None else self.shortfalls(goal)
+        entry = layers[0].weights
+        layers[0] = layers[0]._replace(
+            weights=np.asarray(self.fold.matrix @ entry),
+            biases=self.fold.intercept @ entry + layers[0].biases,
+        )
+        greatest = np.inf
+        if goal is not None and self.head.has_two_ends(goal):
+            # Each model's two shortfalls sum to a constant.
+            greatest = -float(layers[-1].biases.reshape(-1, 2).mean(axis=1).max())
+        work = sum(2 * layer.weights.size + 8 * len(layer.biases) for layer in layers)
+        return Folded(layers, soft, entry, greatest, work)
+
+    def _measure_spread(self, goal: Goal) -> float:
+        anchor = Anchor(self.sample, np.arange(len(self.sample)), self.is_exact)
+        return spread_of(self._run(anchor, self.sample, goal)[0])
+
+    def _scores(self, anchor: Anchor, codes: Floats) -> Floats:
+        scores = np.empty((len(codes), self.head.n_scores))
+        self._run(anchor, codes, None, scores)
+        return scores
+
+    def _margins(self, anchor: Anchor, codes: Floats, goal: Goal) -> tuple[Floats, Floats]:
+        margins, sizes = self._run(anchor, codes, goal)
+        return margins, MODEL_ROUNDING * (self.spread(goal) + sizes)
+
+    def _run(
+        self, anchor: Anchor, codes: Floats, goal: Goal | None, outputs: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """The margins, and the size of each row's largest first sum. It fills in `outputs`."""
+        folded = self.folded(goal)
+        points = self.fold.space.embedding.points(codes)
+        offsets = self._first_offsets(anchor, codes, folded.entry)
+        key = goal, offsets is not None, kernels(np.float64)
+        stage = self._memo.get(key, _stage, folded, offsets is not None)
+        margins, sizes = np.empty(len(codes)), np.empty(len(codes))
+        for part in slices(len(codes), MOST_WORK // folded.work):
+            margins[part], sizes[part] = stage.margins(
+                points[part],
+                None if offsets is None else offsets[part],
+                None if outputs is None else outputs[part],
+            )
+        return margins, sizes
+
+    def _first_offsets(self, anchor: Anchor, codes: Floats, entry: Floats) -> Floats | None:
+        """What the rows' offsets and the curves add to the first layer's sums, if anything."""
+        sums = None
+        if anchor.offsets is not None and len(anchor.offsets) < len(codes):
+            sums = product(anchor.offsets, entry)[anchor.origin]
+        elif anchor.offsets is not None:
+            sums = product(anchor.offsets[anchor.origin], entry)
+        for curve in self.fold.curves:
+            effects = product(self.fold.on_curve(curve, codes), entry[curve.inputs])
+            sums = effects if sums is None else sums + effects
+        return sums
+
+    def _holds(self, anchor: Anchor, lower: Floats, upper: Floats, goal: Goal) -> Bools:
+        """Interval bounds. Those of the first layer's sums are exact."""
+        folded, embedding = self.folded(goal), self.fold.space.embedding
+        low = self.first_sums(anchor, lower, goal)
+        high = low.copy()
+        is_straight = embedding.is_number.copy()
+        is_straight[[curve.feature for curve in self.fold.curves]] = False
+
+        widths = np.nan_to_num(upper - lower)[:, is_straight] / embedding.scale[is_straight]
+        slopes = folded.layers[0].weights[embedding.coordinate[is_straight]]
+        low += product(widths, np.minimum(slopes, 0))
+        high += product(widths, np.maximum(slopes, 0))
+        for feature in np.flatnonzero(~is_straight & (lower < upper).any(axis=0)).tolist():
+            rows = np.flatnonzero(lower[:, feature] < upper[:, feature])
+            ends = lower[rows, feature], upper[rows, feature]
+            falls, rises = self._extreme_effects(folded, feature, ends[0], ends[1])
+            low[rows] += falls
+            high[rows] += rises
+
+        size = np.maximum(-low, high).max(axis=1)
+        with np.errstate(all="ignore"):
+            least = margin_of(bounds(folded.layers, low, high)[1], folded.soft)
+        return np.asarray(least > MODEL_ROUNDING * (self.spread(goal) + size))
+
+    def _extreme_effects(
+        self, folded: Folded, feature: int, lower: Floats, upper: Floats
+    ) -> tuple[Floats, Floats]:
+        """How far each first sum can fall and rise from `lower`, over levels or along curves."""
+        embedding, weights = self.fold.space.embedding, folded.layers[0].weights
+        curves = [curve for curve in self.fold.curves if curve.feature == feature]
+        levels = np.arange(embedding.n_levels[feature])
+        knots = np.unique(np.concatenate([lower, upper, levels, *(each.knots for each in curves)]))
+        effects = np.zeros((len(knots) + 1, weights.shape[1]))  # `reduceat` needs a spare row
+        if not embedding.is_category[feature]:
+            scaled = (knots - embedding.centre[feature]) / embedding.scale[feature]
+            effects[:-1] += scaled[:, None] * weights[embedding.coordinate[feature]]
+        if len(levels):
+            effects[:-1] += SLOT * weights[embedding.first_slot[feature] + knots.astype(np.intp)]
+        for curve in curves:
+            effects[:-1] += product(curve.at(knots), folded.entry[curve.inputs])
+        first = knots.searchsorted(lower)
+        spans = np.column_stack([first, knots.searchsorted(upper) + 1]).ravel()
+        least = np.minimum.reduceat(effects, spans)[::2]
+        most = np.maximum.reduceat(effects, spans)[::2]
+        return least - effects[first], most - effects[first]
+
+
+def _stage(folded: Folded, has_offsets: bool) -> _core.NetworkStage:
+    layers = tuple(packed(layer, np.float64) for layer in folded.layers)
+    return _core.NetworkStage(kernels(np.float64), layers, folded.soft, has_offsets)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Differentiable(Form):
+    """A model that supplies its own gradients, on the fold's inputs. It proves nothing.
+
+    `margin_and_grad(inputs, goal)` takes (n, inputs) in float64, and gives (n,) and (n, inputs).
+    """
+
+    head: None = None
+    margin_and_grad: MarginAndGrad
+    sample: Floats  # as in `Network`
+
+    @property
+    def abilities(self) -> Can:
+        return Can.GRADIENTS
+
+    def spread(self, goal: Goal) -> float:
+        return self._memo.get(goal, self._measure_spread, goal)
+
+    def _measure_spread(self, goal: Goal) -> float:
+        inputs = np.ascontiguousarray(self.fold.inputs(self.sample))
+        return spread_of(self.margin_and_grad(inputs, goal)[0])
+
+    def _margins(self, anchor: Anchor, codes: Floats, goal: Goal) -> tuple[Floats, float]:
+        inputs = np.ascontiguousarray(self.fold.inputs(codes))
+        if anchor.offsets is not None:
+            inputs += anchor.offsets[anchor.origin]
+        margins = np.array(self.margin_and_grad(inputs, goal)[0], dtype=np.float64)
+        return margins, MODEL_ROUNDING * self.spread(goal)
