@@ -13,7 +13,6 @@ import scfe
 from scfe._goal import ClassGoal
 from scfe._kernels.block import Block, Format, Shape
 from scfe._models.head import forward
-from scfe._models.joint import _backpropagate
 from scfe._search.gradient.margins import NetworkMargin
 
 X, Y = blobs(n=120)
@@ -50,7 +49,7 @@ def test_the_compiled_margin_and_its_gradient(kernel):
     steps = 1e-5 * np.diag(embedding.scale)
     rises = [model.decision_function(X + s) - model.decision_function(X - s) for s in steps]
     np.testing.assert_allclose(block.read("margin_grad"), np.transpose(rises) / 2e-5, atol=1e-5)
-    _, in_numpy = _backpropagate(*result.form.shortfalls(ClassGoal(1)), X)
+    _, in_numpy = result.form.margin_and_grad(X, ClassGoal(1))
     np.testing.assert_allclose(in_numpy * embedding.scale, block.read("margin_grad"), atol=1e-9)
 
 

@@ -56,4 +56,6 @@ class Compiled:
 
 def scores(trees, rows):
     """The sums of leaves that the search sees."""
-    return trees.leaf_sum.scores(trees.leaves_reached(as_table(rows)))
+    table = as_table(rows)
+    codes = trees.fold.space.encode(table)
+    return trees.scores(trees.anchor(table, codes), codes)

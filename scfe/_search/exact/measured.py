@@ -14,14 +14,14 @@ import numpy as np
 
 from scfe._features.feature import Changes
 from scfe._models.fold import Fold
+from scfe._models.network import Network
 from scfe._models.probing import CELLS, attempt
 from scfe._models.trees.model import TreeModel
 from scfe._problem.task import Task
 from scfe._rows import ragged, slices
 from scfe._search.exact.kernel import Chosen, Entries, NetworkForm, TreeForm
 from scfe._search.exact.menus import Options
-from scfe._search.gradient.curves import TABLE_CLEARANCE
-from scfe._search.gradient.margins import NetworkMargin
+from scfe._search.gradient.curves import TABLE_CLEARANCE, CurveInputs
 from scfe._search.separable import SeparableCosts
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -105,21 +105,20 @@ def _within_tables(fold: Fold, options: Options, codes: list[Floats], entries: E
 class CurvedNetworkForm(NetworkForm):
     """The first layer's inputs are the point, then the curves' values, then the mixed inputs."""
 
-    def __init__(self, task: Task, margin: NetworkMargin, fold: Fold, spread: float) -> None:
-        super().__init__(task, margin, fold, spread)
-        self._fold, self._curves, self.is_monotonic = fold, margin.curves, False
+    def __init__(self, task: Task, network: Network) -> None:
+        super().__init__(task, network)
+        fold, folded, spread = network.fold, network.folded(task.goal), network.spread(task.goal)
+        self._fold, self.is_monotonic = fold, False
+        self._curves = [CurveInputs.of(curve, folded.entry) for curve in fold.curves]
         first, biases, activation, leak = self._layers[0]
-        weights = [first, *(each.weights for each in self._curves), margin.mixed_weights]
+        weights = [first, *(each.weights for each in self._curves), folded.entry[fold.mixed_inputs]]
         self._is_read: Bools = np.asarray(first.any(axis=1))
         self._starts = np.cumsum([len(each) for each in weights])
         self._layers[0] = np.ascontiguousarray(np.vstack(weights)), biases, activation, leak
-        for curve, weights_on_it in self._curves:
-            self._sums += np.einsum("ij,jk->ik", fold.on_curve(curve, task.codes), weights_on_it)
-        self.tolerance = self.rounding(spread)
         self.work *= _MORE_WORK
         if any(curve.exact_range[0] == np.inf for curve in fold.curves):
             self.required = np.minimum(
-                self.required + TABLE_CLEARANCE * spread, margin.greatest / 2
+                self.required + TABLE_CLEARANCE * spread, folded.greatest / 2
             )
 
         jumps: dict[int, Floats] = {}

@@ -277,9 +277,4 @@ class ExactSearch(Search):
         fold = self._model.fold
         if isinstance(self._model, TreeModel):
             return (TreeForm if fold.is_affine else CurvedTreeForm)(task, self._model)
-        assert isinstance(self._first, GradientSearch)
-        margin, spread = self._first.prepared(task.goal)
-        assert isinstance(margin, NetworkMargin)
-        form = (NetworkForm if fold.is_affine else CurvedNetworkForm)(task, margin, fold, spread)
-        form.can_prove = self._model.is_exact
-        return form
+        return (NetworkForm if fold.is_affine else CurvedNetworkForm)(task, self._model)

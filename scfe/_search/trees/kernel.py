@@ -12,7 +12,8 @@ import numpy as np
 
 from scfe import _forest
 from scfe._memo import Memo
-from scfe._models.trees.model import RowBins, TreeModel
+from scfe._models.form import Anchor, Form
+from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import MarginTrees
 from scfe._problem.task import Task
 from scfe._search.separable import SeparableCosts, Shortlist
@@ -70,7 +71,7 @@ class KernelRows(NamedTuple):
             contiguous(box.lower),
             contiguous(box.upper),
             np.ascontiguousarray(states, dtype=np.uint8),
-            *located(model, task),
+            *model.row_bins(anchored(model, task)),
             box.choice_list.start,
             choice_bins,
             box.choice_list.codes,
@@ -90,13 +91,10 @@ def _choice_bins(model: TreeModel, choices: dict[int, Floats]) -> Ints:
     return np.concatenate([np.zeros(0, np.int64), *bins], dtype=np.int64)
 
 
-def located(model: TreeModel, task: Task) -> RowBins:
-    """The rows' bins, which may take a run of the user's steps."""
-    locate = partial(model.locate, own_numbers=task.requirement.own_numbers)
-    if len(task.origin.all_codes) > model.rows_at_once:
-        return locate(task.rows, task.codes)
-    bins, index = task.once(model, locate)
-    return RowBins(bins.own[index], bins.unbinned_index[index], bins.unbinned_sides)
+def anchored(form: Form, task: Task) -> Anchor:
+    """The anchor of the task's rows, which may take a run of the user's steps."""
+    anchor, index = task.once(form, partial(form.anchor, own_numbers=task.requirement.own_numbers))
+    return anchor.take(index)
 
 
 def contiguous(array: Floats) -> Floats:
@@ -117,7 +115,7 @@ class NodeBudget(NamedTuple):
         length = model.path_length
         exact = np.clip(_EXACT_PREDICTIONS * length, *_EXACT_RANGE)
         improve = np.clip(_IMPROVE_PREDICTIONS * length, *_IMPROVE_RANGE)
-        proof = exact * (_OBLIVIOUS_SHARE if model.ensemble.is_oblivious else 1)
+        proof = exact * (_OBLIVIOUS_SHARE if model.is_oblivious else 1)
         return cls(int(exact), int(proof), int(improve), _NODES_PER_CALL, threads)
 
 

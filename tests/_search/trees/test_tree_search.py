@@ -366,7 +366,7 @@ def test_the_kernels_costs_cap_and_ball_are_those_of_the_objective_and_rules(pen
     rules = Constraints(multiple_of=TENTHS, costs={"b": 3, "kind": 0.2})
     task = compiled.task(TABLE[:40], ClassGoal(3), 2, rules, penalty=penalty)
     inputs = kernel.KernelRows.of(compiled.trees, task, np.zeros(40), Memo())
-    trees, costs = compiled.trees.leaf_sum.margin_trees(task.goal), plain_costs(task)
+    trees, costs = compiled.trees.margin_trees(task.goal), plain_costs(task)
     kept = kernel.run_kernel(compiled.trees, trees, task, inputs, costs, kernel.Shortlist(16, 50))
     rows, slots = np.nonzero(kept.costs < np.inf)
     old = task.codes[rows]
