@@ -44,8 +44,8 @@ class Can(Flag):
 class Anchor(NamedTuple):
     """What a form needs to know of some rows, beyond their codes, to score moves from them.
 
-    `take` selects from `codes` and `origin` alone. The later fields keep a row for each row that was
-    anchored, and `origin` points into them.
+    `take` selects from `codes` and `origin` alone. The later fields keep a row for each row that
+    was anchored, and `origin` points into them.
     """
 
     codes: Floats

@@ -20,6 +20,7 @@ from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
 _MOST_CANDIDATES, _MOST_CELLS = 1 << 16, 1 << 21  # at once
+_CELLS_SCORED = 1 << 16  # at once by a form, whose passes over them then stay in the cache
 _CHECKED = 64  # candidates on which a compiled form is compared with the model
 _TOLERANCE = 1e-4  # of a response
 _FLOAT32_ROUNDING = 1e-6  # of a probability, and as a share of any other output
@@ -123,45 +124,45 @@ class Swaps:
         self, features: Sequence[int], at: Ints, to: Ints, wanted: Bools, decides: bool
     ) -> Responses | None:
         followers = self._followers(features)
-        if self._anchored is None or any(isinstance(each, Function) for each in followers):
+        has_function = any(isinstance(each, Function) for each in followers)
+        if self._anchored is None or has_function or not wanted.any():
             return None
         form, anchor, is_opaque = self._anchored
         places = np.flatnonzero(wanted)
-        at, to, anchor = at[places], to[places], anchor.take(at[places])
-        followed = self._followed(features, at, to)
-        codes = anchor.codes.copy()
-        codes[:, features] = self._donor_codes[:, features][to]
-        for feature, values in followed.items():
-            codes[:, feature] = values
-        scores = form.scores(anchor, codes)
+        at, to = at[places], to[places]
+        moved = {feature: self._donor_codes[to, feature] for feature in features}
+        moved |= self._followed(features, at, to)
+        scores = _scores(form, anchor, at, moved)
         lost = np.flatnonzero(np.isnan(scores[:, 0]) | is_opaque[:, features][to].any(axis=1))
         if len(lost):
-            scores[lost] = self._on_new_anchors(features, at[lost], to[lost], codes[lost])
-        scores[~form.exact_in(codes, codes, anchor)] = np.nan
+            scores[lost] = self._on_new_anchors(features, at[lost], to[lost], _cut(moved, lost))
         responses = Responses(np.full(len(wanted), np.nan), np.zeros(len(wanted), dtype=bool))
         put(responses, places, self._read(form, scores, decides))
         return responses
 
-    def _on_new_anchors(self, features: Sequence[int], at: Ints, to: Ints, codes: Floats) -> Floats:
+    def _on_new_anchors(
+        self, features: Sequence[int], at: Ints, to: Ints, moved: dict[int, Floats]
+    ) -> Floats:
         """The scores of candidates in which a cell is filled, or takes a value that has no code.
 
         One anchor serves all the candidates of a row that are alike in such cells.
         """
         assert self._anchored is not None
         form, _, is_opaque = self._anchored
-        followers = [derived.feature for derived in self._followers(features)]
-        keys = [at, *np.isnan(codes[:, followers]).T]
-        for feature in [*features, *followers]:
+        keys: list[Ints | Bools] = [at]
+        for feature, values in moved.items():
+            keys.append(np.isnan(values))
             keys += [np.where(is_opaque[:, feature], key, -2)[to] for key in self._keys(feature)]
         kinds = _kinds(keys)
         picked = np.unique(kinds, return_index=True)[1]
-        moved = {feature: codes[picked, feature] for feature in followers}
+        codes = _with_moves(self._codes[at[picked]], _cut(moved, picked))
+        followed = {feature: codes[:, feature] for feature in moved if feature not in features}
         own_numbers, parts = self._refused.requirement.own_numbers, []
-        for anchored, table in self._tables(features, at[picked], to[picked], moved):
-            anchor = form.anchor(table, codes[picked[anchored]], own_numbers)
+        for anchored, table in self._tables(features, at[picked], to[picked], followed):
+            anchor = form.anchor(table, codes[anchored], own_numbers)
             served = np.flatnonzero(np.isin(kinds, anchored))
-            anchor = anchor.take(anchored.searchsorted(kinds[served]))
-            parts.append((served, form.scores(anchor, codes[served])))
+            rows = anchored.searchsorted(kinds[served])
+            parts.append((served, _scores(form, anchor, rows, _cut(moved, served))))
         places, scores = map(np.concatenate, zip(*parts, strict=True))
         return np.asarray(scores[np.argsort(places)])
 
@@ -245,6 +246,29 @@ class Swaps:
             is_lost = has_none & (has_gap & np.isnan(self._donor_codes[:, feature]))[to]
             new[feature] = moved[feature] = np.where(is_lost, np.nan, values)
         return moved
+
+
+def _scores(form: Form, anchor: Anchor, rows: Ints, moved: dict[int, Floats]) -> Floats:
+    """Those of anchored `rows` with new codes for some features, or NaN where it is not exact."""
+    parts = []
+    for part in slices(len(rows), _CELLS_SCORED // anchor.codes.shape[1]):
+        some = anchor.take(rows[part])
+        codes = _with_moves(some.codes, _cut(moved, part))
+        scores = form.scores(some, codes)
+        scores[~form.exact_in(codes, codes, some)] = np.nan
+        parts.append(scores)
+    return np.vstack(parts)
+
+
+def _with_moves(codes: Floats, moved: dict[int, Floats]) -> Floats:
+    codes = codes.copy()
+    for feature, values in moved.items():
+        codes[:, feature] = values
+    return codes
+
+
+def _cut(moved: dict[int, Floats], candidates: Ints | slice) -> dict[int, Floats]:
+    return {feature: values[candidates] for feature, values in moved.items()}
 
 
 def _kinds(keys: Sequence[Ints | Bools]) -> Ints:

@@ -7,8 +7,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-pd = pytest.importorskip("pandas")
+pytest.importorskip("pandas")
 
+import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -41,6 +42,8 @@ from scfe._models.combination import least
 from scfe._models.form import Can
 from scfe._models.trees import model as tree_model
 from scfe._tables import as_table
+
+pytestmark = pytest.mark.slow
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.integers(0, 12, (300, 3)).astype(float), columns=["a", "b", "c"])
