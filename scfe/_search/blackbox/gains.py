@@ -18,7 +18,14 @@ from scfe._search.blackbox.queries import (
     ModelQueries,
     rank_in_group,
 )
-from scfe._search.exact.kernel import WORK_PER_CALL, Demand, Form, KeptChoices, KernelMenus, choose
+from scfe._search.exact.kernel import (
+    WORK_PER_CALL,
+    Demand,
+    KeptChoices,
+    KernelMenus,
+    Scorer,
+    choose,
+)
 from scfe._search.separable import SeparableCosts, Shortlist
 from scfe._typing import Bools, Floats, Ints
 
@@ -76,8 +83,8 @@ def measure_gains(
     return OptionGains(at_rest, gains, keeps, join(reaching), np.concatenate(sources))
 
 
-class _GainForm(Form):
-    """The surrogate as a `Form`. An option's first entry holds its whole gain."""
+class _GainForm(Scorer):
+    """The surrogate as a `Scorer`. An option's first entry holds its whole gain."""
 
     is_monotonic = can_prove = False
     work = 1

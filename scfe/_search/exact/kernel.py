@@ -74,7 +74,7 @@ class Entries(NamedTuple):
     is_refused: Bools | bool = False  # the options that the model cannot score
 
 
-class Form(Protocol):
+class Scorer(Protocol):
     """A model as the kernel takes it, for the rows of one task."""
 
     required: Floats  # the margin that each row needs, before `Requirement.shift`
@@ -97,7 +97,7 @@ class Form(Protocol):
         """Call the kernel once."""
 
 
-class NetworkForm(Form):
+class NetworkScorer(Scorer):
     varies: Bools | bool = True
 
     def __init__(self, task: Task, network: Network) -> None:
@@ -139,7 +139,7 @@ class NetworkForm(Form):
         )
 
 
-class TreeForm(Form):
+class TreeScorer(Scorer):
     is_monotonic = False
 
     def __init__(self, task: Task, model: TreeModel) -> None:
@@ -185,7 +185,7 @@ class Demand(NamedTuple):
     seeks_nearest: bool = False  # the choice of highest margin, valid or not
 
 
-def margins_of(task: Task, form: Form, rows: Ints, codes: Floats) -> Floats:
+def margins_of(task: Task, scorer: Scorer, rows: Ints, codes: Floats) -> Floats:
     """The form's margin for new rows, or NaN. The task's `rows` that they are from must rise."""
     owners, features, new = Changes.between(task.codes[rows], codes)
     options = Options(
@@ -193,13 +193,13 @@ def margins_of(task: Task, form: Form, rows: Ints, codes: Floats) -> Floats:
     )
     nothing, margins = np.zeros((len(task), 1), dtype=bool), np.full(len(rows), np.nan)
     demand = Demand(np.full(len(task), np.inf), np.ones(len(task), np.int64), 0, Shortlist(1, 0.0))
-    choose(task, form, Menus(options, nothing, nothing), plain_costs(task), demand, margins)
+    choose(task, scorer, Menus(options, nothing, nothing), plain_costs(task), demand, margins)
     return margins
 
 
 def choose(
     task: Task,
-    form: Form,
+    scorer: Scorer,
     menus: Menus,
     costs: SeparableCosts,
     demand: Demand,
@@ -225,7 +225,7 @@ def choose(
     is_kind = task.objective.embedding.is_category[features] & (not task.objective.is_separable)
     marks = _marks(task.codes.shape[1])[features] * np.where(is_kind, options.codes + 1, is_own)
     entry_start = np.append(0, np.cumsum(options.n_entries)).astype(np.int64)
-    entries = _entries(task, form, options, owners, entry_start)
+    entries = _entries(task, scorer, options, owners, entry_start)
     value, low, high = [*entries.values, None, None][:3]
     assert value is not None
     cost = totals(costs.of_cells(task, rows, features, options.codes))
@@ -247,8 +247,8 @@ def choose(
         entries.inputs,
         value,
         contiguous(demand.limit),
-        contiguous(form.required + task.requirement.shift),
-        contiguous(form.tolerance),
+        contiguous(scorer.required + task.requirement.shift),
+        contiguous(scorer.tolerance),
         np.full(n, demand.budget, dtype=np.int64),
         low,
         high,
@@ -265,7 +265,7 @@ def choose(
     )
     n_pending = n
     while n_pending and not task.overdue:
-        form.choose(arrays, kept, max(1, min(task.threads, n_pending)))
+        scorer.choose(arrays, kept, max(1, min(task.threads, n_pending)))
         n_pending = int(np.count_nonzero(kept.progress == PENDING))
 
     best = kept.costs.min(axis=1, keepdims=True)
@@ -279,13 +279,15 @@ def choose(
     return Chosen(found[0], codes, kept.costs[found], kept.lower_bounds)
 
 
-def _entries(task: Task, form: Form, options: Options, owners: Ints, starts: Ints) -> Entries:
+def _entries(task: Task, scorer: Scorer, options: Options, owners: Ints, starts: Ints) -> Entries:
     tried = _slips(task, options, owners) if task.requirement.tolerance else [options.codes]
-    found = [form.entries(options.rows[owners], options.features, codes) for codes in tried]
+    found = [scorer.entries(options.rows[owners], options.features, codes) for codes in tried]
     index, values = found[0][0], [value.ravel() for _, value in found]
     if len(values) > 1:
         values[1:] = np.minimum(*values[1:]), np.maximum(*values[1:])
-    return form.with_mixed(options, tried, Entries(starts * index.shape[1], index.ravel(), values))
+    return scorer.with_mixed(
+        options, tried, Entries(starts * index.shape[1], index.ravel(), values)
+    )
 
 
 def _slips(task: Task, options: Options, owners: Ints) -> list[Floats]:

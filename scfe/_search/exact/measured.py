@@ -19,7 +19,7 @@ from scfe._models.probing import CELLS, attempt
 from scfe._models.trees.model import TreeModel
 from scfe._problem.task import Task
 from scfe._rows import ragged, slices
-from scfe._search.exact.kernel import Chosen, Entries, NetworkForm, TreeForm
+from scfe._search.exact.kernel import Chosen, Entries, NetworkScorer, TreeScorer
 from scfe._search.exact.menus import Options
 from scfe._search.gradient.curves import TABLE_CLEARANCE, CurveInputs
 from scfe._search.separable import SeparableCosts
@@ -102,7 +102,7 @@ def _within_tables(fold: Fold, options: Options, codes: list[Floats], entries: E
     return entries._replace(is_refused=np.bincount(owners, is_outside, len(options.rows)) > 0)
 
 
-class CurvedNetworkForm(NetworkForm):
+class CurvedNetworkScorer(NetworkScorer):
     """The first layer's inputs are the point, then the curves' values, then the mixed inputs."""
 
     def __init__(self, task: Task, network: Network) -> None:
@@ -165,7 +165,7 @@ class CurvedNetworkForm(NetworkForm):
         return _with_more(entries, mixed, self._starts[-2] + mixed.inputs, list(moves))
 
 
-class CurvedTreeForm(TreeForm):
+class CurvedTreeScorer(TreeScorer):
     """Each mixed input is one more feature of the forest, with bins of its own values."""
 
     def __init__(self, task: Task, model: TreeModel) -> None:

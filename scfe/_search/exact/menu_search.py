@@ -11,7 +11,7 @@ import numpy as np
 from scfe._problem.objective import BELOW_FLOOR, VALUE
 from scfe._problem.task import Found, Task
 from scfe._rows import join, put, slices, take
-from scfe._search.exact.kernel import Chosen, Demand, Form, choose
+from scfe._search.exact.kernel import Chosen, Demand, Scorer, choose
 from scfe._search.exact.measured import may_slide, slide_in_bins
 from scfe._search.exact.menus import Blocks, MenuSize, build_menus
 from scfe._search.exact.values import LEAST_GAP, Sampling, Window
@@ -79,7 +79,7 @@ class MenuSearch:
     """`form_for` gives the model's form for the rows of a task."""
 
     blocks: Blocks
-    form_for: Callable[[Task], Form]
+    form_for: Callable[[Task], Scorer]
 
     def improve(self, task: Task, best: Best) -> Floats:
         """Better `best` in place, and return a lower bound on each row's objective value."""
@@ -200,7 +200,7 @@ class MenuSearch:
         is_sampled = np.asarray(menus.is_sampled.any(axis=1))
         return _Pass(found, bounds, is_sampled, rough)
 
-    def _bounds(self, task: Task, form: Form, is_sampled: Bools, chosen: Chosen) -> Floats:
+    def _bounds(self, task: Task, form: Scorer, is_sampled: Bools, chosen: Chosen) -> Floats:
         """What holds of all legal rows, given what the kernel proved of those on the menus."""
         # A sample holds both ends of the box, and so a monotonic model's best value.
         ends_suffice = form.is_monotonic and task.rules.ball is None
@@ -280,5 +280,5 @@ class MenuSearch:
         return codes, is_valid
 
 
-def _budget(effort: MenuEffort, form: Form) -> int:
+def _budget(effort: MenuEffort, form: Scorer) -> int:
     return max(effort.scores * form.work, effort.least_work)

@@ -14,8 +14,8 @@ from scfe._problem.task import Found, Search, SearchContext, Task, search_within
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
 from scfe._search.exact.additive import additive_bounds
-from scfe._search.exact.kernel import Form, NetworkForm, TreeForm, margins_of
-from scfe._search.exact.measured import CurvedNetworkForm, CurvedTreeForm
+from scfe._search.exact.kernel import NetworkScorer, Scorer, TreeScorer, margins_of
+from scfe._search.exact.measured import CurvedNetworkScorer, CurvedTreeScorer
 from scfe._search.exact.menu_search import USUAL, UTMOST, MenuEffort, MenuSearch, Rough
 from scfe._search.exact.menus import Blocks
 from scfe._search.gradient.margins import NetworkMargin
@@ -273,8 +273,8 @@ class ExactSearch(Search):
         found = search_within(self._first, replace(task, rules=loose, objective=objective), wider)
         return np.asarray(is_usable & (found.lower_bound == np.inf))
 
-    def _form(self, task: Task) -> Form:
+    def _form(self, task: Task) -> Scorer:
         fold = self._model.fold
         if isinstance(self._model, TreeModel):
-            return (TreeForm if fold.is_affine else CurvedTreeForm)(task, self._model)
-        return (NetworkForm if fold.is_affine else CurvedNetworkForm)(task, self._model)
+            return (TreeScorer if fold.is_affine else CurvedTreeScorer)(task, self._model)
+        return (NetworkScorer if fold.is_affine else CurvedNetworkScorer)(task, self._model)
