@@ -120,7 +120,7 @@ class Network(Form):
         return spread_of(self._run(anchor, self.sample, goal)[0])
 
     def _scores(self, anchor: Anchor, codes: Floats) -> Floats:
-        scores = np.empty((len(codes), self.head.n_scores))
+        scores = np.empty((len(codes), len(self.layers[-1].biases)))
         self._run(anchor, codes, None, scores)
         return scores
 
