@@ -15,8 +15,8 @@ from scfe._problem.task import Found, Search, SearchContext, Task, sure_margins
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
 from scfe._search.exact.additive import additive_bounds
-from scfe._search.exact.kernel import Form, NetworkForm, TreeForm, margins_of
-from scfe._search.exact.measured import CurvedNetworkForm, CurvedTreeForm
+from scfe._search.exact.kernel import NetworkScorer, Scorer, TreeScorer, margins_of
+from scfe._search.exact.measured import CurvedNetworkScorer, CurvedTreeScorer
 from scfe._search.exact.menu_search import USUAL, UTMOST, MenuEffort, MenuSearch, Rough
 from scfe._search.exact.menus import Blocks
 from scfe._search.gradient.margins import NetworkMargin
@@ -288,13 +288,8 @@ class ExactSearch(Search):
         found = self._first_search(task.but(rules=loose, objective=objective, box=wider))
         return np.asarray(is_usable & (found.lower_bound == np.inf))
 
-    def _form(self, task: Task) -> Form:
+    def _form(self, task: Task) -> Scorer:
         fold = self._model.fold
         if isinstance(self._model, TreeModel):
-            return (TreeForm if fold.is_affine else CurvedTreeForm)(task, self._model)
-        assert isinstance(self._first, GradientSearch)
-        margin, spread = self._first.prepared(task.goal)
-        assert isinstance(margin, NetworkMargin)
-        form = (NetworkForm if fold.is_affine else CurvedNetworkForm)(task, margin, fold, spread)
-        form.can_prove = self._model.is_exact
-        return form
+            return (TreeScorer if fold.is_affine else CurvedTreeScorer)(task, self._model)
+        return (NetworkScorer if fold.is_affine else CurvedNetworkScorer)(task, self._model)
