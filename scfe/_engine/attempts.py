@@ -12,7 +12,8 @@ from scfe._engine.judge import Fault, Judgement, judge, model_output
 from scfe._engine.problem import Problem, with_medians
 from scfe._engine.rounding import rounded, step_past_sentinels
 from scfe._features.feature import differs
-from scfe._problem.task import Found, Task
+from scfe._problem.search import Found
+from scfe._problem.task import Task
 from scfe._results.record import Termination
 from scfe._rows import put
 from scfe._typing import Bools, Floats, Ints
@@ -105,8 +106,6 @@ def _search(problem: Problem, jobs: Jobs, task: Task) -> tuple[Jobs, Found, Ints
         found = search(task)
     else:
         found = search.within(task)
-    if guide is not None:
-        found.lower_bound[:] = -np.inf
     if not found.solved.all():
         ending[is_open] = Termination.OUT_OF_TIME if task.overdue else _NOT_FOUND
         ending[is_open & (found.lower_bound == np.inf)] = Termination.PROVED

@@ -25,9 +25,10 @@ from scfe._memo import Memo
 from scfe._models.calls import make_oracle
 from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
+from scfe._models.form import Form
 from scfe._models.oracle import Oracle
 from scfe._problem.objective import Objective
-from scfe._problem.task import Search, SearchContext
+from scfe._problem.search import Search, SearchContext
 from scfe._process import restoring
 from scfe._robust import Robust
 from scfe._rules.bounds import dtypes_key
@@ -45,12 +46,8 @@ from scfe._tables.sampling import rows_to_encode
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
-# In order of preference. Each gives None for a model whose form it cannot search.
-SEARCHES: tuple[Callable[[SearchContext], Search | None], ...] = (
-    ExactSearch.for_model,  # it starts with the gradient search or the tree search
-    GradientSearch.for_model,
-    BlackBoxSearch.for_model,
-)
+# In order of preference. The exact search starts with the gradient search or the tree search.
+SEARCHES: tuple[Any, ...] = (ExactSearch, GradientSearch, BlackBoxSearch)
 
 _LEAST_SAMPLE = 32  # rows, however wide the table
 _KEPT_ROWS, _KEPT_CELLS = 5000, 500_000
@@ -108,7 +105,8 @@ class Training(NamedTuple):
             groups = oracle.judge(train).predicted
         else:
             groups = positions("y", y, oracle.classes, len(train))
-        if (kept := rows_to_encode(train, None if oracle.classes is None else groups)) is not None:
+        kept = rows_to_encode(train, None if oracle.classes is None else groups)
+        if kept is not None:
             train, groups = train.take(kept), groups[kept]
         codes, constraints = space.encode(train), checked_constraints(options["constraints"])
         given = constraints or Constraints()
@@ -138,7 +136,7 @@ class Fitted:
     training: TrainingCodes
     robust: FittedRobust | None
     robust_searches: tuple[Search, ...]
-    form: object  # the compiled model, or None
+    form: Form | None
     sample: Table  # training rows in random order, for `reasons` to compare a row with
     guides: tuple[Guide | None, Guide | None]  # for the plain and the robust form, if not exact
     _plans: Memo = field(default_factory=Memo, init=False, repr=False)
@@ -178,13 +176,14 @@ class Fitted:
             robust_searches,
             form,
             _kept_rows(train, settings.seed),
-            (Guide.of(form), Guide.of(robust and robust.form)),
+            (Guide.of(form), None if robust is None else Guide.of(robust.form)),
         )
 
     def plan(self, table: Table, *constraints: Constraints | None) -> Plan:
         """The plan for rows with the dtypes of `table`."""
         layers = tuple([layer for layer in constraints if layer is not None])
-        if (dtypes := dtypes_key(self.space, table)) is None:
+        dtypes = dtypes_key(self.space, table)
+        if dtypes is None:
             return self._plan(table, layers)
         # A plan holds on to its constraints, so no others can come to have their id.
         return self._plans.get((dtypes, *map(id, layers)), self._plan, table, layers)
@@ -204,7 +203,7 @@ class Fitted:
         objective = settings.objective(rules, self.unit)
         searches, objection = _able(self.searches, objective, rules)
         description = f"{searches[0].name}: {objection or self.why}"
-        if searches[0].is_compiled and rules.relations.stated:
+        if not searches[0].queries_model and rules.relations.stated:
             description += ". An exact search settles the rules between features"
         robust: tuple[Search, ...] = ()
         if self.robust is not None:
@@ -213,8 +212,9 @@ class Fitted:
                 description += (
                     f". Robust answers take the {robust[0].name} search: {self.robust.why}"
                 )
+        forms = self.form, None if self.robust is None else self.robust.form
         return Plan(
-            settings, constraints, rules, objective, searches, robust, self.guides, description
+            settings, constraints, rules, objective, searches, robust, forms, self.guides, description
         )
 
 
@@ -224,7 +224,7 @@ def _kept_rows(train: Table, seed: int) -> Table:
 
 
 def _searches(context: SearchContext) -> tuple[Search, ...]:
-    return tuple(search for make in SEARCHES if (search := make(context)) is not None)
+    return tuple(search(context) for search in SEARCHES if search.suits(context.form))
 
 
 def _able(

@@ -13,8 +13,8 @@ import numpy as np
 
 from scfe._engine.jobs import Jobs
 from scfe._goal import Goal
-from scfe._models.compile import Differentiable, Network
-from scfe._models.trees.model import TreeModel
+from scfe._memo import Memo
+from scfe._models.form import Form
 from scfe._problem.task import Task
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
@@ -26,8 +26,6 @@ _TRIES, _MOST_TRIES = 4, 7
 _ROOM, _AIM, _AIM_GROWTH = 0.02, 0.003, 4
 _LEAST_GAIN = 0.01  # of a usual margin: no row is taken to need less
 _NEAR_SHARE = 0.3  # of the checked rows, nearest the boundary, on which the two are compared
-_MOST_GOALS = 64  # whose scales are cached
-
 # The clearance to find lies above `low`, which the model refused, and below `high`.
 BRACKET = np.dtype(
     [("own", float), ("low", float), ("high", float), ("aim", float), ("has_answer", bool)]
@@ -45,33 +43,22 @@ class _Scale(NamedTuple):
 class Guide:
     """A form's margins, to be held against the model's."""
 
-    def __init__(self, form: Network | Differentiable | TreeModel) -> None:
-        self._form = form
-        self._scales: dict[Goal, _Scale] = {}
+    def __init__(self, form: Form) -> None:
+        self.form, self._scales = form, Memo()
 
     @classmethod
-    def of(cls, form: object) -> Guide | None:
+    def of(cls, form: Form | None) -> Guide | None:
         """None for a form that is exact, and for none at all."""
-        if isinstance(form, Network | Differentiable | TreeModel) and not form.is_exact:
-            return cls(form)
-        return None
-
-    def margins(self, rows: Table, goal: Goal) -> Floats:
-        if isinstance(form := self._form, Differentiable):
-            return form.margin_and_grad(form.fold.transform(rows), goal)[0]
-        return form.margin(rows, goal)
+        return None if form is None or form.is_exact else cls(form)
 
     def scale(self, goal: Goal) -> _Scale:
-        if (scale := self._scales.get(goal)) is None:
-            scale = self._measure(goal)
-            self._scales = (self._scales if len(self._scales) < _MOST_GOALS else {}) | {goal: scale}
-        return scale
+        return self._scales.get(goal, self._measure, goal)
 
     def _measure(self, goal: Goal) -> _Scale:
-        checked = getattr(self._form, "checked", None)
+        checked = self.form.checked
         if checked is None:
             return _Scale(1.0, 0.0, 1.0)
-        ours, theirs = self.margins(checked.rows, goal), checked.verdict.raw_margin(goal)
+        ours, theirs = self.form.margin(checked.rows, goal), checked.verdict.raw_margin(goal)
         size = float(np.median(np.abs(ours))) or 1.0
         is_near = np.abs(ours) <= np.quantile(np.abs(ours), _NEAR_SHARE)
         ours, theirs = ours[is_near], theirs[is_near]
@@ -85,7 +72,8 @@ class Guide:
         is_first = jobs.n_tries == 0
         if not is_first.any():
             return jobs
-        scale, own = self.scale(task.goal), self.margins(task.rows, task.goal)
+        scale = self.scale(task.goal)
+        own = self.form.margins(task.anchor(self.form), task.codes, task.goal)
         bracket = np.zeros(len(task), BRACKET)
         bracket["own"], bracket["high"], bracket["aim"] = own, np.inf, _AIM
         # The model has refused the row itself, unless a rule forces it to move.

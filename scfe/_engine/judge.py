@@ -11,6 +11,7 @@ from scfe._engine.jobs import Jobs
 from scfe._engine.problem import Problem
 from scfe._features.feature import Changes
 from scfe._goal import Range
+from scfe._models.form import Can
 from scfe._models.verdict import Verdict
 from scfe._problem.slips import slip_ends
 from scfe._problem.task import Task
@@ -110,17 +111,19 @@ def check_whole_tolerance(problem: Problem, task: Task, judgement: Judgement) ->
 
 
 def holds_in_whole_box(problem: Problem, task: Task, codes: Floats) -> Bools:
-    search, asked = problem.plan.searches[0], task.requirement.robustness
-    if not search.is_stepwise or asked is None or not asked.tolerance:
+    """False where trees may flip in a narrow bin, which a sample of perturbations would miss."""
+    form, rules = problem.plan.form, task.rules
+    if form is None or not form.can(Can.BINS | Can.HOLDS) or rules.relations.has_derived_function:
         return np.ones(len(task), dtype=bool)
-    slips = replace(task.requirement.plain(), robustness=asked._replace(oracles=()))
-    changed = task.rules.changed(task.codes, codes)
-    box, moved = task.box.without(~changed), changed & task.box.movable
-    lower, upper = (np.where(moved, codes, end) for end in (box.lower, box.upper))
-    box = replace(box, lower=lower, upper=upper, forced=moved)
-    objective = replace(task.objective, density=None, weight=0.0, floor=None)
-    task = replace(task, box=box, objective=objective, requirement=slips, fragile=codes)
-    return search.within(task).solved | np.isnan(task.codes).any(axis=1, where=changed)
+    short, far = slip_ends(rules, task.requirement.tolerance, slice(None), task.codes, codes)
+    lower, upper = np.minimum(short, far), np.maximum(short, far)
+    lower, upper = rules.relations.spans(task.codes, lower, upper)
+    if (np.isnan(task.codes) & ~np.isnan(codes)).any():  # a filled cell needs a new anchor
+        anchor = form.anchor(task.table_of(codes), codes, task.requirement.own_numbers)
+    else:
+        anchor = task.anchor(form)
+    holds = form.holds(anchor, lower, upper, task.requirement.plain().goal)
+    return holds | ~form.exact_in(lower, upper, anchor)
 
 
 def _by_form(problem: Problem, task: Task, codes: Floats) -> Judgement:

@@ -20,7 +20,7 @@ _BLOCKED = (Termination.NOT_FOUND, Termination.NO_MOVE, Termination.PROVED)
 def explain_failures(problem: Problem, answers: Answers) -> None:
     """Fill in the figures "nearest" and "obstacle"."""
     search, rows = problem.plan.searches[0], np.flatnonzero(np.isin(answers.termination, _BLOCKED))
-    if not search.is_compiled or not len(rows) or problem.whole.overdue:
+    if search.queries_model or not len(rows) or problem.whole.overdue:
         return
     task = problem.whole.subset(rows)
     objective = replace(task.objective, density=None, weight=0.0, floor=None)

@@ -8,8 +8,9 @@ from scfe._densities.base import ClassDensity
 from scfe._engine.guide import Guide
 from scfe._engine.settings import Settings
 from scfe._memo import Memo
+from scfe._models.form import Can, Form
 from scfe._problem.objective import Objective
-from scfe._problem.task import Search
+from scfe._problem.search import Search
 from scfe._results.record import Limit
 from scfe._rules.constraints import Constraints
 from scfe._rules.rules import Rules
@@ -22,8 +23,8 @@ _ROUNDED_STEP = 0.004
 class Plan:
     """`searches` are the one to use, and then those for rows that it keeps getting wrong.
 
-    `robust_searches` are the same for a robust requirement, and `guides` has one for each of the
-    two. `objective` lacks its density, which depends on the target.
+    `robust_searches` are the same for a robust requirement, and `forms` and `guides` have one for
+    each of the two. `objective` lacks its density, which depends on the target.
     `description` is for `Explainer.search_`.
     """
 
@@ -35,23 +36,25 @@ class Plan:
         objective: Objective,
         searches: tuple[Search, ...],
         robust_searches: tuple[Search, ...],
+        forms: tuple[Form | None, Form | None],
         guides: tuple[Guide | None, Guide | None],
         description: str,
     ) -> None:
         self.settings, self.constraints, self.description = settings, constraints, description
         self.rules, self.objective, self._objectives = rules, objective, Memo()
         self.searches, self.robust_searches = searches, robust_searches
-        self.guides = guides
-        firsts = searches[0], *robust_searches[:1]
+        self.form, self.guides = forms[0], guides
+        firsts = [searches[0], *robust_searches[:1]]
         self.queries_model = any(search.queries_model for search in firsts)
         # The user's own objects may not be safe to call from several threads.
         self.suits_threads = settings.all_built_in and all(
-            search.is_compiled and not search.runs_own_code for search in firsts
+            search.suits_threads and form is not None and form.can(Can.THREADS)
+            for search, form in zip(firsts, forms, strict=False)
         )
         self.suits_drafts = (
-            searches[0].has_margins
-            and rules.is_plain_to_forms
-            and settings.all_built_in
+            self.suits_threads
+            and _is_exact_in_training_range(self.form)
+            and rules.needs_no_model_check
             and not (robust_searches or rules.may_fill)
         )
         # A black box's calls are too dear to search twice.
@@ -70,3 +73,10 @@ class Plan:
     def objective_with(self, density: ClassDensity | None) -> Objective:
         """The whole objective, given the density of a target."""
         return self._objectives.get(density, self.settings.with_density, self.objective, density)
+
+
+def _is_exact_in_training_range(form: Form | None) -> bool:
+    if form is None:
+        return False
+    space = form.fold.space
+    return bool(form.exact_in(space.low[None], space.high[None])[0])

@@ -102,7 +102,7 @@ class Premises:
             return False
         rows = np.arange(min(len(task), _ROWS_COMPARED))
         part, verdict = task.subset(rows), take(verdict, rows)
-        anchor = form.anchor(part.rows, part.codes, task.requirement.own_numbers)
+        anchor = part.anchor(form)
         scores = form.scores(anchor, part.codes)
         if verdict.scores is not None and verdict.probabilities is None:
             margins = head.margin(scores, ClassGoal(0))

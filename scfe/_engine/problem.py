@@ -12,7 +12,9 @@ from scfe._engine.jobs import Fill, Jobs, Kind
 from scfe._engine.plan import Plan
 from scfe._features.feature import Changes
 from scfe._goal import Goal
-from scfe._problem.task import Origin, Search, Task
+from scfe._problem.search import Search
+from scfe._models.form import Can
+from scfe._problem.task import Origin, Task
 from scfe._typing import Floats, Ints
 
 
@@ -127,12 +129,17 @@ class Problem:
         return task if jobs.fill is None or not jobs.fill.any() else _filled(task, jobs.fill)
 
     def form_margins(self, task: Task, rows: Ints, codes: Floats, *, sure: bool = False) -> Floats:
-        """As `Search.margins`. They are NaN unless the form alone can say whether a row passes."""
-        if task.requirement.robustness is not None or not task.rules.is_plain_to_forms:
+        """As `Form.margins`, for moves of some of the task's `rows`.
+
+        They are NaN unless the form alone can say whether a row passes.
+        """
+        form = self.plan.form
+        is_plain = task.requirement.robustness is None and task.rules.needs_no_model_check
+        if form is None or not (is_plain and form.can(Can.HOLDS)):
             return np.full(len(rows), np.nan)
-        margins = self.plan.searches[0].margins(task, rows, codes, sure=sure)
-        if task.rules.may_fill:  # the form has the row's own missing cells built in
-            margins[(np.isnan(task.codes[rows]) & ~np.isnan(codes)).any(axis=1)] = np.nan
+        anchor = task.anchor(form).take(rows)
+        margins = form.margins(anchor, codes, task.goal, sure=sure)
+        margins[~form.exact_in(codes, codes, anchor)] = np.nan
         return margins
 
 

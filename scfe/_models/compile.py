@@ -33,7 +33,6 @@ from scfe._rows import evenly_spaced
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
 
-__all__ = ["Differentiable", "Network", "compile_model"]
 
 # The size of the sample of training rows. More rows catch rarer disagreements, and slow `fit`.
 _SAMPLE_ROWS = 400

@@ -57,6 +57,11 @@ class Anchor(NamedTuple):
     unbinned_inputs: Floats | None = None
     unbinned_sides: Ints | None = None  # None if they would take too much memory
 
+    @property
+    def own_offsets(self) -> Floats | None:
+        """A copy of `offsets`, with one row for each of `codes`."""
+        return None if self.offsets is None else self.offsets[self.origin]
+
     def take(self, rows: Ints) -> Anchor:
         """Some of the rows, which may repeat."""
         return self._replace(codes=self.codes.take(rows, axis=0), origin=self.origin.take(rows))
@@ -111,7 +116,7 @@ class Form(ABC):
         return margins
 
     def margin(self, rows: Table, goal: Goal) -> Floats:
-        """The `margins` of rows that stay as they are."""
+        """The `margins` of a table's rows as they are, each on an anchor of its own."""
         codes = self.fold.space.encode(rows)
         return self.margins(self.anchor(rows, codes), codes, goal)
 

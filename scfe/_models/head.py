@@ -19,7 +19,6 @@ from scfe._models import NotCompilable
 from scfe._models.verdict import log_odds
 from scfe._typing import Bools, Floats
 
-ACTIVATIONS = ("identity", "relu", "tanh", "logistic", "gaussian", "power")
 _HUGE_MARGIN = 1e15  # stands for an infinite margin; its square still fits a float32
 
 # The score at which each link reaches a probability or a value.

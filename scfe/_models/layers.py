@@ -12,22 +12,13 @@ from scipy.special import softmax
 
 from scfe._limits import MAX_WEIGHTS
 from scfe._models import NotCompilable
-from scfe._models.head import ACTIVATIONS, Layer, activated, forward, margin_of
+from scfe._models.head import Layer, activated, forward, margin_of
 from scfe._typing import Floats
 
 
 def product(rows: Floats, weights: Floats) -> Floats:
     """rows @ weights. BLAS rounds a row otherwise in another batch, and wakes its own threads."""
     return np.asarray(np.einsum("ij,jk->ik", np.ascontiguousarray(rows), weights, order="C"))
-
-
-def packed(layer: Layer, dtype: DTypeLike) -> tuple[Any, ...]:
-    """The layer as `_core.NetworkStage` takes it."""
-    given = layer.weights, layer.weights.T, layer.biases
-    arrays = [np.array(array, dtype=dtype, order="C") for array in given]
-    for array in arrays:  # weight decay leaves dead weights subnormal, and a hundred times slower
-        array[np.abs(array) < np.sqrt(np.finfo(array.dtype).tiny) * np.abs(array).max()] = 0
-    return *arrays, ACTIVATIONS.index(layer.activation), layer.leak
 
 
 def merged(layers: Sequence[Layer]) -> list[Layer]:

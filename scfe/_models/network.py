@@ -16,8 +16,8 @@ from scfe._models.adapter import MarginAndGrad
 from scfe._models.fold import Fold
 from scfe._models.form import Anchor, Can, Form
 from scfe._models.head import Head, Layer, margin_of, spread_of
-from scfe._models.layers import backpropagate, bounds, merged, packed, product, side_by_side
-from scfe._rows import slices
+from scfe._models.layers import backpropagate, bounds, merged, product, side_by_side
+from scfe._solver.network import Perceptron
 from scfe._solver.dispatch import MOST_WORK, kernels
 from scfe._typing import Bools, Floats
 
@@ -32,7 +32,7 @@ class Folded(NamedTuple):
     soft: bool  # whether its outputs, as shortfalls, combine by logsumexp
     entry: Floats  # the first layer's weights on the fold's inputs, for curves and offsets
     greatest: float  # the margin in the middle of a Range, or infinity
-    work: int  # of one row, in vector operations
+    kernel: Perceptron  # which runs those layers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,9 +63,6 @@ class Network(Form):
         """
         last, soft = self.head.shortfalls(goal)
         return merged([*self.layers, last]), soft
-
-    def has_two_ends(self, goal: Goal) -> bool:
-        return self.head.has_two_ends(goal)
 
     def margin_and_grad(self, inputs: Floats, goal: Goal) -> tuple[Floats, Floats]:
         """As in `Differentiable`. The gradient search runs a compiled stage instead."""
@@ -112,8 +109,7 @@ class Network(Form):
         if goal is not None and self.head.has_two_ends(goal):
             # Each model's two shortfalls sum to a constant.
             greatest = -float(layers[-1].biases.reshape(-1, 2).mean(axis=1).max())
-        work = sum(2 * layer.weights.size + 8 * len(layer.biases) for layer in layers)
-        return Folded(layers, soft, entry, greatest, work)
+        return Folded(layers, soft, entry, greatest, Perceptron(layers, soft))
 
     def _measure_spread(self, goal: Goal) -> float:
         anchor = Anchor(self.sample, np.arange(len(self.sample)), self.is_exact)
@@ -135,16 +131,7 @@ class Network(Form):
         folded = self.folded(goal)
         points = self.fold.space.embedding.points(codes)
         offsets = self._first_offsets(anchor, codes, folded.entry)
-        key = goal, offsets is not None, kernels(np.float64)
-        stage = self._memo.get(key, _stage, folded, offsets is not None)
-        margins, sizes = np.empty(len(codes)), np.empty(len(codes))
-        for part in slices(len(codes), MOST_WORK // folded.work):
-            margins[part], sizes[part] = stage.margins(
-                points[part],
-                None if offsets is None else offsets[part],
-                None if outputs is None else outputs[part],
-            )
-        return margins, sizes
+        return folded.kernel.at(points, offsets, outputs)
 
     def _first_offsets(self, anchor: Anchor, codes: Floats, entry: Floats) -> Floats | None:
         """What the rows' offsets and the curves add to the first layer's sums, if anything."""
@@ -203,11 +190,6 @@ class Network(Form):
         least = np.minimum.reduceat(effects, spans)[::2]
         most = np.maximum.reduceat(effects, spans)[::2]
         return least - effects[first], most - effects[first]
-
-
-def _stage(folded: Folded, has_offsets: bool) -> _core.NetworkStage:
-    layers = tuple(packed(layer, np.float64) for layer in folded.layers)
-    return _core.NetworkStage(kernels(np.float64), layers, folded.soft, has_offsets)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""What every search is given, and what it gives back."""
+"""What every search is given."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from scfe._features.feature import Changes
 from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
-from scfe._models.fold import Fold
+from scfe._models.form import Anchor, Form
 from scfe._models.verdict import Verdict
 from scfe._problem.objective import Objective
 from scfe._problem.requirement import Requirement
@@ -26,9 +27,6 @@ from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
 _SLIPS_AT_ONCE = 1 << 14  # cells of answers, each of which has up to 130 slipped rows
-# The margins, in tolerances, whose sign is left to the model. The range is narrower above 0, since
-# the model has yet to confirm a row that is taken for valid.
-_DOUBTFUL = -10, 0.1
 
 T = TypeVar("T")
 
@@ -101,10 +99,19 @@ class Task:
             origin.results[id(owner)] = compute(origin.all_rows, origin.all_codes)
         return origin.results[id(owner)], origin.positions
 
-    def offsets(self, fold: Fold) -> Floats | None:
-        """`Fold.offsets` of the rows, which takes a run of the user's steps."""
-        offsets, index = self.once(fold, fold.offsets)
-        return None if offsets is None else offsets[index]
+    def anchor(self, form: Form) -> Anchor:
+        """The form's anchor of the rows, which may take a run of the user's steps."""
+        own_numbers = self.requirement.own_numbers
+        anchor, index = self.once(form, partial(form.anchor, own_numbers=own_numbers))
+        return anchor.take(index)  # type: ignore[no-any-return]
+
+    def is_exact(self, form: Form) -> Bools:
+        """The rows for which the form is the model itself, all over their boxes."""
+        lower, upper = self.box.lower, self.box.upper
+        if self.rules.relations.derived:
+            lower = np.where(self.rules.is_derived, -np.inf, lower)
+            upper = np.where(self.rules.is_derived, np.inf, upper)
+        return form.exact_in(lower, upper, self.anchor(form))
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -190,87 +197,3 @@ def calls_to_check(rules: Rules, tolerance: float, n_models: int, n_changes: Any
     """One call for each model, and one for each slipped row."""
     most = min(rules.max_changes, int((rules.may_slip & rules.movable).sum())) if tolerance else 0
     return 1 + n_models + most_slipped(most if n_changes is None else np.minimum(n_changes, most))
-
-
-class Found(NamedTuple):
-    """A search's answers, which the user's own model has yet to confirm."""
-
-    # Derived cells may be out of date. Where there is no answer: the legal row that came nearest to
-    # being valid, or the task's own.
-    codes: Floats
-    solved: Bools
-    # No legal, valid row in the box has a lower objective value. +inf proves that there is no such
-    # row, and −inf says nothing. The engine ignores it for a row with a clearance.
-    lower_bound: Floats
-
-    @classmethod
-    def nothing(cls, task: Task) -> Found:
-        return cls(task.codes.copy(), np.zeros(len(task), bool), np.full(len(task), -np.inf))
-
-
-class SearchContext(NamedTuple):
-    """What a search may learn from at `fit`."""
-
-    form: object  # the compiled model, or None if it has no compiled form
-    space: FeatureSpace
-    sample: Floats  # codes of training rows, in random order
-    unit: float  # the root of the mean feature variance, in scaled units
-
-
-def sure_margins(margins: Floats, tolerance: Floats) -> Floats:
-    """Set to NaN those whose sign the model's own rounding, of up to `tolerance`, may change."""
-    low, high = _DOUBTFUL
-    margins[(margins >= low * tolerance) & (margins <= high * tolerance)] = np.nan
-    return margins
-
-
-class Search(ABC):
-    """One way to find answers. What it keeps between calls, threads may share."""
-
-    name: str  # as `Explainer.search_` shows it
-    # Whether it judges candidates by `Requirement.judge`, within `Task.model_calls`.
-    queries_model = False
-    # Whether it never calls the user's model, which may not be safe from several threads.
-    is_compiled = True
-    runs_own_code = False  # whether it calls preprocessing steps that the user wrote
-    is_stepwise = False  # whether its form is trees, whose decision can flip in a narrow bin
-    # Whether its check of a tolerance is so cautious that another search may find what it misses.
-    overstates_tolerance = False
-    has_margins = False  # whether `margins` knows them all over the training range
-
-    def declines(self, objective: Objective, rules: Rules) -> str | None:
-        """Why it cannot take this problem, if it cannot."""
-        return None
-
-    @abstractmethod
-    def __call__(self, task: Task) -> Found: ...
-
-    def margins(self, task: Task, rows: Ints, codes: Floats, *, sure: bool = False) -> Floats:
-        """Its form's margins for legal moves of the rising `rows`, and perhaps only `sure_margins`.
-
-        They are NaN where the form is not the model itself.
-        """
-        return np.full(len(rows), np.nan)
-
-    def within(self, task: Task) -> Found:
-        """Search a task in which some rows may have no legal move."""
-        box, cap = task.box, task.rules.max_changes
-        is_stuck = (box.forced & ~box.movable).any(axis=1) | (box.forced.sum(axis=1) > cap)
-        is_stuck |= ~box.movable.any(axis=1) | (cap == 0)
-        found, rows = Found.nothing(task), np.flatnonzero(~is_stuck)
-        found.lower_bound[is_stuck] = np.inf
-        if len(rows):
-            put(found, rows, self(task.subset(rows)))
-        return found
-
-    def nearest(self, task: Task) -> Floats:
-        """For rows without an answer, the legal rows that come nearest to being valid."""
-        return task.codes
-
-    def has_cheap_proofs(self, task: Task) -> bool:
-        """Whether `prove` takes far less time than a search."""
-        return False
-
-    def prove(self, task: Task, answers: Floats) -> Found:
-        """Bounds that are just high enough to prove the `answers`, and any closer rows it meets."""
-        return Found.nothing(task)

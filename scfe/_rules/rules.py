@@ -95,7 +95,7 @@ class Rules:
             self.embedding = space.embedding.with_medians(self._medians)
         self._cell_rules = self._compile()
         # A compiled form reads neither the user's functions, nor cells as a model may round them.
-        self.is_plain_to_forms = not (
+        self.needs_no_model_check = not (
             self.relations.has_function or (self._grid.bits < 64).any() or space.decimals
         )
 

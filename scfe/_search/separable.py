@@ -19,7 +19,8 @@ from scfe._features.embedding import SLOT
 from scfe._features.feature import Changes, differs
 from scfe._penalties import Penalty
 from scfe._problem.objective import BELOW_FLOOR, VALUE, best_in_groups, precedes
-from scfe._problem.task import Found, Task
+from scfe._problem.search import Found
+from scfe._problem.task import Task
 from scfe._rows import cells_at, put, slices, take
 from scfe._rules.box import ChoiceList
 from scfe._typing import Bools, Floats, Ints

@@ -84,15 +84,21 @@ class Perceptron(Margin):
         )
         return _core.NetworkStage(kernels(dtype), layers, self.soft, has_offsets, curves)
 
-    def at(self, points: Floats, offsets: Floats | None) -> tuple[Floats, Floats]:
-        """The margin at each point, and the size of its first layer's sums. It takes no curves."""
+    def at(
+        self, points: Floats, offsets: Floats | None, outputs: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """The margin at each point, and the size of its first layer's sums. It takes no curves.
+
+        It fills in any `outputs` with those of the last layer.
+        """
         network = self.compiled(np.float64, offsets is not None)
-        if len(points) * self._work <= MOST_WORK:
-            return network.margins(points, offsets)
         margins, sizes = np.empty(len(points)), np.empty(len(points))
         for part in slices(len(points), MOST_WORK // self._work):
-            their_offsets = None if offsets is None else offsets[part]
-            margins[part], sizes[part] = network.margins(points[part], their_offsets)
+            margins[part], sizes[part] = network.margins(
+                points[part],
+                None if offsets is None else offsets[part],
+                None if outputs is None else outputs[part],
+            )
         return margins, sizes
 
 

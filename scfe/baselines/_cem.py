@@ -9,7 +9,8 @@ import numpy as np
 
 from scfe._checks import non_negative
 from scfe._engine.fitted import Fitted
-from scfe._problem.task import Found, Task
+from scfe._problem.search import Found
+from scfe._problem.task import Task
 from scfe._rules.box import Box
 from scfe._rules.constraints import Constraints
 from scfe._search.gradient.search import GradientSearch
@@ -118,7 +119,7 @@ class _CemSearch(HingeSearch):
     ) -> None:
         super().__init__(like, hinge)
         self.medians, self.term, self.weight = medians, term, weight
-        self.is_compiled &= term is None
+        self.suits_threads = term is None
 
     def __call__(self, task: Task) -> Found:
         objective = task.objective

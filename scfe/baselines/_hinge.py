@@ -29,7 +29,7 @@ class HingeSearch(GradientSearch):
     """A gradient search on the same model as `like`, with the published starts and steps."""
 
     def __init__(self, like: GradientSearch, options: HingeOptions) -> None:
-        super().__init__(like._model, like._sample, like._unit)
+        super().__init__(like.context)
         self._options = options
 
     def solve(self, compiled: CompiledProblem, batch: Batch, budget: Budget) -> Solution:

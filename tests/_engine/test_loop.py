@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import scfe
-from scfe._problem.task import Found, Search
+from scfe._problem.search import Found, Search
 
 X = np.array([[0.0, 0, 0], [10, 10, 10], [5, 5, 5], [2, 8, 3]])
 ROW, SPREAD = np.array([[1.0, 1, 1]]), X.std(axis=0)

@@ -15,7 +15,7 @@ from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, SplineTransfo
 from sklearn.tree import DecisionTreeClassifier
 
 import scfe
-from scfe._problem.task import Found
+from scfe._problem.search import Found
 from scfe._search.exact import additive
 from scfe._search.exact.search import ExactSearch
 

@@ -36,7 +36,7 @@ from scfe._models.combination import least
 from scfe._models.compile import compile_model
 from scfe._models.network import Differentiable, Network
 from scfe._models.trees.model import TreeModel
-from scfe._problem.task import SearchContext
+from scfe._problem.search import SearchContext
 from scfe._search.exact.search import ExactSearch
 from scfe._search.gradient.search import GradientSearch
 from scfe._tables import as_table

@@ -97,7 +97,7 @@ class ScriptedSearch(GradientSearch):
     """Calls `script(runs)` in place of the solver's own starts, and keeps its tasks and runs."""
 
     def __init__(self, like, script):
-        super().__init__(like._model, like._sample, like._unit)
+        super().__init__(like.context)
         self.script, self.tasks, self.runs = script, [], []
 
     def __call__(self, task):

@@ -6,6 +6,7 @@ import numpy as np
 
 from scfe._engine.jobs import Jobs, Kind
 from scfe._engine.pool import Pool
+from scfe._models.form import Can
 from scfe._problem.objective import OPTIMAL_SHARE
 from scfe._typing import Bools, Floats, Ints
 
@@ -21,7 +22,7 @@ def seek_proofs(pool: Pool) -> list[Jobs]:
     is_worthwhile = pool.bound()[rows] <= OPTIMAL_SHARE * values
     search = (problem.plan.robust_searches or problem.plan.searches)[0]
     if not search.has_cheap_proofs(whole):
-        is_worthwhile &= search.is_stepwise and _may_hold_off_grid(pool, rows, values)
+        is_worthwhile &= _may_hold_off_grid(pool, rows, values)
     evidence.proof_was_sought[rows] = True
     rows = rows[is_worthwhile]
     if not len(rows):
@@ -43,8 +44,8 @@ def _may_hold_off_grid(pool: Pool, rows: Ints, values: Floats) -> Bools:
     A tree's threshold usually lies half a step short of the answer. Where even that is 1% closer,
     another search would prove nothing.
     """
-    whole, grid = pool.whole, pool.problem.plan.grid
-    if grid is None:
+    whole, grid, form = pool.whole, pool.problem.plan.grid, pool.problem.plan.form
+    if grid is None or form is None or not form.can(Can.BINS):  # others only sample finer values
         return np.zeros(len(rows), dtype=bool)
     old, new = whole.codes[rows], pool.best.codes[rows]
     half_steps = np.where(grid.step != whole.box.step, grid.step / 2, 0)

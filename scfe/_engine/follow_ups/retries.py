@@ -82,7 +82,7 @@ def other_clearance(problem: Problem, attempts: Attempts) -> Retry:
         is_robust = jobs.is_robust[0]
         surplus[rows] = judgement.least_margin if is_robust else judgement.verdict.margin(goal)
         if not jobs.tolerance[0]:  # with one, the margin that counts is the worst perturbation's
-            reached[rows] = np.fmax(guide.margins(judgement.table, goal), reached[rows])
+            reached[rows] = np.fmax(guide.form.margin(judgement.table, goal), reached[rows])
     passed = attempts.fault == Fault.NONE
     applies, again = guide.advance(again, goal, attempts.found.solved, passed, reached, surplus)
     return applies & (attempts.fault != Fault.BREAKS_RELATION) & (not attempts.task.overdue), again

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from scfe._features.space import FeatureSpace
-from scfe._problem.task import Found, Search, SearchContext, Task
+from scfe._problem.search import Found, Search, SearchContext
+from scfe._problem.task import Task
 from scfe._rows import slices
 from scfe._search.blackbox.local import Effort, LocalSearch
 from scfe._search.blackbox.moves import (

@@ -13,10 +13,11 @@ import numpy as np
 from scfe import _forest
 from scfe._features.embedding import SLOT
 from scfe._models.curves import Curve
-from scfe._models.fold import Fold
+from scfe._models.layers import product
+from scfe._models.network import Network
+from scfe._problem.objective import Objective
 from scfe._problem.task import Task
-from scfe._search.gradient.margins import NetworkMargin
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
 # A row's budget, in pieces looked at: the least, and that for each piece. More proves more of the
 # rows on which many features are equally good, and spends longer on those that it cannot prove.
@@ -43,9 +44,7 @@ class AdditiveProblem(NamedTuple):
     limit: Floats
 
 
-def additive_bounds(
-    task: Task, margin: NetworkMargin, fold: Fold, limits: Floats
-) -> tuple[Floats, Floats]:
+def additive_bounds(task: Task, network: Network, limits: Floats) -> tuple[Floats, Floats]:
     """A lower bound on each row's objective, up to its limit, and a row under that limit.
 
     The second is the task's own row where none was met. Both ignore the ball and the relations,
@@ -53,11 +52,13 @@ def additive_bounds(
     greatest of those for each shortfall alone.
     """
     box, objective, embedding = task.box, task.objective, task.objective.embedding
-    (layer,), points = margin.layers, embedding.points(task.codes)
+    fold, folded = network.fold, network.folded(task.goal)
+    (layer,), points = folded.layers, embedding.points(task.codes)
     constants = np.tile(layer.biases, (len(task), 1))
-    if (offsets := task.offsets(fold)) is not None:
-        constants += margin.offsets(offsets)
-    curves = [replace(curve, values=curve.values @ weights) for curve, weights in margin.curves]
+    offsets = task.anchor(network).own_offsets
+    if offsets is not None:
+        constants += product(offsets, folded.entry)
+    curves = [replace(c, values=c.values @ folded.entry[c.inputs]) for c in fold.curves]
     on_curves = [fold.on_curve(curve, task.codes) for curve in curves]
     # Narrow floats hold a grid of decimals only nearly, so there any value counts.
     is_narrow = box.grid.bits < 64
@@ -84,9 +85,9 @@ def additive_bounds(
             own_effect[:, curve.feature] += values[:, k]
             allowances[:, k] += _ROUNDING * np.abs(values[:, k])
             need += values[:, k] - _ROUNDING * np.abs(values[:, k])
-        shared = task.rules.max_changes, budget, price, power, features, start, pieces
         problem = AdditiveProblem(
-            *shared, own, own_effect, lower, upper, movable, forced, need, limits
+            task.rules.max_changes, budget, price, power, features, start, pieces,
+            own, own_effect, lower, upper, movable, forced, need, limits
         )
         found, codes = np.empty(len(task)), own.copy()
         _forest.bound_additive(problem, found, codes)
@@ -94,7 +95,7 @@ def additive_bounds(
         bounds[is_higher] = found[is_higher]
         closer[is_higher] = np.where(codes == own, task.codes, codes)[is_higher]
     if len(layer.biases) > 1:  # a row that beats one rival may lose to another
-        shortfalls = np.einsum("ij,jk->ik", embedding.points(closer), layer.weights) + constants
+        shortfalls = product(embedding.points(closer), layer.weights) + constants
         shortfalls += sum(fold.on_curve(curve, closer) for curve in curves)
         loses = (shortfalls > 2 * allowances).any(axis=1)
         closer[loses] = task.codes[loses]
@@ -134,3 +135,13 @@ def _pieces(
     order = np.argsort(features, kind="stable")
     start = features[order].searchsorted(np.arange(len(slopes) + 1)).astype(np.int64)
     return start, np.column_stack([*fields, slopes[features]])[order]
+
+
+def has_no_answer(task: Task, network: Network) -> Bools:
+    """The rows for which no legal move makes some shortfall negative."""
+    box, distance = task.box, Objective(task.objective.embedding, np.ones(len(task.rules.costs)))
+    down, up = distance.delta(box.own, box.lower), distance.delta(box.own, box.upper)
+    # No legal row costs as much as this, so a bound that reaches it leaves none.
+    limits = 2 * (np.maximum(down**2, up**2) + 1).sum(axis=1)
+    bounds, _ = additive_bounds(task.but(objective=distance), network, limits)
+    return bounds >= limits

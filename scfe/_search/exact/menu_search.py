@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._problem.objective import BELOW_FLOOR, VALUE
-from scfe._problem.task import Found, Task
+from scfe._problem.search import Found
+from scfe._problem.task import Task
 from scfe._rows import join, put, slices, take
 from scfe._search.exact.kernel import Chosen, Demand, Scorer, choose
 from scfe._search.exact.measured import may_slide, slide_in_bins

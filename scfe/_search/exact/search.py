@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import chain
+from typing import cast
 
 import numpy as np
 
 from scfe._features.feature import differs
-from scfe._models.compile import Network
+from scfe._models.form import Can, Form
+from scfe._models.network import Network
 from scfe._models.trees.model import TreeModel
 from scfe._problem.objective import Objective
-from scfe._problem.task import Found, Search, SearchContext, Task, sure_margins
+from scfe._problem.search import Found, Search, SearchContext
+from scfe._problem.task import Task
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
-from scfe._search.exact.additive import additive_bounds
-from scfe._search.exact.kernel import NetworkScorer, Scorer, TreeScorer, margins_of
+from scfe._search.exact.additive import additive_bounds, has_no_answer
+from scfe._search.exact.kernel import NetworkScorer, Scorer, TreeScorer
 from scfe._search.exact.measured import CurvedNetworkScorer, CurvedTreeScorer
 from scfe._search.exact.menu_search import USUAL, UTMOST, MenuEffort, MenuSearch, Rough
 from scfe._search.exact.menus import Blocks
@@ -30,7 +32,6 @@ from scfe._typing import Bools, Floats, Ints
 _COARSE_STEPS, _MOST_FEATURES = 64, 64
 _SOUGHT = 0.981  # a bound of this share proves an answer, and a higher one takes longer to find
 _STRETCH = 1.001  # takes a continuous move that ends on the boundary just past it
-_ROWS_SCORED = 8192, 1024  # at once, by a network and by trees: more takes more memory
 
 
 class ExactSearch(Search):
@@ -41,35 +42,24 @@ class ExactSearch(Search):
     first search also leaves it the features that the model's steps mix, and a network's jumps.
     """
 
-    def __init__(self, first: GradientSearch | TreeSearch, model: Network | TreeModel) -> None:
-        self._first, self._model, fold = first, model, model.fold
-        self.name, self.is_stepwise = first.name, first.is_stepwise
-        self.runs_own_code = fold.runs_own_code
+    @classmethod
+    def suits(cls, form: Form | None) -> bool:
+        return form is not None and (form.can(Can.LAYERS) or form.can(Can.BINS))
+
+    def __init__(self, context: SearchContext) -> None:
+        self._form = form = cast(Network | TreeModel, context.form)
+        fold, self._has_bins = form.fold, form.can(Can.BINS)
+        self._first = TreeSearch(context) if self._has_bins else GradientSearch(context)
+        self.name = self._first.name
         self.overstates_tolerance = not fold.is_affine
         self._mixed = [interaction.features for interaction in fold.interactions]
-        is_mixed = np.isin(range(len(fold.has_slopes)), [*chain(*self._mixed)])
-        self._has_jumps = isinstance(model, Network) and (~fold.has_slopes & ~is_mixed).any()
-        self._is_left = ~fold.has_slopes  # by the first search, to this one
-        self._has_curves = isinstance(model, Network) and bool(fold.curves)
-        training_range = fold.space.low[None], fold.space.high[None]
-        is_exact = fold.is_exact_within(*training_range, not self._has_curves)[0]
-        self.has_margins = model.is_exact and bool(is_exact)
-        if isinstance(model, TreeModel):
-            self._is_left = is_mixed
-        elif self._has_jumps and self._is_left[fold.space.embedding.is_number].all():
+        self._has_curves = not self._has_bins and bool(fold.curves)
+        self._has_jumps = not self._has_bins and (~fold.has_slopes & ~fold.is_mixed).any()
+        # The features that the first search leaves to the menus.
+        self._is_left = fold.is_mixed if self._has_bins else ~fold.has_slopes
+        if self._has_jumps and self._is_left[fold.space.embedding.is_number].all():
             self._is_left = np.ones_like(self._is_left)  # levels alone seldom give a first answer
         self._leaves_any = bool(self._is_left.any())
-
-    @property
-    def _is_always_exact(self) -> bool:
-        return self._model.is_exact and self._model.fold.is_affine and not self.runs_own_code
-
-    @classmethod
-    def for_model(cls, context: SearchContext) -> ExactSearch | None:
-        first = GradientSearch.for_smooth_features(context) or TreeSearch.for_model(context)
-        if first is None or not isinstance(context.form, Network | TreeModel):
-            return None
-        return cls(first, context.form)
 
     def declines(self, objective: Objective, rules: Rules) -> str | None:
         if rules.relations.has_derived_function:
@@ -78,39 +68,11 @@ class ExactSearch(Search):
 
     def __call__(self, task: Task) -> Found:
         found = self._search(task)
-        if not self._is_always_exact:
-            found.lower_bound[~self._is_exact(task)] = -np.inf
+        found.lower_bound[~task.is_exact(self._form)] = -np.inf
         return found
 
-    def margins(self, task: Task, rows: Ints, codes: Floats, *, sure: bool = False) -> Floats:
-        if self._is_always_exact and isinstance(self._first, GradientSearch):
-            return self._first.form_margins(task, rows, codes, sure)
-        margins, asked = np.full(len(rows), np.nan), np.unique(rows)
-        for block in slices(len(asked), _ROWS_SCORED[isinstance(self._model, TreeModel)]):
-            members = asked[block]
-            at = slice(*rows.searchsorted([members[0], members[-1] + 1]))
-            part = task.subset(members)
-            form, own = self._form(part), members.searchsorted(rows[at])
-            if form.can_prove:
-                found = margins_of(part, form, own, codes[at])
-                found = sure_margins(found, form.tolerance[own]) if sure else found
-                margins[at] = np.where(self._is_exact(part)[own], found, np.nan)
-        return margins
-
-    def _is_exact(self, task: Task) -> Bools:
-        """For which rows the form is the model itself, all over the box."""
-        fold, box = self._model.fold, task.box
-        if fold.is_affine:
-            return np.full(len(task), self._is_always_exact)
-        reach = np.where(task.rules.is_derived, np.inf, 0)
-        low, high = np.minimum(box.lower, task.codes), np.maximum(box.upper, task.codes)
-        is_exact = fold.is_exact_within(low - reach, high + reach, not self._has_curves)
-        # A table of a whole number says nothing of the values between.
-        is_whole = ~(fold.space.whole & (box.own != np.rint(box.own))).any(axis=1)
-        return np.asarray(is_exact & is_whole & self._model.is_exact)
-
     def _menu_search(self, task: Task) -> MenuSearch:
-        return MenuSearch(Blocks(task.rules, self._mixed), self._form)
+        return MenuSearch(Blocks(task.rules, self._mixed), self._scorer)
 
     def _search(self, task: Task) -> Found:
         relations = task.rules.relations
@@ -124,7 +86,7 @@ class ExactSearch(Search):
             return self._with_relations(task, Blocks(task.rules, self._mixed))
         found = self._first_search(task, may_be_stuck=False)
         is_smooth = task.box.domain.is_continuous and not self._has_curves
-        if is_smooth or self.is_stepwise:
+        if is_smooth or self._has_bins:
             return found
         rows = self._gradients_may_miss(task, found.solved).nonzero()[0]
         if len(rows):
@@ -139,48 +101,31 @@ class ExactSearch(Search):
             put(found, rows, Found(best.codes, best.solved, bounds))
         return found
 
-    def _can_prove(self, task: Task) -> Bools:
-        """The rows for which a bound on the form holds for the model."""
-        reads_alike = not isinstance(self._model, TreeModel) or self._model.is_exact_for(
-            task.origin.all_rows
-        )
-        return self._is_exact(task) & reads_alike
-
     def has_cheap_proofs(self, task: Task) -> bool:
         """Whether each shortfall is a sum over the features that a person may change."""
-        rules, fold = task.rules, self._model.fold
-        if not isinstance(self._first, GradientSearch) or fold.interactions:
+        rules = task.rules
+        if not self._form.can(Can.ADDITIVE):
             return False
-        margin = self._first.prepared(task.goal)[0]
-        assert isinstance(margin, NetworkMargin)
-        first, *rest = margin.layers
-        follows = rules.relations.derived and (rules.movable & Blocks(rules).is_input).any()
-        return not (rest or follows) and first.activation == "identity"
+        return not (rules.relations.derived and (rules.movable & Blocks(rules).is_input).any())
 
     def prove(self, task: Task, answers: Floats) -> Found:
-        found, rows = Found.nothing(task), np.flatnonzero(self._can_prove(task))
+        found, rows = Found.nothing(task), np.flatnonzero(task.is_exact(self._form))
         if not len(rows):
             return found
         task = task.subset(rows)
         ceilings = _SOUGHT * task.objective.evaluate(task.codes, answers[rows])[0]
         is_plain = not (self._leaves_any or task.rules.relations)
         if self.has_cheap_proofs(task):
-            found.lower_bound[rows], closer = self._additive_bounds(task, ceilings)
+            found.lower_bound[rows], closer = additive_bounds(task, cast(Network, self._form), ceilings)
             box, moved = task.box, differs(task.codes, closer)
             longer = np.clip(box.own + _STRETCH * (closer - box.own), box.lower, box.upper)
             found.codes[rows] = np.where(moved & box.continuous, longer, closer)
             found.solved[rows] = moved.any(axis=1)
-        elif is_plain and isinstance(self._first, TreeSearch):
-            found.lower_bound[rows] = self._first.lower_bounds(task, ceilings)
+        elif is_plain and self._has_bins:
+            found.lower_bound[rows] = cast(TreeSearch, self._first).lower_bounds(task, ceilings)
         else:
             found.lower_bound[rows] = self.within(task.but(is_last_resort=False)).lower_bound
         return found
-
-    def _additive_bounds(self, task: Task, limits: Floats) -> tuple[Floats, Floats]:
-        assert isinstance(self._first, GradientSearch)
-        margin = self._first.prepared(task.goal)[0]
-        assert isinstance(margin, NetworkMargin)
-        return additive_bounds(task, margin, self._model.fold, limits)
 
     def nearest(self, task: Task) -> Floats:
         """The legal rows that come nearest to being valid. A wide table's are not sought."""
@@ -207,22 +152,17 @@ class ExactSearch(Search):
         found = self._first.within(task) if may_be_stuck else self._first(task)
         rows = np.flatnonzero(~found.solved & (found.lower_bound < np.inf))
         if len(rows) and self.has_cheap_proofs(task):
-            part, box = task.subset(rows), task.box.take(rows)
-            # No legal row costs as much as this, so a bound that reaches it leaves none.
-            distance = Objective(task.objective.embedding, np.ones(len(task.rules.costs)))
-            ends = (distance.delta(box.own, end) ** 2 for end in (box.lower, box.upper))
-            limits = 2 * (np.maximum(*ends) + 1).sum(axis=1)
-            bounds, _ = self._additive_bounds(part.but(objective=distance), limits)
-            found.lower_bound[rows[(bounds >= limits) & self._can_prove(part)]] = np.inf
+            is_hopeless = has_no_answer(task.subset(rows), cast(Network, self._form))
+            found.lower_bound[rows[is_hopeless & task.is_exact(self._form)[rows]]] = np.inf
         return found
 
     def _gradients_may_miss(self, task: Task, solved: Bools) -> Bools:
         box = task.box
         if self._has_jumps:
             return np.ones(len(task), dtype=bool)
-        if isinstance(self._first, TreeSearch):
+        if self._has_bins:
             return np.zeros(len(task), dtype=bool)
-        has_rivals = self._first.prepared(task.goal)[0].has_rivals
+        has_rivals = cast(GradientSearch, self._first).margin(task.goal).has_rivals
         has_reason = has_rivals or task.objective.is_separable or np.count_nonzero(~solved)
         if not has_reason or np.count_nonzero(task.rules.movable) > _MOST_FEATURES:
             return np.zeros(len(task), dtype=bool)
@@ -245,13 +185,14 @@ class ExactSearch(Search):
 
         # An answer that leaves all related features alone is legal, and shows how far to look.
         unrelated = first.lower_bound.copy()
-        if len(rows := np.flatnonzero(first.solved & ~best.solved)):
+        rows = np.flatnonzero(first.solved & ~best.solved)
+        if len(rows):
             part = relaxed.subset(rows)
             second = self._first_search(part.but(box=part.box.without(blocks.is_related | is_left)))
             keep_better(best, rows, Best.legal(task.subset(rows), second))
             unrelated[rows] = second.lower_bound
 
-        search, related_only = MenuSearch(blocks, self._form), best.solved & ~may_miss
+        search, related_only = MenuSearch(blocks, self._scorer), best.solved & ~may_miss
 
         def sample(rows: Ints, effort: MenuEffort) -> list[Rough]:
             bound, rough = search.sample(task, rows, best, related_only, effort)
@@ -288,8 +229,10 @@ class ExactSearch(Search):
         found = self._first_search(task.but(rules=loose, objective=objective, box=wider))
         return np.asarray(is_usable & (found.lower_bound == np.inf))
 
-    def _form(self, task: Task) -> Scorer:
-        fold = self._model.fold
-        if isinstance(self._model, TreeModel):
-            return (TreeScorer if fold.is_affine else CurvedTreeScorer)(task, self._model)
-        return (NetworkScorer if fold.is_affine else CurvedNetworkScorer)(task, self._model)
+    def _scorer(self, task: Task) -> Scorer:
+        is_affine = self._form.fold.is_affine
+        if self._has_bins:
+            forest = cast(TreeModel, self._form)
+            return TreeScorer(task, forest) if is_affine else CurvedTreeScorer(task, forest)
+        network = cast(Network, self._form)
+        return NetworkScorer(task, network) if is_affine else CurvedNetworkScorer(task, network)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from scfe._features.embedding import Embedding
 from scfe._goal import Goal, Range
-from scfe._models.compile import Differentiable, Network
+from scfe._models.form import Can
+from scfe._models.layers import product
+from scfe._models.network import Differentiable, Network
 from scfe._models.curves import TOLERANCE, Curve
 from scfe._solver.arrays import row_sums
 from scfe._solver.network import InputCurve, Perceptron
 from scfe._solver.terms import CallbackMargin
 from scfe._typing import Floats
 
-# As a share of a network's sums: how far the model's own rounding may move its margin, in float32.
-MODEL_ROUNDING = 1e-5
 # How much further past the boundary a row aims on inexact tables, as a share of the margin's
 # spread. It covers the errors of several tables, so that the model seldom refuses an answer.
 TABLE_CLEARANCE = 5 * TOLERANCE
@@ -49,32 +49,19 @@ class NetworkMargin(Perceptron):
     """A network for one goal, with its preprocessing (the fold) multiplied into layer one."""
 
     def __init__(self, network: Network, goal: Goal) -> None:
-        (first, *rest), soft = network.shortfalls(goal)
-        fold, self._entry = network.fold, first.weights
-        folded = first._replace(
-            weights=np.asarray(fold.matrix @ first.weights),
-            biases=fold.intercept @ first.weights + first.biases,
-        )
-        self.layers = [folded, *rest]
-        self.curves = [CurveInputs.of(curve, first.weights) for curve in fold.curves]
-        self.mixed_weights = first.weights[fold.mixed_inputs]
-        smooth = [each for each in self.curves if fold.has_slopes[each.curve.feature]]
-        scaled = [each.in_scaled_units(fold.space.embedding) for each in smooth]
-        super().__init__(self.layers, soft, scaled)
-        self._has_two_ends = network.has_two_ends(goal)
-        if self._has_two_ends:  # the ends of one Range never compete
-            self.has_rivals = len(self.layers[-1].biases) > 2
-
-    @property
-    def greatest(self) -> float:
-        """For a Range, the margin in its middle. Each model's two shortfalls sum to a constant."""
-        biases = self.layers[-1].biases
-        return -float(biases.reshape(-1, 2).mean(axis=1).max()) if self._has_two_ends else np.inf
+        folded, fold = network.folded(goal), network.fold
+        self._entry = folded.entry
+        self.greatest = folded.greatest  # for a Range, the margin in its middle
+        smooth = [curve for curve in fold.curves if fold.has_slopes[curve.feature]]
+        inputs = [CurveInputs.of(curve, folded.entry) for curve in smooth]
+        scaled = [each.in_scaled_units(fold.space.embedding) for each in inputs]
+        super().__init__(folded.layers, folded.soft, scaled)
+        if network.head.has_two_ends(goal):  # the ends of one Range never compete
+            self.has_rivals = len(folded.layers[-1].biases) > 2
 
     def offsets(self, of_inputs: Floats) -> Floats:
         """The rows' `Batch.offsets`, given what their missing or unseen cells add to the inputs."""
-        # Not BLAS, whose rounding of a row depends on the batch.
-        return np.asarray(np.einsum("ij,jk->ik", of_inputs, self._entry))
+        return product(of_inputs, self._entry)
 
 
 class SuppliedMargin(CallbackMargin):
@@ -108,3 +95,9 @@ class SuppliedMargin(CallbackMargin):
 
 
 Margin = NetworkMargin | SuppliedMargin
+
+
+def margin_for(form: Network | Differentiable, goal: Goal) -> Margin:
+    if form.can(Can.LAYERS):
+        return NetworkMargin(cast(Network, form), goal)
+    return SuppliedMargin(cast(Differentiable, form), goal)

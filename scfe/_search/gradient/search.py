@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,20 +10,16 @@ from numpy.typing import DTypeLike
 from scfe import _starts
 from scfe._goal import Goal
 from scfe._memo import Memo
-from scfe._models.compile import Differentiable, Network
+from scfe._models.form import Can, Form
+from scfe._models.network import Differentiable, Network
 from scfe._models.head import spread_of
 from scfe._problem.objective import Objective
-from scfe._problem.task import Found, Search, SearchContext, Task, sure_margins
+from scfe._problem.search import Found, Search, SearchContext
+from scfe._problem.task import Task
 from scfe._rows import put
 from scfe._rules.rules import Rules
 from scfe._search.gradient.axes import Axes
-from scfe._search.gradient.margins import (
-    MODEL_ROUNDING,
-    TABLE_CLEARANCE,
-    Margin,
-    NetworkMargin,
-    SuppliedMargin,
-)
+from scfe._search.gradient.margins import TABLE_CLEARANCE, Margin, margin_for
 from scfe._solver.dispatch import kernels
 from scfe._solver.problem import Batch, Budget, Density, Problem, Solution, Targets
 from scfe._solver.runs import CompiledProblem
@@ -33,7 +29,6 @@ from scfe._typing import Bools, Floats, Ints
 # How far past the boundary every row aims, as a share of the margin's spread. More lengthens the
 # answers, and less lets float32's rounding put them on the wrong side.
 _TOLERANCE = 2e-5
-_SPREAD_ROWS = 32  # that measure the spread: more is steadier, and slows the first call for a goal
 
 # The limits of float32. Wider ones give more rows its speed, and risk their precision.
 _SIZES = 1e-4, 1e6  # of units, costs and spreads, whose squares and products must stay in range
@@ -52,26 +47,19 @@ class _Stated(NamedTuple):
 
 
 class GradientSearch(Search):
-    """`sample` holds the points of a few training rows."""
+    """APG, on a network or on a model's own gradients."""
 
     name = "gradient"
+    needs = Can.GRADIENTS
 
     @classmethod
-    def for_model(cls, context: SearchContext) -> GradientSearch | None:
-        search = cls.for_smooth_features(context)
-        return search if search and search._model.fold.has_slopes.all() else None
+    def suits(cls, form: Form | None) -> bool:
+        """It leaves alone each feature that lacks a slope, so on its own it needs them all."""
+        return super().suits(form) and form is not None and bool(form.fold.has_slopes.all())
 
-    @classmethod
-    def for_smooth_features(cls, context: SearchContext) -> GradientSearch | None:
-        """A search whose tasks must leave alone each feature that lacks `Fold.has_slopes`."""
-        if not isinstance(context.form, Network | Differentiable):
-            return None
-        sample = context.space.embedding.points(context.sample[:_SPREAD_ROWS])
-        return cls(context.form, sample, context.unit)
-
-    def __init__(self, model: Network | Differentiable, sample: Floats, unit: float) -> None:
-        self._model, self._sample, self._unit = model, sample, unit
-        self.is_compiled = isinstance(model, Network) and not model.fold.runs_own_code
+    def __init__(self, context: SearchContext) -> None:
+        self.context = context
+        self._form, self._unit = cast(Network | Differentiable, context.form), context.unit
         self._margins, self._stated, self._single_ranges = Memo(), Memo(), Memo()
 
     def declines(self, objective: Objective, rules: Rules) -> str | None:
@@ -86,7 +74,7 @@ class GradientSearch(Search):
         return None
 
     def __call__(self, task: Task) -> Found:
-        margin, spread = self.prepared(task.goal)
+        margin, spread = self.margin(task.goal), self._form.spread(task.goal)
         key = task.objective, spread
         reach = self._single_ranges.get(key, _single_range, task.objective, self._unit, spread)
         single = suits_single(task, reach)
@@ -104,8 +92,8 @@ class GradientSearch(Search):
         return solve(compiled, batch, budget)
 
     def _search(self, task: Task, margin: Margin, spread: float, dtype: DTypeLike) -> Found:
-        fold, objective, box = self._model.fold, task.objective, task.box
-        offsets = fold.with_jumps(task.offsets(fold), task.codes)
+        fold, objective, box = self._form.fold, task.objective, task.box
+        offsets = fold.with_jumps(task.anchor(self._form).own_offsets, task.codes)
         offsets = np.empty((len(task), 0)) if offsets is None else margin.offsets(offsets)
         n_offsets = offsets.shape[1]
         limits = task.rules.max_changes, task.rules.ball, box.domain
@@ -134,8 +122,8 @@ class GradientSearch(Search):
     def _state(self, task: Task, n_offsets: int, dtype: DTypeLike) -> _Stated:
         objective, embedding = task.objective, task.objective.embedding
         axes = Axes(embedding, task.box.domain)
-        margin, spread = self.prepared(task.goal)
-        share = _TOLERANCE + TABLE_CLEARANCE if self._model.fold.curves else _TOLERANCE
+        margin, spread = self.margin(task.goal), self._form.spread(task.goal)
+        share = _TOLERANCE + TABLE_CLEARANCE if self._form.fold.curves else _TOLERANCE
         density = None
         if objective.density is not None:
             term = objective.density.term(exact=objective.floor is not None)
@@ -156,27 +144,8 @@ class GradientSearch(Search):
         )
         return _Stated(axes, CompiledProblem(problem, dtype), target_rows)
 
-    def form_margins(self, task: Task, rows: Ints, codes: Floats, sure: bool) -> Floats:
-        """As `margins`, for a network on an affine fold."""
-        margin, spread = self.prepared(task.goal)
-        assert isinstance(margin, NetworkMargin)
-        offsets, points = task.offsets(self._model.fold), task.objective.embedding.points(codes)
-        offsets = None if offsets is None else margin.offsets(offsets)[rows]
-        margins, sizes = margin.at(points, offsets)
-        return sure_margins(margins, MODEL_ROUNDING * (spread + sizes)) if sure else margins
-
-    def prepared(self, goal: Goal) -> tuple[Margin, float]:
-        """The margin for a goal, and its standard deviation over the training rows."""
-        return self._margins.get(goal, self._prepare, goal)
-
-    def _prepare(self, goal: Goal) -> tuple[Margin, float]:
-        margin: Margin
-        if isinstance(self._model, Network):
-            margin = NetworkMargin(self._model, goal)
-        else:
-            margin = SuppliedMargin(self._model, goal)
-        values, _ = margin.value_and_grad(self._sample)
-        return margin, spread_of(values)
+    def margin(self, goal: Goal) -> Margin:
+        return self._margins.get(goal, margin_for, self._form, goal)
 
 
 def _clearance(task: Task, margin: Margin, spread: float, tolerance: float) -> Floats:

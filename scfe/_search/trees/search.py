@@ -14,7 +14,8 @@ from scfe._models.trees.layout import Layout
 from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import MarginTrees
 from scfe._problem.objective import VALUE, precedes
-from scfe._problem.task import Found, Search, SearchContext, Task
+from scfe._problem.search import Found, Search, SearchContext
+from scfe._problem.task import Task
 from scfe._rows import put, slices, take
 from scfe._search.separable import (
     BEST_ONLY,
