@@ -18,6 +18,9 @@ static const double MULTIPLIERS[] = {0.3, 0.7, 1.2, 1.7, 2.3, 3.3, 6};
 static const double SHARES[] = {1, 0.7, 0.35};
 #define N_SHARES (int)(sizeof SHARES / sizeof *SHARES)
 #define MOST_COUNTED 8 /* the bounds ignore a higher cap on changes, to keep their tables small */
+/* `relax` bisects its multiplier's log, this far to each side of a first guess. */
+#define MULTIPLIER_OCTAVES 16
+#define MULTIPLIER_BISECTIONS 12
 #define COST_TIE 1e-12
 #define STAY (-1)
 
@@ -43,6 +46,7 @@ typedef struct {
 
     int64_t *choice; /* for each block, a position in row.options or STAY */
     int64_t *taken;  /* the ids of those options */
+    Option *ranked;  /* room to sort the blocks */
     double *kept_costs;
     int64_t *kept_options;
     uint64_t *kept_supports;
@@ -407,6 +411,52 @@ static void measure_gains(Search *s) {
     }
 }
 
+/* Set `choice` to the options of least cost - multiplier * gain, as many as are allowed. */
+static void choose_at(Search *s, double multiplier) {
+    int64_t n = 0;
+    for (int64_t block = 0; block < s->menus->n_blocks; block++) {
+        double least = s->forced[block] ? INFINITY : 0;
+        s->choice[block] = STAY;
+        for (int64_t at = s->row.start[block]; at < s->row.start[block + 1]; at++) {
+            double loss = s->row.options[at].cost - multiplier * s->gains[at];
+            if (loss < least)
+                least = loss, s->choice[block] = at;
+        }
+        if (s->choice[block] != STAY)
+            s->ranked[n++] = (Option){s->forced[block] ? -INFINITY : least, 0, block};
+    }
+    sort_by_cost(s->ranked, n, s->ranked + n);
+    Totals totals = {0, 0, 0, 0};
+    for (const Option *block = s->ranked; block < s->ranked + n; block++) {
+        Totals next = with_option(s, totals, s->row.options + s->choice[block->id]);
+        if (is_allowed(s, next))
+            totals = next;
+        else
+            s->choice[block->id] = STAY;
+    }
+}
+
+/* Offer the Lagrangian's own minimum, for one linear score. Where many blocks each move a little,
+ * that is nearly the best choice, and branching would never get to it. */
+static void relax(Search *s) {
+    double dearest = 0, low = -MULTIPLIER_OCTAVES, high = MULTIPLIER_OCTAVES;
+    for (int64_t at = 0; at < s->row.start[s->menus->n_blocks]; at++)
+        dearest = higher_of(dearest, s->row.options[at].extra);
+    double guess = dearest / fabs(s->scores[0]);
+    for (int turn = 0; turn < MULTIPLIER_BISECTIONS; turn++) {
+        double middle = (low + high) / 2;
+        choose_at(s, guess * exp2(middle));
+        Totals totals = apply_others(s, STAY, 1);
+        double margin = score(&s->scorer, totals.depth, s->scores + 1);
+        offer(s, totals.cost, margin);
+        apply_others(s, STAY, 0);
+        if (margin >= s->required)
+            high = middle;
+        else
+            low = middle;
+    }
+}
+
 /* Returns whether every choice under the limit has been tried or ruled out. */
 static int search_row(Search *s, int64_t row) {
     const Menus *m = s->menus;
@@ -439,6 +489,8 @@ static int search_row(Search *s, int64_t row) {
     if (s->scorer.is_linear) {
         if (run_pass(s, 1, budget))
             return 1;
+        if (s->scorer.n_scores == 1)
+            relax(s);
         climb(s, budget / 4);
         return 0;
     }
@@ -466,6 +518,7 @@ static int open_search(Search *s, const Model *model, const Menus *menus, const 
     s->row.start = malloc(levels * sizeof(int64_t));
     s->choice = malloc(levels * sizeof(int64_t));
     s->taken = malloc(levels * sizeof(int64_t));
+    s->ranked = malloc(2 * levels * sizeof(Option));
     s->least_from = malloc(levels * sizeof(double));
     s->scores = malloc(levels * n_scores * sizeof(double));
     s->table = malloc(levels * n_scores * (size_t)s->n_counts * N_BOUNDS * sizeof(double));
@@ -474,7 +527,7 @@ static int open_search(Search *s, const Model *model, const Menus *menus, const 
     for (size_t block = 0; s->choice && block < levels; block++)
         s->choice[block] = STAY;
     return s->taken && s->row.start && s->choice && s->least_from && s->scores && s->table &&
-           s->gain_weights && s->kept_supports;
+           s->gain_weights && s->kept_supports && s->ranked;
 }
 
 static void close_search(Search *s) {
@@ -482,6 +535,7 @@ static void close_search(Search *s) {
                       s->scores, s->table,     s->gains,       s->gain_weights, s->kept_supports};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         free(arrays[i]);
+    free(s->ranked);
     close_scorer(&s->scorer);
 }
 
