@@ -7,7 +7,7 @@ measured one feature at a time, and the true objective later ranks what the sear
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,7 +86,8 @@ class SeparableCosts(NamedTuple):
         cost = _codes.move_costs(task.codes, cells, *axes, self.move_costs, self.power)
         if task.objective.density is None or not self.choice_cost.size:
             return cost
-        if (is_category := embedding.is_category.take(features)).any():
+        is_category = embedding.is_category.take(features)
+        if is_category.any():
             at = np.flatnonzero(np.broadcast_to(is_category, codes.shape))
             chosen = np.broadcast_to(features, codes.shape)[at]
             moves = differs(cells_at(task.codes, rows[at], chosen), codes[at])
@@ -100,9 +101,9 @@ class SeparableCosts(NamedTuple):
 
     def _constant_parts(self, task: Task) -> Floats:
         """The least that any move of each cell costs, beside its terms in δ² and δ."""
-        least = self.move_costs[..., _FIXED_COST] + self.move_costs[..., _WEIGHT] * (
-            self.power == 0
-        )
+        least = self.move_costs[..., _FIXED_COST].copy()
+        if self.power == 0:
+            least += self.move_costs[..., _WEIGHT]
         for at in np.flatnonzero(task.objective.embedding.is_category).tolist():
             start, stop = task.box.choice_list.start[at : at + 2]
             least[:, at] += self.choice_cost[:, start:stop].min(axis=1, initial=0)
@@ -116,11 +117,6 @@ class SeparableCosts(NamedTuple):
         varying = np.where(task.objective.embedding.is_category, square, -(slope**2) / (4 * square))
         gains = np.minimum(varying + self._constant_parts(task), 0) * task.box.movable
         return np.asarray(np.sort(gains, axis=1)[:, : task.rules.max_changes].sum(axis=1))
-
-    def cheapest(self, task: Task) -> Floats:
-        """The code at which each number's terms in δ² and δ are least."""
-        middle = -self.move_costs[..., _SLOPE] / (2 * self.move_costs[..., _SQUARE])
-        return np.asarray(task.codes + middle * task.objective.embedding.scale)
 
     def within(self, task: Task, room: Floats) -> tuple[Floats, Floats]:
         """The box's ends, cut down to the moves that cost at most `room`. They may then cross."""
@@ -141,7 +137,7 @@ class SeparableCosts(NamedTuple):
         return np.where(is_empty, 1.0, low), np.where(is_empty, 0.0, high)
 
 
-def legal_scores(task: Task, old: Floats, new: Floats, excess: Floats) -> Floats:
+def _legal_scores(task: Task, old: Floats, new: Floats, excess: Floats) -> Floats:
     """The new rows' scores, which are infinite for a row with an `excess` or with no score."""
     scores = task.objective.score(old, new)
     usable = (scores[:, VALUE] < np.inf) & ~np.isnan(scores[:, BELOW_FLOOR])
@@ -166,7 +162,15 @@ class Best(NamedTuple):
             return cls(codes, np.zeros((0, 2)))
         old = task.codes[rows]
         codes = task.rules.relations.complete(old, codes)
-        return cls(codes, legal_scores(task, old, codes, task.rules.joint_excess(old, codes)))
+        return cls(codes, _legal_scores(task, old, codes, task.rules.joint_excess(old, codes)))
+
+    @classmethod
+    def scored_without_relations(cls, task: Task, rows: Ints, codes: Floats) -> Best:
+        """As `scored`, but the only joint rules are the cap and the ball."""
+        if not len(rows):
+            return cls(codes, np.zeros((0, 2)))
+        old = task.codes[rows]
+        return cls(codes, _legal_scores(task, old, codes, task.rules.size_excess(old, codes)))
 
     @classmethod
     def legal(cls, task: Task, found: Found) -> Best:
@@ -191,11 +195,11 @@ def keep_better(best: Any, rows: Ints, others: Any) -> Ints:
     return np.asarray(winners)
 
 
-def raise_to_floor(task: Task, best: Any, search: Callable[[Ints, Floats], Any]) -> None:
-    """Call `search(rows, weights)` on the rows below the floor, at ever greater weights on q̂.
+def floor_rounds(task: Task, best: Best) -> Iterator[tuple[Ints, Floats]]:
+    """Rows to search again, and ever greater weights on q̂. The caller improves `best` in place.
 
-    Each set of features reaches the floor at a weight of its own, so the first weight that lifts a
-    row need not give its best answer.
+    They are the rows that start below the floor. Each set of features reaches the floor at a weight
+    of its own, so the first weight that lifts a row need not give its best answer.
     """
     rows = np.flatnonzero(best.solved & (best.scores[:, BELOW_FLOOR] > 0))
     weight = max(task.objective.weight, _LEAST_WEIGHT)
@@ -204,8 +208,11 @@ def raise_to_floor(task: Task, best: Any, search: Callable[[Ints, Floats], Any])
         if not len(rows) or task.overdue:
             return
         weight *= _WEIGHT_GROWTH
-        idle += weight > _USUAL_WEIGHT
-        idle[keep_better(best, rows, search(rows, np.full(len(rows), weight)))] = 0
+        before = best.scores[rows]
+        yield rows, np.full(len(rows), weight)
+        if weight > _USUAL_WEIGHT:
+            idle += 1
+        idle[precedes(best.scores[rows], before)] = 0
         rows, idle = rows[idle < _PATIENCE], idle[idle < _PATIENCE]
 
 
@@ -350,7 +357,10 @@ class DensitySurrogate:
 
 
 class _KdeSurrogate(DensitySurrogate):
-    """A KDE, whose kernels at a centre give the effect of every change of level at once."""
+    """A KDE, whose kernels at a centre give the effect of every change of level at once.
+
+    With a hundred levels, probing each would make the whole tree search nearly twice as slow.
+    """
 
     def __init__(self, task: Task, centres: Floats, kde: LevelKernels, precision: float) -> None:
         self._kde, self._precision = kde, precision
@@ -374,10 +384,9 @@ class _KdeSurrogate(DensitySurrogate):
 
         def rise(levels: Floats) -> Floats:
             """Squared distance falls by 1 to the new level's rows, and rises by 1 to the old's."""
-            factor = share(levels) * np.expm1(precision / 2) + share(held) * np.expm1(
-                -precision / 2
-            )
-            filled = (levels >= 0).astype(float) - (held >= 0)
+            factor = share(levels) * np.expm1(precision / 2)
+            factor += share(held) * np.expm1(-precision / 2)
+            filled = np.where(levels >= 0, 1, 0) - np.where(held >= 0, 1, 0)
             rises = np.log1p(factor) - precision / 4 * filled
             return np.asarray(np.where(levels == held, 0, rises))
 

@@ -6,7 +6,6 @@ themselves give its inputs for each of that block's options.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from itertools import product
 from typing import NamedTuple
 
@@ -18,17 +17,15 @@ from scfe._models.probing import CELLS, attempt
 from scfe._models.trees.model import TreeModel
 from scfe._problem.task import Task
 from scfe._rows import ragged, slices
-from scfe._search.exact.kernel import Chosen, Entries, NetworkForm, TreeForm
+from scfe._search.exact.kernel import Entries, NetworkForm, TreeForm
 from scfe._search.exact.menus import Options
 from scfe._search.gradient.curves import TABLE_CLEARANCE
 from scfe._search.gradient.margins import NetworkMargin
-from scfe._search.separable import SeparableCosts
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
 # Gradient steps miss more of the best answers on curves, so menus get this many times the budget.
 _MORE_WORK = 16
-_INSET = 0.01  # from the far end of a bin, in scaled units: rounding an answer lengthens its move
 
 
 class _Mixed(NamedTuple):
@@ -188,31 +185,3 @@ class CurvedTreeForm(TreeForm):
             self._mixed.bins_of(mixed.inputs, each).astype(np.float64) for each in mixed.values
         ]
         return _with_more(entries, mixed, self._task.codes.shape[1] + mixed.inputs, bins)
-
-
-def may_slide(task: Task) -> bool:
-    """Whether `slide_in_bins` can stand in for rounds of ever finer samples."""
-    objective = task.objective
-    if task.rules.relations.stated:  # a derived feature might follow a number out of its bin
-        return False
-    return (
-        objective.floor is None and objective.own_penalty is None and not task.requirement.tolerance
-    )
-
-
-def slide_in_bins(
-    task: Task, chosen: Chosen, costs: SeparableCosts, thresholds: Mapping[int, Floats]
-) -> Floats:
-    """The answers, with each number at the cheapest place in its bin that lies further out."""
-    codes, cheapest = chosen.codes.copy(), costs.cheapest(task)
-    for feature, edges in thresholds.items():
-        own, new = task.codes[chosen.rows, feature], codes[:, feature]
-        with np.errstate(invalid="ignore"):
-            at = np.flatnonzero((cheapest[chosen.rows, feature] - new) * (new - own) > 0)
-        rows, bins = chosen.rows[at], edges.searchsorted(new[at])
-        ends = np.concatenate([[-np.inf], edges, [np.inf]])
-        inset = _INSET * task.objective.embedding.scale[feature]
-        wanted = cheapest[rows, feature].clip(ends[bins] + inset, ends[bins + 1] - inset)
-        values = task.box.snap(np.full(len(at), feature), rows, wanted)
-        codes[at, feature] = np.where(edges.searchsorted(values) == bins, values, new[at])
-    return codes

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from scfe._features.feature import Changes
 from scfe._problem.objective import BELOW_FLOOR, VALUE
 from scfe._problem.task import Found, Task
 from scfe._rows import join, put, slices, take
 from scfe._search.exact.kernel import Chosen, Demand, Form, choose
-from scfe._search.exact.measured import may_slide, slide_in_bins
 from scfe._search.exact.menus import Blocks, MenuSize, build_menus
 from scfe._search.exact.values import LEAST_GAP, Sampling, Window
+from scfe._search.refinement import (
+    FINE_REACHES,
+    REFINING_SIZE,
+    BinRanges,
+    menus_around,
+    refine_in_bins,
+)
 from scfe._search.separable import (
     BEST_ONLY,
     BOUND_SLACK,
@@ -23,10 +30,10 @@ from scfe._search.separable import (
     Best,
     Shortlist,
     costs_around,
+    floor_rounds,
     is_exact,
     keep_better,
     plain_costs,
-    raise_to_floor,
 )
 from scfe._typing import Bools, Floats, Ints
 
@@ -40,29 +47,27 @@ class MenuEffort(NamedTuple):
     rows_at_once: int  # which bounds the menus' memory
 
 
-USUAL = MenuEffort(MenuSize(Sampling(128, 16), 2048, 192), 1500, 1_000_000, 256)
-UTMOST = MenuEffort(MenuSize(Sampling(1024, 32), 32_768, 4096), 20_000, 20_000_000, 16)
+DEFAULT_EFFORT = MenuEffort(MenuSize(Sampling(128, 16), 2048, 192), 1500, 1_000_000, 256)
+MAX_EFFORT = MenuEffort(MenuSize(Sampling(1024, 32), 32_768, 4096), 20_000, 20_000_000, 16)
 _NEAREST = MenuEffort(MenuSize(Sampling(8, 4), 256, 64), 1000, 200_000, 256)
-_REFINING = MenuEffort(MenuSize(Sampling(9, 4), 256, 128), 400, 200_000, 1024)
+_REFINING = MenuEffort(REFINING_SIZE, 400, 200_000, 1024)
 
 # A sampled answer is a little too long, so those within this share of the best are all refined.
 _OF_SAMPLES = Shortlist(size=3, slack=0.15)
 _MOST_GAIN = 0.2  # that refinement is expected to make, as a share of the squared distance
 _MUCH_CLOSER = 0.4  # likewise. More searches more rows twice
 _ROOM_TO_BE_VALID = 1.0  # likewise, what it may cost to make a row valid by refining it
-# Each round of refinement samples this far around the answer, as a share of its distance. More
-# rounds end nearer the boundary, and a faster fall follows the boundary less far.
-_REACHES = 0.4, 0.12, 0.03, 0.007, 0.0012
+_INSET = 0.01  # from the far end of a bin, in scaled units: rounding an answer lengthens its move
 
 
-class Rough(NamedTuple):
+class UnrefinedCandidates(NamedTuple):
     """Answers from samples, which refinement may improve. A row may have several."""
 
     rows: Ints
     codes: Floats
     values: Floats  # of the objective
 
-    def among(self, rows: Ints) -> Rough:
+    def among(self, rows: Ints) -> UnrefinedCandidates:
         """In the task from which these `rows` were taken."""
         return self._replace(rows=rows[self.rows])
 
@@ -71,7 +76,7 @@ class _Pass(NamedTuple):
     best: Best
     bounds: Floats
     is_sampled: Bools
-    rough: Rough
+    unrefined: UnrefinedCandidates
 
 
 @dataclass(frozen=True)
@@ -83,71 +88,80 @@ class MenuSearch:
 
     def improve(self, task: Task, best: Best) -> Floats:
         """Better `best` in place, and return a lower bound on each row's objective value."""
-        every = np.arange(len(task))
-        bounds, rough = self.sample(task, every, best, np.zeros(len(task), dtype=bool), USUAL)
-        self.refine(task, every, best, rough)
+        every, related_only = np.arange(len(task)), np.zeros(len(task), dtype=bool)
+        bounds, unrefined = self.sample(task, every, best, related_only, DEFAULT_EFFORT)
+        self.refine(task, every, best, unrefined)
         return bounds
 
     def sample(
         self, task: Task, rows: Ints, best: Best, related_only: Bools, effort: MenuEffort
-    ) -> tuple[Floats, list[Rough]]:
+    ) -> tuple[Floats, list[UnrefinedCandidates]]:
         """The first half of `improve`, for some rows: their bounds, and what is left to refine.
 
         Where `related_only`, it covers only the answers that move a block with relations.
         """
-        bounds, rough = np.full(len(rows), -np.inf), []
-
-        def search(rows: Ints, effort: MenuEffort) -> _Pass:
-            weights = np.full(len(rows), task.objective.weight)
-            part = task.subset(rows)
-            done = self._search(part, take(best, rows), related_only[rows], effort, weights, None)
-            keep_better(best, rows, done.best)
-            rough.append(done.rough.among(rows))
-            return done
-
-        def reach(rows: Ints) -> Floats:
-            squares = task.objective.squared_distance(task.codes[rows], best.codes[rows])
-            return np.where(best.solved[rows], squares, np.inf)
-
+        bounds, unrefined = np.full(len(rows), -np.inf), []
         for part in slices(len(rows), effort.rows_at_once):
             if task.overdue:
                 break
-            before, first = reach(some := rows[part]), search(some, effort)
+            some = rows[part]
+            before = _squared_distances(task, best, some)
+            first = self._search_into(best, task, some, related_only, effort)
             bounds[part] = first.bounds
+            unrefined.append(first.unrefined.among(some))
             # A much closer answer narrows the window, which can then be sampled more finely.
-            if len(some := some[(reach(some) < _MUCH_CLOSER * before) & first.is_sampled]):
-                search(some, USUAL)
-        return bounds, rough
+            is_closer = _squared_distances(task, best, some) < _MUCH_CLOSER * before
+            some = some[is_closer & first.is_sampled]
+            if len(some):
+                second = self._search_into(best, task, some, related_only, DEFAULT_EFFORT)
+                unrefined.append(second.unrefined.among(some))
+        return bounds, unrefined
 
-    def refine(self, task: Task, rows: Ints, best: Best, rough: list[Rough]) -> None:
+    def refine(
+        self, task: Task, rows: Ints, best: Best, unrefined: list[UnrefinedCandidates]
+    ) -> None:
         """The second half of `improve`. It takes many calls, so several samples may share it."""
-        if rough:
-            self._refine_into(best, task, join(rough), np.full(len(task), task.objective.weight))
-        for part in slices(0 if task.objective.floor is None else len(rows), USUAL.rows_at_once):
+        if unrefined:
+            weights = np.full(len(task), task.objective.weight)
+            self._refine_into(best, task, join(unrefined), weights)
+        if task.objective.floor is None:
+            return
+        for part in slices(len(rows), DEFAULT_EFFORT.rows_at_once):
             some = take(best, rows[part])
             self._raise_to_floor(task.subset(rows[part]), some)
             put(best, rows[part], some)
 
+    def _search_into(
+        self, best: Best, task: Task, rows: Ints, related_only: Bools, effort: MenuEffort
+    ) -> _Pass:
+        weights = np.full(len(rows), task.objective.weight)
+        shortlist = BEST_ONLY if task.objective.is_separable else NEAR_BEST
+        part, known = task.subset(rows), take(best, rows)
+        found = self._search(part, known, related_only[rows], effort, weights, shortlist)
+        keep_better(best, rows, found.best)
+        return found
+
     def _raise_to_floor(self, task: Task, best: Best) -> None:
-        def search(rows: Ints, weights: Floats) -> Best:
-            part, nowhere = task.take(rows), np.zeros(len(rows), dtype=bool)
-            found = self._search(part, take(best, rows), nowhere, USUAL, weights, FOR_FLOOR)
-            self._refine_into(found.best, part, found.rough, weights)
-            return found.best
+        for rows, weights in floor_rounds(task, best):
+            part, known = task.take(rows), take(best, rows)
+            related_only = np.zeros(len(rows), dtype=bool)
+            found = self._search(part, known, related_only, DEFAULT_EFFORT, weights, FOR_FLOOR)
+            self._refine_into(found.best, part, found.unrefined, weights)
+            keep_better(best, rows, found.best)
 
-        raise_to_floor(task, best, search)
-
-    def _refine_into(self, best: Best, task: Task, rough: Rough, weights: Floats) -> None:
-        """Refine those of the `rough` answers that it could make the best."""
-        if not len(rough.rows) or task.overdue:
+    def _refine_into(
+        self, best: Best, task: Task, unrefined: UnrefinedCandidates, weights: Floats
+    ) -> None:
+        """Refine those of the candidates that it could make the best."""
+        if not len(unrefined.rows) or task.overdue:
             return
-        to_beat = best.scores[rough.rows]
-        gain = _MOST_GAIN * task.objective.squared_distance(task.codes[rough.rows], rough.codes)
-        may_win = (rough.values - gain <= to_beat[:, VALUE]) | (to_beat[:, BELOW_FLOOR] > 0)
-        rough = take(rough, may_win)
-        for part in slices(len(rough.rows), _REFINING.rows_at_once):
-            rows, codes, _ = take(rough, part)
-            refined, _ = self._refined(task.take(rows), codes, weights[rows], True)
+        to_beat = best.scores[unrefined.rows]
+        squares = task.objective.squared_distance(task.codes[unrefined.rows], unrefined.codes)
+        may_win = unrefined.values - _MOST_GAIN * squares <= to_beat[:, VALUE]
+        unrefined = take(unrefined, may_win | (to_beat[:, BELOW_FLOOR] > 0))
+        for part in slices(len(unrefined.rows), _REFINING.rows_at_once):
+            rows, codes, _ = take(unrefined, part)
+            refined, _ = self._refined(task.take(rows), codes, weights[rows], are_valid=True)
             keep_better(best, rows, Best.scored(task, rows, refined))
 
     def _search(
@@ -157,17 +171,15 @@ class MenuSearch:
         related_only: Bools,
         effort: MenuEffort,
         weights: Floats,
-        shortlist: Shortlist | None,
+        shortlist: Shortlist,
     ) -> _Pass:
         """One pass over the whole window, at these weights on q̂."""
         form, blocks, box = self.form_for(task), self.blocks, task.box
         costs = costs_around(task, known.codes, weights)
         has_numbers = bool((box.continuous | (box.step > 0))[task.rules.movable].any())
-        if shortlist is None:
-            shortlist = BEST_ONLY if task.objective.is_separable else NEAR_BEST
         to_beat = np.where(known.solved, costs.of_rows(task, known.codes), np.inf)
         # The slack is the same for every row, so that no answer depends on the batch.
-        slack = max(shortlist.slack, _OF_SAMPLES.slack * has_numbers)
+        slack = max(shortlist.slack, _OF_SAMPLES.slack) if has_numbers else shortlist.slack
         shortlist = Shortlist(max(shortlist.size, _OF_SAMPLES.size), slack)
         limit = to_beat + slack * np.where(known.solved, np.abs(to_beat), 0)
 
@@ -186,19 +198,21 @@ class MenuSearch:
         keep_better(found, chosen.rows, scored)
         # Between two of a forest's thresholds, a density may prefer another value than the nearest.
         is_plain = task.objective.is_separable and not task.requirement.tolerance
-        if form.is_binned and not is_plain and may_slide(task):
-            slid = slide_in_bins(task, chosen, costs, form.thresholds)
-            keep_better(found, chosen.rows, Best.scored(task, chosen.rows, slid))
+        if not is_plain and _stays_in_bins(task, form):
+            ranges = _bin_ranges(task, found, form.thresholds)
+            moved_in_bins = Best(found.codes.copy(), found.scores.copy())
+            refine_in_bins(task, moved_in_bins, ranges)
+            rows = np.flatnonzero(found.solved)
+            keep_better(found, rows, Best.scored(task, rows, moved_in_bins.codes[rows]))
             is_plain = True
         is_loose = menus.is_sampled | (bool(form.thresholds) and not is_plain)
         moved = task.rules.changed(task.codes[chosen.rows], chosen.codes)
         is_loose = is_loose[chosen.rows] & moved & task.objective.embedding.is_number
-        rough = take(
-            Rough(chosen.rows, chosen.codes, scored.scores[:, VALUE]), is_loose.any(axis=1)
-        )
+        candidates = UnrefinedCandidates(chosen.rows, chosen.codes, scored.scores[:, VALUE])
+        unrefined = take(candidates, is_loose.any(axis=1))
         bounds = self._bounds(task, form, menus.is_sampled, chosen)
         is_sampled = np.asarray(menus.is_sampled.any(axis=1))
-        return _Pass(found, bounds, is_sampled, rough)
+        return _Pass(found, bounds, is_sampled, unrefined)
 
     def _bounds(self, task: Task, form: Form, is_sampled: Bools, chosen: Chosen) -> Floats:
         """What holds of all legal rows, given what the kernel proved of those on the menus."""
@@ -246,34 +260,23 @@ class MenuSearch:
     ) -> tuple[Floats, Bools]:
         """Better answers nearby, from ever finer samples of the numbers, and which are valid."""
         is_valid = np.full(len(task), are_valid)
-        form, box, objective = self.form_for(task), task.box, task.objective
+        form, objective = self.form_for(task), task.objective
         costs, codes = costs_around(task, codes, weights), codes.copy()
-        distance = np.sqrt(objective.squared_distance(task.codes, codes))[:, None]
-        unit = np.where(
-            objective.embedding.is_number, objective.embedding.scale / objective.costs, 0
-        )
-        every_block, unbounded = np.full(len(task), self.blocks.count), np.zeros(len(task), bool)
+        room_to_be_valid = _ROOM_TO_BE_VALID * objective.squared_distance(task.codes, codes)
+        every_block = np.full(len(task), self.blocks.count)
         # A small move of a number that stays so far may let a coarse one take a step less. But it
         # would never earn the price of a change.
         has_price = objective.lp is not None and objective.lp.p == 0 and objective.lp.weight > 0
-        may_join = objective.embedding.is_number & (not has_price)
+        may_join = task.box.movable & objective.embedding.is_number & (not has_price)
         # Every edge of a bin is offered in the first round, so finer ones add little.
-        for share in _REACHES[:1] if form.is_binned and may_slide(task) else _REACHES:
+        for reach in FINE_REACHES[:1] if _stays_in_bins(task, form) else FINE_REACHES:
             if task.overdue:
                 break
-            movable = task.rules.changed(task.codes, codes) | (box.movable & may_join)
-            centre = np.nan_to_num(codes)
-            reach = np.where(unit > 0, np.maximum(share * distance * unit, box.step), 0)
-            low, high = np.maximum(centre - reach, box.lower), np.minimum(centre + reach, box.upper)
-            limit = costs.of_rows(task, codes)
-            limit += np.where(is_valid, 0, _ROOM_TO_BE_VALID * distance[:, 0] ** 2)
-            room = limit - costs.least(task)
-            affordable = costs.within(task, room)
-            movable &= (low <= high) & (affordable[0] <= affordable[1])
-            window = Window(movable, low, high, np.clip(centre, low, high), unbounded)
-            thresholds = {at: form.thresholds[at] for at in form.thresholds if movable[:, at].any()}
-            size = _REFINING.size
-            menus = build_menus(task, self.blocks, window, size, costs, room, thresholds, True)
+            movable = task.rules.changed(task.codes, codes) | may_join
+            limit = costs.of_rows(task, codes) + np.where(is_valid, 0, room_to_be_valid)
+            menus = menus_around(
+                task, self.blocks, codes, reach, movable, costs, limit, form.thresholds
+            )
             demand = Demand(limit, every_block, _budget(_REFINING, form), Shortlist(1, 0.0))
             chosen = choose(task, form, menus, costs, demand)
             codes[chosen.rows], is_valid[chosen.rows] = chosen.codes, True
@@ -282,3 +285,29 @@ class MenuSearch:
 
 def _budget(effort: MenuEffort, form: Form) -> int:
     return max(effort.scores * form.work, effort.least_work)
+
+
+def _squared_distances(task: Task, best: Best, rows: Ints) -> Floats:
+    squares = task.objective.squared_distance(task.codes[rows], best.codes[rows])
+    return np.where(best.solved[rows], squares, np.inf)
+
+
+def _stays_in_bins(task: Task, form: Form) -> bool:
+    """Whether an answer is as valid anywhere in its bins, and each number can be placed alone."""
+    # A derived feature or a slip might follow a number out of its bin.
+    if not form.is_binned or task.rules.relations.stated or task.requirement.tolerance:
+        return False
+    return task.objective.floor is None and task.objective.own_penalty is None
+
+
+def _bin_ranges(task: Task, best: Best, thresholds: Mapping[int, Floats]) -> BinRanges:
+    """Of the cells that the answers change. One without thresholds is held where it is."""
+    rows, features, codes = Changes.between(task.codes, best.codes)
+    low, high = codes.copy(), codes.copy()
+    for feature, edges in thresholds.items():
+        at = np.flatnonzero(features == feature)
+        ends, bins = np.concatenate([[-np.inf], edges, [np.inf]]), edges.searchsorted(codes[at])
+        inset = _INSET * task.objective.embedding.scale[feature]
+        low[at] = np.minimum(ends[bins] + inset, codes[at])
+        high[at] = np.maximum(ends[bins + 1] - inset, codes[at])
+    return BinRanges.of(task, rows, features, low, high)

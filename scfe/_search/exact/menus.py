@@ -14,7 +14,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from scfe._features.feature import Changes, differs
 from scfe._problem.task import Task
-from scfe._rows import ragged
+from scfe._rows import join, ragged
 from scfe._rules.combinations import Combination
 from scfe._rules.expression import COMPARISONS, Expression
 from scfe._rules.intervals import INSIDE, short
@@ -127,6 +127,19 @@ class Options(NamedTuple):
     features: Ints  # of each entry: a cell that changes, derived or not
     codes: Floats
 
+    def take(self, index: Ints) -> Options:
+        """The options at `index`, with their entries."""
+        first = np.cumsum(self.n_entries) - self.n_entries
+        runs, places = ragged(self.n_entries[index])
+        entries = first[index][runs] + places
+        return Options(
+            self.rows[index],
+            self.blocks[index],
+            self.n_entries[index],
+            self.features[entries],
+            self.codes[entries],
+        )
+
 
 class Menus(NamedTuple):
     options: Options
@@ -178,7 +191,7 @@ def build_menus(
         for rule in block.always:
             forced[:, at] |= rule.broken(own, own)
         parts.append(builder.options(block, at))
-    return Menus(Options(*map(np.concatenate, zip(*parts, strict=True))), forced, values.is_sampled)
+    return Menus(join(parts), forced, values.is_sampled)
 
 
 class _Lazy(dict[int, Floats]):
@@ -233,7 +246,8 @@ class _Builder(NamedTuple):
         old, new = moves.columns(self.task)
         if block.always:
             legal = ~np.any([rule.broken(old, new) for rule in block.always], axis=0)
-            old, new = (moves := moves.take(np.flatnonzero(legal))).columns(self.task)
+            moves = moves.take(np.flatnonzero(legal))
+            old, new = moves.columns(self.task)
         members = np.array(list(moves.new), dtype=np.int64)
         before, after = (
             np.array([cells[at] for at in moves.new]).reshape(len(members), len(moves.rows)).T
@@ -256,7 +270,8 @@ class _Builder(NamedTuple):
         has_gaps = np.flatnonzero(may_move & values.is_sampled[moves.rows, at])
         if step.boundaries and len(has_gaps) and task.objective.embedding.is_number[at]:
             owners, roots = self._on_boundaries(moves.take(has_gaps), block, step)
-            order = np.argsort(parents := np.append(parents, has_gaps[owners]), kind="stable")
+            parents = np.append(parents, has_gaps[owners])
+            order = np.argsort(parents, kind="stable")
             places, codes = np.append(places, np.ones_like(owners)), np.append(codes, roots)
             parents, places, codes = parents[order], places[order], codes[order]
             rows = moves.rows[parents]
@@ -324,7 +339,8 @@ class _Builder(NamedTuple):
         owners, roots = [both[:0]], [centre[:0]]
         for boundary in step.boundaries:
             near, far = gap(boundary, sides, centre), gap(boundary, sides, ends)
-            if not len(crossing := np.flatnonzero(np.sign(near) * np.sign(far) < 0)):
+            crossing = np.flatnonzero(np.sign(near) * np.sign(far) < 0)
+            if not len(crossing):
                 continue
             part, is_straight = sides.take(crossing), boundary.is_affine(at)
             a, b, gap_a, gap_b = centre[crossing], ends[crossing], near[crossing], far[crossing]

@@ -13,7 +13,7 @@ from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
 # A continuous value stops this far past a threshold, in scaled units, and further with a clearance.
-LEAST_GAP, _GAP_PER_CLEARANCE = 1e-6, 0.1
+LEAST_GAP, GAP_PER_CLEARANCE = 1e-6, 0.1
 
 
 class Window(NamedTuple):
@@ -66,11 +66,13 @@ def cell_values(
         parts.append((at[runs], values[start[runs] + places], order))
 
     for feature, at in groups_of(features) if lists or thresholds else ():
-        if (values := lists.get(feature)) is not None:
+        if feature in lists:
+            values = lists[feature]
             start, stop = values.searchsorted(low[at]), values.searchsorted(high[at], "right")
             is_done[at] = (stop - start <= sampling.most_listed) | ~is_number[feature]
             add_run(at, values, start, stop, is_done[at])
-        if not is_done[at].all() and (edges := thresholds.get(feature)) is not None:
+        if feature in thresholds and not is_done[at].all():
+            edges = thresholds[feature]
             start, stop = edges.searchsorted(low[at]), edges.searchsorted(high[at])
             few = ~is_done[at] & (stop - start <= 4 * sampling.most_listed)
             add_run(at, edges, start, stop, few)
@@ -122,12 +124,13 @@ def _coarse_to_fine(places: Ints, counts: Any, ends_first: Bools) -> Floats:
 def _past(task: Task, rows: Ints, feature: int, edges: Floats, crossed: Floats) -> Floats:
     """The nearest legal values on the far side of thresholds. A bin includes its high edge."""
     up, at = crossed >= task.codes[rows, feature], edges.searchsorted(crossed)
-    gap = LEAST_GAP + _GAP_PER_CLEARANCE * task.requirement.clearance[rows]
+    gap = LEAST_GAP + GAP_PER_CLEARANCE * task.requirement.clearance[rows]
     gap *= task.objective.embedding.scale[feature] * task.box.continuous[feature]
-    following = np.concatenate([[-np.inf], edges, [np.inf]])[at + 2 * up]
+    following = np.concatenate([[-np.inf], edges, [np.inf]])[np.where(up, at + 2, at)]
     gap = np.minimum(gap, np.abs(following - crossed) / 2)
     values = np.where(up, np.nextafter(crossed + gap, np.inf), crossed - gap)
-    if (tolerance := task.requirement.tolerance) and task.rules.may_slip[feature]:
+    tolerance = task.requirement.tolerance
+    if tolerance and task.rules.may_slip[feature]:
         own = task.codes[rows, feature]
         values = own + (values - own) / (1 - tolerance)  # past it even if the move falls short
     return task.box.snap(np.full(len(rows), feature), rows, values, np.where(up, 1, -1))

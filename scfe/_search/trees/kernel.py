@@ -154,7 +154,10 @@ def run_kernel(
         np.full(n, PENDING, dtype=np.uint8),
         np.full(n, -np.inf),
     )
-    while (pending := int((kept.progress == PENDING).sum())) and not task.overdue:
+    while not task.overdue:
+        pending = int((kept.progress == PENDING).sum())
+        if not pending:
+            break
         budget = NodeBudget.of(model, max(1, min(task.threads, pending)))
         _forest.search(model.layout, trees, inputs, costs, budget, kept)
     return kept

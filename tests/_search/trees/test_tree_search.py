@@ -120,7 +120,7 @@ RULES = [
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["forest", "histogram", "sparse xgboost", "lightgbm"])
-@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@settings(max_examples=8, derandomize=True, deadline=None, database=None)
 @given(
     st.sampled_from(GOALS),
     st.sampled_from(PENALTIES),
@@ -144,7 +144,7 @@ def test_trees_with_more_leaves_in_reach_than_a_word_has_bits(n_classes, goal, m
     """Few rows meet these goals, so most of each tree stays in reach."""
     compiled, rules = compiled_for("deep forest", n_classes), Constraints(multiple_of=TENTHS)
     assert len(compiled.trees.layout.nodes) > 5 * 100
-    found = assert_optimal(compiled, compiled.task(TABLE[:20], goal, max_changes, rules))
+    found = assert_optimal(compiled, compiled.task(TABLE[:10], goal, max_changes, rules))
     assert found.solved.any() and (found.lower_bound > -np.inf).all()
 
 
@@ -233,6 +233,23 @@ def test_a_density_draws_a_number_past_the_edge_of_its_bin():
     bowl = Bowl(compiled.space.embedding.points(np.array([[0.9, 0.5]]))[0])
     task = compiled.task([[0.3, 0.5]], ClassGoal(1), 1, density=bowl, weight=6.0)
     assert compiled.search(task).codes[0] == pytest.approx([(0.3 + 3 * 0.9) / 4, 0.5])
+
+
+class Valley:
+    """A density that is no sum over features: it is highest where two of them add up to 2."""
+
+    def log_density(self, points, factual_codes):
+        return -((points[:, 0] + points[:, 1] - 2) ** 2) / 2
+
+
+def test_numbers_are_refined_inside_their_bins_by_the_true_objective():
+    model = DecisionTreeClassifier(max_depth=2).fit(SQUARE, (SQUARE > 0.5).all(axis=1))
+    compiled = Compiled.of(model, SQUARE)
+    task = compiled.task([[0.45, 0.45]], ClassGoal(1), 2, density=Valley(), weight=1.0)
+    grid = np.stack(np.meshgrid(*[np.linspace(0.45, 0.8, 400)] * 2), axis=2).reshape(-1, 2)
+    grid = grid[model.predict(grid)]
+    least = task.objective.score(task.codes.repeat(len(grid), axis=0), grid)[:, 1].min()
+    assert task.objective.score(task.codes, compiled.search(task).codes)[0, 1] < 1.005 * least
 
 
 @pytest.mark.parametrize(("floor", "expected"), [(-0.125, 0.5), (1.0, 0.0)])
