@@ -16,7 +16,13 @@ from scfe._rules.rules import Rules
 from scfe._search.exact.additive import additive_bounds
 from scfe._search.exact.kernel import Form, NetworkForm, TreeForm, margins_of
 from scfe._search.exact.measured import CurvedNetworkForm, CurvedTreeForm
-from scfe._search.exact.menu_search import USUAL, UTMOST, MenuEffort, MenuSearch, Rough
+from scfe._search.exact.menu_search import (
+    DEFAULT_EFFORT,
+    MAX_EFFORT,
+    MenuEffort,
+    MenuSearch,
+    UnrefinedCandidates,
+)
 from scfe._search.exact.menus import Blocks
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.gradient.search import GradientSearch
@@ -180,7 +186,7 @@ class ExactSearch(Search):
         """The legal rows that come nearest to being valid. A wide table's are not sought."""
         codes, search = task.codes.copy(), self._menu_search(task)
         is_narrow = task.rules.movable.sum() <= _MOST_FEATURES
-        for part in slices(len(task) if is_narrow else 0, USUAL.rows_at_once):
+        for part in slices(len(task) if is_narrow else 0, DEFAULT_EFFORT.rows_at_once):
             codes[part] = search.nearest(task.subset(np.arange(part.start, part.stop)))
         return codes
 
@@ -238,18 +244,18 @@ class ExactSearch(Search):
 
         search, related_only = MenuSearch(blocks, self._form), best.solved & ~may_miss
 
-        def sample(rows: Ints, effort: MenuEffort) -> list[Rough]:
+        def sample(rows: Ints, effort: MenuEffort) -> list[UnrefinedCandidates]:
             bound, rough = search.sample(task, rows, best, related_only, effort)
             bound = np.where(related_only[rows], np.minimum(bound, unrelated[rows]), bound)
             bounds[rows] = np.maximum(bounds[rows], bound)
             return rough
 
-        rough = sample(np.flatnonzero(is_open), USUAL)
+        rough = sample(np.flatnonzero(is_open), DEFAULT_EFFORT)
         rows = np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all)
         if len(rows) and not self._leaves_any:
             bounds[rows[self._is_hopeless(task.subset(rows))]] = np.inf
         if task.is_last_resort:
-            rough += sample(np.flatnonzero(~best.solved & (bounds < np.inf)), UTMOST)
+            rough += sample(np.flatnonzero(~best.solved & (bounds < np.inf)), MAX_EFFORT)
         search.refine(task, np.flatnonzero(is_open), best, rough)
         return Found(best.codes, best.solved, bounds)
 
