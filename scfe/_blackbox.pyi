@@ -2,7 +2,7 @@ from typing import Self
 
 from typing_extensions import disjoint_base
 
-from scfe._typing import Bools, Floats, Ints
+from scfe._typing import Floats, Ints
 
 def keys(rows_array: Ints, codes: Floats) -> Ints: ...
 
@@ -12,15 +12,3 @@ class HashTable:
     def store(self, keys_array: Ints, values_array: Floats) -> None: ...
     def recall(self, keys_array: Ints) -> Floats: ...
     def unseen(self, keys_array: Ints) -> Ints: ...
-
-def cheapest_moves(
-    segments_array: Floats,
-    starts: Ints,
-    forced_array: Bools,
-    needs: Floats,
-    low_logs: Floats,
-    high_logs: Floats,
-    cap: int,
-    interpolate: bool,
-    n_bisections: int,
-) -> tuple[Ints, Floats]: ...

@@ -1,10 +1,10 @@
-# cython: language_level=3, auto_pickle=False, cdivision=True
-"""The inner loops of the black-box search: its cache of candidates, and its surrogate's minimum."""
+# cython: language_level=3, auto_pickle=False
+"""The black-box search's cache of candidates."""
 
-from libc.math cimport INFINITY, NAN, exp, isnan
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.math cimport NAN, isnan
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
-from views cimport View, at, doubles, empty, flags, import_numpy, indices, integers, view_of, zeros
+from views cimport View, at, doubles, empty, import_numpy, integers, view_of, zeros
 
 import_numpy()
 
@@ -112,95 +112,3 @@ cdef class HashTable:
                 taken.keys[place], out[count] = given[i], i
                 count += 1
         return result[:count]
-
-
-# One row's surrogate. `_Lagrangian` in scfe/_search/blackbox/effects.py explains it. A segment has
-# its cost and gain at its start, their rises along it, and the cost's curvature.
-cdef struct Segment:
-    double cost, cost_rise, gain, gain_rise, curvature
-
-cdef struct Surrogate:
-    const Segment *segments
-    const uint8_t *forced
-    const int64_t *starts  # of each feature's segments, and then their count
-    int64_t n_features, cap
-    bint interpolate
-    double *losses
-    int64_t *order
-    int64_t *columns  # the best segment of each feature, or −1 if it stays
-    double *shares
-
-
-cdef double minimise(const Surrogate *s, double multiplier) noexcept nogil:
-    """Fill in `columns` and `shares`, and return the total gain."""
-    cdef int64_t f, m, k, n_kept = 0
-    cdef const Segment *each
-    cdef double least, rise, share, loss, total = 0
-    for f in range(s.n_features):
-        least = INFINITY
-        for m in range(s.starts[f], s.starts[f + 1]):
-            each, share = s.segments + m, 1
-            rise = each.cost_rise - multiplier * each.gain_rise
-            if s.interpolate and each.curvature > 0:  # the parabola's minimum, from 0 to 1
-                share = min(max(each.curvature - rise, 0) / (2 * each.curvature), 1)
-            loss = each.cost - multiplier * each.gain
-            loss += share * (rise + (share - 1) * each.curvature)
-            if loss <= least:
-                least, s.columns[f], s.shares[f] = loss, m, share
-        if not least < 0:
-            s.columns[f] = -1
-        s.losses[f] = -INFINITY if s.forced[f] else least
-        if s.cap < s.n_features and s.losses[f] < 0:  # keep the `cap` lowest, in order
-            k = n_kept
-            while k and s.losses[f] < s.losses[s.order[k - 1]]:
-                s.order[k] = s.order[k - 1]
-                k -= 1
-            s.order[k] = f
-            if n_kept < s.cap:
-                n_kept += 1
-            else:
-                s.columns[s.order[n_kept]] = -1
-    for f in range(s.n_features):
-        if s.columns[f] >= 0:
-            each = s.segments + s.columns[f]
-            total += each.gain + s.shares[f] * each.gain_rise
-    return total
-
-
-def cheapest_moves(segments_array, starts, forced_array, needs, low_logs, high_logs, int64_t cap,
-                   bint interpolate, int n_bisections):
-    """For each aim and row, each feature's segment or −1, and how far along it to go.
-
-    The log of the multiplier is bisected until the gains add up to more than the aim's `needs`.
-    """
-    cdef Surrogate s
-    cdef int64_t n_aims, n, n_segments = segments_array.shape[1], aim, i, _turn
-    cdef int64_t size = len(starts) - 1
-    n_aims, n = needs.shape
-    result = empty((n_aims, n, size), "i8"), zeros((n_aims, n, size))
-    scratch = empty(size), empty(size + 1, "i8")
-    cdef const Segment *segments = <Segment *>doubles(segments_array, 5 * n * n_segments, False)
-    cdef const uint8_t *forced = flags(forced_array, n * size, False)
-    cdef const double *need = doubles(needs, n_aims * n, False)
-    cdef const double *lows = doubles(low_logs, n, False)
-    cdef const double *highs = doubles(high_logs, n, False)
-    cdef int64_t *columns = integers(result[0], n_aims * n * size, True)
-    cdef double *shares = doubles(result[1], n_aims * n * size, True)
-    cdef double low, high, middle
-    s.starts = indices(starts, size + 1, n_segments + 1)
-    s.n_features, s.cap, s.interpolate = size, max(cap, 0), interpolate
-    s.losses, s.order = doubles(scratch[0], size, True), integers(scratch[1], size + 1, True)
-    with nogil:
-        for i in range(n):
-            s.segments, s.forced = segments + i * n_segments, forced + i * size
-            for aim in range(n_aims):
-                s.columns, s.shares = columns + (aim * n + i) * size, shares + (aim * n + i) * size
-                low, high = lows[i], highs[i]
-                for _turn in range(n_bisections):
-                    middle = (low + high) / 2
-                    if minimise(&s, exp(middle)) > need[aim * n + i]:
-                        high = middle
-                    else:
-                        low = middle
-                minimise(&s, exp(high))
-    return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,9 @@ import numpy as np
 from scfe._features.feature import differs
 from scfe._goal import Range
 from scfe._problem.objective import BELOW_FLOOR, VALUE, best_in_groups
+from scfe._problem.task import Task
 from scfe._rows import join, put, take
-from scfe._search.blackbox.effects import (
-    SingleMoveEffects,
-    best_combinations,
-    best_pairs,
-    measure_effects,
-    tangent_effects,
-)
+from scfe._search.blackbox.gains import NEAR_AIMS, WIDE_AIMS, Surrogate, best_choices, measure_gains
 from scfe._search.blackbox.moves import (
     MovePrior,
     TrainingSummary,
@@ -27,6 +23,8 @@ from scfe._search.blackbox.moves import (
     random_swaps,
     without_two_changes,
 )
+from scfe._search.blackbox.options import RowMenus, grid_menus
+from scfe._search.blackbox.pairs import best_pairs
 from scfe._search.blackbox.queries import (
     EXCESS,
     WORKING_CELLS,
@@ -35,15 +33,18 @@ from scfe._search.blackbox.queries import (
     beats,
     rank_in_group,
 )
+from scfe._search.blackbox.tangent import tangent_gains
 from scfe._search.blackbox.tighten import Tightener
+from scfe._search.exact.menus import Blocks
+from scfe._search.refinement import REACHES, menus_around
+from scfe._search.separable import SeparableCosts, Shortlist, costs_around
 from scfe._typing import Bools, Floats, Ints
 
 # The most that a step may spend, as a share of the calls that a row has left when it begins.
 # What one step takes, the later steps and cycles lack.
-_SINGLE_MOVES_SHARE = 0.35
+_GAINS_SHARE = 0.35
 _TANGENT_SHARE = 0.6
-_COMBINATIONS_SHARE, _RESCALED_COMBINATIONS_SHARE = 0.2, 0.1
-_PAIRS_SHARE = 0.15
+_CHOICES_SHARE, _RESCALED_SHARE = 0.2, 0.15
 _STARTS_SHARE = 0.2
 _STEPS_SHARE, _LAST_STEPS_SHARE = 0.05, 0.3
 _SWAPS_SHARE = 0.08
@@ -51,9 +52,13 @@ _TIGHTEN_SHARE = 0.6
 _LEAST_TIGHTEN_CALLS = 15  # whatever the share: with fewer, a bisection ends far from the boundary
 _FEW_CALLS = 30  # a solved row with no more left stops exploring, and spends them on tightening
 _FEW_CHANGES = 5  # among more, a random swap hardly ever helps
-_LEAST_TO_RESERVE = (
-    4  # with calls for fewer checks, none is saved for stepping clear of the boundary
-)
+# With calls for fewer checks than this, none is saved for stepping clear of the boundary.
+_LEAST_TO_RESERVE = 4
+
+_SLACK = 0.15  # a sampled choice is a little too long, so one this much dearer is still tried
+_SHORTLIST, _LONG_SHORTLIST = Shortlist(6, 0.3), Shortlist(32, 1.0)
+# For a row below the floor, the density's weight starts here, and grows by this factor each cycle.
+_LEAST_WEIGHT, _WEIGHT_GROWTH, _MOST_WEIGHT = 0.25, 2.5, 1e3
 
 # Bisection finds a move's length to 1 part in this many. Finer is closer, for more calls, so only
 # the last passes are fine. A `Range` may be so narrow that nothing but a very fine one lands in it.
@@ -70,6 +75,7 @@ _DENSITY_ROOM, _DENSITY_ROOM_SHARE = 1, 0.5
 _UNDERCUT = 0.99
 _RESCALINGS = 2  # the second corrects for rounding, and for the terms that are not distance
 _LEAST_SCALABLE = 1e-6  # of that squared distance: a shorter move gives no reliable direction
+_LAST_REACH = REACHES[2]  # about the spacing of the options that the cycles chose among
 _STEP_CLEAR = 1e-4  # of each move: more survives more rounding, and lengthens the answer as much
 
 
@@ -103,6 +109,10 @@ class Effort(NamedTuple):
         return self.batch // 3
 
     @property
+    def n_pairs(self) -> int:
+        return 2 * self.batch // 3
+
+    @property
     def n_steps(self) -> int:
         return self.batch // 8
 
@@ -134,11 +144,20 @@ class LocalSearch:
         self._max_changes = queries.task.rules.max_changes
         self._has_slope = np.zeros(len(queries.task), dtype=bool)
         self._units: Ints | None = None  # for each feature, a number shared by those undone with it
+        self._readable = replace(queries.task, rules=queries.readable)
+        self._blocks = Blocks(queries.readable)
+        # Choices that only the true score can rule out cost no calls, so more are proposed.
+        objective = queries.task.objective
+        is_known = objective.floor is None and objective.own_penalty is None
+        self._shortlist = _SHORTLIST if is_known and not queries.has_functions else _LONG_SHORTLIST
+        self._cycle_number = 0
 
     def run(self) -> None:
         queries, incumbent = self._queries, self._queries.incumbent
-        check = self._task.calls_to_check() + (self._task.requirement.tolerance > 0)
-        reserve = check * (queries.left >= _LEAST_TO_RESERVE * check).astype(np.int64)
+        check = self._task.calls_to_check()
+        if self._task.requirement.tolerance:
+            check += 1
+        reserve = np.where(queries.left >= _LEAST_TO_RESERVE * check, check, 0)
         queries.left -= reserve
         barely_spent = _BARELY_SPENT * queries.left
         idle, live = np.zeros(len(self._task), dtype=np.int64), queries.left > 0
@@ -146,6 +165,7 @@ class LocalSearch:
             if not live.any() or self._task.overdue:
                 break
             to_beat = incumbent.scores.copy()
+            self._cycle_number = cycle
             self._cycle(np.flatnonzero(live), cycle)
             to_beat[:, VALUE] -= _PROGRESS * self._squared_distances()
             idle = np.where(self._meets_floor() & ~beats(incumbent.scores, to_beat), idle + 1, 0)
@@ -156,47 +176,96 @@ class LocalSearch:
         self._step_clear()
 
     def _cycle(self, rows: Ints, cycle: int) -> None:
-        queries, effort = self._queries, self._effort
-        reaching = self._first_steps(rows, cycle)
-        centre, radius = self._centre(rows, cycle), self._radius(rows)
-        grid = move_grid(self._space, self._summary, rows, radius, effort.grid_depth, cycle)
-        allowance = queries.share(_SINGLE_MOVES_SHARE)
-        surrogate = measure_effects(queries, centre, grid, self._prior, allowance, effort.batch)
+        reaching = []
+        if cycle % 2:
+            reaching.append(self._follow_boundary(rows[~self._has_slope[rows]]))
+        menus, order, limit = self._menus(rows)
+        centres = self._centres(rows, menus, cycle)
+        surrogate = self._measure(rows, menus, order, centres)
         self._has_slope[rows] |= surrogate.has_slope()
         has_slope = self._has_slope[rows]
 
         # Without a slope the surrogate says little, so random starts get the calls first.
         # With one, they are needed only for the rows that the surrogate has failed.
         reaching.append(self._try_starts(rows[~has_slope & self._may_explore()[rows]], cycle))
-        reaching.append(self._try_combinations(surrogate))
-        if self._max_changes > 1 and surrogate.measured.any():
-            kept = without_two_changes(self._space, rows, centre.codes, cycle)
-            pairs = best_pairs(queries, surrogate, kept, effort.batch)
-            allowance = queries.share(_PAIRS_SHARE) * self._may_explore()
-            reaching.append(self._try_rescaled(*pairs, allowance))
+        owners, choices = self._try_choices(rows, surrogate, limit, WIDE_AIMS, has_slope)
+        paired, pairs = self._pairs(rows, surrogate, centres, cycle)
+        owners, choices = np.append(owners, paired), np.vstack([choices, pairs])
+        reaching.append(self._try_rescaled(owners, choices, self._exploring(_RESCALED_SHARE)))
         reaching.append(self._try_starts(rows[has_slope & ~self._meets_floor()[rows]], cycle))
         reaching.append(self._try_steps(rows[self._may_explore()[rows]], cycle, _STEPS_SHARE))
         if cycle:
             reaching.append(self._try_swaps(rows[self._may_explore()[rows]], cycle))
         self._tighten(rows, reaching, _RESOLUTION, _TIGHTEN_SHARE)
 
-    def _first_steps(self, rows: Ints, cycle: int) -> list[Candidates]:
-        return [self._follow_boundary(rows[~self._has_slope[rows]])] if cycle % 2 else []
+    def _menus(self, rows: Ints) -> tuple[RowMenus, Ints, Floats]:
+        """The options within reach, the order to measure them in, and what a choice may cost."""
+        task, space = self._readable.take(rows), self._space
+        costs, limit = self._costs(task, rows)
+        radius, depth = self._radius(rows), self._effort.grid_depth
+        grid = move_grid(space, self._summary, rows, radius, depth, self._cycle_number)
+        menus, order = grid_menus(task, self._blocks, space.base[rows], grid, self._prior)
+        return RowMenus(task, self._blocks, menus, costs), order, self._widened(rows, limit)
+
+    def _costs(self, task: Task, rows: Ints) -> tuple[SeparableCosts, Floats]:
+        """The objective as a sum over features, around each incumbent, and that one's cost."""
+        queries, weight = self._queries, task.objective.weight
+        raised = min(max(weight, _LEAST_WEIGHT) * _WEIGHT_GROWTH**self._cycle_number, _MOST_WEIGHT)
+        weights = np.where((queries.solved & ~self._meets_floor())[rows], raised, weight)
+        codes = task.rules.relations.complete(task.codes, queries.incumbent.codes[rows])
+        costs = costs_around(task, codes, weights)
+        return costs, costs.of_rows(task, codes)
+
+    def _widened(self, rows: Ints, cost: Floats) -> Floats:
+        """The most that a choice may cost and be worth trying, given the incumbent's `cost`."""
+        return np.where(self._meets_floor()[rows], cost + _SLACK * np.abs(cost), np.inf)
+
+    def _measure(self, rows: Ints, menus: RowMenus, order: Ints, centres: Floats) -> Surrogate:
+        queries, batch = self._queries, self._effort.batch
+        allowance = queries.share(_GAINS_SHARE)
+        return measure_gains(queries, rows, menus, order, centres, allowance, batch)
 
     def _made_legal(self, rows: Ints, codes: Floats) -> Floats:
         """Random starts, moved so as to keep to the relations."""
         return codes
 
     def _polish(self) -> None:
-        """Spend what is left on random steps and finer bisections."""
+        """Spend what is left on refinement, random steps and finer bisections."""
         rows = np.arange(len(self._task))
+        may_trade = self._has_slope & (self._changed_numbers().sum(axis=1) > 1)
+        self._refine(rows[may_trade], _LAST_REACH)
         for seed, resolution in enumerate(_LAST_RESOLUTIONS, self._effort.n_cycles):
             if self._task.overdue:
                 return
             self._tighten(rows, [self._try_steps(rows, seed, _LAST_STEPS_SHARE)], resolution, 1.0)
 
+    def _refine(self, rows: Ints, reach: float) -> None:
+        """One round of refinement, in the features that each incumbent changes."""
+        queries = self._queries
+        rows = rows[(queries.solved & self._may_explore())[rows]]
+        if not len(rows) or self._task.overdue:
+            return
+        task, centres = self._readable.take(rows), queries.incumbent.codes[rows]
+        changed = self._task.rules.changed(task.codes, centres)
+        costs, limit = self._costs(task, rows)
+        limit = limit + reach * np.abs(limit)
+        near = menus_around(task, self._blocks, centres, reach, changed, costs, limit, {})
+        menus = RowMenus(task, self._blocks, near, costs)
+        surrogate = self._measure(rows, menus, menus.spread_order(), centres)
+        self._try_choices(rows, surrogate, limit, NEAR_AIMS, np.zeros(len(rows), dtype=bool))
+
+    def _changed_numbers(self) -> Bools:
+        """The cells of numbers that each incumbent changes."""
+        task = self._task
+        changed = task.rules.changed(task.codes, self._queries.incumbent.codes)
+        return np.asarray(changed & task.objective.embedding.is_number)
+
     def _may_explore(self) -> Bools:
         return ~self._queries.solved | (self._queries.left > _FEW_CALLS)
+
+    def _exploring(self, share: float) -> Ints:
+        """That share of the calls left, and none for a row that has stopped exploring."""
+        return np.where(self._may_explore(), self._queries.share(share), 0)
 
     def _meets_floor(self) -> Bools:
         """The rows that have an incumbent, and whose incumbent is not below the floor."""
@@ -216,52 +285,74 @@ class LocalSearch:
             spare = value - queries.base.scores[rows, VALUE]
             squares = np.maximum(squares, spare) + _DENSITY_ROOM + _DENSITY_ROOM_SHARE * squares
         radius = np.where(self._meets_floor()[rows], np.sqrt(squares), np.inf)
-        if (ball := self._task.rules.ball) is not None:
+        ball = self._task.rules.ball
+        if ball is not None:
             with np.errstate(over="ignore"):
                 longest = np.float64(ball.radius) ** (1 / ball.p)
             radius = np.fmin(radius, longest * objective.costs.max())
         return radius
 
-    def _centre(self, rows: Ints, cycle: int) -> Candidates:
-        """Where single moves are measured: by turns the base, and the incumbent.
+    def _centres(self, rows: Ints, menus: RowMenus, cycle: int) -> Floats:
+        """Where options are measured: by turns at rest, and at the incumbent.
 
         A row with no incumbent takes its legal candidate of highest margin.
         """
-        queries = self._queries
-        centre = take(queries.base, rows)
-        if cycle % 2 == 0 and cycle and self._max_changes > 1:
+        queries, centres = self._queries, menus.least_moves()
+        if cycle and cycle % 2 == 0 and self._max_changes > 1:
             for source in (queries.highest_margin, queries.incumbent):
-                at = np.flatnonzero(source.scores[rows, EXCESS] == 0)
-                put(centre, at, take(source, rows[at]))
-        return centre
+                is_legal = source.scores[rows, EXCESS] == 0
+                centres = np.where(is_legal[:, None], source.codes[rows], centres)
+        return centres
 
     def _follow_boundary(self, rows: Ints) -> Candidates:
         queries = self._queries
         rows = rows[queries.solved[rows] & self._may_explore()[rows]]
         if not len(rows) or self._max_changes < 2:
             return take(queries.base, rows[:0])
+        menus, _, limit = self._menus(rows)
         radius, allowance = self._radius(rows), queries.share(_TANGENT_SHARE)
-        surrogate = tangent_effects(queries, rows, radius, allowance, self._effort.batch)
-        return self._try_combinations(surrogate)
+        surrogate = tangent_gains(queries, rows, menus, radius, allowance, self._effort.batch)
+        every = np.ones(len(rows), dtype=bool)
+        owners, choices = self._try_choices(rows, surrogate, limit, WIDE_AIMS, every)
+        return self._try_rescaled(owners, choices, self._exploring(_RESCALED_SHARE))
 
-    def _try_combinations(self, surrogate: SingleMoveEffects) -> Candidates:
-        return self._try_aimed(*best_combinations(self._queries, surrogate))
-
-    def _try_aimed(self, rows: Ints, codes: Floats) -> Candidates:
-        """They already aim at the boundary, so they are tried as they are before any rescaling."""
+    def _try_choices(
+        self,
+        rows: Ints,
+        surrogate: Surrogate,
+        limit: Floats,
+        aims: tuple[float, ...],
+        interpolates: Bools,
+    ) -> tuple[Ints, Floats]:
+        """Ask about the surrogate's choices, and return their rows and codes."""
         queries = self._queries
-        allowance = queries.share(_COMBINATIONS_SHARE)
+        at, codes = best_choices(surrogate, limit, aims, self._shortlist, interpolates)
+        rows, allowance = rows[at], queries.share(_CHOICES_SHARE)
         queries.ask(queries.score_once(rows, codes), allowance, queries.incumbent.scores[rows])
-        allowance = queries.share(_RESCALED_COMBINATIONS_SHARE) * self._may_explore()
-        return self._try_rescaled(rows, codes, allowance)
+        return rows, codes
+
+    def _pairs(
+        self, rows: Ints, surrogate: Surrogate, centres: Floats, cycle: int
+    ) -> tuple[Ints, Floats]:
+        """Rows and codes of the centres, with two changes traded for a pair of options."""
+        if self._max_changes < 2:
+            return rows[:0], centres[:0]
+        task, costs = surrogate.menus.task, surrogate.menus.costs
+        incumbents = task.rules.relations.complete(task.codes, self._queries.incumbent.codes[rows])
+        limit = np.where(self._meets_floor()[rows], costs.of_rows(task, incumbents), np.inf)
+        kept = without_two_changes(self._space, rows, centres, cycle)
+        at, codes = best_pairs(surrogate, self._prior, kept, limit, self._effort.n_pairs)
+        return rows[at], codes
 
     def _try_starts(self, rows: Ints, cycle: int) -> Candidates:
         queries, effort = self._queries, self._effort
         if not len(rows):
             return take(queries.base, rows)
         targets, radius = self._task.target_rows, self._radius(rows)
-        new = random_starts(self._space, self._prior, targets, rows, radius, effort.n_starts, cycle)
-        starts = queries.score(new[0], self._made_legal(*new))
+        owners, codes = random_starts(
+            self._space, self._prior, targets, rows, radius, effort.n_starts, cycle
+        )
+        starts = queries.score(owners, self._made_legal(owners, codes))
         starts = queries.ask(starts, queries.share(_STARTS_SHARE))
         starts = take(starts, starts.margins > 0)
         return take(starts, rank_in_group(starts.rows) < effort.n_starts_kept)
@@ -270,15 +361,17 @@ class LocalSearch:
         queries = self._queries
         rows = rows[queries.solved[rows] & (queries.left[rows] > 0)]
         codes = queries.incumbent.codes[rows]
-        steps = random_steps(self._space, rows, codes, self._effort.n_steps, seed)
-        return self._try_rescaled(*steps, queries.share(share))
+        owners, steps = random_steps(self._space, rows, codes, self._effort.n_steps, seed)
+        return self._try_rescaled(owners, steps, queries.share(share))
 
     def _try_swaps(self, rows: Ints, cycle: int) -> Candidates:
         queries, space, codes = self._queries, self._space, self._queries.incumbent.codes
         rows = rows[queries.solved[rows]]
         rows = rows[space.moved(rows, codes[rows]).sum(axis=1) <= _FEW_CHANGES]
-        swaps = random_swaps(space, rows, codes[rows], self._max_changes, self._effort.batch, cycle)
-        return self._try_rescaled(*swaps, queries.share(_SWAPS_SHARE))
+        owners, swaps = random_swaps(
+            space, rows, codes[rows], self._max_changes, self._effort.batch, cycle
+        )
+        return self._try_rescaled(owners, swaps, queries.share(_SWAPS_SHARE))
 
     def _try_rescaled(self, rows: Ints, codes: Floats, allowance: Ints) -> Candidates:
         """Ask about the candidates that would beat the incumbent, and return one for each row.

@@ -177,16 +177,11 @@ def _thinned(rows: Floats, most: int) -> Floats:
 
 
 class MoveGrid(NamedTuple):
-    """M single moves for each of n rows. A move that a row cannot make holds its base's value.
-
-    The columns are grouped into *rays*: the values of a number on one side of the base, nearest
-    first, or one level of a category. A feature's rays are adjacent.
-    """
+    """M single moves for each of n rows. A move that a row cannot make holds its base's value."""
 
     features: Ints  # (M,) the feature that each column sets
-    ray_starts: Ints  # (M,) the first column of each column's ray
     values: Floats  # (n, M)
-    priorities: Ints  # (n, M): the lowest are tried first, in case the budget runs out
+    priorities: Ints  # (M,): the lowest are tried first, in case the budget runs out
 
 
 def move_grid(
@@ -194,7 +189,7 @@ def move_grid(
 ) -> MoveGrid:
     """`depth` values on each side of each number, and every level, within `radius` of each row."""
     ranked = np.flatnonzero(space.ranked)
-    numbers, priorities = _ray_values(space, summary, rows, radius, depth, cycle)
+    numbers = _ray_values(space, summary, rows, radius, depth, cycle)
     categories = np.flatnonzero(~space.ranked)
     lists = [space.box.choices[feature] for feature in categories.tolist()]
     owners = np.repeat(categories, [len(levels) for levels in lists])
@@ -203,34 +198,29 @@ def move_grid(
     levels = np.where(near, levels, space.base[rows[:, None], owners])
 
     features = np.concatenate([np.repeat(ranked, 2 * depth), owners])
-    ray_starts = np.arange(len(features))
-    ray_starts[: 2 * depth * len(ranked)] -= ray_starts[: 2 * depth * len(ranked)] % depth
     values = np.hstack([numbers[:, ranked].reshape(len(rows), -1), levels])
     values = space.snap_columns(rows, features, np.where(np.isnan(values), 0, values))
-    priorities = priorities[:, ranked].reshape(len(rows), -1)
-    priorities = np.hstack([priorities, np.zeros(levels.shape, np.int64)])
-    return MoveGrid(features, ray_starts, values, priorities)
+    priorities = np.concatenate([np.tile(np.arange(depth), 2 * len(ranked)), np.zeros_like(owners)])
+    return MoveGrid(features, values, priorities)
 
 
 def _ray_values(
     space: MoveSpace, summary: TrainingSummary, rows: Ints, radius: Floats, depth: int, cycle: int
-) -> tuple[Floats, Ints]:
-    """Values and priorities, (n, d, 2, depth).
+) -> Floats:
+    """The values on each side of each number: (n, d, 2, depth).
 
     By priority: the far end, then by turns a point spaced by length and one by training quantile.
     Multiples of the golden ratio spread any first few evenly, and each cycle takes the next ones.
     """
     base = np.nan_to_num(space.base[rows])
     fractions = (np.arange(depth) // 2 + cycle * (depth // 2) + 1) * GOLDEN % 1
-    sides, orders = [], []
+    sides = []
     for end in space.bounds(rows, radius):
         values = base[..., None] + fractions * (end - base)[..., None]
         values[..., 2::2] = summary.between(base, end, (fractions[2::2] + _QUANTILE_OFFSET) % 1)
         values[..., 0] = end
-        order = np.argsort(np.abs(values - base[..., None]), axis=-1, kind="stable")
-        sides.append(np.take_along_axis(values, order, axis=-1))
-        orders.append(order)
-    return np.stack(sides, axis=2), np.stack(orders, axis=2)
+        sides.append(values)
+    return np.stack(sides, axis=2)
 
 
 def random_starts(
@@ -360,6 +350,7 @@ def _random_levels(space: MoveSpace, draws: Floats) -> Floats:
     """A legal level for each draw from [0, 1) in a category's column, and NaN elsewhere."""
     codes = np.full(draws.shape, np.nan)
     for feature in np.flatnonzero(~space.ranked).tolist():
-        if len(levels := space.box.choices[feature]):
+        levels = space.box.choices[feature]
+        if len(levels):
             codes[:, feature] = levels[(draws[:, feature] * len(levels)).astype(np.int64)]
     return codes

@@ -1,4 +1,4 @@
-"""Candidates made of the exact search's options, so that they keep to every formula.
+"""Candidates made of the options on menus, so that they keep to every formula.
 
 The *readable* relations are those that can be checked without calling the user's functions.
 """
@@ -14,9 +14,8 @@ from scfe._problem.task import Task
 from scfe._rows import ragged
 from scfe._rules.relations import Derived, Function
 from scfe._rules.rules import Rules
-from scfe._search.blackbox.moves import GOLDEN
-from scfe._search.exact.menus import Blocks, Menus, MenuSize, Options, build_menus
-from scfe._search.exact.values import Window
+from scfe._search.blackbox.moves import GOLDEN, MoveGrid, MovePrior
+from scfe._search.exact.menus import Blocks, Menus, Options
 from scfe._search.separable import SeparableCosts
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -50,21 +49,41 @@ def block_of_features(blocks: Blocks) -> Ints:
     return numbers
 
 
+def grid_menus(
+    task: Task, blocks: Blocks, base: Floats, grid: MoveGrid, prior: MovePrior
+) -> tuple[Menus, Ints]:
+    """The grid's moves as menus, for a task without relations, and the order to try them in."""
+    # A forced cell's block must take an option, so its base is one. It comes first.
+    is_forced = task.box.forced & (blocks.of_feature >= 0)
+    forced_rows, forced_features = np.nonzero(is_forced)
+    rows, columns = np.nonzero(differs(base[:, grid.features], grid.values))
+    codes = np.append(base[is_forced], grid.values[rows, columns])
+    priorities = np.append(np.full(len(forced_rows), -1), grid.priorities[columns])
+    rows = np.append(forced_rows, rows)
+    features = np.append(forced_features, grid.features[columns])
+
+    order = np.lexsort((codes, rows * base.shape[1] + features))
+    rows, features, codes = rows[order], features[order], codes[order]
+    is_new = np.ones(len(rows), dtype=bool)  # rounding can bring a cell's values together
+    is_new[1:] = (np.diff(codes) != 0) | (np.diff(features) != 0) | (np.diff(rows) != 0)
+    priorities = np.minimum.reduceat(priorities[order], np.flatnonzero(is_new))
+    rows, features, codes = rows[is_new], features[is_new], codes[is_new]
+
+    options = Options(rows, blocks.of_feature[features], np.ones_like(rows), features, codes)
+    forced = np.ascontiguousarray(is_forced[:, blocks.of_feature >= 0])
+    menus = Menus(options, forced, is_sampled=task.box.movable)
+    guesses = prior(features, base[rows, features], codes)
+    priorities[guesses < 0] += 1  # a move against the prior waits one turn
+    return menus, np.lexsort((-guesses, priorities))
+
+
 class RowMenus:
     """The menus of a task's rows. Its candidates leave the derived cells as they were."""
 
-    def __init__(
-        self,
-        task: Task,
-        blocks: Blocks,
-        window: Window,
-        size: MenuSize,
-        costs: SeparableCosts,
-        room: Floats,
-    ) -> None:
+    def __init__(self, task: Task, blocks: Blocks, menus: Menus, costs: SeparableCosts) -> None:
         self.task, self.blocks, self.block_of = task, blocks, block_of_features(blocks)
-        self.menus = build_menus(task, blocks, window, size, costs, room, {})
-        options = self.options = self.menus.options
+        self.menus, self.options, self.costs = menus, menus.options, costs
+        options = menus.options
         self.first_entry = np.cumsum(options.n_entries) - options.n_entries
         n = len(options.rows)
         owners = np.repeat(np.arange(n), options.n_entries)
@@ -117,15 +136,6 @@ class RowMenus:
         turns[np.lexsort((key, runs))] = places
         widths = np.bincount(self.block_of[self.block_of >= 0], minlength=self.blocks.count)
         return np.argsort(turns / widths[self.options.blocks], kind="stable")
-
-    def only(self, kept: Bools) -> Menus:
-        """The menus, with just those options."""
-        rows, blocks, n_entries, features, codes = self.options
-        entries = np.repeat(kept, n_entries)
-        options = Options(
-            rows[kept], blocks[kept], n_entries[kept], features[entries], codes[entries]
-        )
-        return self.menus._replace(options=options)
 
     def nearest(self, rows: Ints, codes: Floats) -> Floats:
         """`codes`, with each related block at its nearest option, or else as the row has it."""

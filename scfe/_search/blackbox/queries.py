@@ -126,7 +126,8 @@ class ModelQueries:
         if self.task.objective.density is None:
             return self.score(rows, codes)
         keys = _blackbox.keys(rows, codes)
-        if len(at := self._known_scores.unseen(keys)):
+        at = self._known_scores.unseen(keys)
+        if len(at):
             self._known_scores.store(keys[at], self.score(rows[at], codes[at]).scores)
         return Candidates(rows, codes, self._known_scores.recall(keys), np.full(len(rows), np.nan))
 
@@ -185,7 +186,8 @@ class ModelQueries:
             gap = np.maximum(gap, rules.ball_gap(old, new))
         # The user's own penalty may forbid a row by being infinite. Count such a row as illegal,
         # and the more so the further it is, so that tightening leads back to where it is finite.
-        if (barred := ~np.isfinite(value)).any():
+        barred = ~np.isfinite(value)
+        if barred.any():
             value[barred] = objective.squared_distance(old[barred], new[barred])
             delta = objective.embedding.delta(old[barred], new[barred])
             excess[barred] += 1 + np.abs(delta).sum(axis=1)
@@ -210,7 +212,8 @@ class ModelQueries:
         at = (
             np.arange(len(rows)) if cutoff is None else np.flatnonzero(~beats(cutoff, asked.scores))
         )
-        if (relations := self.readable.relations) and (asked.scores[at, EXCESS] > 0).any():
+        relations = self.readable.relations
+        if relations and (asked.scores[at, EXCESS] > 0).any():
             old = self.task.codes[rows[at]]
             at = at[~relations.broken(old, relations.complete(old, asked.codes[at])).any(axis=1)]
         keys = _blackbox.keys(rows[at], asked.codes[at])
@@ -243,7 +246,8 @@ class ModelQueries:
         self.left -= 1
         if isinstance(goal, Range):
             self._from_below = verdict.predicted - goal.low <= goal.high - verdict.predicted
-        if (share := self.task.requirement.clearance).any():
+        share = self.task.requirement.clearance
+        if share.any():
             self._clearance = share * np.minimum(np.abs(verdict.margin(goal)), _LARGEST_MARGIN)
         self._record(base, verdict, _blackbox.keys(base.rows, base.codes), self.share(1.0))
         np.nan_to_num(base.margins, copy=False)
@@ -262,7 +266,8 @@ class ModelQueries:
     def _record(self, asked: Candidates, verdict: Verdict, keys: Ints, allowance: Ints) -> None:
         rows, requirement = asked.rows, self.task.requirement
         margins = self._margins(rows, verdict, requirement.goal)
-        if (robustness := requirement.robustness) is not None:
+        robustness = requirement.robustness
+        if robustness is not None:
             margins = np.minimum(margins, self._margins(rows, verdict, robustness.decision))
             if robustness.tolerance or robustness.oracles:
                 self._check_robust(asked, margins, allowance)

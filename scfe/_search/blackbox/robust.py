@@ -36,17 +36,21 @@ class RobustChecks:
         task, codes, robustness = self._task, self._codes, self._task.requirement.robustness
         assert robustness is not None
         counts: Ints = np.zeros(len(task), dtype=np.int64)
-        if tolerance := robustness.tolerance:
+        tolerance = robustness.tolerance
+        if tolerance:
             counts = count_slipped(task.rules, tolerance, task.codes, codes)
             # Most candidates that fail do so where every move falls short.
-            if len(at := self._paid(np.minimum(counts, 1))):
+            at = self._paid(np.minimum(counts, 1))
+            if len(at):
                 short, _ = slip_ends(task.rules, tolerance, slice(None), task.codes[at], codes[at])
                 self._lower(at, task.subset(at).judge_slipped(short, at))
         for oracle in robustness.oracles:
-            if len(at := self._paid(np.ones_like(counts))):
+            at = self._paid(np.ones_like(counts))
+            if len(at):
                 table = task.subset(at).table_of(codes[at])
                 self._lower(at, task.requirement.judge_by(oracle, table))
-        if len(at := self._paid(counts * is_legal)):
+        at = self._paid(np.where(is_legal, counts, 0))
+        if len(at):
             for owners, verdict in task.subset(at).slip_verdicts(codes[at]):
                 self._lower(at[owners], verdict)
 

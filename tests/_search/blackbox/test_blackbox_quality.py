@@ -89,6 +89,15 @@ def test_a_conjunction_ends_at_its_corner(d, n_conditions, target_rows, budget, 
     assert (problem.values < slack * corner).all()
 
 
+def test_two_moves_that_gain_only_together_are_found_in_few_calls():
+    def rule(X):
+        return (X[:, 2] > 0.6) & (X[:, 7] > 0.6)
+
+    rows = UNIFORM[(UNIFORM[:, [2, 7]] < 0.5).all(axis=1)][:10]
+    problem = Problem(rule, UNIFORM, rows, budget=16, max_changes=2)
+    assert problem.solve().solved.all()
+
+
 def test_a_thin_window_is_found():
     problem = Problem(lambda X: np.abs(X[:, 3] - 0.7) < 0.005, UNIFORM, UNIFORM[:5] / 2)
     problem.solve()
