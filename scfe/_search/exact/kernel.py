@@ -14,7 +14,7 @@ import numpy as np
 from scfe import _forest
 from scfe._features.embedding import SLOT
 from scfe._features.feature import Changes
-from scfe._models.head import ACTIVATIONS
+from scfe._solver.network import ACTIVATIONS
 from scfe._models.network import MODEL_ROUNDING, Network
 from scfe._models.trees.model import TreeModel
 from scfe._problem.slips import slip_ends
