@@ -89,8 +89,7 @@ def _search(problem: Problem, jobs: Jobs, task: Task) -> tuple[Jobs, Found, Ints
     search, guide, task = problem.search(jobs), problem.guide(jobs), problem.to_search(jobs, task)
     if guide is not None:
         jobs = guide.start(jobs, task)
-        task.requirement = replace(task.requirement, shift=jobs.clearance)
-    elif jobs.clearance.any():
+    if jobs.clearance.any():
         task.requirement = replace(task.requirement, clearance=jobs.clearance)
 
     box, cap = task.box, task.rules.max_changes

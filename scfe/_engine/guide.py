@@ -26,7 +26,8 @@ _TRIES, _MOST_TRIES = 4, 7
 _ROOM, _AIM, _AIM_GROWTH = 0.02, 0.003, 4
 _LEAST_GAIN = 0.01  # of a usual margin: no row is taken to need less
 _NEAR_SHARE = 0.3  # of the checked rows, nearest the boundary, on which the two are compared
-# The clearance to find lies above `low`, which the model refused, and below `high`.
+# In the units of the form's margin, the clearance to find lies above `low`, which the model
+# refused, and below `high`.
 BRACKET = np.dtype(
     [("own", float), ("low", float), ("high", float), ("aim", float), ("has_answer", bool)]
 )
@@ -82,7 +83,7 @@ class Guide:
         step = np.where(own > -scale.error, _LEAST_GAIN * scale.size, 0)
         clearance = np.maximum(-scale.error, bracket["low"] + step)
         return jobs.but(
-            clearance=np.where(is_first, clearance, jobs.clearance),
+            clearance=np.where(is_first, clearance / self.form.spread(task.goal), jobs.clearance),
             bracket=np.where(is_first, bracket, jobs.bracket),
         )
 
@@ -91,10 +92,12 @@ class Guide:
     ) -> tuple[Bools, Jobs]:
         """Which jobs are worth another try, and the clearance of each.
 
-        Where a search `solved` its job, its answer has the margin `reached` on the form, and
-        `surplus` on the model. `jobs` count that try, and any refusal, already.
+        Where a search `solved` its job, its answer has the margin `reached` on the form, or NaN,
+        and `surplus` on the model. `jobs` count that try, and any refusal, already.
         """
-        scale, asked, bracket = self.scale(goal), jobs.clearance, jobs.bracket.copy()
+        scale, spread, bracket = self.scale(goal), self.form.spread(goal), jobs.bracket.copy()
+        asked = jobs.clearance * spread
+        reached = np.fmax(reached, asked)
         is_refused = solved & ~passed
         bracket["low"][is_refused] = reached[is_refused]
         bracket["high"][~is_refused] = asked[~is_refused]
@@ -121,4 +124,4 @@ class Guide:
         is_open = np.where(has_answer, may_improve, may_pass)
         is_open |= (jobs.n_tries == 1) & ~solved & has_room
         is_open &= (low < high) & np.isfinite(clearance)
-        return is_open, jobs.but(clearance=clearance, bracket=bracket)
+        return is_open, jobs.but(clearance=clearance / spread, bracket=bracket)

@@ -47,8 +47,8 @@ class Requirement:
 
     A search on a compiled form can end on the wrong side of the model's own boundary. `clearance`
     says how far past the boundary the search must take each row, beyond the room that it leaves
-    for its own rounding. It is a share of the margin's usual size, and 0 at first. `shift` moves
-    the boundary of a form that is only close, in the units of its margin, and may be negative.
+    for its own rounding. It is a share of the margin's usual size, and 0 at first. On a form that
+    is only close to the model, it may be negative.
     """
 
     oracle: Oracle
@@ -57,7 +57,6 @@ class Requirement:
     clearance: Floats
     own_numbers: bool = True  # False if the model cannot take the rows in their own dtypes
     robustness: Robustness | None = None
-    shift: Floats | float = 0.0
 
     @property
     def tolerance(self) -> float:
@@ -85,6 +84,4 @@ class Requirement:
     def take(self, index: Ints) -> Requirement:
         other = copy_of(self)
         other.clearance = self.clearance[index]
-        if isinstance(self.shift, np.ndarray):
-            other.shift = self.shift[index]
         return other

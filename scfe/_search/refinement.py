@@ -16,7 +16,7 @@ from scfe._problem.objective import precedes
 from scfe._problem.task import Task
 from scfe._rows import take
 from scfe._search.exact.menus import Blocks, Menus, MenuSize, build_menus
-from scfe._search.exact.values import GAP_PER_CLEARANCE, LEAST_GAP, Sampling, Window
+from scfe._search.exact.values import Sampling, Window, gap_past_threshold
 from scfe._search.separable import Best, SeparableCosts, keep_better
 from scfe._typing import Bools, Floats, Ints
 
@@ -81,7 +81,7 @@ class BinRanges(NamedTuple):
             spacing = np.select([bits == 16, bits < 64], [2.0**-10, 2.0**-23])
             error = np.minimum(spacing * size, (high - low) / 2)
             low, high = low + error, high - error
-        gap = (LEAST_GAP + GAP_PER_CLEARANCE * clearance[rows]) * unit
+        gap = gap_past_threshold(clearance[rows]) * unit
         gap = np.minimum(gap, (high - low) / 2)
         lower, upper = box.lower[rows, features], box.upper[rows, features]
         return cls(

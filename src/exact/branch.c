@@ -469,15 +469,6 @@ static int search_row(Search *s, int64_t row) {
     if (!list_options(s, row))
         return !s->scorer.out_of_memory;
     begin_row(&s->scorer, row, &s->row, s->limit - s->least_from[0]);
-    if (s->kept->margins) {
-        for (const Option *option = s->row.options;
-             option < s->row.options + s->row.start[m->n_blocks]; option++) {
-            take_option(&s->scorer, 0, option->id);
-            s->kept->margins[option->id] = score(&s->scorer, 1, s->scores);
-            drop_option(&s->scorer, option->id);
-        }
-        return 0;
-    }
     if (m->seeks_nearest) {
         s->required = INFINITY;
         climb(s, m->budget[row]);

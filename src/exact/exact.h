@@ -74,7 +74,6 @@ typedef struct {
     int64_t *options;     /* n_rows x n_kept x n_blocks; -1 where the block stays */
     uint8_t *progress;    /* PENDING, SEARCHED or EXHAUSTED */
     double *lower_bounds; /* n_rows: no valid choice costs less. Set only where EXHAUSTED */
-    double *margins;      /* NULL, or where to put each option's margin, in place of any search */
 } KeptChoices;
 
 /* Search PENDING rows until each thread has done `per_call` work. Returns 0 if memory ran out. */

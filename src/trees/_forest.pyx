@@ -127,7 +127,6 @@ cdef extern from "../exact/exact.h" nogil:
         int64_t *options
         uint8_t *progress
         double *lower_bounds
-        double *margins
 
     int exact_search(const Model *, const Menus *, const KeptChoices *, int64_t, int)
 
@@ -273,7 +272,6 @@ cdef int choose(const Model *model, menus, kept, int64_t per_call, int threads) 
     out.options = integers(kept.options, n * out.n_kept * m.n_blocks, True)
     out.progress = flags(kept.progress, n, True)
     out.lower_bounds = doubles(kept.lower_bounds, n, True)
-    out.margins = NULL if kept.margins is None else doubles(kept.margins, n_options, True)
     with nogil:
         succeeded = exact_search(model, &m, &out, per_call, threads)
     if not succeeded:

@@ -75,14 +75,15 @@ def other_clearance(problem: Problem, attempts: Attempts) -> Retry:
     if guide is None:
         clearance = np.maximum(_CLEARANCE_GROWTH * jobs.clearance, _FIRST_CLEARANCE)
         return attempts.is_refused & (again.n_tries < MAX_TRIES), again.but(clearance=clearance)
-    goal, reached, surplus = problem.goal(jobs), jobs.clearance.copy(), np.zeros(len(jobs.rows))
+    goal, n = problem.goal(jobs), len(jobs.rows)
+    reached, surplus = np.full(n, np.nan), np.zeros(n)
     rows, judgement = attempts.judged, attempts.judgement
     if judgement is not None:
         assert judgement.table is not None and judgement.verdict is not None
         is_robust = jobs.is_robust[0]
         surplus[rows] = judgement.least_margin if is_robust else judgement.verdict.margin(goal)
         if not jobs.tolerance[0]:  # with one, the margin that counts is the worst perturbation's
-            reached[rows] = np.fmax(guide.form.margin(judgement.table, goal), reached[rows])
+            reached[rows] = guide.form.margin(judgement.table, goal)
     passed = attempts.fault == Fault.NONE
     applies, again = guide.advance(again, goal, attempts.found.solved, passed, reached, surplus)
     return applies & (attempts.fault != Fault.BREAKS_RELATION) & (not attempts.task.overdue), again

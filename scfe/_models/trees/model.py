@@ -69,10 +69,14 @@ class TreeModel(Form):
     def spread(self, goal: Goal) -> float:
         return self.leaf_sum.spread
 
-    def is_exact_for(self, rows: Table) -> bool:
-        """Not if the library reads these rows' zeros otherwise than the training rows'."""
-        misreads = self.absent_is_missing and self.fold.space.reads_zeros_otherwise(rows)
-        return self.is_exact and not misreads
+    def least_margin(self, clearance: Floats) -> Floats:
+        """The margin that a row settles for if no leaves give its whole clearance.
+
+        On an exact form, a clearance only has to outweigh the library's rounding.
+        """
+        if self.is_exact:
+            return self.leaf_sum.least_margin(clearance)
+        return clearance * self.leaf_sum.spread
 
     def bins(self, codes: Floats) -> Ints:
         """The bin of each code, or −1."""
@@ -94,10 +98,12 @@ class TreeModel(Form):
         if len(unbinned):
             inputs = self.fold.transform(rows.take(unbinned)) if given is None else given[unbinned]
         sides = self._sides(bins[unbinned], inputs) if len(unbinned) <= self.rows_at_once else None
+        # Some libraries take a sparse matrix's absent cells for missing, and a dense 0 for a value.
+        misreads = self.absent_is_missing and self.fold.space.reads_zeros_otherwise(rows)
         return Anchor(
             codes,
             np.arange(len(codes)),
-            self.is_exact_for(rows),
+            self.is_exact and not misreads,
             bins=bins,
             unbinned_index=places,
             unbinned_inputs=inputs,

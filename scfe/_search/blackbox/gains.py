@@ -141,10 +141,10 @@ def _interpolated(menus: RowMenus, picks: Ints, gains: Floats) -> tuple[Options,
     return added, near_gains[at] + shares * rises[at]
 
 
-class _GainForm(Scorer):
+class _GainScorer(Scorer):
     """The surrogate as a `Scorer`. An option's first entry holds its whole gain."""
 
-    is_monotonic = can_prove = False
+    is_monotonic = False
     work = 1
 
     def __init__(self, entry_gains: Floats, needed: Floats) -> None:
@@ -157,8 +157,8 @@ class _GainForm(Scorer):
         return np.zeros((len(rows), 1), dtype=np.int64), self._entry_gains[:, None]
 
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
-        model = _LAYERS, False, self._needed[:, None]
-        _forest.choose_for_network(*model, menus, kept, WORK_PER_CALL, threads)
+        needed = self._needed[:, None]
+        _forest.choose_for_network(_LAYERS, False, needed, menus, kept, WORK_PER_CALL, threads)
 
 
 def best_choices(
@@ -220,8 +220,8 @@ def _choices(
     every_block = np.full(len(task), menus.forced.shape[1])
     demand, found = Demand(limit, every_block, _WORK_PER_ROW, shortlist), []
     for aim in aims:
-        form = _GainForm(entry_gains, needed + (aim - 1) * np.abs(needed))
-        chosen = choose(task, form, menus, costs, demand)
+        scorer = _GainScorer(entry_gains, needed + (aim - 1) * np.abs(needed))
+        chosen = choose(task, scorer, menus, costs, demand)
         order = np.argsort(chosen.costs, kind="stable")
         found.append((chosen.rows[order], chosen.codes[order]))
     return found

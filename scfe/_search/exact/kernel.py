@@ -22,7 +22,7 @@ from scfe._problem.task import Task
 from scfe._rows import cells_at, ragged, starts_of_runs
 from scfe._search.exact.menus import Menus, Options
 from scfe._search.separable import SeparableCosts, Shortlist, plain_costs
-from scfe._search.trees.kernel import PENDING, anchored, contiguous
+from scfe._search.trees.kernel import PENDING, contiguous
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -62,7 +62,6 @@ class KeptChoices(NamedTuple):
     options: Ints
     progress: Ints
     lower_bounds: Floats
-    margins: Floats | None
 
 
 class Entries(NamedTuple):
@@ -77,14 +76,13 @@ class Entries(NamedTuple):
 class Scorer(Protocol):
     """A model as the kernel takes it, for the rows of one task."""
 
-    required: Floats  # the margin that each row needs, before `Requirement.shift`
+    required: Floats  # the margin that each row needs
     tolerance: Floats
     thresholds: Mapping[int, Floats]  # for each number, those of a forest, or its jumps
     varies: Bools | bool = False  # the numbers whose effect changes between their thresholds
     is_binned: bool = False  # whether `thresholds` make a few wide bins, in which nothing varies
     is_monotonic: bool  # whether each number's best effect is at an end of its box
     work: int  # of scoring one row
-    can_prove: bool  # whether the form is the model itself, for these rows
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """The kernel's entries for changed cells: (cells, entries for each)."""
@@ -102,8 +100,8 @@ class NetworkScorer(Scorer):
 
     def __init__(self, task: Task, network: Network) -> None:
         folded, spread = network.folded(task.goal), network.spread(task.goal)
-        anchor = anchored(network, task)
-        self._task, self._soft, self.can_prove = task, folded.soft, anchor.is_exact
+        anchor = task.anchor(network)
+        self._task, self._soft = task, folded.soft
         self._layers = [
             (contiguous(weights), contiguous(biases), ACTIVATIONS.index(activation), leak)
             for weights, biases, activation, leak in folded.layers
@@ -144,9 +142,8 @@ class TreeScorer(Scorer):
 
     def __init__(self, task: Task, model: TreeModel) -> None:
         self._layout, self._trees = model.layout, model.margin_trees(task.goal)
-        anchor = anchored(model, task)
-        self._bins, self.can_prove = model.row_bins(anchor), anchor.is_exact
-        self.required = model.leaf_sum.least_margin(task.requirement.clearance)
+        self._bins = model.row_bins(task.anchor(model))
+        self.required = model.least_margin(task.requirement.clearance)
         self.tolerance = np.full(len(task), model.leaf_sum.tolerance)
         numbers = np.flatnonzero(model.fold.space.embedding.is_number).tolist()
         self.thresholds: Mapping[int, Floats] = {
@@ -185,30 +182,14 @@ class Demand(NamedTuple):
     seeks_nearest: bool = False  # the choice of highest margin, valid or not
 
 
-def margins_of(task: Task, scorer: Scorer, rows: Ints, codes: Floats) -> Floats:
-    """The form's margin for new rows, or NaN. The task's `rows` that they are from must rise."""
-    owners, features, new = Changes.between(task.codes[rows], codes)
-    options = Options(
-        rows, np.zeros_like(rows), np.bincount(owners, minlength=len(rows)), features, new
-    )
-    nothing, margins = np.zeros((len(task), 1), dtype=bool), np.full(len(rows), np.nan)
-    demand = Demand(np.full(len(task), np.inf), np.ones(len(task), np.int64), 0, Shortlist(1, 0.0))
-    choose(task, scorer, Menus(options, nothing, nothing), plain_costs(task), demand, margins)
-    return margins
-
-
 def choose(
     task: Task,
     scorer: Scorer,
     menus: Menus,
     costs: SeparableCosts,
     demand: Demand,
-    margins: Floats | None = None,
 ) -> Chosen:
-    """The cheapest valid choices of each row that the deadline leaves time for.
-
-    Given `margins`, it only fills that in with each option's own.
-    """
+    """The cheapest valid choices of each row that the deadline leaves time for."""
     options, (n, n_blocks) = menus.options, menus.forced.shape
     n_options, features = len(options.rows), options.features
     owners = np.repeat(np.arange(n_options), options.n_entries)
@@ -247,7 +228,7 @@ def choose(
         entries.inputs,
         value,
         contiguous(demand.limit),
-        contiguous(scorer.required + task.requirement.shift),
+        contiguous(scorer.required),
         contiguous(scorer.tolerance),
         np.full(n, demand.budget, dtype=np.int64),
         low,
@@ -261,7 +242,6 @@ def choose(
         np.full((n, size, n_blocks), -1, dtype=np.int64),
         np.full(n, PENDING, dtype=np.uint8),
         np.full(n, -np.inf),
-        margins,
     )
     n_pending = n
     while n_pending and not task.overdue:

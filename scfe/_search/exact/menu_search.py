@@ -82,10 +82,10 @@ class _Pass(NamedTuple):
 
 @dataclass(frozen=True)
 class MenuSearch:
-    """`form_for` gives the model's form for the rows of a task."""
+    """`scorer_for` gives the model's scorer for the rows of a task."""
 
     blocks: Blocks
-    form_for: Callable[[Task], Scorer]
+    scorer_for: Callable[[Task], Scorer]
 
     def improve(self, task: Task, best: Best) -> Floats:
         """Better `best` in place, and return a lower bound on each row's objective value."""
@@ -175,7 +175,7 @@ class MenuSearch:
         shortlist: Shortlist,
     ) -> _Pass:
         """One pass over the whole window, at these weights on q̂."""
-        form, blocks, box = self.form_for(task), self.blocks, task.box
+        scorer, blocks, box = self.scorer_for(task), self.blocks, task.box
         costs = costs_around(task, known.codes, weights)
         has_numbers = bool((box.continuous | (box.step > 0))[task.rules.movable].any())
         to_beat = np.where(known.solved, costs.of_rows(task, known.codes), np.inf)
@@ -189,46 +189,46 @@ class MenuSearch:
         movable = box.movable & (low <= high)
         window = Window(movable, low, high, np.clip(box.own, low, high), ~known.solved)
         menus = build_menus(
-            task, blocks, window, effort.size, costs, room, form.thresholds, form.varies
+            task, blocks, window, effort.size, costs, room, scorer.thresholds, scorer.varies
         )
         n_leading = np.where(related_only, len(blocks.related), blocks.count)
-        demand = Demand(limit, n_leading, _budget(effort, form), shortlist)
-        chosen = choose(task, form, menus, costs, demand)
+        demand = Demand(limit, n_leading, _budget(effort, scorer), shortlist)
+        chosen = choose(task, scorer, menus, costs, demand)
 
         found, scored = Best.nothing(task), Best.scored(task, chosen.rows, chosen.codes)
         keep_better(found, chosen.rows, scored)
         # Between two of a forest's thresholds, a density may prefer another value than the nearest.
         is_plain = task.objective.is_separable and not task.requirement.tolerance
-        if not is_plain and _stays_in_bins(task, form):
-            ranges = _bin_ranges(task, found, form.thresholds)
+        if not is_plain and _stays_in_bins(task, scorer):
+            ranges = _bin_ranges(task, found, scorer.thresholds)
             moved_in_bins = Best(found.codes.copy(), found.scores.copy())
             refine_in_bins(task, moved_in_bins, ranges)
             rows = np.flatnonzero(found.solved)
             keep_better(found, rows, Best.scored(task, rows, moved_in_bins.codes[rows]))
             is_plain = True
-        is_loose = menus.is_sampled | (bool(form.thresholds) and not is_plain)
+        is_loose = menus.is_sampled | (bool(scorer.thresholds) and not is_plain)
         moved = task.rules.changed(task.codes[chosen.rows], chosen.codes)
         is_loose = is_loose[chosen.rows] & moved & task.objective.embedding.is_number
         candidates = UnrefinedCandidates(chosen.rows, chosen.codes, scored.scores[:, VALUE])
         unrefined = take(candidates, is_loose.any(axis=1))
-        bounds = self._bounds(task, form, menus.is_sampled, chosen)
+        bounds = self._bounds(task, scorer, menus.is_sampled, chosen)
         is_sampled = np.asarray(menus.is_sampled.any(axis=1))
         return _Pass(found, bounds, is_sampled, unrefined)
 
-    def _bounds(self, task: Task, form: Scorer, is_sampled: Bools, chosen: Chosen) -> Floats:
+    def _bounds(self, task: Task, scorer: Scorer, is_sampled: Bools, chosen: Chosen) -> Floats:
         """What holds of all legal rows, given what the kernel proved of those on the menus."""
         # A sample holds both ends of the box, and so a monotonic model's best value.
-        ends_suffice = form.is_monotonic and task.rules.ball is None
+        ends_suffice = scorer.is_monotonic and task.rules.ball is None
         has_gaps = (is_sampled & (self.blocks.is_related | (not ends_suffice))).any(axis=1)
         is_proved = (chosen.lower_bounds == np.inf) & ~has_gaps
         is_bounded = is_exact(task) & ~is_sampled.any(axis=1)
         bounds = np.where(is_bounded, chosen.lower_bounds * (1 - BOUND_SLACK), -np.inf)
-        if form.thresholds:  # the menus leave out the values just past each of these
+        if scorer.thresholds:  # the menus leave out the values just past each of these
             gap = LEAST_GAP * np.linalg.norm(task.objective.costs[task.box.continuous])
             shortened = np.maximum(np.sqrt(bounds.clip(0)) - gap, 0) ** 2
             bounds = np.minimum(bounds, shortened)
         # A derived cell that is missing for no clear reason could in truth be given a value.
-        is_unclear = task.rules.relations.is_inconsistent(task.codes) | (not form.can_prove)
+        is_unclear = task.rules.relations.is_inconsistent(task.codes)
         is_unclear |= task.requirement.tolerance > 0  # the kernel checks slips conservatively
         return np.where(is_unclear, -np.inf, np.where(is_proved, np.inf, bounds))
 
@@ -240,7 +240,7 @@ class MenuSearch:
 
     def nearest(self, task: Task) -> Floats:
         """For rows without an answer, the legal rows of highest margin that greedy steps find."""
-        form, box, costs = self.form_for(task), task.box, plain_costs(task)
+        scorer, box, costs = self.scorer_for(task), task.box, plain_costs(task)
         n, effort = len(task), _NEAREST
         window = Window(
             box.movable,
@@ -251,8 +251,8 @@ class MenuSearch:
         )
         unlimited, every_block = np.full(n, np.inf), np.full(n, self.blocks.count)
         menus = build_menus(task, self.blocks, window, effort.size, costs, unlimited, {})
-        demand = Demand(unlimited, every_block, _budget(effort, form), Shortlist(1, 0.0), True)
-        chosen, codes = choose(task, form, menus, costs, demand), task.codes.copy()
+        demand = Demand(unlimited, every_block, _budget(effort, scorer), Shortlist(1, 0.0), True)
+        chosen, codes = choose(task, scorer, menus, costs, demand), task.codes.copy()
         codes[chosen.rows] = chosen.codes
         return codes
 
@@ -261,7 +261,7 @@ class MenuSearch:
     ) -> tuple[Floats, Bools]:
         """Better answers nearby, from ever finer samples of the numbers, and which are valid."""
         is_valid = np.full(len(task), are_valid)
-        form, objective = self.form_for(task), task.objective
+        scorer, objective = self.scorer_for(task), task.objective
         costs, codes = costs_around(task, codes, weights), codes.copy()
         room_to_be_valid = _ROOM_TO_BE_VALID * objective.squared_distance(task.codes, codes)
         every_block = np.full(len(task), self.blocks.count)
@@ -270,22 +270,22 @@ class MenuSearch:
         has_price = objective.lp is not None and objective.lp.p == 0 and objective.lp.weight > 0
         may_join = task.box.movable & objective.embedding.is_number & (not has_price)
         # Every edge of a bin is offered in the first round, so finer ones add little.
-        for reach in FINE_REACHES[:1] if _stays_in_bins(task, form) else FINE_REACHES:
+        for reach in FINE_REACHES[:1] if _stays_in_bins(task, scorer) else FINE_REACHES:
             if task.overdue:
                 break
             movable = task.rules.changed(task.codes, codes) | may_join
             limit = costs.of_rows(task, codes) + np.where(is_valid, 0, room_to_be_valid)
             menus = menus_around(
-                task, self.blocks, codes, reach, movable, costs, limit, form.thresholds
+                task, self.blocks, codes, reach, movable, costs, limit, scorer.thresholds
             )
-            demand = Demand(limit, every_block, _budget(_REFINING, form), Shortlist(1, 0.0))
-            chosen = choose(task, form, menus, costs, demand)
+            demand = Demand(limit, every_block, _budget(_REFINING, scorer), Shortlist(1, 0.0))
+            chosen = choose(task, scorer, menus, costs, demand)
             codes[chosen.rows], is_valid[chosen.rows] = chosen.codes, True
         return codes, is_valid
 
 
-def _budget(effort: MenuEffort, form: Scorer) -> int:
-    return max(effort.scores * form.work, effort.least_work)
+def _budget(effort: MenuEffort, scorer: Scorer) -> int:
+    return max(effort.scores * scorer.work, effort.least_work)
 
 
 def _squared_distances(task: Task, best: Best, rows: Ints) -> Floats:
@@ -293,10 +293,10 @@ def _squared_distances(task: Task, best: Best, rows: Ints) -> Floats:
     return np.where(best.solved[rows], squares, np.inf)
 
 
-def _stays_in_bins(task: Task, form: Scorer) -> bool:
+def _stays_in_bins(task: Task, scorer: Scorer) -> bool:
     """Whether an answer is as valid anywhere in its bins, and each number can be placed alone."""
     # A derived feature or a slip might follow a number out of its bin.
-    if not form.is_binned or task.rules.relations.stated or task.requirement.tolerance:
+    if not scorer.is_binned or task.rules.relations.stated or task.requirement.tolerance:
         return False
     return task.objective.floor is None and task.objective.own_penalty is None
 

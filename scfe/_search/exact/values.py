@@ -13,7 +13,11 @@ from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
 # A continuous value stops this far past a threshold, in scaled units, and further with a clearance.
-LEAST_GAP, GAP_PER_CLEARANCE = 1e-6, 0.1
+LEAST_GAP, _GAP_PER_CLEARANCE, _MOST_GAP = 1e-6, 0.1, 5e-4
+
+
+def gap_past_threshold(clearance: Floats) -> Floats:
+    return LEAST_GAP + np.clip(_GAP_PER_CLEARANCE * clearance, 0, _MOST_GAP)
 
 
 class Window(NamedTuple):
@@ -124,7 +128,7 @@ def _coarse_to_fine(places: Ints, counts: Any, ends_first: Bools) -> Floats:
 def _past(task: Task, rows: Ints, feature: int, edges: Floats, crossed: Floats) -> Floats:
     """The nearest legal values on the far side of thresholds. A bin includes its high edge."""
     up, at = crossed >= task.codes[rows, feature], edges.searchsorted(crossed)
-    gap = LEAST_GAP + GAP_PER_CLEARANCE * task.requirement.clearance[rows]
+    gap = gap_past_threshold(task.requirement.clearance[rows])
     gap *= task.objective.embedding.scale[feature] * task.box.continuous[feature]
     following = np.concatenate([[-np.inf], edges, [np.inf]])[np.where(up, at + 2, at)]
     gap = np.minimum(gap, np.abs(following - crossed) / 2)

@@ -78,6 +78,8 @@ class GradientSearch(Search):
         key = task.objective, spread
         reach = self._single_ranges.get(key, _single_range, task.objective, self._unit, spread)
         single = suits_single(task, reach)
+        if self._form.is_exact:  # then a refusal may have come from float32's rounding
+            single &= task.requirement.clearance == 0
         n_single = np.count_nonzero(single)
         if n_single in (0, len(task)):
             return self._search(task, margin, spread, np.float32 if n_single else np.float64)
@@ -150,10 +152,8 @@ class GradientSearch(Search):
 
 def _clearance(task: Task, margin: Margin, spread: float, tolerance: float) -> Floats:
     """How far past the boundary each row must go, in the margin's units."""
-    clearance = task.requirement.clearance
-    if np.count_nonzero(clearance):  # aiming deeper would leave too little of a narrow Range
-        clearance = np.minimum(clearance * spread, margin.greatest / 2 - tolerance)
-    return clearance + task.requirement.shift
+    # Aiming deeper would leave too little of a narrow Range.
+    return np.minimum(task.requirement.clearance * spread, margin.greatest / 2 - tolerance)
 
 
 def _budget(task: Task) -> Budget:
@@ -167,10 +167,7 @@ def suits_single(task: Task, reach: Floats | None) -> Bools:
     if reach is None:
         return np.zeros(len(task), bool)
     box, centres, share = task.box, task.objective.embedding.centre, _MOST_RATIO / _FURTHEST_BOUND
-    is_near = _starts.are_within(box.own, box.lower, box.upper, box.forced, centres, reach, share)
-    # A row has a clearance once the model has refused its answer, perhaps for float32's rounding.
-    is_near[task.requirement.clearance.nonzero()] = False
-    return is_near
+    return _starts.are_within(box.own, box.lower, box.upper, box.forced, centres, reach, share)
 
 
 def _single_range(objective: Objective, unit: float, margin_spread: float) -> Floats | None:

@@ -71,7 +71,7 @@ class KernelRows(NamedTuple):
             contiguous(box.lower),
             contiguous(box.upper),
             np.ascontiguousarray(states, dtype=np.uint8),
-            *model.row_bins(anchored(model, task)),
+            *model.row_bins(task.anchor(model)),
             box.choice_list.start,
             choice_bins,
             box.choice_list.codes,
@@ -89,12 +89,6 @@ class KernelRows(NamedTuple):
 def _choice_bins(model: TreeModel, choices: dict[int, Floats]) -> Ints:
     bins = [model.layout.bins_of(at, choices[at]) for at in sorted(choices)]
     return np.concatenate([np.zeros(0, np.int64), *bins], dtype=np.int64)
-
-
-def anchored(form: Form, task: Task) -> Anchor:
-    """The anchor of the task's rows, which may take a run of the user's steps."""
-    anchor, index = task.once(form, partial(form.anchor, own_numbers=task.requirement.own_numbers))
-    return anchor.take(index)
 
 
 def contiguous(array: Floats) -> Floats:

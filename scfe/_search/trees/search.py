@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from scfe._memo import Memo
+from scfe._models.form import Can
 from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import MarginTrees
 from scfe._problem.search import Found, Search, SearchContext
@@ -40,39 +42,33 @@ class TreeSearch(Search):
     """Finds the best answer among the bins that an ensemble's thresholds make."""
 
     name = "trees"
-    is_stepwise = True
+    needs = Can.BINS
 
-    def __init__(self, tree_model: TreeModel) -> None:
-        self._model, self._memo = tree_model, Memo()
-
-    @classmethod
-    def for_model(cls, context: SearchContext) -> TreeSearch | None:
-        return cls(context.form) if isinstance(context.form, TreeModel) else None
+    def __init__(self, context: SearchContext) -> None:
+        self._model, self._memo = cast(TreeModel, context.form), Memo()
 
     def __call__(self, task: Task) -> Found:
         leaf_sum, clearance = self._model.leaf_sum, task.requirement.clearance
         trees = self._model.margin_trees(task.goal)
-        least = leaf_sum.least_margin(clearance)
+        least = self._model.least_margin(clearance)
         required = np.maximum(clearance * leaf_sum.spread, least)
         found = self._solve(task, trees, required)
         if clearance.any():
             # The margin moves in jumps, so every valid row may be nearer the boundary than asked.
             rows = np.flatnonzero(~found.solved & (least < required))
             put(found, rows, self._solve(task.take(rows), trees, least[rows]))
-            found.lower_bound[clearance > 0] = -np.inf  # they were asked for more than the goal
+            found.lower_bound[clearance != 0] = -np.inf  # they were not asked for the goal itself
         rows = np.flatnonzero(found.lower_bound == np.inf)
         if leaf_sum.noise and len(rows):
             # A proof must also cover the rows that the library's float32 sums might let pass.
             lenient = np.full(len(rows), -leaf_sum.tolerance)
             put(found, rows, self._solve(task.take(rows), trees, lenient))
-        if not self._model.is_exact_for(task.origin.all_rows):
-            found.lower_bound[:] = -np.inf
         return found
 
     def lower_bounds(self, task: Task, ceilings: Floats) -> Floats:
         """As `Found.lower_bound`, but no higher than the `ceilings`, which takes far less work."""
         bounds = np.full(len(task), -np.inf)
-        if is_exact(task) and self._model.is_exact_for(task.origin.all_rows):
+        if is_exact(task):
             trees = self._model.margin_trees(task.goal)
             for index, block in self._blocks(task, trees, np.zeros(len(task))):
                 part, inputs = block.task, block.inputs._replace(ceilings=ceilings[index])
@@ -89,7 +85,6 @@ class TreeSearch(Search):
     def _blocks(
         self, task: Task, trees: MarginTrees, required_margin: Floats
     ) -> Iterator[tuple[Ints, _BlockSearch]]:
-        required_margin = required_margin + task.requirement.shift
         size = min(_COORDINATES_AT_ONCE // task.objective.embedding.width, self._model.rows_at_once)
         size = max(size, _LEAST_ROWS_PER_THREAD * task.threads)
         rows = np.flatnonzero(~(task.box.forced & ~task.box.movable).any(axis=1))
