@@ -181,7 +181,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         train, options = as_table(X), self._options()
         fitted = self._learn(options, train, y)
         self.search_ = fitted.plan(train, options["constraints"]).description
-        fitted.premises.warn_of_fixed_columns(options["constraints"])
+        fitted.snapshot.warn_of_fixed_columns(options["constraints"])
         self._fitted, self._described = fitted, _described(self.get_params(deep=False))
         self.classes_, self.n_features_in_ = copy(fitted.oracle.classes), train.n_columns
         self.__dict__.pop("feature_names_in_", None)
@@ -239,7 +239,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         targets = Targets.read(target, fitted.oracle.classes, settings.threshold, len(table))
         layers = [c for c in (settings.constraints, checked_constraints(constraints)) if c]
         plan = fitted.plan(table, *layers)
-        fitted.premises.warn_of_fixed_columns(constraints)
+        fitted.snapshot.warn_of_fixed_columns(constraints)
         options = self._described | {
             "search": plan.description,
             "constraints": plan.recorded_constraints,

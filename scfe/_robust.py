@@ -22,7 +22,7 @@ class Robust:
         An answer must reach this probability of the target.
     tolerance : float, default 0
         It must keep the target if each numeric move falls short or overshoots by up to this share
-        of itself, in any combination. A whole number slips by whole steps, rounded toward no slip.
+        of itself, in any combination. For a whole number, the error is rounded down to whole steps.
         Derived columns follow.
     models : list of fitted models
         It must get the target from each of these too, such as refits or the next candidate.

@@ -74,14 +74,14 @@ class Call:
     def run(self, options: dict[str, Any], progress: bool) -> Explanations:
         """Explain every row. `options` are the settings, as the result records them."""
         fitted, settings = self.fitted, self.fitted.settings
-        fitted.premises.check_parts()
-        options = options | fitted.premises.for_record()
+        fitted.snapshot.check_parts()
+        options = options | fitted.snapshot.for_record()
         threads = available_threads(settings.n_threads)
         side_by_side = self.plan.suits_threads
         width = max(fitted.space.embedding.width, fitted.oracle.widest // _INPUTS_A_COORDINATE)
         blocks = split(len(self.table), width, threads if side_by_side else 1)
         done = run_blocks(self._explain, blocks, threads, side_by_side, self.cancelled, progress)
-        fitted.premises.check_outputs(rank.termination for block in done for rank in block)
+        fitted.snapshot.check_outputs(rank.termination for block in done for rank in block)
         factuals = self.table.copy()
         first, *further = (self._record(factuals, r, options) for r in zip(*done, strict=True))
         return Explanations(first, further)
@@ -96,14 +96,16 @@ class Call:
     def _judged_first(self, block: _Block) -> tuple[Ints, list[Answers]]:
         """Each row's goal, as a position in `targets`, and the answers."""
         fitted, table, codes = self.fitted, block.table, block.codes
-        verdict, own_numbers = judge_as_given(fitted.oracle, fitted.space, table, block.rows.start)
+        verdict, keep_input_dtypes = judge_as_given(
+            fitted.oracle, fitted.space, table, block.rows.start
+        )
         goals = self.targets.of_rows(block.rows, verdict)
         ranks = [Answers.none(codes, Termination.ALREADY)]
         ranks += [
             Answers.none(codes, Termination.NO_MORE) for _ in range(1, self.n_counterfactuals)
         ]
         for goal, members in groups_of(goals):
-            task, density = self._task(block, members, self.targets.goals[goal], own_numbers)
+            task, density = self._task(block, members, self.targets.goals[goal], keep_input_dtypes)
             own = take(verdict, members)
             refused = (~_needs_no_change(task, own)).nonzero()[0]
             if len(refused):
@@ -160,13 +162,13 @@ class Call:
         return Problem(task, self.plan, Budget.of(self.plan, self.n_counterfactuals), uses_drafts)
 
     def _task(
-        self, block: _Block, rows: Ints, goal: Goal, own_numbers: bool
+        self, block: _Block, rows: Ints, goal: Goal, keep_input_dtypes: bool
     ) -> tuple[Task, ClassDensity | None]:
         """The task of rows that share a goal, and its density, even if that steers nothing."""
         fitted, rules = self.fitted, self.plan.rules
         table = block.table if len(rows) == len(block.codes) else block.table.take(rows)
         codes, clearance = block.codes[rows], np.zeros(len(rows))
-        requirement = Requirement(fitted.oracle, fitted.space, goal, clearance, own_numbers)
+        requirement = Requirement(fitted.oracle, fitted.space, goal, clearance, keep_input_dtypes)
         if fitted.robust is not None:
             requirement = fitted.robust.applied_to(requirement)
         target_rows, density = fitted.populations.of(goal, len(self.targets.goals))
@@ -186,10 +188,10 @@ class Call:
 
     def _review(self, pool: Pool, first: Answers) -> None:
         """Withdraw the proofs if the model has changed, and explain the rows without an answer."""
-        figures, premises = first.figures, self.fitted.premises
+        figures, snapshot = first.figures, self.fitted.snapshot
         assert pool.verdict is not None
         if figures["optimal"].any():
-            is_current = premises.seems_unchanged(pool.whole, pool.verdict)
+            is_current = snapshot.seems_unchanged(pool.whole, pool.verdict)
             if not (is_current or self._model_is_unchanged):
                 figures["optimal"], figures["lower_bound"][first.valid] = False, -np.inf
         if not first.valid.all():
@@ -197,7 +199,7 @@ class Call:
 
     @cached_property
     def _model_is_unchanged(self) -> bool:
-        return self.fitted.premises.is_unchanged()
+        return self.fitted.snapshot.is_unchanged()
 
     def _block_record(self, block: _Block, goals: Ints, answers: Answers) -> _BlockRecord:
         codes, first_row = block.codes, block.rows.start

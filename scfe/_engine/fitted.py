@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,9 +13,9 @@ from scfe._densities.base import SAMPLE_SIZE, DensityContext, spread
 from scfe._engine.guide import Guide
 from scfe._engine.plan import Plan
 from scfe._engine.populations import Populations
-from scfe._engine.premises import Premises
 from scfe._engine.robust import FittedRobust
 from scfe._engine.settings import Settings, checked_constraints
+from scfe._engine.snapshot import ModelSnapshot
 from scfe._engine.targets import positions
 from scfe._features.dummies import warn_of_dummies
 from scfe._features.sentinels import warn_of_sentinels
@@ -132,7 +132,7 @@ class Fitted:
     unit: float  # the root of the mean feature variance, in scaled units
     searches: tuple[Search, ...]  # those that suit the model, in order of preference
     why: str  # a clause on the model's compiled form, or on why it has none
-    premises: Premises
+    snapshot: ModelSnapshot
     training: TrainingCodes
     robust: FittedRobust | None
     robust_searches: tuple[Search, ...]
@@ -157,11 +157,11 @@ class Fitted:
         context = SearchContext(form, space, sample, unit)
         searches, robust = _searches(context), None
         robust_searches: tuple[Search, ...] = ()
-        premises = Premises.learn(model, form, oracle, space, train)
+        snapshot = ModelSnapshot.learn(model, form, oracle, space, train)
         if settings.robust is not None:
             robust = FittedRobust.learn(settings.robust, options, model, oracle, form, space, train)
             robust_searches = _searches(context._replace(form=robust.form))
-            premises = replace(premises, further=robust.premises)
+            snapshot = replace(snapshot, further=robust.snapshot)
         return cls(
             settings,
             space,
@@ -170,7 +170,7 @@ class Fitted:
             unit,
             searches,
             why,
-            premises,
+            snapshot,
             training,
             robust,
             robust_searches,
@@ -214,7 +214,15 @@ class Fitted:
                 )
         forms = self.form, None if self.robust is None else self.robust.form
         return Plan(
-            settings, constraints, rules, objective, searches, robust, forms, self.guides, description
+            settings,
+            constraints,
+            rules,
+            objective,
+            searches,
+            robust,
+            forms,
+            self.guides,
+            description,
         )
 
 

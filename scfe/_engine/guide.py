@@ -16,7 +16,6 @@ from scfe._goal import Goal
 from scfe._memo import Memo
 from scfe._models.form import Form
 from scfe._problem.task import Task
-from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
 
 # Searches of a row that has an answer, and of one that has none. More end nearer the boundary.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from scfe._features.feature import Changes
 from scfe._goal import Range
 from scfe._models.form import Can
 from scfe._models.verdict import Verdict
-from scfe._problem.slips import slip_ends
+from scfe._problem.perturbations import perturbed_ends
 from scfe._problem.task import Task
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
@@ -95,10 +94,10 @@ def _check_robustness(task: Task, judgement: Judgement, may_fall_short: bool) ->
     rows = np.flatnonzero(judgement.passed)
     if may_fall_short and len(rows):
         part, codes = task.subset(rows), judgement.codes[rows]
-        short, _ = slip_ends(part.rules, robustness.tolerance, slice(None), part.codes, codes)
-        enter(rows, part.judge_slipped(short, rows).margin(robustness.decision), Fault.PERTURBED)
+        short, _ = perturbed_ends(part.rules, robustness.tolerance, slice(None), part.codes, codes)
+        enter(rows, part.judge_perturbed(short, rows).margin(robustness.decision), Fault.PERTURBED)
         rows = np.flatnonzero(judgement.passed)
-    for owners, perturbed in task.subset(rows).slip_verdicts(judgement.codes[rows]):
+    for owners, perturbed in task.subset(rows).perturbed_verdicts(judgement.codes[rows]):
         enter(rows[owners], perturbed.margin(robustness.decision), Fault.PERTURBED)
 
 
@@ -115,11 +114,11 @@ def holds_in_whole_box(problem: Problem, task: Task, codes: Floats) -> Bools:
     form, rules = problem.plan.form, task.rules
     if form is None or not form.can(Can.BINS | Can.HOLDS) or rules.relations.has_derived_function:
         return np.ones(len(task), dtype=bool)
-    short, far = slip_ends(rules, task.requirement.tolerance, slice(None), task.codes, codes)
+    short, far = perturbed_ends(rules, task.requirement.tolerance, slice(None), task.codes, codes)
     lower, upper = np.minimum(short, far), np.maximum(short, far)
     lower, upper = rules.relations.spans(task.codes, lower, upper)
     if (np.isnan(task.codes) & ~np.isnan(codes)).any():  # a filled cell needs a new anchor
-        anchor = form.anchor(task.table_of(codes), codes, task.requirement.own_numbers)
+        anchor = form.anchor(task.table_of(codes), codes, task.requirement.keep_input_dtypes)
     else:
         anchor = task.anchor(form)
     holds = form.holds(anchor, lower, upper, task.requirement.plain().goal)

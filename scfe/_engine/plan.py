@@ -78,5 +78,5 @@ class Plan:
 def _is_exact_in_training_range(form: Form | None) -> bool:
     if form is None:
         return False
-    space = form.fold.space
+    space = form.preprocessing.space
     return bool(form.exact_in(space.low[None], space.high[None])[0])

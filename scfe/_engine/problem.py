@@ -12,8 +12,8 @@ from scfe._engine.jobs import Fill, Jobs, Kind
 from scfe._engine.plan import Plan
 from scfe._features.feature import Changes
 from scfe._goal import Goal
-from scfe._problem.search import Search
 from scfe._models.form import Can
+from scfe._problem.search import Search
 from scfe._problem.task import Origin, Task
 from scfe._typing import Floats, Ints
 

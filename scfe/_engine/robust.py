@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._engine.premises import Premises
+from scfe._engine.snapshot import ModelSnapshot
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal
 from scfe._models.calls import make_oracle
@@ -39,7 +39,7 @@ class _Member(NamedTuple):
 @dataclass(frozen=True)
 class FittedRobust:
     asked: Robust
-    premises: tuple[Premises, ...]  # of each further model
+    snapshot: tuple[ModelSnapshot, ...]  # of each further model
     form: Form | None  # None if the black-box search must take it
     why: str  # a clause that says why, or nothing
 
@@ -69,7 +69,7 @@ class FittedRobust:
             # Only a probability over a half settles the decision, and not against a wrapper's cut.
             if threshold is None and (probability <= 0.5 or unwrap(model).decision is not None):
                 members.append(_Member(form, "", None))
-        premises = []
+        snapshot = []
         for at, other in enumerate(asked.models):
             name, compiled = f"Robust's models[{at}]", None
             try:
@@ -79,14 +79,14 @@ class FittedRobust:
             if all(member.form is not None for member in members):
                 members.append(_Member.of(other, theirs, space, train, threshold))
                 compiled = members[-1].form
-            learnt = Premises.learn(other, compiled, theirs, space, train)
-            premises.append(replace(learnt, name=name))
+            learnt = ModelSnapshot.learn(other, compiled, theirs, space, train)
+            snapshot.append(replace(learnt, name=name))
         joint, why = _joined(members, asked)
-        return cls(asked, tuple(premises), joint, why)
+        return cls(asked, tuple(snapshot), joint, why)
 
     @property
     def oracles(self) -> tuple[Oracle, ...]:
-        return tuple(each.oracle for each in self.premises)
+        return tuple(each.oracle for each in self.snapshot)
 
     def applied_to(self, plain: Requirement) -> Requirement:
         goal, probability = plain.goal, self.asked.probability
@@ -106,7 +106,7 @@ def _joined(members: list[_Member], asked: Robust) -> tuple[Form | None, str]:
     if joint is None:
         return None, "their forms cannot be joined"
     if asked.tolerance and joint.head is None:
-        return None, "a model's own gradients know nothing of slips"
+        return None, "a model's own gradients know nothing of perturbations"
     return joint, ""
 
 

@@ -217,16 +217,16 @@ class FeatureSpace(Codec):
         match_columns(self._training, table)
         return table
 
-    def for_model(self, table: Table, own_numbers: bool = False) -> Table:
+    def for_model(self, table: Table, keep_input_dtypes: bool = False) -> Table:
         """The rows in the training table's container, order and dtypes, where no cell changes.
 
-        With `own_numbers`, numbers keep their dtypes, and stay sparse or dense as they are.
+        With `keep_input_dtypes`, numbers keep their dtypes, and stay sparse or dense as they are.
         """
-        if own_numbers and table.is_sparse and table.row_shape == self._training.row_shape:
-            return table.imitate(table, own_numbers)
+        if keep_input_dtypes and table.is_sparse and table.row_shape == self._training.row_shape:
+            return table.imitate(table, keep_input_dtypes)
         positions = match_columns(self._training, table)
         ordered = table if positions is None else table.select(positions)
-        return self._training.imitate(ordered, own_numbers)
+        return self._training.imitate(ordered, keep_input_dtypes)
 
     def has_training_dtypes(self, table: Table) -> bool:
         """Whether a table from `for_model` holds its cells as the training table does."""

@@ -16,10 +16,10 @@ from scipy.linalg import block_diag
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._models import NotCompilable
 from scfe._models.curved_heads import tabulate
-from scfe._models.fold import Fold
 from scfe._models.form import Can, Form
 from scfe._models.head import Head, Layer
 from scfe._models.network import Differentiable, Network
+from scfe._models.preprocessing import Preprocessing
 from scfe._models.trees.model import TreeModel
 from scfe._typing import Bools, Floats
 
@@ -69,14 +69,14 @@ def least(forms: Sequence[Form], thresholds: Sequence[float | None]) -> Form | N
     if not all(form.can(Can.GRADIENTS) for form in forms):
         return None
     try:
-        fold = Fold.side_by_side([form.fold for form in forms])
+        preprocessing = Preprocessing.side_by_side([form.preprocessing for form in forms])
     except NotCompilable:
         return None
-    if not fold.has_slopes.all():
+    if not preprocessing.has_slopes.all():
         return None
     members = cast(Sequence[Network | Differentiable], forms)
     return Differentiable(
-        fold=fold,
+        preprocessing=preprocessing,
         margin_and_grad=_LeastMargin(tuple(members), tuple(thresholds)),
         sample=members[0].sample,
         is_exact=all(form.is_exact for form in forms),
@@ -127,7 +127,7 @@ class _LeastMargin:
     thresholds: tuple[float | None, ...]
 
     def __call__(self, inputs: Floats, goal: Goal) -> tuple[Floats, Floats]:
-        ends = np.cumsum([form.fold.n_inputs for form in self.forms])
+        ends = np.cumsum([form.preprocessing.n_inputs for form in self.forms])
         parts, margins, slopes = np.hsplit(inputs, ends[:-1]), [], []
         for form, threshold, part in zip(self.forms, self.thresholds, parts, strict=True):
             own = _with_threshold(goal, threshold)

@@ -17,22 +17,21 @@ from scfe._models.adapter import GradientRequest
 from scfe._models.agreement import Judged, with_boundary_rows
 from scfe._models.calls import make_oracle
 from scfe._models.columns import InputAdapter
-from scfe._models.fold import Fold
 from scfe._models.form import Anchor, Can, Form
 from scfe._models.head import Head, Perceptron, forward, spread_of
 from scfe._models.libraries import adapter_of, tree_class
-from scfe._models.measuring import build_fold
+from scfe._models.measuring import measure_preprocessing
 from scfe._models.members import Combined, bagged_trees, combine, member_models, names_of
 from scfe._models.network import Differentiable, Network
 from scfe._models.oracle import Oracle
 from scfe._models.pipelines import Parts, unwrap
+from scfe._models.preprocessing import Preprocessing
 from scfe._models.trees.model import TreeModel, compile_trees
 from scfe._models.verdict import Verdict
 from scfe._models.wrappers import Wrapper, read_wrapper
 from scfe._rows import evenly_spaced
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
-
 
 # The size of the sample of training rows. More rows catch rarer disagreements, and slow `fit`.
 _SAMPLE_ROWS = 400
@@ -71,8 +70,8 @@ def _compiled(
     form, clause = compiler.compile() if wrapper is None else compiler.wrapped(wrapper)
     if wrapper is not None and not form.is_exact:
         clause += ". That form guides the search, and proves nothing"
-    elif form.fold.input_adapter.parts.steps or not form.fold.is_exact:
-        clause += f", and {form.fold.description(for_splits=form.can(Can.BINS))}"
+    elif form.preprocessing.input_adapter.parts.steps or not form.preprocessing.is_exact:
+        clause += f", and {form.preprocessing.description(for_splits=form.can(Can.BINS))}"
     return form, clause
 
 
@@ -104,8 +103,8 @@ class _Compiler:
         return replace(inputs, parts=Parts((*self.parts.steps, step), None))
 
     @cached_property
-    def fold(self) -> Fold:
-        return build_fold(self.inputs, self.space, self.sample, self.train)
+    def preprocessing(self) -> Preprocessing:
+        return measure_preprocessing(self.inputs, self.space, self.sample, self.train)
 
     @cached_property
     def checked(self) -> Judged:
@@ -130,7 +129,9 @@ class _Compiler:
             return self._differentiable(no_network)
 
     def _trees(self) -> TreeModel:
-        trees = compile_trees(self.parts.estimator, self.fold, self.train, self.parts.decision)
+        trees = compile_trees(
+            self.parts.estimator, self.preprocessing, self.train, self.parts.decision
+        )
         trees = replace(trees, checked=self.checked)
         codes = self.space.encode(self.checked.rows)
         anchor = trees.anchor(self.checked.rows, codes)
@@ -148,7 +149,7 @@ class _Compiler:
         decision, (rows, verdict) = self.parts.decision, self.checked
         forest = bagged_trees(wrapper)
         if forest is not None:
-            trees = compile_trees(forest, self.fold, self.train, decision)
+            trees = compile_trees(forest, self.preprocessing, self.train, decision)
             form, how, outputs = Combined(trees, "as one forest", None)
         else:
             forms = list(map(self._member, member_models(wrapper, self.parts, self.sample)))
@@ -159,9 +160,11 @@ class _Compiler:
         form, codes = replace(form, checked=self.checked), self.space.encode(rows)
         anchor = form.anchor(rows, codes)
         if (
-            form.can(Can.LAYERS) and form.fold.curves
+            form.can(Can.LAYERS) and form.preprocessing.curves
         ):  # the error of their tables is not in question
-            anchor = anchor._replace(offsets=form.fold.transform(rows) - form.fold.inputs(codes))
+            anchor = anchor._replace(
+                offsets=form.preprocessing.transform(rows) - form.preprocessing.inputs(codes)
+            )
         self._confirm_form(form, anchor)
         return form, f"{clause}, {how}"
 
@@ -195,12 +198,15 @@ class _Compiler:
         return None
 
     def _network(self, perceptron: Perceptron) -> Network:
-        fold, head = self.fold, replace(perceptron.head, decision=self.parts.decision)
+        preprocessing, head = (
+            self.preprocessing,
+            replace(perceptron.head, decision=self.parts.decision),
+        )
         n_weights = sum(layer.weights.size for layer in perceptron.layers)
         check_limit(n_weights, MAX_WEIGHTS, "weights", "Wrap the model in a function.")
-        if len(perceptron.layers[0].weights) != fold.n_inputs:
+        if len(perceptron.layers[0].weights) != preprocessing.n_inputs:
             raise NotCompilable("its weights do not match its inputs")
-        scores = forward(perceptron.layers, fold.transform(self.checked.rows))
+        scores = forward(perceptron.layers, preprocessing.transform(self.checked.rows))
         if not np.isfinite(scores).all():
             raise NotCompilable("its scores are not finite on the training rows")
         head, verdict = replace(head, link=self._link(head, scores)), self.checked.verdict
@@ -210,7 +216,7 @@ class _Compiler:
             head = replace(head, spread=spread_of(scores[: len(self.sample)]))
 
         network = Network(
-            fold=fold,
+            preprocessing=preprocessing,
             head=head,
             layers=perceptron.layers,
             sample=self.spread_codes,
@@ -232,15 +238,15 @@ class _Compiler:
     def _differentiable(self, no_network: NotCompilable) -> tuple[Differentiable, str]:
         def example() -> Any:
             row = self.space.for_model(self.sample.slice(0, 1))
-            return self.fold.input_adapter.for_estimator(row)
+            return self.preprocessing.input_adapter.for_estimator(row)
 
         has_threshold = self.threshold is not None or self.parts.decision is not None
         spread = spread_of(self.verdict.predicted) if self.oracle.classes is None else 1.0
         request = GradientRequest(self.oracle, no_network, has_threshold, spread, example)
         margin_and_grad, clause = self.adapter.gradients(self.parts.estimator, request)
-        if not self.fold.has_slopes.all():
+        if not self.preprocessing.has_slopes.all():
             raise NotCompilable("its steps bin or mix columns, which its gradients cannot follow")
-        inputs, has_slope = self.fold.transform(self.sample), []
+        inputs, has_slope = self.preprocessing.transform(self.sample), []
 
         def margin(goal: Goal) -> Floats:
             margins, gradients = margin_and_grad(inputs, goal)
@@ -252,7 +258,9 @@ class _Compiler:
         if not any(has_slope):
             raise NotCompilable("its gradient is zero on the training rows")
         form = Differentiable(
-            fold=self.fold, margin_and_grad=margin_and_grad, sample=self.spread_codes
+            preprocessing=self.preprocessing,
+            margin_and_grad=margin_and_grad,
+            sample=self.spread_codes,
         )
         return form, clause
 

@@ -19,8 +19,8 @@ from scfe._goal import Goal
 from scfe._memo import Memo
 from scfe._models import NotCompilable
 from scfe._models.agreement import Judged
-from scfe._models.fold import Fold
 from scfe._models.head import Head, Layer
+from scfe._models.preprocessing import Preprocessing
 from scfe._models.probing import missing_or_unseen
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
@@ -33,7 +33,7 @@ _LEAST_DOUBTFUL, _MOST_DOUBTFUL = -10, 0.1
 class Can(Flag):
     """What a form can do, and so what a search may need of one."""
 
-    GRADIENTS = auto()  # `margin_and_grad`, in the features of `Fold.has_slopes`
+    GRADIENTS = auto()  # `margin_and_grad`, in the features of `Preprocessing.has_slopes`
     LAYERS = auto()  # it is a `Network`
     BINS = auto()  # it is a `TreeModel`
     ADDITIVE = auto()  # each shortfall is a sum over the features
@@ -51,7 +51,7 @@ class Anchor(NamedTuple):
     codes: Floats
     origin: Ints
     is_exact: bool  # False if the form only approximates the model, or misreads this container
-    offsets: Floats | None = None  # as in `Fold.offsets`
+    offsets: Floats | None = None  # as in `Preprocessing.offsets`
     bins: Ints | None = None  # as in `RowBins.own`
     unbinned_index: Ints | None = None  # for a row with a bin of −1, its row of the next two
     unbinned_inputs: Floats | None = None
@@ -75,7 +75,7 @@ class Form(ABC):
     to an unseen level, or of a feature that the steps mix with another.
     """
 
-    fold: Fold
+    preprocessing: Preprocessing
     head: Head | None  # which reads `scores`. A model's own gradients have neither
     checked: Judged | None = None  # the rows on which a copy of the model agreed with it
     is_exact: bool = True  # False if it only approximates the model, and so proves nothing
@@ -88,14 +88,14 @@ class Form(ABC):
     def can(self, needs: Can) -> bool:
         return needs in self.abilities
 
-    def anchor(self, rows: Table, codes: Floats, own_numbers: bool = False) -> Anchor:
-        """`own_numbers` says that the model gets the rows in their own dtypes."""
-        offsets = self.fold.offsets(rows, codes)
+    def anchor(self, rows: Table, codes: Floats, keep_input_dtypes: bool = False) -> Anchor:
+        """`keep_input_dtypes` says that the model gets the rows in their own dtypes."""
+        offsets = self.preprocessing.offsets(rows, codes)
         return Anchor(codes, np.arange(len(codes)), self.is_exact, offsets)
 
     def opaque_cells(self, anchor: Anchor) -> Bools:
         """The cells whose codes do not say how the model reads them."""
-        return missing_or_unseen(self.fold.space, anchor.codes)
+        return missing_or_unseen(self.preprocessing.space, anchor.codes)
 
     def scores(self, anchor: Anchor, codes: Floats) -> Floats:
         """What `head` reads, as (rows, scores), once the anchored rows have moved to `codes`."""
@@ -117,7 +117,7 @@ class Form(ABC):
 
     def margin(self, rows: Table, goal: Goal) -> Floats:
         """The `margins` of a table's rows as they are, each on an anchor of its own."""
-        codes = self.fold.space.encode(rows)
+        codes = self.preprocessing.space.encode(rows)
         return self.margins(self.anchor(rows, codes), codes, goal)
 
     @abstractmethod
@@ -130,13 +130,13 @@ class Form(ABC):
         Only there do its margins stand in for the model's, and its bounds prove anything.
         """
         is_exact = self.can(Can.HOLDS) and (anchor is None or anchor.is_exact)
-        if not (is_exact and self.fold.curves):
+        if not (is_exact and self.preprocessing.curves):
             return np.full(len(lower), is_exact)
         corners = [lower, upper] if anchor is None else [lower, upper, anchor.codes]
         # A table of a whole number says nothing of the values between.
-        is_fraction = self.fold.space.whole & (np.floor(corners) < corners).any(axis=0)
+        is_fraction = self.preprocessing.space.whole & (np.floor(corners) < corners).any(axis=0)
         low, high = np.min(corners, axis=0), np.max(corners, axis=0)
-        in_tables = self.fold.is_exact_within(low, high, for_splits=self.can(Can.BINS))
+        in_tables = self.preprocessing.is_exact_within(low, high, for_splits=self.can(Can.BINS))
         return np.asarray(in_tables & ~is_fraction.any(axis=1))
 
     def holds(self, anchor: Anchor, lower: Floats, upper: Floats, goal: Goal) -> Bools:
@@ -149,7 +149,7 @@ class Form(ABC):
         """
         holds = self.exact_in(lower, upper, anchor)
         holds &= ~(self._needs_new_anchor(anchor, lower) | self._needs_new_anchor(anchor, upper))
-        is_opaque = missing_or_unseen(self.fold.space, lower)
+        is_opaque = missing_or_unseen(self.preprocessing.space, lower)
         holds &= ~((lower > upper) | (is_opaque & differs(lower, upper))).any(axis=1)
         rows = np.flatnonzero(holds)
         if len(rows):
@@ -170,9 +170,9 @@ class Form(ABC):
         raise NotCompilable("it has only its own gradients")
 
     def _needs_new_anchor(self, anchor: Anchor, codes: Floats) -> Bools:
-        is_opaque = missing_or_unseen(self.fold.space, codes) | np.isnan(anchor.codes)
-        if self.fold.interactions:
-            is_opaque |= self.fold.is_mixed
+        is_opaque = missing_or_unseen(self.preprocessing.space, codes) | np.isnan(anchor.codes)
+        if self.preprocessing.interactions:
+            is_opaque |= self.preprocessing.is_mixed
         if not np.count_nonzero(is_opaque):
             return np.zeros(len(codes), dtype=bool)
         return np.asarray((is_opaque & differs(anchor.codes, codes)).any(axis=1))
@@ -190,8 +190,8 @@ class Form(ABC):
     @property
     def _abilities_of_copy(self) -> Can:
         """Those of any form that holds a copy of the model's weights or trees."""
-        if self.fold.runs_own_code:
+        if self.preprocessing.runs_own_code:
             return Can(0)
-        if self.fold.interactions or not self.is_exact:
+        if self.preprocessing.interactions or not self.is_exact:
             return Can.THREADS
         return Can.THREADS | Can.HOLDS

@@ -198,7 +198,7 @@ class Head:
 
 @dataclass(frozen=True)
 class Perceptron:
-    """Layers that lead from a fold's inputs to scores, and the head that reads those."""
+    """Layers that lead from a preprocessing's inputs to scores, and the head that reads those."""
 
     layers: tuple[Layer, ...]
     head: Head

@@ -1,4 +1,4 @@
-"""Measuring the fold.
+"""Measuring the preprocessing.
 
 If the steps add up over features, the change that one cell makes to the prober's base row is the
 change that it makes to any row. That is then checked on other rows, input by input.
@@ -23,9 +23,9 @@ from scfe._libraries import is_frame, is_pandas
 from scfe._models import NotCompilable
 from scfe._models.columns import InputAdapter, used_columns
 from scfe._models.curves import Curve, most_knots, tabulate
-from scfe._models.fold import Fold, joined_interactions
 from scfe._models.libraries import adapter_of
 from scfe._models.pipelines import leaves, numeric_parameters, runs_own_code
+from scfe._models.preprocessing import Preprocessing, joined_interactions
 from scfe._models.probing import Prober, probing
 from scfe._models.trials import TABLE_TOLERANCE, Measured, Trial, Trials, rows_where
 from scfe._rows import evenly_spaced, ragged
@@ -38,9 +38,9 @@ _CONTEXTS, _SOURCE_ROUNDS = 48, 4  # rows in which each feature is changed alone
 _FEW_FEATURES = 16  # whose tables are quick to make
 
 
-def build_fold(
+def measure_preprocessing(
     input_adapter: InputAdapter, space: FeatureSpace, sample: Table, train: Table | None = None
-) -> Fold:
+) -> Preprocessing:
     """Measure the steps and check the result, or raise `NotCompilable`.
 
     The model can score all of `sample`. With `train`, the check meets rarer rows too.
@@ -54,18 +54,22 @@ def build_fold(
         prober = Prober(transform, space, sample)
         trials = Trials(prober, train if train and steps else sample, runs_own_code(steps))
         if not steps:
-            fold = _affine_fold(input_adapter, prober.around(_base_codes(space, space.low)))
-            if trials.misfits(fold, Trial(trials.training, trials.training)).any():
+            preprocessing = _affine(input_adapter, prober.around(_base_codes(space, space.low)))
+            if trials.misfits(preprocessing, Trial(trials.training, trials.training)).any():
                 raise NotCompilable("it does not read its inputs as the table's own numbers")
-            return fold
+            return preprocessing
         # Numbers that a step may treat specially, as an imputer does its `missing_values`.
         markers = np.unique([0.0, *numeric_parameters(steps)])
         with suppress(Exception):  # steps that are not affine may refuse the ends of the ranges
             lowest = prober.around(_base_codes(space, space.low))
-            fold = _affine_fold(input_adapter, lowest)
-            holds_beyond = not trials.misfits(fold, trials.beyond_range(lowest, markers)).any()
-            if holds_beyond and not any(trials.misfits(fold, t).any() for t in trials.within_range):
-                return fold
+            preprocessing = _affine(input_adapter, lowest)
+            holds_beyond = not trials.misfits(
+                preprocessing, trials.beyond_range(lowest, markers)
+            ).any()
+            if holds_beyond and not any(
+                trials.misfits(preprocessing, t).any() for t in trials.within_range
+            ):
+                return preprocessing
 
         # Tables are slow to make. These calls raise first, for too many columns or too many mixed.
         most_knots(prober)
@@ -73,11 +77,11 @@ def build_fold(
             rows, mixed = trials.plainly_mixed()
             joined_interactions(trials.sources(rows, mixed), mixed)
         middle = prober.around(_base_codes(space, _medians(space, trials.training.codes)))
-        fold = _tabulated_fold(input_adapter, middle, trials, markers)
-        misfits = [trials.misfits(fold, trial) for trial in trials.within_range]
+        preprocessing = _tabulated(input_adapter, middle, trials, markers)
+        misfits = [trials.misfits(preprocessing, trial) for trial in trials.within_range]
         if any(wrong.any() for wrong in misfits):
-            return _with_interactions(fold, trials, misfits)
-        return _with_blanks(fold, middle, trials)
+            return _with_interactions(preprocessing, trials, misfits)
+        return _with_blanks(preprocessing, middle, trials)
 
 
 def _base_codes(space: FeatureSpace, numbers: Floats) -> Floats:
@@ -93,16 +97,16 @@ def _medians(space: FeatureSpace, codes: Floats) -> Floats:
     return np.asarray(np.nanquantile(codes, 0.5, axis=0, method="lower"))
 
 
-def _affine_fold(input_adapter: InputAdapter, prober: Prober) -> Fold:
-    fold = _fold(input_adapter, prober, _number_rows(prober), ())
-    if not (np.isfinite(fold.matrix.data).all() and np.isfinite(prober.base_inputs).all()):
+def _affine(input_adapter: InputAdapter, prober: Prober) -> Preprocessing:
+    preprocessing = _assembled(input_adapter, prober, _number_rows(prober), ())
+    if not (np.isfinite(preprocessing.matrix.data).all() and np.isfinite(prober.base_inputs).all()):
         raise NotCompilable("it reads one of the training table's values as missing")
-    return fold
+    return preprocessing
 
 
-def _tabulated_fold(
+def _tabulated(
     input_adapter: InputAdapter, prober: Prober, trials: Trials, markers: Floats
-) -> Fold:
+) -> Preprocessing:
     """Tabulate each number's effect. Its straight parts go in the matrix, the rest in a curve."""
     embedding = prober.space.embedding
     numbers = sparse.lil_matrix((embedding.n_ranked, prober.n_inputs))
@@ -113,22 +117,22 @@ def _tabulated_fold(
         numbers[embedding.coordinate[at], inputs] = slopes * embedding.scale[at]
         if curve is not None:
             curves.append(curve)
-    fold = _fold(input_adapter, prober, numbers.tocsr(), tuple(curves))
+    preprocessing = _assembled(input_adapter, prober, numbers.tocsr(), tuple(curves))
     # What is not finite fails the check as 0, and so is left to the steps.
-    for values in (fold.matrix.data, fold.intercept):
+    for values in (preprocessing.matrix.data, preprocessing.intercept):
         values[~np.isfinite(values)] = 0
-    return fold
+    return preprocessing
 
 
-def _fold(
+def _assembled(
     input_adapter: InputAdapter, prober: Prober, number_rows: Any, curves: tuple[Curve, ...]
-) -> Fold:
+) -> Preprocessing:
     space = prober.space
     matrix = sparse.vstack([number_rows, _level_rows(input_adapter, prober)], format="csr")
     matrix.eliminate_zeros()
     at_base = np.asarray(space.embedding.points(prober.base_codes[None]) @ matrix)[0]
     in_features = {column for feature in space.features for column in feature.columns}
-    return Fold(
+    return Preprocessing(
         space,
         input_adapter,
         matrix,
@@ -140,13 +144,15 @@ def _fold(
     )
 
 
-def _with_interactions(fold: Fold, trials: Trials, misfits: list[Bools]) -> Fold:
+def _with_interactions(
+    preprocessing: Preprocessing, trials: Trials, misfits: list[Bools]
+) -> Preprocessing:
     """Find the features that each misfit input follows, in the rows where it showed."""
     mixed = np.flatnonzero(np.vstack(misfits).any(axis=0))
     contexts = []
     for trial, is_wrong in zip(trials.within_range, misfits, strict=True):
         contexts += rows_where(trial, is_wrong)
-    sources = fold.sources()[:, mixed].toarray()
+    sources = preprocessing.sources()[:, mixed].toarray()
     for _ in range(_SOURCE_ROUNDS):
         for rows in contexts:
             picks = evenly_spaced(len(rows.codes), _CONTEXTS)
@@ -155,29 +161,29 @@ def _with_interactions(fold: Fold, trials: Trials, misfits: list[Bools]) -> Fold
         for interaction in joined_interactions(sources, mixed):
             contexts += trials.moved_by_others(interaction.features, interaction.inputs)
         if not contexts:
-            return fold.with_mixed(mixed, sources)
+            return preprocessing.with_mixed(mixed, sources)
     raise NotCompilable("its steps give other inputs for the same cells, or mix them too rarely")
 
 
-def _with_blanks(fold: Fold, prober: Prober, trials: Trials) -> Fold:
+def _with_blanks(preprocessing: Preprocessing, prober: Prober, trials: Trials) -> Preprocessing:
     """Store the offsets of missing cells if they add up, which saves a search calling the steps."""
     rows, codes, theirs = trials.training
     has_blanks = np.isnan(codes).any(axis=0) & prober.storable.can_be_blank
-    has_blanks[list(fold.space.sentinels)] = False
+    has_blanks[list(preprocessing.space.sentinels)] = False
     features = np.flatnonzero(has_blanks)
-    if not len(features) or fold.has_fixed_columns:
-        return fold
+    if not len(features) or preprocessing.has_fixed_columns:
+        return preprocessing
     with suppress(Exception):
         probes = prober.single_changes(features, np.full(len(features), np.nan))
         blanked = Measured.of(probes, prober)
-        offsets = blanked.inputs - fold.inputs(blanked.codes)
-        quicker = replace(fold, blanks=dict(zip(features.tolist(), offsets, strict=True)))
+        offsets = blanked.inputs - preprocessing.inputs(blanked.codes)
+        quicker = replace(preprocessing, blanks=dict(zip(features.tolist(), offsets, strict=True)))
         stored = quicker.offsets(rows, codes)
         assert stored is not None
-        ours = fold.inputs(codes) + stored
-        if (np.abs(ours - theirs) <= trials.allowed(fold, codes)).all():
+        ours = preprocessing.inputs(codes) + stored
+        if (np.abs(ours - theirs) <= trials.allowed(preprocessing, codes)).all():
             return quicker
-    return fold
+    return preprocessing
 
 
 def _number_rows(prober: Prober) -> Any:

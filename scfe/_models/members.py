@@ -106,7 +106,7 @@ def combine(
 ) -> Combined:
     """`forms` are the members', in the order of the wrapper's terms."""
     responses = list(map(_Response.of, wrapper.terms, forms))
-    verdict, codes = checked.verdict, forms[0].fold.space.encode(checked.rows)
+    verdict, codes = checked.verdict, forms[0].preprocessing.space.encode(checked.rows)
     scores = [form.scores(form.anchor(checked.rows, codes), codes) for form in forms]
     n_classes = 0 if verdict.scores is None else verdict.scores.shape[1]
     n_scores = n_classes if n_classes > 2 else 1
@@ -165,8 +165,8 @@ def _as_trees(form: Form, train: Table) -> TreeModel:
     if not _is_linear(form):
         raise NotCompilable("it has both trees and a network among its members")
     (layer,) = merged(cast(Network, form).layers)
-    size = min(len(train), max(2, _RANGE_CELLS // form.fold.n_inputs))
-    inputs = form.fold.transform(train.take(evenly_spaced(len(train), size)))
+    size = min(len(train), max(2, _RANGE_CELLS // form.preprocessing.n_inputs))
+    inputs = form.preprocessing.transform(train.take(evenly_spaced(len(train), size)))
     step, trees = _STEP * spread_of(inputs @ layer.weights), []
     for at, (column, weights) in enumerate(zip(inputs.T, layer.weights, strict=True)):
         values = np.unique(column)
@@ -175,7 +175,7 @@ def _as_trees(form: Form, train: Table) -> TreeModel:
             values = np.linspace(values[0], values[-1], n_steps + 1)
         trees.append(_staircase(at, values, weights))
     stairs = LibraryTrees(trees, layer.biases, None, single=False, is_exact=False)
-    return compile_trees(stairs, form.fold, train, None)
+    return compile_trees(stairs, form.preprocessing, train, None)
 
 
 def _staircase(source: int, values: Floats, weights: Floats) -> Tree:

@@ -9,16 +9,14 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from scfe import _core
 from scfe._features.embedding import SLOT
 from scfe._goal import Goal
 from scfe._models.adapter import MarginAndGrad
-from scfe._models.fold import Fold
 from scfe._models.form import Anchor, Can, Form
 from scfe._models.head import Head, Layer, margin_of, spread_of
 from scfe._models.layers import backpropagate, bounds, merged, product, side_by_side
+from scfe._models.preprocessing import Preprocessing
 from scfe._solver.network import Perceptron
-from scfe._solver.dispatch import MOST_WORK, kernels
 from scfe._typing import Bools, Floats
 
 # As a share of a network's sums: how far the model's own rounding may move its margin, in float32.
@@ -26,18 +24,18 @@ MODEL_ROUNDING = 1e-5
 
 
 class Folded(NamedTuple):
-    """Layers on points: the fold's affine map is multiplied into the first."""
+    """Layers on points: the preprocessing's affine map is multiplied into the first."""
 
     layers: list[Layer]
     soft: bool  # whether its outputs, as shortfalls, combine by logsumexp
-    entry: Floats  # the first layer's weights on the fold's inputs, for curves and offsets
+    entry: Floats  # the first layer's weights on the preprocessing's inputs, for curves and offsets
     greatest: float  # the margin in the middle of a Range, or infinity
     kernel: Perceptron  # which runs those layers
 
 
 @dataclass(frozen=True, kw_only=True)
 class Network(Form):
-    """A linear model, a perceptron or a kernel machine on the fold's inputs."""
+    """A linear model, a perceptron or a kernel machine on the preprocessing's inputs."""
 
     head: Head
     layers: tuple[Layer, ...]
@@ -46,13 +44,13 @@ class Network(Form):
     @property
     def abilities(self) -> Can:
         abilities = self._abilities_of_copy | Can.GRADIENTS | Can.LAYERS
-        if self.is_linear and not self.fold.interactions:
+        if self.is_linear and not self.preprocessing.interactions:
             abilities |= Can.ADDITIVE
         return abilities
 
     @cached_property
     def is_linear(self) -> bool:
-        """In the fold's inputs."""
+        """In the preprocessing's inputs."""
         return all(layer.activation == "identity" for layer in self.layers)
 
     def shortfalls(self, goal: Goal) -> tuple[list[Layer], bool]:
@@ -77,7 +75,9 @@ class Network(Form):
         """Those of the first layer of `folded`, before its activation."""
         folded = self.folded(goal)
         first = folded.layers[0]
-        sums = product(self.fold.space.embedding.points(codes), first.weights) + first.biases
+        sums = (
+            product(self.preprocessing.space.embedding.points(codes), first.weights) + first.biases
+        )
         offsets = self._first_offsets(anchor, codes, folded.entry)
         return sums if offsets is None else sums + offsets
 
@@ -89,7 +89,7 @@ class Network(Form):
         networks = cast(Sequence[Network], forms)
         return replace(
             networks[0],
-            fold=Fold.side_by_side([form.fold for form in forms]),
+            preprocessing=Preprocessing.side_by_side([form.preprocessing for form in forms]),
             head=head,
             layers=tuple(side_by_side([network.layers for network in networks])),
             is_exact=all(form.is_exact for form in forms),
@@ -102,8 +102,8 @@ class Network(Form):
         layers, soft = (merged(self.layers), False) if goal is None else self.shortfalls(goal)
         entry = layers[0].weights
         layers[0] = layers[0]._replace(
-            weights=np.asarray(self.fold.matrix @ entry),
-            biases=self.fold.intercept @ entry + layers[0].biases,
+            weights=np.asarray(self.preprocessing.matrix @ entry),
+            biases=self.preprocessing.intercept @ entry + layers[0].biases,
         )
         greatest = np.inf
         if goal is not None and self.head.has_two_ends(goal):
@@ -129,7 +129,7 @@ class Network(Form):
     ) -> tuple[Floats, Floats]:
         """The margins, and the size of each row's largest first sum. It fills in `outputs`."""
         folded = self.folded(goal)
-        points = self.fold.space.embedding.points(codes)
+        points = self.preprocessing.space.embedding.points(codes)
         offsets = self._first_offsets(anchor, codes, folded.entry)
         return folded.kernel.at(points, offsets, outputs)
 
@@ -140,18 +140,18 @@ class Network(Form):
             sums = product(anchor.offsets, entry)[anchor.origin]
         elif anchor.offsets is not None:
             sums = product(anchor.offsets[anchor.origin], entry)
-        for curve in self.fold.curves:
-            effects = product(self.fold.on_curve(curve, codes), entry[curve.inputs])
+        for curve in self.preprocessing.curves:
+            effects = product(self.preprocessing.on_curve(curve, codes), entry[curve.inputs])
             sums = effects if sums is None else sums + effects
         return sums
 
     def _holds(self, anchor: Anchor, lower: Floats, upper: Floats, goal: Goal) -> Bools:
         """Interval bounds. Those of the first layer's sums are exact."""
-        folded, embedding = self.folded(goal), self.fold.space.embedding
+        folded, embedding = self.folded(goal), self.preprocessing.space.embedding
         low = self.first_sums(anchor, lower, goal)
         high = low.copy()
         is_straight = embedding.is_number.copy()
-        is_straight[[curve.feature for curve in self.fold.curves]] = False
+        is_straight[[curve.feature for curve in self.preprocessing.curves]] = False
 
         widths = np.nan_to_num(upper - lower)[:, is_straight] / embedding.scale[is_straight]
         slopes = folded.layers[0].weights[embedding.coordinate[is_straight]]
@@ -173,8 +173,8 @@ class Network(Form):
         self, folded: Folded, feature: int, lower: Floats, upper: Floats
     ) -> tuple[Floats, Floats]:
         """How far each first sum can fall and rise from `lower`, over levels or along curves."""
-        embedding, weights = self.fold.space.embedding, folded.layers[0].weights
-        curves = [curve for curve in self.fold.curves if curve.feature == feature]
+        embedding, weights = self.preprocessing.space.embedding, folded.layers[0].weights
+        curves = [curve for curve in self.preprocessing.curves if curve.feature == feature]
         levels = np.arange(embedding.n_levels[feature])
         knots = np.unique(np.concatenate([lower, upper, levels, *(each.knots for each in curves)]))
         effects = np.zeros((len(knots) + 1, weights.shape[1]))  # `reduceat` needs a spare row
@@ -194,7 +194,7 @@ class Network(Form):
 
 @dataclass(frozen=True, kw_only=True)
 class Differentiable(Form):
-    """A model that supplies its own gradients, on the fold's inputs. It proves nothing.
+    """A model that supplies its own gradients, on the preprocessing's inputs. It proves nothing.
 
     `margin_and_grad(inputs, goal)` takes (n, inputs) in float64, and gives (n,) and (n, inputs).
     """
@@ -211,11 +211,11 @@ class Differentiable(Form):
         return self._memo.get(goal, self._measure_spread, goal)
 
     def _measure_spread(self, goal: Goal) -> float:
-        inputs = np.ascontiguousarray(self.fold.inputs(self.sample))
+        inputs = np.ascontiguousarray(self.preprocessing.inputs(self.sample))
         return spread_of(self.margin_and_grad(inputs, goal)[0])
 
     def _margins(self, anchor: Anchor, codes: Floats, goal: Goal) -> tuple[Floats, float]:
-        inputs = np.ascontiguousarray(self.fold.inputs(codes))
+        inputs = np.ascontiguousarray(self.preprocessing.inputs(codes))
         if anchor.offsets is not None:
             inputs += anchor.offsets[anchor.origin]
         margins = np.array(self.margin_and_grad(inputs, goal)[0], dtype=np.float64)

@@ -1,4 +1,4 @@
-"""Checking a fold on rows that it was not measured on, and tracing the inputs that fail."""
+"""Checking the measured preprocessing on other rows, and tracing the inputs that fail."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._features.feature import Changes
-from scfe._models.fold import Fold
+from scfe._models.preprocessing import Preprocessing
 from scfe._models.probing import CELLS, Prober, attempt, missing_or_unseen
 from scfe._rows import evenly_spaced, slices
 from scfe._tables.table import Table
@@ -19,7 +19,7 @@ TABLE_TOLERANCE = 1e-3  # of an input's standard deviation, for a sum of curves
 _TOLERANCE = 1e-4  # of an input's size; steps may work in float32
 _FLOAT32_ROUNDING = 1e-6  # relative: about eight units in float32's last place
 _CELLS_OF_LIBRARY = 400_000  # of training rows, for steps that are unlikely to hide an interaction
-_MOST_ROWS = 20_000  # of the training table, that a fold is checked on
+_MOST_ROWS = 20_000  # of the training table, that a preprocessing is checked on
 _MADE_UP_ROWS = 256  # of each kind. More catch a rarer interaction, and slow `fit`
 _SWAPPED_ROWS = 4
 _BEYOND = np.array([0.01, 1, 1000])  # training ranges past each end, where a step may clip
@@ -48,7 +48,7 @@ class Trial(NamedTuple):
 
 
 class Trials:
-    """Makes trials from the training rows, and holds a fold to them."""
+    """Makes trials from the training rows, and holds a preprocessing to them."""
 
     def __init__(self, prober: Prober, train: Table, runs_own_code: bool) -> None:
         """The steps may refuse some rows of `train`."""
@@ -67,9 +67,9 @@ class Trials:
         # The user's own step may bend or mix a column slightly, compared to its distance from 0.
         self._unit = self.spread if runs_own_code else self._size
 
-    def allowed(self, fold: Fold, codes: Floats) -> Floats:
-        """(rows, inputs): how far the fold may lie from the steps."""
-        space, embedding, weights = self._space, self._space.embedding, abs(fold.matrix)
+    def allowed(self, preprocessing: Preprocessing, codes: Floats) -> Floats:
+        """(rows, inputs): how far the preprocessing may lie from the steps."""
+        space, embedding, weights = self._space, self._space.embedding, abs(preprocessing.matrix)
         terms = np.abs(embedding.points(codes)) @ weights
         # A step that works in float32 loses more on a column that lies far from 0.
         reach = (np.abs(embedding.centre) / embedding.scale)[~embedding.is_category]
@@ -78,15 +78,17 @@ class Trials:
         outside = np.nan_to_num(np.where(embedding.is_number, outside, 0))
         growth = 1 + outside.max(axis=1, initial=0, keepdims=True)
         allowed = _TOLERANCE * (self._unit + terms) + rounding * growth
-        return np.asarray(allowed + TABLE_TOLERANCE * self.spread if fold.curves else allowed)
+        return np.asarray(
+            allowed + TABLE_TOLERANCE * self.spread if preprocessing.curves else allowed
+        )
 
-    def misfits(self, fold: Fold, trial: Trial) -> Bools:
+    def misfits(self, preprocessing: Preprocessing, trial: Trial) -> Bools:
         """(rows, inputs): where a row has offsets that it should not have, or that do not stay."""
-        before, after = (side.inputs - fold.inputs(side.codes) for side in trial)
-        allowed = sum(self.allowed(fold, side.codes) for side in trial)
+        before, after = (side.inputs - preprocessing.inputs(side.codes) for side in trial)
+        allowed = sum(self.allowed(preprocessing, side.codes) for side in trial)
         stays = (np.abs(after - before) <= allowed) | (np.isnan(before) & np.isnan(after))
         is_unknown = missing_or_unseen(self._space, trial.before.codes).any(axis=1, keepdims=True)
-        is_explained = is_unknown | fold.has_fixed_columns | (np.abs(before) <= allowed)
+        is_explained = is_unknown | preprocessing.has_fixed_columns | (np.abs(before) <= allowed)
         return np.asarray(~(stays & is_explained))
 
     @cached_property

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
 from scfe._models.oracle import Oracle
@@ -23,7 +21,7 @@ def judge_as_given(
 
     Only a model that cannot do so gets the training table's dtypes.
     """
-    given = space.for_model(table, own_numbers=True)
+    given = space.for_model(table, keep_input_dtypes=True)
     try:
         return oracle.judge(given, first_row, trial=trial), True
     except Exception:  # each library refuses a dtype in its own way
@@ -55,7 +53,7 @@ class Requirement:
     space: FeatureSpace
     goal: Goal
     clearance: Floats
-    own_numbers: bool = True  # False if the model cannot take the rows in their own dtypes
+    keep_input_dtypes: bool = True  # False if the model cannot take the rows in their own dtypes
     robustness: Robustness | None = None
 
     @property
@@ -70,14 +68,14 @@ class Requirement:
 
     def judge(self, table: Table) -> Verdict:
         """The model's verdict on candidates. One that it cannot score meets no goal."""
-        return self.oracle.judge(self.space.for_model(table, self.own_numbers), trial=True)
+        return self.oracle.judge(self.space.for_model(table, self.keep_input_dtypes), trial=True)
 
     def judge_by(self, oracle: Oracle, table: Table) -> Verdict:
         """The same from one of the further models."""
         return judge_as_given(oracle, self.space, table, trial=True)[0]
 
     def is_met(self, verdict: Verdict) -> Bools:
-        """By this model's verdict. `Task.robust_margins` has the further models and the slips."""
+        """By this model's verdict alone, without any further models or perturbations."""
         met = verdict.meets(self.goal)
         return met if self.robustness is None else met & verdict.meets(self.robustness.decision)
 

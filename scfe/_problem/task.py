@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import math
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from scfe._features.feature import Changes
-from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
 from scfe._models.form import Anchor, Form
 from scfe._models.verdict import Verdict
 from scfe._problem.objective import Objective
+from scfe._problem.perturbations import most_perturbed, perturbed_rows
 from scfe._problem.requirement import Requirement
-from scfe._problem.slips import most_slipped, slipped_rows
-from scfe._rows import copy_of, put, slices, take
+from scfe._rows import copy_of, slices, take
 from scfe._rules.box import Box
 from scfe._rules.rules import Rules
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
-_SLIPS_AT_ONCE = 1 << 14  # cells of answers, each of which has up to 130 slipped rows
+_PERTURBED_AT_ONCE = 1 << 14  # cells of answers, each of which has up to 130 perturbed rows
 
 T = TypeVar("T")
 
@@ -101,8 +99,8 @@ class Task:
 
     def anchor(self, form: Form) -> Anchor:
         """The form's anchor of the rows, which may take a run of the user's steps."""
-        own_numbers = self.requirement.own_numbers
-        anchor, index = self.once(form, partial(form.anchor, own_numbers=own_numbers))
+        keep_input_dtypes = self.requirement.keep_input_dtypes
+        anchor, index = self.once(form, partial(form.anchor, keep_input_dtypes=keep_input_dtypes))
         return anchor.take(index)  # type: ignore[no-any-return]
 
     def is_exact(self, form: Form) -> Bools:
@@ -144,16 +142,18 @@ class Task:
         codes = self.rules.relations.complete(self.codes, codes, self.rows)
         return self.requirement.space.decode(self.rows, Changes.between(self.codes, codes))
 
-    def slip_verdicts(self, codes: Floats) -> Iterator[tuple[Ints, Verdict]]:
-        """The model's verdicts across each answer's box of slips, and which answer each is on."""
+    def perturbed_verdicts(self, codes: Floats) -> Iterator[tuple[Ints, Verdict]]:
+        """The model's verdicts on each answer's perturbations, and which answer each is on."""
         tolerance = self.requirement.tolerance
-        for block in slices(len(self) if tolerance else 0, _SLIPS_AT_ONCE // codes.shape[1]):
-            owners, slipped = slipped_rows(self.rules, tolerance, self.codes[block], codes[block])
+        for block in slices(len(self) if tolerance else 0, _PERTURBED_AT_ONCE // codes.shape[1]):
+            owners, perturbed = perturbed_rows(
+                self.rules, tolerance, self.codes[block], codes[block]
+            )
             if len(owners := owners + block.start):
-                yield owners, self.take(owners).judge_slipped(slipped, owners)
+                yield owners, self.take(owners).judge_perturbed(perturbed, owners)
 
-    def judge_slipped(self, codes: Floats, owners: Ints) -> Verdict:
-        """The verdict on slipped rows, whose `owners` are the answers that they are from.
+    def judge_perturbed(self, codes: Floats, owners: Ints) -> Verdict:
+        """The verdict on perturbed rows, whose `owners` are the answers that they are from.
 
         An overshoot may leave the range that the model takes, as by the log of a negative number.
         All such rows of that answer then meet no goal.
@@ -194,6 +194,10 @@ class Task:
 
 
 def calls_to_check(rules: Rules, tolerance: float, n_models: int, n_changes: Any = None) -> Any:
-    """One call for each model, and one for each slipped row."""
-    most = min(rules.max_changes, int((rules.may_slip & rules.movable).sum())) if tolerance else 0
-    return 1 + n_models + most_slipped(most if n_changes is None else np.minimum(n_changes, most))
+    """One call for each model, and one for each perturbed row."""
+    most = (
+        min(rules.max_changes, int((rules.is_perturbable & rules.movable).sum()))
+        if tolerance
+        else 0
+    )
+    return 1 + n_models + most_perturbed(most if n_changes is None else np.minimum(n_changes, most))

@@ -64,11 +64,11 @@ class Ranking:
         self._rules = fitted.plan(table, settings.constraints).rules
         self._references = References(fitted, reference)
         self.reasons = _read_reasons(groups, fitted.space, self._rules.relations)
-        self._form = fitted.premises.form
+        self._form = fitted.snapshot.form
         self._sample = fitted.space.encode(fitted.sample)
         self._width = max(fitted.oracle.widest, table.n_columns)
         self._most_donors = min(_MOST_DONORS, _MOST_INPUTS // self._width)
-        fixed = fitted.premises.fixed_columns
+        fixed = fitted.snapshot.fixed_columns
         if fixed:
             warnings.warn(
                 f"The model may read {listing(fixed)}, which scfe cannot vary, and so never gives "
@@ -79,7 +79,7 @@ class Ranking:
 
     def lines(self) -> Lines:
         fitted = self._fitted
-        fitted.premises.check_parts()
+        fitted.snapshot.check_parts()
         threads, relations = available_threads(fitted.settings.n_threads), self._rules.relations
         # The user's own code may not be safe to call from several threads.
         is_compiled = self._form is not None and self._form.can(Can.HOLDS | Can.THREADS)
@@ -96,13 +96,15 @@ class Ranking:
     def _block(self, block: slice, threads: int) -> Lines:
         fitted, table = self._fitted, self._table.slice(block.start, block.stop)
         codes = fitted.space.encode(table, block.start)
-        verdict, own_numbers = judge_as_given(fitted.oracle, fitted.space, table, block.start)
+        verdict, keep_input_dtypes = judge_as_given(fitted.oracle, fitted.space, table, block.start)
         parts = [Lines.none()]
         for at, members in groups_of(self._targets.of_rows(block, verdict)):
             goal = self._targets.goals[at]
             values, meets = Responses.of(take(verdict, members), goal)
             must_fall = values > goal.high if isinstance(goal, Range) else np.zeros_like(meets)
-            requirement = Requirement(fitted.oracle, fitted.space, goal, np.zeros(0), own_numbers)
+            requirement = Requirement(
+                fitted.oracle, fitted.space, goal, np.zeros(0), keep_input_dtypes
+            )
             for direction, chosen in ((1, ~meets & ~must_fall), (-1, must_fall)):
                 rows = members[chosen]
                 if not len(rows):

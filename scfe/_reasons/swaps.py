@@ -53,7 +53,7 @@ class Swaps:
     def __init__(self, refused: Refused, donors: Table) -> None:
         self._refused, space = refused, refused.requirement.space
         self._space, self._codes = space, refused.codes
-        self._rows = space.for_model(refused.table, refused.requirement.own_numbers)
+        self._rows = space.for_model(refused.table, refused.requirement.keep_input_dtypes)
         self._donors = self._rows.imitate(space.for_model(donors))
         self._donor_codes = space.encode(donors)
         self._checked: set[tuple[int, ...]] = set()  # the followers of the swaps checked so far
@@ -68,9 +68,9 @@ class Swaps:
         needs_link = requirement.oracle.has_probabilities or isinstance(requirement.goal, Range)
         if needs_link and form.head.link is None:
             return None
-        rows = form.anchor(self._rows, self._codes, requirement.own_numbers)
+        rows = form.anchor(self._rows, self._codes, requirement.keep_input_dtypes)
         values = self._read(form, form.scores(rows, self._codes), decides=False).values
-        donors = form.anchor(self._donors, self._donor_codes, requirement.own_numbers)
+        donors = form.anchor(self._donors, self._donor_codes, requirement.keep_input_dtypes)
         if not (donors.is_exact and self._agree(values, self._refused.responses)):
             return None
         self.own_responses = values
@@ -157,9 +157,9 @@ class Swaps:
         picked = np.unique(kinds, return_index=True)[1]
         codes = _with_moves(self._codes[at[picked]], _cut(moved, picked))
         followed = {feature: codes[:, feature] for feature in moved if feature not in features}
-        own_numbers, parts = self._refused.requirement.own_numbers, []
+        keep_input_dtypes, parts = self._refused.requirement.keep_input_dtypes, []
         for anchored, table in self._tables(features, at[picked], to[picked], followed):
-            anchor = form.anchor(table, codes[anchored], own_numbers)
+            anchor = form.anchor(table, codes[anchored], keep_input_dtypes)
             served = np.flatnonzero(np.isin(kinds, anchored))
             rows = anchored.searchsorted(kinds[served])
             parts.append((served, _scores(form, anchor, rows, _cut(moved, served))))

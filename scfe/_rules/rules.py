@@ -84,8 +84,8 @@ class Rules:
             self.relations.rules += asked.rules_on_derived(at, self._bounds.stay[:, at])
             self._bounds.stay[:, at] = np.nan
         self._intervals = IntervalRules(self.relations, asked.immutable | asked.unlisted)
-        self.may_slip = is_number & ~self.is_derived
-        self.may_slip[list(self._dtypes.listed)] = False
+        self.is_perturbable = is_number & ~self.is_derived
+        self.is_perturbable[list(self._dtypes.listed)] = False
         self.fillable, self.embedding = asked.fillable & ~self._fixed, space.embedding
         self.may_fill = bool(self.fillable.any())
         if self.may_fill:

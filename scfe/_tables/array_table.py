@@ -89,9 +89,9 @@ class ArrayTable(Table):
             return self._like(np.empty((0, *row_shape)))
         return self
 
-    def imitate(self, table: Table, own_numbers: bool = False) -> Table:
+    def imitate(self, table: Table, keep_input_dtypes: bool = False) -> Table:
         values = table.values if isinstance(table, ArrayTable) else _stacked(table)
-        own = table.array_dtype if own_numbers and self.dtype is not None else None
+        own = table.array_dtype if keep_input_dtypes and self.dtype is not None else None
         kept = None if own is None else recast(values, own)
         cast = self._cast(values) if kept is None else kept
         if type(table) is type(self) and cast is values and values.shape[1:] == self.row_shape:
@@ -120,8 +120,8 @@ class TensorTable(ArrayTable):
         values = np.require(self.values, requirements="W")  # torch warns of read-only memory
         return optional_module("torch", "torch").from_numpy(values)
 
-    def imitate(self, table: Table, own_numbers: bool = False) -> Table:
-        imitation = super().imitate(table, own_numbers)
+    def imitate(self, table: Table, keep_input_dtypes: bool = False) -> Table:
+        imitation = super().imitate(table, keep_input_dtypes)
         assert isinstance(imitation, ArrayTable)
         if min(imitation.values.strides) < 0:  # which torch cannot share
             return imitation.copy()

@@ -184,17 +184,17 @@ class PandasTable(Table):
         frame.index, frame.columns = self.frame.index.view(), self.frame.columns.view()
         return self._like(frame)
 
-    def imitate(self, table: Table, own_numbers: bool = False) -> Table:
+    def imitate(self, table: Table, keep_input_dtypes: bool = False) -> Table:
         if isinstance(table, PandasTable) and self._has_columns_of(table):
             return table
         matrix = None if self.dtype is None else table.matrix
         if matrix is not None:  # one cast, where a wide table would take hundreds
             own, ours = numpy_storage(matrix.dtype), numpy_storage(self.dtypes[0])
-            if not (own_numbers and keeps_dtype(own, ours, isinstance(table, PandasTable))):
+            if not (keep_input_dtypes and keeps_dtype(own, ours, isinstance(table, PandasTable))):
                 matrix = recast(matrix, self.dtypes[0])
             if matrix is not None:
                 return PandasTable(_frame_of_matrix(matrix, self.frame.columns, _index_of(table)))
-        arrays = _converted_arrays(table, self.dtypes, own_numbers)
+        arrays = _converted_arrays(table, self.dtypes, keep_input_dtypes)
         return PandasTable(frame_of(arrays, self.frame.columns, _index_of(table)))
 
     def _has_columns_of(self, other: PandasTable) -> bool:
@@ -232,14 +232,16 @@ def _index_of(table: Table) -> Any:
     return table.frame.index if isinstance(table, PandasTable) else pd.RangeIndex(len(table))
 
 
-def _converted_arrays(table: Table, dtypes: list[Any], own_numbers: bool = False) -> list[Any]:
+def _converted_arrays(
+    table: Table, dtypes: list[Any], keep_input_dtypes: bool = False
+) -> list[Any]:
     """Each column in its entry of `dtypes`, unless that is None or would alter a cell."""
     arrays = []
     storages, is_pandas = table.storages, isinstance(table, PandasTable)
     for position, dtype in enumerate(dtypes):
         own = table.arrays[position] if isinstance(table, PandasTable) else None
         stays = dtype is None or (own is not None and _same_dtype(own.dtype, dtype))
-        if own_numbers and not stays:
+        if keep_input_dtypes and not stays:
             stays = keeps_dtype(storages[position], _storage_of(dtype), is_pandas)
         array = None if stays else _cast_column(table, position, dtype)
         if array is None:

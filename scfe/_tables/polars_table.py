@@ -89,25 +89,27 @@ class PolarsTable(Table):
         frame = pl.concat([_with_dtypes(f, dict.fromkeys(coded, pl.String)) for f in frames])
         return self._like(_with_dtypes(frame[stacking_order(len(self), parts)], coded))
 
-    def imitate(self, table: Table, own_numbers: bool = False) -> Table:
+    def imitate(self, table: Table, keep_input_dtypes: bool = False) -> Table:
         is_polars = isinstance(table, PolarsTable)
         if is_polars and table.names == self.names and table.native.dtypes == self.frame.dtypes:
             return table
-        return self._converted(table, self.frame.columns, own_numbers)
+        return self._converted(table, self.frame.columns, keep_input_dtypes)
 
     def adopt(self, table: Table) -> Table:
         if table.names is None:
             return as_numbers(table)
         return self._converted(table, [str(name) for name in table.names])
 
-    def _converted(self, table: Table, names: list[str], own_numbers: bool = False) -> Table:
+    def _converted(self, table: Table, names: list[str], keep_input_dtypes: bool = False) -> Table:
         typed = zip(self.frame.dtypes, self.storages, strict=True)
         ours = dict(zip(self.frame.columns, typed, strict=True))
         columns, storages, is_polars = [], table.storages, isinstance(table, PolarsTable)
         for position, name in enumerate(names):
             series = _series(table, position)
             if name in ours and series.dtype != ours[name][0]:
-                kept = own_numbers and keeps_dtype(storages[position], ours[name][1], is_polars)
+                kept = keep_input_dtypes and keeps_dtype(
+                    storages[position], ours[name][1], is_polars
+                )
                 series = series if kept else _cast(series, *ours[name])
             columns.append(series.alias(name))
         return PolarsTable(pl.DataFrame(columns))

@@ -133,15 +133,15 @@ class SparseTable(Table):
         stacked = sparse.vstack([self.rows, *(table.rows for _, table in parts)], format="csr")
         return self._like(stacked[stacking_order(len(self), parts)])
 
-    def imitate(self, table: Table, own_numbers: bool = False) -> Table:
+    def imitate(self, table: Table, keep_input_dtypes: bool = False) -> Table:
         if isinstance(table, SparseTable):
             rows = table.rows
-            if not own_numbers and recast(rows.data, self.dtype) is not None:
+            if not keep_input_dtypes and recast(rows.data, self.dtype) is not None:
                 rows = rows.astype(self.dtype, copy=False)
         else:
             like = ArrayTable(np.empty((0, self.n_columns), self.dtype))
-            dense = like.imitate(table, own_numbers)
-            if own_numbers or dense.dtype is None:
+            dense = like.imitate(table, keep_input_dtypes)
+            if keep_input_dtypes or dense.dtype is None:
                 return dense
             rows = sparse.csr_matrix(dense.native)
         format = self.format if self.format in _COMPUTING_FORMATS else "csr"

@@ -98,10 +98,10 @@ class Table(ABC):
         """
 
     @abstractmethod
-    def imitate(self, table: Table, own_numbers: bool = False) -> Table:
+    def imitate(self, table: Table, keep_input_dtypes: bool = False) -> Table:
         """`table` in this one's container, names and shape, and its dtypes if no cell changes.
 
-        With `own_numbers`, numbers keep their own dtypes, since a model may compute in those.
+        With `keep_input_dtypes`, numbers keep their own dtypes, since a model may compute in those.
         """
 
     @abstractmethod
@@ -152,7 +152,7 @@ class Table(ABC):
 
 
 def keeps_dtype(own: Storage, training: Storage, same_library: bool) -> bool:
-    """For `imitate` with `own_numbers`: whether a column stays in its own dtype."""
+    """For `imitate` with `keep_input_dtypes`: whether a column stays in its own dtype."""
     if not all(storage.is_numeric or storage.kind == "decimal" for storage in (own, training)):
         return False
     if same_library:

@@ -104,9 +104,9 @@ def refused(model, n=10):
 def test_curves_give_the_steps_own_inputs(name):
     model = model_of(name)
     before, result = pickle.dumps(model), compiled(model, X)
-    fold, theirs = result.form.fold, model[:-1].transform(NEW)
-    assert fold.curves and not fold.interactions and pickle.dumps(model) == before
-    errors = np.abs(fold.inputs(result.space.encode(as_table(NEW))) - theirs)
+    preprocessing, theirs = result.form.preprocessing, model[:-1].transform(NEW)
+    assert preprocessing.curves and not preprocessing.interactions and pickle.dumps(model) == before
+    errors = np.abs(preprocessing.inputs(result.space.encode(as_table(NEW))) - theirs)
     assert (errors <= 5e-4 * theirs.std(axis=0)).all()
 
 
@@ -233,8 +233,10 @@ def test_a_interaction_on_one_training_row_is_found():
         is_near = (np.abs(X[:, 0] - row[0]) < 1e-9) & (X[:, 3] <= row[3])
         return np.column_stack([X[:, 0] + 3 * is_near, X[:, 1:]])
 
-    fold = compiled(pipeline([prep.FunctionTransformer(rare)], X=X, y=y), X).form.fold
-    assert [each.features.tolist() for each in fold.interactions] == [[0, 3]]
+    preprocessing = compiled(
+        pipeline([prep.FunctionTransformer(rare)], X=X, y=y), X
+    ).form.preprocessing
+    assert [each.features.tolist() for each in preprocessing.interactions] == [[0, 3]]
 
 
 @pytest.mark.parametrize("has_blanks", [False, True])
@@ -296,6 +298,6 @@ def test_a_scorecard_from_other_libraries():
     frame = pd.DataFrame(X, columns=list("abcd")).astype({"c": int})
     steps = [binning.EqualFrequencyDiscretiser(q=6, return_object=True), encoders.WOEEncoder()]
     model = pipeline(steps, X=frame)
-    curves = compiled(model, frame).form.fold.curves
+    curves = compiled(model, frame).form.preprocessing.curves
     assert len(curves) == 4 and all(curve.is_staircase for curve in curves)
     np.testing.assert_allclose(curves[0].jumps, model[0].binner_dict_["a"][1:-1], rtol=1e-15)

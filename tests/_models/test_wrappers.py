@@ -161,7 +161,7 @@ def test_a_wrapper_is_searched_on_its_members(case):
 def test_an_exact_form_places_every_threshold_as_the_model_does(case):
     (model, explainer), n_classes = explained(case), CASES[case][1]
     form, table = explainer._fitted.form, as_table(X)
-    codes = form.fold.space.encode(table)
+    codes = form.preprocessing.space.encode(table)
     anchor = form.anchor(table, codes)
     outputs = model.predict_proba(X) if n_classes else model.predict(X)[:, None]
     for index, column in enumerate(outputs.T):

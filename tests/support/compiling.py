@@ -50,11 +50,11 @@ class Compiled(NamedTuple):
     space: FeatureSpace
 
     def inputs(self, X):
-        """The final estimator's inputs, by the fold's formula."""
-        table, fold = as_table(X), self.form.fold
+        """The final estimator's inputs, by the preprocessing's formula."""
+        table, preprocessing = as_table(X), self.form.preprocessing
         codes = self.space.encode(table)
-        offsets = fold.offsets(table, codes)
-        inputs = self.space.embedding.points(codes) @ fold.matrix + fold.intercept
+        offsets = preprocessing.offsets(table, codes)
+        inputs = self.space.embedding.points(codes) @ preprocessing.matrix + preprocessing.intercept
         return inputs if offsets is None else inputs + offsets
 
     def margin(self, X, goal):

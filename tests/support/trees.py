@@ -57,5 +57,5 @@ class Compiled:
 def scores(trees, rows):
     """The sums of leaves that the search sees."""
     table = as_table(rows)
-    codes = trees.fold.space.encode(table)
+    codes = trees.preprocessing.space.encode(table)
     return trees.scores(trees.anchor(table, codes), codes)

@@ -1,7 +1,7 @@
 """Where, in a number's own units, the estimator's input crosses each threshold.
 
-The fold's matrix is right only up to rounding, and a value can sit exactly on a threshold. So the
-matrix gives a first guess, and bisection on the user's own pipeline gives the exact edge.
+The measured matrix is right only up to rounding, and a value can sit exactly on a threshold. So
+the matrix gives a first guess, and bisection on the user's own pipeline gives the exact edge.
 """
 
 from __future__ import annotations

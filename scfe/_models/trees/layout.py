@@ -10,7 +10,7 @@ import numpy as np
 
 from scfe._limits import MAX_TREE_NODES
 from scfe._models import NotCompilable
-from scfe._models.fold import Fold
+from scfe._models.preprocessing import Preprocessing
 from scfe._models.probing import Prober
 from scfe._models.trees.crossings import CurveEdges, curve_edges
 from scfe._models.trees.edges import Crossings, find_edges
@@ -102,13 +102,13 @@ class _FeatureBins(NamedTuple):
     tables: dict[int, Bools]  # for the splits whose sides are not two runs of bins
 
 
-def lay_out(ensemble: Ensemble, fold: Fold, prober: Prober) -> Layout:
+def lay_out(ensemble: Ensemble, preprocessing: Preprocessing, prober: Prober) -> Layout:
     splits, space = ensemble.splits, prober.space
     d = len(space.features)
-    owner, slope, offset = _sources(splits, fold)
+    owner, slope, offset = _sources(splits, preprocessing)
     members = dict(groups_of(owner[splits.input]))
-    edges = _number_edges(splits, fold, prober, owner, slope, offset)
-    on_curves = curve_edges(splits, fold.curves, prober, members)
+    edges = _number_edges(splits, preprocessing, prober, owner, slope, offset)
+    on_curves = curve_edges(splits, preprocessing.curves, prober, members)
     level_inputs = _level_inputs(splits, prober, owner)
     parts = []
     for feature in range(d + 1):
@@ -144,28 +144,33 @@ def _assembled(nodes: Ints, parts: list[tuple[Ints, _FeatureBins]]) -> Layout:
     return Layout(bin_start, np.concatenate(lows), np.concatenate(highs), table, all_masks, nodes)
 
 
-def _sources(splits: Splits, fold: Fold) -> tuple[Ints, Floats, Floats]:
+def _sources(splits: Splits, preprocessing: Preprocessing) -> tuple[Ints, Floats, Floats]:
     """Each input's feature and, if that is a number, the slope and offset from code to input."""
-    embedding = fold.space.embedding
-    d, n_inputs = len(embedding.scale), fold.matrix.shape[1]
+    embedding = preprocessing.space.embedding
+    d, n_inputs = len(embedding.scale), preprocessing.matrix.shape[1]
     if len(splits) and not 0 <= splits.input.min() <= splits.input.max() < n_inputs:
         raise NotCompilable("its trees split on inputs that it does not have")
-    sources = fold.sources().tocoo()
+    sources = preprocessing.sources().tocoo()
     owner, slope, offset = np.full(n_inputs, d), np.zeros(n_inputs), np.zeros(n_inputs)
     owner[sources.col] = sources.row
-    entries = fold.matrix[: embedding.n_ranked].tocoo()
+    entries = preprocessing.matrix[: embedding.n_ranked].tocoo()
     features, inputs = np.flatnonzero(~embedding.is_category)[entries.row], entries.col
     slope[inputs] = entries.data / embedding.scale[features]
-    offset[inputs] = fold.intercept[inputs] - slope[inputs] * embedding.centre[features]
+    offset[inputs] = preprocessing.intercept[inputs] - slope[inputs] * embedding.centre[features]
     return owner, slope, offset
 
 
 def _number_edges(
-    splits: Splits, fold: Fold, prober: Prober, owner: Ints, slope: Floats, offset: Floats
+    splits: Splits,
+    preprocessing: Preprocessing,
+    prober: Prober,
+    owner: Ints,
+    slope: Floats,
+    offset: Floats,
 ) -> Floats:
     """For each split on a number: the edge of its threshold, and the two around each blank."""
     is_number = np.append(prober.space.embedding.is_number, False)
-    is_number[[curve.feature for curve in fold.curves]] = False
+    is_number[[curve.feature for curve in preprocessing.curves]] = False
     which = np.flatnonzero(is_number[owner[splits.input]])
     for split in which[splits.subset[which] >= 0][:1]:
         name = prober.space.features[owner[splits.input[split]]].name
@@ -240,22 +245,22 @@ def _patched(part: _FeatureBins, irregular: Ints, sides: Bools) -> _FeatureBins:
     return part._replace(spans=spans, tables=tables)
 
 
-def with_sums_mixed(fold: Fold, splits: Splits) -> Fold:
+def with_sums_mixed(preprocessing: Preprocessing, splits: Splits) -> Preprocessing:
     """To a split, an input that adds up several features is as mixed as their ratio."""
-    sources = fold.sources()
+    sources = preprocessing.sources()
     inputs = np.flatnonzero(
-        (sources.getnnz(axis=0) > 1) & np.isin(range(fold.n_inputs), splits.input)
+        (sources.getnnz(axis=0) > 1) & np.isin(range(preprocessing.n_inputs), splits.input)
     )
     if not len(inputs):
-        return fold
+        return preprocessing
     if sources[:, inputs].getnnz(axis=0).max() == sources.shape[0]:
         raise NotCompilable("its trees split on mixtures of features, such as principal components")
-    return fold.with_mixed(inputs, sources[:, inputs].toarray())
+    return preprocessing.with_mixed(inputs, sources[:, inputs].toarray())
 
 
 @dataclass(frozen=True)
 class MixedLayout:
-    """A layout with one more feature for each of `Fold.mixed_inputs`, before its last.
+    """A layout with one more feature for each of `Preprocessing.mixed_inputs`, before its last.
 
     That feature's bins end at its thresholds. After them come one for each blank, and one for NaN.
     """
@@ -265,16 +270,16 @@ class MixedLayout:
 
     @classmethod
     def of(
-        cls, layout: Layout, fold: Fold, readers: Sequence[tuple[Splits, int]]
+        cls, layout: Layout, preprocessing: Preprocessing, readers: Sequence[tuple[Splits, int]]
     ) -> MixedLayout | None:
-        """`readers` is as in `TreeModel`. None if the fold has no interactions."""
-        if not fold.interactions:
+        """`readers` is as in `TreeModel`. None if the preprocessing has no interactions."""
+        if not preprocessing.interactions:
             return None
         d, inputs = len(layout.bin_start) - 2, []
         parts = [_part_of(layout, at, layout.splits[:, 0] == at) for at in range(d)]
         is_fixed = layout.splits[:, 0] == d
         firsts = np.cumsum([(0, 0), *((len(splits), n) for splits, n in readers)], axis=0)
-        for source in fold.mixed_inputs.tolist():
+        for source in preprocessing.mixed_inputs.tolist():
             reader = firsts[:, 1].searchsorted(source, "right") - 1
             splits, (first_split, first_input) = readers[reader][0], firsts[reader]
             which = np.flatnonzero(splits.input == source - first_input)

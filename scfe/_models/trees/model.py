@@ -13,10 +13,10 @@ from scfe import _codes, _forest
 from scfe._features.feature import differs
 from scfe._goal import Goal
 from scfe._models.adapter import LibraryTrees
-from scfe._models.fold import Fold
 from scfe._models.form import Anchor, Can, Form
 from scfe._models.head import Decision, Head, Layer
 from scfe._models.libraries import read_trees
+from scfe._models.preprocessing import Preprocessing
 from scfe._models.probing import Prober, probing
 from scfe._models.trees.ensemble import Ensemble, Splits
 from scfe._models.trees.layout import Layout, MixedLayout, lay_out, united, with_sums_mixed
@@ -45,7 +45,7 @@ class TreeModel(Form):
     head: Head
     layout: Layout
     leaf_sum: LeafSum
-    # Each estimator's splits, and how many of the fold's inputs it takes.
+    # Each estimator's splits, and how many of the preprocessing's inputs it takes.
     readers: tuple[tuple[Splits, int], ...]
     mixed: MixedLayout | None  # for a search that moves the features of an interaction
     path_length: float  # the mean number of nodes that a row visits, over all the trees
@@ -82,24 +82,30 @@ class TreeModel(Form):
         """The bin of each code, or −1."""
         return _codes.bins(codes, self.layout.bin_start, self.layout.bin_low, self.layout.bin_high)
 
-    def anchor(self, rows: Table, codes: Floats, own_numbers: bool = False) -> Anchor:
+    def anchor(self, rows: Table, codes: Floats, keep_input_dtypes: bool = False) -> Anchor:
         bins = np.full((len(codes), codes.shape[1] + 1), self.layout.bin_start[-2])
         bins[:, :-1] = np.where(self._is_fraction(codes), -1, self.bins(codes))
-        given = self._inputs_as_given(rows) if own_numbers else None
+        given = self._inputs_as_given(rows) if keep_input_dtypes else None
         if given is not None:
             for part in slices(len(codes), self.rows_at_once):
                 self._unbin_misplaced(bins[part], given[part])
-        is_unbinned = (bins < 0).any(axis=1) | self.fold.has_fixed_columns | bool(self.mixed)
+        is_unbinned = (
+            (bins < 0).any(axis=1) | self.preprocessing.has_fixed_columns | bool(self.mixed)
+        )
         unbinned = np.flatnonzero(is_unbinned)
         bins[unbinned, -1] = -1
         places = np.zeros(len(codes), dtype=np.int64)
         places[unbinned] = np.arange(len(unbinned))
-        inputs: Floats = np.empty((0, self.fold.n_inputs))
+        inputs: Floats = np.empty((0, self.preprocessing.n_inputs))
         if len(unbinned):
-            inputs = self.fold.transform(rows.take(unbinned)) if given is None else given[unbinned]
+            inputs = (
+                self.preprocessing.transform(rows.take(unbinned))
+                if given is None
+                else given[unbinned]
+            )
         sides = self._sides(bins[unbinned], inputs) if len(unbinned) <= self.rows_at_once else None
         # Some libraries take a sparse matrix's absent cells for missing, and a dense 0 for a value.
-        misreads = self.absent_is_missing and self.fold.space.reads_zeros_otherwise(rows)
+        misreads = self.absent_is_missing and self.preprocessing.space.reads_zeros_otherwise(rows)
         return Anchor(
             codes,
             np.arange(len(codes)),
@@ -130,7 +136,7 @@ class TreeModel(Form):
     @classmethod
     def concatenate(cls, forms: Sequence[Form], head: Head) -> TreeModel:
         forests = cast(Sequence[TreeModel], forms)
-        fold = Fold.side_by_side([form.fold for form in forms])
+        preprocessing = Preprocessing.side_by_side([form.preprocessing for form in forms])
         sums = [forest.leaf_sum for forest in forests]
         layout = united([forest.layout for forest in forests], [len(each.leaves) for each in sums])
         readers = tuple(reader for forest in forests for reader in forest.readers)
@@ -140,12 +146,12 @@ class TreeModel(Form):
             leaf_sum = replace(leaf_sum, spread=spread, noise=0.0, tolerance=0.0)
         return replace(
             forests[0],
-            fold=fold,
+            preprocessing=preprocessing,
             head=head,
             layout=layout,
             leaf_sum=leaf_sum,
             readers=readers,
-            mixed=MixedLayout.of(layout, fold, readers),
+            mixed=MixedLayout.of(layout, preprocessing, readers),
             path_length=sum(forest.path_length for forest in forests),
             absent_is_missing=any(forest.absent_is_missing for forest in forests),
             is_exact=all(form.is_exact for form in forms),
@@ -203,15 +209,15 @@ class TreeModel(Form):
 
     def _is_fraction(self, codes: Floats) -> Bools:
         """The edges of a whole number are exact only for whole values."""
-        return np.asarray(self.fold.space.whole & (codes > np.floor(codes)))
+        return np.asarray(self.preprocessing.space.whole & (codes > np.floor(codes)))
 
     def _inputs_as_given(self, rows: Table) -> Floats | None:
         """The rows' inputs, or None if the edges, found in the training dtypes, hold for them."""
-        space = self.fold.space
-        table = space.for_model(rows, own_numbers=True)
+        space = self.preprocessing.space
+        table = space.for_model(rows, keep_input_dtypes=True)
         if space.has_training_dtypes(table) and not space.decimals:
             return None
-        return self.fold.run_steps(table)
+        return self.preprocessing.run_steps(table)
 
     def _unbin_misplaced(self, bins: Ints, inputs: Floats) -> None:
         """In another dtype, the steps can round a value to the other side of a threshold."""
@@ -238,16 +244,18 @@ class TreeModel(Form):
         return np.hstack(sides)
 
 
-def compile_trees(estimator: Any, fold: Fold, train: Table, decision: Decision | None) -> TreeModel:
+def compile_trees(
+    estimator: Any, preprocessing: Preprocessing, train: Table, decision: Decision | None
+) -> TreeModel:
     """Restate an estimator's trees, or `LibraryTrees`, on the features. Or raise NotCompilable."""
     library = estimator if isinstance(estimator, LibraryTrees) else read_trees(estimator)
-    prober = Prober(fold.transform, fold.space, train, fold.base_codes)
-    if library.absent_is_missing and _reaches_as_sparse(fold, prober.base):
+    prober = Prober(preprocessing.transform, preprocessing.space, train, preprocessing.base_codes)
+    if library.absent_is_missing and _reaches_as_sparse(preprocessing, prober.base):
         library = replace(library, blanks=tuple({*library.blanks, 0.0}))
     ensemble = Ensemble.of(library)
-    fold = with_sums_mixed(fold, ensemble.splits)
+    preprocessing = with_sums_mixed(preprocessing, ensemble.splits)
     with probing():
-        layout = lay_out(ensemble, fold, prober)
+        layout = lay_out(ensemble, preprocessing, prober)
 
     decision = decision or library.decision
     if decision is not None and decision.response_method == "decision_function":
@@ -260,14 +268,14 @@ def compile_trees(estimator: Any, fold: Fold, train: Table, decision: Decision |
         library.noise,
         library.decision_unit,
     )
-    readers = ((ensemble.splits, fold.n_inputs),)
+    readers = ((ensemble.splits, preprocessing.n_inputs),)
     return TreeModel(
-        fold=fold,
+        preprocessing=preprocessing,
         head=Head(len(library.base), library.link, decision, tie_winner=library.tie_winner),
         layout=layout,
         leaf_sum=leaf_sum.measured(library.link),
         readers=readers,
-        mixed=MixedLayout.of(layout, fold, readers),
+        mixed=MixedLayout.of(layout, preprocessing, readers),
         path_length=ensemble.path_length,
         absent_is_missing=library.absent_is_missing,
         is_oblivious=library.is_oblivious,
@@ -276,5 +284,9 @@ def compile_trees(estimator: Any, fold: Fold, train: Table, decision: Decision |
     )
 
 
-def _reaches_as_sparse(fold: Fold, rows: Table) -> bool:
-    return bool(sparse.issparse(fold.input_adapter.for_estimator(fold.space.for_model(rows))))
+def _reaches_as_sparse(preprocessing: Preprocessing, rows: Table) -> bool:
+    return bool(
+        sparse.issparse(
+            preprocessing.input_adapter.for_estimator(preprocessing.space.for_model(rows))
+        )
+    )

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe import _forest
-from scfe._solver.network import ACTIVATIONS
 from scfe._rows import join, ragged
 from scfe._search.blackbox.options import RowMenus
 from scfe._search.blackbox.queries import (
@@ -16,9 +15,17 @@ from scfe._search.blackbox.queries import (
     ModelQueries,
     rank_in_group,
 )
-from scfe._search.exact.kernel import WORK_PER_CALL, Demand, Scorer, KeptChoices, KernelMenus, choose
+from scfe._search.exact.kernel import (
+    WORK_PER_CALL,
+    KeptChoices,
+    KernelMenus,
+    Scorer,
+    SearchLimits,
+    choose,
+)
 from scfe._search.exact.menus import Options
 from scfe._search.separable import Shortlist
+from scfe._solver.network import ACTIVATIONS
 from scfe._typing import Bools, Floats, Ints
 
 # Shares of the gain that the surrogate says is just enough, likeliest first. The others allow for
@@ -218,10 +225,10 @@ def _choices(
     tops = np.sort(tops.reshape(menus.forced.shape), axis=1)[:, -task.rules.max_changes :]
     needed = np.minimum(-np.nan_to_num(surrogate.at_rest), tops.sum(axis=1) / aims[0] ** 2)
     every_block = np.full(len(task), menus.forced.shape[1])
-    demand, found = Demand(limit, every_block, _WORK_PER_ROW, shortlist), []
+    limits, found = SearchLimits(limit, every_block, _WORK_PER_ROW, shortlist), []
     for aim in aims:
         scorer = _GainScorer(entry_gains, needed + (aim - 1) * np.abs(needed))
-        chosen = choose(task, scorer, menus, costs, demand)
+        chosen = choose(task, scorer, menus, costs, limits)
         order = np.argsort(chosen.costs, kind="stable")
         found.append((chosen.rows[order], chosen.codes[order]))
     return found

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from scfe._models.verdict import Verdict
-from scfe._problem.slips import count_slipped, slip_ends
+from scfe._problem.perturbations import count_perturbed, perturbed_ends
 from scfe._problem.task import Task
 from scfe._typing import Bools, Floats, Ints
 
@@ -32,18 +32,20 @@ class RobustChecks:
         self._read, self._pay = read, pay
 
     def run(self, is_legal: Bools) -> None:
-        """An illegal candidate only shows the way, so it is spared the whole box of slips."""
+        """An illegal candidate only shows the way, so it is spared most of the perturbations."""
         task, codes, robustness = self._task, self._codes, self._task.requirement.robustness
         assert robustness is not None
         counts: Ints = np.zeros(len(task), dtype=np.int64)
         tolerance = robustness.tolerance
         if tolerance:
-            counts = count_slipped(task.rules, tolerance, task.codes, codes)
+            counts = count_perturbed(task.rules, tolerance, task.codes, codes)
             # Most candidates that fail do so where every move falls short.
             at = self._paid(np.minimum(counts, 1))
             if len(at):
-                short, _ = slip_ends(task.rules, tolerance, slice(None), task.codes[at], codes[at])
-                self._lower(at, task.subset(at).judge_slipped(short, at))
+                short, _ = perturbed_ends(
+                    task.rules, tolerance, slice(None), task.codes[at], codes[at]
+                )
+                self._lower(at, task.subset(at).judge_perturbed(short, at))
         for oracle in robustness.oracles:
             at = self._paid(np.ones_like(counts))
             if len(at):
@@ -51,7 +53,7 @@ class RobustChecks:
                 self._lower(at, task.requirement.judge_by(oracle, table))
         at = self._paid(np.where(is_legal, counts, 0))
         if len(at):
-            for owners, verdict in task.subset(at).slip_verdicts(codes[at]):
+            for owners, verdict in task.subset(at).perturbed_verdicts(codes[at]):
                 self._lower(at[owners], verdict)
 
     def _paid(self, calls: Ints) -> Ints:

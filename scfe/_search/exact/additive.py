@@ -52,14 +52,14 @@ def additive_bounds(task: Task, network: Network, limits: Floats) -> tuple[Float
     greatest of those for each shortfall alone.
     """
     box, objective, embedding = task.box, task.objective, task.objective.embedding
-    fold, folded = network.fold, network.folded(task.goal)
+    preprocessing, folded = network.preprocessing, network.folded(task.goal)
     (layer,), points = folded.layers, embedding.points(task.codes)
     constants = np.tile(layer.biases, (len(task), 1))
     offsets = task.anchor(network).own_offsets
     if offsets is not None:
         constants += product(offsets, folded.entry)
-    curves = [replace(c, values=c.values @ folded.entry[c.inputs]) for c in fold.curves]
-    on_curves = [fold.on_curve(curve, task.codes) for curve in curves]
+    curves = [replace(c, values=c.values @ folded.entry[c.inputs]) for c in preprocessing.curves]
+    on_curves = [preprocessing.on_curve(curve, task.codes) for curve in curves]
     # Narrow floats hold a grid of decimals only nearly, so there any value counts.
     is_narrow = box.grid.bits < 64
     steps = np.where(is_narrow & (box.grid.denominator > 1), 0, box.step)
@@ -86,8 +86,21 @@ def additive_bounds(task: Task, network: Network, limits: Floats) -> tuple[Float
             allowances[:, k] += _ROUNDING * np.abs(values[:, k])
             need += values[:, k] - _ROUNDING * np.abs(values[:, k])
         problem = AdditiveProblem(
-            task.rules.max_changes, budget, price, power, features, start, pieces,
-            own, own_effect, lower, upper, movable, forced, need, limits
+            task.rules.max_changes,
+            budget,
+            price,
+            power,
+            features,
+            start,
+            pieces,
+            own,
+            own_effect,
+            lower,
+            upper,
+            movable,
+            forced,
+            need,
+            limits,
         )
         found, codes = np.empty(len(task)), own.copy()
         _forest.bound_additive(problem, found, codes)
@@ -96,7 +109,7 @@ def additive_bounds(task: Task, network: Network, limits: Floats) -> tuple[Float
         closer[is_higher] = np.where(codes == own, task.codes, codes)[is_higher]
     if len(layer.biases) > 1:  # a row that beats one rival may lose to another
         shortfalls = product(embedding.points(closer), layer.weights) + constants
-        shortfalls += sum(fold.on_curve(curve, closer) for curve in curves)
+        shortfalls += sum(preprocessing.on_curve(curve, closer) for curve in curves)
         loses = (shortfalls > 2 * allowances).any(axis=1)
         closer[loses] = task.codes[loses]
     return bounds, closer

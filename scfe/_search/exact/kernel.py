@@ -14,15 +14,15 @@ import numpy as np
 from scfe import _forest
 from scfe._features.embedding import SLOT
 from scfe._features.feature import Changes
-from scfe._solver.network import ACTIVATIONS
 from scfe._models.network import MODEL_ROUNDING, Network
 from scfe._models.trees.model import TreeModel
-from scfe._problem.slips import slip_ends
+from scfe._problem.perturbations import perturbed_ends
 from scfe._problem.task import Task
 from scfe._rows import cells_at, ragged, starts_of_runs
 from scfe._search.exact.menus import Menus, Options
-from scfe._search.separable import SeparableCosts, Shortlist, plain_costs
+from scfe._search.separable import SeparableCosts, Shortlist
 from scfe._search.trees.kernel import PENDING, contiguous
+from scfe._solver.network import ACTIVATIONS
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -30,7 +30,7 @@ from scfe._typing import Bools, Floats, Ints
 WORK_PER_CALL = 100_000_000
 _LEAST_MARGIN = 1e-9  # that counts as valid, as a share of a network's usual margin
 _KERNEL_WORK = 40  # of one unit of a kernel machine: FUNCTION_WORK in src/exact/scorer.c
-_FAR = 1e30  # stands in for the end of a derived value that slips without bound
+_FAR = 1e30  # stands in for the end of a derived value that is perturbed without bound
 
 
 class KernelMenus(NamedTuple):
@@ -69,7 +69,7 @@ class Entries(NamedTuple):
 
     start: Ints
     inputs: Ints
-    values: list[Floats]  # and if moves may slip, also their least and their greatest
+    values: list[Floats]  # and if moves are perturbed, also their least and their greatest
     is_refused: Bools | bool = False  # the options that the model cannot score
 
 
@@ -145,7 +145,7 @@ class TreeScorer(Scorer):
         self._bins = model.row_bins(task.anchor(model))
         self.required = model.least_margin(task.requirement.clearance)
         self.tolerance = np.full(len(task), model.leaf_sum.tolerance)
-        numbers = np.flatnonzero(model.fold.space.embedding.is_number).tolist()
+        numbers = np.flatnonzero(model.preprocessing.space.embedding.is_number).tolist()
         self.thresholds: Mapping[int, Floats] = {
             at: self._layout.bin_high[self._layout.span(at)][:-1] for at in numbers
         }
@@ -172,7 +172,7 @@ class Chosen(NamedTuple):
     lower_bounds: Floats  # on the cost of a valid choice; −inf where the search did not finish
 
 
-class Demand(NamedTuple):
+class SearchLimits(NamedTuple):
     """What the search is asked for. The arrays have one entry a row."""
 
     limit: Floats  # only an answer that costs less is of use
@@ -187,7 +187,7 @@ def choose(
     scorer: Scorer,
     menus: Menus,
     costs: SeparableCosts,
-    demand: Demand,
+    limits: SearchLimits,
 ) -> Chosen:
     """The cheapest valid choices of each row that the deadline leaves time for."""
     options, (n, n_blocks) = menus.options, menus.forced.shape
@@ -219,7 +219,7 @@ def choose(
         first.reshape(n, n_blocks),
         np.bincount(menu, minlength=n * n_blocks).astype(np.int64),
         menus.forced.view(np.uint8),
-        demand.n_leading.astype(np.int64),
+        limits.n_leading.astype(np.int64),
         np.where(entries.is_refused, np.inf, cost),
         ball_use,
         totals(is_own).astype(np.int64),
@@ -227,15 +227,15 @@ def choose(
         entries.start,
         entries.inputs,
         value,
-        contiguous(demand.limit),
+        contiguous(limits.limit),
         contiguous(scorer.required),
         contiguous(scorer.tolerance),
-        np.full(n, demand.budget, dtype=np.int64),
+        np.full(n, limits.budget, dtype=np.int64),
         low,
         high,
-        demand.seeks_nearest,
+        limits.seeks_nearest,
     )
-    size, slack = demand.shortlist
+    size, slack = limits.shortlist
     kept = KeptChoices(
         slack,
         np.full((n, size), np.inf),
@@ -260,7 +260,7 @@ def choose(
 
 
 def _entries(task: Task, scorer: Scorer, options: Options, owners: Ints, starts: Ints) -> Entries:
-    tried = _slips(task, options, owners) if task.requirement.tolerance else [options.codes]
+    tried = _perturbations(task, options, owners) if task.requirement.tolerance else [options.codes]
     found = [scorer.entries(options.rows[owners], options.features, codes) for codes in tried]
     index, values = found[0][0], [value.ravel() for _, value in found]
     if len(values) > 1:
@@ -270,11 +270,11 @@ def _entries(task: Task, scorer: Scorer, options: Options, owners: Ints, starts:
     )
 
 
-def _slips(task: Task, options: Options, owners: Ints) -> list[Floats]:
+def _perturbations(task: Task, options: Options, owners: Ints) -> list[Floats]:
     """The cells' codes where every move falls short, and then their least and greatest."""
     rows, features, rules = options.rows[owners], options.features, task.rules
     old = task.codes[rows, features]
-    short, far = slip_ends(rules, task.requirement.tolerance, features, old, options.codes)
+    short, far = perturbed_ends(rules, task.requirement.tolerance, features, old, options.codes)
     low, high = np.minimum(short, far), np.maximum(short, far)
     derived = np.flatnonzero(rules.is_derived[features])
     if len(derived):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._features.feature import Changes
-from scfe._models.fold import Fold
 from scfe._models.network import Network
+from scfe._models.preprocessing import Preprocessing
 from scfe._models.probing import CELLS, attempt
 from scfe._models.trees.model import TreeModel
 from scfe._problem.task import Task
@@ -32,16 +32,18 @@ class _Mixed(NamedTuple):
     """The mixed inputs that options move, by option."""
 
     options: Ints
-    inputs: Ints  # positions in `Fold.mixed_inputs`
-    values: list[Floats]  # at `codes[0]`, and then at each corner of the slips
+    inputs: Ints  # positions in `Preprocessing.mixed_inputs`
+    values: list[Floats]  # at `codes[0]`, and then at each corner of the perturbations
     is_refused: Bools  # for each option: whether the steps failed on its row
 
 
-def _mixed_inputs(task: Task, fold: Fold, options: Options, codes: list[Floats]) -> _Mixed:
-    n_options, inputs = len(options.rows), fold.mixed_inputs
+def _mixed_inputs(
+    task: Task, preprocessing: Preprocessing, options: Options, codes: list[Floats]
+) -> _Mixed:
+    n_options, inputs = len(options.rows), preprocessing.mixed_inputs
     owners, moves = np.repeat(np.arange(n_options), options.n_entries), []
     place = np.zeros(task.codes.shape[1], dtype=np.intp)  # of each feature in its interaction
-    for interaction in fold.interactions:
+    for interaction in preprocessing.interactions:
         touches = (
             np.bincount(owners, np.isin(options.features, interaction.features), n_options) > 0
         )
@@ -54,19 +56,21 @@ def _mixed_inputs(task: Task, fold: Fold, options: Options, codes: list[Floats])
     is_moved, starts = np.column_stack(moves), np.cumsum(options.n_entries) - options.n_entries
     values, is_refused = np.zeros((len(tried), *is_moved.shape)), np.zeros(n_options, dtype=bool)
     asked = np.flatnonzero(is_moved.any(axis=1))
-    for part in slices(len(asked), CELLS // max(fold.n_inputs, task.rows.n_columns)):
+    for part in slices(len(asked), CELLS // max(preprocessing.n_inputs, task.rows.n_columns)):
         at = asked[part]
         runs, places = ragged(options.n_entries[at])
         cells, rows = starts[at][runs] + places, task.rows.take(options.rows[at])
         for found, each in zip(values, tried, strict=True):
-            changed = fold.space.decode(rows, Changes(runs, options.features[cells], each[cells]))
-            found[at], taken = attempt(fold.transform, changed, inputs)
+            changed = preprocessing.space.decode(
+                rows, Changes(runs, options.features[cells], each[cells])
+            )
+            found[at], taken = attempt(preprocessing.transform, changed, inputs)
             # Many failures end an attempt, and one row's must not cost another row its options.
             left = np.flatnonzero(~taken & ~is_refused[at])
             for _, own in groups_of(options.rows[at[left]]) if len(left) else ():
                 again = left[own]
                 found[at[again]], taken[again] = attempt(
-                    fold.transform, changed.take(again), inputs
+                    preprocessing.transform, changed.take(again), inputs
                 )
             is_refused[at] |= ~taken
     owners, moved = np.nonzero(is_moved)
@@ -88,10 +92,12 @@ def _with_more(entries: Entries, mixed: _Mixed, inputs: Ints, values: list[Float
     )
 
 
-def _within_tables(fold: Fold, options: Options, codes: list[Floats], entries: Entries) -> Entries:
-    """Refuse a move, or a slip, to where a curve ends because the steps fail there."""
-    low, high = np.full((2, len(fold.space.features)), [[-np.inf], [np.inf]])
-    for at, knots in ((curve.feature, curve.knots) for curve in fold.curves):
+def _within_tables(
+    preprocessing: Preprocessing, options: Options, codes: list[Floats], entries: Entries
+) -> Entries:
+    """Refuse a move, or a perturbation, to where a curve ends because the steps fail there."""
+    low, high = np.full((2, len(preprocessing.space.features)), [[-np.inf], [np.inf]])
+    for at, knots in ((curve.feature, curve.knots) for curve in preprocessing.curves):
         low[at], high[at] = max(low[at], knots[0]), min(high[at], knots[-1])
     low, high = low[options.features], high[options.features]
     is_outside = np.any([(each < low) | (each > high) for each in codes], axis=0)
@@ -104,36 +110,46 @@ class CurvedNetworkScorer(NetworkScorer):
 
     def __init__(self, task: Task, network: Network) -> None:
         super().__init__(task, network)
-        fold, folded, spread = network.fold, network.folded(task.goal), network.spread(task.goal)
-        self._fold, self.is_monotonic = fold, False
-        self._curves = [CurveInputs.of(curve, folded.entry) for curve in fold.curves]
+        preprocessing, folded, spread = (
+            network.preprocessing,
+            network.folded(task.goal),
+            network.spread(task.goal),
+        )
+        self._assembled, self.is_monotonic = preprocessing, False
+        self._curves = [CurveInputs.of(curve, folded.entry) for curve in preprocessing.curves]
         first, biases, activation, leak = self._layers[0]
-        weights = [first, *(each.weights for each in self._curves), folded.entry[fold.mixed_inputs]]
+        weights = [
+            first,
+            *(each.weights for each in self._curves),
+            folded.entry[preprocessing.mixed_inputs],
+        ]
         self._is_read: Bools = np.asarray(first.any(axis=1))
         self._starts = np.cumsum([len(each) for each in weights])
         self._layers[0] = np.ascontiguousarray(np.vstack(weights)), biases, activation, leak
         self.work *= _MORE_WORK
-        if any(curve.exact_range[0] == np.inf for curve in fold.curves):
+        if any(curve.exact_range[0] == np.inf for curve in preprocessing.curves):
             self.required = np.minimum(
                 self.required + TABLE_CLEARANCE * spread, folded.greatest / 2
             )
 
         jumps: dict[int, Floats] = {}
-        for curve in fold.curves:
+        for curve in preprocessing.curves:
             if len(curve.jumps):
                 jumps[curve.feature] = np.union1d(jumps.get(curve.feature, []), curve.jumps)
-        self.thresholds, self.varies = jumps, ~fold.is_binned
+        self.thresholds, self.varies = jumps, ~preprocessing.is_binned
         self.is_binned = not (
-            self.varies & fold.space.embedding.is_number & task.rules.movable
+            self.varies & preprocessing.space.embedding.is_number & task.rules.movable
         ).any()
         self._mixed: Floats | None = None
-        if fold.interactions:
-            inputs, index = task.once(fold.interactions, lambda rows, _: fold.transform(rows))
-            self._mixed = inputs[np.ix_(index, fold.mixed_inputs)]
+        if preprocessing.interactions:
+            inputs, index = task.once(
+                preprocessing.interactions, lambda rows, _: preprocessing.transform(rows)
+            )
+            self._mixed = inputs[np.ix_(index, preprocessing.mixed_inputs)]
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         index, value = super().entries(rows, features, codes)
-        value *= self._is_read[index]  # the kernel follows the slips of only a few entries
+        value *= self._is_read[index]  # the kernel follows the perturbations of only a few entries
         widths = np.diff(self._starts)[:-1]
         used = np.ones(self._task.codes.shape[1], dtype=np.intp)  # a number has one entry so far
         most = np.bincount([each.curve.feature for each in self._curves], widths).max(initial=0)
@@ -142,7 +158,7 @@ class CurvedNetworkScorer(NetworkScorer):
         for (curve, _), start, width in zip(self._curves, self._starts, widths, strict=False):
             at = np.flatnonzero(features == curve.feature)
             places = slice(used[curve.feature], used[curve.feature] + width)
-            own = self._fold.on_curve(curve, self._task.codes)[rows[at]]
+            own = self._assembled.on_curve(curve, self._task.codes)[rows[at]]
             index[at, places], value[at, places] = (
                 start + np.arange(width),
                 curve.at(codes[at]) - own,
@@ -151,10 +167,10 @@ class CurvedNetworkScorer(NetworkScorer):
         return index, value
 
     def with_mixed(self, options: Options, codes: list[Floats], entries: Entries) -> Entries:
-        entries = _within_tables(self._fold, options, codes, entries)
+        entries = _within_tables(self._assembled, options, codes, entries)
         if self._mixed is None:
             return entries
-        mixed = _mixed_inputs(self._task, self._fold, options, codes)
+        mixed = _mixed_inputs(self._task, self._assembled, options, codes)
         with np.errstate(invalid="ignore"):
             moves = np.array(mixed.values) - self._mixed[options.rows[mixed.options], mixed.inputs]
         mixed.is_refused[mixed.options[~np.isfinite(moves).all(axis=0)]] = True
@@ -167,19 +183,19 @@ class CurvedTreeScorer(TreeScorer):
 
     def __init__(self, task: Task, model: TreeModel) -> None:
         super().__init__(task, model)
-        self._task, self._fold, self._mixed = task, model.fold, model.mixed
+        self._task, self._assembled, self._mixed = task, model.preprocessing, model.mixed
         if model.mixed is None:
             return
         self._layout, own = model.mixed.layout, self._bins.own
         # Every row lists its own side at these inputs' splits, and so needs no bin there.
-        own = np.insert(own, [-1] * len(model.fold.mixed_inputs), -1, axis=1)
+        own = np.insert(own, [-1] * len(model.preprocessing.mixed_inputs), -1, axis=1)
         self._bins = self._bins._replace(own=np.ascontiguousarray(own))
 
     def with_mixed(self, options: Options, codes: list[Floats], entries: Entries) -> Entries:
-        entries = _within_tables(self._fold, options, codes, entries)
+        entries = _within_tables(self._assembled, options, codes, entries)
         if self._mixed is None:
             return entries
-        mixed = _mixed_inputs(self._task, self._fold, options, codes)
+        mixed = _mixed_inputs(self._task, self._assembled, options, codes)
         bins: list[Floats] = [
             self._mixed.bins_of(mixed.inputs, each).astype(np.float64) for each in mixed.values
         ]

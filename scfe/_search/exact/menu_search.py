@@ -13,7 +13,7 @@ from scfe._problem.objective import BELOW_FLOOR, VALUE
 from scfe._problem.search import Found
 from scfe._problem.task import Task
 from scfe._rows import join, put, slices, take
-from scfe._search.exact.kernel import Chosen, Demand, Scorer, choose
+from scfe._search.exact.kernel import Chosen, Scorer, SearchLimits, choose
 from scfe._search.exact.menus import Blocks, MenuSize, build_menus
 from scfe._search.exact.values import LEAST_GAP, Sampling, Window
 from scfe._search.refinement import (
@@ -192,8 +192,8 @@ class MenuSearch:
             task, blocks, window, effort.size, costs, room, scorer.thresholds, scorer.varies
         )
         n_leading = np.where(related_only, len(blocks.related), blocks.count)
-        demand = Demand(limit, n_leading, _budget(effort, scorer), shortlist)
-        chosen = choose(task, scorer, menus, costs, demand)
+        limits = SearchLimits(limit, n_leading, _budget(effort, scorer), shortlist)
+        chosen = choose(task, scorer, menus, costs, limits)
 
         found, scored = Best.nothing(task), Best.scored(task, chosen.rows, chosen.codes)
         keep_better(found, chosen.rows, scored)
@@ -229,7 +229,9 @@ class MenuSearch:
             bounds = np.minimum(bounds, shortened)
         # A derived cell that is missing for no clear reason could in truth be given a value.
         is_unclear = task.rules.relations.is_inconsistent(task.codes)
-        is_unclear |= task.requirement.tolerance > 0  # the kernel checks slips conservatively
+        is_unclear |= (
+            task.requirement.tolerance > 0
+        )  # the kernel checks perturbations conservatively
         return np.where(is_unclear, -np.inf, np.where(is_proved, np.inf, bounds))
 
     def near(self, task: Task, codes: Floats, are_valid: bool) -> Best:
@@ -251,8 +253,10 @@ class MenuSearch:
         )
         unlimited, every_block = np.full(n, np.inf), np.full(n, self.blocks.count)
         menus = build_menus(task, self.blocks, window, effort.size, costs, unlimited, {})
-        demand = Demand(unlimited, every_block, _budget(effort, scorer), Shortlist(1, 0.0), True)
-        chosen, codes = choose(task, scorer, menus, costs, demand), task.codes.copy()
+        limits = SearchLimits(
+            unlimited, every_block, _budget(effort, scorer), Shortlist(1, 0.0), True
+        )
+        chosen, codes = choose(task, scorer, menus, costs, limits), task.codes.copy()
         codes[chosen.rows] = chosen.codes
         return codes
 
@@ -278,8 +282,8 @@ class MenuSearch:
             menus = menus_around(
                 task, self.blocks, codes, reach, movable, costs, limit, scorer.thresholds
             )
-            demand = Demand(limit, every_block, _budget(_REFINING, scorer), Shortlist(1, 0.0))
-            chosen = choose(task, scorer, menus, costs, demand)
+            limits = SearchLimits(limit, every_block, _budget(_REFINING, scorer), Shortlist(1, 0.0))
+            chosen = choose(task, scorer, menus, costs, limits)
             codes[chosen.rows], is_valid[chosen.rows] = chosen.codes, True
         return codes, is_valid
 
@@ -295,7 +299,7 @@ def _squared_distances(task: Task, best: Best, rows: Ints) -> Floats:
 
 def _stays_in_bins(task: Task, scorer: Scorer) -> bool:
     """Whether an answer is as valid anywhere in its bins, and each number can be placed alone."""
-    # A derived feature or a slip might follow a number out of its bin.
+    # A derived feature or a perturbation might follow a number out of its bin.
     if not scorer.is_binned or task.rules.relations.stated or task.requirement.tolerance:
         return False
     return task.objective.floor is None and task.objective.own_penalty is None

@@ -19,9 +19,14 @@ from scfe._rules.rules import Rules
 from scfe._search.exact.additive import additive_bounds, has_no_answer
 from scfe._search.exact.kernel import NetworkScorer, Scorer, TreeScorer
 from scfe._search.exact.measured import CurvedNetworkScorer, CurvedTreeScorer
-from scfe._search.exact.menu_search import DEFAULT_EFFORT, MAX_EFFORT, MenuEffort, MenuSearch, UnrefinedCandidates
+from scfe._search.exact.menu_search import (
+    DEFAULT_EFFORT,
+    MAX_EFFORT,
+    MenuEffort,
+    MenuSearch,
+    UnrefinedCandidates,
+)
 from scfe._search.exact.menus import Blocks
-from scfe._search.gradient.margins import NetworkMargin
 from scfe._search.gradient.search import GradientSearch
 from scfe._search.separable import Best, keep_better
 from scfe._search.trees.search import TreeSearch
@@ -48,16 +53,18 @@ class ExactSearch(Search):
 
     def __init__(self, context: SearchContext) -> None:
         self._form = form = cast(Network | TreeModel, context.form)
-        fold, self._has_bins = form.fold, form.can(Can.BINS)
+        preprocessing, self._has_bins = form.preprocessing, form.can(Can.BINS)
         self._first = TreeSearch(context) if self._has_bins else GradientSearch(context)
         self.name = self._first.name
-        self.overstates_tolerance = not fold.is_affine
-        self._mixed = [interaction.features for interaction in fold.interactions]
-        self._has_curves = not self._has_bins and bool(fold.curves)
-        self._has_jumps = not self._has_bins and (~fold.has_slopes & ~fold.is_mixed).any()
+        self.overstates_tolerance = not preprocessing.is_affine
+        self._mixed = [interaction.features for interaction in preprocessing.interactions]
+        self._has_curves = not self._has_bins and bool(preprocessing.curves)
+        self._has_jumps = (
+            not self._has_bins and (~preprocessing.has_slopes & ~preprocessing.is_mixed).any()
+        )
         # The features that the first search leaves to the menus.
-        self._is_left = fold.is_mixed if self._has_bins else ~fold.has_slopes
-        if self._has_jumps and self._is_left[fold.space.embedding.is_number].all():
+        self._is_left = preprocessing.is_mixed if self._has_bins else ~preprocessing.has_slopes
+        if self._has_jumps and self._is_left[preprocessing.space.embedding.is_number].all():
             self._is_left = np.ones_like(self._is_left)  # levels alone seldom give a first answer
         self._leaves_any = bool(self._is_left.any())
 
@@ -116,7 +123,9 @@ class ExactSearch(Search):
         ceilings = _SOUGHT * task.objective.evaluate(task.codes, answers[rows])[0]
         is_plain = not (self._leaves_any or task.rules.relations)
         if self.has_cheap_proofs(task):
-            found.lower_bound[rows], closer = additive_bounds(task, cast(Network, self._form), ceilings)
+            found.lower_bound[rows], closer = additive_bounds(
+                task, cast(Network, self._form), ceilings
+            )
             box, moved = task.box, differs(task.codes, closer)
             longer = np.clip(box.own + _STRETCH * (closer - box.own), box.lower, box.upper)
             found.codes[rows] = np.where(moved & box.continuous, longer, closer)
@@ -139,7 +148,9 @@ class ExactSearch(Search):
         """Start near the answer that allows for no perturbation, with its moves made longer."""
         assert task.fragile is not None
         search, codes = self._menu_search(task), task.fragile.copy()
-        rows, features = np.nonzero(task.rules.changed(task.codes, codes) & task.rules.may_slip)
+        rows, features = np.nonzero(
+            task.rules.changed(task.codes, codes) & task.rules.is_perturbable
+        )
         old = task.codes[rows, features]
         longer = old + (codes[rows, features] - old) / (1 - task.requirement.tolerance)
         codes[rows, features] = task.box.snap(features, rows, longer)
@@ -195,18 +206,18 @@ class ExactSearch(Search):
         search, related_only = MenuSearch(blocks, self._scorer), best.solved & ~may_miss
 
         def sample(rows: Ints, effort: MenuEffort) -> list[UnrefinedCandidates]:
-            bound, rough = search.sample(task, rows, best, related_only, effort)
+            bound, unrefined = search.sample(task, rows, best, related_only, effort)
             bound = np.where(related_only[rows], np.minimum(bound, unrelated[rows]), bound)
             bounds[rows] = np.maximum(bounds[rows], bound)
-            return rough
+            return unrefined
 
-        rough = sample(np.flatnonzero(is_open), DEFAULT_EFFORT)
+        unrefined = sample(np.flatnonzero(is_open), DEFAULT_EFFORT)
         rows = np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all)
         if len(rows) and not self._leaves_any:
             bounds[rows[self._is_hopeless(task.subset(rows))]] = np.inf
         if task.is_last_resort:
-            rough += sample(np.flatnonzero(~best.solved & (bounds < np.inf)), MAX_EFFORT)
-        search.refine(task, np.flatnonzero(is_open), best, rough)
+            unrefined += sample(np.flatnonzero(~best.solved & (bounds < np.inf)), MAX_EFFORT)
+        search.refine(task, np.flatnonzero(is_open), best, unrefined)
         return Found(best.codes, best.solved, bounds)
 
     def _is_hopeless(self, task: Task) -> Bools:
@@ -230,7 +241,7 @@ class ExactSearch(Search):
         return np.asarray(is_usable & (found.lower_bound == np.inf))
 
     def _scorer(self, task: Task) -> Scorer:
-        is_affine = self._form.fold.is_affine
+        is_affine = self._form.preprocessing.is_affine
         if self._has_bins:
             forest = cast(TreeModel, self._form)
             return TreeScorer(task, forest) if is_affine else CurvedTreeScorer(task, forest)

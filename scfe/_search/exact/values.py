@@ -134,7 +134,7 @@ def _past(task: Task, rows: Ints, feature: int, edges: Floats, crossed: Floats) 
     gap = np.minimum(gap, np.abs(following - crossed) / 2)
     values = np.where(up, np.nextafter(crossed + gap, np.inf), crossed - gap)
     tolerance = task.requirement.tolerance
-    if tolerance and task.rules.may_slip[feature]:
+    if tolerance and task.rules.is_perturbable[feature]:
         own = task.codes[rows, feature]
         values = own + (values - own) / (1 - tolerance)  # past it even if the move falls short
     return task.box.snap(np.full(len(rows), feature), rows, values, np.where(up, 1, -1))

@@ -9,10 +9,10 @@ import numpy as np
 
 from scfe._features.embedding import Embedding
 from scfe._goal import Goal, Range
+from scfe._models.curves import TOLERANCE, Curve
 from scfe._models.form import Can
 from scfe._models.layers import product
 from scfe._models.network import Differentiable, Network
-from scfe._models.curves import TOLERANCE, Curve
 from scfe._solver.arrays import row_sums
 from scfe._solver.network import InputCurve, Perceptron
 from scfe._solver.terms import CallbackMargin
@@ -46,15 +46,17 @@ class CurveInputs(NamedTuple):
 
 
 class NetworkMargin(Perceptron):
-    """A network for one goal, with its preprocessing (the fold) multiplied into layer one."""
+    """A network for one goal, with its preprocessing multiplied into layer one."""
 
     def __init__(self, network: Network, goal: Goal) -> None:
-        folded, fold = network.folded(goal), network.fold
+        folded, preprocessing = network.folded(goal), network.preprocessing
         self._entry = folded.entry
         self.greatest = folded.greatest  # for a Range, the margin in its middle
-        smooth = [curve for curve in fold.curves if fold.has_slopes[curve.feature]]
+        smooth = [
+            curve for curve in preprocessing.curves if preprocessing.has_slopes[curve.feature]
+        ]
         inputs = [CurveInputs.of(curve, folded.entry) for curve in smooth]
-        scaled = [each.in_scaled_units(fold.space.embedding) for each in inputs]
+        scaled = [each.in_scaled_units(preprocessing.space.embedding) for each in inputs]
         super().__init__(folded.layers, folded.soft, scaled)
         if network.head.has_two_ends(goal):  # the ends of one Range never compete
             self.has_rivals = len(folded.layers[-1].biases) > 2
@@ -68,7 +70,7 @@ class SuppliedMargin(CallbackMargin):
     """A model that computes its own gradients, after its preprocessing."""
 
     def __init__(self, model: Differentiable, goal: Goal) -> None:
-        super().__init__(self._through_fold)
+        super().__init__(self._through_preprocessing)
         self._model, self._goal = model, goal
         # For a Range, the margin in its middle.
         self.greatest = (goal.high - goal.low) / 2 if isinstance(goal, Range) else np.inf
@@ -76,19 +78,19 @@ class SuppliedMargin(CallbackMargin):
     def offsets(self, of_inputs: Floats) -> Floats:
         return of_inputs
 
-    def _through_fold(self, points: Floats, offsets: Floats) -> tuple[Floats, Floats]:
-        fold = self._model.fold
-        inputs = points.astype(np.float64) @ fold.matrix + fold.intercept
+    def _through_preprocessing(self, points: Floats, offsets: Floats) -> tuple[Floats, Floats]:
+        preprocessing = self._model.preprocessing
+        inputs = points.astype(np.float64) @ preprocessing.matrix + preprocessing.intercept
         if offsets.size:
             inputs += offsets
-        embedding, slopes_of = fold.space.embedding, []
-        for curve in fold.curves:
+        embedding, slopes_of = preprocessing.space.embedding, []
+        for curve in preprocessing.curves:
             coordinate, scale = embedding.coordinate[curve.feature], embedding.scale[curve.feature]
             codes = embedding.centre[curve.feature] + scale * points[:, coordinate]
             inputs[:, curve.inputs] += curve.at(codes)
             slopes_of.append((coordinate, curve.inputs, scale * curve.slopes_at(codes)))
         margins, slopes = self._model.margin_and_grad(inputs, self._goal)
-        gradients = (fold.matrix @ slopes.T).T.astype(points.dtype)
+        gradients = (preprocessing.matrix @ slopes.T).T.astype(points.dtype)
         for coordinate, which, curve_slopes in slopes_of:
             gradients[:, coordinate] += row_sums(slopes[:, which] * curve_slopes)
         return margins, gradients

@@ -12,7 +12,6 @@ from scfe._goal import Goal
 from scfe._memo import Memo
 from scfe._models.form import Can, Form
 from scfe._models.network import Differentiable, Network
-from scfe._models.head import spread_of
 from scfe._problem.objective import Objective
 from scfe._problem.search import Found, Search, SearchContext
 from scfe._problem.task import Task
@@ -24,7 +23,7 @@ from scfe._solver.dispatch import kernels
 from scfe._solver.problem import Batch, Budget, Density, Problem, Solution, Targets
 from scfe._solver.runs import CompiledProblem
 from scfe._solver.solve import solve
-from scfe._typing import Bools, Floats, Ints
+from scfe._typing import Bools, Floats
 
 # How far past the boundary every row aims, as a share of the margin's spread. More lengthens the
 # answers, and less lets float32's rounding put them on the wrong side.
@@ -55,7 +54,9 @@ class GradientSearch(Search):
     @classmethod
     def suits(cls, form: Form | None) -> bool:
         """It leaves alone each feature that lacks a slope, so on its own it needs them all."""
-        return super().suits(form) and form is not None and bool(form.fold.has_slopes.all())
+        return (
+            super().suits(form) and form is not None and bool(form.preprocessing.has_slopes.all())
+        )
 
     def __init__(self, context: SearchContext) -> None:
         self.context = context
@@ -94,8 +95,8 @@ class GradientSearch(Search):
         return solve(compiled, batch, budget)
 
     def _search(self, task: Task, margin: Margin, spread: float, dtype: DTypeLike) -> Found:
-        fold, objective, box = self._form.fold, task.objective, task.box
-        offsets = fold.with_jumps(task.anchor(self._form).own_offsets, task.codes)
+        preprocessing, objective, box = self._form.preprocessing, task.objective, task.box
+        offsets = preprocessing.with_jumps(task.anchor(self._form).own_offsets, task.codes)
         offsets = np.empty((len(task), 0)) if offsets is None else margin.offsets(offsets)
         n_offsets = offsets.shape[1]
         limits = task.rules.max_changes, task.rules.ball, box.domain
@@ -125,7 +126,7 @@ class GradientSearch(Search):
         objective, embedding = task.objective, task.objective.embedding
         axes = Axes(embedding, task.box.domain)
         margin, spread = self.margin(task.goal), self._form.spread(task.goal)
-        share = _TOLERANCE + TABLE_CLEARANCE if self._form.fold.curves else _TOLERANCE
+        share = _TOLERANCE + TABLE_CLEARANCE if self._form.preprocessing.curves else _TOLERANCE
         density = None
         if objective.density is not None:
             term = objective.density.term(exact=objective.floor is not None)

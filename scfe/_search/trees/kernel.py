@@ -5,14 +5,12 @@ src/trees/forest.h describes each field.
 
 from __future__ import annotations
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from scfe import _forest
 from scfe._memo import Memo
-from scfe._models.form import Anchor, Form
 from scfe._models.trees.model import TreeModel
 from scfe._models.trees.scores import MarginTrees
 from scfe._problem.task import Task

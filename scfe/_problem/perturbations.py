@@ -12,52 +12,58 @@ from scfe._rules.rules import Rules
 from scfe._tables.table import groups_of
 from scfe._typing import Floats, Ints
 
-# By the count of moves that slip, the values that each takes in the model's check, its two ends
+# By the count of perturbed moves, the values that each takes in the model's check, its two ends
 # included. More find a narrower dip between the corners, and cost a call each.
 _VALUES_A_MOVE = {1: 9, 2: 5, 3: 3, 4: 3, 5: 2, 6: 2, 7: 2}
 _RANDOM_CORNERS = 128  # for more moves than those
 
 
-def slip_ends(
+def perturbed_ends(
     rules: Rules, tolerance: float, features: Any, old: Floats, new: Floats
 ) -> tuple[Floats, Floats]:
     """Each cell's value if its move falls short, and if it overshoots. The arguments broadcast."""
-    slip = np.where(rules.may_slip[features], np.nan_to_num(tolerance * (new - old)), 0)
+    perturbation = np.where(
+        rules.is_perturbable[features], np.nan_to_num(tolerance * (new - old)), 0
+    )
     # 0.1 × 30 is just over 3 in floats, and 0.29 × 100 just under 29.
-    slip = np.where(rules.whole[features], np.trunc(slip * (1 + 1e-12)), slip)
-    return rules.in_dtype(new - slip, features), rules.in_dtype(new + slip, features)
+    perturbation = np.where(
+        rules.whole[features], np.trunc(perturbation * (1 + 1e-12)), perturbation
+    )
+    return rules.in_dtype(new - perturbation, features), rules.in_dtype(
+        new + perturbation, features
+    )
 
 
-def count_slipped(rules: Rules, tolerance: float, old: Floats, new: Floats) -> Ints:
-    """How many rows `slipped_rows` gives for each answer."""
-    short, far = slip_ends(rules, tolerance, slice(None), old, new)
+def count_perturbed(rules: Rules, tolerance: float, old: Floats, new: Floats) -> Ints:
+    """How many rows `perturbed_rows` gives for each answer."""
+    short, far = perturbed_ends(rules, tolerance, slice(None), old, new)
     return np.asarray(_ROWS_BY_MOVES.take((np.abs(far - short) > 0).sum(axis=1), mode="clip"))
 
 
-def most_slipped(n_moves: Any) -> Any:
+def most_perturbed(n_moves: Any) -> Any:
     """The most rows that it gives for an answer of so many moves."""
     return np.maximum.accumulate(_ROWS_BY_MOVES).take(n_moves, mode="clip")
 
 
-def slipped_rows(rules: Rules, tolerance: float, old: Floats, new: Floats) -> tuple[Ints, Floats]:
-    """Rows across each answer's box of slips, and which answer each is from. They come unsorted,
-    and their derived features have yet to follow."""
-    short, far = slip_ends(rules, tolerance, slice(None), old, new)
-    slips = np.abs(far - short) > 0
+def perturbed_rows(rules: Rules, tolerance: float, old: Floats, new: Floats) -> tuple[Ints, Floats]:
+    """Rows across each answer's box of perturbations, and which answer each is from. They come
+    unsorted, and their derived features have yet to follow."""
+    short, far = perturbed_ends(rules, tolerance, slice(None), old, new)
+    perturbations = np.abs(far - short) > 0
     owners: list[Ints] = [np.empty(0, dtype=np.intp)]
     rows = [new[:0]]
-    for count, members in groups_of(slips.sum(axis=1)):
+    for count, members in groups_of(perturbations.sum(axis=1)):
         if not count:
             continue
-        shares, features = _shares(count), np.nonzero(slips[members])[1].reshape(-1, count)
+        shares, features = _shares(count), np.nonzero(perturbations[members])[1].reshape(-1, count)
         each, features = members.repeat(len(shares)), features.repeat(len(shares), axis=0)
         cells, shares = (each[:, None], features), np.tile(shares, (len(members), 1))
         moves = np.abs(shares) * (np.where(shares < 0, short[cells], far[cells]) - new[cells])
         moves = np.where(rules.whole[features], np.trunc(moves), moves)
-        slipped = new[each]
-        np.put_along_axis(slipped, features, rules.in_dtype(new[cells] + moves, features), axis=1)
+        perturbed = new[each]
+        np.put_along_axis(perturbed, features, rules.in_dtype(new[cells] + moves, features), axis=1)
         owners.append(each)
-        rows.append(slipped)
+        rows.append(perturbed)
     return np.concatenate(owners), np.concatenate(rows)
 
 

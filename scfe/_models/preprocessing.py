@@ -1,4 +1,4 @@
-"""The fold: a pipeline's steps as a sum over features, from codes to the estimator's inputs."""
+"""A pipeline's steps as a sum over features, from codes to the estimator's inputs."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from scfe._typing import Bools, Floats, Ints
 
 # The exact search samples the joint moves of an interaction's features. More would thin the sample.
 _MOST_MIXED = 5
-_MOST_NAMED = 3  # features in `Fold.description`
+_MOST_NAMED = 3  # features in `Preprocessing.description`
 
 
 class Interaction(NamedTuple):
@@ -36,7 +36,7 @@ class Interaction(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fold:
+class Preprocessing:
     """inputs = `embedding.points(codes)` @ `matrix` + `intercept` + curves + a row's `offsets`.
 
     A slot is the one-hot coordinate of a level. An ordinal acts through its slots, and not through
@@ -57,28 +57,30 @@ class Fold:
     further_adapters: tuple[InputAdapter, ...] = ()  # whose inputs follow those of the first
 
     @classmethod
-    def side_by_side(cls, folds: Sequence[Fold]) -> Fold:
-        """The fold that gives the inputs of each of these in turn."""
-        if len(folds) == 1:
-            return folds[0]
+    def side_by_side(cls, parts: Sequence[Preprocessing]) -> Preprocessing:
+        """The preprocessing that gives the inputs of each of these in turn."""
+        if len(parts) == 1:
+            return parts[0]
         curves: list[Curve] = []
         interactions: list[Interaction] = []
         adapters: list[InputAdapter] = []
         start = 0
-        for fold in folds:
-            curves += [replace(curve, inputs=curve.inputs + start) for curve in fold.curves]
-            interactions += [
-                each._replace(inputs=each.inputs + start) for each in fold.interactions
+        for preprocessing in parts:
+            curves += [
+                replace(curve, inputs=curve.inputs + start) for curve in preprocessing.curves
             ]
-            adapters += [fold.input_adapter, *fold.further_adapters]
-            start += fold.n_inputs
-        follows, mixed_inputs = _sources_of(interactions, len(folds[0].space.features))
+            interactions += [
+                each._replace(inputs=each.inputs + start) for each in preprocessing.interactions
+            ]
+            adapters += [preprocessing.input_adapter, *preprocessing.further_adapters]
+            start += preprocessing.n_inputs
+        follows, mixed_inputs = _sources_of(interactions, len(parts[0].space.features))
         return replace(
-            folds[0],
-            matrix=sparse.hstack([fold.matrix for fold in folds], format="csr"),
-            intercept=np.concatenate([fold.intercept for fold in folds]),
-            has_fixed_columns=any(fold.has_fixed_columns for fold in folds),
-            runs_own_code=any(fold.runs_own_code for fold in folds),
+            parts[0],
+            matrix=sparse.hstack([preprocessing.matrix for preprocessing in parts], format="csr"),
+            intercept=np.concatenate([preprocessing.intercept for preprocessing in parts]),
+            has_fixed_columns=any(preprocessing.has_fixed_columns for preprocessing in parts),
+            runs_own_code=any(preprocessing.runs_own_code for preprocessing in parts),
             curves=tuple(curves),
             interactions=joined_interactions(follows, mixed_inputs),
             blanks={},
@@ -222,8 +224,8 @@ class Fold:
         shape = len(self.space.features), self.n_inputs
         return sparse.csc_matrix((np.ones(len(inputs), bool), (features, inputs)), shape=shape)
 
-    def with_mixed(self, inputs: Ints, sources: Bools) -> Fold:
-        """The fold in which these inputs too are mixed. `sources` is (features, those inputs)."""
+    def with_mixed(self, inputs: Ints, sources: Bools) -> Preprocessing:
+        """The same, with these inputs mixed too. `sources` is (features, those inputs)."""
         follows, already = _sources_of(self.interactions, len(sources))
         inputs = np.append(already, inputs)
         interactions = joined_interactions(np.hstack([follows, sources]), inputs)

@@ -30,7 +30,7 @@ from support.compiling import NUMBERS, TEXT, applicants, blobs, compiled
 from scfe._features.feature import Changes
 from scfe._features.space import FeatureSpace
 from scfe._models.columns import InputAdapter
-from scfe._models.measuring import build_fold
+from scfe._models.measuring import measure_preprocessing
 from scfe._models.pipelines import unwrap
 from scfe._tables import as_table
 
@@ -91,7 +91,9 @@ def assert_folds(model, X, rows, **options):
     assert result.form is not None, result.why
     expected = own_inputs(model, rows)
     np.testing.assert_allclose(result.inputs(rows), expected, rtol=1e-6, atol=1e-5)
-    np.testing.assert_allclose(result.form.fold.transform(as_table(rows)), expected, rtol=1e-12)
+    np.testing.assert_allclose(
+        result.form.preprocessing.transform(as_table(rows)), expected, rtol=1e-12
+    )
     return result
 
 
@@ -103,7 +105,7 @@ def test_the_fold_gives_the_pipelines_own_inputs_on_new_rows(name):
     rows = X.apply(lambda column: column.sample(frac=1, random_state=len(column.name)).array)
     rows["income"] *= 3  # far outside the training range
     result = assert_folds(fitted(STEPS[name], X, y), X, rows)
-    assert result.form.fold.offsets(as_table(X), result.space.encode(as_table(X))) is None
+    assert result.form.preprocessing.offsets(as_table(X), result.space.encode(as_table(X))) is None
 
 
 LENIENT = [
@@ -139,12 +141,12 @@ def test_a_rows_offsets_still_hold_after_it_leaves_an_unseen_level(encoder, cont
     step = make_column_transformer((encoder, [1]), (strict, [4]), (StandardScaler(), [0, 2, 3]))
     model = fitted([step], X[1:], y[1:])
     result = assert_folds(model, X[1:], X[:5])
-    fold, row = result.form.fold, as_table(X[:1])
+    preprocessing, row = result.form.preprocessing, as_table(X[:1])
     codes = result.space.encode(row)
-    offsets = fold.offsets(row, codes)
+    offsets = preprocessing.offsets(row, codes)
     codes[0, 1] = result.space.encode(as_table(X[1:2]))[0, 1]
     left = result.space.decode(row, Changes(np.array([0]), np.array([1]), codes[0, 1:2]))
-    moved = fold.inputs(codes) + (0 if offsets is None else offsets)
+    moved = preprocessing.inputs(codes) + (0 if offsets is None else offsets)
     np.testing.assert_allclose(moved, own_inputs(model, left.native), atol=1e-5)
 
 
@@ -169,7 +171,7 @@ def test_ordinals_and_one_hot_groups_act_through_their_slots():
         ordinal={"job": ["poet", "cook", "clerk", "judge"]},
         one_hot_groups={"city": ["city_Oslo", "city_Pisa", "city_Rome"]},
     )
-    assert result.form.fold.matrix[result.space.embedding.coordinate[1]].nnz == 0
+    assert result.form.preprocessing.matrix[result.space.embedding.coordinate[1]].nnz == 0
 
 
 @pytest.mark.slow
@@ -198,14 +200,14 @@ def test_a_wide_table_takes_few_probes(monkeypatch):
     monkeypatch.setattr(
         StandardScaler, "transform", lambda s, X: seen.append(len(X)) or transform(s, X)
     )
-    assert assert_folds(model, X, X).form.fold.matrix.nnz == 5000
+    assert assert_folds(model, X, X).form.preprocessing.matrix.nnz == 5000
     assert sum(seen) < 300
 
 
 def test_a_step_that_works_in_place_leaves_the_callers_rows_alone():
     X, y = blobs()
     model, before = fitted([StandardScaler(copy=False)], X.copy(), y), X.copy()
-    compiled(model, X).form.fold.transform(as_table(X))
+    compiled(model, X).form.preprocessing.transform(as_table(X))
     assert (before == X).all()
 
 
@@ -233,9 +235,11 @@ def test_native_categories_arrive_as_the_estimators_own_codes(library):
     X["city"] = X.city.cat.reorder_categories(["Rome", "Oslo", "Pisa"])
     table = as_table(X)
     space = FeatureSpace.fit(table)
-    fold = build_fold(InputAdapter.of(unwrap(model), table), space, table)
-    np.testing.assert_allclose(fold.transform(table), expected.to_numpy(float))
-    np.testing.assert_allclose(fold.inputs(space.encode(table))[1:], expected[1:], atol=1e-6)
+    preprocessing = measure_preprocessing(InputAdapter.of(unwrap(model), table), space, table)
+    np.testing.assert_allclose(preprocessing.transform(table), expected.to_numpy(float))
+    np.testing.assert_allclose(
+        preprocessing.inputs(space.encode(table))[1:], expected[1:], atol=1e-6
+    )
 
 
 @pytest.mark.slow
@@ -246,7 +250,7 @@ def test_an_encoded_id_is_no_feature_and_goes_into_the_offsets():
     step = make_column_transformer((encoder, ["id", *TEXT]), remainder=StandardScaler())
     result = assert_folds(fitted([step], X[5:], y[5:]), X[5:], X[:20])
     assert result.space.find("id") is None
-    assert result.form.fold.has_fixed_columns
+    assert result.form.preprocessing.has_fixed_columns
 
 
 def test_float32_rounding_in_the_steps_does_not_stop_the_fold():

@@ -33,20 +33,20 @@ _SAME_OUTPUT, _SATURATED = 1e-5, 1e-4  # a relative error that float32 allows, a
 
 
 @dataclass(frozen=True)
-class Premises:
+class ModelSnapshot:
     model: Any
     parts: Parts  # of the model at `fit`
     oracle: Oracle
     space: FeatureSpace
     form: Form | None
     fixed_columns: tuple[Hashable, ...]  # those that it may read, and that are no feature
-    further: tuple[Premises, ...] = ()  # of `Robust`'s models
+    further: tuple[ModelSnapshot, ...] = ()  # of `Robust`'s models
     name: str = "The model"
 
     @classmethod
     def learn(
         cls, model: Any, form: Form | None, oracle: Oracle, space: FeatureSpace, train: Table
-    ) -> Premises:
+    ) -> ModelSnapshot:
         fixed = set(range(train.n_columns)).difference(*(f.columns for f in space.features))
         if fixed:
             fixed.difference_update(inspect_columns(model, train)[0])
