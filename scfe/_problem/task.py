@@ -101,7 +101,7 @@ class Task:
         """The form's anchor of the rows, which may take a run of the user's steps."""
         keep_input_dtypes = self.requirement.keep_input_dtypes
         anchor, index = self.once(form, partial(form.anchor, keep_input_dtypes=keep_input_dtypes))
-        return anchor.take(index)  # type: ignore[no-any-return]
+        return anchor.take(index)
 
     def is_exact(self, form: Form) -> Bools:
         """The rows for which the form is the model itself, all over their boxes."""

@@ -157,4 +157,4 @@ def has_no_answer(task: Task, network: Network) -> Bools:
     # No legal row costs as much as this, so a bound that reaches it leaves none.
     limits = 2 * (np.maximum(down**2, up**2) + 1).sum(axis=1)
     bounds, _ = additive_bounds(task.but(objective=distance), network, limits)
-    return bounds >= limits
+    return np.asarray(bounds >= limits)

@@ -17,7 +17,7 @@ LEAST_GAP, _GAP_PER_CLEARANCE, _MOST_GAP = 1e-6, 0.1, 5e-4
 
 
 def gap_past_threshold(clearance: Floats) -> Floats:
-    return LEAST_GAP + np.clip(_GAP_PER_CLEARANCE * clearance, 0, _MOST_GAP)
+    return np.asarray(LEAST_GAP + np.clip(_GAP_PER_CLEARANCE * clearance, 0, _MOST_GAP))
 
 
 class Window(NamedTuple):

@@ -154,7 +154,8 @@ class GradientSearch(Search):
 def _clearance(task: Task, margin: Margin, spread: float, tolerance: float) -> Floats:
     """How far past the boundary each row must go, in the margin's units."""
     # Aiming deeper would leave too little of a narrow Range.
-    return np.minimum(task.requirement.clearance * spread, margin.greatest / 2 - tolerance)
+    deepest = margin.greatest / 2 - tolerance
+    return np.asarray(np.minimum(task.requirement.clearance * spread, deepest))
 
 
 def _budget(task: Task) -> Budget:
