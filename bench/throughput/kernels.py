@@ -44,7 +44,7 @@ class _Recorder(GradientSearch):
     """Keeps what it states for the solver."""
 
     def __init__(self, like: GradientSearch) -> None:
-        super().__init__(like._model, like._sample, like._unit)
+        super().__init__(like.context)
         self.stated: list[tuple[CompiledProblem, Batch]] = []
 
     def solve(self, compiled: CompiledProblem, batch: Batch, budget: Budget) -> Solution:

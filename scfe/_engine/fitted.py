@@ -47,7 +47,7 @@ from scfe._tables.table import Table
 from scfe._typing import Floats
 
 # In order of preference. The exact search starts with the gradient search or the tree search.
-SEARCHES: tuple[Any, ...] = (ExactSearch, GradientSearch, BlackBoxSearch)
+SEARCHES: tuple[type[Search], ...] = (ExactSearch, GradientSearch, BlackBoxSearch)
 
 _LEAST_SAMPLE = 32  # rows, however wide the table
 _KEPT_ROWS, _KEPT_CELLS = 5000, 500_000

@@ -56,6 +56,10 @@ class Search(ABC):
     def suits(cls, form: Form | None) -> bool:
         return cls.needs is None or (form is not None and form.can(cls.needs))
 
+    @abstractmethod
+    def __init__(self, context: SearchContext) -> None:
+        """For a form that it `suits`."""
+
     def declines(self, objective: Objective, rules: Rules) -> str | None:
         """Why it cannot take this problem, if it cannot."""
         return None

@@ -19,7 +19,7 @@ def total_over_six(rows):
 class Proposes(Search):
     """Gives each of `proposals` in turn, and then the last again. None is no answer."""
 
-    name, queries_model, is_compiled = "stub", False, False
+    name = "stub"
 
     def __init__(self, *proposals, lower_bound=-np.inf, objection=None):
         self.proposals, self.lower_bound, self.objection = proposals, lower_bound, objection

@@ -143,12 +143,13 @@ def test_the_linear_bound_is_the_least_value_among_levels_and_grids(cap, monkeyp
     steps = make_column_transformer((OneHotEncoder(), ["job", "grade"]), remainder="passthrough")
     model = make_pipeline(steps, LinearRegression()).fit(every, effects + every.a - every.b / 9)
     rows, valid = every[model.predict(every) < 3.01][::29], every[model.predict(every) >= 3.01]
-    calls, bounds = [], ExactSearch._additive_bounds
+    calls, bounds = [], additive.additive_bounds
     monkeypatch.setattr(
         ExactSearch,
         "__call__",
         lambda search, task: (
-            calls.append(bounds(search, task, np.full(len(task), 1e3))[0]) or Found.nothing(task)
+            calls.append(bounds(task, search._form, np.full(len(task), 1e3))[0])
+            or Found.nothing(task)
         ),
     )
     limits = scfe.Constraints(multiple_of={"b": 5})
@@ -264,7 +265,7 @@ def test_without_a_proof_only_unchanged_rows_are_claimed(monkeypatch):
         patch.setattr(additive, "_LEAST_WORK", 0)
         patch.setattr(additive, "_WORK_PER_PIECE", 0)
         assert explainer.explain(rows, 1).optimal.tolist() == already
-    object.__setattr__(explainer._fitted.searches[0]._model, "is_exact", False)
+    object.__setattr__(explainer._fitted.form, "is_exact", False)
     assert explainer.explain(rows, 1).optimal.tolist() == already
 
 

@@ -124,7 +124,7 @@ def test_the_margin_is_the_least_and_the_searches_satisfy_every_member(case):
     rows = X[~valid][:30]
     task = make_task(prepared(models[0], X), SPACE, rows, goal, codes[valid], max_changes=3)
     context = SearchContext(joint, SPACE, codes, 1.0)
-    found = (ExactSearch.for_model(context) or GradientSearch.for_model(context))(task)
+    found = (ExactSearch if ExactSearch.suits(context.form) else GradientSearch)(context)(task)
     new = SPACE.decode(task.rows, Changes.between(task.codes, found.codes)).native
     assert found.solved.mean() > 0.8 and rows.income.isna()[found.solved].any()
     assert all_accept(models, thresholds, goal, new)[found.solved].all()
@@ -135,7 +135,7 @@ def test_the_joint_tree_search_is_as_close_as_trying_every_value():
     joint, goal, none = least(list(map(form_of, models)), [None] * 3), ClassGoal(1), [None] * 3
     rows = X[~all_accept(models, none, goal, X)][:25]
     task = make_task(prepared(models[0], X), SPACE, rows, goal, np.empty((0, 5)), max_changes=1)
-    found = ExactSearch.for_model(SearchContext(joint, SPACE, task.codes, 1.0))(task)
+    found = ExactSearch(SearchContext(joint, SPACE, task.codes, 1.0))(task)
     value = np.where(found.solved, task.objective.evaluate(task.codes, found.codes)[0], np.inf)
 
     for feature, values in enumerate(SPACE.encode(TABLE).T):

@@ -109,7 +109,7 @@ def by_enumeration(family, rows, is_legal, price):
 
 
 def test_every_search_is_under_contract():
-    assert {make.__self__ for make in SEARCHES} == set(KINDS.values())
+    assert set(SEARCHES) == set(KINDS.values())
 
 
 @pytest.mark.slow

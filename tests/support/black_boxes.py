@@ -9,6 +9,7 @@ from scfe._features.feature import Changes, differs
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Range
 from scfe._models.calls import make_oracle
+from scfe._problem.search import SearchContext
 from scfe._search.blackbox.search import BlackBoxSearch
 from scfe._tables import as_table
 
@@ -60,7 +61,7 @@ class Problem:
             **terms,
         )
         self.task = replace(task, model_calls=None if budget == "auto" else budget)
-        self.search = BlackBoxSearch(self.space, train_codes)
+        self.search = BlackBoxSearch(SearchContext(None, self.space, train_codes, 1.0))
 
     def solve(self, task=None):
         """The search's answers, after checking all that it promises of them."""

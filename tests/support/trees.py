@@ -9,6 +9,7 @@ from scfe._models.calls import make_oracle
 from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
 from scfe._models.trees.model import TreeModel
+from scfe._problem.search import SearchContext
 from scfe._search.trees.search import TreeSearch
 from scfe._tables import as_table
 from scfe._tables.table import Table
@@ -49,7 +50,10 @@ class Compiled:
 
     def search(self, task):
         assert self.trees is not None, self.why
-        return TreeSearch(self.trees)(task)
+        return self.search()(task)
+
+    def search(self):
+        return TreeSearch(SearchContext(self.trees, self.space, np.empty((0, 0)), 1.0))
 
     accepts, brute_force = staticmethod(accepts), staticmethod(brute_force)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from scfe._features.space import FeatureSpace
 from scfe._problem.search import Found, Search, SearchContext
 from scfe._problem.task import Task
 from scfe._rows import slices
@@ -18,7 +17,6 @@ from scfe._search.blackbox.queries import (
     ModelQueries,
 )
 from scfe._search.blackbox.related import RelatedSearch
-from scfe._typing import Floats
 
 _AUTO_CALLS, _AUTO_CALLS_PER_FEATURE, _MOST_AUTO_CALLS = 4000, 8, 50_000
 # From a given start: that budget is divided by this, and there are no more cycles than this.
@@ -36,14 +34,10 @@ class BlackBoxSearch(Search):
 
     name = "black box"
     queries_model = True
-    is_compiled = False
+    suits_threads = False
 
-    def __init__(self, space: FeatureSpace, train_codes: Floats) -> None:
-        self._summary = TrainingSummary.of(train_codes, space.embedding)
-
-    @classmethod
-    def for_model(cls, context: SearchContext) -> BlackBoxSearch:
-        return cls(context.space, context.sample)
+    def __init__(self, context: SearchContext) -> None:
+        self._summary = TrainingSummary.of(context.sample, context.space.embedding)
 
     def __call__(self, task: Task) -> Found:
         found, budget = Found.nothing(task), task.model_calls

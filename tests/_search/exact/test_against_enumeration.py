@@ -57,7 +57,7 @@ def explainer_for(family, integer=tuple(small.WHOLE), **options):
     if "a" not in integer:  # one long decimal shows that these columns are continuous
         train.loc[(train.a == 2).idxmax(), ["a", "total"]] += 1e-10 / 3
     explainer.fit(train)
-    assert explainer._fitted.searches[0].is_compiled
+    assert not explainer.search_.startswith("black box")
     return with_searches(explainer, explainer._fitted.searches[0])
 
 
