@@ -143,15 +143,13 @@ def test_the_linear_bound_is_the_least_value_among_levels_and_grids(cap, monkeyp
     steps = make_column_transformer((OneHotEncoder(), ["job", "grade"]), remainder="passthrough")
     model = make_pipeline(steps, LinearRegression()).fit(every, effects + every.a - every.b / 9)
     rows, valid = every[model.predict(every) < 3.01][::29], every[model.predict(every) >= 3.01]
-    calls, bounds = [], additive.additive_bounds
-    monkeypatch.setattr(
-        ExactSearch,
-        "__call__",
-        lambda search, task: (
-            calls.append(bounds(task, search._form, np.full(len(task), 1e3))[0])
-            or Found.nothing(task)
-        ),
-    )
+    calls = []
+
+    def bound_alone(search, task):
+        calls.append(additive.additive_bounds(task, search._form, np.full(len(task), 1e3))[0])
+        return Found.nothing(task)
+
+    monkeypatch.setattr(ExactSearch, "__call__", bound_alone)
     limits = scfe.Constraints(multiple_of={"b": 5})
     options = {"max_changes": cap, "constraints": limits, "ordinal": {"grade": list("xyz")}}
     explain(model, rows, scfe.Range(3.01, np.inf), every, **options)

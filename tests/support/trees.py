@@ -50,10 +50,10 @@ class Compiled:
 
     def search(self, task):
         assert self.trees is not None, self.why
-        return self.search()(task)
+        return self.tree_search()(task)
 
-    def search(self):
-        return TreeSearch(SearchContext(self.trees, self.space, np.empty((0, 0)), 1.0))
+    def tree_search(self):
+        return TreeSearch(SearchContext(self.trees, self.space, None, 1.0))
 
     accepts, brute_force = staticmethod(accepts), staticmethod(brute_force)
 

@@ -368,7 +368,7 @@ def test_a_bound_on_an_answer_reaches_its_cost_or_else_the_ceiling(family, max_c
     least = compiled.brute_force(task)
     task, least = task.take(rows := np.flatnonzero((least > 0) & (least < np.inf))), least[rows]
     ceilings = least * np.resize([0.5, 0.98, 1.02, 3], len(rows))
-    bounds = compiled.search().lower_bounds(task, ceilings)
+    bounds = compiled.tree_search().lower_bounds(task, ceilings)
     expected = np.minimum(least, ceilings)
     assert (bounds <= expected).all()
     # A tie of a forest's votes, which rounding might have won, holds its bound down.
