@@ -251,7 +251,8 @@ class Evaluator:
             )
         factors = np.full(len(codes), np.nan)
         for rows, members in groups:
-            if rows.any() and (n_others := int(members.sum()) - 1) > 0:
+            n_others = int(members.sum()) - 1
+            if rows.any() and n_others > 0:
                 lof = LocalOutlierFactor(min(self._n_neighbors, n_others), novelty=True)
                 points = self._space.embedding.density_points(codes[rows])
                 factors[rows] = -lof.fit(self._points[members]).score_samples(points)

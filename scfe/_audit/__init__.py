@@ -156,7 +156,8 @@ def run_audit(explainer: Explainer, X: Any, target: Any, by: Any, **options: Any
         )
     plain = _by_least_cost(explainer)
     result = Audit(plain, plain.explain(table, target, **options), groups)
-    if (small := result._statistics.columns["small"]).any():
+    small = result._statistics.columns["small"]
+    if small.any():
         warnings.warn(
             f"Too few refused rows for a sound comparison: {groups.listing(small)}. "
             "The column 'small' marks such groups.",

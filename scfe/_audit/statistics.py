@@ -63,7 +63,8 @@ class Statistics:
         """The interval holds whichever of the rows that were not found have recourse."""
         counts = np.column_stack([self.columns[c] for c in ("infeasible", "not_found", "found")])
         shares = np.full((len(counts), _RESAMPLES, 2), np.nan)  # proved, and possible
-        for at in np.flatnonzero(size := self.columns["refused"]):
+        size = self.columns["refused"]
+        for at in np.flatnonzero(size):
             drawn = random.multinomial(size[at], counts[at] / size[at], _RESAMPLES)
             shares[at] = np.cumsum(drawn[:, :2], axis=1) / size[at]
         gaps = shares - shares[self.largest, :, ::-1]
@@ -101,7 +102,8 @@ def _resampled(rising: Floats, share: float, random: np.random.Generator) -> Flo
 
     The r-th least of n uniform numbers follows Beta(r, n + 1 − r), and picks the r-th least row.
     """
-    if not (size := len(rising)):
+    size = len(rising)
+    if not size:
         return np.full(_RESAMPLES, np.nan)
     rank = _rank(size, share)
     places = (size * random.beta(rank, size + 1 - rank, _RESAMPLES)).astype(np.intp)

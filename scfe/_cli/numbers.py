@@ -142,7 +142,8 @@ def _readings(texts: Sequence[str]) -> dict[str, Floats]:
     for decimal in DECIMAL_MARKS:
         numbers = []
         for text in texts:
-            if (number := to_number(text, decimal)) is None:
+            number = to_number(text, decimal)
+            if number is None:
                 break
             numbers.append(number)
         else:

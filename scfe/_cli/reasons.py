@@ -18,7 +18,8 @@ def run(arguments: Namespace) -> None:
     job = prepare(arguments, (".csv", ".parquet"))
     settings = with_model_names(job.settings, Spellings(job.tables.training, name_key))
     n = whole_number("n_reasons", settings.get("n_reasons", 4), least=1)
-    if isinstance(reference := settings.get("reference"), Path):
+    reference = settings.get("reference")
+    if isinstance(reference, Path):
         reference = job.read_more(reference)
     with job.naming_lines():
         table = job.explainer.reasons(

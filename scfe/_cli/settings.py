@@ -72,7 +72,8 @@ def read_settings(arguments: Namespace) -> dict[str, Any]:
     robust = settings.setdefault("robust", {})
     robust["models"] = [*robust.get("models", ()), *(arguments.robust_models or ())]
     for key in ("probability", "tolerance"):
-        if (given := getattr(arguments, f"robust_{key}")) is not None:
+        given = getattr(arguments, f"robust_{key}")
+        if given is not None:
             robust[key] = given
     if settings.get("density") == "none":
         settings["density"] = None
@@ -119,7 +120,8 @@ def _checked(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     related_names(constraints)
     if "reference" in settings:
         settings["reference"] = _reference(settings["reference"], folder)
-    if not isinstance(groups := settings.get("groups", {}), dict):
+    groups = settings.get("groups", {})
+    if not isinstance(groups, dict):
         raise TypeError(f"groups must be a table, which [groups] starts, not {groups!r}.")
     settings["groups"] = {name: name_list(f"groups.{name}", each) for name, each in groups.items()}
     Wording.read(**_section(settings, "wording", Wording))

@@ -140,8 +140,10 @@ def _with_related(
         if name is None:
             if training.header.index(heading) == label_at:
                 raise ValueError(f"A relation names {given!r}, which is the --label column.")
-            names.append(name := heading.strip())
-        used.add(at := names.index(name))
+            name = heading.strip()
+            names.append(name)
+        at = names.index(name)
+        used.add(at)
         for sheet, headings in ((training, in_training), (rows, in_rows)):
             if (at >= n_own or at in schema.unused) and headings.find(name) is None:
                 raise ValueError(f"{sheet.path} lacks the column {name!r}, which a relation names.")

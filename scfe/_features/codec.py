@@ -109,7 +109,8 @@ class Codec:
             if feature.kind is Kind.NUMBER:
                 values = codes[cells]
                 storage = table.storages[column]
-                if (places := decimal_places(table, column, feature)) is not None:
+                places = decimal_places(table, column, feature)
+                if places is not None:
                     values = rounded(values, places, storage)
                 elif feature.whole and not storage.is_numeric:
                     values = objects([int(value) for value in values.tolist()])
@@ -128,7 +129,8 @@ class Codec:
 
     def _check_levels(self, features: Ints, codes: Floats) -> None:
         is_known = (codes >= 0) & (codes < self._n_levels[features]) & (codes == np.rint(codes))
-        if len(unknown := (~(is_known | self._is_number[features])).nonzero()[0]):
+        unknown = (~(is_known | self._is_number[features])).nonzero()[0]
+        if len(unknown):
             name, code = self.features[features[unknown[0]]].name, codes[unknown[0]]
             raise ValueError(f"Feature {name!r} has no level with code {code}.")
 
@@ -175,7 +177,8 @@ def one_hot_cells(table: Table, name: Hashable, columns: Sequence[int], first_ro
         cells[:, at] = _numbers(table, column, name, first_row)
     n_ones = (cells == 1).sum(axis=1)
     sound = (n_ones <= 1) & (n_ones + (cells == 0).sum(axis=1) == len(columns))
-    if (broken := ~sound & ~np.isnan(cells).all(axis=1)).any():
+    broken = ~sound & ~np.isnan(cells).all(axis=1)
+    if broken.any():
         row = int(broken.argmax())
         raise ValueError(
             f"Row {first_row + row} has {cells[row].tolist()} in the one-hot group {name!r}. "

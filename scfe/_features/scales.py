@@ -88,7 +88,8 @@ def units(
     is_number = np.array([feature.kind is Kind.NUMBER for feature in features])
     may_be_zero = (stats.std == 0) | (not given)
     usable = np.isfinite(spread) & ((spread > 0) | ((spread == 0) & may_be_zero))
-    if (bad := ~usable & ~is_category).any():
+    bad = ~usable & ~is_category
+    if bad.any():
         at = int(bad.argmax())
         raise ValueError(
             f"The scale of feature {features[at].name!r} must be finite and above 0, "

@@ -99,7 +99,8 @@ class FeatureSpace(Codec):
         numbers, by_feature = self._numbers.tolist(), {}
         if hasattr(given, "items"):
             for name, values in given.items():
-                if (at := self.find(name, "sentinels")) is not None:
+                at = self.find(name, "sentinels")
+                if at is not None:
                     if not self._is_number[at]:
                         raise ValueError(
                             f"sentinels names {name!r}, which has levels and not amounts. To keep "
@@ -118,7 +119,8 @@ class FeatureSpace(Codec):
             return np.zeros(len(self.features), dtype=bool)
         rounded = self._is_number & [not f.whole and f.places is None for f in self.features]
         for name in name_list("continuous", None if continuous is False else continuous):
-            if (at := self.find(name, "continuous")) is not None:
+            at = self.find(name, "continuous")
+            if at is not None:
                 if self.features[at].whole or not self._is_number[at]:
                     raise ValueError(
                         f"continuous names {name!r}, which is not a column of floats, or is "
@@ -129,7 +131,8 @@ class FeatureSpace(Codec):
 
     def _measure_sparse(self, table: SparseTable, scale: Any) -> None:
         """Measure every row, with at most one column dense at a time."""
-        if len(infinite := table.by_column.indices[np.isinf(table.by_column.data)]):
+        infinite = table.by_column.indices[np.isinf(table.by_column.data)]
+        if len(infinite):
             row = int(infinite.min())
             self.encode(table.slice(row, row + 1), row)  # raises, and names the cell
         stats = np.array(summarise_sparse(table.by_column))[:, self._column]
@@ -167,7 +170,8 @@ class FeatureSpace(Codec):
             return self.per_feature("scale", scale)
         spread = stats.std.copy()
         for name, value in scale.items():
-            if (at := self.find(name, "scale")) is not None:
+            at = self.find(name, "scale")
+            if at is not None:
                 spread[at] = real_number(f"scale[{name!r}]", value)
         return spread
 

@@ -75,7 +75,8 @@ class Objective:
         With `near`, q̂ is only estimated. It holds some codes, and which of them each row is near.
         """
         value, floor_gap = self.squared_distance(old, new), np.full(len(new), -np.inf)
-        if (penalty := self.own_penalty if self.lp is None else self.lp) is not None:
+        penalty = self.own_penalty if self.lp is None else self.lp
+        if penalty is not None:
             value += penalty.value(self.delta(old, new))
         if self.density is not None:
             points = self.embedding.density_points(new)

@@ -149,7 +149,8 @@ class Task:
             owners, perturbed = perturbed_rows(
                 self.rules, tolerance, self.codes[block], codes[block]
             )
-            if len(owners := owners + block.start):
+            owners = owners + block.start
+            if len(owners):
                 yield owners, self.take(owners).judge_perturbed(perturbed, owners)
 
     def judge_perturbed(self, codes: Floats, owners: Ints) -> Verdict:
@@ -184,7 +185,8 @@ class Task:
 
     def calls_to_check(self, n_changes: Any = None) -> Any:
         """The most model calls that checking an answer takes, if it has so many changes or any."""
-        if (robustness := self.requirement.robustness) is None:
+        robustness = self.requirement.robustness
+        if robustness is None:
             return 1
         return calls_to_check(self.rules, robustness.tolerance, len(robustness.oracles), n_changes)
 

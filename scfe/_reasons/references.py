@@ -48,7 +48,8 @@ class References:
         if self._given is not None:
             return self._given
         values, meets = Responses.of(self._verdict, goal)
-        if not len(passed := np.flatnonzero(meets)):
+        passed = np.flatnonzero(meets)
+        if not len(passed):
             classes: Any = self._fitted.oracle.classes
             target = goal if isinstance(goal, Range) else classes.tolist()[int(goal.index)]
             raise NoReference(

@@ -87,8 +87,10 @@ def move_texts(
     the move, and then reads "about". A value that `follows` others is not one to aim at, and goes
     to the nearest.
     """
-    if form is None and max(map(len, texts := (exact(old), exact(new)))) <= LONG_NUMBER:
-        return texts
+    if form is None:
+        texts = exact(old), exact(new)
+        if max(map(len, texts)) <= LONG_NUMBER:
+            return texts
     with localcontext(_EXACT):
         start, end = _decimal(old), _decimal(new)
         way = ROUND_HALF_EVEN if follows else ROUND_CEILING if end > start else ROUND_FLOOR

@@ -75,14 +75,16 @@ def failures(record: Record, wording: Wording) -> dict[int, str]:
 
 
 def _obstacle(record: Record, row: int) -> str:
-    if math.isnan(at := float(record.figures["obstacle"][row])):
+    at = float(record.figures["obstacle"][row])
+    if math.isnan(at):
         return ""
     kind = "the derived column " if at < len(record.derived) else ""
     return f" What stands in the way: {kind}{escaped(record.relations[int(at)])}."
 
 
 def _nearest(record: Record, row: int) -> str:
-    if math.isnan(nearest := float(record.figures["nearest"][row])):
+    nearest = float(record.figures["nearest"][row])
+    if math.isnan(nearest):
         return ""
     if isinstance(record.target[row], Range):
         return f" The nearest prediction that the search met was {nearest:.5g}."

@@ -136,9 +136,11 @@ def _remarks(record: Record, row: int, figures: bool) -> list[str]:
 
 def _outcome(record: Record, row: int, changed: bool) -> str:
     verb = "becomes" if changed else "is"
-    if not math.isnan(probability := float(record.figures["probability"][row])):
+    probability = float(record.figures["probability"][row])
+    if not math.isnan(probability):
         return f"The probability {verb} {percent(probability)}."
-    if not math.isnan(prediction := float(record.figures["prediction"][row])):
+    prediction = float(record.figures["prediction"][row])
+    if not math.isnan(prediction):
         return f"The prediction {verb} {_rounded_prediction(prediction, record.target[row])}."
     return ""
 

@@ -60,7 +60,8 @@ def dtype_limits(space: FeatureSpace, table: Table) -> DtypeLimits:
         for at in space.seen
     }
     for at in np.flatnonzero(is_number).tolist() if table.dtype is None else ():
-        if (levels := storages[at].levels) is not None:  # numbers in a category column
+        levels = storages[at].levels
+        if levels is not None:  # numbers in a category column
             listed[at] = np.unique([float(v) for v in levels if isinstance(v, NUMBER_TYPES)])
     steps = {}
     for at in np.flatnonzero(is_number).tolist() if table.dtype is None else space.decimals:
@@ -123,7 +124,8 @@ def feature_bounds(
     held = np.array([dtypes.least, dtypes.most])
     default = np.array([space.low, space.high])
     for at in asked.allowed:
-        if len(codes := choices[at]):
+        codes = choices[at]
+        if len(codes):
             default[:, at] = min(default[0, at], codes[0]), max(default[1, at], codes[-1])
     stay, hard, soft = given, held, default
     if not np.isnan(given).all():

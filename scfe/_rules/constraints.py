@@ -122,11 +122,13 @@ class Constraints:
     def __repr__(self) -> str:
         given = ", ".join(f"{name}={value!r}" for name, value in self._given().items())
         width = 88
-        if len(line := f"Constraints({given})") <= width:
+        line = f"Constraints({given})"
+        if len(line) <= width:
             return line
         lines = []
         for name, value in self._given().items():
-            if len(line := f"    {name}={value!r},") <= width:
+            line = f"    {name}={value!r},"
+            if len(line) <= width:
                 lines.append(line)
             elif isinstance(value, Mapping):
                 items = (f"        {key!r}: {item!r}," for key, item in value.items())

@@ -83,7 +83,8 @@ class Expression:
         """Itself and everything inside it."""
         pending = [self]
         while pending:
-            yield (part := pending.pop())
+            part = pending.pop()
+            yield part
             pending += part.operands
 
     @cached_property
@@ -173,7 +174,8 @@ class Expression:
         """Bounds on its value while each new cell lies between its `low` and its `high`."""
         operation = self.operation
         if not self.variables:
-            return (value := self(old, old)), value
+            value = self(old, old)
+            return value, value
         if operation == "new":
             return low[self.value], high[self.value]
         if operation == "lookup":

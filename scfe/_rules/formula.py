@@ -52,7 +52,8 @@ class Formula:
 
     def _parse(self) -> ast.stmt:
         too_deep = f"It nests over {MAX_FORMULA_DEPTH} deep, which is scfe's limit. Split it."
-        if "#" in (bare := _QUOTED.sub(lambda m: " " * len(m[0]), self._source)):
+        bare = _QUOTED.sub(lambda m: " " * len(m[0]), self._source)
+        if "#" in bare:
             self._fail_at(bare.index("#"), 1, "Put a column's name in backticks if it holds a #.")
         try:
             body = ast.parse(self._source).body
@@ -111,7 +112,8 @@ class Formula:
         """The text, with each column's name as `spell` gives it."""
         text = self.text
         for node in sorted(self._columns(), key=self._span, reverse=True):
-            if (name := spell(self.name_of(node))) != self.name_of(node):
+            name = spell(self.name_of(node))
+            if name != self.name_of(node):
                 start, end = self._span(node)
                 text = f"{text[:start]}`{name}`{text[end:]}"
         return text
@@ -310,12 +312,14 @@ class _Reader:
 
     def _constant(self, node: ast.expr) -> Any:
         term = self._term(node)
-        if (value := _literal(term)) is None:
+        value = _literal(term)
+        if value is None:
             self._fail(node, "This must be a number, or a level in quotes.")
         return value
 
     def _code(self, node: ast.expr, level: Any, cell: _Levels) -> float:
-        if (code := self._space.code_of(cell.codes.value, level)) is None:
+        code = self._space.code_of(cell.codes.value, level)
+        if code is None:
             shown = int(level) if isinstance(level, float) and level.is_integer() else level
             self._fail(
                 node,
@@ -369,7 +373,8 @@ def _is_flag(feature: Feature) -> bool:
 
 def related_feature(space: FeatureSpace, name: Hashable, option: str) -> int:
     """The position of a feature that a relation names."""
-    if (at := space.find(name, option)) is None:
+    at = space.find(name, option)
+    if at is None:
         raise ValueError(
             f"{option} names {name!r}, which is not a feature. A date or an identifier never is. "
             "A column that the model does not read is one only if the Explainer's own "

@@ -77,7 +77,8 @@ class IntervalRules:
                 error = np.where(binds, (noise + _NOISE * step) * (1 + np.abs(move) / step), 0)
             root = short(own + move, error)
             for ends, inward, tighter in ((lower, 1, np.maximum), (upper, -1, np.minimum)):
-                if (rows := binds & (slope * inward < 0)).any():
+                rows = binds & (slope * inward < 0)
+                if rows.any():
                     end = snap(root + inward * INSIDE * (step + np.abs(root)), at, inward)
                     # A legal value on a grid may lie just outside the root as it was worked out.
                     outside = root - inward * 10 * error

@@ -167,7 +167,8 @@ class Rules:
             fits = (codes >= self._dtypes.least[at]) & (codes <= self._dtypes.most[at])
             fits &= ~self._dtypes.whole[at] | (codes == np.rint(codes))
         else:
-            codes = (matches := values[:, None] == feature.levels).argmax(axis=1).astype(np.float64)
+            matches = values[:, None] == feature.levels
+            codes = matches.argmax(axis=1).astype(np.float64)
             fits = matches.any(axis=1)
         return np.where(fits if choices is None else fits & np.isin(codes, choices), codes, np.nan)
 

@@ -50,7 +50,8 @@ def _sources(features: tuple[int, ...], derived: dict[int, Candidate]) -> set[in
     """The features, and all that they are worked out from."""
     found, pending = set[int](), list(features)
     while pending:
-        if (at := pending.pop()) not in found:
+        at = pending.pop()
+        if at not in found:
             found.add(at)
             pending += derived[at].inputs if at in derived else ()
     return found
@@ -87,7 +88,8 @@ def _verified(
     involved = [form.target, *form.inputs]
     epsilon = max(_epsilon(evidence, at) for at in involved) * len(involved)
     for columns in (evidence.sample, evidence.columns):
-        known = ~np.isnan(cells := columns[involved]).any(axis=0)
+        cells = columns[involved]
+        known = ~np.isnan(cells).any(axis=0)
         own, values = cells[0, known], expression(columns, columns)[known]
         if len(own) < _SPARE_ROWS:
             return None
@@ -144,7 +146,8 @@ def _regressions(columns: Floats, targets: range, most: int) -> Iterator[tuple[i
     scaled, known = _standardised(columns), np.isfinite(columns)
     gram, n_rows = scaled @ scaled.T, columns.shape[1]
     for target in targets:
-        if not (chosen := _predictors(gram, n_rows, target, most)):
+        chosen = _predictors(gram, n_rows, target, most)
+        if not chosen:
             continue
         yield target, chosen
         # Missing cells blur a relation and hide its small terms, so look again without them.
@@ -156,7 +159,8 @@ def _regressions(columns: Floats, targets: range, most: int) -> Iterator[tuple[i
             again = _predictors(part @ part.T, part.shape[1], target, most)
             if not again or {*again} == {*chosen}:
                 break
-            yield target, (chosen := again)
+            chosen = again
+            yield target, chosen
 
 
 def _weights(target: Floats, inputs: Floats) -> Floats:

@@ -36,7 +36,8 @@ def chains(links: Iterable[tuple[int, int]], names: dict[int, str]) -> Iterator[
         parts = [names[link[0]]]
         while link is not None:
             left.remove(link)
-            parts.append(names[top := link[1]])
+            top = link[1]
+            parts.append(names[top])
             # Neighbouring columns tend to be of one family.
             onward = (e for e in left if e[0] == top and fits([*parts, names[e[1]]]))
             link = min(onward, key=lambda each: abs(each[1] - each[0]), default=None)

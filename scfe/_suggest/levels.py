@@ -57,7 +57,8 @@ def _levels(evidence: Evidence, at: int) -> Floats | None:
     if evidence.features[at].kind is not Kind.NUMBER:
         return evidence.space.seen[at]
     for column in (evidence.sample[at], evidence.columns[at]):
-        if len(values := np.unique(column[~np.isnan(column)])) > _MOST_VALUES:
+        values = np.unique(column[~np.isnan(column)])
+        if len(values) > _MOST_VALUES:
             return None
     return values
 

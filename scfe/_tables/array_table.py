@@ -107,7 +107,8 @@ class ArrayTable(Table):
         """In this table's dtype if that loses nothing, or failing that as float64."""
         dtype = self.values.dtype
         for option in (dtype, np.dtype(np.float64 if dtype.kind in "fiub" else object)):
-            if (cast := recast(values, option)) is not None:
+            cast = recast(values, option)
+            if cast is not None:
                 return cast
         return values
 
@@ -130,7 +131,8 @@ class TensorTable(ArrayTable):
 
 def _stacked(table: Table) -> Cells:
     """A frame's cells as one array, of objects unless floats hold them all exactly."""
-    if (matrix := table.matrix) is not None:
+    matrix = table.matrix
+    if matrix is not None:
         return matrix
     columns = [table.column(position) for position in range(table.n_columns)]
     floats = [recast(column, np.dtype(np.float64)) for column in columns]

@@ -47,7 +47,8 @@ def as_decimals(cells: Cells, storage: Storage) -> list[Decimal | None] | None:
     if not all(isinstance(cell, NUMBER_TYPES) for cell in present):
         return None
     given = objects([_as_decimal(cell) for cell in present])
-    if (given != (held := rounded(given, storage.places, storage))).any():
+    held = rounded(given, storage.places, storage)
+    if (given != held).any():
         return None
     remaining = iter(held)
     return [None if is_missing(cell) else next(remaining) for cell in every]

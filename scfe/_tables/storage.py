@@ -76,7 +76,8 @@ def missing_cells(values: Cells) -> Bools:
         return np.asarray(np.isnan(values))
     if values.dtype.kind != "O":
         return np.zeros(values.shape, dtype=bool)
-    if (pandas := sys.modules.get("pandas")) is not None:
+    pandas = sys.modules.get("pandas")
+    if pandas is not None:
         return np.asarray(pandas.isna(values))
     return np.fromiter(map(is_missing, values.flat), bool, values.size).reshape(values.shape)
 

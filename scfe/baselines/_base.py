@@ -10,6 +10,7 @@ from scfe._checks import non_negative
 from scfe._engine.fitted import Fitted
 from scfe._explainer import Explainer
 from scfe._penalties import Lp
+from scfe._problem.search import SearchContext
 from scfe._search.gradient.search import GradientSearch
 from scfe._tables.table import Table
 from scfe.baselines._hinge import HingeOptions, HingeSearch
@@ -40,10 +41,10 @@ class Baseline(Explainer):
                 "scfe.Explainer, which takes any model."
             )
         # No other search takes over a row that keeps failing: each answer is the method's own.
-        search = self._search(gradient, hinge, fitted, train)
+        search = self._search(gradient.context, hinge, fitted, train)
         return replace(fitted, searches=(search,), why=f"{name} on {fitted.why}")
 
     def _search(
-        self, like: GradientSearch, hinge: HingeOptions, fitted: Fitted, train: Table
+        self, context: SearchContext, hinge: HingeOptions, fitted: Fitted, train: Table
     ) -> HingeSearch:
-        return HingeSearch(like, hinge)
+        return HingeSearch(context, hinge)

@@ -9,11 +9,10 @@ import numpy as np
 
 from scfe._checks import non_negative
 from scfe._engine.fitted import Fitted
-from scfe._problem.search import Found
+from scfe._problem.search import Found, SearchContext
 from scfe._problem.task import Task
 from scfe._rules.box import Box
 from scfe._rules.constraints import Constraints
-from scfe._search.gradient.search import GradientSearch
 from scfe._tables.table import Table
 from scfe._typing import Floats
 from scfe.baselines._autoencoder import Reconstruction
@@ -92,7 +91,7 @@ class CEM(Baseline):
         self.n_threads = n_threads
 
     def _search(
-        self, like: GradientSearch, hinge: HingeOptions, fitted: Fitted, train: Table
+        self, context: SearchContext, hinge: HingeOptions, fitted: Fitted, train: Table
     ) -> HingeSearch:
         if not isinstance(self.one_way, bool | np.bool_):
             raise TypeError(f"one_way must be True or False, not {self.one_way!r}.")
@@ -103,7 +102,7 @@ class CEM(Baseline):
             medians = np.nanmedian(np.where(np.isnan(codes).all(axis=0), 0, codes), axis=0)
         if self.autoencoder is not None:
             term = Reconstruction(self.autoencoder, fitted.space, train)
-        return _CemSearch(like, hinge, medians, term, weight)
+        return _CemSearch(context, hinge, medians, term, weight)
 
 
 class _CemSearch(HingeSearch):
@@ -111,13 +110,13 @@ class _CemSearch(HingeSearch):
 
     def __init__(
         self,
-        like: GradientSearch,
+        context: SearchContext,
         hinge: HingeOptions,
         medians: Floats | None,
         term: Reconstruction | None,
         weight: float,
     ) -> None:
-        super().__init__(like, hinge)
+        super().__init__(context, hinge)
         self.medians, self.term, self.weight = medians, term, weight
         self.suits_threads = term is None
 

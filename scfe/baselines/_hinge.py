@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from scfe._checks import positive, whole_number
+from scfe._problem.search import SearchContext
 from scfe._search.gradient.search import GradientSearch
 from scfe._solver.apg import search_gamma
 from scfe._solver.problem import Batch, Budget, Solution
@@ -26,10 +27,10 @@ class HingeOptions:
 
 
 class HingeSearch(GradientSearch):
-    """A gradient search on the same model as `like`, with the published starts and steps."""
+    """A gradient search with the published starts and steps."""
 
-    def __init__(self, like: GradientSearch, options: HingeOptions) -> None:
-        super().__init__(like.context)
+    def __init__(self, context: SearchContext, options: HingeOptions) -> None:
+        super().__init__(context)
         self._options = options
 
     def solve(self, compiled: CompiledProblem, batch: Batch, budget: Budget) -> Solution:

@@ -97,7 +97,8 @@ class _VariationSearch:
             table = space.decode(factuals, Changes.between(old, new))
             stored, verdict = space.encode(table), requirement.judge(table)
             passed = requirement.is_met(verdict) & (rules.excess(old, stored, factuals) == 0)
-            if not len(good := np.flatnonzero(passed)):
+            good = np.flatnonzero(passed)
+            if not len(good):
                 continue
             below_floor, value = objective.score(old[good], stored[good]).T
             order = np.argsort(value, kind="stable")

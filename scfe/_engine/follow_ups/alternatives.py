@@ -104,7 +104,8 @@ class _Enumeration:
     def _split(self, parent: _Branch, earlier: _Branch) -> None:
         new = []
         for at, feature in enumerate(earlier.largest):
-            if (banned := parent.banned | 1 << feature) not in self._seen:
+            banned = parent.banned | 1 << feature
+            if banned not in self._seen:
                 self._seen.add(banned)
                 new.append(banned)
                 rank = parent.rank if at < SEARCHES_PER_ALTERNATIVE else _LAST

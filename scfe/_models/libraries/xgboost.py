@@ -129,7 +129,8 @@ class XGBoostAdapter(Adapter):
         booster = xgboost.Booster(model_file=content)
         self.check_loaded(booster)
         model = booster
-        if (saved_by := booster.attr("scikit_learn")) is not None:
+        saved_by = booster.attr("scikit_learn")
+        if saved_by is not None:
             # Unlike a bare booster, the estimator that saved it stops at its best iteration.
             classifier = json.loads(saved_by).get("_estimator_type") == "classifier"
             model = xgboost.XGBClassifier() if classifier else xgboost.XGBRegressor()
