@@ -193,9 +193,7 @@ class LocalSearch:
         owners, choices = np.append(owners, paired), np.vstack([choices, pairs])
         reaching.append(self._try_rescaled(owners, choices, self._exploring(_RESCALED_SHARE)))
         reaching.append(self._try_starts(rows[has_slope & ~self._meets_floor()[rows]], cycle))
-        reaching.append(self._try_steps(rows[self._may_explore()[rows]], cycle, _STEPS_SHARE))
-        if cycle:
-            reaching.append(self._try_swaps(rows[self._may_explore()[rows]], cycle))
+        reaching.append(self._try_nearby(rows[self._may_explore()[rows]], cycle))
         self._tighten(rows, reaching, _RESOLUTION, _TIGHTEN_SHARE)
 
     def _menus(self, rows: Ints) -> tuple[RowMenus, Ints, Floats]:
@@ -237,7 +235,9 @@ class LocalSearch:
         for seed, resolution in enumerate(_LAST_RESOLUTIONS, self._effort.n_cycles):
             if self._task.overdue:
                 return
-            self._tighten(rows, [self._try_steps(rows, seed, _LAST_STEPS_SHARE)], resolution, 1.0)
+            owners, steps = self._steps(rows, seed)
+            reaching = self._try_rescaled(owners, steps, self._queries.share(_LAST_STEPS_SHARE))
+            self._tighten(rows, [reaching], resolution, 1.0)
 
     def _refine(self, rows: Ints, reach: float) -> None:
         """One round of refinement, in the features that each incumbent changes."""
@@ -357,21 +357,27 @@ class LocalSearch:
         starts = take(starts, starts.margins > 0)
         return take(starts, rank_in_group(starts.rows) < effort.n_starts_kept)
 
-    def _try_steps(self, rows: Ints, seed: int, share: float) -> Candidates:
+    def _try_nearby(self, rows: Ints, cycle: int) -> Candidates:
+        """Random steps, and after the first cycle random swaps too, in one call to the model."""
+        owners, codes = self._steps(rows, cycle)
+        share = _STEPS_SHARE
+        if cycle:
+            swappers, swaps = self._swaps(rows, cycle)
+            owners, codes = np.append(owners, swappers), np.vstack([codes, swaps])
+            share += _SWAPS_SHARE
+        return self._try_rescaled(owners, codes, self._queries.share(share))
+
+    def _steps(self, rows: Ints, seed: int) -> tuple[Ints, Floats]:
         queries = self._queries
         rows = rows[queries.solved[rows] & (queries.left[rows] > 0)]
         codes = queries.incumbent.codes[rows]
-        owners, steps = random_steps(self._space, rows, codes, self._effort.n_steps, seed)
-        return self._try_rescaled(owners, steps, queries.share(share))
+        return random_steps(self._space, rows, codes, self._effort.n_steps, seed)
 
-    def _try_swaps(self, rows: Ints, cycle: int) -> Candidates:
-        queries, space, codes = self._queries, self._space, self._queries.incumbent.codes
-        rows = rows[queries.solved[rows]]
+    def _swaps(self, rows: Ints, seed: int) -> tuple[Ints, Floats]:
+        space, codes = self._space, self._queries.incumbent.codes
+        rows = rows[self._queries.solved[rows]]
         rows = rows[space.moved(rows, codes[rows]).sum(axis=1) <= _FEW_CHANGES]
-        owners, swaps = random_swaps(
-            space, rows, codes[rows], self._max_changes, self._effort.batch, cycle
-        )
-        return self._try_rescaled(owners, swaps, queries.share(_SWAPS_SHARE))
+        return random_swaps(space, rows, codes[rows], self._max_changes, self._effort.batch, seed)
 
     def _try_rescaled(self, rows: Ints, codes: Floats, allowance: Ints) -> Candidates:
         """Ask about the candidates that would beat the incumbent, and return one for each row.
