@@ -8,7 +8,6 @@ import pytest
 
 pytest.importorskip("pandas")
 
-from scfe._engine.guided import GuidedSearch
 from sklearn import ensemble
 from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
@@ -227,7 +226,7 @@ def test_a_wrapper_says_if_its_members_steps_prove_nothing():
 def test_another_familys_inexact_form_is_guided_too():
     model = fit(piped(SVC()), 3)
     explainer = scfe.Explainer(model, density=None, max_changes=1).fit(X)
-    assert isinstance(explainer._fitted.plan(as_table(X)).searches[0], GuidedSearch)
+    assert not explainer._fitted.form.is_exact
     rows = X[model.predict(X) != 1][:20]
     result = with_searches(explainer, explainer._fitted.searches[0]).explain(rows, 1)
     least = nearest_single_moves(model, rows, 1)

@@ -10,7 +10,9 @@ from support.tasks import make_task
 
 import scfe
 from scfe._goal import ClassGoal
-from scfe._search.exact.kernel import margins_of
+from scfe._search.exact.kernel import NetworkScorer, SearchLimits, choose
+from scfe._search.exact.menus import Menus, Options
+from scfe._search.separable import Shortlist, plain_costs
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
@@ -20,9 +22,16 @@ def test_a_network_is_scored_as_the_model_scores_it(layers, activation):
     model = MLPClassifier(layers, activation, max_iter=5, random_state=1)
     fitted = scfe.Explainer(fit_quietly(model, X, X[:, 0] > 0), density=None).fit(X)._fitted
     task = make_task(fitted.oracle, fitted.space, X[:30], ClassGoal(1), X[:0])
-    ours = margins_of(task, fitted.searches[0]._form(task), np.arange(30), X[30:])
     refused, accepted = model.predict_proba(X[30:]).T
-    assert_allclose(ours, np.log(accepted / refused), atol=1e-12)
+    # Each row has one option, which takes all its cells to those of another row.
+    rows, none = np.arange(30), np.zeros((30, 1), dtype=bool)
+    options = Options(rows, 0 * rows, np.full(30, 5), np.tile(np.arange(5), 30), X[30:].ravel())
+    limits = SearchLimits(np.full(30, np.inf), np.ones(30, int), 10**6, Shortlist(1, 0.0))
+    scorer = NetworkScorer(task, fitted.form)
+    for excess, expected in ((-1e-12, rows), (1e-12, [])):
+        scorer.required = np.log(accepted / refused) + excess
+        chosen = choose(task, scorer, Menus(options, ~none, none), plain_costs(task), limits)
+        assert chosen.rows.tolist() == list(expected)
 
 
 def test_under_a_derived_column_a_linear_model_gets_the_closed_form():
