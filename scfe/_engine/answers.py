@@ -56,6 +56,8 @@ class ConfirmedRows:
     def of(self, answers: Answers) -> list[tuple[Ints, Table]]:
         """The answers in parts: some rows' positions, and their table."""
         rows = (answers.place != NO_TABLE).nonzero()[0]
+        if len(self._tables) == 1 and len(rows) == self._starts[1]:
+            return [(rows, self._tables[0])]
         places = answers.place[rows]
         parts: list[tuple[Ints, Table]] = []
         for at, members in groups_of(np.searchsorted(self._starts, places, side="right") - 1):

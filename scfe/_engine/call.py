@@ -116,8 +116,11 @@ class Call:
                 pool = Pool(problem, take(own, refused), block.confirmed)
                 found = solve(pool, self.n_counterfactuals)
                 self._review(pool, found[0])
-                for answers, each in zip(ranks, found, strict=True):
-                    put(answers, members[refused], each)
+                if len(refused) == len(codes):
+                    ranks = found
+                else:
+                    for answers, each in zip(ranks, found, strict=True):
+                        put(answers, members[refused], each)
             for answers in ranks:
                 _enter_figures(answers, members, task, own, density)
         return goals, ranks

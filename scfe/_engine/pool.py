@@ -133,7 +133,10 @@ class Pool:
             wins = np.ones(len(rows), dtype=bool)
             wins[rivals] = precedes(new, old)
             rows, entries = rows[wins], take(entries, wins)
-        put(self.best, rows, entries)
+        if len(rows) == len(self.whole):
+            self.best = entries
+        else:
+            put(self.best, rows, entries)
 
     def _entries(self, attempts: Attempts, judgement: Judgement) -> Entries:
         jobs, entries = attempts.jobs, Entries.blank(judgement.codes)
@@ -219,11 +222,12 @@ class Pool:
     def answers(self) -> Answers:
         """What the pool holds now. It must hold no draft."""
         best = self.best
-        termination = np.where(best.is_implausible, Termination.IMPLAUSIBLE, Termination.FOUND)
+        termination = np.full(len(best.codes), Termination.FOUND, np.int8)
+        termination[best.is_implausible] = Termination.IMPLAUSIBLE
         termination[best.is_fragile] = Termination.FRAGILE
         answers = Answers(
             best.codes.copy(),
-            termination.astype(np.int8),
+            termination,
             best.figures.copy(),
             best.place.copy(),
             best.importance.copy(),

@@ -32,7 +32,7 @@ def seek_proofs(pool: Pool) -> list[Jobs]:
         start=best.codes[rows],
         cap=whole.rules.max_changes,
         on_grid=False,
-        is_draft=False,
+        is_draft=pool.current.is_draft[rows],
         tolerance=0,
     )
     return [jobs]

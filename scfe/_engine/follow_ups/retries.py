@@ -34,14 +34,6 @@ def retries(problem: Problem, attempts: Attempts) -> list[Jobs]:
     return work
 
 
-def ask_the_model(problem: Problem, attempts: Attempts) -> Retry:
-    """The form may refuse a draft that the model takes, or may not know the row at all."""
-    jobs = attempts.jobs
-    if not jobs.is_draft[0]:
-        return None
-    return attempts.fault == Fault.REFUSED, jobs.but(is_draft=False)
-
-
 def more_tolerance(problem: Problem, attempts: Attempts) -> Retry:
     """Search for a larger share of the tolerance, where the answer did not withstand all of it."""
     jobs = attempts.jobs
@@ -57,6 +49,14 @@ def unrounded(problem: Problem, attempts: Attempts) -> Retry:
     falls_short = (attempts.fault != Fault.NONE) | attempts.is_implausible
     jobs = attempts.jobs.but(is_unrounded=True, start=attempts.found.codes)
     return falls_short & attempts.was_rounded, jobs
+
+
+def ask_the_model(problem: Problem, attempts: Attempts) -> Retry:
+    """The form may refuse a draft that the model takes, or may not know the row at all."""
+    jobs = attempts.jobs
+    if not jobs.is_draft[0]:
+        return None
+    return attempts.fault == Fault.REFUSED, jobs.but(is_draft=False, is_unrounded=False)
 
 
 def other_clearance(problem: Problem, attempts: Attempts) -> Retry:
@@ -124,7 +124,7 @@ def _afresh(jobs: Jobs) -> Jobs:
     return jobs.but(is_unrounded=False, clearance=0, n_tries=0)
 
 
-_AFTER_A_SEARCH = ask_the_model, more_tolerance, unrounded, other_clearance, next_search
+_AFTER_A_SEARCH = more_tolerance, unrounded, ask_the_model, other_clearance, next_search
 _RETRIES = {
     Kind.SEARCH: _AFTER_A_SEARCH,
     Kind.IMPROVE: _AFTER_A_SEARCH,

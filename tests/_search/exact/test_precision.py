@@ -21,15 +21,17 @@ def test_a_network_is_scored_as_the_model_scores_it(layers, activation):
     X = np.random.default_rng(0).normal(size=(60, 5))
     model = MLPClassifier(layers, activation, max_iter=5, random_state=1)
     fitted = scfe.Explainer(fit_quietly(model, X, X[:, 0] > 0), density=None).fit(X)._fitted
-    task = make_task(fitted.oracle, fitted.space, X[:30], ClassGoal(1), X[:0])
-    refused, accepted = model.predict_proba(X[30:]).T
+    probabilities = model.predict_proba(X[30:])
+    target = int(np.median(probabilities[:, 1]) > 0.5)
+    margins = np.log(probabilities[:, target] / probabilities[:, 1 - target])
+    task = make_task(fitted.oracle, fitted.space, X[:30], ClassGoal(target), X[:0])
     # Each row has one option, which takes all its cells to those of another row.
     rows, none = np.arange(30), np.zeros((30, 1), dtype=bool)
     options = Options(rows, 0 * rows, np.full(30, 5), np.tile(np.arange(5), 30), X[30:].ravel())
     limits = SearchLimits(np.full(30, np.inf), np.ones(30, int), 10**6, Shortlist(1, 0.0))
     scorer = NetworkScorer(task, fitted.form)
-    for excess, expected in ((-1e-12, rows), (1e-12, [])):
-        scorer.required = np.log(accepted / refused) + excess
+    for excess, expected in ((-1e-12, rows[margins > 0]), (1e-12, [])):
+        scorer.required = np.maximum(margins + excess, 0)
         chosen = choose(task, scorer, Menus(options, ~none, none), plain_costs(task), limits)
         assert chosen.rows.tolist() == list(expected)
 
