@@ -42,7 +42,7 @@ def find_edges(crossings: Crossings, splits: Splits, prober: Prober) -> Floats:
     Where those are far apart, the edge lies half way, and so holds for whatever rounds to them.
     """
     with np.errstate(over="ignore", invalid="ignore"):
-        guess = (_turning_point(crossings.threshold, splits) - crossings.offset) / crossings.slope
+        guess = (turning_point(crossings.threshold, splits) - crossings.offset) / crossings.slope
     far = np.abs(crossings.threshold) > (_HUGE_FLOAT32 if splits.single else _HUGE_FLOAT64)
     edges = np.where(
         far, np.copysign(np.inf, crossings.threshold * np.sign(crossings.slope)), guess
@@ -58,7 +58,7 @@ def find_edges(crossings: Crossings, splits: Splits, prober: Prober) -> Floats:
     return edges
 
 
-def _turning_point(threshold: Floats, splits: Splits) -> Floats:
+def turning_point(threshold: Floats, splits: Splits) -> Floats:
     """The input at which a comparison turns, given any rounding to float32 before it."""
     if not splits.single:
         return threshold
