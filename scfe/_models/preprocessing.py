@@ -62,19 +62,17 @@ class Preprocessing:
         if len(parts) == 1:
             return parts[0]
         curves: list[Curve] = []
-        interactions: list[Interaction] = []
+        mixed_inputs: list[Ints] = []
         adapters: list[InputAdapter] = []
         start = 0
         for preprocessing in parts:
             curves += [
                 replace(curve, inputs=curve.inputs + start) for curve in preprocessing.curves
             ]
-            interactions += [
-                each._replace(inputs=each.inputs + start) for each in preprocessing.interactions
-            ]
+            mixed_inputs.append(preprocessing.mixed_inputs + start)
             adapters += [preprocessing.input_adapter, *preprocessing.further_adapters]
             start += preprocessing.n_inputs
-        follows, mixed_inputs = _sources_of(interactions, len(parts[0].space.features))
+        sources = np.hstack([preprocessing.mixed_sources for preprocessing in parts])
         return replace(
             parts[0],
             matrix=sparse.hstack([preprocessing.matrix for preprocessing in parts], format="csr"),
@@ -82,7 +80,7 @@ class Preprocessing:
             has_fixed_columns=any(preprocessing.has_fixed_columns for preprocessing in parts),
             runs_own_code=any(preprocessing.runs_own_code for preprocessing in parts),
             curves=tuple(curves),
-            interactions=joined_interactions(follows, mixed_inputs),
+            interactions=joined_interactions(sources, np.concatenate(mixed_inputs)),
             blanks={},
             further_adapters=tuple(adapters[1:]),
         )
@@ -97,15 +95,21 @@ class Preprocessing:
 
     @cached_property
     def mixed_inputs(self) -> Ints:
-        return _inputs_of(self.interactions)
+        """To the exact search, each of these is one more column after the features."""
+        return np.concatenate([np.zeros(0, np.intp), *(each.inputs for each in self.interactions)])
+
+    @property
+    def mixed_sources(self) -> Bools:
+        """(features, `mixed_inputs`): the features that each follows."""
+        sources = np.zeros((len(self.space.features), len(self.mixed_inputs)), dtype=bool)
+        for features, inputs in self.interactions:
+            sources[np.ix_(features, np.isin(self.mixed_inputs, inputs))] = True
+        return sources
 
     @cached_property
     def is_mixed(self) -> Bools:
         """The features that are in an interaction."""
-        mixed = np.zeros(len(self.space.features), dtype=bool)
-        for interaction in self.interactions:
-            mixed[interaction.features] = True
-        return mixed
+        return np.asarray(self.mixed_sources.any(axis=1))
 
     @cached_property
     def has_slopes(self) -> Bools:
@@ -226,9 +230,8 @@ class Preprocessing:
 
     def with_mixed(self, inputs: Ints, sources: Bools) -> Preprocessing:
         """The same, with these inputs mixed too. `sources` is (features, those inputs)."""
-        follows, already = _sources_of(self.interactions, len(sources))
-        inputs = np.append(already, inputs)
-        interactions = joined_interactions(np.hstack([follows, sources]), inputs)
+        inputs = np.append(self.mixed_inputs, inputs)
+        interactions = joined_interactions(np.hstack([self.mixed_sources, sources]), inputs)
         is_kept = ~np.isin(np.arange(self.n_inputs), inputs)
         matrix = sparse.csr_matrix(self.matrix @ sparse.diags(is_kept.astype(np.float64)))
         matrix.eliminate_zeros()
@@ -240,19 +243,6 @@ class Preprocessing:
                     replace(curve, inputs=curve.inputs[kept], values=curve.values[:, kept])
                 )
         return replace(self, matrix=matrix, curves=tuple(curves), interactions=interactions)
-
-
-def _inputs_of(interactions: Sequence[Interaction]) -> Ints:
-    return np.concatenate([np.zeros(0, np.intp), *(each.inputs for each in interactions)])
-
-
-def _sources_of(interactions: Sequence[Interaction], n_features: int) -> tuple[Bools, Ints]:
-    """Which features each of their inputs follows, and those inputs."""
-    inputs = _inputs_of(interactions)
-    follows = np.zeros((n_features, len(inputs)), dtype=bool)
-    for interaction in interactions:
-        follows[np.ix_(interaction.features, np.isin(inputs, interaction.inputs))] = True
-    return follows, inputs
 
 
 def joined_interactions(sources: Bools, inputs: Ints) -> tuple[Interaction, ...]:

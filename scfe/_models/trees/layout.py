@@ -13,7 +13,7 @@ from scfe._models import NotCompilable
 from scfe._models.preprocessing import Preprocessing
 from scfe._models.probing import Prober
 from scfe._models.trees.crossings import CurveEdges, curve_edges
-from scfe._models.trees.edges import Crossings, find_edges
+from scfe._models.trees.edges import Crossings, find_edges, turning_point
 from scfe._models.trees.ensemble import Ensemble, Splits, renumbered
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -40,10 +40,11 @@ class Layout:
         return slice(self.bin_start[feature], self.bin_start[feature + 1])
 
     def bins_of(self, feature: int, codes: Floats) -> Ints:
-        """The bin of each code, or −1 for a missing value or an unseen level."""
+        """The bin of each code, or −1 for an unseen level, or a missing value that has none."""
         start, end = self.bin_start[feature : feature + 2]
         bins = start + np.searchsorted(self.bin_high[start : end - 1], codes)
-        return np.where(codes >= self.bin_low[start], bins, -1)
+        has_nan_bin = np.isnan(self.bin_high[end - 1])
+        return np.where(has_nan_bin | (codes >= self.bin_low[start]), bins, -1)
 
     def go_right(self, bins: Ints) -> Bools:
         """The side that rows of bins take at every split."""
@@ -177,8 +178,7 @@ def _number_edges(
         raise NotCompilable(
             f"it takes {name!r} as a category, which `categorical` should then list"
         )
-    precision = np.float32 if splits.single else np.float64
-    ends = [(np.nextafter(precision(b), precision(-np.inf)), b) for b in splits.blanks]
+    ends = _blank_ends(splits)
     used, position = np.unique(splits.input[which], return_inverse=True)
     inputs = np.concatenate([splits.input[which], np.tile(used, 2 * len(ends))])
     thresholds = np.concatenate([splits.threshold[which], np.repeat(np.ravel(ends), len(used))])
@@ -188,6 +188,12 @@ def _number_edges(
     edges[0, which] = found[: len(which)]
     edges[1:, which] = found[len(which) :].reshape(2 * len(ends), len(used))[:, position]
     return edges
+
+
+def _blank_ends(splits: Splits) -> list[tuple[float, float]]:
+    """The two thresholds that hold each blank between them."""
+    precision = np.float32 if splits.single else np.float64
+    return [(float(np.nextafter(precision(b), precision(-np.inf))), b) for b in splits.blanks]
 
 
 def _number_part(splits: Splits, which: Ints, edges: Floats, rising: Bools) -> _FeatureBins:
@@ -258,54 +264,38 @@ def with_sums_mixed(preprocessing: Preprocessing, splits: Splits) -> Preprocessi
     return preprocessing.with_mixed(inputs, sources[:, inputs].toarray())
 
 
-@dataclass(frozen=True)
-class MixedLayout:
-    """A layout with one more feature for each of `Preprocessing.mixed_inputs`, before its last.
+def with_mixed_columns(
+    layout: Layout, preprocessing: Preprocessing, readers: Sequence[tuple[Splits, int]]
+) -> Layout:
+    """With one more number after the features for each mixed input. See `TreeModel.readers`."""
+    if not preprocessing.interactions:
+        return layout
+    d = len(layout.bin_start) - 2
+    parts = [_part_of(layout, at, layout.splits[:, 0] == at) for at in range(d)]
+    is_fixed = layout.splits[:, 0] == d
+    firsts = np.cumsum([(0, 0), *((len(splits), n) for splits, n in readers)], axis=0)
+    for source in preprocessing.mixed_inputs.tolist():
+        reader = firsts[:, 1].searchsorted(source, "right") - 1
+        splits, (first_split, first_input) = readers[reader][0], firsts[reader]
+        which = np.flatnonzero(splits.input == source - first_input)
+        parts.append((first_split + which, _input_part(splits, which)))
+        is_fixed[first_split + which] = False
+    return _assembled(layout.nodes, [*parts, _part_of(layout, d, is_fixed)])
 
-    That feature's bins end at its thresholds. After them come one for each blank, and one for NaN.
-    """
 
-    layout: Layout
-    inputs: tuple[tuple[Splits, Floats], ...]  # for each: the splits that read it, its thresholds
-
-    @classmethod
-    def of(
-        cls, layout: Layout, preprocessing: Preprocessing, readers: Sequence[tuple[Splits, int]]
-    ) -> MixedLayout | None:
-        """`readers` is as in `TreeModel`. None if the preprocessing has no interactions."""
-        if not preprocessing.interactions:
-            return None
-        d, inputs = len(layout.bin_start) - 2, []
-        parts = [_part_of(layout, at, layout.splits[:, 0] == at) for at in range(d)]
-        is_fixed = layout.splits[:, 0] == d
-        firsts = np.cumsum([(0, 0), *((len(splits), n) for splits, n in readers)], axis=0)
-        for source in preprocessing.mixed_inputs.tolist():
-            reader = firsts[:, 1].searchsorted(source, "right") - 1
-            splits, (first_split, first_input) = readers[reader][0], firsts[reader]
-            which = np.flatnonzero(splits.input == source - first_input)
-            if (splits.subset[which] >= 0).any():
-                raise NotCompilable("it takes an interaction of features as a category")
-            cuts = np.unique(splits.threshold[which])
-            _check_size(len(cuts) * len(which))
-            right = np.arange(len(cuts) + 1)[:, None] > cuts.searchsorted(splits.threshold[which])
-            special = np.array([*splits.blanks, np.nan])[:, None].repeat(len(which), axis=1)
-            sides = np.vstack([right, splits.sides(special, which)])
-            parts.append((first_split + which, _from_sides(sides)))
-            inputs.append((splits, cuts))
-            is_fixed[first_split + which] = False
-        return cls(_assembled(layout.nodes, [*parts, _part_of(layout, d, is_fixed)]), tuple(inputs))
-
-    def bins_of(self, inputs: Ints, values: Floats) -> Ints:
-        """The bins of values, given each one's position among the mixed inputs."""
-        bins = np.empty(len(values), np.int64)
-        starts = self.layout.bin_start[-2 - len(self.inputs) :]
-        for source, at in groups_of(inputs):
-            splits, cuts = self.inputs[source]
-            compared = splits.as_compared(values[at])
-            special = [*(compared == blank for blank in splits.blanks), np.isnan(compared)]
-            places = list(len(cuts) + 1 + np.arange(len(special)))
-            bins[at] = starts[source] + np.select(special, places, cuts.searchsorted(compared))
-        return bins
+def _input_part(splits: Splits, which: Ints) -> _FeatureBins:
+    """The bins of an input's own values, and a last one for NaN."""
+    if (splits.subset[which] >= 0).any():
+        raise NotCompilable("it takes an interaction of features as a category")
+    thresholds = np.append(splits.threshold[which], _blank_ends(splits))
+    with np.errstate(over="ignore"):
+        edges = turning_point(thresholds, splits)
+    is_left = splits.as_compared(edges) <= thresholds
+    bounds = np.unique(np.where(is_left, edges, np.nextafter(edges, -np.inf)))
+    _check_size(len(bounds) * len(which))
+    low = np.concatenate([[-np.inf], np.nextafter(bounds, np.inf), [np.nan]])
+    sides = splits.sides(low[:, None].repeat(len(which), axis=1), which)
+    return _from_sides(sides)._replace(low=low, high=np.append(bounds, [np.inf, np.nan]))
 
 
 def _part_of(layout: Layout, feature: int, is_kept: Bools) -> tuple[Ints, _FeatureBins]:

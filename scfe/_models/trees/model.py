@@ -19,7 +19,7 @@ from scfe._models.libraries import read_trees
 from scfe._models.preprocessing import Preprocessing
 from scfe._models.probing import Prober, probing
 from scfe._models.trees.ensemble import Ensemble, Splits
-from scfe._models.trees.layout import Layout, MixedLayout, lay_out, united, with_sums_mixed
+from scfe._models.trees.layout import Layout, lay_out, united, with_mixed_columns, with_sums_mixed
 from scfe._models.trees.scores import LeafSum, MarginTrees
 from scfe._rows import slices
 from scfe._tables.table import Table
@@ -47,7 +47,7 @@ class TreeModel(Form):
     leaf_sum: LeafSum
     # Each estimator's splits, and how many of the preprocessing's inputs it takes.
     readers: tuple[tuple[Splits, int], ...]
-    mixed: MixedLayout | None  # for a search that moves the features of an interaction
+    wide_layout: Layout  # `with_mixed_columns`, for a search that gives them values
     path_length: float  # the mean number of nodes that a row visits, over all the trees
     absent_is_missing: bool  # this and the next two are as in `LibraryTrees`
     is_oblivious: bool
@@ -89,10 +89,8 @@ class TreeModel(Form):
         if given is not None:
             for part in slices(len(codes), self.rows_at_once):
                 self._unbin_misplaced(bins[part], given[part])
-        is_unbinned = (
-            (bins < 0).any(axis=1) | self.preprocessing.has_fixed_columns | bool(self.mixed)
-        )
-        unbinned = np.flatnonzero(is_unbinned)
+        has_other_inputs = self.preprocessing.has_fixed_columns or self.preprocessing.is_mixed.any()
+        unbinned = np.flatnonzero((bins < 0).any(axis=1) | has_other_inputs)
         bins[unbinned, -1] = -1
         places = np.zeros(len(codes), dtype=np.int64)
         places[unbinned] = np.arange(len(unbinned))
@@ -151,7 +149,7 @@ class TreeModel(Form):
             layout=layout,
             leaf_sum=leaf_sum,
             readers=readers,
-            mixed=MixedLayout.of(layout, preprocessing, readers),
+            wide_layout=with_mixed_columns(layout, preprocessing, readers),
             path_length=sum(forest.path_length for forest in forests),
             absent_is_missing=any(forest.absent_is_missing for forest in forests),
             is_exact=all(form.is_exact for form in forms),
@@ -275,7 +273,7 @@ def compile_trees(
         layout=layout,
         leaf_sum=leaf_sum.measured(library.link),
         readers=readers,
-        mixed=MixedLayout.of(layout, preprocessing, readers),
+        wide_layout=with_mixed_columns(layout, preprocessing, readers),
         path_length=ensemble.path_length,
         absent_is_missing=library.absent_is_missing,
         is_oblivious=library.is_oblivious,

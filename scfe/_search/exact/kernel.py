@@ -14,12 +14,15 @@ import numpy as np
 from scfe import _forest
 from scfe._features.embedding import SLOT
 from scfe._features.feature import Changes
+from scfe._models.form import Form
 from scfe._models.network import MODEL_ROUNDING, Network
 from scfe._models.trees.model import TreeModel
 from scfe._problem.perturbations import perturbed_ends
 from scfe._problem.task import Task
-from scfe._rows import cells_at, ragged, starts_of_runs
+from scfe._rows import cells_at, starts_of_runs
+from scfe._search.exact.measured import Cells, through_steps
 from scfe._search.exact.menus import Menus, Options
+from scfe._search.gradient.margins import TABLE_CLEARANCE, CurveInputs
 from scfe._search.separable import SeparableCosts, Shortlist
 from scfe._search.trees.kernel import PENDING, contiguous
 from scfe._solver.network import ACTIVATIONS
@@ -31,6 +34,8 @@ WORK_PER_CALL = 100_000_000
 _LEAST_MARGIN = 1e-9  # that counts as valid, as a share of a network's usual margin
 _KERNEL_WORK = 40  # of one unit of a kernel machine: FUNCTION_WORK in src/exact/scorer.c
 _FAR = 1e30  # stands in for the end of a derived value that is perturbed without bound
+# Gradient steps miss more of the best answers on curves, so menus get this many times the budget.
+_MORE_WORK = 16
 
 
 class KernelMenus(NamedTuple):
@@ -64,18 +69,10 @@ class KeptChoices(NamedTuple):
     lower_bounds: Floats
 
 
-class Entries(NamedTuple):
-    """Each option's run of the kernel's entries."""
-
-    start: Ints
-    inputs: Ints
-    values: list[Floats]  # and if moves are perturbed, also their least and their greatest
-    is_refused: Bools | bool = False  # the options that the model cannot score
-
-
 class Scorer(Protocol):
     """A model as the kernel takes it, for the rows of one task."""
 
+    form: Form | None = None  # whose steps the options go through
     required: Floats  # the margin that each row needs
     tolerance: Floats
     thresholds: Mapping[int, Floats]  # for each number, those of a forest, or its jumps
@@ -87,10 +84,6 @@ class Scorer(Protocol):
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """The kernel's entries for changed cells: (cells, entries for each)."""
 
-    def with_mixed(self, options: Options, codes: list[Floats], entries: Entries) -> Entries:
-        """Add the entries that depend on several cells. `codes` go with `entries.values`."""
-        return entries
-
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
         """Call the kernel once."""
 
@@ -101,7 +94,7 @@ class NetworkScorer(Scorer):
     def __init__(self, task: Task, network: Network) -> None:
         folded, spread = network.folded(task.goal), network.spread(task.goal)
         anchor = task.anchor(network)
-        self._task, self._soft = task, folded.soft
+        self._task, self._soft, self.form = task, folded.soft, network
         self._layers = [
             (contiguous(weights), contiguous(biases), ACTIVATIONS.index(activation), leak)
             for weights, biases, activation, leak in folded.layers
@@ -137,12 +130,77 @@ class NetworkScorer(Scorer):
         )
 
 
+class CurvedNetworkScorer(NetworkScorer):
+    """The first layer's inputs are the point, then the curves' values, then the mixed inputs."""
+
+    def __init__(self, task: Task, network: Network) -> None:
+        super().__init__(task, network)
+        preprocessing, folded = network.preprocessing, network.folded(task.goal)
+        self._preprocessing, self.is_monotonic = preprocessing, False
+        self._curves = [CurveInputs.of(curve, folded.entry) for curve in preprocessing.curves]
+        first, biases, activation, leak = self._layers[0]
+        weights = [
+            first,
+            *(each.weights for each in self._curves),
+            folded.entry[preprocessing.mixed_inputs],
+        ]
+        self._is_read: Bools = np.asarray(first.any(axis=1))
+        self._starts = np.cumsum([len(each) for each in weights])
+        self._layers[0] = np.ascontiguousarray(np.vstack(weights)), biases, activation, leak
+        self.work *= _MORE_WORK
+        if any(curve.exact_range[0] == np.inf for curve in preprocessing.curves):
+            required = self.required + TABLE_CLEARANCE * network.spread(task.goal)
+            self.required = np.minimum(required, folded.greatest / 2)
+
+        jumps: dict[int, Floats] = {}
+        for curve in preprocessing.curves:
+            if len(curve.jumps):
+                jumps[curve.feature] = np.union1d(jumps.get(curve.feature, []), curve.jumps)
+        self.thresholds, self.varies = jumps, ~preprocessing.is_binned
+        self.is_binned = not (
+            self.varies & preprocessing.space.embedding.is_number & task.rules.movable
+        ).any()
+        self._own_mixed: Floats = np.empty((len(task), 0))
+        offsets = task.anchor(network).own_offsets
+        if offsets is not None:
+            self._own_mixed = (offsets + preprocessing.intercept)[:, preprocessing.mixed_inputs]
+
+    def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
+        is_feature = features < self._task.codes.shape[1]
+        straight, moves = super().entries(rows[is_feature], features[is_feature], codes[is_feature])
+        moves *= self._is_read[straight]  # the kernel follows perturbations of only a few entries
+        widths = np.diff(self._starts)[:-1]
+        most = np.bincount([each.curve.feature for each in self._curves], widths).max(initial=1)
+        shape = len(codes), 1 + int(most)
+        index, value = np.zeros(shape, np.int64), np.zeros(shape)
+        index[is_feature, :2], value[is_feature, :2] = straight, moves
+
+        at = np.flatnonzero(~is_feature)
+        mixed = features[at] - self._task.codes.shape[1]
+        index[at, 0] = self._starts[-2] + mixed
+        value[at, 0] = codes[at] - self._own_mixed[rows[at], mixed]
+
+        used = np.ones(self._task.codes.shape[1], dtype=np.intp)  # a number has one entry so far
+        for (curve, _), start, width in zip(self._curves, self._starts, widths, strict=False):
+            at = np.flatnonzero(features == curve.feature)
+            places = slice(used[curve.feature], used[curve.feature] + width)
+            own = self._preprocessing.on_curve(curve, self._task.codes)[rows[at]]
+            index[at, places] = start + np.arange(width)
+            value[at, places] = curve.at(codes[at]) - own
+            used[curve.feature] += width
+        return index, value
+
+
 class TreeScorer(Scorer):
     is_monotonic = False
 
     def __init__(self, task: Task, model: TreeModel) -> None:
-        self._layout, self._trees = model.layout, model.margin_trees(task.goal)
-        self._bins = model.row_bins(task.anchor(model))
+        self._layout, self._trees = model.wide_layout, model.margin_trees(task.goal)
+        self._bins, self.form = model.row_bins(task.anchor(model)), model
+        if model.preprocessing.interactions:
+            # Every row lists its own side at the mixed columns' splits, and so needs no bin there.
+            more = (0, 0), (0, len(model.preprocessing.mixed_inputs))
+            self._bins = self._bins._replace(own=np.pad(self._bins.own, more, constant_values=-1))
         self.required = model.least_margin(task.requirement.clearance)
         self.tolerance = np.full(len(task), model.leaf_sum.tolerance)
         numbers = np.flatnonzero(model.preprocessing.space.embedding.is_number).tolist()
@@ -205,10 +263,12 @@ def choose(
     # Under a density, a second choice of the same levels' features may be the better one.
     is_kind = task.objective.embedding.is_category[features] & (not task.objective.is_separable)
     marks = _marks(task.codes.shape[1])[features] * np.where(is_kind, options.codes + 1, is_own)
-    entry_start = np.append(0, np.cumsum(options.n_entries)).astype(np.int64)
-    entries = _entries(task, scorer, options, owners, entry_start)
-    value, low, high = [*entries.values, None, None][:3]
-    assert value is not None
+    tried = _perturbations(task, options, owners) if task.requirement.tolerance else [options.codes]
+    cells = Cells(owners, features, tried, np.zeros(n_options, dtype=bool))
+    if scorer.form is not None:
+        cells = through_steps(task, scorer.form, options.rows, cells)
+    entry_start, entry_index, values = _entries(scorer, options.rows, cells)
+    low, high = values[1:] or (None, None)
     cost = totals(costs.of_cells(task, rows, features, options.codes))
     menu, first = options.rows * n_blocks + options.blocks, np.zeros(n * n_blocks, np.int64)
     starts = starts_of_runs(menu)
@@ -220,13 +280,13 @@ def choose(
         np.bincount(menu, minlength=n * n_blocks).astype(np.int64),
         menus.forced.view(np.uint8),
         limits.n_leading.astype(np.int64),
-        np.where(entries.is_refused, np.inf, cost),
+        np.where(cells.is_refused, np.inf, cost),
         ball_use,
         totals(is_own).astype(np.int64),
         totals(marks).astype(np.int64),
-        entries.start,
-        entries.inputs,
-        value,
+        entry_start,
+        entry_index,
+        values[0],
         contiguous(limits.limit),
         contiguous(scorer.required),
         contiguous(scorer.tolerance),
@@ -253,21 +313,19 @@ def choose(
         found = np.nonzero((kept.costs < np.inf) & (kept.costs <= best + slack * np.abs(best)))
     codes, taken = task.codes[found[0]], kept.options[found]
     answers, _ = np.nonzero(taken >= 0)
-    runs, places = ragged(options.n_entries[taken[taken >= 0]])
-    cells = entry_start[taken[taken >= 0]][runs] + places
-    codes[answers[runs], features[cells]] = options.codes[cells]
+    picked = options.take(taken[taken >= 0])
+    codes[answers.repeat(picked.n_entries), picked.features] = picked.codes
     return Chosen(found[0], codes, kept.costs[found], kept.lower_bounds)
 
 
-def _entries(task: Task, scorer: Scorer, options: Options, owners: Ints, starts: Ints) -> Entries:
-    tried = _perturbations(task, options, owners) if task.requirement.tolerance else [options.codes]
-    found = [scorer.entries(options.rows[owners], options.features, codes) for codes in tried]
+def _entries(scorer: Scorer, rows: Ints, cells: Cells) -> tuple[Ints, Ints, list[Floats]]:
+    """Where each option's run of entries starts, their inputs, and values as in `Cells.codes`."""
+    found = [scorer.entries(rows[cells.options], cells.columns, codes) for codes in cells.codes]
     index, values = found[0][0], [value.ravel() for _, value in found]
     if len(values) > 1:
         values[1:] = np.minimum(*values[1:]), np.maximum(*values[1:])
-    return scorer.with_mixed(
-        options, tried, Entries(starts * index.shape[1], index.ravel(), values)
-    )
+    counts = np.bincount(cells.options, minlength=len(rows))
+    return np.append(0, counts.cumsum()) * index.shape[1], index.ravel(), values
 
 
 def _perturbations(task: Task, options: Options, owners: Ints) -> list[Floats]:

@@ -17,8 +17,7 @@ from scfe._problem.task import Task
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
 from scfe._search.exact.additive import additive_bounds, has_no_answer
-from scfe._search.exact.kernel import NetworkScorer, Scorer, TreeScorer
-from scfe._search.exact.measured import CurvedNetworkScorer, CurvedTreeScorer
+from scfe._search.exact.kernel import CurvedNetworkScorer, NetworkScorer, Scorer, TreeScorer
 from scfe._search.exact.menu_search import (
     DEFAULT_EFFORT,
     MAX_EFFORT,
@@ -241,9 +240,7 @@ class ExactSearch(Search):
         return np.asarray(is_usable & (found.lower_bound == np.inf))
 
     def _scorer(self, task: Task) -> Scorer:
-        is_affine = self._form.preprocessing.is_affine
         if self._has_bins:
-            forest = cast(TreeModel, self._form)
-            return TreeScorer(task, forest) if is_affine else CurvedTreeScorer(task, forest)
-        network = cast(Network, self._form)
-        return NetworkScorer(task, network) if is_affine else CurvedNetworkScorer(task, network)
+            return TreeScorer(task, cast(TreeModel, self._form))
+        scorer = NetworkScorer if self._form.preprocessing.is_affine else CurvedNetworkScorer
+        return scorer(task, cast(Network, self._form))
