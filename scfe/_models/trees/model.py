@@ -194,8 +194,11 @@ class TreeModel(Form):
 
     def _moved(self, anchor: Anchor, codes: Floats) -> RowBins:
         """The bins of moved rows. A cell keeps its own if it stays, or if its new code has none."""
-        located, bins = self.row_bins(anchor), self.bins(codes)
-        np.copyto(located.own[:, :-1], bins, where=(codes != anchor.codes) & (bins >= 0))
+        located, is_moved = self.row_bins(anchor), codes != anchor.codes
+        # Binning is slow, and on a wide table few features move.
+        for feature in np.flatnonzero(is_moved.any(axis=0)).tolist():
+            bins = self.layout.bins_of(feature, codes[:, feature])
+            np.copyto(located.own[:, feature], bins, where=is_moved[:, feature] & (bins >= 0))
         return located
 
     def _needs_new_anchor(self, anchor: Anchor, codes: Floats) -> Bools:
