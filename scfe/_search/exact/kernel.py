@@ -94,7 +94,10 @@ class NetworkScorer(Scorer):
     def __init__(self, task: Task, network: Network) -> None:
         folded, spread = network.folded(task.goal), network.spread(task.goal)
         anchor = task.anchor(network)
-        self._task, self._soft, self.form = task, folded.soft, network
+        self._own, self._soft, self.form = task.codes, folded.soft, network
+        embedding = task.objective.embedding
+        self._coordinate, self._scale = embedding.coordinate, embedding.scale
+        self._first_slot = embedding.first_slot
         self._layers = [
             (contiguous(weights), contiguous(biases), ACTIVATIONS.index(activation), leak)
             for weights, biases, activation, leak in folded.layers
@@ -113,13 +116,13 @@ class NetworkScorer(Scorer):
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """A number moves its coordinate. A level fills its slot, and empties the old level's."""
-        embedding, old = self._task.objective.embedding, cells_at(self._task.codes, rows, features)
+        old = cells_at(self._own, rows, features)
         index, value = np.zeros((len(codes), 2), np.int64), np.zeros((len(codes), 2))
-        index[:, 0] = embedding.coordinate.take(features)
-        value[:, 0] = (codes - old) / embedding.scale.take(features)
-        at = (~embedding.is_number).take(features).nonzero()[0]
+        index[:, 0] = self._coordinate.take(features)
+        value[:, 0] = (codes - old) / self._scale.take(features)
+        at = (self._first_slot >= 0).take(features).nonzero()[0]
         if len(at):
-            slots, old = embedding.first_slot.take(features[at]), old[at]
+            slots, old = self._first_slot.take(features[at]), old[at]
             index[at, 0], index[at, 1] = slots + codes[at], np.where(old >= 0, slots + old, 0)
             value[at, 0], value[at, 1] = SLOT, np.where(old >= 0, -SLOT, 0)
         return index, value
@@ -144,9 +147,9 @@ class CurvedNetworkScorer(NetworkScorer):
             *(each.weights for each in self._curves),
             folded.entry[preprocessing.mixed_inputs],
         ]
-        self._is_read: Bools = np.asarray(first.any(axis=1))
         self._starts = np.cumsum([len(each) for each in weights])
         self._layers[0] = np.ascontiguousarray(np.vstack(weights)), biases, activation, leak
+        self._is_read: Bools = np.asarray(self._layers[0][0].any(axis=1))
         self.work *= _MORE_WORK
         if any(curve.exact_range[0] == np.inf for curve in preprocessing.curves):
             required = self.required + TABLE_CLEARANCE * network.spread(task.goal)
@@ -160,31 +163,27 @@ class CurvedNetworkScorer(NetworkScorer):
         self.is_binned = not (
             self.varies & preprocessing.space.embedding.is_number & task.rules.movable
         ).any()
-        self._own_mixed: Floats = np.empty((len(task), 0))
-        offsets = task.anchor(network).own_offsets
-        if offsets is not None:
-            self._own_mixed = (offsets + preprocessing.intercept)[:, preprocessing.mixed_inputs]
+        if preprocessing.interactions:  # a mixed column is a number whose coordinate is its input
+            mixed, offsets = preprocessing.mixed_inputs, task.anchor(network).own_offsets
+            assert offsets is not None
+            self._own = np.hstack([task.codes, (preprocessing.intercept + offsets)[:, mixed]])
+            self._coordinate = np.append(self._coordinate, self._starts[-2] + np.arange(len(mixed)))
+            self._scale = np.append(self._scale, np.ones(len(mixed)))
+            self._first_slot = np.append(self._first_slot, np.full(len(mixed), -1))
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
-        is_feature = features < self._task.codes.shape[1]
-        straight, moves = super().entries(rows[is_feature], features[is_feature], codes[is_feature])
-        moves *= self._is_read[straight]  # the kernel follows perturbations of only a few entries
+        index, value = super().entries(rows, features, codes)
+        value *= self._is_read.take(index)  # the kernel follows perturbations of only a few entries
         widths = np.diff(self._starts)[:-1]
-        most = np.bincount([each.curve.feature for each in self._curves], widths).max(initial=1)
-        shape = len(codes), 1 + int(most)
-        index, value = np.zeros(shape, np.int64), np.zeros(shape)
-        index[is_feature, :2], value[is_feature, :2] = straight, moves
-
-        at = np.flatnonzero(~is_feature)
-        mixed = features[at] - self._task.codes.shape[1]
-        index[at, 0] = self._starts[-2] + mixed
-        value[at, 0] = codes[at] - self._own_mixed[rows[at], mixed]
-
-        used = np.ones(self._task.codes.shape[1], dtype=np.intp)  # a number has one entry so far
+        most = np.bincount([each.curve.feature for each in self._curves], widths).max(initial=0)
+        if most > 1:
+            more = (0, 0), (0, int(most) - 1)
+            index, value = np.pad(index, more), np.pad(value, more)
+        used = np.ones(self._own.shape[1], dtype=np.intp)  # a number has one entry so far
         for (curve, _), start, width in zip(self._curves, self._starts, widths, strict=False):
             at = np.flatnonzero(features == curve.feature)
             places = slice(used[curve.feature], used[curve.feature] + width)
-            own = self._preprocessing.on_curve(curve, self._task.codes)[rows[at]]
+            own = self._preprocessing.on_curve(curve, self._own)[rows[at]]
             index[at, places] = start + np.arange(width)
             value[at, places] = curve.at(codes[at]) - own
             used[curve.feature] += width

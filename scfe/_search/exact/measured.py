@@ -35,8 +35,8 @@ def through_steps(task: Task, form: Form, rows: Ints, cells: Cells) -> Cells:
     preprocessing = form.preprocessing
     for curve in preprocessing.curves:  # a table ends where the steps fail
         at = np.flatnonzero(cells.columns == curve.feature)
-        for codes in cells.codes:
-            is_outside = (codes[at] < curve.knots[0]) | (codes[at] > curve.knots[-1])
+        for each in cells.codes:
+            is_outside = (each[at] < curve.knots[0]) | (each[at] > curve.knots[-1])
             cells.is_refused[cells.options[at[is_outside]]] = True
     if not preprocessing.interactions:
         return cells
@@ -62,14 +62,14 @@ def through_steps(task: Task, form: Form, rows: Ints, cells: Cells) -> Cells:
         cells.is_refused[options[is_unusable]] = True
         values[:, is_unusable] = 0
 
-    ordered = np.sort(values, axis=0)  # NaN comes last, as does its bin
-    ends = cells.options.searchsorted(options, side="right")
-    spans = zip(cells.codes, (values[0], ordered[0], ordered[-1]), strict=False)
-    return cells._replace(
-        options=np.insert(cells.options, ends, options),
-        columns=np.insert(cells.columns, ends, task.codes.shape[1] + mixed),
-        codes=[np.insert(old, ends, new) for old, new in spans],
-    )
+    spans = [values[0]]
+    if len(values) > 1:  # NaN counts as the greatest, since its bin comes last
+        spans += [np.fmin.reduce(values), values.max(axis=0)]
+    options = np.append(cells.options, options)
+    columns = np.append(cells.columns, task.codes.shape[1] + mixed)
+    order = np.argsort(options, kind="stable")
+    codes = [np.append(old, new)[order] for old, new in zip(cells.codes, spans, strict=True)]
+    return Cells(options[order], columns[order], codes, cells.is_refused)
 
 
 def _mixed_inputs(
