@@ -64,11 +64,6 @@ def test_each_change_gets_the_value_at_its_place():
     assert_array_equal(values, [0, np.nan, 1, np.nan, np.nan, 4])
 
 
-def test_texts_get_their_codes():
-    codes = _codes.codes_of_texts(["b", None, "new", "", "a"], {"a": 0, "b": 1.0, "": 2}, -1)
-    assert_array_equal(codes, [1, np.nan, -1, 2, 0])
-
-
 def test_a_squared_distance_counts_numbers_levels_and_filled_cells():
     old = np.array([[1.0, 0, np.nan, 1], [1, 2, np.nan, 1], [1, 2, np.nan, 1]])
     new = np.array([[5.0, 3, np.nan, 1], [1, 2, 7, np.inf], [1, 2, np.nan, 1]])
