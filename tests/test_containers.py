@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_wine
 from sklearn.ensemble import RandomForestClassifier
@@ -15,9 +16,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
+from support.columns import fitted
 
 import scfe
-from scfe._search.blackbox.search import BlackBoxSearch
 
 RNG = np.random.default_rng(0)
 LOANS = pd.DataFrame(
@@ -47,11 +48,12 @@ def pipeline(estimator):
         (pl.DataFrame, lambda X: X.cast(pl.Float32)),
     ],
 )
-def test_the_tree_search_answers_narrow_rows(wrap, narrow, monkeypatch):
+def test_the_tree_search_answers_narrow_rows(wrap, narrow):
     X, y = load_wine(return_X_y=True)
     model = make_pipeline(StandardScaler(), RandomForestClassifier(10, random_state=0))
-    explainer = scfe.Explainer(model.fit(X := wrap(X), y), density=None).fit(X)
-    monkeypatch.delattr(BlackBoxSearch, "__call__")
+    X = wrap(X)
+    # So few calls leave the black-box search no way to mend a refused answer.
+    explainer = scfe.Explainer(model.fit(X, y), density=None, max_model_calls=8).fit(X)
     result = explainer.explain(narrow(X[:100]))
     assert result.valid.all() and (model.predict(result.counterfactuals) == result.target).all()
 
@@ -147,3 +149,28 @@ def test_documents_are_refused(wrap):
     for call in (explainer.explain, explainer.fit):
         with pytest.raises(TypeError, match="raw text"):
             call(texts)
+
+
+@pytest.mark.parametrize(
+    ("X", "words"),
+    [
+        (sparse.csr_array(np.eye(3) * 1j), "real numbers"),
+        (pl.DataFrame(np.eye(3)).lazy(), "collect"),
+        (np.ma.masked_equal(np.eye(3), 1), "filled"),
+        (np.zeros(2, dtype=[("a", float)]), "structured"),
+        (None, "not NoneType"),
+        ("rows.csv", "not str"),
+        ({"a": [1, 2]}, "'a' holds several"),
+        ([{"a": 1}, [1]], "Row 1 is a list"),
+        ([[1, 2], [3]], "differ in length"),
+    ],
+)
+def test_what_is_no_table_is_refused(X, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        fitted(X)
+
+
+def test_a_tensor_that_numpy_cannot_read_is_refused():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(TypeError, match="bfloat16"):
+        fitted(torch.zeros(2, 2, dtype=torch.bfloat16))

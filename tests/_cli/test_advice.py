@@ -1,6 +1,7 @@
 """Pruning, precision, codes, filling and `Robust` give the library's answers."""
 
 import shlex
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,9 @@ from sklearn.impute import SimpleImputer  # noqa: E402
 from sklearn.linear_model import LogisticRegression  # noqa: E402
 from sklearn.pipeline import make_pipeline  # noqa: E402
 from sklearn.preprocessing import OneHotEncoder, StandardScaler  # noqa: E402
+from support.command import main  # noqa: E402
 
 import scfe  # noqa: E402
-from scfe._cli import main  # noqa: E402
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(
@@ -66,6 +67,11 @@ def in_python(training=X, rows=REFUSED, **options):
     return explainer.fit(training).explain(rows, True).counterfactuals
 
 
+@cache
+def by_default():
+    return in_python()
+
+
 FILLING = scfe.Constraints(mutable=["late", "months"], fillable=["months"])
 CASES = [
     ("--no-prune", "prune = false", {"prune": False}),
@@ -96,7 +102,7 @@ CASES = [
 @pytest.mark.parametrize(("flags", "toml", "options"), CASES)
 def test_a_flag_and_the_file_do_what_the_option_does(flags, toml, options):
     expected = in_python(**options)
-    assert not expected.equals(in_python())
+    assert not expected.equals(by_default())
     for result in (answers(f"--sentinels {flags}"), answers("--sentinels", toml)):
         pd.testing.assert_frame_equal(result.counterfactuals, expected)
 

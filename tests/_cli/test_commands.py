@@ -21,9 +21,9 @@ from sklearn.linear_model import LinearRegression, LogisticRegression  # noqa: E
 from sklearn.pipeline import make_pipeline  # noqa: E402
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler  # noqa: E402
 from support.applicants import NUMBERS, applicants, pipeline  # noqa: E402
+from support.command import main  # noqa: E402
 
 import scfe  # noqa: E402
-from scfe._cli import main  # noqa: E402
 
 ROOT = Path(__file__).parents[2]
 X, Y = applicants()

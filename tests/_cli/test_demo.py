@@ -15,6 +15,8 @@ class Absent:
     def find_spec(self, name, *_):
         if name in ("pandas", "polars", "pyarrow", "skops", "matplotlib"):
             raise ModuleNotFoundError(name)
+        if name in ("torch", "xgboost", "lightgbm"):
+            sys.exit(f"{name} was imported, though no model needs it.")
 
 sys.meta_path.insert(0, Absent())
 runpy.run_module("scfe", run_name="__main__")

@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import joblib
 import numpy as np
@@ -19,8 +20,9 @@ from sklearn.neural_network import MLPClassifier  # noqa: E402
 from sklearn.pipeline import make_pipeline  # noqa: E402
 from sklearn.preprocessing import FunctionTransformer  # noqa: E402
 from support.applicants import NUMBERS, applicants, pipeline  # noqa: E402
+from support.command import main  # noqa: E402
 
-from scfe._cli.model_files import load_model  # noqa: E402
+import scfe  # noqa: E402
 
 X, Y = applicants()
 APPROVED = (Y == "approved").astype(int)
@@ -28,7 +30,30 @@ APPROVED = (Y == "approved").astype(int)
 
 @pytest.fixture
 def path(tmp_path):
+    X.to_csv(tmp_path / "rows.csv", index=False)
     return tmp_path / "model"
+
+
+def run(path, *flags):
+    """No row may change, so that the result holds the model's own figures."""
+    rows, output = path.with_name("rows.csv"), path.with_name("result.json")
+    options = "--target", "1", "--max-changes", "0", "--density", "none", "-o", output
+    return main(list(map(str, ["explain", path, rows, rows, *options, *flags])))
+
+
+def assert_opens_as(path, model, rows, *flags):
+    assert run(path, *flags) == 0
+    result = scfe.Explanations.from_json(path.with_name("result.json"))
+    np.testing.assert_array_equal(result.probability, model.predict_proba(rows)[:, 1])
+
+
+@pytest.fixture
+def assert_refused(path, capsys):
+    def check(message, *flags):
+        assert run(path, *flags) == 2
+        assert re.search(message, capsys.readouterr().err)
+
+    return check
 
 
 @pytest.mark.slow
@@ -49,41 +74,37 @@ def path(tmp_path):
 )
 def test_ordinary_pipelines_need_no_flag(model, path):
     skops.dump(model.fit(X, APPROVED), path)
-    np.testing.assert_array_equal(load_model(path).predict_proba(X), model.predict_proba(X))
+    assert_opens_as(path, model, X)
 
 
-def test_other_types_are_named_and_can_be_trusted(path):
+def test_other_types_are_named_and_can_be_trusted(path, assert_refused):
     model = make_pipeline(FunctionTransformer(np.nan_to_num), LogisticRegression())
-    skops.dump(model.fit(X[["ratio"]], Y), path)
-    with pytest.raises(ValueError, match=r"--trust numpy\.nan_to_num$"):
-        load_model(path)
-    assert load_model(path, ["numpy.nan_to_num"])[0].func is np.nan_to_num
+    skops.dump(model.fit(X[["ratio"]], APPROVED), path)
+    assert_refused(r"--trust numpy\.nan_to_num$")
+    assert_opens_as(path, model, X[["ratio"]], "--trust", "numpy.nan_to_num")
 
 
 @pytest.mark.parametrize(("part", "value"), [("children_left", 0), ("feature", 99)])
-def test_a_damaged_forest_is_refused(path, part, value):
+def test_a_damaged_forest_is_refused(path, part, value, assert_refused):
     model = pipeline(RandomForestClassifier(2)).fit(X, Y)
     getattr(model[-1].estimators_[1].tree_, part)[0] = value
     skops.dump(model, path)
-    with pytest.raises(ValueError, match="trees is damaged"):
-        load_model(path)
+    assert_refused("trees is damaged")
 
 
-def test_a_damaged_booster_is_refused(path):
+def test_a_damaged_booster_is_refused(path, assert_refused):
     model = pipeline(HistGradientBoostingClassifier(max_iter=2)).fit(X, Y)
     model[-1]._predictors[1][0].nodes["right"][0] = 10_000
     skops.dump(model, path)
-    with pytest.raises(ValueError, match="trees is damaged"):
-        load_model(path)
+    assert_refused("trees is damaged")
 
 
 @pytest.mark.parametrize("compress", [0, 3, ("gzip", 1)])
-def test_a_pickle_needs_its_flag_whatever_its_name(path, compress):
-    model = pipeline().fit(X, Y)
+def test_a_pickle_needs_its_flag_whatever_its_name(path, compress, assert_refused):
+    model = LogisticRegression().fit(X[["ratio"]], APPROVED)
     joblib.dump(model, path, compress=compress)
-    with pytest.raises(ValueError, match="--allow-pickle"):
-        load_model(path)
-    np.testing.assert_array_equal(load_model(path, allow_pickle=True).predict(X), model.predict(X))
+    assert_refused("--allow-pickle")
+    assert_opens_as(path, model, X[["ratio"]], "--allow-pickle")
 
 
 @pytest.mark.parametrize(
@@ -98,10 +119,9 @@ def test_a_pickle_needs_its_flag_whatever_its_name(path, compress):
         (pickle.dumps({"model": None}), "holds a dict"),
     ],
 )
-def test_other_files_are_named(path, content, message):
+def test_other_files_are_named(path, content, message, assert_refused):
     path.write_bytes(content)
-    with pytest.raises((ValueError, TypeError), match=message):
-        load_model(path, allow_pickle=True)
+    assert_refused(message, "--allow-pickle")
 
 
 @pytest.mark.parametrize("suffix", [".json", ".ubj"])
@@ -110,5 +130,4 @@ def test_xgboost_keeps_its_best_iteration(path, suffix):
     model = xgboost.XGBClassifier(n_estimators=20, early_stopping_rounds=3, n_jobs=1)
     model.fit(X[NUMBERS], APPROVED, eval_set=[(X[NUMBERS], 1 - APPROVED)], verbose=False)
     model.save_model(path.with_suffix(suffix))
-    loaded = load_model(path.with_suffix(suffix))
-    np.testing.assert_array_equal(loaded.predict_proba(X[NUMBERS]), model.predict_proba(X[NUMBERS]))
+    assert_opens_as(path.with_suffix(suffix), model, X[NUMBERS])

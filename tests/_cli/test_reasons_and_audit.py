@@ -1,6 +1,7 @@
 """`scfe reasons` and `scfe audit` give what the library gives."""
 
 import shlex
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,9 @@ pd = pytest.importorskip("pandas")
 skops = pytest.importorskip("skops.io")
 
 from support.applicants import applicants, pipeline  # noqa: E402
+from support.command import main  # noqa: E402
 
 import scfe  # noqa: E402
-from scfe._cli import main  # noqa: E402
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Too few refused")]
 X, Y = applicants()
@@ -43,6 +44,7 @@ def run(command, flags):
     return main(shlex.split(f"{command} model training.csv rows.csv {flags}"))
 
 
+@cache
 def explainer():
     return scfe.Explainer(MODEL, constraints=scfe.Constraints(immutable=["age", "city"])).fit(X)
 

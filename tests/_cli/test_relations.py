@@ -13,9 +13,9 @@ from sklearn.compose import make_column_transformer  # noqa: E402
 from sklearn.linear_model import LogisticRegression  # noqa: E402
 from sklearn.pipeline import make_pipeline  # noqa: E402
 from sklearn.preprocessing import StandardScaler  # noqa: E402
+from support.command import main  # noqa: E402
 
 import scfe  # noqa: E402
-from scfe._cli import main  # noqa: E402
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame({"loan": rng.integers(50, 200, 90), "Home value": rng.integers(200, 400, 90)})

@@ -1,7 +1,9 @@
+import ast
+import re
+
 import numpy as np
 import pytest
-
-from scfe._features.sentinels import likely_sentinels
+from support.columns import warnings_of
 
 N = 3000
 AMOUNTS = {
@@ -25,8 +27,14 @@ INNOCENT = {
 }
 
 
+def suggested(X, **options):
+    """The `sentinels` that a warning of `fit` says to pass."""
+    option = re.search(r"sentinels=({.*?})", " ".join(warnings_of(X, **options)))
+    return ast.literal_eval(option[1]) if option else {}
+
+
 def found_in(column):
-    return likely_sentinels(np.asarray(column, float)[:, None], np.array([True])).get(0, [])
+    return suggested(np.asarray(column, float)[:, None]).get(0, [])
 
 
 @pytest.mark.parametrize("kind", AMOUNTS)
@@ -54,4 +62,4 @@ def test_amounts_are_no_codes(kind):
 def test_features_go_by_position_in_a_large_table():
     codes = np.random.default_rng(0).integers(0, 50, (40_000, 3)).astype(float)
     codes[1::8, [0, 2]] = 999
-    assert likely_sentinels(codes, np.array([False, True, True])) == {2: [999]}
+    assert suggested(codes, categorical=[0]) == {2: [999]}

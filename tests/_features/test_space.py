@@ -8,10 +8,10 @@ import pandas as pd
 import polars as pl
 import polars.testing
 import pytest
+from scipy import sparse
 
 from scfe._features.feature import UNSEEN, Changes, Kind
 from scfe._features.space import FeatureSpace
-from scfe._limits import MAX_FEATURES, MAX_LEVELS
 from scfe._tables import as_table
 from scfe._tables.table import FEW_ROWS
 
@@ -364,46 +364,6 @@ def test_a_group_stays_whole_unless_the_model_ignores_all_of_it():
     assert fit(HOT, one_hot_groups=groups, ignored=[0, 2, 3]).find("colour") is None
 
 
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"categorical": ["jop"]}, "categorical names 'jop'.*'job'"),
-        ({"categorical": [True, False]}, "by name or position"),
-        ({"integer": ["job"]}, "does not hold numbers"),
-        ({"ordinal": ["job"]}, "must be a dict"),
-        ({"ordinal": {"job": ["cook", "nurse"]}}, "lacks 'clerk'"),
-        ({"ordinal": {"job": ["cook", "cook"]}}, "each level once"),
-        ({"ordinal": {"job": {"cook", "nurse", "clerk"}}}, "from low to high"),
-        ({"ordinal": {"owner": [False, True]}, "categorical": ["owner"]}, "in both"),
-        ({"one_hot_groups": {"g": []}}, "is empty"),
-        ({"one_hot_groups": {"age": ["owner"]}}, "a column's name"),
-        ({"one_hot_groups": {"g": ["owner"], "h": ["owner"]}}, "declared twice"),
-        ({"one_hot_groups": {"g": ["age"]}}, "Row 0 .*group 'g'"),
-        ({"ignored": range(4)}, "no column that can change"),
-        ({"scale": "iqr"}, "scale must be"),
-        ({"scale": [1, 2]}, r"scale has shape \(2,\)"),
-        ({"scale": [1, -2, 1, 1]}, "scale of feature 'pay'"),
-        ({"scale": {"age": 0}}, "scale of feature 'age'"),
-        ({"scale": ["a"] * 4}, "must hold numbers"),
-    ],
-)
-def test_bad_options_are_named(options, words):
-    with pytest.raises((TypeError, ValueError), match=words):
-        fit(PEOPLE, **options)
-
-
-@pytest.mark.slow
-def test_limits():
-    with pytest.raises(ValueError, match="columns is over"):
-        fit(np.zeros((1, MAX_FEATURES + 1)))
-    with pytest.raises(ValueError, match="levels of 0 is over"):
-        fit(np.arange(MAX_LEVELS + 1)[:, None], categorical=[0])
-    with pytest.raises(ValueError, match="numbers and levels is over"):
-        fit(np.arange(MAX_LEVELS)[:, None].repeat(26, axis=1), categorical=range(26))
-    with pytest.raises(ValueError, match="empty"):
-        fit(np.zeros((0, 2)))
-
-
 Colour = enum.Enum("Colour", "RED BLUE")
 DAYS = [datetime.datetime(2020, 1, day) for day in (1, 2)]
 
@@ -429,3 +389,35 @@ def test_any_value_can_be_a_level(X):
 def test_null_text_reaches_an_object_column_as_nan():
     got = for_model(fit(pandas_column(WORDS, object)), polars_column(WORDS, pl.String))
     assert np.isnan(got["x"][2])
+
+
+@pytest.mark.parametrize("unit", [1, 1e-8, 1e16, 1e-200, 1e200])
+def test_points_are_centred_on_the_mean(unit):
+    X = np.random.default_rng(0).lognormal(size=(30_000, 3))
+    X[::7, 1] = np.nan
+    for scale in ("std", "range", "mad"):
+        centre = fit(X * unit, scale=scale).embedding.centre
+        np.testing.assert_allclose(centre, np.nanmean(X, axis=0) * unit, rtol=1e-12)
+
+
+def test_an_ordinal_is_centred_on_its_ranks():
+    space = fit(np.array([[10], [1000]]), ordinal={0: [10, 20, 30, 40, 1000]})
+    assert space.embedding.centre[0] == 2
+
+
+def test_a_table_needs_a_column_that_the_model_reads():
+    with pytest.raises(ValueError, match="no column that can change"):
+        fit(PEOPLE, ignored=range(4))
+
+
+@pytest.mark.parametrize("scale", ["std", "range", "mad"])
+def test_a_sparse_table_gives_the_features_of_the_dense_one(scale):
+    rng = np.random.default_rng(0)
+    X = rng.random((200, 6)) * (rng.random((200, 6)) < 0.4)
+    X = np.column_stack([X, X[:, 0] + 5, np.zeros(200), 3 * (X[:, 0] - X[:, 1] > 0.1)])
+    X[3, 1] = np.nan
+    ours, dense = (fit(t, scale=scale, categorical=[8]) for t in (sparse.csc_array(X), X))
+    for a, b in zip(ours.features, dense.features, strict=True):
+        assert (a.low, a.high, a.centre, a.scale) == pytest.approx(
+            (b.low, b.high, b.centre, b.scale)
+        )

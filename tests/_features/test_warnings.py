@@ -1,14 +1,10 @@
 import ast
-import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-
-from scfe._features.dummies import warn_of_dummies
-from scfe._features.space import FeatureSpace
-from scfe._tables import as_table
+from support.columns import warnings_of
 
 RNG = np.random.default_rng(0)
 PEOPLE = pd.DataFrame(
@@ -18,14 +14,6 @@ PEOPLE = pd.DataFrame(
         "home_size": RNG.choice(list("abcd"), 300),
     }
 )
-
-
-def warnings_of(X, **options):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        space = FeatureSpace.fit(table := as_table(X), **options)
-        warn_of_dummies(table, space.features, options.get("one_hot_groups", {}))
-    return [str(warning.message) for warning in caught]
 
 
 def suggested(X):

@@ -1,8 +1,6 @@
 """A library is one adapter in one table."""
 
 import ast
-import subprocess
-import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import ClassVar
@@ -16,7 +14,9 @@ from scfe._models.adapter import Adapter, LibraryTrees, Tree
 
 pd = pytest.importorskip("pandas")
 
-from scfe._cli import main, model_files  # noqa: E402
+from support.command import main  # noqa: E402
+
+from scfe._cli import model_files  # noqa: E402
 
 X = pd.DataFrame(np.random.default_rng(0).uniform(0, 10, (100, 2)), columns=["a", "b"])
 
@@ -82,16 +82,6 @@ def test_the_command_line_opens_a_listed_adapters_files(listed, tmp_path, capsys
     assert main(["explain", *map(str, (model, table, table)), "-o", str(output)]) == 0
     answers = scfe.Explanations.from_json(output).counterfactuals
     np.testing.assert_array_equal(answers.b > 5, X.b <= 5)
-
-
-@pytest.mark.slow
-def test_the_table_imports_no_optional_library():
-    code = (
-        "import sys, scfe._models.compile;"
-        "print({'torch', 'xgboost', 'lightgbm'} & set(sys.modules))"
-    )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout.strip() == "set()"
 
 
 @pytest.mark.slow

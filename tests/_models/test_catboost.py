@@ -6,11 +6,11 @@ import pytest
 pd = pytest.importorskip("pandas")
 catboost = pytest.importorskip("catboost")
 
+from support.command import main  # noqa: E402
 from support.problems import QUIET_CATBOOST  # noqa: E402
 from support.trees import Compiled, scores  # noqa: E402
 
 import scfe  # noqa: E402
-from scfe._cli import main  # noqa: E402
 from scfe._cli.model_files import load_model  # noqa: E402
 from scfe._models.libraries import catboost_trees  # noqa: E402
 

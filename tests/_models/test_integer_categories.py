@@ -9,10 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from support.columns import ignored_and_categories
 
 import scfe
-from scfe._models.columns import inspect_columns
-from scfe._tables import as_table
 
 pd, need = pytest.importorskip("pandas"), pytest.importorskip
 pytestmark = pytest.mark.slow
@@ -94,7 +93,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_only_real_codes_are_proposed(name):
     model = MODELS[name]().fit(X, Y)
-    assert inspect_columns(model, as_table(X))[1] == (1,)
+    assert ignored_and_categories(model, X)[1] == ["branch"]
     result = scfe.Explainer(model, density=None).fit(X).explain(X[X.branch == 70].head(2), 1)
     assert result.valid.all() and set(result.counterfactuals.branch) <= {10, 20}
     assert model.predict(result.counterfactuals).all()
@@ -103,13 +102,13 @@ def test_only_real_codes_are_proposed(name):
 @pytest.mark.parametrize("make", [catboost, ebm])
 def test_columns_are_matched_by_name(make):
     table = X.assign(id=range(len(X))).iloc[:, ::-1]
-    assert inspect_columns(make().fit(X, Y), as_table(table)) == ((0,), (2,))
+    assert ignored_and_categories(make().fit(X, Y), table) == (["id"], ["branch"])
 
 
 @pytest.mark.parametrize("make", [lambda: catboost([1]), ebm])
 def test_a_model_of_an_array_goes_by_position(make):
     model = make().fit(X.to_numpy(int), Y)
-    assert inspect_columns(model, as_table(X.astype(int))) == ((), (1,))
+    assert ignored_and_categories(model, X.astype(int)) == ([], ["branch"])
 
 
 def test_a_pipeline_with_a_sampler_compiles():

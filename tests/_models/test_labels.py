@@ -4,29 +4,21 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from sklearn.cluster import Birch, KMeans
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import IsolationForest
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.mixture import GaussianMixture
-from sklearn.neighbors import LocalOutlierFactor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from support.compiling import prepared
+from sklearn.preprocessing import OneHotEncoder
 
 import scfe
-from scfe._goal import ClassGoal
-from scfe._tables import as_table
 
 X = np.random.default_rng(0).normal(size=(300, 3))
 X = X[X[:, 0].argsort()]  # so that the first rows are all of one class
 
 
-def predicted(model, rows=X):
-    oracle = prepared(model, rows)
-    found = oracle.judge(as_table(rows)).predicted
-    return found if oracle.classes is None else oracle.classes[found]
+def unchanging(model, rows=X, **options):
+    """An explainer that may change nothing, so that its figures are the model's own."""
+    return scfe.Explainer(model, density=None, max_changes=0, **options).fit(rows)
 
 
 def banded(labels):
@@ -47,23 +39,24 @@ def test_a_function_may_return_labels(labels):
 def test_y_adds_a_label_that_no_training_row_is_given():
     model, rows, y = banded([3, 5, 7]), X[:200], np.resize([3, 5, 7], 200)
     with pytest.raises(ValueError, match="row 0 the label 7"):
-        prepared(model, rows).judge(as_table(X[-1:]))
+        unchanging(model, rows).explain(X[-1:], 5)
     assert scfe.Explainer(model).fit(rows, y).classes_.tolist() == [3, 5, 7]
 
 
 def test_labels_that_are_declared_to_be_logits_get_a_warning():
     with pytest.warns(UserWarning, match="class labels"):
-        prepared(banded([0, 1, 2]), X, "logits")
+        unchanging(banded([0, 1, 2]), model_output="logits")
 
 
 def test_whole_prices_are_not_labels():
     with pytest.raises(ValueError, match="model_output='value'"):
-        prepared(lambda rows: np.rint(1000 * rows[:, 0]), X)
+        unchanging(lambda rows: np.rint(1000 * rows[:, 0]))
 
 
 def test_probabilities_that_do_not_sum_to_one_get_a_warning():
     with pytest.warns(UserWarning, match="do not sum to 1"):
-        assert (predicted(expit) == X.argmax(axis=1)).all()
+        explainer = unchanging(expit)
+    assert set(explainer.explain(X, X.argmax(axis=1)).status) == {"already"}
 
 
 @pytest.mark.parametrize("labels", [[0, 1], [2, 1], ["stay", "leave"]])
@@ -77,28 +70,11 @@ def test_labels_are_matched_to_the_columns_of_predict_proba(labels, cut, both_co
         def predict_proba(self, rows):
             return expit(rows[:, :1] * [-1, 1] if both_columns else rows[:, 0])
 
-    oracle = prepared(Served(), X)
-    assert oracle.classes.tolist() == labels
-    verdict = oracle.judge(as_table(X))
-    np.testing.assert_allclose(verdict.probability(ClassGoal(1)), expit(X[:, 0]))
-    assert (verdict.meets(ClassGoal(1)) == (expit(X[:, 0]) > cut)).all()
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        IsolationForest(n_estimators=5, random_state=0),
-        LocalOutlierFactor(novelty=True),
-        make_pipeline(StandardScaler(), KMeans(3, n_init=1, random_state=0)),
-        GaussianMixture(3, random_state=0),
-        Birch(n_clusters=3),
-    ],
-)
-def test_detectors_and_clusterers_are_classifiers(model):
-    oracle = prepared(model.fit(X), X)
-    verdict = oracle.judge(as_table(X))
-    assert (oracle.classes[verdict.predicted] == model.predict(X)).all()
-    assert (verdict.scores.argmax(axis=1) == verdict.predicted).all()
+    explainer = unchanging(Served())
+    assert explainer.classes_.tolist() == labels
+    result = explainer.explain(X, labels[1])
+    np.testing.assert_allclose(result.probability, expit(X[:, 0]))
+    assert (result.valid == (expit(X[:, 0]) > cut)).all()
 
 
 @pytest.mark.slow
@@ -112,7 +88,8 @@ def test_regressors_and_rankers_of_other_libraries_give_values(name):
         build = getattr(pytest.importorskip("catboost"), name)
         model = build(iterations=3, verbose=0, thread_count=1, allow_writing_files=False)
         model.fit(X, y, **({"group_id": groups} if "Ranker" in name else {}))
-    np.testing.assert_allclose(predicted(model), model.predict(X))
+    result = unchanging(model).explain(X, scfe.Range(low=0.5))
+    np.testing.assert_allclose(result.prediction, model.predict(X))
 
 
 @pytest.mark.parametrize(
@@ -138,9 +115,9 @@ def test_an_error_names_the_users_column(levels, unseen, dtype):
     frame = pd.DataFrame(X, columns=list("abc"))
     frame.insert(2, "home", pd.Series(np.resize(levels, len(X))).astype(dtype))
     step = make_column_transformer((OneHotEncoder(), ["home"]), remainder="passthrough")
-    oracle = prepared(make_pipeline(step, LogisticRegression()).fit(frame, X[:, 0] > 0), frame)
+    explainer = unchanging(make_pipeline(step, LogisticRegression()).fit(frame, X[:, 0] > 0), frame)
     with pytest.raises(ValueError, match=f"{unseen!r} in feature 'home'") as caught:
-        oracle.judge(as_table(frame.head(1).assign(home=pd.Series([unseen], dtype=dtype))))
+        explainer.explain(frame.head(1).assign(home=pd.Series([unseen], dtype=dtype)))
     assert "column 0" not in str(caught.value)
 
 

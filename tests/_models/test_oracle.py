@@ -5,12 +5,20 @@ import pandas as pd
 import pytest
 from scipy.special import expit, logit, softmax
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.cluster import Birch, KMeans
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier, StackingClassifier, VotingClassifier
+from sklearn.ensemble import (
+    IsolationForest,
+    RandomForestClassifier,
+    StackingClassifier,
+    VotingClassifier,
+)
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier, OutputCodeClassifier
+from sklearn.neighbors import LocalOutlierFactor
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -18,7 +26,8 @@ from sklearn.svm import SVC, LinearSVC
 from support.compiling import NUMBERS, TEXT, applicants, blobs, prepared
 
 import scfe
-from scfe._goal import ClassGoal, Range
+from scfe import Range
+from scfe._goal import ClassGoal
 from scfe._rows import take
 from scfe._tables import as_table
 
@@ -265,3 +274,21 @@ def test_lightgbm_takes_a_polars_frame_with_categories():
     model = lightgbm.LGBMClassifier(n_estimators=3, verbose=-1).fit(frame, Y)
     for judge in (model, model.booster_):
         assert (judged(judge, pl.from_pandas(frame)).predicted == model.predict(frame)).all()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        IsolationForest(n_estimators=5, random_state=0),
+        LocalOutlierFactor(novelty=True),
+        make_pipeline(StandardScaler(), KMeans(3, n_init=1, random_state=0)),
+        GaussianMixture(3, random_state=0),
+        Birch(n_clusters=3),
+    ],
+)
+def test_detectors_and_clusterers_are_classifiers(model):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    oracle = prepared(model.fit(X), X)
+    verdict = oracle.judge(as_table(X))
+    assert (oracle.classes[verdict.predicted] == model.predict(X)).all()
+    assert (verdict.scores.argmax(axis=1) == verdict.predicted).all()

@@ -1,11 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support.compiling import compiled, prepared
+from support.columns import ignored_and_categories
+from support.compiling import compiled
 
 import scfe
-from scfe._models.columns import inspect_columns
-from scfe._tables import as_table
 
 sm = pytest.importorskip("statsmodels.api")
 smf = pytest.importorskip("statsmodels.formula.api")
@@ -15,6 +14,12 @@ X = pd.DataFrame({"a": RNG.normal(size=200), "b b": RNG.uniform(1, 2, 200)})
 X["branch"] = RNG.choice([10, 20, 70], 200)
 SCORE = X["a"] - 2 * (X["branch"] == 70) + RNG.normal(size=200)
 DATA = X.assign(score=SCORE, y=(SCORE > 0).astype(int), band=np.digitize(SCORE, [-1, 1]) + 1)
+HIGH = scfe.Range(low=0)
+
+
+def predictions(model, rows):
+    explainer = scfe.Explainer(model, density=None, max_changes=0).fit(rows)
+    return explainer.explain(rows, HIGH).prediction
 
 
 @pytest.fixture(params=["patsy", "formulaic"])
@@ -28,7 +33,7 @@ def engine(request, monkeypatch):
 @pytest.mark.slow
 def test_a_formulas_categories_keep_to_their_levels(engine):
     model = smf.logit("y ~ a + np.log(Q('b b')) + C(branch)", DATA).fit(disp=0)
-    assert inspect_columns(model, as_table(DATA)) == ((3, 4, 5), (2,))
+    assert ignored_and_categories(model, DATA) == (["score", "y", "band"], ["branch"])
     rows = X[(X["branch"] == 70) & (model.predict(X) < 0.5)].head(2)
     result = scfe.Explainer(model).fit(X, DATA["y"]).explain(rows, 1)
     assert (model.predict(result.counterfactuals) > 0.5).all()
@@ -36,11 +41,11 @@ def test_a_formulas_categories_keep_to_their_levels(engine):
 
 
 def test_a_formula_names_what_it_refuses():
-    oracle = prepared(smf.ols("score ~ a + C(branch)", DATA).fit(), X)
+    explainer = scfe.Explainer(smf.ols("score ~ a + C(branch)", DATA).fit(), density=None).fit(X)
     with pytest.raises(ValueError, match="37 in feature 'branch'"):
-        oracle.judge(as_table(X.head(1).assign(branch=37)))
+        explainer.explain(X.head(1).assign(branch=37), HIGH)
     with pytest.raises(ValueError, match=r"row 1, which has a missing value .* 'a'"):
-        oracle.judge(as_table(X.iloc[[0, 0]].assign(a=[0, np.nan])))
+        explainer.explain(X.iloc[[0, 0]].assign(a=[0, np.nan]), HIGH)
 
 
 @pytest.mark.parametrize("constant", [None, "first", "last"])
@@ -50,10 +55,9 @@ def test_the_constant_may_be_left_out(constant, named):
     model = sm.OLS(SCORE, design if named else design.to_numpy()).fit()
     tables = [X, X.to_numpy(), design, design.to_numpy()]
     for rows in tables + named * [DATA.iloc[:, ::-1]]:
-        verdict = prepared(model, rows).judge(as_table(rows))
-        np.testing.assert_allclose(verdict.predicted, model.fittedvalues)
+        np.testing.assert_allclose(predictions(model, rows), model.fittedvalues)
     with pytest.raises(ValueError, match="columns that the model takes"):
-        prepared(model, X[["a"]])
+        scfe.Explainer(model).fit(X[["a"]])
 
 
 @pytest.mark.slow
@@ -67,15 +71,15 @@ def test_classifiers_keep_their_labels():
         (ordered(DATA["band"], X).fit(method="bfgs", disp=0), [1, 2, 3]),
         (sm.GLM(DATA["y"], X, sm.families.Binomial()).fit(), [0, 1]),
     ):
-        oracle = prepared(model, X)
-        assert oracle.classes.tolist() == labels
+        explainer = scfe.Explainer(model, density=None, max_changes=0).fit(X)
+        assert explainer.classes_.tolist() == labels
         own = np.asarray(model.predict(X)).reshape(len(X), -1)
-        np.testing.assert_allclose(oracle.judge(as_table(X)).probabilities[:, -1], own[:, -1])
+        np.testing.assert_allclose(explainer.explain(X, labels[-1]).probability, own[:, -1])
 
 
 def test_a_model_without_results_is_refused():
     with pytest.raises(ValueError, match="not fitted"):
-        prepared(sm.OLS(SCORE, X), X)
+        scfe.Explainer(sm.OLS(SCORE, X)).fit(X)
 
 
 def test_columns_go_by_position_where_the_model_kept_no_names():
@@ -84,8 +88,7 @@ def test_columns_go_by_position_where_the_model_kept_no_names():
     slim = sm.OLS(SCORE, sm.add_constant(rows)).fit()
     slim.remove_data()
     for results in (model, slim):
-        verdict = prepared(results, rows).judge(as_table(rows))
-        np.testing.assert_allclose(verdict.predicted, model.fittedvalues)
+        np.testing.assert_allclose(predictions(results, rows), model.fittedvalues)
 
 
 def _glm(family, link, y):

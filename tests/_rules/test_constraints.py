@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from support.columns import fitted
 
 from scfe import Constraints
 
@@ -120,3 +121,35 @@ def test_a_damaged_file_names_its_fault(tmp_path, content, words):
     path.write_bytes(content)
     with pytest.raises(ValueError, match=rf"rules\.toml.*{words}"):
         Constraints.from_toml(path)
+
+
+SIZES = ["S", "M", "L", "XL"]
+SHOP = pd.DataFrame(
+    {"size": pd.Categorical(SIZES, SIZES, ordered=True), "job": list("abca"), "n": [0, 5, 7, 100]}
+)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"immutable": ["jop"]}, "immutable names 'jop'.*Did you mean 'job'"),
+        ({"increase_only": ["job"]}, "'job' is a category"),
+        ({"bounds": {"job": ("a", "b")}}, "'job' is a category"),
+        ({"bounds": {"size": ("L", "S")}}, "crossed"),
+        ({"bounds": {"size": (0, 2)}}, "has 0, which is not a level"),
+        ({"bounds": {"n": ("a", 2)}}, "must be a number"),
+        ({"bounds": {"n": (np.inf, None)}}, "no finite value"),
+        ({"bounds": ([0, 0], [1, 1])}, r"shape \(2,\)"),
+        ({"multiple_of": {"size": 2}}, "has levels"),
+        ({"allowed": {"job": ["z"]}}, "has 'z', which is not a level"),
+        ({"allowed": {"n": [np.inf]}}, "finite"),
+    ],
+)
+def test_constraints_that_do_not_fit_the_table_are_named(fields, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        fitted(SHOP, constraints=Constraints(**fields))
+
+
+def test_only_constraints_are_taken():
+    with pytest.raises(TypeError, match=r"scfe\.Constraints"):
+        fitted(SHOP, constraints={"immutable": ["n"]})

@@ -169,32 +169,6 @@ def test_cells_that_no_search_should_give_are_broken():
     assert rules.broken(codes, np.array([[np.nan], [0], [0.1]])).tolist() == [[0], [1], [1]]
 
 
-@pytest.mark.parametrize(
-    ("fields", "words"),
-    [
-        ({"immutable": ["jop"]}, "immutable names 'jop'.*Did you mean 'job'"),
-        ({"increase_only": ["job"]}, "'job' is a category"),
-        ({"bounds": {"job": ("a", "b")}}, "'job' is a category"),
-        ({"bounds": {"size": ("L", "S")}}, "crossed"),
-        ({"bounds": {"size": (0, 2)}}, "has 0, which is not a level"),
-        ({"bounds": {"n": ("a", 2)}}, "must be a number"),
-        ({"bounds": {"n": (np.inf, None)}}, "no finite value"),
-        ({"bounds": ([0, 0], [1, 1])}, r"shape \(2,\)"),
-        ({"multiple_of": {"size": 2}}, "has levels"),
-        ({"allowed": {"job": ["z"]}}, "has 'z', which is not a level"),
-        ({"allowed": {"n": [np.inf]}}, "finite"),
-    ],
-)
-def test_constraints_that_do_not_fit_the_table_are_named(fields, words):
-    with pytest.raises((TypeError, ValueError), match=words):
-        box_of(SHOP, SHOP, **fields)
-
-
-def test_only_constraints_are_taken():
-    with pytest.raises(TypeError, match=r"scfe\.Constraints"):
-        resolve(SHOP, SHOP, {"immutable": ["n"]})
-
-
 def optional(strategy):
     return st.none() | strategy
 

@@ -3,11 +3,9 @@ import json
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import scfe
-from scfe._features.space import FeatureSpace
-from scfe._tables import as_table, sampling, sparse_table
 
 RNG = np.random.default_rng(0)
 DENSE = RNG.random((200, 6)) * (RNG.random((200, 6)) < 0.4)
@@ -23,7 +21,7 @@ def explainer():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["matrix", "array"])
-@pytest.mark.parametrize("format", sparse_table.FORMATS)
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr", "lil", "dok", "dia"])
 def test_results_come_back_in_the_same_class(explainer, format, family):
     rows = getattr(sparse, f"{format}_{family}")(CSR[:5].astype("float32").tobsr((1, 1)))
     result = explainer.explain(rows, 1)
@@ -39,26 +37,18 @@ def test_results_come_back_in_the_same_class(explainer, format, family):
 
 def test_only_the_users_own_zeros_are_stored():
     rows = sparse.csr_array(([0.0, 2.0, 3.0], [0, 1, 2], [0, 3]), shape=(1, 4))
-    new = as_table(rows).with_numbers(np.array([0, 0]), np.array([1, 3]), np.array([0.0, 5.0]))
-    assert new.native.indices.tolist() == [0, 2, 3] and new.native.data.tolist() == [0, 3, 5]
+    limits = scfe.Constraints(allowed={1: [0], 3: [5]}, mutable=[1, 3])
+    X = sparse.csr_array(5 * DENSE[:, :4])
+    model = LinearRegression().fit(X, X @ np.array([0, -1, 0, 1]))
+    explainer = scfe.Explainer(model, density=None, constraints=limits).fit(X)
+    new = explainer.explain(rows, scfe.Range(low=4.5)).counterfactuals
+    assert new.indices.tolist() == [0, 2, 3] and new.data.tolist() == [0, 3, 5]
     assert rows.data.tolist() == [0, 2, 3]
 
 
-@pytest.mark.parametrize("scale", ["std", "range", "mad"])
-def test_scales_match_those_of_the_dense_table(scale):
-    X = np.column_stack([DENSE, DENSE[:, 0] + 5, 0 * Y, Y * 3])
-    X[3, 1] = np.nan
-    options = {"scale": scale, "categorical": [8]}
-    ours, dense = (FeatureSpace.fit(as_table(t), **options) for t in (sparse.csc_array(X), X))
-    for a, b in zip(ours.features, dense.features, strict=True):
-        assert (a.low, a.high, a.centre, a.scale) == pytest.approx(
-            (b.low, b.high, b.centre, b.scale)
-        )
-
-
 def test_a_large_table_is_never_dense_whole(monkeypatch):
-    monkeypatch.setattr(sampling, "MAX_DENSITY_CELLS", 500)
-    monkeypatch.setattr(sparse_table, "MAX_DENSE_CELLS", 3000)
+    monkeypatch.setattr("scfe._tables.sampling.MAX_DENSITY_CELLS", 500)
+    monkeypatch.setattr("scfe._tables.sparse_table.MAX_DENSE_CELLS", 3000)
     X, y = sparse.vstack([CSR] * 5, format="csr"), np.tile(Y, 5)
     result = scfe.Explainer(MODEL).fit(X, y).explain(X[:5], 1)
     evaluator = scfe.metrics.Evaluator(MODEL, X, y)

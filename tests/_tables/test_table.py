@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import scipy.sparse
 
 from scfe._tables import as_table
 from scfe._tables.storage import objects, recast
@@ -124,31 +123,6 @@ def test_distinct_values_rebuild_the_column(cells, make, repeats):
     places, values = as_table(make(cells * repeats)).distinct(0)
     assert len(values) == 2
     assert [[*values, None][place] for place in places] == cells * repeats
-
-
-@pytest.mark.parametrize(
-    ("X", "words"),
-    [
-        (scipy.sparse.csr_array(VALUES * 1j), "real numbers"),
-        (pl.DataFrame(VALUES).lazy(), "collect"),
-        (np.ma.masked_equal(VALUES, 1), "filled"),
-        (np.zeros(2, dtype=[("a", float)]), "structured"),
-        (None, "not NoneType"),
-        ("rows.csv", "not str"),
-        ({"a": [1, 2]}, "'a' holds several"),
-        ([{"a": 1}, [1]], "Row 1 is a list"),
-        ([[1, 2], [3]], "differ in length"),
-    ],
-)
-def test_what_is_no_table_is_refused(X, words):
-    with pytest.raises((TypeError, ValueError), match=words):
-        as_table(X)
-
-
-def test_a_tensor_that_numpy_cannot_read_is_refused():
-    torch = pytest.importorskip("torch")
-    with pytest.raises(TypeError, match="bfloat16"):
-        as_table(torch.zeros(2, 2, dtype=torch.bfloat16))
 
 
 def test_a_list_keeps_its_numbers_exact():
