@@ -3,6 +3,7 @@
 import pickle
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import pytest
@@ -27,7 +28,10 @@ from support.problems import (
 import scfe
 from scfe import Constraints, Lp, LpBall, Range
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::RuntimeWarning"),
+    pytest.mark.usefixtures("shared_forms"),
+]
 X, y = table()
 LINEAR, NETWORK = classifier(), classifier("relu")
 ROWS = X[(LINEAR.predict(X) == 0) & (NETWORK.predict(X) == 0)][:20]
@@ -99,17 +103,25 @@ def test_distance_is_in_scaled_units_times_costs(scale, units):
     assert_allclose(result.distance, np.linalg.norm(delta, axis=1))
 
 
+@cache
+def model_in(unit):
+    return make_pipeline(StandardScaler(), LogisticRegression()).fit(scaled(X) * unit, y)
+
+
+@cache
+def distances_in(unit, scale, density):
+    rows = scaled(X) * unit
+    explainer = scfe.Explainer(model_in(unit), scale=scale, density=density).fit(rows, y)
+    return explainer.explain(rows[:10]).distance
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("unit", [2.0**-100, 2.0**-20, 2.0**20, 2.0**100])
 @pytest.mark.parametrize("scale", ["std", None])
 @pytest.mark.parametrize("density", ["kde", "gmm", "knn", None])
 def test_answers_do_not_depend_on_the_unit(unit, scale, density):
-    distances = []
-    for rows in scaled(X), scaled(X) * unit:
-        model = make_pipeline(StandardScaler(), LogisticRegression()).fit(rows, y)
-        explainer = scfe.Explainer(model, scale=scale, density=density).fit(rows, y)
-        distances.append(explainer.explain(rows[:10]).distance)
-    assert_allclose(distances[1] / (1 if scale else unit), distances[0], rtol=0.02)
+    distances = distances_in(unit, scale, density) / (1 if scale else unit)
+    assert_allclose(distances, distances_in(1, scale, density), rtol=0.02)
 
 
 @pytest.mark.parametrize("distance", [1e2, 1e5, 1e9])

@@ -18,7 +18,10 @@ from support.references import POWERS, raised
 
 import scfe
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::RuntimeWarning"),
+    pytest.mark.usefixtures("shared_forms"),
+]
 GRADES, JOBS = ["C", "B", "A"], ["clerk", "cook", "nurse"]
 OPTIONS = st.fixed_dictionaries(
     {

@@ -8,6 +8,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier, VotingClassifier
 from sklearn.impute import SimpleImputer
@@ -19,8 +20,10 @@ from support.problems import fit_quietly
 
 import scfe
 
+pytestmark = pytest.mark.usefixtures("shared_forms")
 YEARS, LOANS, RATE, JOB, TOTAL = range(5)  # LOANS may be missing, and TOTAL is YEARS + 10 RATE
 VALUES = [np.arange(7.0), np.arange(6.0), np.arange(6) / 10, np.arange(3.0)]
+FILL = 4
 KINDS = ["linear", "network", "forest", "booster", "binned", "vote", "function"]
 
 
@@ -50,11 +53,25 @@ def model_of(kind, seed=0):
         "vote": VotingClassifier([("a", linear), ("b", network)], voting="soft"),
     }.get(kind, linear)
     step = KBinsDiscretizer(3, strategy="uniform") if kind == "binned" else StandardScaler()
-    numbers = make_pipeline(SimpleImputer(strategy="constant", fill_value=4), step)
+    numbers = make_pipeline(SimpleImputer(strategy="constant", fill_value=FILL), step)
     columns = make_column_transformer(
-        (OneHotEncoder(), [JOB]), remainder=numbers, sparse_threshold=0
+        (OneHotEncoder(sparse_output=False), [JOB]), remainder=numbers
     )
     return fit_quietly(make_pipeline(columns, estimator), X, Y)
+
+
+def as_function(model):
+    """A linear pipeline's probabilities, without the time that its steps take over each call."""
+    scaler = model[0].named_transformers_["remainder"][-1]
+
+    def probability(rows):
+        numbers = np.nan_to_num(np.delete(rows, JOB, axis=1), nan=FILL)
+        inputs = np.hstack(
+            [rows[:, [JOB]] == VALUES[JOB], (numbers - scaler.mean_) / scaler.scale_]
+        )
+        return expit((inputs * model[-1].coef_).sum(axis=1) + model[-1].intercept_)
+
+    return probability
 
 
 def differs(old, new):
@@ -87,10 +104,9 @@ class Case:
             rules=["x0 <= 3 + 10 * x2"] * self.has_rule,
             bounds={RATE: (0, 0.3)} if self.is_forced else None,
         )
-        robust = scfe.Robust(
-            probability=self.probability, tolerance=self.tolerance, models=self.others
-        )
-        model = self.model.predict_proba if self.kind == "function" else self.model
+        models = [self.model, *self.others]
+        model, *others = map(as_function, models) if self.kind == "function" else models
+        robust = scfe.Robust(probability=self.probability, tolerance=self.tolerance, models=others)
         options = {"max_changes": self.cap, "density": self.density, "categorical": [JOB]}
         return scfe.Explainer(model, constraints=constraints, robust=robust, **options).fit(X)
 
@@ -121,10 +137,11 @@ class Case:
 
     def is_robust(self, old, new, n_points=2):
         meets = self.is_valid(new)
-        meets &= self.model.predict_proba(new)[:, 1] >= (self.probability or 0)
+        if self.probability:
+            meets &= self.model.predict_proba(new)[:, 1] >= self.probability
         for other in self.others:
             meets &= other.predict(new) == 1
-        if not self.tolerance:
+        if not self.tolerance or not meets.any():
             return meets
         shares = np.array(list(product(np.linspace(-1, 1, n_points), repeat=3)))
         errors = np.nan_to_num(new - old)[:, None, :JOB] * self.tolerance * shares
@@ -156,15 +173,18 @@ def check_answer(case, old, new, status):
     assert status == "fragile" or case.is_robust(old, one)[0]
     changed = np.flatnonzero(differs(old, new)[:TOTAL])
     shorter = case.followed(old, np.where(np.eye(5, dtype=bool)[changed], old, new))
-    meets = case.is_valid(shorter) if status == "fragile" else case.is_robust(old, shorter, 9)
-    assert not (meets & case.is_legal(old, shorter)).any(), "a change is needless"
+    shorter = shorter[case.is_legal(old, shorter)]
+    if len(shorter):
+        meets = case.is_valid(shorter) if status == "fragile" else case.is_robust(old, shorter, 9)
+        assert not meets.any(), "a change is needless"
 
 
 def check_proofs(case, old, answer):
-    rivals = case.rivals(old)
     if answer.status == "infeasible":
+        rivals = case.rivals(old)
         assert not len(rivals) or not case.is_valid(rivals).any()
     if answer.optimal:
+        rivals = case.rivals(old)
         closer = rivals[case.distances(old, rivals) < 0.99 * answer.distance]
         assert not len(closer) or not case.is_robust(old, closer, 5).any()
 

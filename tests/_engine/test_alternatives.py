@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 import scfe
 
+pytestmark = pytest.mark.usefixtures("shared_forms")
 X = np.random.default_rng(0).normal(size=(300, 6))
 MODEL = LogisticRegression().fit(X, X @ np.linspace(1, 2, 6) > 0)
 ROWS = X[MODEL.decision_function(X) < -3][:12]

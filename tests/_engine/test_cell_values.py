@@ -18,7 +18,7 @@ from support.black_boxes import Counted
 
 from scfe import Constraints, Explainer, Range
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared_forms")]
 PLAIN = {"density": None, "penalty": None}
 
 
@@ -29,7 +29,7 @@ def regressor(search, X, y):
     levels = {name: set(X[name]) for name in others}
     steps = make_column_transformer(
         (SimpleImputer(strategy="constant", fill_value=0), numbers),
-        (OneHotEncoder(handle_unknown="ignore"), others),
+        (OneHotEncoder(handle_unknown="ignore", sparse_output=False), others),
     )
     last = DecisionTreeRegressor(random_state=0) if search == "trees" else LinearRegression()
     model = make_pipeline(steps, last).fit(X, y)

@@ -18,7 +18,7 @@ from support.black_boxes import Problem
 from scfe import Constraints, Explainer, Range
 from scfe._engine.follow_ups import pruning
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared_forms")]
 BUYING = {"max_changes": 4, "density_weight": 1.0}  # a density that pays for changes
 
 

@@ -27,7 +27,7 @@ from support.black_boxes import Counted
 import scfe
 from scfe import Constraints, Explainer, Robust
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared_forms")]
 PLAIN = {"density": None, "max_changes": 3}
 LINE = pd.DataFrame({"x": np.linspace(0, 100, 1001)})
 START = LINE.iloc[:1]

@@ -24,7 +24,11 @@ from scfe._goal import ClassGoal
 from scfe._search.gradient.margins import NetworkMargin
 from scfe._tables import as_table
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("error"),
+    pytest.mark.usefixtures("shared_forms"),
+]
 
 
 def table(n=600, seed=0, d=4):

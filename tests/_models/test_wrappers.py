@@ -7,6 +7,7 @@ import pytest
 
 pytest.importorskip("pandas")
 
+from scfe._engine.guided import GuidedSearch
 from sklearn import ensemble
 from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
@@ -24,7 +25,6 @@ from support.grid import with_searches
 from support.problems import fit_quietly
 
 import scfe
-from scfe._engine.guided import GuidedSearch
 from scfe._goal import ClassGoal
 from scfe._tables import as_table
 

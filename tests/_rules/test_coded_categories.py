@@ -11,6 +11,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import scfe
 
+pytestmark = pytest.mark.usefixtures("shared_forms")
 pd = pytest.importorskip("pandas")
 
 TERMS = [6, 12, 18, 24, 36, 60]

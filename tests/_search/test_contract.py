@@ -5,6 +5,8 @@ is better are worked out here without scfe.
 """
 
 import itertools
+from copy import copy
+from functools import cache
 
 import numpy as np
 import pytest
@@ -15,14 +17,13 @@ from support.grid import (  # noqa: E402
     EVERY_ROW,
     FAMILIES,
     GUIDED_WRAPPERS,
+    LEVELS,
     LIBRARY_FAMILIES,
     PLAIN,
     TRAIN,
     TREE_LIBRARIES,
     WRAPPERS,
     model_and_target,
-    moves,
-    rank,
     reaches,
     with_searches,
 )
@@ -34,19 +35,43 @@ from scfe._search.blackbox.search import BlackBoxSearch  # noqa: E402
 from scfe._search.exact.search import ExactSearch  # noqa: E402
 from scfe._search.gradient.search import GradientSearch  # noqa: E402
 
+pytestmark = pytest.mark.usefixtures("shared_forms")
 N_ROWS = 16
+NURSE = LEVELS["job"].index("nurse")
+
+
+def columns_of(frame):
+    """Each level is its position."""
+    columns = {name: frame[name].tolist() for name in LEVELS}
+    for name in ("job", "grade"):
+        columns[name] = [LEVELS[name].index(level) for level in columns[name]]
+    return list(columns.values())
+
+
+def cells_of(frame):
+    """A record array, which broadcasts as a frame does not."""
+    return np.rec.fromarrays(columns_of(frame), names=list(LEVELS))
+
+
+EVERY_CELLS, TRAIN_CELLS = cells_of(EVERY_ROW), cells_of(TRAIN)
+
+
+def moves(old, new):
+    """δ, with the features along the first axis."""
+    ranked = [(new[n] - old[n]) / TRAIN_CELLS[n].std() for n in ("years", "loans", "grade")]
+    return np.array([*ranked, new.job != old.job, new.owner != old.owner])
 
 
 def n_changes(old, new):
-    return (moves(old, new) != 0).sum(axis=1)
+    return (moves(old, new) != 0).sum(axis=0)
 
 
 def limited(old, new):
     return (
         (new.owner == old.owner)
-        & (rank(new, "grade") >= rank(old, "grade"))
-        & ((new.years - old.years).abs() <= 2)
-        & ((new.job == old.job) | (new.job == "nurse"))
+        & (new.grade >= old.grade)
+        & (abs(new.years - old.years) <= 2)
+        & ((new.job == old.job) | (new.job == NURSE))
         & (n_changes(old, new) <= 3)
     )
 
@@ -69,12 +94,12 @@ CASES = {
     ),
     "forced": (
         {"max_changes": 2, "constraints": scfe.Constraints(bounds={"loans": (2, 4)})},
-        lambda old, new: new.loans.between(2, 4) & (n_changes(old, new) <= 2),
+        lambda old, new: (new.loans >= 2) & (new.loans <= 4) & (n_changes(old, new) <= 2),
         0,
     ),
     "ball": (
         {"penalty": scfe.LpBall(1, 2.6)},
-        lambda old, new: moves(old, new).abs().sum(axis=1) <= 2.6,
+        lambda old, new: abs(moves(old, new)).sum(axis=0) <= 2.6,
         0,
     ),
     "price": ({"penalty": scfe.Lp(0, 0.7)}, lambda old, new: n_changes(old, new) >= 0, 0.7),
@@ -90,6 +115,18 @@ PAIRS = [
 ]
 PAIRS += [(family, "exact") for family in LIBRARY_FAMILIES]
 PAIRS += [(family, "gradient") for family in LIBRARY_FAMILIES if family not in TREE_LIBRARIES]
+# To the black-box search the two of a pair are alike, so they take the cases in turn.
+ALIKE = [("linear", "network"), ("forest", "booster")]
+
+
+def cases_for(family, search):
+    for pair in ALIKE:
+        if search == "black box" and family in pair:
+            return list(CASES)[pair.index(family) :: 2]
+    return list(CASES)
+
+
+TRIALS = [(*pair, case) for pair in PAIRS for case in cases_for(*pair)]
 
 
 def has_trees(family):
@@ -97,15 +134,57 @@ def has_trees(family):
 
 
 def objective(old, new, price):
-    return ((moves(old, new) ** 2).sum(axis=1) + price * n_changes(old, new)).to_numpy()
+    return (moves(old, new) ** 2).sum(axis=0) + price * n_changes(old, new)
 
 
-def by_enumeration(family, rows, is_legal, price):
-    valid = EVERY_ROW[reaches(family, EVERY_ROW)]
-    old = rows.iloc[np.repeat(np.arange(len(rows)), len(valid))].reset_index(drop=True)
-    new = pd.concat([valid] * len(rows), ignore_index=True)
-    values = np.where(is_legal(old, new), objective(old, new, price), np.inf)
-    return values.reshape(len(rows), -1).min(axis=1)
+@cache
+def verdicts(family, reach):
+    """The model's verdict on every row, with `reach` more values at each end of both numbers."""
+    others = EVERY_ROW.query("years == 0 and loans == 0")
+    shape = len(LEVELS["years"]) + 2 * reach, len(LEVELS["loans"]) + 2 * reach, len(others)
+    years, loans, at = np.indices(shape).reshape(3, -1)
+    rows = others.iloc[at].assign(years=years - reach, loans=loans - reach)
+    is_taken = np.ones(len(rows), bool)
+    if "log" in family.split():  # its steps fail below 0, so no perturbed row may end there
+        is_taken = (years >= reach) & (loans >= reach)
+    valid = np.zeros(len(rows), bool)
+    valid[is_taken] = reaches(family, rows[is_taken])
+    return valid.reshape(*shape[:2], *(len(LEVELS[name]) for name in ("job", "grade", "owner")))
+
+
+def accepts(family, new, more_years=0, more_loans=0, reach=0):
+    table = verdicts(family, reach)
+    years, loans = new.years + more_years + reach, new.loans + more_loans + reach
+    return table.take(
+        np.ravel_multi_index((years, loans, new.job, new.grade, new.owner), table.shape)
+    )
+
+
+@cache
+def refused(family, n=N_ROWS):
+    return TRAIN[~accepts(family, TRAIN_CELLS)][:n].reset_index(drop=True)
+
+
+def by_enumeration(family, old, is_legal, price):
+    old, new = old[:, None], EVERY_CELLS[accepts(family, EVERY_CELLS)]
+    return np.where(is_legal(old, new), objective(old, new, price), np.inf).min(axis=1)
+
+
+def tabulated(family):
+    """The model's own outputs, without the time that its pipeline takes over each call."""
+    model = model_and_target(family)[0]
+    outputs = getattr(model, "predict_proba", model.predict)(EVERY_ROW)
+    shape = [len(levels) for levels in LEVELS.values()]
+    return lambda rows: outputs[np.ravel_multi_index(columns_of(rows), shape)]
+
+
+@cache
+def fitted(family, case, is_opaque):
+    model, options = model_and_target(family)[0], CASES[case][0]
+    if is_opaque:
+        model = tabulated(family)
+        options = options | {"model_output": "value" if "regressor" in family else "probabilities"}
+    return scfe.Explainer(model, density=None, **options).fit(TRAIN)
 
 
 def test_every_search_is_under_contract():
@@ -113,46 +192,42 @@ def test_every_search_is_under_contract():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize(("family", "name"), PAIRS)
+@pytest.mark.parametrize(("family", "name", "case"), TRIALS)
 def test_a_search_alone(family, name, case, monkeypatch):
-    (model, target), (options, is_legal, price) = model_and_target(family), CASES[case]
-    rows = TRAIN[~reaches(family, TRAIN)][:N_ROWS].reset_index(drop=True)
-    explainer = scfe.Explainer(model, density=None, **options).fit(TRAIN)
+    _, is_legal, price = CASES[case]
+    explainer, rows = copy(fitted(family, case, name == "black box")), refused(family)
+    target = model_and_target(family)[1]
     (search,) = (search for search in explainer._fitted.searches if type(search) is KINDS[name])
     monkeypatch.setattr("scfe._engine.follow_ups.retries.MAX_TRIES", 1)
     result = with_searches(explainer, search).explain(rows, target)
 
-    least, new, valid = (
-        by_enumeration(family, rows, is_legal, price),
-        result.counterfactuals,
-        result.valid,
-    )
+    old, new, valid = cells_of(rows), cells_of(result.counterfactuals), result.valid
+    least = by_enumeration(family, old, is_legal, price)
     assert np.isfinite(least).any()
     is_guided = family in GUIDED_WRAPPERS  # its form may propose a row where there is no answer
-    is_refused = np.array(["did not confirm" in str(row) for row in result])
+    is_refused = np.array(["did not confirm" in text for text in result.sentences()])
     assert not is_refused[np.isfinite(least) | (not is_guided)].any()
     np.testing.assert_array_equal(valid, np.isfinite(least))
-    assert (reaches(family, new) & is_legal(rows, new))[valid].all()
+    assert (accepts(family, new) & is_legal(old, new))[valid].all()
     assert (result._record.figures["lower_bound"] <= least + 1e-9).all()
     if is_guided or "ratio" in family.split():  # the user's own function proves nothing either
         assert (result._record.figures["lower_bound"] == -np.inf).all()
     elif name == "exact":
         assert (result.status[~valid] == "infeasible").all()
-    is_best = objective(rows, new, price)[valid] <= least[valid] + 1e-9
+    is_best = objective(old, new, price)[valid] <= least[valid] + 1e-9
     assert is_best.mean() >= (1 if name == "exact" and not is_guided else 0.8)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["linear", "three classes", "regressor"])
 def test_a_row_that_the_steps_miss_is_not_called_infeasible(family):
-    (model, target), (options, is_legal, price) = model_and_target(family), CASES["one change"]
-    rows = TRAIN[~reaches(family, TRAIN)][:N_ROWS].reset_index(drop=True)
-    explainer = scfe.Explainer(model, density=None, **options).fit(TRAIN)
+    _, is_legal, price = CASES["one change"]
+    explainer, rows = copy(fitted(family, "one change", False)), refused(family)
+    target = model_and_target(family)[1]
     _, search, _ = explainer._fitted.searches
     result = with_searches(explainer, ScriptedSearch(search, lambda _: None)).explain(rows, target)
 
-    least = by_enumeration(family, rows, is_legal, price)
+    least = by_enumeration(family, cells_of(rows), is_legal, price)
     assert np.isfinite(least).any() and not result.valid.any()
     assert (result._record.figures["lower_bound"] <= least).all()
 
@@ -162,7 +237,8 @@ def test_a_row_that_the_steps_miss_is_not_called_infeasible(family):
 @pytest.mark.parametrize("family", LIBRARY_FAMILIES + WRAPPERS)
 def test_a_librarys_or_wrappers_form_with_relations_and_robust(family, demand):
     model, target = model_and_target(family)
-    rows = TRAIN[~reaches(family, TRAIN)][:8].reset_index(drop=True)
+    # Where the steps refuse some perturbed rows, finding which takes seconds for each row.
+    rows = refused(family, 2 if demand == "slip" and "ratio" in family.split() else 8)
     other = "booster" if has_trees(family) else "rbf" if family == "poly" else "linear"
     other = "regressor" if "regressor" in family else other
 
@@ -171,16 +247,11 @@ def test_a_librarys_or_wrappers_form_with_relations_and_robust(family, demand):
         if demand == "relation":
             return legal & (new.years - old.years <= old.loans - new.loans)
         if demand == "second model":
-            return legal & reaches(other, new)
-        slips = [((new[name] - old[name]).abs() // 2, name) for name in ("years", "loans")]
-        for ways in itertools.product((-1, 0, 1), repeat=2):
-            for most in (1, 2, 3):
-                ends = zip(ways, slips, strict=True)
-                slipped = {name: new[name] + way * slip.clip(0, most) for way, (slip, name) in ends}
-                if "log" in family.split():  # its steps fail below 0, so no slip may end there
-                    legal &= (slipped["years"] >= 0) & (slipped["loans"] >= 0)
-                    slipped = {name: values.clip(0) for name, values in slipped.items()}
-                legal &= reaches(family, new.assign(**slipped))
+            return legal & accepts(other, new)
+        errors = [abs(new[name] - old[name]) // 2 for name in ("years", "loans")]
+        for most, *ways in itertools.product((1, 2, 3), (-1, 0, 1), (-1, 0, 1)):
+            more = [way * error.clip(0, most) for way, error in zip(ways, errors, strict=True)]
+            legal &= accepts(family, new, *more, reach=3)
         return legal
 
     options = {
@@ -188,12 +259,15 @@ def test_a_librarys_or_wrappers_form_with_relations_and_robust(family, demand):
         "slip": {"robust": scfe.Robust(tolerance=0.5)},
         "second model": {"robust": scfe.Robust(models=[model_and_target(other)[0]])},
     }[demand]
-    explainer = scfe.Explainer(model, density=None, max_changes=2, **options).fit(TRAIN)
+    # A row without an answer would spend the black-box search's whole default budget.
+    options |= {"max_changes": 2, "max_model_calls": 300}
+    explainer = scfe.Explainer(model, density=None, **options).fit(TRAIN)
     result = explainer.explain(rows, target)
-    least, new = by_enumeration(family, rows, is_legal, 0), result.counterfactuals
+    old, new = cells_of(rows), cells_of(result.counterfactuals)
+    least = by_enumeration(family, old, is_legal, 0)
     found = result.status == "found"
     assert not explainer.search_.startswith("black") and found.any()
     np.testing.assert_array_equal(found, np.isfinite(least))
-    assert (reaches(family, new) & is_legal(rows, new))[found].all()
+    assert (accepts(family, new) & is_legal(old, new))[found].all()
     assert (result._record.figures["lower_bound"][found] <= least[found] + 1e-9).all()
-    assert (objective(rows, new, 0)[found] <= least[found] + 1e-9).mean() >= 0.8
+    assert (objective(old, new, 0)[found] <= least[found] + 1e-9).mean() >= 0.8

@@ -125,7 +125,8 @@ def peer(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_only_the_settings_that_may_be_fastest_are_repeated(peer):
+def test_only_the_settings_that_may_be_fastest_are_repeated(peer, monkeypatch):
+    monkeypatch.setattr(timing, "_LONG_ENOUGH", 0)  # scfe's own times play no part here
     every, model = catalogue(None, None)["loans-linear"](8)
     pythons = {peer: Path(sys.executable)}
     results = compare.compare(every.take(slice(3)), every, model, pythons, np.inf, 2)

@@ -19,6 +19,7 @@ from raiutils.exceptions import UserConfigValidationException  # noqa: E402
 import scfe  # noqa: E402
 from scfe.integrations.dice import Dice  # noqa: E402
 
+pytestmark = pytest.mark.usefixtures("shared_forms")
 NUMBERS, LEVELS = ["age", "income"], ["job", "grade", "owner"]
 rng = np.random.default_rng(0)
 X = pd.DataFrame(
@@ -37,7 +38,9 @@ REFUSED = X[GAP.between(-1.5, -0.5)].head(10)
 
 
 def build(y=LABELS, final=None, table=X, data=None, **options):
-    steps = make_column_transformer((StandardScaler(), NUMBERS), (OneHotEncoder(), LEVELS))
+    steps = make_column_transformer(
+        (StandardScaler(), NUMBERS), (OneHotEncoder(sparse_output=False), LEVELS)
+    )
     pipeline = make_pipeline(steps, final or LogisticRegression()).fit(table, y)
     kind = "regressor" if isinstance(final, LinearRegression) else "classifier"
     model = dice_ml.Model(model=pipeline, backend="sklearn", model_type=kind)
@@ -45,9 +48,9 @@ def build(y=LABELS, final=None, table=X, data=None, **options):
 
 
 @cache
-def shared():
+def shared(**options):
     """Most of a test's time would go to fitting the same explainer again."""
-    return build()
+    return build(**options)
 
 
 def data_of(table, y, **details):
@@ -87,11 +90,11 @@ def test_opposite_is_chosen_for_each_row():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("desired", [2, np.int64(2), "mid"])
-def test_desired_class_is_a_position_or_a_text_label(desired):
+def test_desired_class_is_a_position_or_a_text_label():
     dice, pipeline = build(pd.qcut(SCORE, 3, labels=["low", "mid", "high"]).astype(str))
-    found = answers(dice.generate_counterfactuals(X[:5], 1, desired_class=desired))
-    assert set(pipeline.predict(found[X.columns])) == set(found["y"]) == {"mid"}
+    for desired in (2, np.int64(2), "mid"):
+        found = answers(dice.generate_counterfactuals(X[:5], 1, desired_class=desired))
+        assert set(pipeline.predict(found[X.columns])) == set(found["y"]) == {"mid"}
     with pytest.raises(UserConfigValidationException, match="cannot be opposite"):
         dice.generate_counterfactuals(X[:5], 1)
 
@@ -265,7 +268,7 @@ def test_a_module_is_called_in_eval_mode_and_put_back():
 @pytest.mark.slow
 @pytest.mark.parametrize("varied", [["income"], ["income", "job"], "all"])
 def test_a_row_gets_total_cfs_distinct_answers(varied):
-    dice, pipeline = build(max_changes=2)
+    dice, pipeline = shared(max_changes=2)
     rows = REFUSED[REFUSED["income"] < 5][:3]
     result = dice.generate_counterfactuals(rows, 12, features_to_vary=varied)
     for example, (_, row) in zip(result.cf_examples_list, rows.iterrows(), strict=True):

@@ -1,5 +1,7 @@
 """Small searches that reach every branch of src/apg, in both precisions."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -19,6 +21,7 @@ from scfe._solver.restarts import restart_search
 from scfe._solver.runs import Starts
 from scfe._solver.steps import Step, StepKind
 
+pytestmark = pytest.mark.usefixtures("shared_forms")
 X, y = table()
 WIDE = Constraints(bounds=(-1e4, 1e4))
 KINDS = {
@@ -93,13 +96,20 @@ def test_the_search_alone_meets_every_constraint(kind, penalty, floor, monkeypat
     assert not any(attempts)
 
 
+@cache
+def coded_problem(n_continuous, cut):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 4, (200, 3))
+    rows = np.column_stack([codes, rng.normal(1.5, 1, (200, n_continuous))])
+    labels = (rows.sum(axis=1) > cut).astype(int)
+    return rows, labels, LogisticRegression().fit(rows, labels)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("density", ["kde", "knn", scfe.GMM(2, "full")])
 @pytest.mark.parametrize("penalty", [None, LpBall(1, 6)])
 def test_categories_and_ordinals(density, penalty):
-    codes = np.random.default_rng(0).integers(0, 4, (200, 3)).astype(float)
-    labels = (codes.sum(axis=1) > 4).astype(int)
-    model = LogisticRegression().fit(codes, labels)
+    codes, labels, model = coded_problem(0, 4)
     explainer = scfe.Explainer(
         model,
         density=density,
@@ -171,11 +181,9 @@ def test_with_fixed_gamma_the_objective_falls_to_a_fixed_point(dtype, p, weight,
 
 def mixed_search(**options):
     """After a search on a category, an ordinal, a whole number and two continuous numbers."""
-    rng = np.random.default_rng(0)
-    rows = np.column_stack([rng.integers(0, 4, (200, 3)), rng.normal(1.5, 1, (200, 2))])
-    labels = (rows.sum(axis=1) > 7.5).astype(int)
+    rows, labels, model = coded_problem(2, 7.5)
     explainer = scfe.Explainer(
-        LogisticRegression().fit(rows, labels),
+        model,
         categorical=[0],
         ordinal={1: [0, 1, 2, 3]},
         integer=[2],

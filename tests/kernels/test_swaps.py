@@ -14,6 +14,7 @@ from scfe._search.gradient import search
 from scfe._solver.restarts import restart_search
 from scfe._solver.runs import Starts
 
+pytestmark = pytest.mark.usefixtures("shared_forms")
 X = np.random.default_rng(0).normal(size=(400, 8))
 OPTIONS = {"density": None, "scale": None, "prune": False}
 

@@ -37,7 +37,7 @@ def borrowers(n=300):
 
 
 def pipeline(estimator):
-    steps = (StandardScaler(), NUMBERS[:3]), (OneHotEncoder(), ["home"])
+    steps = (StandardScaler(), NUMBERS[:3]), (OneHotEncoder(sparse_output=False), ["home"])
     return make_pipeline(make_column_transformer(*steps), estimator)
 
 

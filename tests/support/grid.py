@@ -142,7 +142,7 @@ def model_and_target(family):
     }[family]
     prepare = make_column_transformer(
         (make_pipeline(*steps, StandardScaler()), ["years", "loans"]),
-        (OneHotEncoder(), ["job", "grade", "owner"]),
+        (OneHotEncoder(sparse_output=False), ["job", "grade", "owner"]),
     )
     return fit_quietly(make_pipeline(prepare, estimator), X, y), target
 
@@ -153,22 +153,6 @@ def reaches(family, rows):
     if family == "probit":
         return said.to_numpy() > 0.5
     return (target.low <= said) & (said <= target.high) if "regressor" in family else said == target
-
-
-def rank(rows, name):
-    return rows[name].cat.codes.astype(int) if name == "grade" else rows[name]
-
-
-def moves(old, new):
-    """δ for frames of one length, worked out without scfe."""
-    delta = {}
-    for name in LEVELS:
-        if name in ("job", "owner"):
-            delta[name] = 1.0 * (old[name].to_numpy() != new[name].to_numpy())
-        else:
-            step = rank(new, name).to_numpy() - rank(old, name).to_numpy()
-            delta[name] = step / rank(TRAIN, name).std(ddof=0)
-    return pd.DataFrame(delta)
 
 
 def with_searches(explainer, *searches):

@@ -15,6 +15,7 @@ from support.references import POWERS
 import scfe
 from scfe import Constraints, Lp, LpBall
 
+pytestmark = pytest.mark.usefixtures("shared_forms")
 X, y = table()
 MEMBERS, TAU = scaled(X[y == 1]), 1.5
 GRID = list(np.linspace(X.min(axis=0), X.max(axis=0), 31).T)
