@@ -166,7 +166,9 @@ class Pool:
         columns.append(~is_on_grid(self.problem, old, new))
         if self.problem.plan.settings.fewest:
             columns.append(whole.rules.n_changes(old, new))
-        return np.column_stack([*columns, whole.objective.score(old, new)])
+        # Of two equal fragile answers, the one that was sought as such ends the search for it.
+        is_by_product = entries.is_fragile & entries.is_robust_job
+        return np.column_stack([*columns, whole.objective.score(old, new), is_by_product])
 
     def _add_evidence(self, attempts: Attempts) -> None:
         jobs, evidence, bounds = attempts.jobs, self.evidence, attempts.found.lower_bound

@@ -60,21 +60,27 @@ class Problem:
         )
 
     @property
+    def holds_perturbations_to_more(self) -> bool:
+        """A perturbed answer need only keep the decision, but a compiled search holds it to all
+        that `Robust` asks. This says whether that is more."""
+        asked = self.whole.requirement.robustness
+        return asked is not None and (self.whole.goal != asked.decision or bool(asked.oracles))
+
+    @property
     def tolerances(self) -> tuple[float, ...]:
         """Those that a row's robust searches allow for in turn, until an answer withstands all.
 
-        A compiled search starts from the answer that allows for none. It also holds a perturbed
-        answer to all that `Robust` asks, though that need only keep the decision. Where that is
-        more, a share of the tolerance often gives a closer answer.
+        A compiled search starts from the answer that allows for none. Where it holds
+        perturbations to more than it must, a share of the tolerance often gives a closer answer.
         """
         asked = self.whole.requirement.robustness
         if asked is None or not asked.tolerance:
             return (0.0,)
         if self.plan.robust_searches[0].queries_model:
             return (asked.tolerance,)
-        if self.whole.goal == asked.decision and not asked.oracles:
-            return 0.0, asked.tolerance
-        return 0.0, asked.tolerance / 3, asked.tolerance
+        if self.holds_perturbations_to_more:
+            return 0.0, asked.tolerance / 3, asked.tolerance
+        return 0.0, asked.tolerance
 
     def searches(self, jobs: Jobs) -> tuple[Search, ...]:
         """All that may take a batch, in order of preference."""

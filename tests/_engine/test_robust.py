@@ -308,3 +308,14 @@ def test_a_robust_answer_across_a_pipelines_bins_is_found():
     result = explainer.explain(np.array([[5], [6]]), True)
     # From 5 to 2 may end on 1 to 3, and from 6 to 1 on −1 to 3.
     assert set(result.status) == {"found"} and result.counterfactuals.tolist() == [[2], [1]]
+
+
+def test_an_answer_whose_perturbations_miss_the_probability_is_found():
+    """Only 40 reaches the probability, and 28 to 52 keep the decision."""
+    train = np.repeat(np.arange(60), 10)[:, None]
+    votes = np.select([train[:, 0] == 40, abs(train[:, 0] - 40) <= 12], [10, 6])
+    votes[train[:, 0] == 20] = 10  # a closer pocket, which no perturbation leaves valid
+    model = DecisionTreeClassifier().fit(train, np.tile(np.arange(10), 60) < votes)
+    robust = Robust(probability=0.9, tolerance=0.3)
+    result = Explainer(model, density=None, robust=robust).fit(train).explain(train[:1], True)
+    assert result.status[0] == "found" and result.counterfactuals[0, 0] == 40

@@ -8,7 +8,6 @@ import pytest
 
 pytest.importorskip("pandas")
 
-from scfe._engine.guided import GuidedSearch
 from sklearn import ensemble
 from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV

@@ -90,13 +90,17 @@ def other_clearance(problem: Problem, attempts: Attempts) -> Retry:
 
 
 def next_search(problem: Problem, attempts: Attempts) -> Retry:
-    """Hand over the rows that this search keeps getting wrong. On a grid, the fallback does."""
+    """Hand over the rows that this search keeps getting wrong, or may be too cautious to solve.
+
+    A job on the grid is left to its fallback.
+    """
     jobs, search = attempts.jobs, problem.search(attempts.jobs)
     if jobs.on_grid[0] or jobs.search[0] + 1 == len(problem.searches(jobs)):
         return None
     applies = attempts.is_refused | (attempts.fault == Fault.BREAKS_RELATION)
     is_last_chance = jobs.kind[0] == Kind.SEARCH and jobs.cap[0] == attempts.task.rules.max_changes
-    if is_last_chance and jobs.tolerance[0] and search.overstates_tolerance:
+    is_cautious = search.overstates_tolerance or problem.holds_perturbations_to_more
+    if is_last_chance and jobs.tolerance[0] and is_cautious:
         applies |= attempts.fault == Fault.NO_CANDIDATE
     if problem.guide(jobs) is not None:
         applies &= ~jobs.bracket["has_answer"]
