@@ -31,10 +31,10 @@ class LevelKernels:
         """In float64, from sums in `dtype`."""
         return self._evaluate(points, dtype, None) + self._log_weight
 
-    def level_shares(self, points: Floats, dtype: DTypeLike = np.float64) -> Floats:
+    def level_shares(self, points: Floats) -> Floats:
         """In each level's slot, the share of a point's density that centres of that level give."""
         shares = np.zeros((len(points), self._first_slot[-1] + 1))  # and last, the missing levels
-        self._evaluate(points, dtype, shares)
+        self._evaluate(points, np.float64, shares)
         return np.hstack([np.zeros((len(points), self._n_numbers)), shares[:, :-1]])
 
     def _evaluate(self, points: Floats, dtype: DTypeLike, shares: Floats | None) -> Floats:

@@ -377,7 +377,7 @@ class _KdeSurrogate(DensitySurrogate):
         if not len(levelled):
             return gains
         features, precision = features[levelled], self._precision
-        shares, held = self._kde.level_shares(self._points, np.float32), self._centres[:, features]
+        shares, held = self._kde.level_shares(self._points), self._centres[:, features]
 
         def share(levels: Floats) -> Floats:
             slots = embedding.first_slot[features] + np.fmax(levels, 0).astype(np.intp)

@@ -10,9 +10,9 @@ from sklearn.mixture import GaussianMixture
 from support import references
 
 import scfe
-from scfe._models.head import ACTIVATIONS, Layer
+from scfe._models.head import Layer
 from scfe._solver.arrays import Centres
-from scfe._solver.network import Perceptron
+from scfe._solver.network import ACTIVATIONS, Perceptron
 from scfe._solver.terms import PullToCentre
 from scfe._solver.tiles import Shape, TileFormat, Tiles
 

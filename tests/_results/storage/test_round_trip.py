@@ -153,7 +153,7 @@ def test_pandas_indexes_on_both_axes(index):
         *(dt.date(2024, 1, 2), dt.time(3, 4, 5, 6), dt.timedelta(-1, 2, 3)),
         *(
             dt.datetime(2024, 1, 2, 3),
-            dt.datetime(2024, 10, 27, 2, 30, preprocessing=1, tzinfo=PARIS),
+            dt.datetime(2024, 10, 27, 2, 30, fold=1, tzinfo=PARIS),
         ),
         *(STAMPS[0], STAMPS[0].tz_localize(PARIS), pd.Timedelta(1), pd.Period("2024Q1")),
         *(pd.Interval(0, 1), np.datetime64("2024-01"), np.timedelta64(3, "ns")),
