@@ -35,7 +35,7 @@ class Attempts:
     ending: Ints  # why the job has no candidate, if it has none
     fault: Ints  # in what the job itself asked
     is_implausible: Bools  # its candidate is below the floor
-    was_rounded: Bools
+    rounded: Floats | None  # the judged candidates, if they are not as they were found
     nearest: Floats  # without a candidate: the best probability or prediction that the search met
     judged: Ints  # the jobs that have a candidate,
     judgement: Judgement | None = None  # and the judgement on those
@@ -63,7 +63,7 @@ def attempt(problem: Problem, jobs: Jobs) -> Attempts:
         ending,
         fault=np.full(n, Fault.NO_CANDIDATE),
         is_implausible=np.zeros(n, dtype=bool),
-        was_rounded=np.zeros(n, dtype=bool),
+        rounded=None,
         nearest=np.full(n, np.nan),
         judged=found.solved.nonzero()[0],
     )
@@ -119,8 +119,7 @@ def _judge_candidates(problem: Problem, attempts: Attempts, needs_rounding: bool
             codes = np.where(task.rules.is_derived, task.codes, codes)
         step_past_sentinels(task, codes)
         attempts.found.codes[rows] = codes
-        exact, codes = codes, rounded(task, codes)
-        attempts.was_rounded[rows] = differs(exact, codes).any(axis=1)
+        attempts.rounded = codes = rounded(task, codes)
     attempts.judgement = judgement = judge(problem, attempts.jobs, task, codes)
     attempts.fault[rows] = judgement.fault
     if not attempts.jobs.is_robust[0]:

@@ -106,7 +106,7 @@ class Call:
         ]
         for goal, members in groups_of(goals):
             task, density = self._task(block, members, self.targets.goals[goal], keep_input_dtypes)
-            own = take(verdict, members)
+            own = verdict if len(members) == len(codes) else take(verdict, members)
             refused = (~_needs_no_change(task, own)).nonzero()[0]
             if len(refused):
                 part = task.subset(refused)

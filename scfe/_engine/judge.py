@@ -137,13 +137,12 @@ def _by_form(problem: Problem, task: Task, codes: Floats) -> Judgement:
 
 def is_on_grid(problem: Problem, old: Floats, new: Floats) -> Bools:
     """Which new rows have no more decimals than their columns."""
-    is_precise, domain = np.ones(len(new), dtype=bool), problem.plan.grid
-    if domain is not None:
-        rows, features, values = Changes.between(old, new)
-        has_decimals = domain.step != problem.whole.box.step
-        is_off = has_decimals[features] & (domain.grid.round(values, features) != values)
-        is_precise[rows[is_off]] = False
-    return is_precise
+    domain = problem.plan.grid
+    assert domain is not None
+    rows, features, values = Changes.between(old, new)
+    has_decimals = domain.step != problem.whole.box.step
+    is_off = has_decimals[features] & (domain.grid.round(values, features) != values)
+    return np.asarray(np.bincount(rows[is_off], minlength=len(new)) == 0)
 
 
 def model_output(task: Task, codes: Floats) -> Floats:

@@ -33,6 +33,7 @@ class Entries(NamedTuple):
     codes: Floats
     is_fragile: Bools
     is_implausible: Bools
+    is_too_fine: Bools  # it has more decimals than its columns
     is_robust_job: Bools  # these two are those of the job that found it
     is_grid_job: Bools
     margin: Floats  # for the plain decision if it is fragile, and otherwise for the goal
@@ -49,6 +50,7 @@ class Entries(NamedTuple):
             codes=codes.copy(),
             is_fragile=np.zeros(n, dtype=bool),
             is_implausible=np.zeros(n, dtype=bool),
+            is_too_fine=np.zeros(n, dtype=bool),
             is_robust_job=np.zeros(n, dtype=bool),
             is_grid_job=np.zeros(n, dtype=bool),
             margin=np.zeros(n),
@@ -143,6 +145,9 @@ class Pool:
         entries.is_valid[:], entries.margin[:] = judgement.is_valid, judgement.margin
         entries.is_implausible[:] = attempts.is_implausible[attempts.judged]
         entries.is_robust_job[:], entries.is_grid_job[:] = jobs.is_robust[0], jobs.on_grid[0]
+        if self.problem.plan.grid is not None:
+            old = attempts.task.codes[attempts.judged]
+            entries.is_too_fine[:] = ~is_on_grid(self.problem, old, entries.codes)
         if self.problem.is_robust:
             assert judgement.verdict is not None
             is_fragile = entries.is_fragile
@@ -163,7 +168,7 @@ class Pool:
         whole = self.whole
         old, new = whole.codes[rows], entries.codes
         columns: list[Bools | Ints | Floats] = [entries.is_fragile, entries.is_implausible]
-        columns.append(~is_on_grid(self.problem, old, new))
+        columns.append(entries.is_too_fine)
         if self.problem.plan.settings.fewest:
             columns.append(whole.rules.n_changes(old, new))
         # Of two equal fragile answers, the one that was sought as such ends the search for it.
@@ -175,6 +180,8 @@ class Pool:
         rows, kind = jobs.rows, jobs.kind[0]
         evidence.form_disagreed[rows[jobs.follows_refusal]] = True
         if kind not in (Kind.SEARCH, Kind.PROVE):
+            return
+        if not attempts.fault.any() and (bounds == -np.inf).all():
             return
         is_whole = ~jobs.frozen.any(axis=1) & (jobs.clearance == 0)
         is_whole &= jobs.cap[0] == self.whole.rules.max_changes

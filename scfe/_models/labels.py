@@ -81,8 +81,10 @@ def column_labels(predicted: NDArray[Any], probabilities: Floats, y: Any) -> NDA
 
 def label_positions(labels: NDArray[Any], classes: NDArray[Any]) -> Ints:
     """Each label's position in `classes`, or −1."""
-    matches = labels.reshape(-1, 1) == classes
-    return np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
+    # Rows go along the last axis, since NumPy is slow to reduce a short one.
+    matches = labels.ravel() == classes[:, None]
+    numbers = np.arange(1, len(classes) + 1)[:, None]
+    return np.asarray(np.where(matches, numbers, 0).max(axis=0) - 1)
 
 
 def one_hot(positions: Ints, n_classes: int) -> Floats:

@@ -116,8 +116,9 @@ class Reading:
 
 def _class_verdict(predicted: Ints, scores: Floats, probabilities: Floats | None) -> Verdict:
     """A row with a NaN score or an unknown label has no class, and no probabilities."""
-    predicted[np.isnan(scores).any(axis=1)] = -1
-    if probabilities is not None:
+    if np.isnan(scores).any():
+        predicted[np.isnan(scores).any(axis=1)] = -1
+    if probabilities is not None and (predicted < 0).any():
         probabilities[predicted < 0] = np.nan
     return Verdict(predicted, scores, probabilities)
 

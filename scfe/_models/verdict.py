@@ -66,7 +66,7 @@ class Verdict(NamedTuple):
         elif goal.threshold is None:
             assert self.scores is not None
             own = self.scores[np.arange(len(self.scores)), goal.index]
-            raw = own - self._without(goal.index).max(axis=1)
+            raw = own - self._without(goal.index).max(axis=0)
         else:
             raw = log_odds(self.probability(goal)) - log_odds(goal.threshold)
         return np.asarray(np.nan_to_num(raw, nan=-_HUGE, posinf=_HUGE, neginf=-_HUGE))
@@ -83,10 +83,11 @@ class Verdict(NamedTuple):
         """For each row, the position of the best class but the predicted one."""
         if self.scores is not None and self.scores.shape[1] == 2:
             return np.asarray(np.logical_not(self.predicted), np.intp)
-        return np.asarray(self._without(self.predicted).argmax(axis=1))
+        return np.asarray(self._without(self.predicted).argmax(axis=0))
 
     def _without(self, index: int | Ints) -> Floats:
+        """The other classes' scores, as (classes, rows): NumPy is slow to reduce a short axis."""
         assert self.scores is not None
-        others = self.scores.copy()
-        others[np.arange(len(others)), index] = -np.inf
+        others = self.scores.T.copy()
+        others[index, np.arange(len(self.scores))] = -np.inf
         return others

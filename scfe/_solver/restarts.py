@@ -60,7 +60,7 @@ _CAPS_WITHOUT_PENALTY = 2, 3, 4, 8  # tried in turn, for an unsolved row
 _EXPECTED_GAIN, _GAIN_OF_POLISH = 0.5, 0.15
 _GAIN_OF_SECOND_SWAP = 0.1
 # The rows that are searched at once. More save Python calls, and their starts outgrow the cache.
-_CELLS_AT_ONCE, _LEAST_ROWS = 1 << 13, 256
+_CELLS_AT_ONCE, _LEAST_ROWS = 1 << 14, 256
 _RETRY_CELLS = 1 << 15  # in the unsolved rows retried at once: more saves calls, and costs memory
 
 

@@ -23,7 +23,7 @@ from scfe._solver.tiles import Shape, Stage, TileFormat, Tiles
 from scfe._typing import Bools, Floats, Ints
 
 # More starts at once save Python calls, until their tiles outgrow the second-level cache.
-_STARTS_AT_ONCE = 1024
+_STARTS_AT_ONCE = 512
 # Swaps are probed if giving one move to every other number takes the work of fewer steps than this.
 _MOST_STEPS_PROBING = 16
 _BELOW_FLOOR, _VALUE = 0, 1  # the columns of a score

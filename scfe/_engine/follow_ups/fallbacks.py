@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from scfe._engine.jobs import Jobs
-from scfe._engine.judge import is_on_grid
 from scfe._engine.pool import Pool
 from scfe._typing import Ints
 
@@ -18,8 +17,7 @@ def other_grid(pool: Pool) -> list[Jobs]:
     if problem.plan.starts_on_grid:
         rows = np.flatnonzero(current.on_grid & ~has_answer)
     else:
-        is_precise = is_on_grid(problem, pool.whole.codes, best.codes)
-        rows = np.flatnonzero(~current.on_grid & has_answer & ~is_precise)
+        rows = np.flatnonzero(~current.on_grid & has_answer & best.is_too_fine)
     if not len(rows):
         return []
     jobs = restart(pool, rows)

@@ -8,6 +8,7 @@ from scfe._engine.attempts import Attempts
 from scfe._engine.jobs import Jobs, Kind
 from scfe._engine.judge import Fault
 from scfe._engine.problem import Problem
+from scfe._features.feature import differs
 from scfe._typing import Bools
 
 MAX_TRIES = 3  # of a search on an exact form, each with more clearance than the last
@@ -46,9 +47,12 @@ def more_tolerance(problem: Problem, attempts: Attempts) -> Retry:
 
 def unrounded(problem: Problem, attempts: Attempts) -> Retry:
     """Check the search's own answer, where rounding may have spoilt it."""
+    if attempts.rounded is None:
+        return None
+    exact, was_rounded = attempts.found.codes, np.zeros(len(attempts.fault), dtype=bool)
+    was_rounded[attempts.judged] = differs(exact[attempts.judged], attempts.rounded).any(axis=1)
     falls_short = (attempts.fault != Fault.NONE) | attempts.is_implausible
-    jobs = attempts.jobs.but(is_unrounded=True, start=attempts.found.codes)
-    return falls_short & attempts.was_rounded, jobs
+    return falls_short & was_rounded, attempts.jobs.but(is_unrounded=True, start=exact)
 
 
 def ask_the_model(problem: Problem, attempts: Attempts) -> Retry:
