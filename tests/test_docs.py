@@ -111,6 +111,8 @@ def test_the_readme_lists_every_page():
 
 def test_the_pages_that_the_code_names_exist():
     sources = [*ROOT.glob("scfe/**/*.py"), *ROOT.glob("bench/**/*.py")]
+    # The benchmarks install other libraries there.
+    sources = [path for path in sources if not path.is_relative_to(ROOT / "bench/out")]
     named = {n for path in sources for n in re.findall(r"docs/[\w-]+\.md", path.read_text("utf-8"))}
     assert named and {ROOT / name for name in named} <= set(PAGES)
 
