@@ -135,14 +135,14 @@ def _by_form(problem: Problem, task: Task, codes: Floats) -> Judgement:
     return Judgement(codes, np.where(is_valid, Fault.NONE, Fault.REFUSED), is_valid, margin, margin)
 
 
-def is_on_grid(problem: Problem, old: Floats, new: Floats) -> Bools:
-    """Which new rows have no more decimals than their columns."""
+def is_too_fine(problem: Problem, old: Floats, new: Floats) -> Bools:
+    """Which new rows have more decimals than their columns."""
     domain = problem.plan.grid
     assert domain is not None
     rows, features, values = Changes.between(old, new)
     has_decimals = domain.step != problem.whole.box.step
     is_off = has_decimals[features] & (domain.grid.round(values, features) != values)
-    return np.asarray(np.bincount(rows[is_off], minlength=len(new)) == 0)
+    return np.asarray(np.bincount(rows[is_off], minlength=len(new)) > 0)
 
 
 def model_output(task: Task, codes: Floats) -> Floats:

@@ -14,7 +14,7 @@ import numpy as np
 from scfe._engine.answers import NO_TABLE, RANKED_CHANGES, Answers, ConfirmedRows
 from scfe._engine.attempts import Attempts
 from scfe._engine.jobs import Jobs, Kind
-from scfe._engine.judge import Fault, Judgement, is_on_grid
+from scfe._engine.judge import Fault, Judgement, is_too_fine
 from scfe._engine.problem import Problem
 from scfe._models.verdict import Verdict
 from scfe._problem.objective import OPTIMAL_SHARE, best_in_groups, precedes
@@ -147,7 +147,7 @@ class Pool:
         entries.is_robust_job[:], entries.is_grid_job[:] = jobs.is_robust[0], jobs.on_grid[0]
         if self.problem.plan.grid is not None:
             old = attempts.task.codes[attempts.judged]
-            entries.is_too_fine[:] = ~is_on_grid(self.problem, old, entries.codes)
+            entries.is_too_fine[:] = is_too_fine(self.problem, old, entries.codes)
         if self.problem.is_robust:
             assert judgement.verdict is not None
             is_fragile = entries.is_fragile
