@@ -41,14 +41,23 @@ def copy_of(record: T) -> T:
 
 
 def take(arrays: Arrays, index: Ints | Bools | slice) -> Arrays:
-    fields: Any = [None if field is None else field[index] for field in arrays]
+    fields: Any
+    if isinstance(index, slice):
+        fields = [None if field is None else field[index] for field in arrays]
+    else:  # NumPy's `take` is several times as fast as its indexing, on matrices and records
+        rows = index.nonzero()[0] if index.dtype == bool else index
+        fields = [None if field is None else field.take(rows, axis=0) for field in arrays]
     return type(arrays)(*fields)
 
 
 def put(arrays: Arrays, index: Ints, part: Arrays) -> None:
     """Overwrite the rows at `index` with `part`."""
     for ours, theirs in zip(arrays, part, strict=True):
-        if ours is not None:
+        if ours is None:
+            continue
+        if ours.dtype.names:  # indexing would copy records one field at a time
+            ours.put(index, theirs)
+        else:
             ours[index] = theirs
 
 

@@ -8,7 +8,7 @@ for the nearest.
 from libc.float cimport FLT_MAX
 from libc.math cimport (
     INFINITY, NAN, ceil, fabs, floor, fmax, fmin, frexp, isfinite, isinf, isnan, ldexp, log10,
-    nextafter, nextafterf, pow, rint,
+    nextafter, nextafterf, rint,
 )
 from libc.stdint cimport int8_t, int64_t, uint8_t
 from views cimport (
@@ -207,6 +207,9 @@ cdef class LegalValues:
         return result
 
 
+cdef double[23] POWERS_OF_TEN = [float(10**digits) for digits in range(23)]
+
+
 cdef double short_decimal(
     double value, double growth, double low, double high, int64_t precision, int64_t bits
 ) noexcept nogil:
@@ -216,7 +219,8 @@ cdef double short_decimal(
         digits = min(digits, <double>precision) if is_inside else precision
     if not (is_inside or precision >= 0) or not fabs(digits) <= EXACT_POWERS:
         return value
-    cdef double numerator = pow(10, max(-digits, 0)), denominator = pow(10, max(digits, 0))
+    cdef double numerator = POWERS_OF_TEN[<int>max(-digits, 0)]
+    cdef double denominator = POWERS_OF_TEN[<int>max(digits, 0)]
     cdef double longer = on_grid(value, numerator, denominator, bits, way)
     cdef double shorter = on_grid(value, numerator, denominator, bits, -way)
     if precision >= 0 and not low <= longer <= high and low <= shorter <= high:

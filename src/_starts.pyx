@@ -7,7 +7,7 @@ each array means.
 
 from libc.math cimport INFINITY, fabs, rint
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memchr, memcpy
 from views cimport (
     View, address, at, doubles, empty, flags, import_numpy, indices, integers, view_of, zeros,
 )
@@ -109,30 +109,30 @@ cdef int add_lines(
     cdef int64_t n_places = run.n_places, n_lines = run.n_lines
     cdef bint is_legal, is_forced, any_forced
     cdef real *line
-    cdef double *moves
+    cdef real *moves
     with nogil:
         for place in range(first, first + group.count * n):
             ranks[place] = ranks[n_places + place] = ranks[2 * n_places + place] = INFINITY
         for s in range(group.count):
             for i in range(n):
                 place = first + s * n + i
-                moves, line = delta + place * d, lines + n_lines * (2 * d + 2)
-                read_row(&group.delta, s, i, d, moves)
-                if not at(&group.wanted, 0, s, i):
-                    continue
-                read_row(&group.pinned, s, i, d, line)
-                any_forced, is_legal, n_moving = False, at(&group.legal, 0, s, i) != 0, 0
-                for j in range(d):
-                    line[d + 2 + j] = <real>moves[j]
-                    any_forced |= forced[rows[i] * d + j]
-                for j in range(d if any_forced else 0):
-                    is_forced = forced[rows[i] * d + j]
-                    is_legal &= not (is_forced and moves[j] == 0)
-                    n_moving += is_forced or (line[j] != 0 and moves[j] != 0)
-                line[d], line[d + 1] = is_legal, <real>at(&group.gamma, 0, s, i)
-                if n_moving <= max_changes:
-                    line_rows[n_lines], places[n_lines] = rows[i], place
-                    n_lines += 1
+                if at(&group.wanted, 0, s, i):
+                    line = lines + n_lines * (2 * d + 2)
+                    moves = line + d + 2
+                    read_row(&group.pinned, s, i, d, line)
+                    read_row(&group.delta, s, i, d, moves)
+                    is_legal, n_moving = at(&group.legal, 0, s, i) != 0, 0
+                    any_forced = memchr(forced + rows[i] * d, 1, d) != NULL
+                    for j in range(d if any_forced else 0):
+                        is_forced = forced[rows[i] * d + j]
+                        is_legal &= not (is_forced and moves[j] == 0)
+                        n_moving += is_forced or (line[j] != 0 and moves[j] != 0)
+                    line[d], line[d + 1] = is_legal, <real>at(&group.gamma, 0, s, i)
+                    if n_moving <= max_changes:
+                        line_rows[n_lines], places[n_lines] = rows[i], place
+                        n_lines += 1
+                        continue
+                read_row(&group.delta, s, i, d, delta + place * d)  # it ends where it starts
     run.n_lines = n_lines
     return 0
 
@@ -142,6 +142,7 @@ cdef inline void read_row(
 ) noexcept nogil:
     """`at` along the last axis, with a loop of its own for each of the usual layouts."""
     cdef const char *row = view.data
+    cdef real value
     cdef int64_t j
     if view.kind:
         row += s * view.strides[0] + i * view.strides[1]
@@ -151,6 +152,10 @@ cdef inline void read_row(
     elif view.kind == c"?" and view.strides[2] == 1:
         for j in range(d):
             out[j] = row[j]
+    elif d and (view.kind == 0 or view.strides[2] == 0):
+        value = <real>at(view, s, i, 0)
+        for j in range(d):
+            out[j] = value
     else:
         for j in range(d):
             out[j] = <real>at(view, s, i, j)
@@ -181,11 +186,6 @@ cdef int read_ends(Run run, real *ends, best_array, score_array) except -1:
                 for j in range(d):
                     best[row * d + j] = end[d + j]
     return 0
-
-
-cdef struct Result:
-    const double *delta
-    double value, merit, support_hash
 
 
 cdef struct Results:
@@ -247,7 +247,7 @@ def best_results(groups, int64_t count):
 
     A group is the δ and ranks of some results, and all are for the same rows.
     """
-    cdef int64_t n, d, i, k, g, s, size, taken, n_starts = 0, n_groups = len(groups)
+    cdef int64_t n, d, i, k, g, s, size, start, n_starts = 0, n_groups = len(groups)
     cdef Results given[MOST_GROUPS]
     if not 0 < n_groups <= MOST_GROUPS or not len(groups[0][0]):
         raise ValueError(f"There must be 1 to {MOST_GROUPS} groups, and a result in the first.")
@@ -261,34 +261,59 @@ def best_results(groups, int64_t count):
     result = empty((count, n, d)), empty((3, count, n))
     cdef double *out = doubles(result[0], count * n * d, True)
     cdef double *kept = doubles(result[1], 3 * count * n, True)
-    cdef Result best, each
+    # The loops over rows are innermost and have no branch, so that the compiler makes them vectors.
+    scratch = empty((n_starts + 1, n))
+    cdef double *merits = doubles(scratch, (n_starts + 1) * n, True)
+    cdef double *picks = merits + n_starts * n
+    cdef double *least
+    cdef const double *rank
+    cdef const double *taken
     with nogil:
-        for i in range(n):
-            for k in range(count):
-                best = result_at(given, i, n, d)
-                best.merit = INFINITY
-                for g in range(n_groups):
-                    for s in range(given[g].n_starts):
-                        each = result_at(given + g, s * n + i, n, d)
-                        if not each.merit < best.merit:
-                            continue
-                        for taken in range(k):
-                            if kept[(2 * count + taken) * n + i] == each.support_hash:
-                                break
-                        else:
-                            best = each
-                memcpy(out + (k * n + i) * d, best.delta, d * sizeof(double))
-                kept[k * n + i], kept[(count + k) * n + i] = best.value, best.merit
-                kept[(2 * count + k) * n + i] = best.support_hash
+        for k in range(count):
+            least, taken, start = kept + (count + k) * n, kept + (2 * count + k - 1) * n, 0
+            for i in range(n):
+                least[i], picks[i] = INFINITY, 0
+            for g in range(n_groups):
+                size = given[g].n_starts
+                for s in range(size):
+                    rank = given[g].ranks + s * n
+                    if k == 0:
+                        for i in range(n):
+                            merits[start * n + i] = min(rank[size * n + i], WORST_MERIT)
+                    else:
+                        rule_out(merits + start * n, rank + 2 * size * n, taken, n)
+                    keep_least(merits + start * n, start, least, picks, n)
+                    start += 1
+            for i in range(n):
+                g, s = 0, <int64_t>picks[i]
+                merits[s * n + i] = INFINITY
+                while s >= given[g].n_starts:
+                    g, s = g + 1, s - given[g].n_starts
+                rank, size = given[g].ranks + s * n + i, given[g].n_starts
+                memcpy(out + (k * n + i) * d, given[g].delta + (s * n + i) * d, d * sizeof(double))
+                kept[k * n + i], kept[(2 * count + k) * n + i] = rank[0], rank[2 * size * n]
     return result
 
 
-cdef inline Result result_at(
-    const Results *group, int64_t place, int64_t n, int64_t d
+cdef inline void rule_out(
+    double *merits, const double *supports, const double *taken, int64_t n
 ) noexcept nogil:
-    cdef const double *rank = group.ranks + place
-    cdef int64_t size = group.n_starts * n
-    return Result(group.delta + place * d, rank[0], min(rank[size], WORST_MERIT), rank[2 * size])
+    cdef int64_t i
+    cdef double merit
+    for i in range(n):
+        merit = merits[i]
+        merits[i] = INFINITY if supports[i] == taken[i] else merit
+
+
+cdef inline void keep_least(
+    const double *merits, double start, double *least, double *picks, int64_t n
+) noexcept nogil:
+    cdef int64_t i
+    cdef double merit, so_far, pick
+    for i in range(n):
+        merit, so_far, pick = merits[i], least[i], picks[i]
+        picks[i] = start if merit < so_far else pick
+        least[i] = merit if merit < so_far else so_far
 
 
 cdef inline double squared_size(

@@ -50,7 +50,7 @@ foreach name : ['_blackbox', '_cells', '_codes', '_starts']
     name, name + '.pyx',
     cython_args: cython_flags + ['--module-name', 'scfe.' + name],
     # A fused multiply-add would round a grid's values otherwise than NumPy does.
-    c_args: cc.get_supported_arguments('-ffp-contract=off', '-fno-math-errno'),
+    c_args: cc.get_supported_arguments('-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math'),
     dependencies: [numpy, libm],
     limited_api: limited_api,
     subdir: 'scfe',

@@ -21,7 +21,7 @@ from scfe._process import ThreadSettings, one_thread, restoring
 
 T = TypeVar("T")
 
-_MOST_ROWS, _LEAST_ROWS = 8192, 32
+_MOST_ROWS, _LEAST_ROWS = 16_384, 32
 _MOST_CELLS = 1 << 18
 _LEAST_SHARE = 256  # rows that repay a thread
 _HALF_OF_KEPT_BYTES = 16 << 20  # glibc ignores an array of over 32 MB

@@ -89,9 +89,15 @@ class Box:
         return self.domain.continuous
 
     def take(self, index: Ints) -> Box:
-        ends = self.lower[index], self.upper[index]
-        states = self.movable[index], self.forced[index]
-        return Box(*ends, *states, self.own[index], self.domain, self.fillable[index])
+        return Box(
+            self.lower.take(index, axis=0),
+            self.upper.take(index, axis=0),
+            self.movable.take(index, axis=0),
+            self.forced.take(index, axis=0),
+            self.own.take(index, axis=0),
+            self.domain,
+            self.fillable.take(index, axis=0),
+        )
 
     def without(self, mask: Bools) -> Box:
         """The same box, with the cells in `mask` immovable."""

@@ -61,6 +61,7 @@ static void swaps_stage(const void *spec, const Layout *layout, void *base, int6
     vec *point = scratch, *sums = point + layout->width, *out = sums + n_sums;
     vec gamma = estimate_gamma(p, &t, d), cost = splat(INF), value = assess(p, &t, d).value;
     real tau = R(p->density_weight);
+    vec least = least_output(first);
 
     for (int rank = 0; rank < SWAPS_DROPPED; rank++) {
         Swap *kept = (Swap *)t.swaps + rank * SWAPS_KEPT;
@@ -92,8 +93,9 @@ static void swaps_stage(const void *spec, const Layout *layout, void *base, int6
                 if (!any(is_open))
                     continue;
                 for (int64_t i = 0; i < n_sums; i++)
-                    out[i] = sums[i] + move * weights[i];
-                vec surplus = finish_forward(network, out) - *t.clearance;
+                    out[i] = vmax(least, sums[i] + move * weights[i]);
+                const vec *hidden = is_plain_relu(first) ? out : activate(first, NULL, out);
+                vec surplus = later_layers(network, hidden, out) - *t.clearance;
                 vec merit = rest + move * (square * move - tau * t.log_density_grad[k]);
                 merit -= gamma * surplus;
                 mask better = is_open & (merit < best.merit);

@@ -17,11 +17,18 @@ INLINE vec whole_power(vec x, int64_t degree) {
     return result;
 }
 
+/* A plain ReLU is only a floor on the sums, which can be applied while they are in registers. */
+INLINE int is_plain_relu(const Layer *layer) {
+    return layer->activation == ACT_RELU && layer->leak == 0;
+}
+
+INLINE vec least_output(const Layer *layer) { return splat(is_plain_relu(layer) ? 0 : -INF); }
+
 /* Apply the activation to the sums `x` of the inputs `in`, and return the layer's outputs. */
 static const vec *activate(const Layer *layer, const vec *in, vec *x) {
     int64_t n = layer->n_out;
     real leak = R(layer->leak);
-    if (layer->activation == ACT_RELU && leak == 0)
+    if (is_plain_relu(layer))
         for (int64_t i = 0; i < n; i++)
             x[i] = vmax(ZERO, x[i]);
     else if (layer->activation == ACT_RELU)
@@ -102,16 +109,21 @@ static void first_sums(const NetworkSpec *network, const vec *in, const vec *off
         sums[i] += offsets[i];
 }
 
-/* The margin, given those sums at the start of the layers' scratch space. */
-static vec finish_forward(const NetworkSpec *network, vec *out) {
+/* The margin, given the first layer's outputs `in`. `out` starts the layers' scratch space. */
+INLINE vec later_layers(const NetworkSpec *network, const vec *in, vec *out) {
     const Layer *layer = network->layers, *last = layer + network->n_layers - 1;
-    const vec *in = activate(layer, NULL, out); /* no first layer is Gaussian */
     while (layer != last) {
         out += 2 * layer++->n_out;
-        multiply(out, layer->n_out, in, layer->n_in, layer->weights, layer->n_out, layer->biases);
-        in = activate(layer, in, out);
+        multiply_above(out, layer->n_out, in, layer->n_in, layer->weights, layer->n_out,
+                       layer->biases, least_output(layer));
+        in = is_plain_relu(layer) ? out : activate(layer, in, out);
     }
     return margin_of(out, out + last->n_out, last->n_out, network->soft);
+}
+
+/* The margin, given the first layer's sums there. No first layer is Gaussian. */
+static vec finish_forward(const NetworkSpec *network, vec *out) {
+    return later_layers(network, activate(network->layers, NULL, out), out);
 }
 
 static void margins_kernel(const void *spec, int64_t tile, void *scratch) {

@@ -36,6 +36,27 @@ INLINE vec vfloor(vec x) {
 }
 #endif
 
+/* The first takes the nearest whole number k from x, and the second multiplies by 2^k. */
+#if defined(X86) && VECTOR_BYTES == 64
+INLINE vec take_exponent(vec *x) {
+    vec whole = vround(*x);
+    *x -= whole;
+    return whole;
+}
+
+INLINE vec with_exponent(vec x, vec exponent) { return X86(scalef)(x, exponent); }
+#else
+INLINE vec take_exponent(vec *x) {
+    vec shifted = *x + ROUNDER;
+    *x -= shifted - ROUNDER;
+    return shifted;
+}
+
+INLINE vec with_exponent(vec x, vec exponent) {
+    return from_bits(to_bits(x) + (to_bits(exponent) << MANTISSA_BITS));
+}
+#endif
+
 /* A series is one long chain of multiply-adds, each waiting for the last. Processors look too short
  * a way ahead to overlap two such chains, so loops take this many vectors through it in step. */
 #define IN_STEP 4
@@ -44,17 +65,15 @@ INLINE vec vfloor(vec x) {
 INLINE void exp2_each(vec *x, const int n) {
     double terms[EXP_TERMS] = {1};
     UNROLL for (int k = 1; k < EXP_TERMS; k++) terms[k] = terms[k - 1] * LN2 / k;
-    vec shifted[IN_STEP], sums[IN_STEP];
+    vec exponents[IN_STEP], sums[IN_STEP];
     UNROLL for (int i = 0; i < n; i++) {
-        shifted[i] = x[i] + ROUNDER;
-        x[i] -= shifted[i] - ROUNDER;
+        exponents[i] = take_exponent(&x[i]);
         sums[i] = splat(R(terms[EXP_TERMS - 1]));
     }
     UNROLL for (int k = EXP_TERMS - 2; k >= 0; k--) {
         UNROLL for (int i = 0; i < n; i++) sums[i] = sums[i] * x[i] + R(terms[k]);
     }
-    UNROLL for (int i = 0; i < n; i++) x[i] =
-        from_bits(to_bits(sums[i]) + (to_bits(shifted[i]) << MANTISSA_BITS));
+    UNROLL for (int i = 0; i < n; i++) x[i] = with_exponent(sums[i], exponents[i]);
 }
 
 INLINE vec exp2_in_range(vec x) {

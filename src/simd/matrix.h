@@ -10,24 +10,36 @@
 #define MAX_PANEL 14
 
 INLINE void panel(const int n, vec *out, const vec *in, int64_t n_in, const real *weights,
-                  int64_t stride, const real *biases) {
+                  int64_t stride, const real *biases, vec least) {
     vec sums[MAX_PANEL];
+    /* A thin panel, such as a last layer's, splits each sum into chains to have enough of them. */
+    const int chains = n <= 2 ? 4 : 2 * n <= MAX_PANEL ? 2 : 1;
+    fill(sums, ZERO, chains * n);
     UNROLL for (int i = 0; i < n; i++) sums[i] = biases ? splat(biases[i]) : ZERO;
-    for (int64_t j = 0; j < n_in; j++, weights += stride) {
-        vec x = in[j];
-        UNROLL for (int i = 0; i < n; i++) sums[i] += x * weights[i];
+    int64_t j = 0;
+    for (; j + chains <= n_in; j += chains) {
+        UNROLL for (int c = 0; c < chains; c++, weights += stride) {
+            vec x = in[j + c];
+            UNROLL for (int i = 0; i < n; i++) sums[c * n + i] += x * weights[i];
+        }
     }
-    UNROLL for (int i = 0; i < n; i++) out[i] = sums[i];
+    for (; j < n_in; j++, weights += stride) {
+        UNROLL for (int i = 0; i < n; i++) sums[i] += in[j] * weights[i];
+    }
+    UNROLL for (int i = n; i < chains * n; i++) sums[i % n] += sums[i];
+    UNROLL for (int i = 0; i < n; i++) out[i] = vmax(least, sums[i]);
 }
 
 #define PANEL_CASE(n)                                                                              \
     case n:                                                                                        \
-        panel(n, out + first, in, n_in, weights + first, stride, biases ? biases + first : NULL);  \
+        panel(n, out + first, in, n_in, weights + first, stride, biases ? biases + first : NULL,   \
+              least);                                                                              \
         break
 
-/* `weights` is row-major with `stride` between inputs. `biases` may be NULL. */
-static void multiply(vec *out, int64_t n_out, const vec *in, int64_t n_in, const real *weights,
-                     int64_t stride, const real *biases) {
+/* `weights` is row-major with `stride` between inputs. `biases` may be NULL. An output that
+ * would be under `least` is raised to it. */
+static void multiply_above(vec *out, int64_t n_out, const vec *in, int64_t n_in,
+                           const real *weights, int64_t stride, const real *biases, vec least) {
     for (int64_t first = 0, size; first < n_out; first += size) {
         int64_t left = n_out - first; /* the last two panels share evenly, so neither is thin */
         size = left <= MAX_PANEL ? left : left < 2 * MAX_PANEL ? (left + 1) / 2 : MAX_PANEL;
@@ -48,6 +60,11 @@ static void multiply(vec *out, int64_t n_out, const vec *in, int64_t n_in, const
             PANEL_CASE(14);
         }
     }
+}
+
+INLINE void multiply(vec *out, int64_t n_out, const vec *in, int64_t n_in, const real *weights,
+                     int64_t stride, const real *biases) {
+    multiply_above(out, n_out, in, n_in, weights, stride, biases, splat(-INF));
 }
 
 /* Nothing but independent multiply-adds: the ceiling that bench/ holds the kernels against. */
