@@ -22,7 +22,7 @@ from scfe._solver.terms import Evaluate, Term
 from scfe._solver.tiles import Shape, Stage, TileFormat, Tiles
 from scfe._typing import Bools, Floats, Ints
 
-# More starts at once save Python calls, and so turns of the GIL, until their tiles outgrow the cache.
+# More starts at once save Python calls and turns of the GIL, until their tiles outgrow the cache.
 _STARTS_AT_ONCE = 2048
 # Swaps are probed if giving one move to every other number takes the work of fewer steps than this.
 _MOST_STEPS_PROBING = 16
