@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Mapping
 from copy import copy
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -15,14 +16,17 @@ from sklearn.exceptions import NotFittedError
 from scfe._checks import positive, whole_number
 from scfe._densities.custom import Density
 from scfe._densities.gravity import Gravity
+from scfe._description.options_file import options_file
+from scfe._description.table import features_table
 from scfe._engine.call import Call
 from scfe._engine.fitted import Fitted
 from scfe._engine.settings import checked_constraints
-from scfe._engine.targets import Targets
+from scfe._engine.targets import Targets, check_given
 from scfe._limits import MAX_COUNTERFACTUALS
 from scfe._penalties import Lp, LpBall, Penalty
 from scfe._reasons.ranking import Ranking
 from scfe._results.explanations import Explanations
+from scfe._results.storage.files import replacing
 from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
 from scfe._tables import as_table
@@ -40,7 +44,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
     model : object
         A fitted scikit-learn estimator or Pipeline, an XGBoost or LightGBM model, a PyTorch
         module, a `scfe.models.Model`, or a function. A module or function returns (n,), (n, 1)
-        or (n, classes), and its labels are 0, 1, ...
+        or (n, classes). Its labels are its owner's or its columns' names, or else 0, 1, ...
     max_changes : int, "fewest" or None, default None
         The most features that may change. "fewest" finds, for each row, the least number that
         works (and meets the floor, if any can), and then minimises the objective.
@@ -66,8 +70,8 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
     one_hot_groups : dict, optional
         ``{name: columns}``, for ready-made one-hot columns that are one feature.
     model_output : {"auto", "logits", "probabilities", "value"}, default "auto"
-        What a module or function returns. "auto" is logits for a module, and probabilities for
-        a function. "value" is regression.
+        What a module or function returns. "value" is regression. "auto" goes by its outputs on
+        the training rows, and by whether the target is a label or a `Range`.
     max_model_calls : int or "auto", default "auto"
         The rows sent to a black box, for each explained row.
     n_threads : int, optional
@@ -89,9 +93,15 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         more than that wherever such a value works.
     robust : Robust, optional
         What an answer must withstand, beyond getting the model's decision.
+    infer : bool, default True
+        Whether `fit` acts on what names and patterns show: protected columns stay, ages only rise,
+        and codes, dummies, grids, dates and columns that others determine are taken as such.
+        `features_` shows the result. What you say of a column overrules it.
 
     Attributes
     ----------
+    features_ : frame of the input's library, or dict of arrays
+        One line a column: what it is taken for, how it may change, and whether that was inferred.
     search_ : str
         The path taken ("gradient", "trees" or "black box"), and why.
     classes_ : ndarray or None
@@ -135,6 +145,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         sentinels: Any = None,
         continuous: Any = None,
         robust: Robust | None = None,
+        infer: bool = True,
     ) -> None:
         self.model = model
         self.max_changes = max_changes
@@ -157,6 +168,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         self.sentinels = sentinels
         self.continuous = continuous
         self.robust = robust
+        self.infer = infer
 
     def __sklearn_clone__(self) -> Self:
         """An unfitted copy that shares the model, which so stays fitted."""
@@ -183,6 +195,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         self.search_ = fitted.plan(train, options["constraints"]).description
         fitted.snapshot.warn_of_fixed_columns(options["constraints"])
         self._fitted, self._described = fitted, _described(self.get_params(deep=False))
+        self._given = options  # as they were at `fit`, whatever `set_params` does later
         self.classes_, self.n_features_in_ = copy(fitted.oracle.classes), train.n_columns
         self.__dict__.pop("feature_names_in_", None)
         if train.names is not None:
@@ -230,7 +243,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         """
         self._check_fitted()
         limit = math.inf if time_limit is None else positive("time_limit", time_limit)
-        deadline, fitted = time.monotonic() + limit, self._fitted
+        deadline, fitted = time.monotonic() + limit, self._fitted.for_target(target)
         settings, space = fitted.settings, fitted.space
         count = whole_number(
             "n_counterfactuals", n_counterfactuals, least=1, most=MAX_COUNTERFACTUALS
@@ -240,11 +253,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         layers = [c for c in (settings.constraints, checked_constraints(constraints)) if c]
         plan = fitted.plan(table, *layers)
         fitted.snapshot.warn_of_fixed_columns(constraints)
-        options = self._described | {
-            "search": plan.description,
-            "constraints": plan.recorded_constraints,
-            "n_counterfactuals": count,
-        }
+        options = self._described | plan.for_record | {"n_counterfactuals": count}
         if space.sentinels:
             by_name = ((space.features[at].name, v) for at, v in space.sentinels.items())
             options["sentinels"] = {str(name): _plain(values) for name, values in by_name}
@@ -264,7 +273,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         X, target
-            As for `explain`. A row that already gets the target has no lines.
+            As for `explain`, but the target must be given. A row that already gets it has no lines.
         n : int, default 4
             The most reasons for one row.
         reference : table or "all", optional
@@ -287,7 +296,43 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
               further change, among all its levels or up to 64 training quantiles.
         """
         self._check_fitted()
-        return Ranking(self._fitted, X, target, n, reference, groups).to_frame()
+        check_given(target, "reasons")
+        return Ranking(self._fitted.for_target(target), X, target, n, reference, groups).to_frame()
+
+    @property
+    def features_(self) -> Any:
+        self._check_fitted()
+        return features_table(self._fitted, self._given)
+
+    @overload
+    def to_toml(self, path: None = None) -> str: ...
+
+    @overload
+    def to_toml(self, path: str | os.PathLike[str]) -> None: ...
+
+    def to_toml(self, path: str | os.PathLike[str] | None = None) -> str | None:
+        """Write what `features_` shows as a commented options file, for the command line.
+
+        It has what was given and what was inferred, and sets ``infer = false``. So deleting a line
+        undoes it.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            The file to write. It is replaced whole or not at all.
+
+        Returns
+        -------
+        str or None
+            The text, if there is no `path`.
+        """
+        self._check_fitted()
+        text = options_file(self._fitted, self._given)
+        if path is None:
+            return text
+        with replacing(path) as file:
+            file.write(text.encode())
+        return None
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "_fitted"):

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.neighbors import LocalOutlierFactor
 
 from scfe._checks import fraction, non_negative, whole_number
-from scfe._engine.fitted import Training
 from scfe._engine.targets import positions
+from scfe._engine.training import Training
 from scfe._features.feature import UNSEEN, Changes
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Range
@@ -89,14 +89,21 @@ class Evaluator:
             "ordinal": ordinal,
             "one_hot_groups": one_hot_groups,
             "model_output": model_output,
-            "sentinels": (),
+            "sentinels": None,
+            "infer": False,
             "continuous": True,  # another method's long decimals break no constraint
             "robust": None,
         }
-        self._oracle, self._space, codes, self._groups, self._training = Training.learn(
-            model, options, as_table(X), y
-        )
-        self._points = self._space.embedding.density_points(codes)
+        training = Training.learn(model, options, as_table(X), y)
+        training.oracle.check_threshold(threshold)
+        self._space, self._training = training.space, training.kept
+        # One output may be a classifier's or a regressor's, which only the target will tell.
+        reading, both = training.oracle.reading, [training]
+        other = reading.class_kind if reading.kind == "value" else "value"
+        if reading.may_be_value and other is not None:
+            both.append(training.read_as(other))
+        self._readings = {each.oracle.classes is None: (each.oracle, each.groups) for each in both}
+        self._points = self._space.embedding.density_points(training.codes)
 
     @restoring()
     def score(self, factuals: Any, counterfactuals: Any, target: Any) -> Scores:
@@ -192,15 +199,16 @@ class Evaluator:
 
     def _goal(self, target: Any, n_rows: int) -> _Goals:
         labels = np.asarray(target, dtype=object)
-        is_regressor = self._oracle.classes is None
-        if any(isinstance(label, Range) != is_regressor for label in labels.flat):
+        kinds = {isinstance(label, Range) for label in labels.flat} or {next(iter(self._readings))}
+        if len(kinds) > 1 or not kinds <= self._readings.keys():
             raise TypeError("target must be a scfe.Range for a regressor, and else a label.")
         labels = labels.ravel() if labels.ndim else np.full(n_rows, labels)
-        if self._oracle.classes is None:
+        classes = self._readings[kinds.pop()][0].classes
+        if classes is None:
             if len(labels) != n_rows:
                 raise ValueError(f"target has {len(labels):,} ranges for {n_rows:,} rows.")
             return np.array([(goal.low, goal.high) for goal in labels]).reshape(-1, 2)
-        return ClassGoal(positions("target", labels, self._oracle.classes, n_rows), self._threshold)
+        return ClassGoal(positions("target", labels, classes, n_rows), self._threshold)
 
     def _judged(self, old: Floats, after: Table, goal: _Goals) -> tuple[Floats, Bools]:
         """The codes of some counterfactuals, and which of them are valid."""
@@ -211,7 +219,8 @@ class Evaluator:
             )
         new = self._space.encode(after)
         whole = np.flatnonzero(~(np.isnan(new) & ~np.isnan(old)).any(axis=1))
-        verdict, _ = judge_as_given(self._oracle, self._space, after.take(whole), trial=True)
+        oracle, _ = self._readings[not isinstance(goal, ClassGoal)]
+        verdict, _ = judge_as_given(oracle, self._space, after.take(whole), trial=True)
         valid = np.zeros(len(old), dtype=bool)
         if isinstance(goal, ClassGoal):
             valid[whole] = verdict.meets(ClassGoal(np.asarray(goal.index)[whole], goal.threshold))
@@ -239,13 +248,14 @@ class Evaluator:
     def _outlier_factors(self, codes: Floats, valid: Bools, goal: _Goals) -> Floats:
         """NaN where the target has under two training rows."""
         groups: Iterable[tuple[Bools, Bools]]
+        _, outputs = self._readings[not isinstance(goal, ClassGoal)]
         if isinstance(goal, ClassGoal):
-            groups = [(valid & (goal.index == c), self._groups == c) for c in np.unique(goal.index)]
+            groups = [(valid & (goal.index == c), outputs == c) for c in np.unique(goal.index)]
         else:
             groups = (
                 (
                     valid & (goal == (low, high)).all(axis=1),
-                    (low <= self._groups) & (self._groups <= high),
+                    (low <= outputs) & (outputs <= high),
                 )
                 for low, high in np.unique(goal, axis=0).tolist()
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Hashable, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from scfe._audit.groups import Groups
 from scfe._audit.page import page
 from scfe._audit.statistics import Statistics
 from scfe._audit.tables import group_tables, notes
-from scfe._engine.targets import Targets
+from scfe._engine.targets import Targets, check_given
 from scfe._explainer import Explainer
 from scfe._problem.requirement import judge_as_given
 from scfe._results.explanations import Explanations
@@ -24,6 +25,8 @@ from scfe._results.record import Record, Termination
 from scfe._results.storage.files import replacing
 from scfe._results.wording import html_table, text_table
 from scfe._rows import slices, take
+from scfe._rules.constraints import Constraints
+from scfe._suggest.evidence import spelled
 from scfe._tables import as_table
 from scfe._tables.table import groups_of
 from scfe._typing import Bools
@@ -121,10 +124,10 @@ def audit(
         A fitted one.
     X : array, or pandas or Polars frame
         Everyone who was judged, whether refused or not.
-    target : label, array of labels, Range or None
-        As for `Explainer.explain`. None counts every row as refused, so name the good outcome.
+    target : label, array of labels or Range
+        The good outcome, as for `Explainer.explain`. It must be given.
     by : column, list of columns, or one label a row, optional
-        The groups. A column need not be one that the model reads.
+        The groups. A column need not be one that the model reads, and no answer changes it.
     progress : bool, default False
         Whether to show a bar.
 
@@ -144,18 +147,14 @@ def run_audit(explainer: Explainer, X: Any, target: Any, by: Any, **options: Any
             f"{type(explainer).__name__}."
         )
     explainer._check_fitted()
+    check_given(target, "An audit")
     table = explainer._fitted.space.conform(as_table(X))
     if not len(table):
         raise ValueError("X has no rows to audit.")
     groups = Groups(table, explainer._fitted.space.describe(table), by)
-    if target is None and explainer.classes_ is not None:
-        warnings.warn(
-            "Without a target, every row counts as refused, and aims at its likeliest other "
-            "class. Give the good outcome as the target.",
-            stacklevel=3,
-        )
-    plain = _by_least_cost(explainer)
-    result = Audit(plain, plain.explain(table, target, **options), groups)
+    plain = _by_least_cost(explainer, target)
+    constraints = _holding_still(plain, groups.keys)
+    result = Audit(plain, plain.explain(table, target, constraints=constraints, **options), groups)
     small = result._statistics.columns["small"]
     if small.any():
         warnings.warn(
@@ -166,9 +165,28 @@ def run_audit(explainer: Explainer, X: Any, target: Any, by: Any, **options: Any
     return result
 
 
-def _by_least_cost(explainer: Explainer) -> Explainer:
+def _holding_still(explainer: Explainer, keys: Sequence[Hashable]) -> Constraints | None:
+    """To leave one's group is no recourse."""
+    fitted = explainer._fitted
+    names = fitted.space.names or range(explainer.n_features_in_)
+    columns = {column for column, name in enumerate(names) if name in keys}
+    features = [
+        f for f in fitted.space.features if f.name in keys or columns.intersection(f.columns)
+    ]
+    others = columns.difference(*(feature.columns for feature in features))
+    own = fitted.settings.constraints or Constraints()
+    derived = fitted.space.find_all(own.derived or (), "derived")
+    followers = [f for f in features if fitted.space.features.index(f) in derived]
+    immutable = [f.name for f in features if f not in followers] + [
+        names[at] for at in sorted(others)
+    ]
+    rules = [f"not changed({spelled(feature)})" for feature in followers]
+    return Constraints(immutable=immutable, rules=rules) if immutable or rules else None
+
+
+def _by_least_cost(explainer: Explainer, target: Any) -> Explainer:
     """A copy that shares what `fit` learnt."""
-    fitted, plain = explainer._fitted, copy(explainer)
+    fitted, plain = explainer._fitted.for_target(target), copy(explainer)
     dropped: dict[str, Any] = {"density": None, "min_plausibility": None}
     if isinstance(fitted.settings.penalty, str):
         dropped["penalty"] = None

@@ -21,6 +21,8 @@ class Groups:
 
     def __init__(self, table: Table, features: Sequence[Feature], by: Any) -> None:
         keys = _keys(table, features, by)
+        # The names in `by`. A Series of labels is taken for the column of its name.
+        self.keys = [name for name, key in keys.items() if name is key or hasattr(key, "name")]
         parts = {name: grouping(table, features, key) for name, key in keys.items()}
         self.of_rows: Ints = np.zeros(len(table), dtype=np.intp)
         for values, places in parts.values():

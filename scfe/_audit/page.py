@@ -103,7 +103,9 @@ def _settings(record: Record) -> list[tuple[str, str]]:
     return [
         (name, escaped(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
         for name, value in [*constraints, *options.items(), ("scfe", record.version)]
-        if value is not None and name != "density_weight" and (value != [] or name == "mutable")
+        if value is not None
+        and name != "density_weight"
+        and (value not in ([], {}) or name == "mutable")
     ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Callable
 
@@ -9,10 +10,21 @@ import numpy as np
 
 from scfe._audit.groups import Groups
 from scfe._audit.statistics import LEAST_REFUSED, Statistics
-from scfe._results.record import Termination
-from scfe._results.wording import Rows, counted, percent, short_number
+from scfe._features.feature import Kind
+from scfe._results.record import Record, Termination
+from scfe._results.wording import (
+    Rows,
+    counted,
+    escaped,
+    feature_name,
+    listed,
+    percent,
+    plain_number,
+    short_number,
+)
 
 TextTable = tuple[list[str], Rows, str]  # its header, lines and caption
+_RANGES_SHOWN = 200  # the stored result has them all
 
 
 def group_tables(statistics: Statistics, groups: Groups) -> list[TextTable]:
@@ -74,6 +86,35 @@ def _range(low: float, high: float) -> str:
     return percent(low) if low == high else f"{percent(low)} to {percent(high)}"
 
 
+def _premises(record: Record) -> list[str]:
+    """What a proof of no recourse depends on, beyond the user's own constraints."""
+    inferred = record.options.get("inferred") or {}
+    layers = [inferred, *record.options["constraints"]]
+    fixed = {str(name) for layer in layers for name in layer.get("immutable", ())}
+    ranges = [
+        f"{feature_name(feature.name)} {plain_number(feature.low)} to {plain_number(feature.high)}"
+        for at, feature in enumerate(record.features)
+        if feature.kind is Kind.NUMBER
+        and str(feature.name) not in fixed
+        and at not in record.derived
+    ]
+    said = []
+    if ranges:
+        said.append(
+            "Unless bounds say otherwise, a proof of no recourse covers only the training range: "
+            f"{listed(ranges, most=_RANGES_SHOWN)}."
+        )
+    limits = {**inferred, "sentinels": record.options.get("sentinels")}
+    stated = [
+        f"{name} {json.dumps(limit, ensure_ascii=False)}" for name, limit in limits.items() if limit
+    ]
+    if stated:
+        said.append(
+            escaped(f"It also rests on these inferred limits and codes: {'; '.join(stated)}.")
+        )
+    return said
+
+
 def notes(statistics: Statistics, groups: Groups) -> list[str]:
     columns, ends = statistics.columns, statistics.record.termination[statistics.refused]
     proved, unknown = int(columns["infeasible"].sum()), int(columns["not_found"].sum())
@@ -83,6 +124,8 @@ def notes(statistics: Statistics, groups: Groups) -> list[str]:
             f"Without an answer: {counted(proved + unknown, 'refused row')}. Each counts at an "
             'infinite cost, except in "median if found".'
         )
+    if proved:
+        said += _premises(statistics.record)
     if unknown:
         said.append(
             f"For {unknown:,} of them the search found none and proved nothing. They may have "

@@ -17,9 +17,9 @@ import pandas as pd
 
 from scfe._libraries import optional_module
 from scfe._models.adapter import Schema
-from scfe._models.columns import inspect_columns
 from scfe._models.libraries import ADAPTERS, adapter_of
 from scfe._models.pipelines import unwrap
+from scfe._models.tracing import inspect_columns
 from scfe._tables import as_table
 
 # skops files and pickles can hold any library's models. Other formats belong to an adapter.
@@ -68,7 +68,7 @@ def schema_of(model: Any) -> Schema:
     schema = Schema(adapter.input_names(parts.first), width)
     adapter.fill_schema(parts, schema)
     no_rows = pd.DataFrame(columns=schema.names or range(width))
-    schema.unused = set(inspect_columns(model, as_table(no_rows))[0])
+    schema.unused = set(inspect_columns(model, as_table(no_rows)).ignored)
     return schema
 
 

@@ -75,7 +75,6 @@ class Call:
         """Explain every row. `options` are the settings, as the result records them."""
         fitted, settings = self.fitted, self.fitted.settings
         fitted.snapshot.check_parts()
-        options = options | fitted.snapshot.for_record()
         threads = available_threads(settings.n_threads)
         side_by_side = self.plan.suits_threads
         width = max(fitted.space.embedding.width, fitted.oracle.widest // _INPUTS_A_COORDINATE)
@@ -90,6 +89,7 @@ class Call:
         """The best answers for a block of rows, and then each alternative."""
         table = self.table.slice(rows.start, rows.stop)
         block = _Block(rows, table, self.fitted.space.encode(table, rows.start), threads)
+        self.plan.rules.check_bounds_apply(block.codes, rows.start)
         goals, ranks = self._in_one_model_call(block) or self._judged_first(block)
         return [self._block_record(block, goals, answers) for answers in ranks]
 
@@ -199,6 +199,22 @@ class Call:
                 figures["optimal"], figures["lower_bound"][first.valid] = False, -np.inf
         if not first.valid.all():
             explain_failures(pool.problem, first)
+        self._withdraw_partial_proofs(pool.whole, first)
+
+    def _withdraw_partial_proofs(self, task: Task, answers: Answers) -> None:
+        """Those that left out a change which the user has not ruled out."""
+        unreached, figures = self.plan.unreached, answers.figures
+        if not (unreached.fixed or unreached.narrow or self.plan.inferred.derived):
+            return
+        is_partial = np.full(len(task), bool(unreached.narrow))
+        if self.plan.inferred.derived:  # a missing derived cell holds its inputs still
+            is_partial |= task.rules.relations.is_inconsistent(task.codes)
+        is_withdrawn = is_partial & (answers.termination >= Termination.NO_MOVE)
+        if unreached.fixed:
+            is_withdrawn |= np.isin(answers.termination, [Termination.NO_MOVE, Termination.PROVED])
+        answers.termination[is_withdrawn] = Termination.NOT_FOUND
+        figures["optimal"][is_partial] = False
+        figures["lower_bound"][is_partial | is_withdrawn] = -np.inf
 
     @cached_property
     def _model_is_unchanged(self) -> bool:

@@ -2,49 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from scfe._densities.base import SAMPLE_SIZE, DensityContext, spread
 from scfe._engine.guide import Guide
-from scfe._engine.plan import Plan
+from scfe._engine.plan import Plan, Unreached
 from scfe._engine.populations import Populations
 from scfe._engine.robust import FittedRobust
-from scfe._engine.settings import Settings, checked_constraints
+from scfe._engine.settings import Settings
 from scfe._engine.snapshot import ModelSnapshot
-from scfe._engine.targets import positions
-from scfe._features.dummies import warn_of_dummies
-from scfe._features.sentinels import warn_of_sentinels
+from scfe._engine.targets import asks_for_range
+from scfe._engine.training import Training
+from scfe._features.feature import Kind
 from scfe._features.space import FeatureSpace
+from scfe._infer.limits import DATE, InferredLimits
+from scfe._infer.names import protected_as
 from scfe._limits import MAX_DENSITY_CELLS
 from scfe._memo import Memo
-from scfe._models.calls import make_oracle
-from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
 from scfe._models.form import Form
 from scfe._models.oracle import Oracle
+from scfe._models.tracing import ModelColumns
 from scfe._problem.objective import Objective
 from scfe._problem.search import Search, SearchContext
 from scfe._process import restoring
-from scfe._robust import Robust
 from scfe._rules.bounds import dtypes_key
 from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints
-from scfe._rules.contradictions import warn_of_contradictions
-from scfe._rules.relations import related_names
 from scfe._rules.rules import Rules
 from scfe._search.blackbox.search import BlackBoxSearch
 from scfe._search.exact.search import ExactSearch
 from scfe._search.gradient.search import GradientSearch
-from scfe._tables import check_training
-from scfe._tables.names import Directory
-from scfe._tables.sampling import rows_to_encode
 from scfe._tables.table import Table
-from scfe._typing import Floats
 
 # In order of preference. The exact search starts with the gradient search or the tree search.
 SEARCHES: tuple[type[Search], ...] = (ExactSearch, GradientSearch, BlackBoxSearch)
@@ -52,81 +44,14 @@ SEARCHES: tuple[type[Search], ...] = (ExactSearch, GradientSearch, BlackBoxSearc
 _LEAST_SAMPLE = 32  # rows, however wide the table
 _KEPT_ROWS, _KEPT_CELLS = 5000, 500_000
 _EXTREME = 1e50  # products of a few such sizes still fit in float64
-_SPACE_OPTIONS = (
-    "scale",
-    "categorical",
-    "integer",
-    "ordinal",
-    "one_hot_groups",
-    "sentinels",
-    "continuous",
-)
-
-
-class Training(NamedTuple):
-    """A model and its training rows, as `Explainer` and `Evaluator` both see them."""
-
-    oracle: Oracle
-    space: FeatureSpace
-    codes: Floats
-    groups: NDArray[Any]  # each row's class position, or its prediction for a regressor
-    kept: TrainingCodes
-
-    @classmethod
-    @restoring()
-    def learn(cls, model: Any, options: Mapping[str, Any], train: Table, y: Any) -> Training:
-        check_training(train)
-        oracle = make_oracle(model, options["model_output"])
-        ignored, also_categorical = inspect_columns(model, train)
-        related, robust = related_names(options["constraints"]), options["robust"]
-        for other in robust.models if isinstance(robust, Robust) and ignored else ():
-            ignored = tuple(set(ignored).intersection(inspect_columns(other, train)[0]))
-        columns = Directory(train.names or range(train.n_columns))
-        ignored = tuple(set(ignored).difference(*map(columns.places, related)))
-        declared = {name: options[name] for name in _SPACE_OPTIONS}
-        space = FeatureSpace.fit(
-            train, **declared, ignored=ignored, also_categorical=also_categorical
-        )
-        oracle.prepare(train, y)
-        if oracle.code_columns:
-            indexes = (*also_categorical, *oracle.code_columns)
-            space = FeatureSpace.fit(train, **declared, ignored=ignored, also_categorical=indexes)
-        if options["threshold"] is not None and not oracle.has_probabilities:
-            advice = (
-                "Calibrate the model"
-                if oracle.classes is not None
-                else "Give a Range as the target"
-            )
-            raise ValueError(
-                f"threshold needs probabilities, and this {type(model).__name__} gives none. "
-                f"{advice}, or leave threshold at None."
-            )
-        if y is None or oracle.classes is None:
-            groups = oracle.judge(train).predicted
-        else:
-            groups = positions("y", y, oracle.classes, len(train))
-        kept = rows_to_encode(train, None if oracle.classes is None else groups)
-        if kept is not None:
-            train, groups = train.take(kept), groups[kept]
-        codes, constraints = space.encode(train), checked_constraints(options["constraints"])
-        given = constraints or Constraints()
-        needed = [space.find(name, "combinations") for each in given.combinations for name in each]
-        needed += [space.find(name, "fillable") for name in given.fillable]
-        stored = TrainingCodes(space, codes, needed)
-        rules = Rules.resolve(space, train, constraints, training=stored)
-        warn_of_contradictions(rules.relations, codes)
-        is_settled = ~rules.movable | rules.relations.reads
-        settled = {space.features[at].columns[0] for at in np.flatnonzero(is_settled)}
-        warn_of_dummies(train, space.features, options["one_hot_groups"] or {}, settled)
-        if options["sentinels"] is None:
-            warn_of_sentinels(codes, space.features, rules.movable)
-        return cls(oracle, space, codes, groups, stored)
 
 
 @dataclass(frozen=True)
 class Fitted:
     settings: Settings
     space: FeatureSpace
+    inferred: InferredLimits
+    declared: ModelColumns
     oracle: Oracle
     populations: Populations
     unit: float  # the root of the mean feature variance, in scaled units
@@ -142,42 +67,67 @@ class Fitted:
     _plans: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @classmethod
-    @restoring()
     def learn(cls, model: Any, options: dict[str, Any], train: Table, y: Any) -> Fitted:
         settings = Settings.read(options)
-        oracle, space, codes, groups, training = Training.learn(model, options, train, y)
-        _check_units(space)
-        form, why = compile_model(model, oracle, space, train, settings.threshold)
+        return cls._of(model, settings, Training.learn(model, options, train, y))
 
+    @classmethod
+    @restoring()
+    def _of(cls, model: Any, settings: Settings, training: Training) -> Fitted:
+        oracle, space, inferred, declared, train, _, codes, groups, kept = training
+        _check_units(space)
+        oracle.check_threshold(settings.threshold)
+        form, why = compile_model(model, oracle, space, train, settings.threshold)
         size = min(SAMPLE_SIZE, max(MAX_DENSITY_CELLS // space.embedding.width, _LEAST_SAMPLE))
         sample = codes[np.random.default_rng(settings.seed).permutation(len(codes))[:size]]
         unit = spread(space.embedding.density_points(sample), len(space.features))
         for_densities = DensityContext(space.embedding, unit, settings.seed)
-        populations = Populations(codes, groups, oracle.classes, settings, for_densities)
         context = SearchContext(form, space, sample, unit)
-        searches, robust = _searches(context), None
-        robust_searches: tuple[Search, ...] = ()
         snapshot = ModelSnapshot.learn(model, form, oracle, space, train)
+        robust = None
         if settings.robust is not None:
-            robust = FittedRobust.learn(settings.robust, options, model, oracle, form, space, train)
-            robust_searches = _searches(context._replace(form=robust.form))
+            robust = FittedRobust.learn(settings, model, oracle, form, space, train)
             snapshot = replace(snapshot, further=robust.snapshot)
         return cls(
-            settings,
-            space,
-            oracle,
-            populations,
-            unit,
-            searches,
-            why,
-            snapshot,
-            training,
-            robust,
-            robust_searches,
-            form,
-            _kept_rows(train, settings.seed),
-            (Guide.of(form), None if robust is None else Guide.of(robust.form)),
+            settings=settings,
+            space=space,
+            inferred=inferred,
+            declared=declared,
+            oracle=oracle,
+            populations=Populations(codes, groups, oracle.classes, settings, for_densities),
+            unit=unit,
+            searches=_searches(context),
+            why=why,
+            snapshot=snapshot,
+            training=kept,
+            robust=robust,
+            robust_searches=() if robust is None else _searches(context._replace(form=robust.form)),
+            form=form,
+            sample=_kept_rows(train, settings.seed),
+            guides=(Guide.of(form), None if robust is None else Guide.of(robust.form)),
         )
+
+    def for_target(self, target: Any) -> Fitted:
+        """Itself, unless the target shows that the model's one output has another meaning."""
+        kind = self.oracle.reading.kind_for(asks_for_range(target), target is not None)
+        if kind == self.oracle.reading.kind:
+            return self
+        return self._plans.get(kind, self._read_as, kind)
+
+    def _read_as(self, kind: str) -> Fitted:
+        """Fitted again on the rows that were kept, with the same features and ranges."""
+        training = Training(
+            self.oracle,
+            self.space,
+            self.inferred,
+            self.declared,
+            rows=self.sample,
+            coded_rows=self.sample,
+            codes=self.space.encode(self.sample),
+            groups=np.empty(0),
+            kept=self.training,
+        )
+        return self._of(self.snapshot.model, self.settings, training.read_as(kind))
 
     def plan(self, table: Table, *constraints: Constraints | None) -> Plan:
         """The plan for rows with the dtypes of `table`."""
@@ -190,9 +140,11 @@ class Fitted:
 
     def _plan(self, table: Table, constraints: tuple[Constraints, ...]) -> Plan:
         settings = self.settings
+        inferred = self.inferred.constraints(self.space, constraints)
         rules = Rules.resolve(
             self.space,
             table,
+            inferred,
             *constraints,
             max_changes=settings.max_changes,
             ball=settings.ball,
@@ -223,6 +175,31 @@ class Fitted:
             forms,
             self.guides,
             description,
+            inferred,
+            self._unreached(rules, constraints, inferred),
+        )
+
+    def _unreached(
+        self, rules: Rules, constraints: tuple[Constraints, ...], inferred: Constraints
+    ) -> Unreached:
+        names = [feature.name for feature in self.space.features]
+        dates = [names[at] for at, what in self.inferred.fixed.items() if what == DATE]
+        fixed = [
+            *self.snapshot.fixed_columns,
+            *(name for name in dates if name in inferred.immutable),
+        ]
+        if self.settings.infer:
+            fixed = [name for name in fixed if not protected_as(name)]
+        is_narrow = rules.is_narrowed_by_dtype
+        for at, feature in enumerate(self.space.features if self.declared.levels else ()):
+            known = self.declared.levels.get(feature.columns[0], ())
+            lacks_level = feature.kind is Kind.CATEGORY and not set(known) <= set(feature.levels)
+            is_narrow[at] |= lacks_level and rules.movable[at] and not self.space.is_group(at)
+        return Unreached(
+            tuple(
+                name for name in fixed if not any(layer._holds_still(name) for layer in constraints)
+            ),
+            tuple(names[at] for at in np.flatnonzero(is_narrow)),
         )
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from scfe._densities.base import ClassDensity
@@ -20,12 +23,28 @@ from scfe._rules.rules import Rules
 _ROUNDED_STEP = 0.004
 
 
+class Unreached(NamedTuple):
+    """Columns that a user would expect a proof to cover, and that no search does."""
+
+    fixed: tuple[Hashable, ...]  # the model may read them, and scfe cannot move them
+    narrow: tuple[Hashable, ...]  # the rows' dtypes cannot hold all their legal values
+
+    def for_record(self) -> dict[str, Any]:
+        """The entries of `Record.options` from which a row's sentence names them."""
+        lists = {"fixed_columns": self.fixed, "narrow_columns": self.narrow}
+        return {
+            key: [name if isinstance(name, int) else str(name) for name in names]
+            for key, names in lists.items()
+            if names
+        }
+
+
 class Plan:
     """`searches` are the one to use, and then those for rows that it keeps getting wrong.
 
     `robust_searches` are the same for a robust requirement, and `forms` and `guides` have one for
     each of the two. `objective` lacks its density, which depends on the target.
-    `description` is for `Explainer.search_`.
+    `description` is for `Explainer.search_`. `inferred` are the limits beside the `constraints`.
     """
 
     def __init__(
@@ -39,7 +58,10 @@ class Plan:
         forms: tuple[Form | None, Form | None],
         guides: tuple[Guide | None, Guide | None],
         description: str,
+        inferred: Constraints,
+        unreached: Unreached,
     ) -> None:
+        self.inferred, self.unreached = inferred, unreached
         self.settings, self.constraints, self.description = settings, constraints, description
         self.rules, self.objective, self._objectives = rules, objective, Memo()
         self.searches, self.robust_searches = searches, robust_searches
@@ -66,7 +88,11 @@ class Plan:
 
         in_force = {Limit.BALL: settings.ball is not None, Limit.MODEL_CALLS: self.queries_model}
         self.limits = frozenset(limit for limit, holds in in_force.items() if holds)
-        self.recorded_constraints = [layer._as_dict() for layer in constraints]
+        self.for_record = unreached.for_record() | {
+            "search": description,
+            "constraints": [layer._as_dict() for layer in constraints],
+            "inferred": inferred._as_dict(),
+        }
         self.derived = tuple(np.flatnonzero(rules.is_derived).tolist())
         self.relations = tuple(relation.text for relation in rules.relations.everything)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from scfe._engine.settings import Settings
 from scfe._engine.snapshot import ModelSnapshot
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal
@@ -16,6 +17,7 @@ from scfe._models.compile import compile_model
 from scfe._models.form import Form
 from scfe._models.oracle import Oracle
 from scfe._models.pipelines import unwrap
+from scfe._models.steadiness import check_steady
 from scfe._problem.requirement import Requirement, Robustness
 from scfe._robust import Robust
 from scfe._tables.table import Table
@@ -46,8 +48,7 @@ class FittedRobust:
     @classmethod
     def learn(
         cls,
-        asked: Robust,
-        options: dict[str, Any],
+        settings: Settings,
         model: Any,
         oracle: Oracle,
         form: Form | None,
@@ -55,7 +56,9 @@ class FittedRobust:
         train: Table,
     ) -> FittedRobust:
         """`form` is the model's own, for its plain decision."""
-        threshold, probability = options["threshold"], asked.probability
+        asked = settings.robust
+        assert asked is not None
+        threshold, probability = settings.threshold, asked.probability
         if probability is not None and not oracle.has_probabilities:
             advice = "Narrow the Range" if oracle.classes is None else "Calibrate the model"
             raise ValueError(
@@ -73,7 +76,7 @@ class FittedRobust:
         for at, other in enumerate(asked.models):
             name, compiled = f"Robust's models[{at}]", None
             try:
-                theirs = _oracle_like(oracle, other, options, train)
+                theirs = _oracle_like(oracle, other, settings, train)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"{name}: {error}") from error
             if all(member.form is not None for member in members):
@@ -110,13 +113,15 @@ def _joined(members: list[_Member], asked: Robust) -> tuple[Form | None, str]:
     return joint, ""
 
 
-def _oracle_like(first: Oracle, model: Any, options: dict[str, Any], train: Table) -> Oracle:
-    oracle = make_oracle(model, options["model_output"])
+def _oracle_like(first: Oracle, model: Any, settings: Settings, train: Table) -> Oracle:
+    oracle = make_oracle(model, settings.model_output)
     oracle.prepare(train, None)
+    oracle = oracle.read_as(oracle.reading.kind_for(first.classes is None, has_target=True))
+    check_steady(oracle, train)
     ours, theirs = first.classes, oracle.classes
     if (ours is None) != (theirs is None) or not np.array_equal(ours, theirs):  # type: ignore[arg-type]
         kinds = ["no classes" if c is None else f"the classes {c.tolist()}" for c in (theirs, ours)]
         raise ValueError(f"It has {kinds[0]}, and the explained model has {kinds[1]}.")
-    if options["threshold"] is not None and not oracle.has_probabilities:
+    if settings.threshold is not None and not oracle.has_probabilities:
         raise ValueError("It gives no probabilities, which threshold needs.")
     return oracle

@@ -46,6 +46,8 @@ class Settings:
     seed: int
     prune: bool
     robust: Robust | None
+    infer: bool
+    model_output: str
 
     @property
     def all_built_in(self) -> bool:
@@ -111,6 +113,8 @@ class Settings:
             whole_number("random_state", seed, least=0, most=2**32 - 1),
             _prune(given["prune"], weight, max_changes),
             _robust(given["robust"]),
+            _infer(given["infer"]),
+            given["model_output"],
         )
 
 
@@ -125,6 +129,12 @@ def _prune(value: object, weight: object, max_changes: int | None) -> bool:
         return _is(weight, "auto") and (max_changes or 0) <= _MOST_PRUNED
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"prune must be True, False or 'auto', not {value!r}.")
+    return bool(value)
+
+
+def _infer(value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"infer must be True or False, not {value!r}.")
     return bool(value)
 
 

@@ -1,4 +1,4 @@
-"""What a proof takes for granted: that the model is as it was, and that some columns stay."""
+"""What a proof takes for granted: that the model is as it was at `fit`."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ import numpy as np
 
 from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal
-from scfe._models.agreement import Judged
-from scfe._models.columns import inspect_columns
+from scfe._models.agreement import Judged, with_every_level
 from scfe._models.form import Can, Form
 from scfe._models.oracle import Oracle
 from scfe._models.pipelines import Parts, unwrap
+from scfe._models.tracing import inspect_columns
 from scfe._models.verdict import Verdict
 from scfe._problem.task import Task
 from scfe._results.record import Termination
@@ -40,6 +40,7 @@ class ModelSnapshot:
     space: FeatureSpace
     form: Form | None
     fixed_columns: tuple[Hashable, ...]  # those that it may read, and that are no feature
+    checked: Judged | None  # rows of every level, if a form holds a copy of the model
     further: tuple[ModelSnapshot, ...] = ()  # of `Robust`'s models
     name: str = "The model"
 
@@ -49,15 +50,13 @@ class ModelSnapshot:
     ) -> ModelSnapshot:
         fixed = set(range(train.n_columns)).difference(*(f.columns for f in space.features))
         if fixed:
-            fixed.difference_update(inspect_columns(model, train)[0])
+            fixed.difference_update(inspect_columns(model, train).ignored)
         labels = train.names or range(train.n_columns)
         names = tuple(labels[at] for at in sorted(fixed))
-        return cls(model, unwrap(model), oracle, space, form, names)
-
-    @property
-    def checked(self) -> Judged | None:
-        """The rows on which a copy of its weights or trees agreed with it."""
-        return None if self.form is None else self.form.checked
+        checked = None if form is None else form.checked
+        if checked is not None:
+            checked = with_every_level(checked, oracle, space)
+        return cls(model, unwrap(model), oracle, space, form, names, checked)
 
     def check_parts(self) -> None:
         """Raise if a wrapper holds other parts than at `fit`: the oracle calls the old ones."""
@@ -134,8 +133,3 @@ class ModelSnapshot:
                         "or list it in categorical.",
                         stacklevel=3,
                     )
-
-    def for_record(self) -> dict[str, Any]:
-        """The entry of `Record.options` from which a row's sentence names the fixed columns."""
-        names = [name if isinstance(name, int) else str(name) for name in self.fixed_columns]
-        return {"fixed_columns": names} if names else {}

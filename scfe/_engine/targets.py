@@ -52,6 +52,20 @@ def _class_goals(n_classes: int, threshold: float | None) -> Sequence[Goal]:
     return tuple(ClassGoal(at, threshold) for at in range(n_classes))
 
 
+def asks_for_range(target: Any) -> bool:
+    """Whether a target is a Range, or one a row."""
+    is_several = isinstance(target, list | tuple) or np.ndim(target)
+    return isinstance(next(iter(target), None) if is_several else target, Range)
+
+
+def check_given(target: Any, what: str) -> None:
+    if target is None:
+        raise ValueError(
+            f"{what} needs a target: the outcome that a row is refused, such as the label for "
+            "approval or a regressor's Range. Without one, every row would count as refused."
+        )
+
+
 class Targets(NamedTuple):
     """The goals of a call, and which of them each row has."""
 
@@ -69,7 +83,7 @@ class Targets(NamedTuple):
         if isinstance(target, Range):
             raise ValueError(
                 "A Range is a regressor's target, and this model is a classifier. Give one of its "
-                "labels, or set model_output='value' for a function or module that regresses."
+                "labels. To aim at a probability, set threshold."
             )
         goals = _class_goals(len(classes), threshold)
         if target is None:

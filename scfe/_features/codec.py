@@ -49,6 +49,16 @@ class Codec:
 
     def encode(self, table: Table, first_row: int = 0) -> Floats:
         """A new (n, d) array of codes. Errors count rows from `first_row`."""
+        codes = self._codes(table, first_row)
+        if np.count_nonzero(np.isinf(codes)):
+            row, at = np.argwhere(np.isinf(codes))[0].tolist()
+            raise ValueError(
+                f"Row {first_row + row} has an infinite value for feature "
+                f"{self.features[at].name!r}. Replace it with a number, or with NaN."
+            )
+        return codes
+
+    def _codes(self, table: Table, first_row: int) -> Floats:
         positions = match_columns(self._training, table)
         columns = self._column if positions is None else positions[self._column]
         matrix = table.numbers()
@@ -64,12 +74,6 @@ class Codec:
             codes[:, at] = self._codes_of(table, at, positions, first_row)
         for at, values in self.sentinels.items():
             codes[np.isin(codes[:, at], values), at] = np.nan
-        if np.count_nonzero(np.isinf(codes)):
-            row, at = np.argwhere(np.isinf(codes))[0].tolist()
-            raise ValueError(
-                f"Row {first_row + row} has an infinite value for feature "
-                f"{self.features[at].name!r}. Replace it with a number, or with NaN."
-            )
         return codes
 
     def _codes_of(self, table: Table, at: int, positions: Ints | None, first_row: int) -> Floats:
@@ -90,7 +94,7 @@ class Codec:
 
     def _group_codes(self, table: Table, at: int, positions: Ints | None, first_row: int) -> Floats:
         feature = self.features[at]
-        cells = one_hot_cells(table, feature.name, placed(feature, positions), first_row)
+        cells = one_hot_cells(table, feature, placed(feature, positions), first_row)
         all_zero = len(feature.columns) if len(feature.levels) > len(feature.columns) else UNSEEN
         total = cells.sum(axis=1)
         return np.select([total == 1, total == 0], [cells.argmax(axis=1), all_zero], np.nan)
@@ -120,7 +124,8 @@ class Codec:
             if at in self._groups:
                 for level, member in enumerate(placed(feature, positions)):
                     is_hot = (levels == level).astype(np.intp)
-                    edits[member] = Edit(rows[cells], np.array([0, 1]), is_hot)
+                    states = feature.states[level] if feature.states else (0, 1)
+                    edits[member] = Edit(rows[cells], np.array(states), is_hot)
             else:  # only the levels in use, since the column may not hold the others
                 in_use = np.bincount(levels).nonzero()[0]
                 values = objects([feature.levels[level] for level in in_use.tolist()])
@@ -170,18 +175,19 @@ def _numbers(table: Table, column: int, name: Hashable, first_row: int) -> Float
         raise ValueError(f"Feature {name!r} has a number too large for a float.") from error
 
 
-def one_hot_cells(table: Table, name: Hashable, columns: Sequence[int], first_row: int) -> Floats:
+def one_hot_cells(table: Table, group: Feature, columns: Sequence[int], first_row: int) -> Floats:
     """A group's cells. Each row has at most one 1 among zeros, or is all missing."""
-    cells = np.empty((len(table), len(columns)))
+    given = np.empty((len(table), len(columns)))
     for at, column in enumerate(columns):
-        cells[:, at] = _numbers(table, column, name, first_row)
+        given[:, at] = _numbers(table, column, group.name, first_row)
+    cells = group.indicators(given)
     n_ones = (cells == 1).sum(axis=1)
     sound = (n_ones <= 1) & (n_ones + (cells == 0).sum(axis=1) == len(columns))
     broken = ~sound & ~np.isnan(cells).all(axis=1)
     if broken.any():
         row = int(broken.argmax())
         raise ValueError(
-            f"Row {first_row + row} has {cells[row].tolist()} in the one-hot group {name!r}. "
-            "A group holds zeros and at most one 1."
+            f"Row {first_row + row} has {given[row].tolist()} in the one-hot group {group.name!r}. "
+            "Each of its columns is on or off, and at most one is on."
         )
     return cells

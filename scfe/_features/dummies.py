@@ -1,6 +1,6 @@
 """Noticing one-hot columns that the user has not declared, such as those of `get_dummies`.
 
-They are columns of 0 and 1 that never hold a 1 in the same row. Rare flags do that by chance, so a
+They are columns of two values that are never on in the same row. Rare flags do that by chance, so a
 group counts only if independent flags would be unlikely to.
 """
 
@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from scfe._features.feature import Feature, Kind
 from scfe._tables.table import Table
 from scfe._typing import Ints
 
@@ -24,55 +22,33 @@ _SEPARATOR = re.compile(r"[_=.:\- ]+")
 _FLAG_PREFIXES = ("is", "has", "had", "was", "can", "flag")  # these name no category
 
 
-def dummy_groups(
-    table: Table, features: Sequence[Feature], taken: Collection[Hashable]
-) -> list[list[int]]:
-    """The columns of each group. `taken` has the names of the groups already declared."""
-    flags = [f.columns[0] for f in features if _may_be_flag(f) and f.name not in taken]
-    if len(flags) < 2 or len(table.row_shape) > 1:
+def dummy_groups(table: Table, columns: Iterable[int]) -> list[list[int]]:
+    """The groups among these columns, in the order of the table."""
+    if len(table.row_shape) > 1:
         return []
-    ones = {at: rows for at in flags if (rows := table.rows_of_ones(at)) is not None}
+    flags = {at: table.flag(at) for at in columns}
+    ones = {at: flag.rows for at, flag in flags.items() if flag is not None}
+    if len(ones) < 2:
+        return []
     labels: Sequence[Hashable] = table.names or range(table.n_columns)
     groups = list(_by_name(ones, labels, len(table)))
     named = {at for group in groups for at in group}
     groups += _by_place({at: rows for at, rows in ones.items() if at not in named}, len(table))
-    return groups
+    return sorted(groups)
 
 
-def warn_of_dummies(
-    table: Table,
-    features: Sequence[Feature],
-    declared: Iterable[Hashable],
-    settled: Collection[int] = (),
-) -> None:
-    """Warn with the `one_hot_groups` to pass. `declared` has the names of those already passed.
-
-    A group needs no warning if all its columns are `settled`: immovable, or under the user's rules.
-    """
-    taken = set(declared)
+def named_groups(
+    table: Table, groups: list[list[int]], taken: Iterable[Hashable]
+) -> dict[str, list[Hashable]]:
+    """The groups as `one_hot_groups` takes them, each named after what its columns share."""
     labels: Sequence[Hashable] = table.names or range(table.n_columns)
-    groups = dummy_groups(table, features, taken)
-    groups = [group for group in groups if any(column not in settled for column in group)]
-    if not groups:
-        return
-    taken.update(labels)
-    option = {}
-    for group in sorted(groups):
+    names, named = {*labels, *taken}, {}
+    for group in groups:
         members = [labels[at] for at in group]
-        name = _free_name(members, taken)
-        option[name] = members
-        taken.add(name)
-    warnings.warn(
-        "Some columns look one-hot encoded, but each changes on its own, so an answer may have two "
-        f"levels at once, or none. Pass one_hot_groups={option!r}",
-        stacklevel=2,
-    )
-
-
-def _may_be_flag(feature: Feature) -> bool:
-    if feature.kind is Kind.NUMBER:
-        return feature.low == 0 and feature.high in (0, 1)
-    return len(feature.levels) <= 2 and set(feature.levels) <= {0, 1}
+        name = _free_name(members, names)
+        named[name] = members
+        names.add(name)
+    return named
 
 
 def _prefixes(name: Hashable) -> list[str]:

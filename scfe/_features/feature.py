@@ -19,6 +19,7 @@ from scfe import _codes
 from scfe._typing import Bools, Floats, Ints
 
 UNSEEN = -1.0
+_SAME_STATE = 1e-4  # as a share of the gap between off and on: rows may come in float32
 
 
 class Kind(Enum):
@@ -29,7 +30,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Feature:
-    """One column, or one declared group of one-hot columns."""
+    """One column, or one group of one-hot columns."""
 
     name: Hashable
     columns: tuple[int, ...]  # positions in the training table
@@ -41,6 +42,16 @@ class Feature:
     centre: float = 0.0
     scale: float = 1.0  # codes per scaled unit; 1 for a category
     places: int | None = None  # after the point, if the training column holds decimals
+    states: tuple[tuple[float, float], ...] = ()  # each column's off and on, in a scaled group
+
+    def indicators(self, cells: Floats) -> Floats:
+        """A group's (rows, columns) of cells, as 0 for off and 1 for on."""
+        if not self.states:
+            return cells
+        off, on = np.array(self.states).T
+        shares = (cells - off) / (on - off)
+        is_state = np.abs(shares - np.rint(shares)) < _SAME_STATE
+        return np.asarray(np.where(is_state, np.rint(shares), shares))
 
 
 def differs(old: Floats, new: Floats) -> Bools:

@@ -48,7 +48,7 @@ def summarise(codes: Floats) -> ColumnStatistics:
 def summarise_sparse(by_column: Any) -> ColumnStatistics:
     """`summarise` for a CSC matrix, from its stored cells alone."""
     (n_rows, width), n_stored = by_column.shape, np.diff(by_column.indptr)
-    present = ~np.isnan(by_column.data)
+    present = np.isfinite(by_column.data)
     columns = np.repeat(np.arange(width), n_stored)[present]
     values, n_zeros = by_column.data[present].astype(np.float64), n_rows - n_stored
     low, high = np.tile(np.where(n_zeros > 0, 0.0, np.nan), (2, 1))

@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
-from scfe._features.feature import Feature, Kind
+from scfe._tables.storage import missing_cells
+from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
 _MOST_ROWS, _MOST_CELLS, _LEAST_ROWS = 5000, 500_000, 200  # of the sample
 _LEAST_REPEATS = 3
 _LEAST_AMOUNTS = 3  # distinct ones; fewer make a flag or a sign
 _MOST_SENTINELS = 4  # at one end of a column
+_LEAST_PIXELS = 16  # columns that may share a background
 _NINES = [10.0**digits - less for digits in range(2, 11) for less in (1, 2, 3)]
+
+
+def sentinels_in(table: Table, columns: Sequence[int]) -> dict[int, list[float]]:
+    """`likely_sentinels` for those of these columns that hold numbers, by their positions."""
+    numbers = [at for at in columns if table.storages[at].kind in ("int", "float")]
+    if not numbers or table.is_sparse or len(table.row_shape) > 1:
+        return {}
+    sample = table.take(_sample_of(len(table), len(numbers)))
+    cells = [sample.column(at) for at in numbers]
+    codes = np.column_stack([np.where(missing_cells(each), np.nan, each) for each in cells])
+    found = likely_sentinels(codes.astype(np.float64), np.ones(len(numbers), dtype=bool))
+    return {numbers[at]: values for at, values in found.items()}
 
 
 def likely_sentinels(codes: Floats, is_number: Bools) -> dict[int, list[float]]:
     """For each numeric feature that seems to have any, its sentinels in rising order."""
     numbers = np.flatnonzero(is_number)
-    size = min(_MOST_ROWS, max(_MOST_CELLS // max(len(numbers), 1), _LEAST_ROWS))
-    if len(codes) > size:  # at random, since a stride may fall in step with the rows
-        codes = codes[np.random.default_rng(0).choice(len(codes), size, replace=False)]
-    sample = codes[:, numbers]
+    sample = codes[_sample_of(len(codes), len(numbers))][:, numbers]
+    sample[np.isinf(sample)] = np.nan
     may_have = ((sample < 0) & (sample == np.rint(sample))) | np.isin(sample, _NINES)
     found = {}
-    for at in np.flatnonzero(may_have.sum(axis=0) >= _LEAST_REPEATS):
+    for at in np.flatnonzero(may_have.sum(axis=0) >= _LEAST_REPEATS).tolist():
         column = sample[:, at]
         values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
         is_sentinel = (
@@ -34,8 +45,40 @@ def likely_sentinels(codes: Floats, is_number: Bools) -> dict[int, list[float]]:
         )
         is_sentinel[~is_sentinel] = _isolated_negatives(values[~is_sentinel], counts[~is_sentinel])
         if is_sentinel.any():
-            found[int(numbers[at])] = values[is_sentinel].tolist()
-    return found
+            found[at] = set(values[is_sentinel].tolist())
+    _drop_backgrounds(sample, found)
+    _share_negatives(sample, found)
+    return {int(numbers[at]): sorted(found[at]) for at in sorted(found) if found[at]}
+
+
+def _sample_of(n_rows: int, n_columns: int) -> Ints:
+    """At random, since a stride may fall in step with the rows."""
+    size = min(_MOST_ROWS, max(_MOST_CELLS // max(n_columns, 1), _LEAST_ROWS))
+    if n_rows <= size:
+        return np.arange(n_rows)
+    return np.random.default_rng(0).choice(n_rows, size, replace=False)
+
+
+def _drop_backgrounds(sample: Floats, found: dict[int, set[float]]) -> None:
+    """A value at which many columns end, with amounts next to it in most, only ends their scale.
+
+    It stands apart by chance in the others, as an image's background does in a rare pixel.
+    """
+    low, high = np.fmin.reduce(sample, axis=0), np.fmax.reduce(sample, axis=0)
+    for value in set().union(*found.values()):
+        n_ending = np.count_nonzero(((low == value) | (high == value)) & (low < high))
+        n_apart = sum(value in codes for codes in found.values())
+        if n_ending >= max(_LEAST_PIXELS, 2 * n_apart):
+            for codes in found.values():
+                codes.discard(value)
+
+
+def _share_negatives(sample: Floats, found: dict[int, set[float]]) -> None:
+    """A table has one set of codes, of which some are too rare in a column to show there."""
+    shared = {value for codes in found.values() for value in codes if value < -1}
+    for at in np.flatnonzero(np.isin(sample, list(shared)).any(axis=0)).tolist():
+        if shared.union(found.get(at, ())).issuperset(sample[sample[:, at] < 0, at].tolist()):
+            found[at] = shared.union(found.get(at, ()))
 
 
 def _isolated_nines(values: Floats, counts: Ints) -> Bools:
@@ -70,18 +113,3 @@ def _isolated_negatives(values: Floats, counts: Ints) -> Bools:
     is_spike = is_spike and repeats[0] > 10 + 3 * np.median(counts[~is_negative][:5])
     is_usual = all(value > -10 or -value in _NINES for value in negatives)
     return is_negative & is_usual & (is_apart or is_spike)
-
-
-def warn_of_sentinels(codes: Floats, features: Sequence[Feature], movable: Bools) -> None:
-    """Warn with the `sentinels` to pass, for the numbers that a search could move."""
-    is_number = movable & [feature.kind is Kind.NUMBER for feature in features]
-    option = {
-        features[at].name: [int(value) if value.is_integer() else value for value in values]
-        for at, values in likely_sentinels(codes, is_number).items()
-    }
-    if option:
-        warnings.warn(
-            "Some values look like codes and not amounts, and would be moved as amounts. Pass "
-            f"sentinels={option!r}, or sentinels=[] if they are amounts.",
-            stacklevel=2,
-        )

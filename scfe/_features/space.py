@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +12,9 @@ from scfe._checks import real_number
 from scfe._features.codec import Codec, placed
 from scfe._features.embedding import Embedding
 from scfe._features.feature import Feature, Kind
-from scfe._features.inference import Declared, infer_features
+from scfe._features.kinds import Declared, list_features
 from scfe._features.precision import ANY, LEAST_ROWS, decimals_of, known, precision_of
 from scfe._features.scales import ColumnStatistics, named_spread, summarise, summarise_sparse, units
-from scfe._limits import MAX_FEATURES, check_limit
 from scfe._tables import refuse_documents
 from scfe._tables.dicts import DictRows
 from scfe._tables.names import Directory, match_columns, name_list
@@ -61,16 +60,17 @@ class FeatureSpace(Codec):
         continuous: Any = True,
         ignored: Iterable[int] = (),
         also_categorical: Iterable[int] = (),
+        known_levels: Mapping[int, Sequence[Any]] = {},
+        likely_sentinels: Mapping[int, Sequence[float]] = {},
     ) -> FeatureSpace:
-        """Learn the features. `ignored` and `also_categorical` are the model's, by position."""
+        """Learn the features. The last four are by position, and give way to the user's options."""
         if not len(table) or not table.n_columns:
             raise ValueError("The training table is empty. Pass the model's training rows.")
-        check_limit(table.n_columns, MAX_FEATURES, "columns", "Explain a model of fewer inputs.")
         columns = Directory(table.names or range(table.n_columns))
         declared = Declared.read(columns, categorical, integer, ordinal, one_hot_groups)
-        features = infer_features(table, declared, set(ignored), set(also_categorical))
+        features = list_features(table, declared, set(ignored), set(also_categorical), known_levels)
         space = cls(table, features, list(declared.groups))
-        space._read_sentinels(sentinels)
+        space._read_sentinels(sentinels, likely_sentinels)
         rounded = space._with_own_precision(continuous) & (len(table) >= LEAST_ROWS)
         space.precision = np.full(len(features), ANY)
         storages = [table.storages[at] for at in space._column.tolist()] if rounded.any() else []
@@ -86,19 +86,29 @@ class FeatureSpace(Codec):
                     matrix.max(axis=0).toarray().ravel()[space._column], rounded
                 )
         else:
-            codes = space.encode(table)
+            codes = space._codes(table, 0)
+            codes[np.isinf(codes)] = np.nan
             space.seen = {at: _codes_held(codes[:, at]) for at in space._level_codes}
             space._measure(summarise(codes), codes.T, scale)
             if rounded.any():
                 space.precision = precision_of(codes, is_single, rounded)
+        for at in space.seen.keys() - space._groups:
+            codes_known = map(space._level_codes[at].get, known_levels.get(features[at].columns[0], ()))
+            space.seen[at] = np.union1d(space.seen[at], [c for c in codes_known if c is not None])
         return space
 
-    def _read_sentinels(self, given: Any) -> None:
-        if given is None or (isinstance(given, list | tuple) and not given):
-            return
-        numbers, by_feature = self._numbers.tolist(), {}
-        if hasattr(given, "items"):
-            for name, values in given.items():
+    def adopt_dtypes(self, table: Table) -> None:
+        """Take those of the training table once its unused columns are blank."""
+        self._training = table.take(np.empty(0, dtype=np.intp))
+
+    def _read_sentinels(self, given: Any, likely: Mapping[int, Sequence[float]]) -> None:
+        numbers, by_feature = self._numbers.tolist(), dict[int, Floats]()
+        if given is None or hasattr(given, "items"):
+            for column, codes in likely.items():
+                at = self._feature_of_column.get(column)
+                if at is not None and self._is_number[at]:
+                    by_feature[at] = np.array(codes, dtype=np.float64)
+            for name, values in () if given is None else given.items():
                 at = self.find(name, "sentinels")
                 if at is not None:
                     if not self._is_number[at]:
@@ -110,6 +120,8 @@ class FeatureSpace(Codec):
         else:
             by_feature = dict.fromkeys(numbers, _sentinel_values("sentinels", given))
         for at, values in by_feature.items():
+            if not len(values):
+                continue
             with np.errstate(over="ignore"):  # a float32 column holds −9.9 as another number
                 self.sentinels[at] = np.union1d(values, values.astype(np.float32))
 
@@ -131,10 +143,6 @@ class FeatureSpace(Codec):
 
     def _measure_sparse(self, table: SparseTable, scale: Any) -> None:
         """Measure every row, with at most one column dense at a time."""
-        infinite = table.by_column.indices[np.isinf(table.by_column.data)]
-        if len(infinite):
-            row = int(infinite.min())
-            self.encode(table.slice(row, row + 1), row)  # raises, and names the cell
         stats = np.array(summarise_sparse(table.by_column))[:, self._column]
         self.seen = {}
         for at in self._level_codes:
@@ -146,7 +154,8 @@ class FeatureSpace(Codec):
                 if at in self._level_codes:
                     yield self._codes_of(table, at, None, 0)
                 else:
-                    yield table.column(column).astype(np.float64)
+                    cells = table.column(column).astype(np.float64)
+                    yield np.where(np.isinf(cells), np.nan, cells)
 
         self._measure(ColumnStatistics(*stats), columns(), scale)
 
@@ -206,6 +215,23 @@ class FeatureSpace(Codec):
                 f"{self.features[at].name!r}. Name the group instead."
             )
         return at
+
+    def find_all(self, names: Iterable[Hashable], option: str) -> list[int]:
+        """The features in a list of names. All of a group's columns together stand for it."""
+        names = list(names)
+        places = [self._directory.find(name, option) for name in names]
+        listed, found = set(places), []
+        for name, place in zip(names, places, strict=True):
+            at = self._feature_of_column.get(place)
+            if at is None or not listed.issuperset(self.features[at].columns):
+                at = self.find(name, option)
+            if at is not None:
+                found.append(at)
+        return list(dict.fromkeys(found))
+
+    def is_named_once(self, feature: int) -> bool:
+        """Whether an option can name it."""
+        return len(self._directory.places(self.features[feature].name)) == 1
 
     def conform(self, table: Table) -> Table:
         """The caller's rows as a batch, checked against the training table's columns."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -54,6 +55,14 @@ class Adapter:
         """How to call a model that has no `classes_`, and whose objective says what it returns."""
         return None
 
+    def gives_probabilities(self, estimator: Any) -> bool:
+        """False if its `predict_proba` is known to return something else."""
+        return True
+
+    def classes(self, estimator: Any) -> Any:
+        """Its labels, or None if it does not list them."""
+        return getattr(estimator, "classes_", None)
+
     # The inputs of a fitted estimator
 
     def input_names(self, estimator: Any) -> list[str] | None:
@@ -71,6 +80,18 @@ class Adapter:
     def categorical_inputs(self, estimator: Any) -> list[int]:
         """The positions of the inputs that it treats as categories, without an encoder."""
         return []
+
+    def known_levels(self, estimator: Any) -> list[tuple[int | None, Sequence[Any]]]:
+        """The levels that it has learnt of each category, and that input's position if known."""
+        return []
+
+    def special_codes(self, estimator: Any) -> dict[int, list[float]]:
+        """By input, the numbers that it was told are no amounts."""
+        return {}
+
+    def monotone_inputs(self, estimator: Any) -> dict[int, int]:
+        """+1 for each input in which its output was made to rise, and −1 where to fall."""
+        return {}
 
     def members(self, estimator: Any) -> list[Any]:
         """An ensemble's inner models, if nothing else in it reads the inputs."""
@@ -211,6 +232,17 @@ class LibraryTrees:
     is_exact: bool = True  # False if the trees only approximate the model
     is_oblivious: bool = False  # whether all the nodes of a level test the same split
     clause: str = "is made of trees"  # follows the estimator's name in `search_`
+
+
+def directions(given: Any, names: Sequence[str] | None) -> dict[int, int]:
+    """For `monotone_inputs`: from a list with an entry for each input, or a dict of some."""
+    if isinstance(given, str):
+        given = re.findall(r"-?\d+", given)
+    pairs = (
+        given.items() if isinstance(given, Mapping) else enumerate(() if given is None else given)
+    )
+    position: dict[Any, Any] = {name: at for at, name in enumerate(names or ())}
+    return {int(position.get(key, key)): int(way) for key, way in pairs if int(way)}
 
 
 def set_bits(words: Ints) -> tuple[int, ...]:

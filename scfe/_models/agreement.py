@@ -88,6 +88,25 @@ def with_boundary_rows(
     return Judged(rows.with_rows(list(zip(places, tables, strict=True))), join(verdicts))
 
 
+def with_every_level(checked: Judged, oracle: Oracle, space: FeatureSpace) -> Judged:
+    """The rows, and after them copies that hold each level which they lack.
+
+    The copies are of the last rows, which lie near the boundary, where an output tells most.
+    """
+    codes = space.encode(checked.rows)
+    absent = {at: np.setdiff1d(seen, codes[:, at]) for at, seen in space.seen.items()}
+    n_rows, n_added = len(codes), max(map(len, absent.values()), default=0)
+    if not n_added:
+        return checked
+    sources = n_rows - 1 - np.arange(n_added) % min(n_rows, _STOPS)
+    new = codes[sources]
+    for at, levels in absent.items():
+        new[: len(levels), at] = levels
+    added = space.decode(checked.rows.take(sources), Changes.between(codes[sources], new))
+    rows = checked.rows.take(np.append(np.arange(n_rows), sources))
+    return Judged.of(rows.with_rows([(n_rows + np.arange(n_added), added)]), oracle, space)
+
+
 def _part_way(
     space: FeatureSpace, start: Floats, end: Floats, shares: Floats, turns: Floats
 ) -> Changes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,12 +20,19 @@ from scfe._models.adapter import BoosterCall
 from scfe._models.columns import InputAdapter
 from scfe._models.eval_mode import evaluating
 from scfe._models.libraries import adapter_of, is_from_library
+from scfe._models.libraries.plain import FunctionCall
 from scfe._models.oracle import Call, Oracle
 from scfe._models.outputs import ONE_LABEL, Outputs, Reading
 from scfe._models.pipelines import Parts, check_fitted, unwrap
 from scfe._tables.table import Table
 
 _OUTPUTS = ("auto", "logits", "probabilities", "value")
+_METHODS = {  # and what each returns
+    "predict": "labels",
+    "predict_proba": "probabilities",
+    "predict_log_proba": "logits",
+    "decision_function": "logits",
+}
 
 
 def make_oracle(model: Any, model_output: str = "auto") -> Oracle:
@@ -34,6 +42,8 @@ def make_oracle(model: Any, model_output: str = "auto") -> Oracle:
     if isinstance(model, type):
         raise TypeError(f"model is the class {model.__name__}. Pass a fitted instance of it.")
     adapter = adapter_of(model)
+    if inspect.ismethod(model) and model.__name__ in _METHODS:
+        return Oracle(FunctionCall(model), _method_reading(model, model_output))
     oracle = adapter.oracle(model, model_output)
     if oracle is not None:
         return oracle
@@ -50,9 +60,42 @@ def make_oracle(model: Any, model_output: str = "auto") -> Oracle:
         raise ValueError(f"The {type(model).__name__} cannot predict. Fit it with novelty=True.")
     if getattr(model, "refit", None) is False:
         raise ValueError(f"The {type(model).__name__} kept no model. Fit it with refit=True.")
+    methods = [name for name in dir(type(model)) if name.startswith("predict_")]
+    if methods:
+        raise TypeError(
+            f"The {type(model).__name__} has no predict. Pass the method whose output to explain, "
+            f"such as model.{methods[0]}. It has: {', '.join(methods)}."
+        )
     raise TypeError(
         f"model is a {type(model).__name__}, which cannot predict. Pass a fitted estimator or "
         "Pipeline, a Booster, a PyTorch module, a scfe.models.Model or a function."
+    )
+
+
+def _method_reading(method: Any, output: str) -> Reading:
+    """A bound method's owner says what its labels are, or that it has none."""
+    owner, kind = method.__self__, _METHODS[method.__name__]
+    classes = adapter_of(owner).classes(owner)
+    is_outlier_score = kind == "logits" and _kind(owner) == "outlier_detector"
+    if classes is None or not len(classes) or output == "value" or is_outlier_score:
+        is_regressor = kind == "labels" and output == "auto" and _kind(owner) == "regressor"
+        return Reading(
+            "value" if is_regressor else output, usual="value" if kind == "labels" else kind
+        )
+    classes = _classes(owner, "auto")
+    assert classes is not None
+    if kind == "labels" and output == "auto":
+        return Reading(kind, classes=classes, has_probabilities=False)
+    if (
+        getattr(unwrap(owner).estimator, "decision_function_shape", None) == "ovo"
+        and kind == "logits"
+    ):
+        raise ValueError("That decision_function scores pairs of classes. Pass the model itself.")
+    is_score = method.__name__ == "decision_function" and output == "auto"
+    return Reading(
+        kind if output == "auto" else output,
+        classes=classes,
+        may_be_value=is_score and len(classes) == 2,
     )
 
 
@@ -98,6 +141,7 @@ def _estimator_reading(parts: Parts, predictor: Any, output: str) -> Reading:
     if classes is None and (output == "value" or kind in ("regressor", "ranker")):
         return Reading("value")
     has_probabilities = hasattr(predictor, "predict_proba")
+    has_probabilities &= adapter_of(parts.estimator).gives_probabilities(parts.estimator)
     if classes is not None or has_probabilities or (kind == "clusterer" and output == "auto"):
         return Reading(
             "labels", classes=classes, has_probabilities=has_probabilities, decision=parts.decision
@@ -136,6 +180,11 @@ class EstimatorCall(Call):
     def prepare(self, sample: Table, train: Table) -> None:
         self._inputs = InputAdapter.of(self.parts, sample)
         self.widest = getattr(self.parts.estimator, "n_features_in_", None) or 1
+        if self.asks_probabilities and not is_from_library(self.parts.estimator):
+            try:
+                self(sample)
+            except Exception:  # some have the method whatever their task. `predict` is tried next
+                self.asks_probabilities = False
 
     def __call__(self, table: Table) -> Outputs:
         if self.parts.decision is None:
@@ -160,7 +209,7 @@ def _copied(data: Any) -> Any:
 
 def _classes(estimator: Any, model_output: str) -> NDArray[Any] | None:
     """The estimator's labels, or None if it has none or does not list them."""
-    name, classes = type(estimator).__name__, getattr(estimator, "classes_", None)
+    name, classes = type(estimator).__name__, adapter_of(estimator).classes(estimator)
     if classes is None or not len(classes):  # CatBoost's regressors have an empty list
         kind = _kind(estimator)
         if model_output in ("logits", "probabilities") and kind == "regressor":

@@ -21,12 +21,13 @@ from scfe._features.feature import Changes, Feature
 from scfe._features.space import FeatureSpace
 from scfe._libraries import is_frame, is_pandas
 from scfe._models import NotCompilable
-from scfe._models.columns import InputAdapter, used_columns
+from scfe._models.columns import InputAdapter
 from scfe._models.curves import Curve, most_knots, tabulate
 from scfe._models.libraries import adapter_of
-from scfe._models.pipelines import leaves, numeric_parameters, runs_own_code
+from scfe._models.pipelines import is_columnwise, leaves, numeric_parameters, runs_own_code
 from scfe._models.preprocessing import Preprocessing, joined_interactions
 from scfe._models.probing import Prober, probing
+from scfe._models.tracing import used_columns
 from scfe._models.trials import TABLE_TOLERANCE, Measured, Trial, Trials, rows_where
 from scfe._rows import evenly_spaced, ragged
 from scfe._tables import as_table
@@ -35,6 +36,7 @@ from scfe._typing import Bools, Floats, Ints
 
 _UNSEEN_GAP = 1_000_003  # puts a made-up numeric level far from every real one
 _CONTEXTS, _SOURCE_ROUNDS = 48, 4  # rows in which each feature is changed alone, and how often
+_MEASUREMENTS = 3  # each with the training rows that the last got wrong
 _FEW_FEATURES = 16  # whose tables are quick to make
 
 
@@ -43,8 +45,30 @@ def measure_preprocessing(
 ) -> Preprocessing:
     """Measure the steps and check the result, or raise `NotCompilable`.
 
-    The model can score all of `sample`. With `train`, the check meets rarer rows too.
+    The model can score all of `sample`. A result that may prove anything holds on all of `train`.
     """
+    missed: Ints = np.empty(0, dtype=np.intp)
+    for _ in range(_MEASUREMENTS):
+        preprocessing, trials = _measure(input_adapter, space, sample, train, missed)
+        may_prove = not (preprocessing.runs_own_code or preprocessing.interactions)
+        if not may_prove or is_columnwise(input_adapter.parts.steps):
+            return preprocessing
+        with probing():
+            misfits = trials.misfit_rows(preprocessing)
+        if not len(misfits):
+            return preprocessing
+        missed = np.append(missed, misfits)
+    raise NotCompilable("its steps treat a few training rows otherwise than the rest")
+
+
+def _measure(
+    input_adapter: InputAdapter,
+    space: FeatureSpace,
+    sample: Table,
+    train: Table | None,
+    missed: Ints,
+) -> tuple[Preprocessing, Trials]:
+    """`missed` are rows of `train` that an earlier measurement got wrong."""
     steps = input_adapter.parts.steps
 
     def transform(rows: Table) -> Floats:
@@ -52,36 +76,39 @@ def measure_preprocessing(
 
     with probing():
         prober = Prober(transform, space, sample)
-        trials = Trials(prober, train if train and steps else sample, runs_own_code(steps))
-        if not steps:
-            preprocessing = _affine(input_adapter, prober.around(_base_codes(space, space.low)))
-            if trials.misfits(preprocessing, Trial(trials.training, trials.training)).any():
-                raise NotCompilable("it does not read its inputs as the table's own numbers")
-            return preprocessing
-        # Numbers that a step may treat specially, as an imputer does its `missing_values`.
-        markers = np.unique([0.0, *numeric_parameters(steps)])
-        with suppress(Exception):  # steps that are not affine may refuse the ends of the ranges
-            lowest = prober.around(_base_codes(space, space.low))
-            preprocessing = _affine(input_adapter, lowest)
-            holds_beyond = not trials.misfits(
-                preprocessing, trials.beyond_range(lowest, markers)
-            ).any()
-            if holds_beyond and not any(
-                trials.misfits(preprocessing, t).any() for t in trials.within_range
-            ):
-                return preprocessing
+        trials = Trials(prober, train if train and steps else sample, runs_own_code(steps), missed)
+        return _fitted_to(trials, input_adapter, prober), trials
 
-        # Tables are slow to make. These calls raise first, for too many columns or too many mixed.
-        most_knots(prober)
-        if len(space.features) > _FEW_FEATURES:
-            rows, mixed = trials.plainly_mixed()
-            joined_interactions(trials.sources(rows, mixed), mixed)
-        middle = prober.around(_base_codes(space, _medians(space, trials.training.codes)))
-        preprocessing = _tabulated(input_adapter, middle, trials, markers)
-        misfits = [trials.misfits(preprocessing, trial) for trial in trials.within_range]
-        if any(wrong.any() for wrong in misfits):
-            return _with_interactions(preprocessing, trials, misfits)
-        return _with_blanks(preprocessing, middle, trials)
+
+def _fitted_to(trials: Trials, input_adapter: InputAdapter, prober: Prober) -> Preprocessing:
+    space, steps = prober.space, input_adapter.parts.steps
+    if not steps:
+        preprocessing = _affine(input_adapter, prober.around(_base_codes(space, space.low)))
+        if trials.misfits(preprocessing, Trial(trials.training, trials.training)).any():
+            raise NotCompilable("it does not read its inputs as the table's own numbers")
+        return preprocessing
+    # Numbers that a step may treat specially, as an imputer does its `missing_values`.
+    markers = np.unique([0.0, *numeric_parameters(steps)])
+    with suppress(Exception):  # steps that are not affine may refuse the ends of the ranges
+        lowest = prober.around(_base_codes(space, space.low))
+        preprocessing = _affine(input_adapter, lowest)
+        holds_beyond = not trials.misfits(preprocessing, trials.beyond_range(lowest, markers)).any()
+        if holds_beyond and not any(
+            trials.misfits(preprocessing, t).any() for t in trials.within_range
+        ):
+            return preprocessing
+
+    # Tables are slow to make. These calls raise first, for too many columns or too many mixed.
+    most_knots(prober)
+    if len(space.features) > _FEW_FEATURES:
+        rows, mixed = trials.plainly_mixed()
+        joined_interactions(trials.sources(rows, mixed), mixed)
+    middle = prober.around(_base_codes(space, _medians(space, trials.training.codes)))
+    preprocessing = _tabulated(input_adapter, middle, trials, markers)
+    misfits = [trials.misfits(preprocessing, trial) for trial in trials.within_range]
+    if any(wrong.any() for wrong in misfits):
+        return _with_interactions(preprocessing, trials, misfits)
+    return _with_blanks(preprocessing, middle, trials)
 
 
 def _base_codes(space: FeatureSpace, numbers: Floats) -> Floats:

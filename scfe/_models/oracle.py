@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from copy import copy
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scfe._models.outputs import OutputError, Outputs, Reading, learn_reading
+from scfe._models.outputs import OutputError, Outputs, Reading
+from scfe._models.readings import learn_reading
 from scfe._models.refusals import describe_refusal, missing_cells
 from scfe._models.verdict import Verdict
 from scfe._rows import join, slices
@@ -79,7 +81,27 @@ class Oracle:
         far = self.call.far_outputs(train)
         self.reading = learn_reading(self._declared, first, training, far, y)
         self._check_usable(self.reading.verdict(first), sample, 0)
-        self._accepted = sample.take(np.zeros(1, np.intp))
+        self.adopt_sample(sample)
+
+    def adopt_sample(self, rows: Table) -> None:
+        """Keep a row that the model takes, to find the cell at fault in one that it refuses."""
+        self._accepted = rows.take(np.zeros(1, np.intp))
+
+    def read_as(self, kind: str) -> Oracle:
+        """The same model, with its one output taken for what `Reading.kind_for` says."""
+        if kind == self.reading.kind:
+            return self
+        other = copy(self)
+        other.reading = self.reading.as_kind(kind)
+        return other
+
+    def check_threshold(self, threshold: float | None) -> None:
+        if threshold is not None and not self.has_probabilities:
+            advice = "Give a Range as the target" if self.classes is None else "Calibrate the model"
+            raise ValueError(
+                f"threshold needs probabilities, and this model gives none. {advice}, or leave "
+                "threshold at None."
+            )
 
     def judge(self, table: Table, first_row: int = 0, *, trial: bool = False) -> Verdict:
         """The model's verdict on a table that has been through `FeatureSpace.for_model`.

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,12 +12,8 @@ from scipy.special import softmax
 
 from scfe._models.head import Decision
 from scfe._models.labels import (
-    are_few,
-    as_labels,
-    column_labels,
     label_positions,
     one_hot,
-    several_labels,
 )
 from scfe._models.verdict import Verdict, log_odds, log_probability
 from scfe._typing import Floats, Ints
@@ -26,7 +21,6 @@ from scfe._typing import Floats, Ints
 ONE_LABEL = "scfe explains one label a row: wrap the model in a function that returns one output."
 _ROUNDING = 1e-6  # how far outside [0, 1] float32 arithmetic may leave a probability
 _SURE_LOGIT = 1e300  # stands for infinity, so that differences of logits stay finite
-_SUM_TOLERANCE = 0.02  # half precision, or rounding to two decimals, leaves a sum this far from 1
 
 
 class OutputError(TypeError):
@@ -54,12 +48,38 @@ class Reading:
     is_one_choice: bool = False  # whether a row has one class, whatever its probabilities sum to
     decision: Decision | None = None  # a threshold wrapper's cut
     n_columns: int = 0  # of probabilities or logits
+    keys: tuple[Any, ...] = ()  # of those columns, if the model returns a dict for each row
+    # A single number a row may be a classifier's or a regressor's, and the target then decides.
+    may_be_value: bool = False
+    class_kind: str | None = None  # what such a number is if the target is a label, if anything
+    span: tuple[float, float] = 0.0, 0.0  # of such numbers on the training rows
+
+    def kind_for(self, asks_for_range: bool, has_target: bool) -> str:
+        if not self.may_be_value:
+            return self.kind
+        if asks_for_range:
+            return "value"
+        if self.kind != "value":
+            return self.kind
+        if has_target and self.class_kind is not None:
+            return self.class_kind
+        raise ValueError(
+            f"The model returns one number a row, from {self.span[0]:.4g} to {self.span[1]:.4g} on "
+            "the training rows. If it is a regressor, give target=scfe.Range(low, high). If it is "
+            "a classifier, give a label as the target"
+            + ("." if self.class_kind else ", and say what it returns with model_output.")
+        )
+
+    def as_kind(self, kind: str) -> Reading:
+        if kind == "value":
+            return replace(self, kind=kind, classes=None, has_probabilities=False)
+        return replace(self, kind=kind, classes=np.arange(2), has_probabilities=True, n_columns=1)
 
     def verdict(self, outputs: Outputs) -> Verdict:
         """Check the outputs, and say what they mean."""
         if self.kind == "labels":
             return self._read_labels(outputs)
-        columns = as_columns(outputs.main, outputs.n_rows)
+        columns = as_columns(in_order(outputs.main, self.keys), outputs.n_rows)
         if self.kind == "value":
             return _read_values(columns)
         if columns.shape[1] != self.n_columns:
@@ -145,12 +165,12 @@ def _read_probabilities(columns: Floats) -> tuple[Floats, Floats]:
         "Pass model_output='logits' for scores, or model_output='value' for a regressor. Class "
         "labels need model_output='auto', and training rows of every class."
     )
-    probabilities = _for_each_class(_as_probabilities(columns, advice))
+    probabilities = for_each_class(_as_probabilities(columns, advice))
     return log_probability(probabilities), probabilities
 
 
 def _read_predict_proba(outputs: Outputs, n_classes: int) -> Floats:
-    columns = _for_each_class(as_columns(outputs.probabilities, outputs.n_rows))
+    columns = for_each_class(as_columns(outputs.probabilities, outputs.n_rows))
     if columns.shape[1] != n_classes:
         raise ValueError(
             f"The model's predict_proba returned shape {columns.shape}. "
@@ -159,117 +179,20 @@ def _read_predict_proba(outputs: Outputs, n_classes: int) -> Floats:
     return _as_probabilities(columns, "Its predict_proba must stay from 0 to 1.")
 
 
-def _for_each_class(probabilities: Floats) -> Floats:
+def for_each_class(probabilities: Floats) -> Floats:
     """A single column stands for the second of two classes."""
     if probabilities.shape[1] == 1:
         return np.hstack([1 - probabilities, probabilities])
     return probabilities
 
 
-Training = Callable[[], Iterable[Outputs]]  # calls the model on the training rows, batch by batch
-
-
-def learn_reading(
-    declared: Reading, first: Outputs, training: Training, far: Iterable[Outputs], y: Any
-) -> Reading:
-    """Complete a reading from the outputs on the first training rows, on all, and far from them."""
-    if declared.kind == "value":
-        return replace(declared, classes=None, has_probabilities=False)
-    if declared.kind == "labels":
-        return declared if declared.classes is not None else _with_labels(declared, training, y)
-
-    labels = None
-    if declared.kind != "probabilities" and as_labels(first.main, first.n_rows) is not None:
-        labels = _all_labels(training())
-    if declared.kind == "auto" and labels is not None and _are_labels(labels, declared.usual):
-        seen = several_labels(labels, y)
-        return Reading("labels", classes=seen, may_lack_classes=True, has_probabilities=False)
-
-    columns = as_columns(first.main, first.n_rows)
-    kind = declared.kind
-    if kind == "auto":
-        kind = _kind_of_numbers(declared.usual, columns, training, far)
-    if kind == "value":
-        return Reading("value", has_probabilities=False)
-    if kind == "logits" and labels is not None and are_few(labels):
-        warnings.warn(
-            "The model returns a few whole numbers, which look like class labels but are read "
-            "as logits: any above 0 means class 1. If they are labels, leave model_output at "
-            "'auto' and return them from a function.",
-            stacklevel=2,
-        )
-    may_be_independent = kind == "probabilities" and not declared.is_one_choice
-    if may_be_independent and _are_probabilities(columns) and not _sum_to_one(columns):
-        warnings.warn(
-            "The model's probabilities do not sum to 1. They are read as one choice: a row's "
-            "class is its highest column, however low. If each column is a label of its own, "
-            "wrap the model in a function that returns the one to explain. If they are "
-            "one-vs-rest scores, divide them by their sum.",
-            stacklevel=2,
-        )
-    n_columns, classes = columns.shape[1], declared.classes
-    if classes is None or len(classes) != n_columns:
-        classes = np.arange(max(2, n_columns))
-    return replace(declared, kind=kind, classes=classes, n_columns=n_columns)
-
-
-def _with_labels(declared: Reading, training: Training, y: Any) -> Reading:
-    """For a model whose `predict` gives labels that it does not list."""
-    batches = list(training())
-    labels = _all_labels(batches)
-    if labels is None:
-        raise ValueError(
-            "The model is a clusterer or has a predict_proba, so its predict must return one label "
-            "a row: text or a whole number. Otherwise pass its predict_proba as the model."
-        )
-    if not declared.has_probabilities:
-        return replace(declared, classes=several_labels(labels, y), may_lack_classes=True)
-    columns = np.concatenate([as_columns(each.probabilities, each.n_rows) for each in batches])
-    return replace(declared, classes=column_labels(labels, _for_each_class(columns), y))
-
-
-def _all_labels(batches: Iterable[Outputs]) -> NDArray[Any] | None:
-    """Every row's output, if all could be labels. The first rows may be of one class."""
-    parts = []
-    for batch in batches:
-        labels = as_labels(batch.main, batch.n_rows)
-        if labels is None:
-            return None
-        parts.append(labels)
-    return np.concatenate(parts)
-
-
-def _are_labels(labels: NDArray[Any], usual: str) -> bool:
-    """Whether to read texts or whole numbers as labels."""
-    if labels.dtype.kind not in "biuf":
-        return True
-    # A whole float may be a logit by chance, and so may a negative integer.
-    if usual == "logits" and (labels.dtype.kind == "f" or labels.min() < 0):
-        return False
-    # 0 and 1 do as probabilities, except from a `predict`.
-    return are_few(labels) and (usual == "value" or not _are_probabilities(labels))
-
-
-def _kind_of_numbers(
-    usual: str, columns: Floats, training: Training, far: Iterable[Outputs]
-) -> str:
-    """What "auto" stands for, given the outputs on the first rows."""
-    if usual == "value" and columns.shape[1] == 1:
-        return "value"
-    if usual != "logits":
-        return "probabilities"
-    if not (_are_probabilities(columns) and _all_probabilities(training())):
-        return "logits"
-    # Logits may lie from 0 to 1 on the training rows, but not far from them.
-    kind = "probabilities" if _all_probabilities(far) else "logits"
-    if kind == "probabilities" or _sum_to_one(columns):
-        warnings.warn(
-            f"The module's outputs look like probabilities on the training rows, and are read "
-            f"as {kind}, going by rows far from those. Pass model_output='probabilities' or "
-            "model_output='logits' to say which they are.",
-            stacklevel=2,
-        )
-    return kind
+def in_order(output: Any, keys: tuple[Any, ...]) -> Any:
+    """A dict for each row, as a list of its values for these keys."""
+    if not keys:
+        return output
+    if not all(isinstance(row, Mapping) and row.keys() == set(keys) for row in output):
+        raise OutputError(f"The model must give every row a dict with the keys {list(keys)}.")
+    return [[row[key] for key in keys] for row in output]
 
 
 def as_columns(output: Any, n_rows: int) -> Floats:
@@ -313,18 +236,9 @@ def _check_one_output(output: Any, n_rows: int) -> None:
     )
 
 
-def _are_probabilities(columns: Floats) -> bool:
+def are_probabilities(columns: Floats) -> bool:
     """Whether all outputs but NaN are from 0 to 1."""
     return not ((columns < -_ROUNDING) | (columns > 1 + _ROUNDING)).any()
-
-
-def _all_probabilities(batches: Iterable[Outputs]) -> bool:
-    return all(_are_probabilities(as_columns(each.main, each.n_rows)) for each in batches)
-
-
-def _sum_to_one(columns: Floats) -> bool:
-    """Whether each row's probabilities are those of one choice. A single column always is."""
-    return columns.shape[1] == 1 or not (np.abs(columns.sum(axis=1) - 1) > _SUM_TOLERANCE).any()
 
 
 def _as_probabilities(columns: Floats, advice: str) -> Floats:

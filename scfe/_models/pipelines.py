@@ -14,12 +14,13 @@ from sklearn.compose import ColumnTransformer
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from scfe._libraries import defining_class, loaded_class
+from scfe._libraries import comes_from, defining_class, loaded_class
 from scfe._models.head import Decision
 
 ENCODERS = (prep.OneHotEncoder, prep.OrdinalEncoder, prep.TargetEncoder)
@@ -54,6 +55,8 @@ def unwrap(model: Any) -> Parts:
     if type(model) in (FixedThresholdClassifier, TunedThresholdClassifierCV):
         inner = unwrap(getattr(model, "estimator_", model.estimator))
         return inner._replace(decision=_decision(model, inner.estimator))
+    if comes_from(model, "pyod") and hasattr(model, "threshold_"):
+        return Parts((), model, Decision("decision_function", float(model.threshold_), 1))
     return Parts((), model)
 
 
@@ -155,14 +158,35 @@ def leaves(steps: Iterable[Any]) -> Iterator[Any]:
 def runs_own_code(steps: Iterable[Any]) -> bool:
     """Whether a step may do anything at all between the values that were probed."""
 
-    def is_own(step: Any) -> bool:
-        if type(step).__module__.partition(".")[0] not in _LIBRARIES_OF_STEPS:
-            return True
-        function = getattr(step, "func", None)
-        is_numpys = isinstance(function, np.ufunc) and getattr(np, function.__name__, 0) is function
-        return callable(function) and not is_numpys
+    return any(map(_runs_own_code, leaves(steps)))
 
-    return any(map(is_own, leaves(steps)))
+
+def _runs_own_code(step: Any) -> bool:
+    if type(step).__module__.partition(".")[0] not in _LIBRARIES_OF_STEPS:
+        return True
+    given = getattr(step, "func", None)
+    for function in given if isinstance(given, list) else [given]:
+        is_numpys = isinstance(function, np.ufunc) and getattr(np, function.__name__, 0) is function
+        if callable(function) and not is_numpys:
+            return True
+    # A selector's model only chose the columns. Any other transformer inside a step may be run.
+    inner = [] if is_selector(step) else list(vars(step).values())
+    wrapped = [part for part in inner if hasattr(part, "transform") and hasattr(part, "fit")]
+    return any(runs_own_code(flatten(part)) for part in wrapped if not isinstance(part, type))
+
+
+def is_columnwise(steps: Iterable[Any]) -> bool:
+    """Whether every step is known to work on each column by itself."""
+    known = (*SCALERS, *ENCODERS, SimpleImputer)
+    return all(type(step) in known or keeps_columns(step) for step in leaves(steps))
+
+
+def fill_values(step: Any) -> list[Any]:
+    """What a step puts in place of a missing cell, or of a rare level."""
+    if type(step) is SimpleImputer:
+        return step.statistics_.tolist() if step.strategy == "constant" else []
+    given = (getattr(step, name, None) for name in ("fill_value", "replace_with"))
+    return [value for value in given if isinstance(value, str | Real)]
 
 
 def numeric_parameters(steps: Iterable[Any]) -> list[float]:

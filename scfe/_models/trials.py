@@ -50,14 +50,15 @@ class Trial(NamedTuple):
 class Trials:
     """Makes trials from the training rows, and holds a preprocessing to them."""
 
-    def __init__(self, prober: Prober, train: Table, runs_own_code: bool) -> None:
-        """The steps may refuse some rows of `train`."""
-        self._prober = prober
+    def __init__(self, prober: Prober, train: Table, runs_own_code: bool, missed: Ints) -> None:
+        """The steps may refuse some rows of `train`. Its `missed` rows are sure to be tried."""
+        self._prober, self._train = prober, train
         self._space = prober.space
         self._random = np.random.default_rng(0)
         cells = CELLS if runs_own_code else _CELLS_OF_LIBRARY
         size = min(len(train), _MOST_ROWS, max(2, cells // prober.width))
-        measured, taken = self._attempt(train.take(evenly_spaced(len(train), size)))
+        self._tried = np.append(missed, evenly_spaced(len(train), size))
+        measured, taken = self._attempt(train.take(self._tried))
         self.training = measured if taken.all() else measured.take(np.flatnonzero(taken))
 
         inputs = np.ma.masked_invalid(self.training.inputs)
@@ -90,6 +91,26 @@ class Trials:
         is_unknown = missing_or_unseen(self._space, trial.before.codes).any(axis=1, keepdims=True)
         is_explained = is_unknown | preprocessing.has_fixed_columns | (np.abs(before) <= allowed)
         return np.asarray(~(stays & is_explained))
+
+    def misfit_rows(self, preprocessing: Preprocessing) -> Ints:
+        """The first of the training rows beyond the sample that the preprocessing gets wrong."""
+        rest = np.setdiff1d(np.arange(len(self._train)), self._tried)
+        for part in slices(len(rest), CELLS // self._prober.width):
+            measured, taken = self._attempt(self._train.take(rest[part]))
+            rows, before = rest[part][taken], measured.take(np.flatnonzero(taken))
+            # The offsets of a missing or fixed cell show only in whether they stay in another row.
+            after = before
+            if (
+                preprocessing.has_fixed_columns
+                or missing_or_unseen(self._space, before.codes).any()
+            ):
+                after, taken = self._attempt(self._changed(before, self._shuffled(len(rows))))
+            else:
+                taken = np.ones(len(rows), dtype=bool)
+            is_wrong = self.misfits(preprocessing, Trial(before, after)).any(axis=1) & taken
+            if is_wrong.any():
+                return rows[is_wrong][:_MADE_UP_ROWS]
+        return rest[:0]
 
     @cached_property
     def within_range(self) -> list[Trial]:

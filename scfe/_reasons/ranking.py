@@ -182,8 +182,8 @@ def _read_reasons(
     group_of: dict[int, Hashable] = {}
     for name, names in (groups or {}).items():
         option = f"groups[{name!r}]"
-        found = {space.find(each, option) for each in name_list(option, names)}
-        reasons[name] = sorted(at for at in found if at is not None and at not in only_follows)
+        found = space.find_all(name_list(option, names), option)
+        reasons[name] = sorted(at for at in found if at not in only_follows)
         if not reasons[name]:
             raise ValueError(
                 f"{option} has no feature to replace. A derived column only follows its inputs, "

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from scfe._results.frames import changes_table, flat_table, is_misaligned
 from scfe._results.letter import Wording
 from scfe._results.plain_data import row_as_dict
+from scfe._results.privacy import without_other_rows
 from scfe._results.record import LAST_VALID, STATUSES, Record, Termination
 from scfe._results.sentences import headline, sentences
 from scfe._results.storage import from_text, to_text
@@ -55,10 +56,15 @@ class Explanation:
     distance: float = _figure_of_row("distance")
     plausibility: float = _figure_of_row("plausibility")
 
-    def __init__(self, batches: tuple[Record, ...], position: int) -> None:
+    def __init__(self, batches: tuple[Record, ...], position: int, row: int | None = None) -> None:
         # Copying one row out of the tables is slow, so `_record` does it only when it is needed.
         self._batch, self._further = batches[0], batches[1:]
         self._position = position
+        self._row = position if row is None else row  # its position among the explained rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own = [batch.take(np.array([self._position])) for batch in (self._batch, *self._further)]
+        return Explanation, (without_other_rows(own), 0, self._row)
 
     @cached_property
     def _record(self) -> Record:
@@ -94,11 +100,11 @@ class Explanation:
 
     @property
     def alternatives(self) -> list[Explanation]:
-        return [Explanation((batch,), self._position) for batch in self._further]
+        return [Explanation((batch,), self._position, self._row) for batch in self._further]
 
     def changes(self) -> Any:
         """This row's lines of `Explanations.changes`."""
-        return changes_table(self._record, first_row=self._position)
+        return changes_table(self._record, first_row=self._row)
 
     def sentence(
         self,
@@ -137,7 +143,7 @@ class Explanation:
         return f"<Explanation ({self.status}): {self}>"
 
     def _repr_html_(self) -> str:
-        return _as_html(self._record, first_row=self._position)
+        return _as_html(self._record, first_row=self._row)
 
 
 def _single(batch_of_one: Any) -> Any:
@@ -190,6 +196,10 @@ class Explanations:
         further = (a._record if isinstance(a, Explanations) else a for a in alternatives)
         self._record: Record = record
         self._records = (record, *further)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        first, *further = without_other_rows(self._records)
+        return Explanations, (first, further)
 
     @property
     def counterfactuals(self) -> Any:
@@ -321,11 +331,11 @@ class Explanations:
         str or None
             The text, if there is no `path`.
         """
+        text = to_text(without_other_rows(self._records))
         if path is None:
-            return to_text(self._records)
-        content = to_text(self._records).encode()
+            return text
         with replacing(path) as file:
-            file.write(content)
+            file.write(text.encode())
         return None
 
     @classmethod

@@ -64,14 +64,26 @@ def failures(record: Record, wording: Wording) -> dict[int, str]:
         return {}
     notes = _outside_bounds(record, wording) | _left_as_they_are(record, wording)
     messages: dict[tuple[Termination, Any], str] = {}
-    texts = {}
+    texts, narrow_dtypes = {}, _narrow_dtypes(record, wording)
     for row in rows:
         key = Termination(record.termination[row]), record.target[row]
         if key not in messages:
             messages[key] = _message(record, wording, *key)
-        details = _obstacle(record, row) + _nearest(record, row) if wording.figures else ""
+        details = ""
+        if wording.figures:
+            details = _obstacle(record, row) + _nearest(record, row) + narrow_dtypes
         texts[row] = messages[key] + details + notes.get(row, "")
     return texts
+
+
+def _narrow_dtypes(record: Record, wording: Wording) -> str:
+    names = [wording.name(name) for name in record.options.get("narrow_columns") or ()]
+    if not names:
+        return ""
+    return (
+        f" The dtype of {listed(names)} cannot hold every value that it may take, so some were "
+        "not tried."
+    )
 
 
 def _obstacle(record: Record, row: int) -> str:
@@ -124,6 +136,10 @@ def _looser_rules(record: Record, wording: Wording) -> list[str]:
     if 0 < len(fixed) <= _FEW_NAMES:
         rules[0] = f"immutable {listed(fixed)}"
     remedies = [f"relaxing the constraints ({'; '.join(rules)})"] if rules else []
+    if inferred := record.options.get("inferred"):
+        remedies.append(
+            f"overruling what was inferred ({'; '.join(map(str, inferred))}: see features_)"
+        )
     if "bounds" not in rules:
         remedies.append("setting bounds wider than the training range")
     return remedies
@@ -148,6 +164,7 @@ def _left_as_they_are(record: Record, wording: Wording) -> dict[int, str]:
     names = {row: fixed.copy() for row in np.flatnonzero(is_refused).tolist()}
     to_fill: dict[int, list[str]] = {}
     fillable, immutable = (set(map(str, _listed_in(record, o))) for o in ("fillable", "immutable"))
+    immutable.update(map(str, (record.options.get("inferred") or {}).get("immutable") or ()))
     for position, feature in enumerate(record.features if names else ()):
         cells, name = record.factuals.column(feature.columns[0]), wording.name(feature.name)
         absent, missing = record.absent_cells(feature), missing_cells(cells)

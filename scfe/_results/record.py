@@ -203,11 +203,10 @@ def values_of(table: Table, feature: Feature) -> NDArray[Any]:
     """A feature's cells. A one-hot group gives the name of its hot column, or None."""
     if len(feature.columns) == 1 and None not in feature.levels:
         return table.column(feature.columns[0])
-    hot = np.full(len(table), len(feature.columns))
-    for level, position in enumerate(feature.columns):
-        cells = table.column(position)
-        present = np.flatnonzero(~missing_cells(cells))
-        hot[present[cells[present] == 1]] = level
+    columns = [table.column(position) for position in feature.columns]
+    cells = np.column_stack([np.where(missing_cells(each), np.nan, each) for each in columns])
+    is_on = feature.indicators(cells.astype(np.float64)) == 1
+    hot = np.where(is_on.any(axis=1), is_on.argmax(axis=1), len(columns))
     return objects([*feature.levels[: len(feature.columns)], None]).take(hot)
 
 

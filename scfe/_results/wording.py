@@ -48,6 +48,11 @@ def short_number(value: Any) -> str:
     return "" if math.isnan(value) else f"{value:.3g}"
 
 
+def plain_number(value: Any) -> str:
+    """A value of a column, with up to eight digits."""
+    return f"{value:.0f}" if 1e8 <= abs(value) < 1e16 else f"{value:.8g}"
+
+
 def unquoted(value: Any) -> str:
     """A label, a level or a Range, without quotes, and safe to print."""
     return escaped(as_text(value))

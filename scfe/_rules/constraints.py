@@ -119,6 +119,12 @@ class Constraints:
         values = ((field, getattr(self, field.name)) for field in fields(self))
         return {field.name: value for field, value in values if value != field.default}
 
+    def _holds_still(self, name: Hashable) -> bool:
+        """Whether it says that a column may not change, even one that is no feature."""
+        if str(name) in map(str, self.immutable):
+            return True
+        return self.mutable is not None and str(name) not in map(str, self.mutable)
+
     def __repr__(self) -> str:
         given = ", ".join(f"{name}={value!r}" for name, value in self._given().items())
         width = 88

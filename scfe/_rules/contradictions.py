@@ -1,4 +1,4 @@
-"""Warnings at `fit` about relations that the training rows do not keep to."""
+"""Checks at `fit` for relations that the training rows do not keep to."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from scfe._typing import Bools, Floats
 _MOST_ROWS = 20_000
 # The shares of rows past which a warning is worth its noise.
 _CONTRADICTED, _OFTEN_BROKEN = 0.01, 0.2
+_MISTAKEN = 0.5  # a formula that misses more rows is not that of the column
 # A stored ratio is often rounded. This much of its size, or of its column's, is no contradiction.
 _ROUNDED = 0.01
 
 
-def warn_of_contradictions(relations: Relations, codes: Floats) -> None:
+def check_relations(relations: Relations, codes: Floats) -> None:
     """Check each formula on the training rows, as they stand."""
     rows = codes[:: -(-len(codes) // _MOST_ROWS)].T
     for relation in relations.stated:
@@ -25,8 +26,13 @@ def warn_of_contradictions(relations: Relations, codes: Floats) -> None:
             values = relation.store(relation.feature, relation.expression(rows, rows))
             known = ~np.isnan(own + values)
             room = _ROUNDED * np.maximum(np.abs(own), own[known].std() if known.any() else 0)
-            fault = "contradict the derived column"
-            _warn((np.abs(own - values) > room)[known], _CONTRADICTED, fault, relation.text)
+            is_contradicted = (np.abs(own - values) > room)[known]
+            if is_contradicted.any() and is_contradicted.mean() > _MISTAKEN:
+                raise ValueError(
+                    f"{is_contradicted.mean():.0%} of the training rows contradict the derived "
+                    f"column `{relation.text}`, so its answers could not exist. Mend the formula."
+                )
+            _warn(is_contradicted, _CONTRADICTED, "contradict the derived column", relation.text)
         elif isinstance(relation, Rule) and not relation.always and not _is_on_moves(relation):
             _warn(relation.fails(rows, rows), _OFTEN_BROKEN, "break the rule", relation.text)
 

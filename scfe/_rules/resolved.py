@@ -43,9 +43,10 @@ class ResolvedConstraints:
     def _add(self, given: Constraints) -> None:
         self.layers.append(given)
         if given.mutable is not None:
-            listed = [at for at, _ in self._entries("mutable", dict.fromkeys(given.mutable))]
+            listed = self._space.find_all(given.mutable, "mutable")
             self.unlisted |= ~np.isin(np.arange(len(self.unlisted)), listed)
-        for option in ("immutable", "fillable", "increase_only", "decrease_only"):
+        self.immutable[self._space.find_all(given.immutable, "immutable")] = True
+        for option in ("fillable", "increase_only", "decrease_only"):
             names = dict.fromkeys(getattr(given, option))
             for at, _ in self._entries(option, names, ranked=option.endswith("_only")):
                 getattr(self, option)[at] = True

@@ -19,7 +19,7 @@ from scfe._rules.box import Box, Domain, Grid, common_step
 from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints
 from scfe._rules.intervals import IntervalRules, short
-from scfe._rules.relations import Relations
+from scfe._rules.relations import Derived, Relations
 from scfe._rules.resolved import ResolvedConstraints
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
@@ -150,6 +150,22 @@ class Rules:
         """The features that a person may change, in some row."""
         return ~self._fixed
 
+    @property
+    def is_narrowed_by_dtype(self) -> Bools:
+        """The features to which the rows' dtypes deny a value that is otherwise legal."""
+        space, dtypes, asked = self._space, self._dtypes, self._asked
+        has_fractions = ~space.whole & (self.precision != 0)
+        for at, steps in asked.steps.items():
+            has_fractions[at] &= not any(step.is_integer() for step in steps)
+        low, high = np.fmax(asked.low, space.low), np.fmin(asked.high, space.high)
+        is_narrow = (dtypes.whole & has_fractions) | (low < dtypes.least) | (high > dtypes.most)
+        is_narrow[list(dtypes.listed)] = True
+        for at, choices in self._choices.items():
+            wanted = asked.allowed.get(at, space.seen.get(at))
+            if wanted is not None:
+                is_narrow[at] = len(choices) < len(wanted) and is_narrow[at]
+        return np.asarray(is_narrow & (self.movable | self.is_derived))
+
     def without_relations(self) -> Rules:
         """The rules on single features, the cap and the ball. Derived features stay as they are."""
         if not self.relations:
@@ -200,6 +216,20 @@ class Rules:
                 codes = codes[fits & (grid.round(codes, at) == codes)]
                 grid.numerator[at], grid.denominator[at] = 0, 1
             self._choices[at] = codes
+
+    def check_bounds_apply(self, codes: Floats, first_row: int) -> None:
+        """Raise if a row escapes a derived feature's bounds by leaving out its cell."""
+        for derived in self.relations.derived:
+            at = derived.feature
+            is_bounded = np.isfinite([self._asked.low[at], self._asked.high[at]]).any()
+            if is_bounded and isinstance(derived, Derived):
+                values = derived.expression(codes.T, codes.T)
+                is_outside = (values < self._asked.low[at]) | (values > self._asked.high[at])
+                for row in np.flatnonzero(is_outside & np.isnan(codes[:, at]))[:1]:
+                    raise ValueError(
+                        f"Row {first_row + row} has no value for `{derived.text}`, which would be "
+                        f"{values[row]:.6g}, outside its bounds. Fill it in."
+                    )
 
     def box(self, codes: Floats) -> Box:
         """Where each cell may go."""

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from scfe._features.space import FeatureSpace
+from scfe._limits import MAX_SUGGESTION_COLUMNS, check_limit
 from scfe._rules.constraints import Constraints
 from scfe._suggest.arithmetic import derived_columns
 from scfe._suggest.evidence import Evidence
@@ -40,7 +44,11 @@ def suggest_constraints(X: Any) -> Constraints:
     """
     table = as_table(X)
     check_training(table)
-    evidence = Evidence(table)
+    advice = "Pass suggest_constraints the columns that may be related."
+    check_limit(table.n_columns, MAX_SUGGESTION_COLUMNS, "columns", advice)
+    table.check_fits_densely()
+    space = FeatureSpace.fit(table)
+    evidence = Evidence(table, space, np.asfortranarray(space.encode(table)))
     derived, groups = derived_columns(evidence), one_hot_groups(evidence)
     related = [{at, *each.inputs} for at, each in derived.items()]
     rules, long_groups = flag_rules(evidence, groups)

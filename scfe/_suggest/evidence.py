@@ -11,7 +11,7 @@ from scipy.special import gammaln
 
 from scfe._features.feature import Feature, Kind
 from scfe._features.space import FeatureSpace
-from scfe._limits import MAX_FORMULA_DEPTH, MAX_SUGGESTION_COLUMNS, check_limit
+from scfe._limits import MAX_FORMULA_DEPTH
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
@@ -23,19 +23,18 @@ _FALSE_ALARMS = 1e-4  # the share of tables of independent columns that show a k
 class Evidence:
     """Codes by feature: `sample` to screen with, and `columns` to verify on."""
 
-    def __init__(self, table: Table) -> None:
-        advice = "Pass suggest_constraints the columns that may be related."
-        check_limit(table.n_columns, MAX_SUGGESTION_COLUMNS, "columns", advice)
-        table.check_fits_densely()
-        self.table, self.space = table, FeatureSpace.fit(table)
-        self.features = self.space.features
-        self.columns = self.sample = np.ascontiguousarray(self.space.encode(table).T)
+    def __init__(self, table: Table, space: FeatureSpace, codes: Floats) -> None:
+        self.table, self.space, self.features = table, space, space.features
+        self.columns = codes.T  # few are read whole, which takes less time than a copy
+        rows = np.arange(len(table))
         if len(table) > _SAMPLE:
             rows = np.random.default_rng(0).choice(len(table), _SAMPLE, replace=False)
-            self.sample = self.columns.take(rows, axis=1)
-        spelled = map(_spelled, self.features)
-        self.names = {at: name for at, name in enumerate(spelled) if name is not None}
-        self.varying = [at for at, f in enumerate(self.features) if f.low < f.high]
+        self.sample = np.ascontiguousarray(codes[rows].T)
+        spellings = map(spelled, self.features)
+        self.names = {at: name for at, name in enumerate(spellings) if name is not None}
+        self.varying = [
+            at for at, f in enumerate(self.features) if f.low < f.high and space.is_named_once(at)
+        ]
         # The features that a formula can compute with: those of only 0 and 1, and the others.
         usable = [at for at in self.varying if at in self.names]
         self.flags = [at for at in usable if _is_flag(self.features[at], self.columns[at])]
@@ -43,7 +42,7 @@ class Evidence:
         self.amounts = [at for at in numbers if at not in self.flags]
 
 
-def _spelled(feature: Feature) -> str | None:
+def spelled(feature: Feature) -> str | None:
     """Its name in a formula, or None if a formula cannot name it."""
     name = feature.name
     if type(name) is int and 0 <= name < 10**9:

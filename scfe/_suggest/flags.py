@@ -8,6 +8,7 @@ from itertools import permutations
 import numpy as np
 
 from scfe._features.dummies import dummy_groups
+from scfe._features.feature import Feature, Kind
 from scfe._rows import slices
 from scfe._suggest.chains import Order, chains, fits
 from scfe._suggest.evidence import Evidence, log_chance_apart, log_threshold
@@ -18,10 +19,17 @@ _BLOCK = 8192  # rows; float32 counts them exactly
 
 
 def one_hot_groups(evidence: Evidence) -> list[list[int]]:
-    """The groups that `fit` would warn of."""
+    """Those of `fit`'s groups whose columns hold 0 and 1."""
     feature_of = {feature.columns[0]: at for at, feature in enumerate(evidence.features)}
-    groups = dummy_groups(evidence.table, evidence.features, ())
-    return [[feature_of[column] for column in group] for group in sorted(groups)]
+    flags = [column for column, at in feature_of.items() if _may_be_flag(evidence.features[at])]
+    groups = dummy_groups(evidence.table, flags)
+    return [[feature_of[column] for column in group] for group in groups]
+
+
+def _may_be_flag(feature: Feature) -> bool:
+    if feature.kind is Kind.NUMBER:
+        return feature.low == 0 and feature.high in (0, 1)
+    return len(feature.levels) <= 2 and set(feature.levels) <= {0, 1}
 
 
 def flag_rules(evidence: Evidence, groups: list[list[int]]) -> tuple[list[str], list[list[int]]]:

@@ -20,8 +20,13 @@ _CERTAIN = 0.8
 _MOST_UNIQUE = 0.01
 
 
-def linked_levels(evidence: Evidence, related: list[set[int]]) -> list[tuple[int, int]]:
-    """`related` has the features of each formula, which need no more."""
+def linked_levels(
+    evidence: Evidence, related: list[set[int]], *, exclusions: bool = True
+) -> list[tuple[int, int]]:
+    """`related` has the features of each formula, which need no more.
+
+    Without `exclusions`, one of each pair determines the other.
+    """
     levels = {at: held for at in evidence.varying if (held := _levels(evidence, at)) is not None}
     sample = {at: _places(evidence.sample[at], values) for at, values in levels.items()}
     whole: dict[int, Ints] = {}
@@ -32,7 +37,7 @@ def linked_levels(evidence: Evidence, related: list[set[int]]) -> list[tuple[int
         if pair <= flags or shape[0] * shape[1] > _MOST_CELLS or any(pair <= r for r in related):
             continue
         # Amounts that merely rise together leave corners empty, so one must determine the other.
-        may_exclude = not pair & amounts
+        may_exclude = exclusions and not pair & amounts
         counts = _crossed(sample[a], sample[b], shape)
         has_gaps = may_exclude and _share(counts, counts == 0) >= _LEAST_ABSENT / 2
         if not (has_gaps or _is_function(counts) or _is_function(counts.T)):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from scfe._libraries import is_instance
+from scfe._limits import MAX_FEATURES, check_limit
 from scfe._tables.array_table import array_table, tensor_table
 from scfe._tables.dicts import DictRows
 from scfe._tables.sparse_table import from_scipy
@@ -43,6 +44,7 @@ def check_training(table: Table) -> None:
     """Refuse what `as_table` takes for the sake of `explain`, but is no training table."""
     if isinstance(table, DictRows) and table.is_list:
         raise TypeError("X is a list of dicts, which has no dtypes. Pass fit a DataFrame of them.")
+    check_limit(table.n_columns, MAX_FEATURES, "columns", "Explain a model of fewer inputs.")
     refuse_documents(table)
 
 

@@ -26,10 +26,15 @@ class Directory:
     def places(self, name: Hashable) -> list[int]:
         return self._places.get(name, [])
 
-    def find(self, name: Hashable, option: str) -> int:
+    def matches(self, name: Hashable) -> list[int]:
+        """The places that an option may mean by a name."""
         places = self.places(name)
         if not places and isinstance(name, str) and name.isdecimal():
-            places = self.places(int(name))
+            return self.places(int(name))
+        return places
+
+    def find(self, name: Hashable, option: str) -> int:
+        places = self.matches(name)
         if len(places) > 1:
             raise ValueError(
                 f"{option} names {name!r}, but {len(places)} columns have that name. Rename them."

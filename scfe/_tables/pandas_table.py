@@ -173,6 +173,28 @@ class PandasTable(Table):
         matrix[rows, columns] = values
         return self._like(_frame_of_matrix(matrix, self.frame.columns, self.frame.index))
 
+    def blanked(self, positions: Sequence[int]) -> Table:
+        frame = self.frame.copy(deep=False)
+        for at in positions:
+            dtype = self.dtypes[at]
+            if self.storages[at].is_numeric:
+                blank = pd.Series(np.zeros(len(self), dtype=np.int8), frame.index).astype(dtype)
+            else:  # a category's dtype would list its cells
+                dtype = object if self.storages[at].kind == "category" else dtype
+                blank = pd.Series(np.nan, frame.index, object).astype(dtype)
+            frame.isetitem(at, blank)
+        return PandasTable(frame)
+
+    def without_unused_levels(self, positions: Sequence[int]) -> Table:
+        frame = self.frame.copy(deep=False)
+        for at in positions:
+            if isinstance(self.dtypes[at], pd.CategoricalDtype):
+                frame.isetitem(at, self.arrays[at].remove_unused_categories())
+            elif dictionaries.is_dictionary(self.dtypes[at]):
+                frame.isetitem(at, dictionaries.from_codes(*self.distinct(at), self.dtypes[at]))
+        frame.index = _without_unused_labels(frame.index)
+        return PandasTable(frame)
+
     def with_rows(self, parts: Sequence[tuple[Ints, Any]]) -> Table:
         if not parts:
             return self.copy()
@@ -213,6 +235,13 @@ class PandasTable(Table):
                 arrays[position] = dictionaries.recoded(arrays[position], self.arrays[at])
         labels = table.frame.columns if isinstance(table, PandasTable) else pd.Index(table.names)
         return PandasTable(frame_of(arrays, labels, _index_of(table)))
+
+
+def _without_unused_labels(index: Any) -> Any:
+    if isinstance(index, pd.MultiIndex):
+        index = index.remove_unused_levels()
+        return index.set_levels([_without_unused_labels(level) for level in index.levels])
+    return index.remove_unused_categories() if isinstance(index, pd.CategoricalIndex) else index
 
 
 def _array_of(column: Any) -> Any:

@@ -82,6 +82,28 @@ class PolarsTable(Table):
             columns[position] = _edited(columns[position], self.storages[position], edit)
         return self._like(pl.DataFrame(columns))
 
+    def blanked(self, positions: Sequence[int]) -> Table:
+        columns = self.frame.get_columns()
+        for at in positions:
+            name, storage = columns[at].name, self.storages[at]
+            dtype = pl.String if storage.kind == "category" else columns[at].dtype
+            if storage.is_numeric:
+                columns[at] = pl.Series(name, np.zeros(len(self), np.int8)).cast(dtype)
+            else:
+                columns[at] = pl.Series(name, dtype=dtype).clear(len(self))
+        return PolarsTable(pl.DataFrame(columns))
+
+    def without_unused_levels(self, positions: Sequence[int]) -> Table:
+        columns = self.frame.get_columns()
+        for at, storage in enumerate(self.storages):
+            if storage.kind in ("text", "category"):  # a taken row shares its text's whole buffer
+                name, cells, dtype = columns[at].name, columns[at].to_list(), columns[at].dtype
+                if storage.levels is not None and at in positions:
+                    held = set(cells)
+                    dtype = pl.Enum([level for level in storage.levels if level in held])
+                columns[at] = pl.Series(name, cells, dtype)
+        return PolarsTable(pl.DataFrame(columns))
+
     def with_rows(self, parts: Sequence[tuple[Ints, Any]]) -> Table:
         frames = [self.frame, *(table.frame for _, table in parts)]
         # Older Polars gives each Categorical its own codes, and warns when it has to merge them.

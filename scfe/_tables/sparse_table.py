@@ -16,7 +16,7 @@ from scipy import sparse
 from scfe._limits import MAX_DENSE_CELLS, check_limit
 from scfe._tables.array_table import ArrayTable, as_numbers
 from scfe._tables.storage import Cells, Storage, numpy_storage, recast
-from scfe._tables.table import Edit, Table, stacking_order
+from scfe._tables.table import Edit, Flag, Table, stacking_order
 from scfe._typing import Floats, Ints
 
 FORMATS = ("csr", "csc", "coo", "bsr", "lil", "dok", "dia")
@@ -107,9 +107,22 @@ class SparseTable(Table):
         cells[rows] = values
         return cells
 
-    def rows_of_ones(self, position: int) -> Ints | None:
+    def flag(self, position: int) -> Flag | None:
         rows, values = self.stored(position)
-        return rows[values == 1] if ((values == 0) | (values == 1)).all() else None
+        rows, values = rows[values != 0], values[values != 0]
+        if not len(rows) or (values == 1).all():
+            return Flag(rows)
+        is_flag = len(rows) < len(self) and 0 < values[0] < np.inf and (values == values[0]).all()
+        return Flag(rows, 0.0, float(values[0])) if is_flag else None
+
+    def infinite_rows(self) -> Ints:
+        return np.unique(self.by_column.indices[np.isinf(self.by_column.data)]).astype(np.intp)
+
+    def blanked(self, positions: Sequence[int]) -> Table:
+        rows = self.rows.copy()
+        rows.data[np.isin(rows.indices, positions)] = 0
+        rows.eliminate_zeros()
+        return self._like(rows)
 
     def edited(self, edits: Mapping[int, Edit]) -> Table:
         if not edits:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._tables.storage import Cells, Storage, is_missing, missing_cells
+from scfe._tables.storage import NUMBER_TYPES, Cells, Storage, all_instances, is_missing, narrowed
 from scfe._typing import Floats, Ints
 
 FEW_ROWS = 256  # up to this many, a Python list is faster than a call into pandas or Polars
@@ -22,6 +22,14 @@ class Edit(NamedTuple):
     rows: Ints
     values: Cells
     picks: Ints
+
+
+class Flag(NamedTuple):
+    """A column of two values, of which the higher is on."""
+
+    rows: Ints  # in which it is on
+    off: float = 0.0
+    on: float = 1.0
 
 
 class Table(ABC):
@@ -129,13 +137,40 @@ class Table(ABC):
         missing = np.isnan(values)  # which sorts last
         return np.where(missing[places], -1, places), values[~missing].tolist()
 
-    def rows_of_ones(self, position: int) -> Ints | None:
-        """The rows in which a column is 1, or None unless it is 0 in all the others."""
+    def flag(self, position: int) -> Flag | None:
+        """None unless a column holds two numbers and no missing cell, or else only 0 or only 1."""
         cells = self.column(position)
+        if cells.dtype == object and all_instances(cells[:FEW_ROWS], NUMBER_TYPES):
+            cells = narrowed(cells)
+        if cells.dtype.kind not in "fiub":
+            return None
         for part in (cells[:FEW_ROWS], cells):  # most columns show it in their first rows
-            if missing_cells(part).any() or not ((part == 0) | (part == 1)).all():
+            off, on = part.min(), part.max()
+            if not ((part == off) | (part == on)).all():
                 return None
-        return np.flatnonzero(cells == 1)
+        if off < on and np.isfinite([off, on]).all():
+            return Flag(np.flatnonzero(cells == on), float(off), float(on))
+        return Flag(np.flatnonzero(cells)) if on in (0, 1) and off == on else None
+
+    def infinite_rows(self) -> Ints:
+        """The rows in which a float is infinite."""
+        if self.matrix is not None:
+            return np.flatnonzero(np.isinf(self.matrix).any(axis=1))
+        found = np.zeros(len(self), dtype=bool)
+        for position, storage in enumerate(self.storages):
+            if storage.kind == "float":
+                found |= np.isinf(self.column(position))
+        return np.flatnonzero(found)
+
+    def blanked(self, positions: Sequence[int]) -> Table:
+        """A copy that holds nothing of some columns: numbers are 0, and other cells are missing."""
+        every, first = np.arange(len(self)), np.zeros(len(self), dtype=np.intp)
+        blank = np.zeros(1, self.column(positions[0]).dtype)
+        return self.edited(dict.fromkeys(positions, Edit(every, blank, first)))
+
+    def without_unused_levels(self, positions: Sequence[int]) -> Table:
+        """The same cells, with no trace of other rows in the index or in these columns' dtypes."""
+        return self
 
     def check_fits_densely(self) -> None:  # noqa: B027
         """Raise if the table is sparse, and too large to be made dense."""

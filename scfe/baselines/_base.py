@@ -27,7 +27,7 @@ class Baseline(Explainer):
     def _options(self) -> dict[str, Any]:
         defaults = {name: p.default for name, p in signature(Explainer).parameters.items()}
         penalty = Lp(1, non_negative("l1_weight", self.l1_weight))
-        as_published = {"prune": False, "continuous": True, "sentinels": ()}
+        as_published = {"prune": False, "continuous": True, "infer": False}
         return defaults | super()._options() | {"penalty": penalty, "density": None} | as_published
 
     def _learn(self, options: dict[str, Any], train: Table, y: Any) -> Fitted:

@@ -8,8 +8,8 @@ from scipy.special import expit, logsumexp
 
 from scfe._features.space import FeatureSpace
 from scfe._models.calls import make_oracle
-from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
+from scfe._models.tracing import inspect_columns
 from scfe._tables import as_table
 
 NUMBERS = ["income", "age", "ratio"]
@@ -74,6 +74,6 @@ class Compiled(NamedTuple):
 
 def compiled(model, X, threshold=None, model_output="auto", **options):
     table, oracle = as_table(X), prepared(model, X, model_output)
-    ignored, encoded = inspect_columns(model, table)
+    ignored, encoded, *_ = inspect_columns(model, table)
     space = FeatureSpace.fit(table, ignored=ignored, also_categorical=encoded, **options)
     return Compiled(*compile_model(model, oracle, space, table, threshold), oracle, space)

@@ -6,8 +6,8 @@ from support.tasks import accepts, brute_force, make_task
 
 from scfe._features.space import FeatureSpace
 from scfe._models.calls import make_oracle
-from scfe._models.columns import inspect_columns
 from scfe._models.compile import compile_model
+from scfe._models.tracing import inspect_columns
 from scfe._models.trees.model import TreeModel
 from scfe._problem.search import SearchContext
 from scfe._search.trees.search import TreeSearch
@@ -26,7 +26,7 @@ class Compiled:
     @classmethod
     def of(cls, model, X, threshold=None, **options):
         train = as_table(X)
-        ignored, categorical = inspect_columns(model, train)
+        ignored, categorical, *_ = inspect_columns(model, train)
         space = FeatureSpace.fit(train, ignored=ignored, also_categorical=categorical, **options)
         oracle = make_oracle(model, "auto")
         oracle.prepare(train)

@@ -10,7 +10,9 @@ from scfe._models.adapter import Adapter, LibraryTrees
 from scfe._models.libraries.catboost import CatBoostAdapter
 from scfe._models.libraries.interpret import InterpretAdapter
 from scfe._models.libraries.lightgbm import LightGBMAdapter
+from scfe._models.libraries.optbinning import OptBinningAdapter
 from scfe._models.libraries.plain import FunctionAdapter, OwnModelAdapter
+from scfe._models.libraries.pyod import PyODAdapter
 from scfe._models.libraries.pytorch import PyTorchAdapter
 from scfe._models.libraries.sklearn import SklearnAdapter
 from scfe._models.libraries.statsmodels import StatsmodelsAdapter
@@ -24,6 +26,8 @@ ADAPTERS: tuple[Adapter, ...] = (
     XGBoostAdapter(),
     LightGBMAdapter(),
     InterpretAdapter(),
+    OptBinningAdapter(),
+    PyODAdapter(),
     FunctionAdapter(),
     StatsmodelsAdapter(),
     SklearnAdapter(),

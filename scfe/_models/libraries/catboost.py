@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from scfe._models import NotCompilable
-from scfe._models.adapter import HASH_UNIT, Adapter, LibraryTrees, Schema
+from scfe._models.adapter import HASH_UNIT, Adapter, LibraryTrees, Schema, directions
 from scfe._models.head import Decision
 from scfe._models.libraries.catboost_trees import TreeReader, check_model
 from scfe._models.pipelines import Parts
@@ -106,6 +106,9 @@ class CatBoostAdapter(Adapter):
 
     def categorical_inputs(self, estimator: Any) -> list[int]:
         return list(estimator.get_cat_feature_indices()) if estimator.is_fitted() else []
+
+    def monotone_inputs(self, estimator: Any) -> dict[int, int]:
+        return directions(estimator.get_all_params().get("monotone_constraints"), None)
 
     def fill_schema(self, parts: Parts, schema: Schema) -> None:
         model = parts.first

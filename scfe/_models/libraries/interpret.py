@@ -7,13 +7,14 @@ of a table, cell 0 is for a missing value and the last for an unseen level.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
 import numpy as np
 
 from scfe._models import NotCompilable
-from scfe._models.adapter import Adapter, LibraryTrees, Tree
+from scfe._models.adapter import Adapter, LibraryTrees, Tree, directions
 from scfe._models.libraries.lookups import Branch, Test, by_levels, lookup_of
 from scfe._tables import as_table
 from scfe._typing import Floats
@@ -58,6 +59,12 @@ class InterpretAdapter(Adapter):
     def categorical_inputs(self, estimator: Any) -> list[int]:
         kinds = enumerate(estimator.feature_types_in_)
         return [position for position, kind in kinds if kind in ("nominal", "ordinal")]
+
+    def known_levels(self, estimator: Any) -> list[tuple[int | None, Sequence[Any]]]:
+        return [(at, list(estimator.bins_[at][0])) for at in self.categorical_inputs(estimator)]
+
+    def monotone_inputs(self, estimator: Any) -> dict[int, int]:
+        return directions(getattr(estimator, "monotone_constraints", None), None)
 
     def as_numbers(self, data: Any, estimator: Any) -> Floats:
         table = as_table(data)

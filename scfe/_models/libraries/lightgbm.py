@@ -6,6 +6,7 @@ categories that a split lists go left, and a missing category goes right.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from scfe._models.adapter import (
     LibraryTrees,
     Schema,
     Tree,
+    directions,
     set_bits,
     with_level_codes,
 )
@@ -94,6 +96,20 @@ class LightGBMAdapter(Adapter):
         dump = _booster(estimator).dump_model(num_iteration=1)
         infos = (dump["feature_infos"].get(name, {}) for name in dump["feature_names"])
         return [position for position, info in enumerate(infos) if info.get("values")]
+
+    def known_levels(self, estimator: Any) -> list[tuple[int | None, Sequence[Any]]]:
+        booster = _booster(estimator)
+        if booster.pandas_categorical:  # it does not say which columns these are of
+            return [(None, levels) for levels in booster.pandas_categorical]
+        infos = _blocks(booster.model_to_string(1))[0]["feature_infos"].split()
+        return [
+            (at, [int(code) for code in infos[at].split(":") if code != "-1"])
+            for at in self.categorical_inputs(estimator)
+        ]
+
+    def monotone_inputs(self, estimator: Any) -> dict[int, int]:
+        header = _blocks(_booster(estimator).model_to_string(1))[0]
+        return directions(header.get("monotone_constraints"), None)
 
     def fill_schema(self, parts: Parts, schema: Schema) -> None:
         booster = _booster(parts.first)

@@ -107,8 +107,9 @@ class ModuleCall(Call):
             self._try_indices(inputs, error)
         except self.refusals:
             return  # the oracle meets the same error, and names the row
-        # torch's own layers cast no input.
-        if not self.takes_indices and not all(map(_kind, self.module.modules())):
+        if self.takes_indices:
+            self.code_columns = tuple(range(train.n_columns))
+        elif not all(map(_kind, self.module.modules())):  # torch's own layers cast no input
             self._find_flat_columns(train)
 
     def _try_indices(self, inputs: Floats, error: Exception) -> None:
@@ -155,8 +156,8 @@ class ModuleCall(Call):
             return
         self.has_flat_columns = True
         if _has_embedding(self.module):
-            gapped = (column for column in flat.tolist() if _skips_codes(train.column(column)))
-            self.code_columns = tuple(column for column in gapped if matters([column]))
+            whole = (column for column in flat.tolist() if _holds_codes(train.column(column)))
+            self.code_columns = tuple(column for column in whole if matters([column]))
 
     def _run(self, inputs: Floats) -> NDArray[Any]:
         """The outputs as columns. Integers stay integers, since they may be labels."""
@@ -190,10 +191,9 @@ def _has_embedding(module: Any) -> bool:
     return any(is_instance(part, "torch.nn", "Embedding", "EmbeddingBag") for part in parts)
 
 
-def _skips_codes(cells: NDArray[Any]) -> bool:
-    """Whether a column holds whole numbers, and lacks some between its least and its greatest."""
-    codes = np.unique(cells.astype(np.float64))
-    return bool((codes == np.rint(codes)).all() and (np.diff(codes) > 1).any())
+def _holds_codes(cells: NDArray[Any]) -> bool:
+    codes = cells.astype(np.float64)
+    return bool((codes == np.rint(codes)).all())
 
 
 def _has_gradient(module: Any, rows: Floats, shape: tuple[int, ...]) -> NDArray[np.bool_]:

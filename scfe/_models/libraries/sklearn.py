@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,7 +21,15 @@ from sklearn.tree import BaseDecisionTree
 
 from scfe._libraries import comes_from, defining_class
 from scfe._models import NotCompilable
-from scfe._models.adapter import Adapter, CategorySplit, LibraryTrees, Schema, Tree, set_bits
+from scfe._models.adapter import (
+    Adapter,
+    CategorySplit,
+    LibraryTrees,
+    Schema,
+    Tree,
+    directions,
+    set_bits,
+)
 from scfe._models.head import Head, Layer, Perceptron
 from scfe._models.libraries.svm import KERNEL_MACHINES, read_kernel_machine
 from scfe._models.oracle import Oracle
@@ -164,6 +173,25 @@ class SklearnAdapter(Adapter):
         mask = getattr(estimator, "is_categorical_", None)
         return [] if mask is None else np.flatnonzero(mask).tolist()
 
+    def known_levels(self, estimator: Any) -> list[tuple[int | None, Sequence[Any]]]:
+        if isinstance(estimator, ENCODERS):
+            return [(at, levels.tolist()) for at, levels in enumerate(estimator.categories_)]
+        positions = self.categorical_inputs(estimator)
+        if isinstance(estimator, _HISTOGRAM) and positions:
+            lists = estimator._preprocessor.named_transformers_["encoder"].categories_
+            return [(at, levels.tolist()) for at, levels in zip(positions, lists, strict=True)]
+        names, by_name = self.input_names(estimator) or [], _levels_by_name(estimator)
+        return [(at, by_name[names[at]]) for at in positions if names and names[at] in by_name]
+
+    def special_codes(self, estimator: Any) -> dict[int, list[float]]:
+        code = estimator.missing_values if isinstance(estimator, SimpleImputer) else None
+        if not isinstance(code, Real) or code != code:
+            return {}
+        return {at: [float(code)] for at in range(estimator.n_features_in_)}
+
+    def monotone_inputs(self, estimator: Any) -> dict[int, int]:
+        return directions(getattr(estimator, "monotonic_cst", None), self.input_names(estimator))
+
     def members(self, estimator: Any) -> list[Any]:
         kind = type(estimator)
         if kind is CalibratedClassifierCV:
@@ -215,6 +243,15 @@ def _encoded_names(step: Any) -> list[Any]:
         return []
     listed = getattr(step, "variables_", getattr(step, "cols", None))
     return list(listed) if np.ndim(listed) == 1 else []  # type: ignore[arg-type]
+
+
+def _levels_by_name(encoder: Any) -> dict[Any, list[Any]]:
+    """Of an encoder of feature-engine, or of category_encoders."""
+    if hasattr(encoder, "encoder_dict_"):
+        return {name: list(levels) for name, levels in encoder.encoder_dict_.items()}
+    mapping = getattr(getattr(encoder, "ordinal_encoder", encoder), "mapping", None)
+    entries = mapping if isinstance(mapping, list) else ()
+    return {entry["col"]: list(entry["mapping"].keys()) for entry in entries}
 
 
 def _is_linear(estimator: Any) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -57,6 +57,12 @@ class StatsmodelsAdapter(Adapter):
             raise ValueError(f"The {name} is not fitted. Pass the results that its fit() returns.")
         if type(model.model).__module__.startswith("statsmodels.tsa."):
             raise TypeError(f"A {name} predicts from dates, and not from rows of features.")
+        for term in ("offset", "exposure"):
+            if np.any(getattr(model.model, term, None)):
+                raise ValueError(
+                    f"The model was fitted with an {term}, which its predict leaves out. Pass a "
+                    f"function, such as lambda rows: results.predict(rows, {term}=...)."
+                )
         own = "probabilities" if _classifies(model.model) else "value"
         if output == "logits":
             raise ValueError(f"A {name} does not return logits. Leave model_output at 'auto'.")
@@ -76,6 +82,16 @@ class StatsmodelsAdapter(Adapter):
         codes = [code for code, is_category in _factors(estimator.model).items() if is_category]
         encoded = set(map(_encoded_variable, codes))
         return [at for at, name in enumerate(self.input_names(estimator) or ()) if name in encoded]
+
+    def known_levels(self, estimator: Any) -> list[tuple[int | None, Sequence[Any]]]:
+        spec, names = _spec(estimator.model), self.input_names(estimator) or []
+        if hasattr(spec, "factor_infos"):  # patsy
+            lists = {f.name(): info.categories for f, info in spec.factor_infos.items()}
+        else:
+            states = getattr(spec, "encoder_state", {})
+            lists = {code: state.get("categories") for code, (_, state) in states.items()}
+        by_name = {_encoded_variable(code): levels for code, levels in lists.items() if levels}
+        return [(at, list(by_name[name])) for at, name in enumerate(names) if name in by_name]
 
     def as_numbers(self, data: Any, estimator: Any) -> Floats:
         table = as_table(data)
@@ -243,13 +259,18 @@ def _classifies(model: Any) -> bool:
 
 
 def _labels(model: Any) -> NDArray[Any]:
-    """The labels of a model with a probability for each class. Empty for other models."""
+    """The labels of a model that names its outcome's levels. Empty for other models."""
     if is_instance(model, _ORDINAL, "OrderedModel"):
         return np.array(list(model.labels))
     labels = list(getattr(model, "_ynames_map", {}).values())
+    names = model.endog_names
+    if not labels and isinstance(names, list) and len(names) == 2 and all("[" in n for n in names):
+        labels = names[::-1]  # a binomial GLM gives the probability of its outcome's first level
     if labels and all(isinstance(label, str) for label in labels):
         if hasattr(model, "formula"):  # which names the level "a" of y "y[a]"
             labels = [re.sub(r"^.*?\[(.*)\]$", r"\1", label) for label in labels]
+        if set(labels) == {"True", "False"}:
+            return np.array([label == "True" for label in labels])
         if all(re.fullmatch(r"0|-?[1-9]\d*", label) for label in labels):
             labels = list(map(int, labels))  # `summary` turns whole numbers into text, in place
     return np.array(labels)

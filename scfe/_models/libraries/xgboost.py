@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -25,6 +26,7 @@ from scfe._models.adapter import (
     LibraryTrees,
     Schema,
     Tree,
+    directions,
     with_level_codes,
 )
 from scfe._models.libraries.damage import check_splits
@@ -107,6 +109,24 @@ class XGBoostAdapter(Adapter):
     def categorical_inputs(self, estimator: Any) -> list[int]:
         kinds = _booster(estimator).feature_types or []
         return [position for position, kind in enumerate(kinds) if kind == "c"]
+
+    def known_levels(self, estimator: Any) -> list[tuple[int | None, Sequence[Any]]]:
+        has_levels = self.categorical_inputs(estimator)
+        return list(_stored_levels(_booster(estimator)).items()) if has_levels else []
+
+    def special_codes(self, estimator: Any) -> dict[int, list[float]]:
+        code = getattr(estimator, "missing", None)
+        if code is None or code != code:
+            return {}
+        return {at: [float(code)] for at in range(_booster(estimator).num_features())}
+
+    def monotone_inputs(self, estimator: Any) -> dict[int, int]:
+        booster = json.loads(_booster(estimator).save_config())["learner"]["gradient_booster"]
+        given = booster.get("gbtree", booster).get("tree_train_param", {})
+        return directions(given.get("monotone_constraints"), None)
+
+    def gives_probabilities(self, estimator: Any) -> bool:
+        return getattr(estimator, "objective", None) != "binary:logitraw"
 
     def fill_schema(self, parts: Parts, schema: Schema) -> None:
         schema.categories = set(self.categorical_inputs(parts.first))

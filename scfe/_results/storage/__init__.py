@@ -51,7 +51,7 @@ from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
 _CONTENT = "scfe explanations"
-_NEWEST_FORMAT = 2
+_NEWEST_FORMAT = 3
 
 # The file calls a termination a "reason".
 _TERMINATIONS = {
@@ -101,13 +101,18 @@ def to_text(records: Sequence[Record]) -> str:
 
 def _write_feature(feature: Feature) -> dict[str, Any]:
     with storing(f"feature {feature.name!r}"):
-        return {
+        node = {
             "name": write_value(feature.name),
             "kind": _KIND_WORDS[feature.kind],
             "columns": write_values(feature.columns),
             "levels": write_values(feature.levels),
             "scale": write_value(float(feature.scale)),
         }
+    if feature.kind is Kind.NUMBER and not np.isnan(feature.low):
+        node["range"] = write_values([float(feature.low), float(feature.high)])
+    if feature.states:
+        node["states"] = [write_values(pair) for pair in feature.states]
+    return node
 
 
 def _write_answers(record: Record) -> dict[str, Any]:
@@ -167,7 +172,7 @@ def _parse(text: str | bytes, source: str) -> Any:
 
 
 def _read_document(document: dict[str, Any]) -> list[Record]:
-    """Format 2 only adds to format 1, so one reader takes both."""
+    """Each format only adds to the one before, so one reader takes them all."""
     if field(document, "format", int) < 1:
         raise Damage(f"there is no format {document['format']}")
     factuals = read_part(document, "factuals", read_table)
@@ -195,6 +200,8 @@ def _read_options(node: dict[str, Any]) -> dict[str, Any]:
         options: dict[str, Any] = expect([read_value(node)], dict)[0]
     with inside("options.constraints"):
         expect(list(options.get("constraints") or []), dict)
+    with inside("options.inferred"):
+        expect([options.get("inferred") or {}], dict)
     with inside("options.sentinels"):
         for codes in expect([options.get("sentinels") or {}], dict)[0].values():
             expect(expect([codes], list)[0], int, float, str, bool)
@@ -240,8 +247,30 @@ def _read_features(nodes: list[Any], width: int) -> tuple[Feature, ...]:
             if len(levels) < len(columns) > 1:
                 raise Damage("a one-hot group needs a level for each column")
             kind, scale = one_of(field(node, "kind"), _KINDS), field(node, "scale", float, int)
-            features.append(Feature(name, columns, kind, levels, scale=float(scale)))
+            low, high = _read_pair(node["range"]) if "range" in node else (np.nan, np.nan)
+            states = tuple(map(_read_pair, expect([node.get("states", [])], list)[0]))
+            if states and (len(states) != len(columns) or any(off == on for off, on in states)):
+                raise Damage("'states' needs two different values for each column")
+            features.append(
+                Feature(
+                    name,
+                    columns,
+                    kind,
+                    levels,
+                    low=low,
+                    high=high,
+                    scale=float(scale),
+                    states=states,
+                )
+            )
     return tuple(features)
+
+
+def _read_pair(node: Any) -> tuple[float, float]:
+    pair = expect(read_values(expect([node], list)[0]), float, int)
+    if len(pair) != 2 or not pair[0] <= pair[1]:
+        raise Damage("a range or a column's states must be two rising numbers")
+    return float(pair[0]), float(pair[1])
 
 
 def _read_answers(node: Any, shared: dict[str, Any]) -> Record:

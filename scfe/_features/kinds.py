@@ -1,12 +1,11 @@
-"""Which features a training table has, from its dtypes and the user's options."""
+"""Which features a training table has, from its dtypes, the model and the user's options."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from numbers import Integral
 from typing import Any
@@ -21,9 +20,8 @@ from scfe._tables.names import Directory, listing, name_list, plain
 from scfe._tables.storage import NUMBER_TYPES, Storage, all_instances, is_missing, missing_cells
 from scfe._tables.table import Table
 
-# Two kinds of text column are left unchanged, and not taken for a category. One is an identifier:
-# it has over FEW_LEVELS values, and NEARLY_ALL rows have their own. The other is numbers stored as
-# text: it has over MANY_LEVELS of them, some with decimals, separators or a sign for a unit.
+# Two kinds of text column of over FEW_LEVELS values are no category. One is an identifier, in which
+# NEARLY_ALL rows have their own. The other is numbers stored as text.
 FEW_LEVELS = 20
 NEARLY_ALL = 0.9
 MANY_LEVELS = 100
@@ -79,8 +77,12 @@ def _ordered_levels(name: Hashable, given: Any) -> tuple[Any, ...]:
     return levels
 
 
-def infer_features(
-    table: Table, declared: Declared, ignored: Collection[int], also_categorical: Collection[int]
+def list_features(
+    table: Table,
+    declared: Declared,
+    ignored: Collection[int],
+    also_categorical: Collection[int],
+    known_levels: Mapping[int, Sequence[Any]],
 ) -> list[Feature]:
     """The features in column order, as yet without ranges or scales."""
     labels: Sequence[Hashable] = table.names or range(table.n_columns)
@@ -93,13 +95,17 @@ def infer_features(
     storages = table.storages
     for position, name in enumerate(labels):
         if position not in grouped and position not in ignored:
-            column = _Column(table, position, name, storages[position])
+            column = _Column(
+                table, position, name, storages[position], known_levels.get(position, ())
+            )
             if feature := column.feature(declared, position in also_categorical):
                 features.append(feature)
     if not features:
+        unread = [label for at, label in enumerate(labels) if at not in ignored]
         raise ValueError(
             "X has no column that can change. scfe needs numbers or categories that the model "
-            "uses, and cannot change free text, identifiers or dates."
+            "uses, and cannot change free text, numbers stored as text, identifiers or dates"
+            + (f", such as {listing(unread)}." if unread else ".")
         )
     _check_size(features)
     return sorted(features, key=lambda feature: min(feature.columns))
@@ -135,9 +141,13 @@ def _group(
     table: Table, name: Hashable, columns: tuple[int, ...], labels: Sequence[Hashable]
 ) -> Feature:
     """Rows of all zeros are one more level, None, as when an encoder drops the first."""
-    cells = one_hot_cells(table, name, columns, 0)
-    dropped = (None,) if (cells.sum(axis=1) == 0).any() else ()
-    return Feature(name, columns, Kind.CATEGORY, (*(labels[at] for at in columns), *dropped))
+    group = Feature(name, columns, Kind.CATEGORY, tuple(labels[at] for at in columns))
+    flags = [table.flag(column) for column in columns]
+    states = tuple((flag.off, flag.on) if flag else (0.0, 1.0) for flag in flags)
+    if set(states) != {(0.0, 1.0)}:
+        group = replace(group, states=states)
+    cells = one_hot_cells(table, group, columns, 0)
+    return replace(group, levels=(*group.levels, None)) if (cells.sum(axis=1) == 0).any() else group
 
 
 @dataclass(frozen=True)
@@ -146,6 +156,7 @@ class _Column:
     position: int
     name: Hashable
     storage: Storage
+    known_levels: Sequence[Any]  # of the model, which the training rows may lack
 
     def feature(self, declared: Declared, encoded: bool) -> Feature | None:
         """The column's feature, or None if it only passes through."""
@@ -167,7 +178,7 @@ class _Column:
                 places = places_in(self.table.column(at))
             whole = kind == "int" or at in declared.integer or places == 0
             return Feature(self.name, (at,), Kind.NUMBER, (), whole, places=places)
-        return None if kind == "other" else self._category(asked=False, encoded=encoded)
+        return None if kind == "other" else self._category(asked=False)
 
     def _kind(self) -> str:
         """The storage's kind. An object column goes by what is in it."""
@@ -204,36 +215,43 @@ class _Column:
             )
         return Feature(self.name, (self.position,), Kind.ORDINAL, levels)
 
-    def _category(self, asked: bool, encoded: bool = False) -> Feature | None:
+    def _category(self, asked: bool) -> Feature | None:
         n_present, values = self._distinct()
         if not values:
             return None
-        if not asked:
-            is_identifier = len(values) > max(FEW_LEVELS, NEARLY_ALL * n_present)
-            style, is_many = _style_of_numbers(values), len(values) > MANY_LEVELS
-            if (style and is_many) or (style == "amounts" and is_identifier):
-                warnings.warn(
-                    f"Column {self.name!r} holds numbers as text, so scfe leaves it unchanged. "
-                    "To let it change, convert it to numbers before training the model.",
-                    stacklevel=2,
-                )
-                return None
-            if is_identifier:
-                return None
-            # A few prices or rates that the dtype or the model calls levels are just that.
-            are_levels = (encoded or self.storage.kind == "category") and len(values) <= FEW_LEVELS
-            if style == "amounts" and not are_levels:
-                warnings.warn(
-                    f"Column {self.name!r} holds numbers as text, which scfe takes for the levels "
-                    "of a category. Convert it to numbers before training the model, or list it "
-                    "in categorical.",
-                    stacklevel=2,
-                )
+        if not asked and (_is_identifier(values, n_present) or _are_numbers(values, n_present)):
+            return None
+        held = self.storage.holds(tuple(self.known_levels))
+        further = [level for level, so in zip(self.known_levels, held, strict=True) if so]
+        values = list(dict.fromkeys([*values, *further]))
         # Sorted, so that codes do not depend on the order of the rows or on the container.
         values.sort(
             key=lambda v: ("", v) if isinstance(v, NUMBER_TYPES) else (str(type(v)), str(v))
         )
         return Feature(self.name, (self.position,), Kind.CATEGORY, tuple(values))
+
+
+def holds_numbers_as_text(table: Table, position: int) -> bool:
+    """Whether that is why a column is no feature."""
+    if table.storages[position].kind not in ("text", "category", "object"):
+        return False
+    try:
+        places, values = table.distinct(position)
+    except TypeError:  # lists and the like
+        return False
+    return _are_numbers(values, int((places >= 0).sum()))
+
+
+def _is_identifier(values: list[Any], n_present: int) -> bool:
+    return len(values) > max(FEW_LEVELS, NEARLY_ALL * n_present)
+
+
+def _are_numbers(values: list[Any], n_present: int) -> bool:
+    """A few prices or rates are levels. So are some dozens of codes with a point in them."""
+    style = _style_of_numbers(values) if len(values) > FEW_LEVELS else None
+    if style == "decimals":
+        return len(values) > MANY_LEVELS or _is_identifier(values, n_present)
+    return style == "amounts"
 
 
 def _style_of_numbers(values: list[Any]) -> str | None:

@@ -1,0 +1,234 @@
+"""A model and its training rows, as `Explainer` and `Evaluator` both see them.
+
+The features are described by the dtypes, the model, the patterns in the table and the user's
+options. Each of those overrules the ones before it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scfe._engine.settings import checked_constraints
+from scfe._engine.targets import positions
+from scfe._features.dummies import dummy_groups, named_groups
+from scfe._features.kinds import Declared, holds_numbers_as_text
+from scfe._features.sentinels import sentinels_in
+from scfe._features.space import FeatureSpace
+from scfe._infer.limits import InferredLimits
+from scfe._infer.links import Link
+from scfe._models.calls import make_oracle
+from scfe._models.oracle import Oracle
+from scfe._models.steadiness import check_steady, reads_columns
+from scfe._models.tracing import ModelColumns, inspect_columns
+from scfe._process import restoring
+from scfe._robust import Robust
+from scfe._rules.combinations import TrainingCodes
+from scfe._rules.constraints import Constraints
+from scfe._rules.contradictions import check_relations
+from scfe._rules.relations import related_names
+from scfe._rules.rules import Rules
+from scfe._tables import check_training
+from scfe._tables.names import Directory, name_list
+from scfe._tables.sampling import rows_to_encode
+from scfe._tables.table import Table
+from scfe._typing import Floats, Ints
+
+_DECLARATIONS = ("scale", "categorical", "integer", "ordinal", "sentinels", "continuous")
+
+
+class Training(NamedTuple):
+    oracle: Oracle
+    space: FeatureSpace
+    inferred: InferredLimits
+    declared: ModelColumns
+    rows: Table  # without those that hold an infinity, and with unused columns blank
+    coded_rows: Table  # the same, or a sample if they are too many to be dense
+    codes: Floats
+    groups: NDArray[Any]  # for each of `codes`: its class position, or a regressor's prediction
+    kept: TrainingCodes
+
+    @classmethod
+    @restoring()
+    def learn(cls, model: Any, options: Mapping[str, Any], table: Table, y: Any) -> Training:
+        check_training(table)
+        constraints = checked_constraints(options["constraints"]) or Constraints()
+        oracle = make_oracle(model, options["model_output"])
+        declared = _declared_by_models(model, options["robust"], table, constraints)
+        finite = _finite_rows(table)
+        train = table if finite is None else table.take(finite)
+        if finite is not None and np.shape(y)[:1] == (len(table),):
+            y = np.asarray(y)[finite]
+        oracle.prepare(train, y)
+        if options["threshold"] is not None or getattr(options["robust"], "probability", None):
+            oracle = oracle.read_as(oracle.reading.class_kind or oracle.reading.kind)
+        declared = declared._replace(encoded=(*declared.encoded, *oracle.code_columns))
+        space, loose_groups = _fit_space(table, options, declared, constraints)
+        check_steady(oracle, train)
+        train = _without_unused(train, space, oracle, declared, options, constraints)
+
+        if y is None or oracle.classes is None:
+            groups = oracle.judge(train).predicted
+        else:
+            groups = positions("y", y, oracle.classes, len(train))
+        kept = rows_to_encode(train, None if oracle.classes is None else groups)
+        sample = train if kept is None else train.take(kept)
+        codes, groups = space.encode(sample), groups if kept is None else groups[kept]
+
+        inferred = InferredLimits()
+        if options["infer"]:
+            inferred = InferredLimits.learn(space, sample, codes, _continuous(space, options))
+            inferred.links += [Link(features) for features in loose_groups]
+        needed = [
+            space.find(name, "combinations") for each in constraints.combinations for name in each
+        ]
+        needed += [space.find(name, "fillable") for name in constraints.fillable]
+        needed += [at for link in inferred.links if link.follower is None for at in link.features]
+        stored = TrainingCodes(space, codes, needed)
+        check_relations(Rules.resolve(space, sample, constraints, training=stored).relations, codes)
+        return cls(oracle, space, inferred, declared, train, sample, codes, groups, stored)
+
+    def read_as(self, kind: str) -> Training:
+        """The same, with the model's one output taken for what `Reading.kind_for` says."""
+        oracle = self.oracle.read_as(kind)
+        return self._replace(oracle=oracle, groups=oracle.judge(self.coded_rows).predicted)
+
+
+def _declared_by_models(
+    model: Any, robust: Any, table: Table, constraints: Constraints
+) -> ModelColumns:
+    """A column is ignored only if no model reads it, and no relation names it."""
+    declared = inspect_columns(model, table)
+    ignored = set(declared.ignored)
+    for other in robust.models if isinstance(robust, Robust) and ignored else ():
+        ignored.intersection_update(inspect_columns(other, table).ignored)
+    ignored -= _places(table, related_names(constraints))
+    return declared._replace(ignored=tuple(sorted(ignored)))
+
+
+def _finite_rows(table: Table) -> Ints | None:
+    """None for all of them. If every row has an infinity, encoding one names the cell."""
+    infinite = table.infinite_rows()
+    if len(infinite) in (0, len(table)):
+        return None
+    return np.setdiff1d(np.arange(len(table)), infinite)
+
+
+def _fit_space(
+    table: Table, options: Mapping[str, Any], declared: ModelColumns, constraints: Constraints
+) -> tuple[FeatureSpace, list[tuple[int, ...]]]:
+    """The features, and those of each set of dummies that cannot be one feature."""
+    given, groups = {name: options[name] for name in _DECLARATIONS}, options["one_hot_groups"]
+    sentinels, loose = {}, []
+    if options["infer"]:
+        columns = Directory(table.names or range(table.n_columns))
+        own = Declared.read(columns, None, None, options["ordinal"], groups)
+        taken = {*own.ordinal, *(column for group in own.groups.values() for column in group)}
+        labels = table.names or range(table.n_columns)
+        free = [
+            at for at, name in enumerate(labels) if columns.places(name) == [at] and at not in taken
+        ]
+        found = [group for group in dummy_groups(table, free) if set(group) - set(declared.ignored)]
+        loose = _named_by_column(table, found, options, constraints)
+        whole = [group for group in found if group not in loose]
+        groups = {**(groups or {}), **named_groups(table, whole, own.groups)}
+        sentinels = _sentinels(table, declared)
+    space = FeatureSpace.fit(
+        table,
+        **given,
+        one_hot_groups=groups,
+        ignored=declared.ignored,
+        also_categorical=declared.encoded,
+        known_levels=declared.levels,
+        likely_sentinels=sentinels,
+    )
+    feature_of = {feature.columns[0]: at for at, feature in enumerate(space.features)}
+    return space, [tuple(feature_of[at] for at in group if at in feature_of) for group in loose]
+
+
+def _named_by_column(
+    table: Table, groups: list[list[int]], options: Mapping[str, Any], constraints: Constraints
+) -> list[list[int]]:
+    """The groups of which the user's options treat some column by itself."""
+    names = [*related_names(constraints)]
+    for option, given in [
+        *constraints._given().items(),
+        *((key, options[key]) for key in _DECLARATIONS),
+    ]:
+        if hasattr(given, "items"):
+            names += [name for name, _ in given.items()]
+        elif option in ("increase_only", "decrease_only", "fillable", "categorical", "integer"):
+            names += name_list(option, given)
+    alone = _places(table, names)
+    lists = [_places(table, each or ()) for each in (constraints.immutable, constraints.mutable)]
+    return [
+        group
+        for group in groups
+        if alone.intersection(group)
+        or any(0 < len(each.intersection(group)) < len(group) for each in lists)
+    ]
+
+
+def _sentinels(table: Table, declared: ModelColumns) -> dict[int, list[float]]:
+    amounts = set(range(table.n_columns)).difference(declared.ignored, declared.encoded)
+    found = sentinels_in(table, sorted(amounts))
+    for column, codes in () if table.is_sparse else declared.special_codes.items():
+        cells = table.column(column)
+        # A model's codes go for all its columns, and 0 or 99 is an amount in most.
+        for code in codes if cells.dtype.kind in "fiu" else ():
+            if code != 0 and (cells == code).any():
+                found[column] = sorted({*found.get(column, ()), code})
+    return found
+
+
+def _without_unused(
+    train: Table,
+    space: FeatureSpace,
+    oracle: Oracle,
+    declared: ModelColumns,
+    options: Mapping[str, Any],
+    constraints: Constraints,
+) -> Table:
+    """Blank the columns that are no feature and that the model does not read, such as an ID."""
+    others = set(range(train.n_columns)).difference(
+        *(feature.columns for feature in space.features)
+    )
+    unused = others.intersection(declared.ignored)
+    has_one_model = not (options["robust"] and options["robust"].models)
+    for column in sorted(others - unused):
+        if has_one_model and not reads_columns(oracle, train, [*unused, column]):
+            unused.add(column)
+        elif options["infer"] and column not in _places(train, constraints.immutable):
+            _refuse_numbers_as_text(train, column)
+    if unused:
+        train = train.blanked(sorted(unused))
+        space.adopt_dtypes(train)
+        oracle.adopt_sample(train)
+    return train
+
+
+def _refuse_numbers_as_text(table: Table, column: int) -> None:
+    if holds_numbers_as_text(table, column):
+        name = table.names[column] if table.names else column
+        raise ValueError(
+            f"Column {name!r} holds numbers as text, which scfe cannot move. Give it to the model "
+            "as numbers. Or list it in categorical to choose among its values, or in immutable."
+        )
+
+
+def _continuous(space: FeatureSpace, options: Mapping[str, Any]) -> Collection[int]:
+    given = options["continuous"]
+    if isinstance(given, bool | np.bool_):
+        return np.flatnonzero(~space.whole & given).tolist()
+    return space.find_all(name_list("continuous", given), "continuous")
+
+
+def _places(table: Table, names: Iterable[Hashable]) -> set[int]:
+    """Of those that are columns. An option's own reader names any other."""
+    columns = Directory(table.names or range(table.n_columns))
+    return {
+        place for name in names if isinstance(name, Hashable) for place in columns.matches(name)
+    }
