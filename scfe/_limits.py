@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 MAX_FEATURES = 200_000
+FEW_LEVELS = 20  # a column with no more values than this is never taken for IDs or amounts
 MAX_LEVELS = 10_000  # of one feature
 MAX_COORDINATES = 250_000  # numbers, plus all the levels of all features
 MAX_COUNTERFACTUALS = 100  # for one row

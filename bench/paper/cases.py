@@ -22,7 +22,7 @@ from scfe.metrics import Evaluator
 
 TABLES = ("Housing", "Wine", "Cancer")
 # The paper's objective as it stands, on features that are all continuous amounts.
-AS_PUBLISHED = {"prune": False, "continuous": True, "sentinels": []}
+AS_PUBLISHED = {"prune": False, "continuous": True, "infer": False}
 _CHAS = 3  # Boston's one binary column, which the paper leaves out
 
 

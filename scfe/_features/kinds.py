@@ -14,7 +14,7 @@ import numpy as np
 
 from scfe._features.codec import one_hot_cells
 from scfe._features.feature import Feature, Kind
-from scfe._limits import MAX_COORDINATES, MAX_LEVELS, check_limit
+from scfe._limits import FEW_LEVELS, MAX_COORDINATES, MAX_LEVELS, check_limit
 from scfe._tables.decimals import places_in
 from scfe._tables.names import Directory, listing, name_list, plain
 from scfe._tables.storage import NUMBER_TYPES, Storage, all_instances, is_missing, missing_cells
@@ -22,7 +22,6 @@ from scfe._tables.table import Table
 
 # Two kinds of text column of over FEW_LEVELS values are no category. One is an identifier, in which
 # NEARLY_ALL rows have their own. The other is numbers stored as text.
-FEW_LEVELS = 20
 NEARLY_ALL = 0.9
 MANY_LEVELS = 100
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")

@@ -64,8 +64,6 @@ class FeatureSpace(Codec):
         likely_sentinels: Mapping[int, Sequence[float]] = {},
     ) -> FeatureSpace:
         """Learn the features. The last four are by position, and give way to the user's options."""
-        if not len(table) or not table.n_columns:
-            raise ValueError("The training table is empty. Pass the model's training rows.")
         columns = Directory(table.names or range(table.n_columns))
         declared = Declared.read(columns, categorical, integer, ordinal, one_hot_groups)
         features = list_features(table, declared, set(ignored), set(also_categorical), known_levels)
@@ -93,7 +91,9 @@ class FeatureSpace(Codec):
             if rounded.any():
                 space.precision = precision_of(codes, is_single, rounded)
         for at in space.seen.keys() - space._groups:
-            codes_known = map(space._level_codes[at].get, known_levels.get(features[at].columns[0], ()))
+            codes_known = map(
+                space._level_codes[at].get, known_levels.get(features[at].columns[0], ())
+            )
             space.seen[at] = np.union1d(space.seen[at], [c for c in codes_known if c is not None])
         return space
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from scfe._features.feature import Feature, Kind
-from scfe._features.kinds import FEW_LEVELS
+from scfe._limits import FEW_LEVELS
 from scfe._rows import evenly_spaced
 from scfe._suggest.arithmetic import derived_columns
 from scfe._suggest.evidence import Evidence, log_threshold

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scfe._features.kinds import FEW_LEVELS
 from scfe._features.precision import decimals_of
+from scfe._limits import FEW_LEVELS
 from scfe._typing import Bools, Floats, Ints
 
 _COMMON = 10  # rows on each side of a gap, which make it unlikely that a value between was missed

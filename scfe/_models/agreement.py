@@ -93,16 +93,17 @@ def with_every_level(checked: Judged, oracle: Oracle, space: FeatureSpace) -> Ju
 
     The copies are of the last rows, which lie near the boundary, where an output tells most.
     """
-    codes = space.encode(checked.rows)
-    absent = {at: np.setdiff1d(seen, codes[:, at]) for at, seen in space.seen.items()}
-    n_rows, n_added = len(codes), max(map(len, absent.values()), default=0)
+    if not space.seen:
+        return checked
+    codes, parts = space.encode(checked.rows), []
+    for at, seen in space.seen.items():
+        absent = np.setdiff1d(seen, codes[:, at])
+        parts.append(Changes(np.arange(len(absent)), np.full(len(absent), at), absent))
+    n_rows, n_added = len(codes), max(len(part.rows) for part in parts)
     if not n_added:
         return checked
     sources = n_rows - 1 - np.arange(n_added) % min(n_rows, _STOPS)
-    new = codes[sources]
-    for at, levels in absent.items():
-        new[: len(levels), at] = levels
-    added = space.decode(checked.rows.take(sources), Changes.between(codes[sources], new))
+    added = space.decode(checked.rows.take(sources), join(parts))
     rows = checked.rows.take(np.append(np.arange(n_rows), sources))
     return Judged.of(rows.with_rows([(n_rows + np.arange(n_added), added)]), oracle, space)
 

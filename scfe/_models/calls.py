@@ -60,7 +60,9 @@ def make_oracle(model: Any, model_output: str = "auto") -> Oracle:
         raise ValueError(f"The {type(model).__name__} cannot predict. Fit it with novelty=True.")
     if getattr(model, "refit", None) is False:
         raise ValueError(f"The {type(model).__name__} kept no model. Fit it with refit=True.")
-    methods = [name for name in dir(type(model)) if name.startswith("predict_")]
+    methods = [
+        name for name in dir(type(model)) if name.startswith("predict_") and hasattr(model, name)
+    ]
     if methods:
         raise TypeError(
             f"The {type(model).__name__} has no predict. Pass the method whose output to explain, "

@@ -11,7 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from scfe._features.feature import Kind
-from scfe._features.kinds import FEW_LEVELS, MANY_LEVELS
+from scfe._features.kinds import MANY_LEVELS
+from scfe._limits import FEW_LEVELS
 from scfe._results.record import Record
 from scfe._tables.table import Table
 

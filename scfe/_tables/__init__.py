@@ -44,6 +44,8 @@ def check_training(table: Table) -> None:
     """Refuse what `as_table` takes for the sake of `explain`, but is no training table."""
     if isinstance(table, DictRows) and table.is_list:
         raise TypeError("X is a list of dicts, which has no dtypes. Pass fit a DataFrame of them.")
+    if not len(table) or not table.n_columns:
+        raise ValueError("The training table is empty. Pass the model's training rows.")
     check_limit(table.n_columns, MAX_FEATURES, "columns", "Explain a model of fewer inputs.")
     refuse_documents(table)
 

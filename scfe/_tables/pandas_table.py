@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from scfe._limits import FEW_LEVELS
 from scfe._tables import dictionaries
 from scfe._tables.array_table import as_numbers
 from scfe._tables.decimals import as_decimals
@@ -241,7 +242,8 @@ def _without_unused_labels(index: Any) -> Any:
     if isinstance(index, pd.MultiIndex):
         index = index.remove_unused_levels()
         return index.set_levels([_without_unused_labels(level) for level in index.levels])
-    return index.remove_unused_categories() if isinstance(index, pd.CategoricalIndex) else index
+    has_many = isinstance(index, pd.CategoricalIndex) and len(index.categories) > FEW_LEVELS
+    return index.remove_unused_categories() if has_many else index
 
 
 def _array_of(column: Any) -> Any:

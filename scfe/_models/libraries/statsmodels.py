@@ -263,7 +263,7 @@ def _labels(model: Any) -> NDArray[Any]:
     if is_instance(model, _ORDINAL, "OrderedModel"):
         return np.array(list(model.labels))
     labels = list(getattr(model, "_ynames_map", {}).values())
-    names = model.endog_names
+    names = model.data.ynames if hasattr(model, "formula") else None
     if not labels and isinstance(names, list) and len(names) == 2 and all("[" in n for n in names):
         labels = names[::-1]  # a binomial GLM gives the probability of its outcome's first level
     if labels and all(isinstance(label, str) for label in labels):
