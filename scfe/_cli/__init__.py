@@ -22,15 +22,15 @@ _POINTER = re.compile(r"\n    (.*)\n    ( *)(\^+)")  # a formula, and marks unde
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status.
 
-    Without `argv` this process is the command, and a user's model runs in a worker that may crash.
+    Without `argv` this process is the command, and a worker that may crash does the work.
     """
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # the locale may be plain ASCII
     try:
         arguments = make_parser().parse_args(argv)
-        if argv is None and arguments.command != "demo":
-            return run_in_worker(partial(main, sys.argv[1:]), arguments.model)
+        if argv is None:
+            return run_in_worker(partial(main, sys.argv[1:]), arguments.model, arguments.output)
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             if arguments.command != "demo":

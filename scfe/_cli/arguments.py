@@ -26,7 +26,7 @@ def make_parser() -> argparse.ArgumentParser:
         "demo",
         help="train a small network on the Wine data, and explain it",
         description="Train a small network on scikit-learn's Wine data, and explain test rows.",
-    )
+    ).set_defaults(model=None, output=None)
 
     def add_command(name: str, summary: str, description: str, formats: str) -> Any:
         usage = f"scfe {name} MODEL TRAINING ROWS [options]"

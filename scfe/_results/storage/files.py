@@ -21,7 +21,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield stream
         return
     final = Path(path).resolve()  # replace a link's target, not the link
-    draft = final.with_name(f".scfe-{uuid4().hex}.tmp")
+    # By the process's number, the command line finds the draft of a worker that was killed.
+    draft = final.with_name(f".scfe-{os.getpid()}-{uuid4().hex}.tmp")
     try:
         with open(draft, "xb") as file:
             if final.exists():
