@@ -152,7 +152,18 @@ def _add_shared_arguments(parser: argparse.ArgumentParser, formats: str) -> None
     add("--label", metavar="COLUMN", help="the training table's column of true classes")
     add("--decimal", choices=("point", "comma"), help="the decimal mark, where 1,234 is ambiguous")
     add("--percent", choices=("fraction", "number"), help="whether 12%% means 0.12 or 12")
-    add("--encoding", default="utf-8", metavar="NAME", help="of all CSV tables (default: utf-8)")
+    for flag, meaning in {
+        "--encoding": "of a CSV table (default: utf-8)",
+        "--sheet": "of a workbook that holds several tables",
+    }.items():
+        add(
+            flag,
+            type=_for_table,
+            action="append",
+            default=[],
+            metavar="[TABLE=]NAME",
+            help=f"{meaning}. TABLE is training, rows or reference (default: all)",
+        )
     add(
         "--levels",
         nargs="+",
@@ -169,6 +180,14 @@ def _derived(text: str) -> tuple[str, str]:
     if match is None:
         raise argparse.ArgumentTypeError(f"give NAME=FORMULA, such as 'total=a + b', not {text!r}")
     return match[1] or match[2], match[3]
+
+
+def _for_table(text: str) -> tuple[str | None, str]:
+    """The table that a flag is for, or None for all, and the flag's value."""
+    table, equals, value = text.partition("=")
+    if equals and table.lower() in ("training", "rows", "reference"):
+        return table.lower(), value
+    return None, text
 
 
 def _sentinel(text: str) -> tuple[str | None, float]:

@@ -10,26 +10,33 @@ from scfe._audit import run_audit
 from scfe._cli.job import prepare
 from scfe._cli.output import write_table, writing
 from scfe._cli.settings import pick
-from scfe._cli.text import Spellings, find_column, name_key, tidied
+from scfe._cli.text import tidied
+from scfe._results.summary import group_name
 from scfe._tables.names import suggestion
 
 
 def run(arguments: Namespace) -> None:
     job = prepare(arguments, (".html", ".csv", ".parquet", ".json"))
     rows, path = job.tables.rows, arguments.output
-    columns = Spellings(rows, name_key)
-    by = list(dict.fromkeys(find_column(name, columns) for name in job.settings.get("by", ())))
-    for name in by:
-        if name not in rows:
-            hint = suggestion(name, list(rows))
+    by = {}  # each column's name for the model, and its heading in the file
+    for given in job.settings.get("by", ()):
+        at = job.sheet.find(str(given))
+        if at is None:
+            hint = suggestion(given, job.sheet.header)
             raise ValueError(
-                f"by names {name!r}, which is not a column of {arguments.rows}. {hint}"
+                f"by names {given!r}, which is not a column of {arguments.rows}. {hint}"
             )
+        name = rows.columns[at]
+        by[name] = job.sheet.header[at].strip()
         if name not in job.tables.read and rows[name].dtype.kind == "O":
             rows[name] = rows[name].map(_group_label)
     options = pick(job.settings, ["time_limit"]) | {"progress": sys.stderr.isatty()}
     with job.naming_lines():
-        result = run_audit(job.explainer, rows, job.target, by or None, **options)
+        result = run_audit(job.explainer, rows, job.target, list(by) or None, **options)
+    if by:
+        groups = result._groups
+        groups.columns = {by[name]: column for name, column in groups.columns.items()}
+        groups.title = ", ".join(map(group_name, groups.columns))
 
     if path:
         with writing(path):

@@ -4,39 +4,63 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from typing import Any
 
 from scfe._cli.job import ROWS_SHOWN, prepare
-from scfe._cli.output import write_output
+from scfe._cli.output import write_table, writing
 from scfe._cli.settings import EXPLAIN, pick
 from scfe._cli.tables import Tables
 from scfe._cli.text import Spellings, find_column, find_label, name_key
 from scfe._results.explanations import Explanations
+from scfe._results.frames import flat_table, free_name
 from scfe._results.letter import Wording
+from scfe._results.record import Record
 from scfe._results.sentences import sentences
-from scfe._typing import Ints
 
 
 def run(arguments: Namespace) -> None:
     job = prepare(arguments, (".csv", ".parquet", ".json"))
-    explainer, rows = job.explainer, job.tables.rows
+    explainer, rows, headings = job.explainer, job.tables.rows, job.tables.headings
     letter = _letter(job.settings, job.tables, explainer.classes_)
     if letter:  # find a misspelt column before the work, not after
-        letter.check(explainer.explain(rows.iloc[:0], job.target)._record)
+        letter.check(_respelled(explainer.explain(rows.iloc[:0], job.target)._record, headings))
     with job.naming_lines():
         options = pick(job.settings, EXPLAIN)
         result = explainer.explain(rows, job.target, progress=sys.stderr.isatty(), **options)
 
+    records = [_respelled(record, headings) for record in result._records]
     if arguments.output:
-        write_output(result, arguments.output, job.positions, letter)
-    _report(result, arguments, job.positions, letter)
+        with writing(arguments.output):
+            if arguments.output.suffix.lower() == ".json":
+                result.to_json(arguments.output)  # under the model's names, for it to read again
+            else:
+                write_table(_advice(records, letter, job.tables), arguments.output)
+    _report(Explanations(records[0], records[1:]), arguments, letter)
+
+
+def _advice(records: list[Record], letter: Wording | None, tables: Tables) -> Any:
+    """`row`, the columns of the file of rows under its own headings, and then ours."""
+    table = flat_table(records, letter)
+    theirs = [tables.headings.get(name, name) for name in tables.rows]
+    ours = [free_name(name, theirs) for name in table.columns[len(theirs) :]]
+    return table.set_axis(theirs + ours, axis=1).reset_index(names=free_name("row", theirs))
+
+
+def _respelled(record: Record, headings: dict[Any, str]) -> Record:
+    """The record, for sentences and a summary that name each feature as the file of rows does."""
+    features = tuple(replace(f, name=headings.get(f.name, f.name)) for f in record.features)
+    sentinels = record.options.get("sentinels") or {}
+    sentinels = {headings.get(name, name): codes for name, codes in sentinels.items()}
+    return replace(record, features=features, options=record.options | {"sentinels": sentinels})
 
 
 def _letter(settings: dict[str, Any], tables: Tables, classes: Any) -> Wording | None:
-    """The file's wording, with its columns and classes as the model spells them."""
+    """The file's wording, with its columns as the rows spell them, and the model's classes."""
     if "wording" not in settings:
         return None
-    given, columns = dict(settings["wording"]), Spellings(tables.rows, name_key)
+    given = dict(settings["wording"])
+    columns = Spellings((tables.headings.get(name, name) for name in tables.rows), name_key)
     for key in given.keys() & {"names", "levels", "formats"}:
         given[key] = {find_column(name, columns): words for name, words in given[key].items()}
     if isinstance(given.get("outcome"), dict) and classes is not None:
@@ -44,12 +68,10 @@ def _letter(settings: dict[str, Any], tables: Tables, classes: Any) -> Wording |
     return Wording.read(**given)
 
 
-def _report(
-    result: Explanations, arguments: Namespace, positions: Ints, letter: Wording | None
-) -> None:
+def _report(result: Explanations, arguments: Namespace, letter: Wording | None) -> None:
     if arguments.output is None:
         texts = sentences(result._record.head(ROWS_SHOWN), letter)
-        for row, text in zip(positions, texts, strict=False):
+        for row, text in zip(result.factuals.index, texts, strict=False):
             print(f"Row {row}: {text}")
         if len(result) > ROWS_SHOWN:
             print(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from scfe._cli.model_files import also_read_by, load_model, naming_model, schema_of
+from scfe._cli.model_files import (
+    also_read_by,
+    load_model,
+    naming_model,
+    schema_of,
+    with_original_names,
+)
 from scfe._cli.output import check_output
 from scfe._cli.settings import (
     CONSTRAINTS,
@@ -23,18 +29,19 @@ from scfe._cli.settings import (
     read_settings,
     with_model_names,
 )
-from scfe._cli.sheets import Sheet, read_sheet
+from scfe._cli.sheets import Sheet, Source, read_sheet
 from scfe._cli.tables import Tables, make_tables
 from scfe._cli.text import Spellings, find_label, listing, name_key
 from scfe._explainer import Explainer
 from scfe._goal import Range
+from scfe._models.adapter import Schema
 from scfe._models.calls import make_oracle
 from scfe._models.oracle import Oracle
 from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
 from scfe._rules.relations import related_names
 from scfe._tables import as_table
-from scfe._typing import Bools, Ints
+from scfe._typing import Bools
 
 ROWS_SHOWN, _CLASSES_SHOWN = 5, 20
 
@@ -43,10 +50,9 @@ class Job(NamedTuple):
     settings: dict[str, Any]
     explainer: Explainer  # fitted
     target: Any
-    tables: Tables
-    sheet: Sheet  # of the rows
-    positions: Ints  # of each row among the records of its file
-    read_more: Callable[[Path], Any]  # another table with the model's columns
+    tables: Tables  # its rows are indexed by their positions among the records of their file
+    sheet: Sheet  # all of those records
+    reference: Any  # of `scfe reasons`: a table, "all" or None
 
     def naming_lines(self) -> AbstractContextManager[None]:
         return _naming_lines(self.sheet, self.tables.rows.index)
@@ -56,9 +62,9 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
     """`formats` are the suffixes of the files that the command can write."""
     settings = read_settings(arguments)
     further, continuous = settings["robust"]["models"], settings.get("continuous", ())
+    reference = settings.get("reference")
     if arguments.output:
         inputs = arguments.model, *further, arguments.training, arguments.rows, arguments.config
-        reference = settings.get("reference")
         files = [*inputs, reference] if isinstance(reference, Path) else inputs
         check_output(arguments.output, filter(None, files), formats)
     related = related_names(Constraints(**pick(settings, CONSTRAINTS)))
@@ -70,9 +76,13 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
     for path, other in zip(further, others, strict=True):
         with naming_model(path):
             schema = also_read_by(schema, schema_of(other))
-    training = read_sheet(arguments.training, schema, arguments.encoding)
+    training = read_sheet(_source(arguments, "training", arguments.training), schema)
+    rows = read_sheet(_source(arguments, "rows", arguments.rows), schema)
+    peers = None
+    if arguments.command == "reasons" and isinstance(reference, Path):
+        peers = read_sheet(_source(arguments, "reference", reference), schema)
     training = training.without(training.empty_records())  # they say nothing of what is typical
-    rows = read_sheet(arguments.rows, schema, arguments.encoding)
+    schema = with_original_names(schema, model, training.header)
     read = partial(
         make_tables,
         training,
@@ -95,25 +105,31 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
         known = _usable_training_rows(oracle, tables.training, training, arguments.model)
     left_out = _refused_empty_records(oracle, tables, rows)
     if left_out.any():
-        rows = rows.without(left_out)
-        tables = read(rows)
+        tables = read(rows.without(left_out))
+        tables.rows.index = np.flatnonzero(~left_out)
+    if peers is not None:
+        peers = peers.without(peers.empty_records())
+        reference = read(peers).rows
+        with _naming_lines(peers, reference.index):
+            oracle.judge(as_table(reference[list(tables.training)]))
 
-    def read_more(path: Path) -> Any:
-        sheet = read_sheet(path, schema, arguments.encoding)
-        sheet = sheet.without(sheet.empty_records())
-        more = read(sheet).rows
-        with _naming_lines(sheet, more.index):
-            oracle.judge(as_table(more[list(tables.training)]))
-        return more
-
-    target = _choose_target(settings, oracle.classes)
+    target = _choose_target(settings, oracle.classes, arguments.command)
     labels = None
     if tables.label_at is not None and oracle.classes is not None:
-        labels = _training_labels(training, tables.label_at, oracle.classes)
+        labels = _training_labels(training, tables.label_at, oracle.classes, schema)
     with _naming_lines(training, known.index), _naming_files(further):
         explainer = _make_explainer(model, robust, settings, tables)
         explainer.fit(known, None if labels is None else labels[known.index])
-    return Job(settings, explainer, target, tables, rows, np.flatnonzero(~left_out), read_more)
+    return Job(settings, explainer, target, tables, rows, reference)
+
+
+def _source(arguments: Namespace, role: str, path: Path) -> Source:
+    """A flag for this table outranks one for all."""
+    encodings, sheets = dict(arguments.encoding), dict(arguments.sheet)
+    if len(encodings) < len(arguments.encoding) or len(sheets) < len(arguments.sheet):
+        raise ValueError("A table takes one --sheet and one --encoding. Run once for each sheet.")
+    encoding = encodings.get(role, encodings.get(None, "utf-8"))
+    return Source(path, role, encoding, sheets.get(role, sheets.get(None)))
 
 
 def _usable_training_rows(oracle: Oracle, frame: Any, sheet: Sheet, model: Path) -> Any:
@@ -190,7 +206,7 @@ def _naming_files(further: Sequence[Path]) -> Iterator[None]:
         raise ValueError(f"{further[int(named[1])]}{str(error)[named.end() :]}") from error
 
 
-def _choose_target(settings: dict[str, Any], classes: Any) -> Any:
+def _choose_target(settings: dict[str, Any], classes: Any, command: str) -> Any:
     """A class, a Range, or None for each row's likeliest other class."""
     text = settings.get("target")
     ends: list[Any] = [settings.get("at_least"), settings.get("at_most")]
@@ -203,6 +219,11 @@ def _choose_target(settings: dict[str, Any], classes: Any) -> Any:
             "--at-least and --at-most are for regressors. "
             f"Give --target, one of {listing(classes, _CLASSES_SHOWN)}."
         )
+    if text is None and command != "explain":
+        raise ValueError(
+            f"scfe {command} must know the good outcome, to tell who is refused. "
+            f"Give --target, one of {listing(classes, _CLASSES_SHOWN)}."
+        )
     if text is None:
         return None
     target = find_label(str(text), classes)
@@ -213,17 +234,20 @@ def _choose_target(settings: dict[str, Any], classes: Any) -> Any:
     return target
 
 
-def _training_labels(sheet: Sheet, at: int, classes: Any) -> Any:
+def _training_labels(sheet: Sheet, at: int, classes: Any, schema: Schema) -> Any:
     """A column as the model's classes, or None if it names them in another way altogether."""
     codes, texts = pd.factorize(sheet.columns[at], use_na_sentinel=False)
     labels = [find_label(str(text), classes) for text in texts]
     unknown = [code for code, label in enumerate(labels) if label is None]
     if len(unknown) == len(labels):
-        warnings.warn(
+        fault = (
             f"Column {sheet.header[at]!r} holds {listing(texts)}, but the model's classes are "
-            f"{listing(classes)}. Its predictions group the training rows instead.",
-            stacklevel=1,
+            f"{listing(classes)}."
         )
+        if schema.names is not None:
+            raise ValueError(f"{fault} Leave out --label, and its predictions serve instead.")
+        # Without names, the flag is also the only way to tell that column from the inputs.
+        warnings.warn(f"{fault} Its predictions group the training rows instead.", stacklevel=1)
         return None
     if unknown:
         raise ValueError(

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from scfe._libraries import optional_module
+from scfe._limits import MAX_FEATURES, check_limit
 from scfe._models.adapter import Schema
 from scfe._models.columns import inspect_columns
 from scfe._models.libraries import ADAPTERS, adapter_of
@@ -65,11 +66,21 @@ def schema_of(model: Any) -> Schema:
     width = adapter.n_inputs(parts.first)
     if width is None:
         return Schema(None, 0)
+    check_limit(width, MAX_FEATURES, "columns", "Explain a model of fewer inputs.")
     schema = Schema(adapter.input_names(parts.first), width)
     adapter.fill_schema(parts, schema)
     no_rows = pd.DataFrame(columns=schema.names or range(width))
     schema.unused = set(inspect_columns(model, as_table(no_rows))[0])
     return schema
+
+
+def with_original_names(schema: Schema, model: Any, header: Sequence[str]) -> Schema:
+    """`schema`, with the training table's names where the model's library altered them."""
+    if schema.names is None:
+        return schema
+    adapter = adapter_of(unwrap(model).first)
+    original = {adapter.stored_name(heading): heading for heading in header}
+    return replace(schema, names=[original.get(name, name) for name in schema.names])
 
 
 def also_read_by(schema: Schema, other: Schema) -> Schema:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -57,19 +56,12 @@ class NumberReader:
     def _with_stored(self, column: int, numbers: Floats) -> Floats:
         if self._sheet.separator:
             return numbers
-        cells, percent = self._sheet.columns[column], self._notation.percent
+        cells = self._sheet.columns[column]
         stored = _is_stored(cells)
         numbers[stored] = [
-            float(cell[:-1]) if percent == "number" and cell.endswith("%") else cell.value
+            self._percentage(column, cell, float(cell[:-1])) if cell.endswith("%") else cell.value
             for cell in cells[stored]
         ]
-        shown = next((cell for cell in cells[stored] if cell.endswith("%")), None)
-        if shown and percent is None:
-            warnings.warn(
-                f"{self._cell(column, shown)} was read as {shown.value:g}, which the workbook "
-                "holds. Give --percent fraction or --percent number.",
-                stacklevel=1,
-            )
         return numbers
 
     def _percentage(self, column: int, text: str, number: float) -> float:

@@ -11,12 +11,8 @@ from typing import Any
 import pandas as pd
 
 from scfe._cli.text import is_number
-from scfe._results.explanations import Explanations
-from scfe._results.frames import flat_table, free_name
-from scfe._results.letter import Wording
 from scfe._results.storage.files import replacing
 from scfe._results.wording import listed
-from scfe._typing import Ints
 
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their full-width forms
 
@@ -31,17 +27,6 @@ def check_output(path: Path, inputs: Iterable[Path], formats: Sequence[str]) -> 
         raise ValueError(f"--output {path} is not an ordinary file. Choose another name.")
     if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
         raise ValueError(f"--output {path} is in a folder that is missing or read-only.")
-
-
-def write_output(result: Explanations, path: Path, positions: Ints, letter: Wording | None) -> None:
-    """`positions` has the place of each explained row among the records of its file."""
-    with writing(path):
-        if path.suffix.lower() == ".json":
-            result.to_json(path)
-        else:
-            table = flat_table(result._records, letter)
-            table.index = positions[table.index]
-            write_table(table.reset_index(names=free_name("row", table.columns)), path)
 
 
 @contextmanager
@@ -66,7 +51,8 @@ def _escape_table(table: Any) -> Any:
     columns = {}
     for position, (_, cells) in enumerate(table.items()):
         if cells.dtype.kind not in "biufmM":
-            cells = cells.astype(object).map(_escape_formula, na_action="ignore")
+            # Not `map`, which would make floats of long integers beside a missing cell.
+            cells = pd.Series([_escape_formula(cell) for cell in cells], cells.index, object)
         columns[position] = cells
     return pd.DataFrame(columns).set_axis(list(map(_escape_formula, table)), axis=1)
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from scfe._checks import whole_number
 from scfe._cli.job import ROWS_SHOWN, prepare
 from scfe._cli.output import write_table, writing
 from scfe._cli.settings import with_model_names
+from scfe._cli.tables import Tables
 from scfe._cli.text import Spellings, name_key
+from scfe._results.frames import free_name
 from scfe._results.wording import counted, feature_name, percent, short_number, text_table
 
 
@@ -18,28 +21,34 @@ def run(arguments: Namespace) -> None:
     job = prepare(arguments, (".csv", ".parquet"))
     settings = with_model_names(job.settings, Spellings(job.tables.training, name_key))
     n = whole_number("n_reasons", settings.get("n_reasons", 4), least=1)
-    reference = settings.get("reference")
-    if isinstance(reference, Path):
-        reference = job.read_more(reference)
+    groups = settings.get("groups")
     with job.naming_lines():
         table = job.explainer.reasons(
-            job.tables.rows, job.target, n=n, reference=reference, groups=settings.get("groups")
+            job.tables.rows, job.target, n=n, reference=job.reference, groups=groups
         )
-    table["row"] = job.positions[table["row"].to_numpy(int)]
+    table["reason"] = table["reason"].map(lambda name: job.tables.headings.get(name, name))
 
     rows = table["row"].unique()
     if arguments.output:
         with writing(arguments.output):
-            write_table(table, arguments.output)
+            write_table(_with_ids(table, job.tables), arguments.output)
     elif len(rows):
         print(_as_text(table[table["row"].isin(rows[:ROWS_SHOWN])]))
         if len(rows) > ROWS_SHOWN:
             more = counted(len(rows) - ROWS_SHOWN, "more row")
             print(f"... and {more}. Give --output FILE to keep them all.")
         print()
-    print(f"Reasons for {len(rows):,} of {counted(len(job.positions), 'row')}.")
+    print(f"Reasons for {len(rows):,} of {counted(len(job.tables.rows), 'row')}.")
     if arguments.output:
         print(f"\nWrote {arguments.output}.")
+
+
+def _with_ids(reasons: Any, tables: Tables) -> Any:
+    """After `row`, the columns of the rows that the model does not read. Any could be the ID."""
+    others = [name for name in tables.rows if name not in tables.read]
+    ids = tables.rows.loc[reasons["row"], others].rename(columns=tables.headings)
+    ours = reasons.rename(columns=lambda name: free_name(name, ids.columns))
+    return pd.concat([ours.iloc[:, :1], ids.set_axis(ours.index), ours.iloc[:, 1:]], axis=1)
 
 
 def _as_text(table: Any) -> str:

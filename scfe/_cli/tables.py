@@ -60,6 +60,7 @@ class Tables:
     rows: Any  # in the file's order, with its other columns too
     label_at: int | None  # the label column's position in the training sheet
     read: frozenset[str]  # the columns that the model or a relation reads; others are as written
+    headings: dict[str, str]  # the model's columns as the file of rows spells them
 
 
 def make_tables(
@@ -94,6 +95,7 @@ def make_tables(
     declared = {column for column in shared if names[column] in named}
     cells = {column: training.columns[in_training[column]] for column in shared}
     schema = place_levels(schema, cells, names, declared)
+    stored = set(schema.levels)
     schema = with_given_levels(schema, cells, names, levels)
     types = {c: _column_type(schema, c, cells[c], c in declared, signed_numbers) for c in shared}
     known = _model_columns(training, in_training, types, Notation(decimal, percent))
@@ -105,6 +107,8 @@ def make_tables(
         is_numbers = types[column].cell_type is CellType.NUMBERS
         if is_numbers and column in schema.numbers:
             old, new = _without_categories(old), _without_categories(new)
+        if column in schema.levels and column not in stored:  # --levels outranks a Parquet dtype
+            old = _without_categories(old)
         is_codes = is_numbers and column in schema.coded
         if (column in schema.categories and not is_codes) or old.dtype == "category":
             old, new = _as_categories(old, new, types[column].levels)
@@ -112,7 +116,7 @@ def make_tables(
             old, new = _floats(old), _floats(new)
         elif is_numbers:
             # Text has no dtype, so this only picks one. The library infers the precision.
-            exact = _is_text(cells[column]) or _is_decimal(cells[column])
+            exact = _is_text(cells[column]) or _holds_number_objects(cells[column])
             if old.dtype.kind in "iu" or (exact and _is_whole(old)):
                 old, new = _integers(old), _integers(new)
         known[column], asked[column] = old, new
@@ -121,6 +125,7 @@ def make_tables(
         rows=_with_other_columns(rows, {in_rows[c]: (names[c], asked[c]) for c in shared}),
         label_at=label_at,
         read=frozenset(names[column] for column in shared if column not in schema.unused),
+        headings={names[column]: rows.header[in_rows[column]].strip() for column in shared},
     )
 
 
@@ -151,17 +156,18 @@ def _with_related(
 
 
 def _find_label_column(sheet: Sheet, label: str) -> int:
-    name = Spellings(sheet.header, name_key).find(label)
-    if name is None:
+    at = sheet.find(label)
+    if at is None:
         raise ValueError(
             f"{sheet.path} has no column {label!r}: only {listing(sheet.header, _NAMES_SHOWN)}."
         )
-    return sheet.header.index(name)
+    return at
 
 
 def _names_by_position(sheet: Sheet, schema: Schema, label_at: int | None) -> list[str]:
     """For a model that was fitted on an array, the training table's own names."""
-    names = [name.strip() for at, name in enumerate(sheet.header) if at != label_at]
+    headings = [heading for at, heading in enumerate(sheet.header) if at != label_at]
+    names = [heading.strip() for heading in headings if heading not in sheet.unnamed]
     counted = names == list(map(str, range(len(names))))  # as pandas names an array's columns
     if sum(map(is_number, names)) > len(names) / 2 and not counted:
         raise ValueError(f"{sheet.path} starts with numbers. Add a header that names its columns.")
@@ -185,7 +191,9 @@ def _locate(sheet: Sheet, names: Sequence[str], schema: Schema) -> dict[int, int
         loose = claims.get(name, [])
         places = [at for at in loose if sheet.header[at] == name] or loose
         if len(places) > 1:
-            raise ValueError(f"{sheet.path} has {len(places)} columns called {name!r}. Keep one.")
+            raise ValueError(
+                f"{sheet.path} has {len(places)} columns called {name!r}, which differ. Keep one."
+            )
         if places:
             found[column] = places[0]
         elif schema.names is None or column not in schema.unused:
@@ -254,8 +262,10 @@ def _is_text(cells: Any) -> bool:
     return pd.api.types.infer_dtype(cells) in ("string", "empty")
 
 
-def _is_decimal(cells: Any) -> bool:
-    return bool(pd.api.types.infer_dtype(cells) == "decimal")
+def _holds_number_objects(cells: Any) -> bool:
+    """Parquet's decimals, and its integers where some are missing."""
+    kind = pd.api.types.infer_dtype(cells)
+    return cells.dtype == object and kind in ("decimal", "integer")
 
 
 def _column_type(
@@ -267,7 +277,7 @@ def _column_type(
     if column in schema.levels:
         levels = [level for level in schema.levels[column] if not pd.isna(level)]
         return ColumnType(_cell_type(levels), levels)
-    if _is_decimal(cells):
+    if _holds_number_objects(cells):
         return ColumnType(CellType.NUMBERS)
     if not _is_text(cells):
         values = cells.dropna().unique().tolist()
@@ -284,7 +294,9 @@ def _column_type(
     words = sum(count for text, count in counts.items() if text not in plain)
     if column not in schema.texts and words <= (0 if categorical else half):
         return ColumnType(CellType.NUMBERS)
-    return ColumnType(CellType.TEXT, sorted(set(map(tidied, cells.dropna().unique())) - MISSING))
+    # A model that knows levels only by their spelling takes no missing one, so NA is a level.
+    missing = {""} if column in schema.texts else MISSING
+    return ColumnType(CellType.TEXT, sorted(set(map(tidied, cells.dropna().unique())) - missing))
 
 
 def _cell_type(values: Sequence[Any]) -> CellType:
@@ -305,7 +317,7 @@ def _typed_columns(
         sheet, [at for at in texts if types[at].cell_type is CellType.NUMBERS], notation
     )
     for at in types:
-        if types[at].cell_type is CellType.NUMBERS and _is_decimal(columns[at]):
+        if types[at].cell_type is CellType.NUMBERS and _holds_number_objects(columns[at]):
             columns[at] = columns[at].astype(np.float64)
     for at in texts:
         if types[at].cell_type is CellType.NUMBERS:
@@ -380,7 +392,7 @@ def _refuse_notes(sheet: Sheet, types: dict[int, ColumnType]) -> None:
 
 
 def _refuse_totals(sheet: Sheet, types: dict[int, ColumnType], typed: dict[int, Any]) -> None:
-    """A label is not enough to refuse the last row, since Sum is a surname too."""
+    """The label Sum is not enough to refuse the last row, since it is a surname too."""
     last, cells = _last_record(sheet, types)
     if last < 0:
         return
@@ -397,8 +409,12 @@ def _refuse_totals(sheet: Sheet, types: dict[int, ColumnType], typed: dict[int, 
         words = [typed[at] for at in types if types[at].cell_type in _WORDS]
         lacks_words = len(words) > 1 and all(column.isna()[last] for column in words)
         is_total |= lacks_words or 2 * sum(n > 1 for n in n_terms) >= max(len(filled), 1)
+        is_total |= name_key(cells[0]) != "sum"
     if is_total:
-        raise ValueError(f"{sheet.place(last)} looks like a row of totals. Remove it.")
+        raise ValueError(
+            f"{sheet.place(last)} looks like a row of totals. Remove it, or if it is a record, "
+            "move it up."
+        )
     if is_labelled:
         warnings.warn(
             f"{sheet.place(last)} starts with {cells[0]!r}, but does not add up the rows above, "

@@ -24,8 +24,8 @@ class StoredNumber(str):
     value: float
 
 
-def read_workbook(path: Path, content: bytes) -> dict[str, Grid]:
-    """The worksheets by title. Hidden ones count only if no visible one has cells."""
+def read_workbook(path: Path, content: bytes) -> tuple[dict[str, Grid], list[str]]:
+    """The worksheets by title, and the titles of the visible ones that have cells."""
     openpyxl = optional_module("openpyxl", "cli")
     try:
         with warnings.catch_warnings():
@@ -40,7 +40,7 @@ def read_workbook(path: Path, content: bytes) -> dict[str, Grid]:
             f"{path} cannot be read as .xlsx ({error}). Save the table as .xlsx, CSV or Parquet."
         ) from error
     shown = [title for title in grids if grids[title] and results[title].sheet_state == "visible"]
-    return {title: grids[title] for title in shown or grids}
+    return grids, shown
 
 
 def _grid(results: Any, formulas: Any) -> Grid:

@@ -478,7 +478,9 @@ def test_a_crash_in_a_library_gets_status_2():
     command = [sys.executable, "-m", "scfe", "explain", "model", "training.csv", "rows.csv"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
-    assert re.search("scfe: error: .*model (crashed|cannot be read)", done.stderr)
+    assert re.search(
+        "scfe: error: .*(crashed.* model is damaged|model cannot be read)", done.stderr
+    )
 
 
 LETTER = """

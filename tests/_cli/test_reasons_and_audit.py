@@ -61,7 +61,9 @@ def test_reasons(flags):
     assert run("reasons", f"{flags} -o out.csv") == 0
     groups = {"money": ["annual_income", "ratio"]}
     expected = explainer().reasons(ROWS, "approved", n=2, reference=X.tail(30), groups=groups)
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected, check_dtype=False)
+    table = pd.read_csv("out.csv", dtype={"id": str})
+    assert table["id"].tolist() == ROWS["id"][expected["row"]].tolist()
+    pd.testing.assert_frame_equal(table.drop(columns=["id", "Sex"]), expected, check_dtype=False)
 
 
 def test_reasons_count_a_record_that_was_left_out(capsys):
@@ -98,7 +100,7 @@ def test_audit(capsys):
     ],
 )
 def test_a_mistake_is_named(command, flags, message, capsys):
-    assert run(command, flags) == 2
+    assert run(command, f"--target approved {flags}") == 2
     assert message in capsys.readouterr().err
 
 

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression  # noqa: E402
 from support.applicants import NUMBERS, applicants, pipeline  # noqa: E402
 
 from scfe._cli.model_files import schema_of  # noqa: E402
-from scfe._cli.sheets import read_sheet  # noqa: E402
+from scfe._cli.sheets import Source, read_sheet  # noqa: E402
 from scfe._cli.tables import make_tables  # noqa: E402
 from scfe._cli.text import to_number  # noqa: E402
 from scfe._models.adapter import Schema  # noqa: E402
@@ -33,7 +33,7 @@ def read(tmp_path):
         sheets = []
         for name, content in (("training.csv", training or rows), ("rows.csv", rows)):
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-            sheets.append(read_sheet(tmp_path / name, schema, encoding))
+            sheets.append(read_sheet(Source(tmp_path / name, "rows", encoding), schema))
         return make_tables(*sheets, schema, **options)
 
     return read
@@ -278,8 +278,9 @@ def test_a_workbook_s_formats_and_merged_cells(read):
         sheet.merge_cells("B2:B3")
 
     content = workbook([["a", "b", "id"], [0.125, 1.234, 7], ["0,5", None, 8]], change)
-    with pytest.warns(UserWarning, match=r"row 2.*'12\.5%' was read as 0\.125.*--percent"):
-        rows = read(content, schema=A_B).rows
+    with pytest.raises(ValueError, match=r"row 2.*'12\.5%' could be 0\.125 or 12\.5.*--percent"):
+        read(content, schema=A_B)
+    rows = read(content, schema=A_B, percent="fraction").rows
     assert rows.to_dict("list") == {"a": [0.125, 0.5], "b": [1.234, 1.234], "id": ["007", "8"]}
     assert read(content, schema=A_B, percent="number").rows["a"][0] == 12.5
 
