@@ -133,24 +133,40 @@ def _source(arguments: Namespace, role: str, path: Path) -> Source:
 
 
 def _usable_training_rows(oracle: Oracle, frame: Any, sheet: Sheet, model: Path) -> Any:
-    """Prepare the oracle, and leave out incomplete rows if the model refuses them.
+    """Prepare the oracle, and leave out the rows with a missing cell that the model refuses.
 
     People often drop such rows to train, and yet keep them in the file.
     """
-    incomplete = frame.isna().any(axis=1)
+    missing = frame.isna()
+    incomplete = missing.any(axis=1)
     sample = frame if incomplete.all() else frame[~incomplete]
     with _naming_lines(sheet, sample.index), naming_model(model):
         oracle.prepare(as_table(sample))
-    try:
-        oracle.judge(as_table(frame[incomplete]))
-    except ValueError:
+    if _can_judge(oracle, frame[incomplete]):
+        return frame
+    needed = []  # a model may fill in or drop some columns, and not others
+    for name in frame.columns[missing.any()]:
+        probe = sample.head(1).copy()
+        probe[name] = frame[name][missing[name]].head(1).set_axis(probe.index)
+        if not _can_judge(oracle, probe):
+            needed.append(name)
+    refused = missing[needed].any(axis=1)
+    if refused.any():
         warnings.warn(
-            f"{sheet.place(incomplete.argmax())}: the model takes no missing cells, so training "
-            f"rows that have them are left out ({incomplete.sum():,} of {len(frame):,}).",
+            f"{sheet.place(refused.argmax())}: the model takes no missing cells in "
+            f"{listing(needed)}, so training rows that have them are left out "
+            f"({refused.sum():,} of {len(frame):,}).",
             stacklevel=1,
         )
-        return sample
-    return frame
+    return frame[~refused]
+
+
+def _can_judge(oracle: Oracle, frame: Any) -> bool:
+    try:
+        oracle.judge(as_table(frame))
+    except (ValueError, TypeError):
+        return False
+    return True
 
 
 def _refused_empty_records(oracle: Oracle, tables: Tables, sheet: Sheet) -> Bools:
@@ -158,10 +174,9 @@ def _refused_empty_records(oracle: Oracle, tables: Tables, sheet: Sheet) -> Bool
     empty = sheet.empty_records()
     if not empty.any():
         return empty
-    try:
-        oracle.judge(as_table(tables.rows.loc[empty, list(tables.training)]))
+    if _can_judge(oracle, tables.rows.loc[empty, list(tables.training)]):
         fate, left_out = "are explained as rows of missing cells", np.zeros_like(empty)
-    except (ValueError, TypeError):
+    else:
         fate, left_out = "get no advice, since the model takes no missing cells", empty
     warnings.warn(
         f"{sheet.place(int(empty.argmax()))}: records with only empty fields {fate} "

@@ -9,7 +9,10 @@ import pytest
 pd = pytest.importorskip("pandas")
 joblib = pytest.importorskip("joblib")
 
+from sklearn.compose import make_column_transformer  # noqa: E402
+from sklearn.impute import SimpleImputer  # noqa: E402
 from sklearn.linear_model import LogisticRegression  # noqa: E402
+from sklearn.pipeline import make_pipeline  # noqa: E402
 from support.command import main  # noqa: E402
 
 import scfe  # noqa: E402
@@ -210,6 +213,15 @@ def test_each_table_has_its_own_encoding(refusal):
     REFUSED.assign(name="Dvořák").to_csv("rows", index=False)
     assert "--encoding training=" in refusal()
     assert output("--encoding training=cp1250")["name"][0] == "Dvořák"
+
+
+def test_only_training_rows_that_the_model_refuses_are_left_out(capsys):
+    steps = make_column_transformer((SimpleImputer(), ["debt"]), remainder="passthrough")
+    joblib.dump(make_pipeline(steps, LogisticRegression()).fit(X, Y), "model")
+    table = X.assign(debt=X.debt.mask(X.index < 30), age=X.age.mask(X.index == 40))
+    table.to_csv("training", index=False)
+    assert run() == 0
+    assert "in 'age', so training rows that have them are left out (1 of" in capsys.readouterr().err
 
 
 def test_a_total_that_does_not_add_up_is_no_record(refusal):
