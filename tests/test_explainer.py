@@ -451,7 +451,6 @@ def spoilt(value):
         (lambda e: e.fit(X[:, :3]), "3"),
         (lambda e: e.fit(X, y[:5]), "y has shape"),
         (lambda e: e.fit(X, y + 1), "y holds 2"),
-        (lambda e: e.fit(spoilt(np.inf)), "[Rr]ow 7"),
         (lambda e: e.explain(ROWS[:, :3]), "3"),
         (lambda e: e.explain(spoilt(-np.inf)), "[Rr]ow 7"),
         (lambda e: e.explain(spoilt(np.nan)), "[Rr]ow 7"),

@@ -161,13 +161,21 @@ def test_stability_keeps_dtypes_and_levels():
     assert not seen[1]["age"].equals(rows["age"])
 
 
+def both_classes(rows):
+    return np.column_stack([1 - positive_first(rows), positive_first(rows)])
+
+
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
         (lambda e: e.score(ROWS, ROWS[:2], 1), ValueError, "2 counterfactuals for 6 rows"),
         (lambda e: e.score(ROWS, ROWS, "yes"), ValueError, "'yes'.*the model's labels are 0, 1"),
         (lambda e: e.score(ROWS, ROWS, [1, 0]), ValueError, "2 labels for 6 rows"),
-        (lambda e: e.score(ROWS, ROWS, scfe.Range(0, 1)), TypeError, "for a regressor"),
+        (
+            lambda e: Evaluator(both_classes, X).score(ROWS, ROWS, scfe.Range(0, 1)),
+            TypeError,
+            "for a regressor",
+        ),
         (lambda e: e.score(ROWS, moved(ROWS, x1=np.inf), 1), ValueError, "infinite"),
         (lambda e: e.stability(np.copy, ROWS, 1, [-1]), ValueError, "sizes"),
         (lambda e: Evaluator(positive_first, X, n_neighbors=0), ValueError, "n_neighbors"),

@@ -108,7 +108,9 @@ class Case:
         model, *others = map(as_function, models) if self.kind == "function" else models
         robust = scfe.Robust(probability=self.probability, tolerance=self.tolerance, models=others)
         options = {"max_changes": self.cap, "density": self.density, "categorical": [JOB]}
-        return scfe.Explainer(model, constraints=constraints, robust=robust, **options).fit(X)
+        return scfe.Explainer(
+            model, constraints=constraints, robust=robust, infer=False, **options
+        ).fit(X)
 
     def followed(self, old, new):
         if not self.is_derived:

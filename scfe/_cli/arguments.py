@@ -34,7 +34,11 @@ def make_parser() -> argparse.ArgumentParser:
             name, help=summary, description=description, usage=usage, allow_abbrev=False
         )
         own = command.add_argument_group(f"for {name} alone")
-        _add_shared_arguments(command, formats)
+        _add_files(command, formats, has_rows=True)
+        _add_goal(command)
+        _add_limits(command)
+        _add_search(command)
+        _add_reading(command)
         return own.add_argument
 
     add_command(
@@ -66,25 +70,54 @@ def make_parser() -> argparse.ArgumentParser:
         ".html, .csv, .parquet or .json",
     )
     add("--by", nargs="+", action="extend", metavar="COLUMN", help="columns of ROWS to group by")
+
+    draft = commands.add_parser(
+        "draft",
+        help="show what is assumed of each column, as a file for --config",
+        description="Write what scfe takes each column for as a TOML file, to edit for --config.",
+        usage="scfe draft MODEL TRAINING [options]",
+        allow_abbrev=False,
+    )
+    draft.set_defaults(rows=None, config=None, density="none")
+    _add_files(draft, ".toml", has_rows=False)
+    _add_limits(draft)
+    _add_reading(draft)
     return parser
 
 
-def _add_shared_arguments(parser: argparse.ArgumentParser, formats: str) -> None:
+def _add_files(parser: argparse.ArgumentParser, formats: str, has_rows: bool) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a skops, XGBoost or LightGBM file")
     add("training", type=Path, metavar="TRAINING", help="the training table: CSV, .xlsx, Parquet")
-    add("rows", type=Path, metavar="ROWS", help="the rows to explain: CSV, .xlsx, Parquet")
     add("-o", "--output", type=Path, metavar="FILE", help=f"a {formats} file to write")
-    add("--config", type=Path, metavar="FILE", help="a TOML file of constraints and options")
+    if has_rows:
+        add("rows", type=Path, metavar="ROWS", help="the rows to explain: CSV, .xlsx, Parquet")
+        add("--config", type=Path, metavar="FILE", help="a TOML file of constraints and options")
 
+
+def _add_goal(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what the model should say").add_argument
     add("--target", metavar="LABEL", help="a class (default: each row's likeliest other class)")
     add("--threshold", type=float, metavar="P", help="the least probability of that class")
     add("--at-least", type=float, metavar="VALUE", help="a regressor's lowest prediction")
     add("--at-most", type=float, metavar="VALUE", help="a regressor's highest prediction")
 
+    add = parser.add_argument_group("what an answer must withstand").add_argument
+    add("--robust-probability", type=float, metavar="P", help="the probability that it must reach")
+    add("--robust-tolerance", type=float, metavar="SHARE", help="how far each move may be off")
+    add(
+        "--robust-models",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="MODEL",
+        help="further model files that must agree",
+    )
+
+
+def _add_limits(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what may change").add_argument
-    add("--max-changes", type=_max_changes, metavar="N", help="most features changed, or 'fewest'")
+    add("--infer", action=argparse.BooleanOptionalAction, help="whether names and patterns count")
     for flag, meaning in {
         "--immutable": "never change",
         "--mutable": "alone may change",
@@ -110,18 +143,6 @@ def _add_shared_arguments(parser: argparse.ArgumentParser, formats: str) -> None
         help="columns that may get more decimals than they have (alone: all but integers)",
     )
 
-    add = parser.add_argument_group("what an answer must withstand").add_argument
-    add("--robust-probability", type=float, metavar="P", help="the probability that it must reach")
-    add("--robust-tolerance", type=float, metavar="SHARE", help="how far each move may be off")
-    add(
-        "--robust-models",
-        type=Path,
-        nargs="+",
-        action="extend",
-        metavar="MODEL",
-        help="further model files that must agree",
-    )
-
     add = parser.add_argument_group("rules between columns (each may be repeated)").add_argument
     add("--rule", dest="rules", action="append", metavar="FORMULA", help="a condition on answers")
     add(
@@ -140,7 +161,10 @@ def _add_shared_arguments(parser: argparse.ArgumentParser, formats: str) -> None
         help="columns that must hold values that one training row holds",
     )
 
+
+def _add_search(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the search").add_argument
+    add("--max-changes", type=_max_changes, metavar="N", help="most features changed, or 'fewest'")
     add("--density", choices=("kde", "gmm", "knn", "none"), help="what is typical (default: kde)")
     add("--min-plausibility", type=float, metavar="Q", help="a floor on density, as a quantile")
     add("--prune", action=argparse.BooleanOptionalAction, help="whether each change must be needed")
@@ -148,6 +172,8 @@ def _add_shared_arguments(parser: argparse.ArgumentParser, formats: str) -> None
     add("--time-limit", type=float, metavar="SECONDS", help="for the whole search")
     add("--n-threads", type=int, metavar="N", help="default: all cores")
 
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the files").add_argument
     add("--label", metavar="COLUMN", help="the training table's column of true classes")
     add("--decimal", choices=("point", "comma"), help="the decimal mark, where 1,234 is ambiguous")

@@ -77,11 +77,13 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
         with naming_model(path):
             schema = also_read_by(schema, schema_of(other))
     training = read_sheet(_source(arguments, "training", arguments.training), schema)
-    rows = read_sheet(_source(arguments, "rows", arguments.rows), schema)
+    training = training.without(training.empty_records())  # they say nothing of what is typical
+    rows = training  # `scfe draft` has no others
+    if arguments.rows is not None:
+        rows = read_sheet(_source(arguments, "rows", arguments.rows), schema)
     peers = None
     if arguments.command == "reasons" and isinstance(reference, Path):
         peers = read_sheet(_source(arguments, "reference", reference), schema)
-    training = training.without(training.empty_records())  # they say nothing of what is typical
     schema = with_original_names(schema, model, training.header)
     read = partial(
         make_tables,
@@ -223,6 +225,8 @@ def _naming_files(further: Sequence[Path]) -> Iterator[None]:
 
 def _choose_target(settings: dict[str, Any], classes: Any, command: str) -> Any:
     """A class, a Range, or None for each row's likeliest other class."""
+    if command == "draft":
+        return None
     text = settings.get("target")
     ends: list[Any] = [settings.get("at_least"), settings.get("at_most")]
     if classes is None:

@@ -23,7 +23,7 @@ CONSTRAINTS = tuple(field.name for field in fields(Constraints))
 EXPLAINER = (
     *("max_changes", "density", "density_weight", "min_plausibility", "threshold", "scale"),
     *("categorical", "integer", "ordinal", "one_hot_groups", "prune", "sentinels", "continuous"),
-    *("max_model_calls", "n_threads", "random_state"),
+    *("infer", "max_model_calls", "n_threads", "random_state"),
 )
 EXPLAIN = "n_counterfactuals", "time_limit"
 _COLUMN_LISTS = (
@@ -70,9 +70,10 @@ def read_settings(arguments: Namespace) -> dict[str, Any]:
             given = True if earlier is True or not given else [*earlier, *given]
         settings[key] = given
     robust = settings.setdefault("robust", {})
-    robust["models"] = [*robust.get("models", ()), *(arguments.robust_models or ())]
+    further = getattr(arguments, "robust_models", None) or ()
+    robust["models"] = [*robust.get("models", ()), *further]
     for key in ("probability", "tolerance"):
-        given = getattr(arguments, f"robust_{key}")
+        given = getattr(arguments, f"robust_{key}", None)
         if given is not None:
             robust[key] = given
     if settings.get("density") == "none":

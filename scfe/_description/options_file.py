@@ -61,7 +61,8 @@ def options_file(fitted: Fitted, options: Mapping[str, Any]) -> str:
         ):
             why = notes if key == "immutable" else {}
             lines = [f"    {_value(item)},{why.get(item, '')}\n" for item in settings[key]]
-            parts.append(f"# {meaning}\n{key} = [\n{''.join(lines)}]")
+            items = "".join(["\n", *lines]) if lines else ""
+            parts.append(f"# {meaning}\n{key} = [{items}]")
     for key, meaning in _TABLES.items():
         if settings[key]:
             lines = [f"{_key(name)} = {_value(value)}" for name, value in settings[key].items()]

@@ -19,6 +19,7 @@ from scfe._rules.resolved import ResolvedConstraints
 from scfe._tables.names import name_list
 
 _VALUES_SHOWN = 5
+_WIDEST = 40  # characters of a list of values, so that the table fits a screen
 _BY_COLUMN = ("categorical", "integer", "ordinal", "one_hot_groups", "sentinels", "continuous")
 
 
@@ -139,7 +140,8 @@ class _Describer:
             texts = ["none" if level is None else unquoted(level) for level in levels]
         if self._space.is_group(at):
             texts = [text.removeprefix(f"{feature.name}_") for text in texts]
-        return listed(texts, "or", _VALUES_SHOWN)
+        choices = (listed(texts, "or", most) for most in range(_VALUES_SHOWN, 0, -1))
+        return next((text for text in choices if len(text) <= _WIDEST), f"{len(texts):,} values")
 
     def _step(self, at: int) -> str:
         if at in self._limits.allowed or not self._space.embedding.is_number[at]:

@@ -7,6 +7,7 @@ options. Each of those overrules the ones before it.
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from scfe._infer.limits import InferredLimits
 from scfe._infer.links import Link
 from scfe._models.calls import make_oracle
 from scfe._models.oracle import Oracle
-from scfe._models.steadiness import check_steady, reads_columns
+from scfe._models.steadiness import check_steady, notices
 from scfe._models.tracing import ModelColumns, inspect_columns
 from scfe._process import restoring
 from scfe._robust import Robust
@@ -55,6 +56,8 @@ class Training(NamedTuple):
     @restoring()
     def learn(cls, model: Any, options: Mapping[str, Any], table: Table, y: Any) -> Training:
         check_training(table)
+        if np.ndim(y) == 1 and len(y) != len(table):
+            raise ValueError(f"y has {len(y):,} labels for {len(table):,} rows.")
         constraints = checked_constraints(options["constraints"]) or Constraints()
         oracle = make_oracle(model, options["model_output"])
         declared = _declared_by_models(model, options["robust"], table, constraints)
@@ -192,22 +195,26 @@ def _without_unused(
     options: Mapping[str, Any],
     constraints: Constraints,
 ) -> Table:
-    """Blank the columns that are no feature and that the model does not read, such as an ID."""
+    """Drop the index, and blank the columns that are no feature, unless the model reads them."""
     others = set(range(train.n_columns)).difference(
         *(feature.columns for feature in space.features)
     )
     unused = others.intersection(declared.ignored)
     has_one_model = not (options["robust"] and options["robust"].models)
     for column in sorted(others - unused):
-        if has_one_model and not reads_columns(oracle, train, [*unused, column]):
+        blank = methodcaller("blanked", [*unused, column])
+        if has_one_model and not notices(oracle, train, blank):
             unused.add(column)
         elif options["infer"] and column not in _places(train, constraints.immutable):
             _refuse_numbers_as_text(train, column)
-    if unused:
-        train = train.blanked(sorted(unused))
-        space.adopt_dtypes(train)
-        oracle.adopt_sample(train)
-    return train
+    kept = train.blanked(sorted(unused)) if unused else train
+    unlabelled = kept.without_index()
+    if unlabelled is not kept and not notices(oracle, kept, methodcaller("without_index")):
+        kept = unlabelled
+    if kept is not train:
+        space.adopt_dtypes(kept)
+        oracle.adopt_sample(kept)
+    return kept
 
 
 def _refuse_numbers_as_text(table: Table, column: int) -> None:

@@ -90,12 +90,21 @@ class FeatureSpace(Codec):
             space._measure(summarise(codes), codes.T, scale)
             if rounded.any():
                 space.precision = precision_of(codes, is_single, rounded)
-        for at in space.seen.keys() - space._groups:
-            codes_known = map(
-                space._level_codes[at].get, known_levels.get(features[at].columns[0], ())
-            )
-            space.seen[at] = np.union1d(space.seen[at], [c for c in codes_known if c is not None])
+        space._add_levels(known_levels)
         return space
+
+    def _add_levels(self, known_levels: Mapping[int, Sequence[Any]]) -> None:
+        """Those that the model knows are legal, like those of the training rows."""
+        features = list(self.features)
+        for at in self.seen.keys() - self._groups:
+            levels = known_levels.get(features[at].columns[0], ())
+            codes = [code for code in map(self._level_codes[at].get, levels) if code is not None]
+            if codes:
+                self.seen[at] = np.union1d(self.seen[at], codes)
+                self.low[at], self.high[at] = low, high = self.seen[at][[0, -1]].tolist()
+                features[at] = replace(features[at], low=low, high=high)
+        if known_levels:
+            self.features, self.embedding = tuple(features), Embedding(features)
 
     def adopt_dtypes(self, table: Table) -> None:
         """Take those of the training table once its unused columns are blank."""

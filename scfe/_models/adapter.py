@@ -241,7 +241,7 @@ def directions(given: Any, names: Sequence[str] | None) -> dict[int, int]:
     pairs = (
         given.items() if isinstance(given, Mapping) else enumerate(() if given is None else given)
     )
-    position: dict[Any, Any] = {name: at for at, name in enumerate(names or ())}
+    position: Any = {name: at for at, name in enumerate(names or ())}
     return {int(position.get(key, key)): int(way) for key, way in pairs if int(way)}
 
 

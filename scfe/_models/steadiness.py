@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -41,12 +41,12 @@ def check_steady(oracle: Oracle, train: Table) -> None:
         )
 
 
-def reads_columns(oracle: Oracle, train: Table, columns: Sequence[int]) -> bool:
-    """False if the model gives a sample the very same outputs when these columns are blank."""
+def notices(oracle: Oracle, train: Table, strip: Callable[[Table], Table]) -> bool:
+    """False if the model gives a sample the very same outputs once `strip` has taken a part out."""
     rows = train.take(evenly_spaced(len(train), min(len(train), _ROWS_READ)))
     before = _outputs(oracle.judge(rows, trial=True))
     try:
-        after = _outputs(oracle.reading.verdict(oracle.call(rows.blanked(columns))))
+        after = _outputs(oracle.reading.verdict(oracle.call(strip(rows))))
     except Exception:  # each library refuses a blank in its own way
         return True
     return not np.array_equal(before, after, equal_nan=True)

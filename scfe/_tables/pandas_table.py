@@ -186,6 +186,11 @@ class PandasTable(Table):
             frame.isetitem(at, blank)
         return PandasTable(frame)
 
+    def without_index(self) -> Table:
+        if isinstance(self.frame.index, pd.RangeIndex):
+            return self
+        return self._like(self.frame.reset_index(drop=True))
+
     def without_unused_levels(self, positions: Sequence[int]) -> Table:
         frame = self.frame.copy(deep=False)
         for at in positions:

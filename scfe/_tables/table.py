@@ -168,6 +168,10 @@ class Table(ABC):
         blank = np.zeros(1, self.column(positions[0]).dtype)
         return self.edited(dict.fromkeys(positions, Edit(every, blank, first)))
 
+    def without_index(self) -> Table:
+        """Itself, unless its rows have labels of their own."""
+        return self
+
     def without_unused_levels(self, positions: Sequence[int]) -> Table:
         """The same cells, with no trace of other rows in the index or in these columns' dtypes."""
         return self

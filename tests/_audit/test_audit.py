@@ -1,6 +1,7 @@
 """`scfe.audit`, on a model whose least costs are known in closed form."""
 
 import pickle
+from functools import partial
 from html.parser import HTMLParser
 
 import numpy as np
@@ -194,5 +195,22 @@ def test_bad_arguments_are_named():
             scfe.audit(explainer, X, True, by=by)
     with pytest.raises(ValueError, match="no rows"):
         scfe.audit(explainer, X[:0], True)
-    with pytest.warns(UserWarning, match="every row counts as refused"):
-        assert scfe.audit(explainer, X[:40]).groups["refused"][0] == 40
+    for needs_target in (partial(scfe.audit, explainer), explainer.reasons):
+        with pytest.raises((TypeError, ValueError), match="target"):
+            needs_target(X[:40])
+
+
+@pytest.mark.filterwarnings("ignore:Too few refused")
+def test_an_audit_never_changes_the_columns_that_it_compares(tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"side": rng.integers(0, 2, 400), "pay": rng.integers(0, 50, 400)})
+    y = X.pay + 100 * X.side > 120
+    explainer = scfe.Explainer(LogisticRegression().fit(X, y), density=None).fit(X)
+    assert explainer.explain(X[~y], True).valid.all()
+    for by in ("side", X["side"]):
+        audit = scfe.audit(explainer, X, True, by=by)
+        answers = audit.explanations
+        assert (answers.valid == (answers.factuals.side == 1)).all()
+        assert "pay 0 to 49" in str(audit)
+        audit.to_html(tmp_path / "audit.html")
+        assert "pay 0 to 49" in (tmp_path / "audit.html").read_text("utf-8")

@@ -1,6 +1,5 @@
 """Precision, sentinels and filled cells, and how near a row without an answer came."""
 
-import warnings
 from itertools import product
 
 import numpy as np
@@ -133,13 +132,10 @@ def test_codes_count_as_missing_in_scale_range_and_density(dtype):
     assert np.array_equal(ours.distance, expected.distance)
 
 
-def test_likely_codes_are_warned_of_until_they_are_declared():
+def test_likely_codes_are_never_proposed():
     values = np.where(np.arange(300) % 10, np.arange(300) % 47, -9).astype(float)
-    with pytest.warns(UserWarning, match="sentinels"):
-        line("gradient", values)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        line("gradient", values, sentinels=[-9])
+    assert answer(line("gradient", values), 5.0, Range(None, -1)) is None
+    assert answer(line("gradient", values, sentinels=[]), 5.0, Range(None, -1.5)) == -2
 
 
 @pytest.mark.parametrize(("search", "cap"), [*product(SEARCHES[:2], [1, 2, 3]), ("black box", 2)])

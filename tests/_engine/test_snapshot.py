@@ -84,14 +84,15 @@ def with_ids():
 
 
 @pytest.mark.slow
-def test_a_proof_names_the_fixed_columns_that_the_model_reads(tmp_path):
+def test_a_column_that_cannot_be_moved_leaves_no_proof(tmp_path):
     model, table = with_ids()
     explainer = scfe.Explainer(model, constraints=scfe.Constraints(max_step={"x": 0.01}))
     result = explainer.fit(table).explain(table[table.x < -1].head(1), 1)
     result.to_json(tmp_path / "result.json")
     for each in (result, scfe.Explanations.from_json(tmp_path / "result.json")):
-        assert each.status[0] == "infeasible"
-        assert "leaves out customer, which" in str(each[0])
+        assert each.status[0] == "not_found" and "customer" in str(each[0])
+    held = scfe.Constraints(immutable=["customer"])
+    assert explainer.explain(result.factuals, 1, constraints=held).status[0] == "infeasible"
 
 
 def test_a_proof_names_a_missing_cell():

@@ -1,9 +1,7 @@
-import ast
-import re
-
 import numpy as np
 import pytest
-from support.columns import warnings_of
+from sklearn.datasets import load_digits
+from support.columns import drafted
 
 N = 3000
 AMOUNTS = {
@@ -28,9 +26,7 @@ INNOCENT = {
 
 
 def suggested(X, **options):
-    """The `sentinels` that a warning of `fit` says to pass."""
-    option = re.search(r"sentinels=({.*?})", " ".join(warnings_of(X, **options)))
-    return ast.literal_eval(option[1]) if option else {}
+    return {int(at): codes for at, codes in drafted(X, **options).get("sentinels", {}).items()}
 
 
 def found_in(column):
@@ -63,3 +59,21 @@ def test_features_go_by_position_in_a_large_table():
     codes = np.random.default_rng(0).integers(0, 50, (40_000, 3)).astype(float)
     codes[1::8, [0, 2]] = 999
     assert suggested(codes, categorical=[0]) == {2: [999]}
+
+
+@pytest.mark.parametrize("scale", [lambda X: X / 8 - 1, lambda X: X - 9])
+def test_an_images_background_is_no_code(scale):
+    assert suggested(scale(load_digits().data)) == {}
+
+
+def test_a_code_that_is_rare_in_one_column_is_known_from_the_others():
+    codes = np.random.default_rng(0).integers(0, 50, (N, 2)).astype(float)
+    codes[:200, 0], codes[0, 1] = -7, -7
+    assert suggested(codes) == {0: [-7], 1: [-7]}
+
+
+def test_the_users_codes_replace_those_that_were_found():
+    codes = np.random.default_rng(0).integers(0, 50, (N, 2)).astype(float)
+    codes[:200] = -9
+    assert suggested(codes, sentinels={0: []}) == {1: [-9]}
+    assert suggested(codes, sentinels=[]) == suggested(codes, infer=False) == {}

@@ -311,10 +311,9 @@ def test_odd_columns_pass_through(wrap):
     assert len(fit(X, categorical=["id"]).features) == 2
 
 
-def test_numbers_as_text_pass_through_with_a_warning():
+def test_numbers_as_text_are_no_feature():
     X = pd.DataFrame({"total": [" ", *(f"{i}.5" for i in range(200))] * 3, "x": np.arange(603)})
-    with pytest.warns(UserWarning, match="'total' holds numbers as text"):
-        space = fit(X, also_categorical=[0])
+    space = fit(X, also_categorical=[0])
     assert space.find("total") is None
 
 
@@ -322,8 +321,7 @@ def test_telco_from_a_plain_read():
     path = Path(__file__).parents[3] / "shared" / "data" / "Telco-Customer-Churn.csv"
     if not path.exists():
         pytest.skip("the table is absent")
-    with pytest.warns(UserWarning, match="TotalCharges"):
-        space = fit(pd.read_csv(path).drop(columns="Churn"))
+    space = fit(pd.read_csv(path).drop(columns="Churn"))
     assert space.find("customerID") is None and len(space.features) == 18
 
 

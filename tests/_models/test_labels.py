@@ -43,20 +43,21 @@ def test_y_adds_a_label_that_no_training_row_is_given():
     assert scfe.Explainer(model).fit(rows, y).classes_.tolist() == [3, 5, 7]
 
 
-def test_labels_that_are_declared_to_be_logits_get_a_warning():
-    with pytest.warns(UserWarning, match="class labels"):
+def test_labels_that_are_declared_to_be_logits_are_refused():
+    with pytest.raises(ValueError, match="class labels"):
         unchanging(banded([0, 1, 2]), model_output="logits")
 
 
 def test_whole_prices_are_not_labels():
-    with pytest.raises(ValueError, match="model_output='value'"):
-        unchanging(lambda rows: np.rint(1000 * rows[:, 0]))
+    explainer = unchanging(lambda rows: np.rint(1000 * np.exp(rows[:, 0])))
+    assert (explainer.explain(X, scfe.Range(low=1000)).valid == (X[:, 0] > 0)).all()
+    with pytest.raises(ValueError, match=r"give target=scfe\.Range"):
+        explainer.explain(X, 1)
 
 
-def test_probabilities_that_do_not_sum_to_one_get_a_warning():
-    with pytest.warns(UserWarning, match="do not sum to 1"):
-        explainer = unchanging(expit)
-    assert set(explainer.explain(X, X.argmax(axis=1)).status) == {"already"}
+def test_probabilities_that_do_not_sum_to_one_are_refused():
+    with pytest.raises(ValueError, match="do not sum to 1"):
+        unchanging(expit)
 
 
 @pytest.mark.parametrize("labels", [[0, 1], [2, 1], ["stay", "leave"]])

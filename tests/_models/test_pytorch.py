@@ -62,7 +62,6 @@ ENDINGS = [
     ("logits", 3, [nn.LogSoftmax(1)]),
     ("probabilities", 3, [nn.Softmax(1)]),
     ("probabilities", 1, [nn.Sigmoid()]),
-    ("probabilities", 3, [nn.Sigmoid()]),
     ("value", 1, []),
     ("value", 1, [nn.Tanh()]),
 ]
@@ -176,19 +175,23 @@ def test_batches_are_bounded():
     assert len(result.oracle.judge(as_table(rows)).predicted) == 257 and max(sizes) == 128
 
 
-def test_probabilities_are_not_taken_for_logits_in_silence():
+def test_probabilities_are_not_taken_for_logits():
     layers = nn.Linear(4, 1), nn.Sigmoid()
     assert prepared(nn.Sequential(*layers), X).reading.kind == "probabilities"
-    with pytest.warns(UserWarning, match="look like probabilities"):
-        assert prepared(Opaque(*layers), X).reading.kind == "probabilities"
+    assert prepared(Opaque(*layers), X).reading.kind == "probabilities"
 
 
-def test_logits_that_happen_to_lie_from_0_to_1_stay_logits():
+def test_logits_that_happen_to_lie_from_0_to_1_are_no_probabilities():
     layer = nn.Linear(4, 1)
     nn.init.constant_(layer.weight, 0.2 / np.abs(X).sum(axis=1).max())
     nn.init.constant_(layer.bias, 0.5)
-    with pytest.warns(UserWarning, match="read as logits"):
-        assert prepared(layer, X).reading.kind == "logits"
+    with pytest.raises(ValueError, match="say what it returns with model_output"):
+        scfe.Explainer(layer, density=None).fit(X).explain(X, 1)
+
+
+def test_a_sigmoid_for_each_of_several_labels_is_refused():
+    with pytest.raises(ValueError, match="a label of its own"):
+        prepared(nn.Sequential(nn.Linear(4, 3), nn.Sigmoid()), X)
 
 
 def test_a_module_may_return_labels_but_not_a_tuple():

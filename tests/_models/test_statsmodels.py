@@ -106,7 +106,7 @@ LINEAR = {
     "Logit": lambda: sm.Logit(DATA["y"], DESIGN).fit(disp=0),
     "Probit": lambda: sm.Probit(DATA["y"].to_numpy(), DESIGN.to_numpy()).fit(disp=0),
     "MNLogit": lambda: sm.MNLogit(DATA["band"], DESIGN).fit(disp=0),
-    "Poisson": lambda: sm.Poisson(DATA["band"], DESIGN, exposure=X["b b"]).fit(disp=0),
+    "Poisson": lambda: sm.Poisson(DATA["band"], DESIGN).fit(disp=0),
     "NB": lambda: sm.NegativeBinomial(np.rint(np.exp(SCORE)), DESIGN).fit(disp=0, maxiter=200),
     **{
         f"binomial {link}": _glm("Binomial", link, DATA["y"])
@@ -152,3 +152,10 @@ def test_only_a_formula_of_plain_terms_gives_proofs(engine):
     for term in ("I(2 * a)", "np.log(Q('b b'))", "a:C(branch)"):
         form = compiled(smf.logit(f"y ~ {term}", DATA).fit(disp=0), X).form
         assert form is None or not form.is_exact
+
+
+@pytest.mark.parametrize("term", ["offset", "exposure"])
+def test_a_term_that_predict_leaves_out_is_refused(term):
+    results = sm.Poisson(DATA["band"], DESIGN, **{term: X["b b"]}).fit(disp=0)
+    with pytest.raises(ValueError, match=f"fitted with an {term}"):
+        scfe.Explainer(results).fit(X)

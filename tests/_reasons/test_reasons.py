@@ -110,7 +110,8 @@ def asked(monkeypatch):
 
 
 def explainer_of(model, X, **options):
-    return scfe.Explainer(model, density=None, sentinels={"late": [-9]}, **options).fit(X)
+    options |= {"density": None, "sentinels": {"late": [-9]}, "infer": False}
+    return scfe.Explainer(model, **options).fit(X)
 
 
 @pytest.mark.slow
@@ -252,7 +253,8 @@ def test_sentinels_and_unseen_levels_are_told_apart_without_the_model(kind, aske
     X.loc[X.index[::9], "late"] = -7
     model = fitted(MODELS[kind](), X, score + (X["late"] == -7) > -0.6)
     known = X[X["job"] != "pilot"]
-    explainer = scfe.Explainer(model, density=None, sentinels={"late": [-9, -7]}).fit(known)
+    explainer = scfe.Explainer(model, density=None, sentinels={"late": [-9, -7]}, infer=False)
+    explainer.fit(known)
     rows, reference = X[~model.predict(X)].head(12), X.tail(40)
     truth = by_definition(log_odds(model), rows, reference)
     assert_ranks(explainer.reasons(rows, True, reference=reference), truth)
@@ -315,7 +317,7 @@ def test_bad_arguments_are_named_and_no_refused_row_gives_no_lines():
     X = X[["u", "v"]]
     model = LogisticRegression().fit(X, y)
     with pytest.raises(NotFittedError):
-        scfe.Explainer(model).reasons(X)
+        scfe.Explainer(model).reasons(X, True)
     explainer = scfe.Explainer(model, density=None).fit(X)
     for arguments, message in [
         ({"n": 0}, "n must be at least 1"),

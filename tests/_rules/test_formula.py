@@ -248,10 +248,15 @@ def test_a_formula_near_the_limits_works():
     assert explainer.explain(OLD[OLD.age == 2].head(1), 1).valid.all()
 
 
-def test_fit_warns_of_relations_that_the_training_rows_break():
+def test_fit_names_relations_that_the_training_rows_break():
     table = OLD.assign(third=(OLD.loan / 3).round(3))
-    with pytest.warns(UserWarning, match="contradict the derived column `third = loan / 2`"):
+    with pytest.raises(ValueError, match="contradict the derived column `third = loan / 2`"):
         fit(table, derived={"third": "loan / 2"})
+    with pytest.warns(UserWarning, match="contradict the derived column `third = loan / 3`"):
+        fit(
+            table.assign(third=table.third.mask(table.index % 5 == 0, 1)),
+            derived={"third": "loan / 3"},
+        )
     with pytest.warns(UserWarning, match=f"^{(OLD.age > 1).mean():.0%} .* rule `age <= 1`"):
         fit(table, rules=["age <= 1"])
     with warnings.catch_warnings():

@@ -23,7 +23,9 @@ def test_whole_floats_stay_whole_under_an_own_penalty():
 
 def test_an_own_penalty_ends_on_a_short_decimal_in_a_column_of_tenths():
     tenths = (X + 0.1).round(1)
-    answers = scfe.Explainer(MODEL, penalty=OwnPenalty()).fit(tenths).explain(tenths[:20])
+    answers = (
+        scfe.Explainer(MODEL, penalty=OwnPenalty(), infer=False).fit(tenths).explain(tenths[:20])
+    )
     assert answers.valid.all()
     assert (answers.counterfactuals.round(1) == answers.counterfactuals).all()
 

@@ -132,12 +132,9 @@ def test_a_rare_flag_joins_the_chain_that_shares_its_name():
     assert suggested(X.rename(columns={"top2": "best"})).rules == ("top9 <= top99",)
 
 
-def test_dummies_are_no_longer_warned_of_once_a_rule_ties_them(rng):
+def test_dummies_get_a_rule(rng):
     X = pd.get_dummies(pd.DataFrame({"job": rng.choice([*"abcd"], N)}), drop_first=True)
     assert suggested(X).rules == ("job_b + job_c + job_d <= 1",)
-    y, partial = np.arange(N) % 2, Constraints(rules=["job_b + job_c <= 1"])
-    with pytest.warns(UserWarning, match="one-hot"):
-        Explainer(DummyClassifier().fit(X, y), constraints=partial).fit(X, y)
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
-"""What scfe takes each column for, as distances and warnings show it."""
+"""What scfe takes each column for, as distances and the drafted options show it."""
 
-import warnings
+import tomllib
 
 import numpy as np
 
@@ -33,11 +33,10 @@ def fitted(X, **options):
     return Explainer(indifferent, density=None, **options).fit(X)
 
 
-def warnings_of(X, **options):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        fitted(X, **options)
-    return [str(warning.message) for warning in caught]
+def drafted(X, model=indifferent, **options):
+    """The settings that `to_toml` writes, less the empty ones."""
+    text = Explainer(model, density=None, **options).fit(X).to_toml()
+    return {key: value for key, value in tomllib.loads(text).items() if value}
 
 
 def scales(X, **options):

@@ -35,7 +35,7 @@ def test_relations_survive(details):
 def test_a_result_of_format_1_is_written_in_the_newest_format_and_loses_nothing():
     result = Explanations.from_json(Path(__file__).parent / "format_1" / "loans.json")
     text = result.to_json()
-    assert json.loads(text)["format"] == 2
+    assert json.loads(text)["format"] == 3
     assert_same(Explanations.from_json(text), result)
 
 

@@ -52,7 +52,9 @@ def explainer_for(family, integer=tuple(small.WHOLE), **options):
     # Naming the column that the model does not read makes it a feature.
     named = scfe.Constraints(rules=["unread >= 0"])
     options = {"density": None, "penalty": None, "constraints": named} | options
-    explainer = scfe.Explainer(small.model_and_target(family)[0], integer=integer, **options)
+    explainer = scfe.Explainer(
+        small.model_and_target(family)[0], integer=integer, infer=False, **options
+    )
     train = as_frame(TRAIN)
     if "a" not in integer:  # one long decimal shows that these columns are continuous
         train.loc[(train.a == 2).idxmax(), ["a", "total"]] += 1e-10 / 3

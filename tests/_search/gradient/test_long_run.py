@@ -63,7 +63,7 @@ def explain_groups(needed, rows):
 
 
 def explain_with(script, model, **options):
-    explainer = scfe.Explainer(model, **UNIT_BOX, **options).fit(X, y)
+    explainer = scfe.Explainer(model, infer=False, **UNIT_BOX, **options).fit(X, y)
     gradient_alone(explainer, script)
     return explainer.explain(ROWS, target=1)
 
