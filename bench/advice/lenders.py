@@ -37,4 +37,4 @@ class Lender(NamedTuple):
         return fit_briefly(model, self.X.iloc[rows], self.y[rows])
 
     def explainer(self, **options: Any) -> scfe.Explainer:
-        return scfe.Explainer(self.model, n_threads=1, **options).fit(self.X, self.y)
+        return scfe.Explainer(self.model, infer=False, n_threads=1, **options).fit(self.X, self.y)

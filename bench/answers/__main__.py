@@ -26,7 +26,7 @@ def answers_of(case: Case) -> dict[str, Any]:
     model, X, y = case.model()
     options = dict(case.options)
     count = options.pop("n_counterfactuals", 1)
-    explainer = scfe.Explainer(model, n_threads=1, **options).fit(X, y)
+    explainer = scfe.Explainer(model, infer=False, n_threads=1, **options).fit(X, y)
     start = time.process_time()
     first = explainer.explain(X[y != 1][: case.n_rows], case.target, n_counterfactuals=count)
     seconds = time.process_time() - start

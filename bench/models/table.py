@@ -32,7 +32,7 @@ def _job(kind: Kind, n_rows: int) -> _Job:
     source = loans(_TRAINING_ROWS)
     X, y = source.X, source.y.to_numpy(int)
     X = scale(X.select_dtypes("number")) if kind.takes_array else X
-    explainer = scfe.Explainer(kind.make(X, y), n_threads=1).fit(X, y)
+    explainer = scfe.Explainer(kind.make(X, y), infer=False, n_threads=1).fit(X, y)
     if not explainer.search_.startswith(kind.search):
         raise RuntimeError(f"The table is wrong about {kind.example}: {explainer.search_}")
     n_rows = max(1, round(n_rows * _SLOW_SHARE)) if kind.search == "black" else n_rows

@@ -19,14 +19,16 @@ def fit(case: Case, model: Any, setting: str) -> Method:
     options = {"density": None, "max_changes": case.max_changes} if setting == "distance" else {}
     if case.bounds is not None:  # a bare network on arrays, in units that are already scaled
         box = scfe.Constraints(bounds=case.bounds)
-        explainer = scfe.Explainer(model, scale=None, constraints=box, n_threads=1, **options)
+        explainer = scfe.Explainer(
+            model, scale=None, constraints=box, infer=False, n_threads=1, **options
+        )
         explainer.fit(case.train, case.labels)
         return Method(explainer.explain, len(case.rows), answers=lambda got: got.counterfactuals)
     rules = scfe.Constraints(
         immutable=[case.names[at] for at in case.immutable],
         increase_only=[case.names[at] for at in case.increase_only],
     )
-    explainer = scfe.Explainer(model, constraints=rules, n_threads=1, **options)
+    explainer = scfe.Explainer(model, constraints=rules, infer=False, n_threads=1, **options)
     explainer.fit(to_frame(case, case.train), case.labels)
     return Method(
         explainer.explain,

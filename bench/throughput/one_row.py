@@ -45,7 +45,7 @@ def _pipeline(kind: str, n_rows: int) -> Service:
     calls = [(to_frame(case, row[None]), 1) for row in case.rows]
 
     def fit() -> scfe.Explainer:
-        return scfe.Explainer(model, n_threads=1).fit(train, case.labels)
+        return scfe.Explainer(model, infer=False, n_threads=1).fit(train, case.labels)
 
     return Service(f"Pipeline, {kind}", model, fit, calls)
 

@@ -21,7 +21,7 @@ def _lines(kind: str) -> Iterator[list[Any]]:
     models = [(pipeline, 1000)] + [(pipeline.predict_proba, 100)] * (kind == "mlp")
     for model, n_rows in models:
         rows = to_frame(case, bulk(case, n_rows).rows)
-        fitted = scfe.Explainer(model, n_threads=1).fit(train, case.labels)
+        fitted = scfe.Explainer(model, infer=False, n_threads=1).fit(train, case.labels)
         jobs = lambda e=fitted, X=rows: e.explain(X, 1), lambda X=rows: pipeline.predict(X)
         fitted.explain(rows.head(1), 1)  # warm-up
         ours, predict = clock.seconds(*jobs)

@@ -76,7 +76,7 @@ def _training_rows() -> Iterator[Line]:
     model, X, y = _generated(1_005_000, 12)
     rows, X, y = X[-5000:], X[:-5000], y[:-5000]
     small, large, exact = (
-        scfe.Explainer(model, max_changes=2, density=density, n_threads=1)
+        scfe.Explainer(model, max_changes=2, density=density, infer=False, n_threads=1)
         for density in ("kde", "kde", scfe.KDE(exact=True))
     )
     fits = clock.seconds(
@@ -109,7 +109,7 @@ def _features() -> Iterator[Line]:
     jobs = []
     for n_features in (100, 1000):
         model, X, y = _generated(5000, n_features)
-        fitted = scfe.Explainer(model, max_changes=3, n_threads=1).fit(X, y)
+        fitted = scfe.Explainer(model, max_changes=3, infer=False, n_threads=1).fit(X, y)
         fitted.explain(X[:16])  # warm-up
         jobs.append(lambda e=fitted, rows=X[:500]: e.explain(rows))
     narrow, wide = clock.seconds(*jobs, rounds=_FEW_ROUNDS)

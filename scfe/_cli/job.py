@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
@@ -34,6 +34,7 @@ from scfe._cli.tables import Tables, make_tables
 from scfe._cli.text import Spellings, find_label, listing, name_key
 from scfe._explainer import Explainer
 from scfe._goal import Range
+from scfe._infer.unread import tied_columns
 from scfe._models.adapter import Schema
 from scfe._models.calls import make_oracle
 from scfe._models.oracle import Oracle
@@ -97,6 +98,8 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
         continuous=() if isinstance(continuous, bool) else continuous,
         related=related,
     )
+    if settings.get("infer", True):
+        read = partial(read, related=[*related, *_tied(read, schema, training, rows, related)])
     tables = read(rows)
     try:
         known = _usable_training_rows(oracle, tables.training, training, arguments.model)
@@ -123,6 +126,22 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
         explainer = _make_explainer(model, robust, settings, tables)
         explainer.fit(known, None if labels is None else labels[known.index])
     return Job(settings, explainer, target, tables, rows, reference)
+
+
+def _tied(
+    read: Callable[..., Tables], schema: Schema, training: Sheet, rows: Sheet, related: list[Any]
+) -> list[str]:
+    """The columns that the model ignores and `fit` will not. Others stay as they are written."""
+    names = [schema.names[at] for at in schema.unused] if schema.names else []
+    unread = [name for name in names if None not in (training.find(name), rows.find(name))]
+    if not unread:
+        return []
+    try:
+        frame = read(training, related=[*related, *unread]).training
+    except ValueError:  # they need not be readable as numbers, or as anything
+        return []
+    places = [at for at, name in enumerate(frame) if name in unread and name not in related]
+    return [frame.columns[at] for at in sorted(tied_columns(as_table(frame), places))]
 
 
 def _source(arguments: Namespace, role: str, path: Path) -> Source:

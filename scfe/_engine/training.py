@@ -21,6 +21,7 @@ from scfe._features.sentinels import sentinels_in
 from scfe._features.space import FeatureSpace
 from scfe._infer.limits import InferredLimits
 from scfe._infer.links import Link
+from scfe._infer.unread import tied_columns
 from scfe._models.calls import make_oracle
 from scfe._models.oracle import Oracle
 from scfe._models.steadiness import check_steady, notices
@@ -60,7 +61,7 @@ class Training(NamedTuple):
             raise ValueError(f"y has {len(y):,} labels for {len(table):,} rows.")
         constraints = checked_constraints(options["constraints"]) or Constraints()
         oracle = make_oracle(model, options["model_output"])
-        declared = _declared_by_models(model, options["robust"], table, constraints)
+        declared = _declared_by_models(model, options, table, constraints)
         finite = _finite_rows(table)
         train = table if finite is None else table.take(finite)
         if finite is not None and np.shape(y)[:1] == (len(table),):
@@ -101,14 +102,16 @@ class Training(NamedTuple):
 
 
 def _declared_by_models(
-    model: Any, robust: Any, table: Table, constraints: Constraints
+    model: Any, options: Mapping[str, Any], table: Table, constraints: Constraints
 ) -> ModelColumns:
-    """A column is ignored only if no model reads it, and no relation names it."""
-    declared = inspect_columns(model, table)
+    """A column is ignored only if no model reads it, and no relation holds it."""
+    declared, robust = inspect_columns(model, table), options["robust"]
     ignored = set(declared.ignored)
     for other in robust.models if isinstance(robust, Robust) and ignored else ():
         ignored.intersection_update(inspect_columns(other, table).ignored)
     ignored -= _places(table, related_names(constraints))
+    if options["infer"] and ignored:
+        ignored -= tied_columns(table, ignored)
     return declared._replace(ignored=tuple(sorted(ignored)))
 
 

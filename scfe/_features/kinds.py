@@ -170,7 +170,10 @@ class _Column:
         if at in declared.integer and kind not in ("int", "float", "decimal", "bool"):
             raise ValueError(f"integer names {self.name!r}, which does not hold numbers.")
         if self.storage.ordered and self.storage.levels:
-            return self._ordinal(self.storage.levels)
+            n_present, values = self._distinct()
+            is_text = all(isinstance(value, str) for value in values)
+            is_identifier = is_text and _is_identifier(values, n_present)
+            return None if is_identifier else self._ordinal(self.storage.levels)
         if kind in ("int", "float", "decimal") and not encoded:
             places = self.storage.places
             if self.storage.kind == "object":

@@ -6,7 +6,7 @@ products and ratios. A formula counts only if it gives the column in every row.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import combinations, permutations
 from typing import NamedTuple
 
@@ -30,11 +30,17 @@ class Candidate(NamedTuple):
     slack: float = 0.0  # what the rounding of its inputs can add to its error
 
 
-def derived_columns(evidence: Evidence) -> dict[int, Candidate]:
-    """A formula for each derived feature, with no cycle and no relation stated twice."""
+def derived_columns(
+    evidence: Evidence, among: Container[int] | None = None
+) -> dict[int, Candidate]:
+    """A formula for each derived feature, with no cycle and no relation stated twice.
+
+    With `among`, only the relations that hold one of those features are sought.
+    """
+    among = evidence.amounts if among is None else among
     with np.errstate(all="ignore"):
         places = {at: _places(evidence, at) for at in [*evidence.amounts, *evidence.flags]}
-        relations = [*_sums(evidence, places), *_products(evidence)]
+        relations = [*_sums(evidence, places, among), *_products(evidence, among)]
         derived: dict[int, Candidate] = {}
         for forms in sorted(filter(None, relations), key=lambda forms: len(forms[0].inputs)):
             # If a relation follows from those so far, each way to state it would close a cycle.
@@ -141,7 +147,9 @@ def _predictors(gram: Floats, n_rows: int, target: int, most: int) -> list[int]:
     return chosen if variance[target] < 0.9 else []
 
 
-def _regressions(columns: Floats, targets: range, most: int) -> Iterator[tuple[int, list[int]]]:
+def _regressions(
+    columns: Floats, targets: Iterable[int], most: int
+) -> Iterator[tuple[int, list[int]]]:
     """Each target that others predict, with those others."""
     scaled, known = _standardised(columns), np.isfinite(columns)
     gram, n_rows = scaled @ scaled.T, columns.shape[1]
@@ -183,11 +191,14 @@ def _sum_text(evidence: Evidence, signs: dict[int, int], constant: float = 0.0) 
     return text[2:] if text[0] == "+" else f"-{text[2:]}"
 
 
-def _sums(evidence: Evidence, places: dict[int, int | None]) -> Iterator[list[Candidate]]:
+def _sums(
+    evidence: Evidence, places: dict[int, int | None], among: Container[int]
+) -> Iterator[list[Candidate]]:
     """For each sum, the ways to state it, from the likeliest derived feature to the least."""
     features = [*evidence.amounts, *evidence.flags]
     columns, seen = evidence.sample[features], set()
-    for target, chosen in _regressions(columns, range(len(evidence.amounts)), MOST_TERMS):
+    targets = [place for place, at in enumerate(evidence.amounts) if at in among]
+    for target, chosen in _regressions(columns, targets, MOST_TERMS):
         inputs = np.vstack([columns[chosen], np.ones(columns.shape[1])])
         weights = np.rint(_weights(columns[target], inputs)[:-1])
         if np.abs(weights).max() != 1:
@@ -234,10 +245,12 @@ def _neighbourhoods(evidence: Evidence) -> Iterator[list[int]]:
         yield sorted(near | by_size.get(owners[target], near))
 
 
-def _products(evidence: Evidence) -> Iterator[list[Candidate]]:
+def _products(evidence: Evidence, among: Container[int]) -> Iterator[list[Candidate]]:
     """Multiples, and relations in which the product of two features is a multiple of a sum."""
     seen = set()
     for near in _neighbourhoods(evidence):
+        if not any(at in among for at in near):
+            continue
         for factors in (*combinations(near, 1), *permutations(near, 2)):
             # A divisor may be a term too, as in (price - cost) / price.
             rest = [at for at in near if at != factors[0]]

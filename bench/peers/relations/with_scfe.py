@@ -26,7 +26,9 @@ def explainer(case: Case, model: Any, setting: str, *, relations: bool) -> scfe.
         limits |= {"immutable": IMMUTABLE, "derived": {"age": f"old(age) + {waits}"}}
         limits |= {"rules": rules}
     constraints = scfe.Constraints(**limits)
-    unfitted = scfe.Explainer(model, constraints=constraints, n_threads=1, **SETTINGS[setting])
+    unfitted = scfe.Explainer(
+        model, constraints=constraints, infer=False, n_threads=1, **SETTINGS[setting]
+    )
     return unfitted.fit(to_frame(case, case.train), case.labels)
 
 
