@@ -193,7 +193,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         train, options = as_table(X), self._options()
         fitted = self._learn(options, train, y)
         self.search_ = fitted.plan(train, options["constraints"]).description
-        fitted.snapshot.warn_of_fixed_columns(options["constraints"])
+        fitted.snapshot.check_fixed_columns(options["constraints"])
         self._fitted, self._described = fitted, _described(self.get_params(deep=False))
         self._given = options  # as they were at `fit`, whatever `set_params` does later
         self.classes_, self.n_features_in_ = copy(fitted.oracle.classes), train.n_columns
@@ -252,7 +252,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         targets = Targets.read(target, fitted.oracle.classes, settings.threshold, len(table))
         layers = [c for c in (settings.constraints, checked_constraints(constraints)) if c]
         plan = fitted.plan(table, *layers)
-        fitted.snapshot.warn_of_fixed_columns(constraints)
+        fitted.snapshot.check_fixed_columns(constraints)
         options = self._described | plan.for_record | {"n_counterfactuals": count}
         if space.sentinels:
             by_name = ((space.features[at].name, v) for at, v in space.sentinels.items())

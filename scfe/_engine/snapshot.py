@@ -117,8 +117,8 @@ class ModelSnapshot:
         is_telling = ((theirs > _SATURATED) & (theirs < 1 - _SATURATED)).any()
         return bool(is_telling and np.allclose(outputs, theirs, _SAME_OUTPUT, _SAME_OUTPUT / 100))
 
-    def warn_of_fixed_columns(self, constraints: Constraints | None) -> None:
-        """Warn of each constraint that expects a fixed column to move."""
+    def check_fixed_columns(self, constraints: Constraints | None) -> None:
+        """Name each constraint that expects a fixed column to move."""
         if constraints is None or not self.fixed_columns:
             return
         fixed = set(map(str, self.fixed_columns))
@@ -126,10 +126,12 @@ class ModelSnapshot:
             if option == "immutable" or (option == "bounds" and not isinstance(names, Mapping)):
                 continue
             for name in names:
-                if str(name) in fixed:
-                    warnings.warn(
-                        f"{option} names {name!r}, which scfe cannot change, so the constraint has "
-                        "no effect. To let the column change, give it to the model as numbers, "
-                        "or list it in categorical.",
-                        stacklevel=3,
-                    )
+                if str(name) not in fixed:
+                    continue
+                fault = (
+                    f"{option} names {name!r}, which scfe cannot change. To let the column change, "
+                    "give it to the model as numbers, or list it in categorical."
+                )
+                if option == "bounds":  # a row outside them would be called valid
+                    raise ValueError(fault)
+                warnings.warn(f"{fault} As it is, the constraint has no effect.", stacklevel=3)

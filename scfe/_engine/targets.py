@@ -15,15 +15,19 @@ from scfe._tables.table import FEW_ROWS
 from scfe._typing import Ints
 
 
-def positions(name: str, labels: Any, classes: NDArray[Any], n_rows: int) -> Ints:
-    """Each label's position in `classes`, for one label a row."""
+def one_a_row(name: str, labels: Any, n_rows: int) -> NDArray[Any]:
     array = np.asarray(labels, dtype=object if isinstance(labels, list | tuple) else None)
     if array.size != n_rows or n_rows not in array.shape:
         raise ValueError(
             f"{name} has {array.size:,} labels for {n_rows:,} rows. "
             f"{name} has shape {array.shape}, and needs one label a row."
         )
-    array = array.ravel()
+    return array.ravel()
+
+
+def positions(name: str, labels: Any, classes: NDArray[Any], n_rows: int) -> Ints:
+    """Each label's position in `classes`, for one label a row."""
+    array = one_a_row(name, labels, n_rows)
     place = {label: at for at, label in enumerate(classes.tolist())}
     if array.dtype == object:
         found = np.array([_place(place, label) for label in array], dtype=np.intp)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scfe._engine.settings import checked_constraints
-from scfe._engine.targets import positions
+from scfe._engine.targets import one_a_row, positions
 from scfe._features.dummies import dummy_groups, named_groups
 from scfe._features.kinds import Declared, holds_numbers_as_text
 from scfe._features.sentinels import sentinels_in
@@ -57,8 +57,8 @@ class Training(NamedTuple):
     @restoring()
     def learn(cls, model: Any, options: Mapping[str, Any], table: Table, y: Any) -> Training:
         check_training(table)
-        if np.ndim(y) == 1 and len(y) != len(table):
-            raise ValueError(f"y has {len(y):,} labels for {len(table):,} rows.")
+        if np.ndim(y) == 1:
+            one_a_row("y", y, len(table))
         constraints = checked_constraints(options["constraints"]) or Constraints()
         oracle = make_oracle(model, options["model_output"])
         declared = _declared_by_models(model, options, table, constraints)

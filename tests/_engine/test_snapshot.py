@@ -113,3 +113,10 @@ def test_a_constraint_that_expects_a_fixed_column_to_move_warns():
         explainer = scfe.Explainer(model, constraints=harmless).fit(table)
     with pytest.warns(UserWarning, match="allowed names 'customer'"):
         explainer.explain(table.head(1), constraints=moves)
+
+
+def test_bounds_on_a_column_that_cannot_be_moved_are_refused():
+    model, table = with_ids()
+    limits = scfe.Constraints(bounds={"customer": (0, 1)})
+    with pytest.raises(ValueError, match="bounds names 'customer', which scfe cannot change"):
+        scfe.Explainer(model, constraints=limits).fit(table)

@@ -185,7 +185,9 @@ def test_a_regressor_compares_with_the_rows_just_inside_the_nearer_end(estimator
     values, explainer = pd.Series(model.predict(X), X.index), explainer_of(model, X)
     low, high = values.quantile([0.3, 0.7])
     table = explainer.reasons(X.head(20), scfe.Range(low, high))
-    inside = values[values.between(low, high)].reindex(explainer._fitted.sample.native.index)
+    inside = values[values.between(low, high)].reindex(
+        X.index[explainer._fitted.sample.native.index]
+    )
     truths = [
         sign * by_definition(model.predict, X.head(20)[outside.head(20)], X.loc[nearest.index])
         for sign, outside, nearest in (
