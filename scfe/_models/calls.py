@@ -60,9 +60,9 @@ def make_oracle(model: Any, model_output: str = "auto") -> Oracle:
         raise ValueError(f"The {type(model).__name__} cannot predict. Fit it with novelty=True.")
     if getattr(model, "refit", None) is False:
         raise ValueError(f"The {type(model).__name__} kept no model. Fit it with refit=True.")
-    methods = [
-        name for name in dir(type(model)) if name.startswith("predict_") and hasattr(model, name)
-    ]
+    parts = model, *getattr(model, "__dict__", {}).values()  # it may pass calls on to one of them
+    names = {name for part in parts for name in dir(part) if name.startswith("predict_")}
+    methods = sorted(name for name in names if hasattr(model, name))
     if methods:
         raise TypeError(
             f"The {type(model).__name__} has no predict. Pass the method whose output to explain, "

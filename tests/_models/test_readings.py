@@ -92,3 +92,19 @@ def test_a_scorecards_special_codes_are_sentinels():
     binning = optbinning.BinningProcess(list(table), special_codes=[3])
     model = optbinning.Scorecard(binning, LogisticRegression()).fit(table, X.sum(axis=1) > 0)
     assert scfe.Explainer(model, density=None).fit(table).features_["codes"].tolist() == ["3", ""]
+
+
+def test_a_model_with_no_predict_has_its_methods_named():
+    class Inner:
+        def predict_hazard(self, rows):
+            return np.exp(rows[:, 0])
+
+    class Survival:
+        def __init__(self):
+            self.inner = Inner()
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+    with pytest.raises(TypeError, match=r"such as model\.predict_hazard"):
+        scfe.Explainer(Survival()).fit(X)
