@@ -48,15 +48,17 @@ def test_a_category_dtype_that_lacks_the_level_proves_nothing():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("level", [37, 101, 150, 198])
-def test_a_model_that_was_altered_in_one_rare_level_is_noticed(level):
-    X, _, model = jobs(200, n=2000)
+def test_a_model_that_was_altered_in_one_rare_level_is_noticed():
+    X, _, model = jobs(900, n=2700)
     limits = scfe.Constraints(allowed={"job": sorted(set(X.job))[:-1]})
     explainer = fitted(model, X, constraints=limits)
     assert explainer.explain(X.head(1), True).status[0] == "infeasible"
-    model[-1].coef_[0, level] = 50
-    with pytest.raises(ValueError, match="fit"):
-        explainer.explain(X.head(1), True)
+    weights = model[-1].coef_[0]
+    for level in range(100, 110):
+        weights[level] += 50
+        with pytest.raises(ValueError, match="fit"):
+            explainer.explain(X.head(1), True)
+        weights[level] -= 50
 
 
 def with_bonus(rows):

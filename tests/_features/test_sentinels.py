@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from sklearn.datasets import load_digits
 from support.columns import drafted
 
 N = 3000
@@ -61,9 +60,13 @@ def test_features_go_by_position_in_a_large_table():
     assert suggested(codes, categorical=[0]) == {2: [999]}
 
 
-@pytest.mark.parametrize("scale", [lambda X: X / 8 - 1, lambda X: X - 9])
-def test_an_images_background_is_no_code(scale):
-    assert suggested(scale(load_digits().data)) == {}
+def test_an_images_background_is_no_code():
+    rng = np.random.default_rng(0)
+    pixels = np.where(rng.random((N, 40)) < 0.3, rng.uniform(-1, 1, (N, 40)), -1)
+    pixels[:, :3] = -1
+    pixels[:9, :3] = rng.uniform(0.5, 1, (9, 3))  # near the edge, only a few strong strokes
+    assert suggested(pixels) == {}
+    assert suggested(pixels[:, :3]) == {0: [-1], 1: [-1], 2: [-1]}
 
 
 def test_a_code_that_is_rare_in_one_column_is_known_from_the_others():
