@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import scfe.models as models  # noqa: F401
     import scfe.plot as plot  # noqa: F401
     import scfe.prox as prox  # noqa: F401
+    import scfe.solver as solver  # noqa: F401
     from scfe._audit import audit
     from scfe._densities.gmm import GMM
     from scfe._densities.gravity import Gravity
@@ -63,7 +64,7 @@ _HOMES = {
     "audit": "_audit",
     "suggest_constraints": "_suggest",
 }
-_SUBMODULES = ("baselines", "metrics", "models", "plot", "prox")
+_SUBMODULES = ("baselines", "metrics", "models", "plot", "prox", "solver")
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,8 @@ from scfe._typing import Floats, Ints
 
 SOURCE_DIGEST: str
 KDE_ROWS_PANEL: int
+SWAPS_DROPPED: int
+SWAPS_KEPT: int
 SWAPS_SIZE: int
 INSTRUCTION_SETS: tuple[str, ...]
 
@@ -33,6 +35,20 @@ class KernelTable:
         most_work: float,
         threads_for: Callable[[float], int],
     ) -> Floats | None: ...
+    def project_groups(
+        self,
+        z: Floats,
+        weights: Floats,
+        lower: Floats,
+        upper: Floats,
+        groups: Ints,
+        out: Floats,
+        power: int,
+        max_changes: int,
+        work: float,
+        most_work: float,
+        threads_for: Callable[[float], int],
+    ) -> None: ...
     def nearest(
         self, queries: Floats, transposed: Floats, biases: Floats, out: Ints, threads: int
     ) -> None: ...

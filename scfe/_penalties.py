@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -71,6 +72,26 @@ class Lp:
         ndarray of shape (n,)
         """
         return self.weight * power_sum(np.asarray(delta), self.p)
+
+    def prox(
+        self, z: Floats, step: float, lower: Floats | None = None, upper: Floats | None = None
+    ) -> Floats:
+        """For each row, the x in the box that minimises ½‖x − z‖² + step·value(x).
+
+        Parameters
+        ----------
+        z : array of shape (n, d)
+        step : float
+        lower, upper : array, optional
+            The box. It need not contain 0.
+
+        Returns
+        -------
+        ndarray of shape (n, d)
+        """
+        prox = import_module("scfe.prox")  # late, since that imports this module
+        threshold = (prox.hard, prox.half, prox.two_thirds, prox.soft)[POWERS.index(self.p)]
+        return np.asarray(threshold(z, step * self.weight, lower, upper))
 
 
 @dataclass(frozen=True)

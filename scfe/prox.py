@@ -7,10 +7,12 @@ open. A radius is kept to within the rounding of the sum. This module needs NumP
 
 from __future__ import annotations
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from scfe._checks import non_negative, whole_number
-from scfe._penalties import known_power
+from scfe._penalties import POWERS, known_power
+from scfe._solver.grouped import projected, thresholded
 from scfe._solver.operators import BALL, L0, THRESHOLD, Bound, apply, copied
 from scfe._typing import Floats
 
@@ -19,7 +21,7 @@ __all__ = ["half", "hard", "project_l0", "project_l1", "project_lp", "soft", "tw
 
 def hard(
     z: ArrayLike,
-    weight: float,
+    weight: ArrayLike,
     lower: Bound = None,
     upper: Bound = None,
     *,
@@ -30,8 +32,8 @@ def hard(
     Parameters
     ----------
     z : array of any shape
-    weight : float
-        Finite, and 0 or more.
+    weight : float or array
+        Finite, and 0 or more. An array broadcasts to `z`.
     lower, upper : array or float, optional
         The box. It need not contain 0.
     out : ndarray, optional
@@ -48,12 +50,12 @@ def hard(
     >>> hard([0.5, 2.0], weight=1.0)
     array([0., 2.])
     """
-    return apply(THRESHOLD[0], z, non_negative("weight", weight), 0, lower, upper, out)
+    return _threshold(0, z, weight, lower, upper, out)
 
 
 def half(
     z: ArrayLike,
-    weight: float,
+    weight: ArrayLike,
     lower: Bound = None,
     upper: Bound = None,
     *,
@@ -63,12 +65,12 @@ def half(
 
     The parameters and the result are as for `hard`.
     """
-    return apply(THRESHOLD[1], z, non_negative("weight", weight), 0, lower, upper, out)
+    return _threshold(1, z, weight, lower, upper, out)
 
 
 def two_thirds(
     z: ArrayLike,
-    weight: float,
+    weight: ArrayLike,
     lower: Bound = None,
     upper: Bound = None,
     *,
@@ -78,12 +80,12 @@ def two_thirds(
 
     The parameters and the result are as for `hard`.
     """
-    return apply(THRESHOLD[2], z, non_negative("weight", weight), 0, lower, upper, out)
+    return _threshold(2, z, weight, lower, upper, out)
 
 
 def soft(
     z: ArrayLike,
-    weight: float,
+    weight: ArrayLike,
     lower: Bound = None,
     upper: Bound = None,
     *,
@@ -93,7 +95,7 @@ def soft(
 
     The parameters and the result are as for `hard`.
     """
-    return apply(THRESHOLD[3], z, non_negative("weight", weight), 0, lower, upper, out)
+    return _threshold(3, z, weight, lower, upper, out)
 
 
 def project_l0(
@@ -103,7 +105,8 @@ def project_l0(
     upper: Bound = None,
     *,
     p: float = 0,
-    weight: float = 0.0,
+    weight: ArrayLike = 0.0,
+    groups: ArrayLike | None = None,
     out: Floats | None = None,
 ) -> Floats:
     """For each row of `z`, the nearest point of the box with at most `m` non-zeros.
@@ -116,8 +119,11 @@ def project_l0(
     lower, upper : array or float, optional
         The box. Features whose box leaves out 0 are taken first.
     p : {0, 1/2, 2/3, 1}, default 0
-    weight : float, default 0
-        With a weight, minimise ½‖x − z‖² + weight·Σ|x|^p over the same set.
+    weight : float or array, default 0
+        With a weight, minimise ½‖x − z‖² + Σ weight·|x|^p over the same set.
+    groups : array of shape (d,), optional
+        A label for each feature. A group with any non-zero then counts as one, and for p = 0 pays
+        once, the greatest of its weights.
     out : ndarray, optional
         As for `hard`.
 
@@ -136,8 +142,10 @@ def project_l0(
     >>> project_l0([[3.0, -2.0, 1.0]], m=1, upper=0.1)
     array([[ 0., -2.,  0.]])
     """
-    m, weight = whole_number("m", m, least=0), non_negative("weight", weight)
-    return apply(L0[known_power(p)], z, weight, m, lower, upper, out)
+    m, p = whole_number("m", m, least=0), known_power(p)
+    if groups is not None or _is_array(weight):
+        return copied(projected(z, m, p, weight, lower, upper, groups), out)
+    return apply(L0[p], z, non_negative("weight", weight), m, lower, upper, out)
 
 
 def project_l1(
@@ -193,3 +201,15 @@ def project_lp(
         return project_l0(z, int(radius), lower, upper, out=out)
     # The kernel gives up at a box that leaves out 0, so `out` must not be written before that.
     return copied(apply(BALL[p], z, radius, 0, lower, upper, None), out)
+
+
+def _is_array(weight: ArrayLike) -> bool:
+    return type(weight) is not float and np.ndim(weight) > 0
+
+
+def _threshold(
+    power: int, z: ArrayLike, weight: ArrayLike, lower: Bound, upper: Bound, out: Floats | None
+) -> Floats:
+    if _is_array(weight):
+        return copied(thresholded(z, POWERS[power], weight, lower, upper), out)
+    return apply(THRESHOLD[power], z, non_negative("weight", weight), 0, lower, upper, out)

@@ -20,6 +20,7 @@ import_numpy()
 
 SOURCE_DIGEST = c.SCFE_DIGEST.decode()
 KDE_ROWS_PANEL = c.KDE_ROWS_PANEL
+SWAPS_DROPPED, SWAPS_KEPT = c.SWAPS_DROPPED, c.SWAPS_KEPT
 SWAPS_SIZE = 4 * c.SWAPS_DROPPED * c.SWAPS_KEPT
 INSTRUCTION_SETS = tuple(
     [name for name in ("base", "avx2", "avx512") if c.scfe_kernels(name.encode(), 0) != NULL]
@@ -183,6 +184,26 @@ cdef class KernelTable:
         if self.run_in_parts(kernel, &job, n_tiles, scratch, work, most_work, threads_for):
             return out
         return None
+
+    def project_groups(self, z, weights, lower, upper, groups, out, int power,
+                       int64_t max_changes, double work, double most_work, threads_for):
+        """The weights and the box have z's shape, and their values have been checked."""
+        cdef c.ProxJob job
+        job.n_rows, job.n_columns = z.shape
+        cdef int64_t d = job.n_columns, count = job.n_rows * d
+        job.groups, job.n_groups = integers(groups, d, False), groups.max() + 1
+        is_sound = groups.min() >= 0 and job.n_groups <= d and 0 <= max_changes <= d
+        if not (is_sound and count and 0 <= power <= 3):
+            raise ValueError("The kernel's arguments are out of range.")
+        job.z, job.out = self.reals(z, count), self.reals(out, count, True)
+        job.weights = c.Bound(self.reals(weights, count), count)
+        job.lower = c.Bound(self.reals(lower, count), count)
+        job.upper = c.Bound(self.reals(upper, count), count)
+        job.power, job.max_changes, job.has_box = power, max_changes, True
+        self.run_in_parts(
+            self.kernels.project_groups, &job, self.tiles_for(job.n_rows), c.GROUPS_SCRATCH(d),
+            work * d, most_work, threads_for
+        )
 
     cdef bint run_in_parts(
         self, c.Kernel kernel, c.ProxJob *job, int64_t n_tiles, int64_t scratch, double tile_work,

@@ -11,6 +11,7 @@
 #include "model/network.h"
 #include "prox/ball.h"
 #include "prox/elementwise.h"
+#include "prox/groups.h"
 #include "prox/l0.h"
 #include "simd/matrix.h"
 
@@ -19,6 +20,7 @@ const Kernels SCFE_TABLE = {
     .vector_bytes = sizeof(vec),
     .threshold = threshold_kernel,
     .project_l0 = project_l0_kernel,
+    .project_groups = project_groups_kernel,
     .project_ball = project_ball_kernel,
     .nearest = nearest_kernel,
     .kde_rows = kde_rows_kernel,

@@ -29,6 +29,9 @@ typedef struct {
     int along_rows; /* a tile is one row, which fills the lanes */
     Power power;
     double weight, radius;
+    Bound weights; /* these three are for `project_groups`, which has no faults */
+    const int64_t *groups;
+    int64_t n_groups;
 } ProxJob;
 
 #define PROX_CHUNK 512 /* elements of a flat array or a long row that are held at a time */
@@ -178,14 +181,15 @@ typedef struct {
 
 typedef struct {
     int64_t lanes, vector_bytes;
-    Kernel threshold, project_l0, project_ball, nearest, kde_rows, margins, scatter, gather,
-        run_stages, fma_peak;
+    Kernel threshold, project_l0, project_groups, project_ball, nearest, kde_rows, margins, scatter,
+        gather, run_stages, fma_peak;
     StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step, collect,
         swaps;
 } Kernels;
 
 /* Scratch space, in vectors. */
 #define PROX_SCRATCH(d) (6 * (d))
+#define GROUPS_SCRATCH(d) (7 * (d))
 #define MOST_CANDIDATES(m) (2 * (m) + 128)
 #define CANDIDATE_VECTORS(d, m, lanes)                                                             \
     (((d) < MOST_CANDIDATES(m) ? (d) : MOST_CANDIDATES(m)) / (lanes) + 3)

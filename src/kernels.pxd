@@ -25,6 +25,9 @@ cdef extern from "kernels.h" nogil:
         int has_box, along_rows
         Power power
         double weight, radius
+        Bound weights
+        const int64_t *groups
+        int64_t n_groups
 
     ctypedef struct Layout:
         int64_t n_features, width, density_width, size
@@ -137,7 +140,8 @@ cdef extern from "kernels.h" nogil:
 
     ctypedef struct Kernels:
         int64_t lanes, vector_bytes
-        Kernel threshold, project_l0, project_ball, nearest, kde_rows, scatter, gather, run_stages
+        Kernel threshold, project_l0, project_groups, project_ball
+        Kernel nearest, kde_rows, scatter, gather, run_stages
         Kernel margins, fma_peak
         StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step
         StageFunction collect, swaps
@@ -145,6 +149,7 @@ cdef extern from "kernels.h" nogil:
     int64_t PROX_CHUNK, KDE_ROWS_PANEL, KDE_ROWS_TILE, FMA_PEAK_OPERATIONS
     int64_t SWAPS_DROPPED, SWAPS_KEPT
     int64_t PROX_SCRATCH(int64_t)
+    int64_t GROUPS_SCRATCH(int64_t)
     int64_t L0_ALONG_SCRATCH(int64_t, int64_t, int64_t)
     int64_t MIXTURE_SCRATCH(int64_t, int64_t)
     int64_t NEAREST_SCRATCH(int64_t, int64_t)

@@ -87,7 +87,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _add_files(parser: argparse.ArgumentParser, formats: str, has_rows: bool) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a skops, XGBoost or LightGBM file")
+    add("model", type=Path, metavar="MODEL", help="a skops, booster or ONNX file")
     add("training", type=Path, metavar="TRAINING", help="the training table: CSV, .xlsx, Parquet")
     add("-o", "--output", type=Path, metavar="FILE", help=f"a {formats} file to write")
     if has_rows:

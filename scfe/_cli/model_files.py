@@ -18,8 +18,7 @@ import pandas as pd
 from scfe._libraries import optional_module
 from scfe._limits import MAX_FEATURES, check_limit
 from scfe._models.adapter import Schema
-from scfe._models.libraries import ADAPTERS, adapter_of
-from scfe._models.pipelines import unwrap
+from scfe._models.libraries import ADAPTERS, adapter_of, inner_parts
 from scfe._models.tracing import inspect_columns
 from scfe._tables import as_table
 
@@ -61,7 +60,7 @@ def load_model(path: Path, trusted: Sequence[str] = (), allow_pickle: bool = Fal
 
 def schema_of(model: Any) -> Schema:
     """What a fitted model remembers of its training table."""
-    parts = unwrap(model)
+    parts = inner_parts(model)
     adapter = adapter_of(parts.first)
     width = adapter.n_inputs(parts.first)
     if width is None:
@@ -78,7 +77,7 @@ def with_original_names(schema: Schema, model: Any, header: Sequence[str]) -> Sc
     """`schema`, with the training table's names where the model's library altered them."""
     if schema.names is None:
         return schema
-    adapter = adapter_of(unwrap(model).first)
+    adapter = adapter_of(inner_parts(model).first)
     original = {adapter.stored_name(heading): heading for heading in header}
     return replace(schema, names=[original.get(name, name) for name in schema.names])
 

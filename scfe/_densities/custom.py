@@ -8,12 +8,10 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from scfe._densities.base import SAMPLE_SIZE, ClassDensity, DensityContext
-from scfe._solver.terms import CallbackDensity, Term
+from scfe._solver.terms import NATURAL_WEIGHT, CallbackDensity, Term, greatest_curvature
 from scfe._typing import Floats
 
 _PROBES = 256  # rows at which the curvature is measured: more is safer, and slows `fit`
-_PROBE_DISTANCE = 0.3  # in units of spread: less finds sharper curvature, and so shorter steps
-_WEIGHT = 3  # the default τ, times the curvature: the same as the KDE's
 
 
 @runtime_checkable
@@ -44,21 +42,16 @@ class CustomDensity(ClassDensity):
         self._density.fit(points + self._shift)
         self._level = 0.0
         values, slopes = self._evaluate(points[:SAMPLE_SIZE])
-        curvature = self._greatest_curvature(points[:_PROBES], context)
+        curvature = greatest_curvature(
+            lambda at: self._evaluate(at)[1], points[:_PROBES], context.unit, context.seed
+        )
         slope = float(np.median(np.abs(slopes).max(axis=1)))
         scale = max(curvature * context.unit**2, slope * context.unit) or float(np.ptp(values))
         self._level, self.scale = float(np.median(values)), scale or 1.0
         self.reference = np.sort((values - self._level) / self.scale)
         curvature = curvature / self.scale or 1 / context.unit**2
         self.curvature = np.full(points.shape[1], curvature)
-        self.natural_weight = _WEIGHT / curvature
-
-    def _greatest_curvature(self, points: Floats, context: DensityContext) -> float:
-        steps = np.random.default_rng(context.seed).normal(
-            0, _PROBE_DISTANCE * context.unit, points.shape
-        )
-        turn = self._evaluate(points + steps)[1] - self._evaluate(points)[1]
-        return float((np.linalg.norm(turn, axis=1) / np.linalg.norm(steps, axis=1)).max())
+        self.natural_weight = NATURAL_WEIGHT / curvature
 
     def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:
         result = self._density.value_and_grad(points + self._shift)
@@ -79,4 +72,4 @@ class CustomDensity(ClassDensity):
         return self._evaluate(points)[0] if len(points) else np.empty(0)
 
     def term(self, *, exact: bool) -> Term:
-        return CallbackDensity(self._evaluate)
+        return CallbackDensity(lambda points, _: self._evaluate(points))

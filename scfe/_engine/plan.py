@@ -81,10 +81,9 @@ class Plan:
         )
         # A black box's calls are too dear to search twice.
         self.grid = None if self.queries_model else rules.precise_domain(0)
-        # A user's own prox knows no grid, so there the last search has to take it.
-        self.first_takes_grid = objective.own_penalty is None
-        is_coarse = self.grid is not None and rules.precise_domain(_ROUNDED_STEP) is not None
-        self.starts_on_grid = is_coarse and self.first_takes_grid
+        self.starts_on_grid = (
+            self.grid is not None and rules.precise_domain(_ROUNDED_STEP) is not None
+        )
 
         in_force = {Limit.BALL: settings.ball is not None, Limit.MODEL_CALLS: self.queries_model}
         self.limits = frozenset(limit for limit, holds in in_force.items() if holds)

@@ -87,10 +87,7 @@ class Problem:
         return self.plan.robust_searches if jobs.is_robust[0] else self.plan.searches
 
     def search(self, jobs: Jobs) -> Search:
-        searches = self.searches(jobs)
-        if jobs.on_grid[0] and not self.plan.first_takes_grid:
-            return searches[-1]
-        return searches[int(jobs.search[0])]
+        return self.searches(jobs)[int(jobs.search[0])]
 
     def guide(self, jobs: Jobs) -> Guide | None:
         """None unless the batch's search is on a form that is only close to the model."""

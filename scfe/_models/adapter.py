@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
 from scfe._libraries import comes_from, is_frame, is_pandas
 from scfe._models import NotCompilable
@@ -20,7 +22,6 @@ from scfe._models.oracle import Oracle
 from scfe._models.pipelines import Parts
 from scfe._typing import Bools, Floats, Ints
 
-MarginAndGrad = Callable[[Floats, Goal], tuple[Floats, Floats]]
 # An input that holds a 32-bit hash holds it times this, which is exact and of an ordinary size.
 HASH_UNIT = 2.0**-32
 
@@ -34,7 +35,6 @@ class Adapter:
 
     name = ""  # of the library, for messages
     package = ""  # the library's import name
-    never_compiled = ""  # a clause that says why, if none of its models has a compiled form
     # By the public name of each class of tree model, the function that reads its trees.
     tree_readers: ClassVar[Mapping[str, Callable[[Any], LibraryTrees]]] = {}
     file_signatures: tuple[bytes, ...] = ()  # how the library's own model files start
@@ -44,6 +44,14 @@ class Adapter:
     def owns(self, model: Any) -> bool:
         """Whether this adapter is the one for a model, or for a step of a Pipeline."""
         return comes_from(model, self.package)
+
+    def as_estimator(self, model: Any) -> Any:
+        """What stands for the model from here on. An adapter may give it `predict` and labels."""
+        return model
+
+    def inner(self, estimator: Any) -> Parts | None:
+        """The model that a wrapper holds, to compile. The wrapper still confirms each answer."""
+        return None
 
     # Calling a model. If both of these give None, it is called as a scikit-learn estimator.
 
@@ -114,11 +122,12 @@ class Adapter:
             return np.asarray(data.to_numpy(dtype=np.float64, na_value=np.nan))
         return np.asarray(nw.from_native(data).select(nw.all().cast(nw.Float64)).to_numpy())
 
-    def inner_step(self, estimator: Any) -> Any:
-        """A transformer that stands in for `as_numbers`, if that may bend or mix columns."""
-        return None
+    # Compiled forms. `compile_model` opens the estimator, and then reads its trees or else tries
+    # the next two in order.
 
-    # Compiled forms. `compile_model` tries `tree_readers`, or else these two in order.
+    def opened(self, estimator: Any, sample: Callable[[], Any], space: FeatureSpace) -> Opened:
+        """`sample` gives some training rows as it receives them. This may raise `NotCompilable`."""
+        return Opened(estimator)
 
     def read_network(self, estimator: Any, oracle: Oracle) -> tuple[Perceptron, str]:
         """Its layers, and a clause for `search_` that describes it. Or raise `NotCompilable`."""
@@ -149,6 +158,17 @@ class Adapter:
         """Raise `ValueError` if an object from a skops file could crash the library."""
 
 
+class MarginAndGrad(ABC):
+    """A model's own margin, on the preprocessing's inputs: (n, inputs) in float64."""
+
+    @abstractmethod
+    def __call__(self, inputs: Floats, goal: Goal) -> tuple[Floats, Floats]:
+        """The margins, and their gradients."""
+
+    def margins(self, inputs: Floats, goal: Goal) -> Floats:
+        return self(inputs, goal)[0]
+
+
 class BoosterCall(NamedTuple):
     """How to call a bare Booster, and what it returns."""
 
@@ -158,14 +178,20 @@ class BoosterCall(NamedTuple):
     has_probabilities: bool = True  # False for a classifier that returns only 0 or 1
 
 
+class Opened(NamedTuple):
+    """An estimator, made ready to be read."""
+
+    estimator: Any  # what `read_network` and `gradients` are given, or else its `LibraryTrees`
+    step: Any = None  # a transformer that stands in for `as_numbers`
+
+
 class GradientRequest(NamedTuple):
     """What `Adapter.gradients` may need to know."""
 
     oracle: Oracle
     no_network: NotCompilable  # why the model's layers could not be used
-    has_threshold: bool  # whether the user or a wrapper cuts somewhere else than the model does
+    decision: Decision | None  # a wrapper's cut
     spread: float  # the standard deviation of a regressor's predictions
-    example: Callable[[], Any]  # gives one row, as the estimator's `predict` receives it
 
 
 @dataclass

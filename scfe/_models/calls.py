@@ -42,6 +42,7 @@ def make_oracle(model: Any, model_output: str = "auto") -> Oracle:
     if isinstance(model, type):
         raise TypeError(f"model is the class {model.__name__}. Pass a fitted instance of it.")
     adapter = adapter_of(model)
+    model = adapter.as_estimator(model)
     if inspect.ismethod(model) and model.__name__ in _METHODS:
         return Oracle(FunctionCall(model), _method_reading(model, model_output))
     oracle = adapter.oracle(model, model_output)
@@ -70,7 +71,7 @@ def make_oracle(model: Any, model_output: str = "auto") -> Oracle:
         )
     raise TypeError(
         f"model is a {type(model).__name__}, which cannot predict. Pass a fitted estimator or "
-        "Pipeline, a Booster, a PyTorch module, a scfe.models.Model or a function."
+        "Pipeline, a Booster, a network, an ONNX model, a scfe.models.Model or a function."
     )
 
 

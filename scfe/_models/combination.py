@@ -15,6 +15,7 @@ from scipy.linalg import block_diag
 
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._models import NotCompilable
+from scfe._models.adapter import MarginAndGrad
 from scfe._models.curved_heads import tabulate
 from scfe._models.form import Can, Form
 from scfe._models.head import Head, Layer
@@ -75,10 +76,18 @@ def least(forms: Sequence[Form], thresholds: Sequence[float | None]) -> Form | N
     if not preprocessing.has_slopes.all():
         return None
     members = cast(Sequence[Network | Differentiable], forms)
+    measured, code_inputs, start = set[int](), list[int](), 0
+    for member in members:
+        if isinstance(member, Differentiable):
+            measured.update(member.measured)
+            code_inputs += [start + at for at in member.code_inputs]
+        start += member.preprocessing.n_inputs
     return Differentiable(
         preprocessing=preprocessing,
         margin_and_grad=_LeastMargin(tuple(members), tuple(thresholds)),
         sample=members[0].sample,
+        measured=tuple(sorted(measured)),
+        code_inputs=tuple(code_inputs),
         is_exact=all(form.is_exact for form in forms),
     )
 
@@ -120,7 +129,7 @@ class _LeastHead(Head):
 
 
 @dataclass(frozen=True)
-class _LeastMargin:
+class _LeastMargin(MarginAndGrad):
     """The `margin_and_grad` of the member that is furthest from the goal, row by row."""
 
     forms: tuple[Network | Differentiable, ...]

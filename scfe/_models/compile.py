@@ -13,19 +13,20 @@ from scfe._features.space import FeatureSpace
 from scfe._goal import ClassGoal, Goal, Range
 from scfe._limits import MAX_WEIGHTS, check_limit
 from scfe._models import NotCompilable
-from scfe._models.adapter import GradientRequest
+from scfe._models.adapter import GradientRequest, LibraryTrees, Opened
 from scfe._models.agreement import Judged, with_boundary_rows
 from scfe._models.calls import make_oracle
 from scfe._models.columns import InputAdapter
 from scfe._models.form import Anchor, Can, Form
 from scfe._models.head import Head, Perceptron, forward, spread_of
-from scfe._models.libraries import adapter_of, tree_class
+from scfe._models.libraries import adapter_of, inner_parts, tree_class
 from scfe._models.measuring import measure_preprocessing
 from scfe._models.members import Combined, bagged_trees, combine, member_models, names_of
 from scfe._models.network import Differentiable, Network
 from scfe._models.oracle import Oracle
 from scfe._models.pipelines import Parts, unwrap
 from scfe._models.preprocessing import Preprocessing
+from scfe._models.slopes import with_measured_levels
 from scfe._models.trees.model import TreeModel, compile_trees
 from scfe._models.verdict import Verdict
 from scfe._models.wrappers import Wrapper, read_wrapper
@@ -52,9 +53,6 @@ def compile_model(
     model: Any, oracle: Oracle, space: FeatureSpace, train: Table, threshold: float | None
 ) -> tuple[Form | None, str]:
     """The model's compiled form, or None for a black box, and a clause that says why."""
-    reason = adapter_of(model).never_compiled
-    if reason:
-        return None, reason
     try:
         return _compiled(model, oracle, space, train, threshold)
     except NotCompilable as error:
@@ -64,7 +62,7 @@ def compile_model(
 def _compiled(
     model: Any, oracle: Oracle, space: FeatureSpace, train: Table, threshold: float | None
 ) -> tuple[Form, str]:
-    parts = unwrap(model)
+    parts = inner_parts(model)
     compiler = _Compiler(parts, oracle, space, train, threshold)
     wrapper = read_wrapper(parts.estimator, oracle)
     form, clause = compiler.compile() if wrapper is None else compiler.wrapped(wrapper)
@@ -95,9 +93,16 @@ class _Compiler:
         self.sample, self.verdict = self.judged
 
     @cached_property
+    def opened(self) -> Opened:
+        def sample() -> Any:
+            inputs = InputAdapter.of(self.parts, self.sample)
+            return inputs.for_estimator(self.space.for_model(self.sample))
+
+        return self.adapter.opened(self.parts.estimator, sample, self.space)
+
+    @cached_property
     def inputs(self) -> InputAdapter:
-        inputs = InputAdapter.of(self.parts, self.sample)
-        step = self.adapter.inner_step(self.parts.estimator)
+        inputs, step = InputAdapter.of(self.parts, self.sample), self.opened.step
         if step is None:
             return inputs
         return replace(inputs, parts=Parts((*self.parts.steps, step), None))
@@ -118,8 +123,11 @@ class _Compiler:
         return self.space.encode(self.sample.take(picked))
 
     def compile(self) -> tuple[Form, str]:
-        estimator = self.parts.estimator
-        if tree_class(estimator):
+        estimator = self.opened.estimator
+        if isinstance(estimator, LibraryTrees):
+            trees = self._trees()
+            return trees, f"the model {trees.clause}"
+        if tree_class(self.parts.estimator):
             trees = self._trees()
             return trees, f"{type(estimator).__name__} {trees.clause}"
         try:
@@ -130,7 +138,7 @@ class _Compiler:
 
     def _trees(self) -> TreeModel:
         trees = compile_trees(
-            self.parts.estimator, self.preprocessing, self.train, self.parts.decision
+            self.opened.estimator, self.preprocessing, self.train, self.parts.decision
         )
         trees = replace(trees, checked=self.checked)
         codes = self.space.encode(self.checked.rows)
@@ -175,10 +183,7 @@ class _Compiler:
             oracle.prepare(self.sample)
         except (ValueError, TypeError) as error:
             raise NotCompilable(f"its {name} cannot be called alone") from error
-        reason = adapter_of(model).never_compiled
         try:
-            if reason:
-                raise NotCompilable(reason)
             return _compiled(model, oracle, self.space, self.train, None)[0]
         except NotCompilable as error:
             raise NotCompilable(f"its {name} is not: {error}") from error
@@ -236,33 +241,24 @@ class _Compiler:
         return network
 
     def _differentiable(self, no_network: NotCompilable) -> tuple[Differentiable, str]:
-        def example() -> Any:
-            row = self.space.for_model(self.sample.slice(0, 1))
-            return self.preprocessing.input_adapter.for_estimator(row)
-
-        has_threshold = self.threshold is not None or self.parts.decision is not None
-        spread = spread_of(self.verdict.predicted) if self.oracle.classes is None else 1.0
-        request = GradientRequest(self.oracle, no_network, has_threshold, spread, example)
-        margin_and_grad, clause = self.adapter.gradients(self.parts.estimator, request)
+        classes = self.oracle.classes
+        spread = spread_of(self.verdict.predicted) if classes is None else 1.0
+        request = GradientRequest(self.oracle, no_network, self.parts.decision, spread)
+        with self.adapter.trying_gradients():
+            margin_and_grad, clause = self.adapter.gradients(self.opened.estimator, request)
         if not self.preprocessing.has_slopes.all():
             raise NotCompilable("its steps bin or mix columns, which its gradients cannot follow")
-        inputs, has_slope = self.preprocessing.transform(self.sample), []
-
-        def margin(goal: Goal) -> Floats:
-            margins, gradients = margin_and_grad(inputs, goal)
-            has_slope.append(gradients.any())
-            return margins
-
-        with self.adapter.trying_gradients():
-            self._confirm(margin, self.judged, _MOST_GOALS_BY_GRADIENT)
-        if not any(has_slope):
-            raise NotCompilable("its gradient is zero on the training rows")
         form = Differentiable(
             preprocessing=self.preprocessing,
             margin_and_grad=margin_and_grad,
             sample=self.spread_codes,
+            has_rivals=classes is not None and len(classes) > 2,
         )
-        return form, clause
+        inputs, goal = self.preprocessing.transform(self.sample), _goals(self.verdict, None)[0]
+        with self.adapter.trying_gradients():
+            margins = partial(margin_and_grad.margins, inputs)
+            self._confirm(margins, self.judged, _MOST_GOALS_BY_GRADIENT)
+            return with_measured_levels(form, self.space.encode(self.sample), goal), clause
 
     def _confirm_form(self, form: Form, anchor: Anchor) -> None:
         """`anchor` is that of the checked rows."""

@@ -194,14 +194,14 @@ class Network(Form):
 
 @dataclass(frozen=True, kw_only=True)
 class Differentiable(Form):
-    """A model that supplies its own gradients, on the preprocessing's inputs. It proves nothing.
-
-    `margin_and_grad(inputs, goal)` takes (n, inputs) in float64, and gives (n,) and (n, inputs).
-    """
+    """A model that supplies its own gradients, on the preprocessing's inputs. It proves nothing."""
 
     head: None = None
     margin_and_grad: MarginAndGrad
     sample: Floats  # as in `Network`
+    has_rivals: bool = True  # whether its margin may be the least of several
+    measured: tuple[int, ...] = ()  # features whose levels have no gradient, and take a pass each
+    code_inputs: tuple[int, ...] = ()  # inputs that hold the whole code of a level
 
     @property
     def abilities(self) -> Can:
@@ -210,13 +210,20 @@ class Differentiable(Form):
     def spread(self, goal: Goal) -> float:
         return self._memo.get(goal, self._measure_spread, goal)
 
+    def with_whole_codes(self, inputs: Floats) -> Floats:
+        """In C order. It may change `inputs`."""
+        if self.code_inputs:
+            inputs[:, self.code_inputs] = np.rint(inputs[:, self.code_inputs])
+        return np.ascontiguousarray(inputs)
+
     def _measure_spread(self, goal: Goal) -> float:
-        inputs = np.ascontiguousarray(self.preprocessing.inputs(self.sample))
-        return spread_of(self.margin_and_grad(inputs, goal)[0])
+        inputs = self.with_whole_codes(self.preprocessing.inputs(self.sample))
+        return spread_of(self.margin_and_grad.margins(inputs, goal))
 
     def _margins(self, anchor: Anchor, codes: Floats, goal: Goal) -> tuple[Floats, float]:
-        inputs = np.ascontiguousarray(self.preprocessing.inputs(codes))
+        inputs = self.preprocessing.inputs(codes)
         if anchor.offsets is not None:
             inputs += anchor.offsets[anchor.origin]
-        margins = np.array(self.margin_and_grad(inputs, goal)[0], dtype=np.float64)
+        inputs = self.with_whole_codes(inputs)
+        margins = np.array(self.margin_and_grad.margins(inputs, goal), dtype=np.float64)
         return margins, MODEL_ROUNDING * self.spread(goal)

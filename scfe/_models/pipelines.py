@@ -162,6 +162,8 @@ def runs_own_code(steps: Iterable[Any]) -> bool:
 
 
 def _runs_own_code(step: Any) -> bool:
+    if comes_from(step, "scfe"):  # an adapter's own, which says whether it knows what it runs
+        return not getattr(step, "is_known", False)
     if type(step).__module__.partition(".")[0] not in _LIBRARIES_OF_STEPS:
         return True
     given = getattr(step, "func", None)

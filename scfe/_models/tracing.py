@@ -15,7 +15,7 @@ from sklearn.utils import _safe_indexing
 
 from scfe._libraries import is_frame
 from scfe._models.columns import InputAdapter
-from scfe._models.libraries import adapter_of, tree_class
+from scfe._models.libraries import adapter_of, inner_parts, tree_class
 from scfe._models.pipelines import (
     Parts,
     branches,
@@ -52,7 +52,7 @@ class ModelColumns(NamedTuple):
 
 
 def inspect_columns(model: Any, table: Table) -> ModelColumns:
-    trace = _Trace(InputAdapter.of(unwrap(model), table), table)
+    trace = _Trace(InputAdapter.of(inner_parts(model), table), table)
     return ModelColumns(
         ignored=tuple(column for column in range(table.n_columns) if column not in trace.used),
         encoded=tuple(sorted(column for column in trace.encoded if column is not None)),

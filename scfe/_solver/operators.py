@@ -14,7 +14,7 @@ from scfe._typing import Floats
 
 Bound = ArrayLike | None
 _DTYPES = np.dtype(np.float64), np.dtype(np.float32)
-_MOST_WORK = 1 << 28  # vector operations between two chances for Ctrl-C
+MOST_WORK = 1 << 28  # vector operations between two chances for Ctrl-C
 
 
 class _Operator(NamedTuple):
@@ -49,10 +49,7 @@ def apply(
     z = finite_array("z", z)
     if z.ndim == 0 and operator.kernel != "threshold":
         raise ValueError("z must have at least one dimension: its last holds the features.")
-    low, high = _bound("lower", lower, z, -np.inf), _bound("upper", upper, z, np.inf)
-    if (low > high).any():
-        raise ValueError(f"lower is above upper{where(np.asarray(low > high))}.")
-    low, high = _narrowed(low, high, z.dtype)
+    low, high = checked_box(z, lower, upper)
     if not z.size:
         return copied(np.empty_like(z), out)
     low, high = _on_last_axes(low, z.shape), _on_last_axes(high, z.shape)
@@ -62,6 +59,14 @@ def apply(
         p, m = POWERS[operator.power], z.shape[-1]
         _refuse_outside(low, high, z.shape[-1], p, size, f"a sum above radius={size:g}")
     return copied(_apply_checked(operator, z, size, m, low, high), out)
+
+
+def checked_box(z: Floats, lower: Bound, upper: Bound, of: str = "z") -> tuple[Floats, Floats]:
+    """Ends that broadcast to `z`, in its dtype. `of` is its name."""
+    low, high = _bound("lower", lower, z, -np.inf, of), _bound("upper", upper, z, np.inf, of)
+    if (low > high).any():
+        raise ValueError(f"lower is above upper{where(np.asarray(low > high))}.")
+    return _narrowed(low, high, z.dtype)
 
 
 def _compiled(
@@ -76,7 +81,7 @@ def _compiled(
     kernel, power, work = operator
     m = m if m < z.size else z.size  # so that it fits a C integer
     return kernels(z.dtype).prox(
-        kernel, z, lower, upper, out, power, size, m, work, _MOST_WORK, threads_for
+        kernel, z, lower, upper, out, power, size, m, work, MOST_WORK, threads_for
     )
 
 
@@ -129,14 +134,14 @@ def _refuse_outside(
         raise ValueError(f"The box forces {fault} in row {outside.argmax()}. Widen it.")
 
 
-def _bound(name: str, bound: Bound, z: Floats, open_end: float) -> Floats:
+def _bound(name: str, bound: Bound, z: Floats, open_end: float, of: str) -> Floats:
     given = real_array(name, open_end if bound is None else bound)
     if bound is None or (not given.ndim and abs(float(given)) < 1e38):
         return given.astype(z.dtype)  # the usual case needs none of the array checks below
     try:
         np.broadcast_to(given, z.shape)
     except ValueError:
-        raise ValueError(f"{name} of shape {given.shape} does not fit z's {z.shape}.") from None
+        raise ValueError(f"{name} of shape {given.shape} does not fit {of}'s {z.shape}.") from None
     faults = np.asarray(np.isnan(given) | (given == -open_end))
     if faults.any():
         raise ValueError(f"{name} is NaN or {-open_end}{where(faults)}. Use None for no bound.")

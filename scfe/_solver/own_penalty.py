@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from scfe._penalties import Penalty
 from scfe._solver.problem import Problem
+from scfe._solver.sparsity import Sparsity
 from scfe._solver.steps import Step, StepKind, Stepper
 from scfe._solver.tiles import Stage, Tiles
 from scfe._typing import Floats
@@ -23,7 +24,8 @@ class OwnPenaltyStepper(Stepper):
 
     def __init__(self, problem: Problem, penalty: Penalty, dtype: DTypeLike) -> None:
         super().__init__(problem, dtype)
-        self._problem, self._penalty = problem, penalty
+        self._problem = problem
+        self._sparsity = Sparsity(penalty, problem.max_changes, np.arange(len(problem.costs)))
         self._lipschitz = 2 * float(problem.costs.max()) ** 2
         self._tau = 0.0
         if problem.density is not None:
@@ -32,7 +34,7 @@ class OwnPenaltyStepper(Stepper):
 
     def take(self, step: Step, tiles: Tiles, gradients: list[Stage]) -> None:
         delta = tiles.read("delta").astype(np.float64)
-        penalty = self._checked("value", self._penalty.value(delta), delta.shape[:1])
+        penalty = self._sparsity.value(delta)
         tiles.write("extra_penalty", penalty)
         super().take(Step(StepKind.EVALUATE), tiles, gradients)
 
@@ -63,28 +65,23 @@ class OwnPenaltyStepper(Stepper):
         tiles.run(self.embed)
 
     def _prox(self, tiles: Tiles, size: float) -> Callable[[Floats], Floats]:
-        """The user's prox, on the variables that gain most from moving."""
-        lower, upper = (tiles.read(end).astype(np.float64) for end in ("lower", "upper"))
-        forced, m = tiles.read("forced") != 0, self._problem.max_changes
-
-        def within(z: Floats, low: Floats, high: Floats) -> Floats:
-            moves = self._penalty.prox(z.copy(), size, low.copy(), high.copy())
-            return np.clip(self._checked("prox", moves, z.shape), low, high)
+        """The penalty's own, after which a number on a grid goes to its nearest legal value."""
+        lower, upper, anchors = (
+            tiles.read(field).astype(np.float64) for field in ("lower", "upper", "start_level")
+        )
+        may_stay, grid = tiles.read("forced") == 0, self._problem.variables.grid
+        spacing = np.where(grid > 0, grid, 1)
+        low = np.where(may_stay, np.minimum(lower, 0), lower)
+        high = np.where(may_stay, np.maximum(upper, 0), upper)
 
         def prox(z: Floats) -> Floats:
-            moves = within(z, lower, upper)
-            if m >= z.shape[1]:
+            moves = self._sparsity.prox(z, size, low, high)
+            if not self._problem.variables.any_grid:
                 return moves
-            gains = np.where(forced, np.inf, moves * (2 * z - moves))
-            kept = np.argsort(np.argsort(-gains, axis=1, kind="stable"), axis=1) < m
-            return within(z, np.where(kept, lower, 0), np.where(kept, upper, 0))
+            nearest = np.clip(
+                anchors + spacing * np.rint((moves - anchors) / spacing), lower, upper
+            )
+            stays = may_stay & (np.abs(moves) <= np.abs(moves - nearest))
+            return np.where(grid > 0, np.where(stays, 0, nearest), moves)
 
         return prox
-
-    def _checked(self, method: str, result: Floats, shape: tuple[int, ...]) -> Floats:
-        array, name = np.asarray(result, dtype=np.float64), type(self._penalty).__name__
-        if array.shape != shape:
-            raise ValueError(f"{name}.{method} must return the shape {shape}, not {array.shape}.")
-        if np.isnan(array).any():
-            raise ValueError(f"{name}.{method} returned NaN.")
-        return array

@@ -112,7 +112,7 @@ class Targets(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A user's own penalty needs continuous variables, and no floor."""
+    """A user's own penalty needs variables that are not listed, and no floor."""
 
     variables: Variables
     margin: Margin

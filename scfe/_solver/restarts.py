@@ -1,7 +1,7 @@
 """Many short runs from different starts. docs/method.md has a table of the phases.
 
 Most poor answers change the wrong variables, so the steps go on finding supports, and only the best
-few are refined. A compiled network also scores *swaps*, which give one move to another number,
+few are refined. The model itself scores *swaps*, which give one move to another number,
 since its tangent would misjudge so long a move.
 """
 
@@ -90,7 +90,7 @@ def _restart(runs: Runs, rows: Ints) -> None:
     else:
         results = [_refine(runs, rows, best_of(results, _REFINED))]
         results += _second_round(runs, rows, best_of(results, 1), first_best.support_hash)
-    if runs.compiled.swap_probe is not None:
+    if runs.compiled.has_swaps:
         _refine(runs, rows, _after_swaps(runs, rows, results), _POLISH, _GAIN_OF_POLISH)
 
 
@@ -113,7 +113,7 @@ def _first_neighbours(runs: Runs) -> int:
     has_density, margin = runs.problem.density is not None, runs.problem.margin
     if margin.is_linear and not has_density:  # the gradient is the same everywhere
         return 0
-    is_plain = runs.compiled.swap_probe is not None and not (has_density or margin.has_rivals)
+    is_plain = runs.compiled.has_swaps and not (has_density or margin.has_rivals)
     return _NEIGHBOURS_WITH_SWAPS if is_plain or _swaps_suffice(runs) else _NEIGHBOURS
 
 
@@ -121,7 +121,7 @@ def _swaps_suffice(runs: Runs) -> bool:
     """Whether any support is a few swaps from another, with no level, grid or price to weigh."""
     problem, variables = runs.problem, runs.variables
     return (
-        runs.compiled.swap_probe is not None
+        runs.compiled.has_swaps
         and problem.max_changes <= _FEW_CHANGES
         and not (variables.n_listed or variables.any_grid)
         and problem.penalty is None

@@ -16,9 +16,10 @@ from scfe._solver.apg import descend
 from scfe._solver.arrays import Centres
 from scfe._solver.network import Perceptron
 from scfe._solver.own_penalty import OwnPenaltyStepper
+from scfe._solver.passes import MOST_NUMBERS, scored_swaps
 from scfe._solver.problem import Batch, Budget, Problem, Solution
 from scfe._solver.steps import Step, Stepper
-from scfe._solver.terms import Evaluate, Term
+from scfe._solver.terms import CallbackMargin, Evaluate, Term
 from scfe._solver.tiles import Shape, Stage, TileFormat, Tiles
 from scfe._typing import Bools, Floats, Ints
 
@@ -97,6 +98,11 @@ class CompiledProblem:
         work = self.stepper.work + sum(term.work for term in terms)
         self.starts_at_once = self.format.capacity(work, _STARTS_AT_ONCE)
         self.swap_probe = self._swap_probe(work)
+        n_numbers = shape.n_features - variables.n_listed
+        takes_passes = isinstance(problem.margin, CallbackMargin) and problem.own_penalty is None
+        self.has_swaps = self.swap_probe is not None or (
+            takes_passes and 2 <= n_numbers <= MOST_NUMBERS
+        )
         self.squared_costs = problem.costs**2
         self.margin_tolerance = np.full((1, 1), problem.margin_tolerance)
 
@@ -201,20 +207,25 @@ class Runs:
         run.finish(self.best, self.score)
         return RunResults(run.delta, run.ranks)
 
-    def probe_swaps(self, starts: Starts) -> Floats:
-        """The field `swaps` at each start, as (starts, rows, ...). It needs a `swap_probe`."""
-        compiled, probe = self.compiled, self.compiled.swap_probe
-        assert probe is not None
+    def probe_swaps(self, starts: Starts, merit: Floats) -> Floats:
+        """The field `swaps` at each start, as (starts, rows, ...). It needs `has_swaps`."""
+        compiled, probe, margin = self.compiled, self.compiled.swap_probe, self.problem.margin
         swaps = np.empty((*starts.delta.shape[:2], _core.SWAPS_SIZE), compiled.dtype)
         swaps.fill(np.inf)
         if not self.is_overdue():
-            at_once = compiled.format.capacity(probe.work, _STARTS_AT_ONCE)
+            at_once = compiled.format.capacity(probe.work if probe else 0, _STARTS_AT_ONCE)
             for rows, lines, _, places in self._listed([starts]).parts(at_once):
                 tiles = self._tiles(rows, lines)
                 stages = list(self.margin(tiles))
                 for evaluate in self._other_terms:
                     stages += evaluate(tiles)
-                tiles.run([*stages, probe])
+                tiles.run([*stages, probe] if probe else stages)
+                if isinstance(margin, CallbackMargin):
+                    aim = self.batch.clearance[rows] + self.problem.margin_tolerance
+                    tiles.write(
+                        "swaps",
+                        scored_swaps(self.problem, margin, tiles, merit.ravel()[places], aim),
+                    )
                 tiles.gather(("swaps", swaps.reshape(-1, _core.SWAPS_SIZE), places))
         return swaps.astype(np.float64, copy=False)
 

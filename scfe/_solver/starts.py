@@ -41,7 +41,7 @@ def swaps(runs: Runs, rows: Ints, results: RunResults, which: Bools, count: int)
     variables = runs.variables
     if variables.n_listed:  # only a number's move is swapped
         which = which & results.delta.any(axis=2, where=~variables.is_listed)
-    probed = runs.probe_swaps(Starts(rows, results.delta, wanted=which))
+    probed = runs.probe_swaps(Starts(rows, results.delta, wanted=which), results.merit)
     delta, pinned, wanted = _starts.swapped(
         results, probed, runs.compiled.squared_costs, variables.is_listed, _GAIN_OF_SWAP, count
     )

@@ -14,6 +14,14 @@ from scfe._typing import Floats
 
 # Fills in a term's value and gradient at each start's point, or returns compiled stages that will.
 Evaluate = Callable[[Tiles], list[Stage]]
+# Values and gradients, given points and their rows' `Batch.offsets`.
+Callback = Callable[[Floats, Floats], tuple[Floats, Floats]]
+
+# How far past the boundary every row aims, as a share of the margin's spread. More lengthens the
+# answers, and less lets float32's rounding put them on the wrong side.
+MARGIN_TOLERANCE = 2e-5
+_PROBE_DISTANCE = 0.3  # in units of spread: less finds sharper curvature, and so shorter steps
+NATURAL_WEIGHT = 3  # the default τ, times the curvature: the same as the KDE's
 
 
 class Term(ABC):
@@ -52,10 +60,14 @@ class Margin(Term):
 
 
 class CallbackMargin(Margin):
-    """`function(points, offsets)` gives values and gradients. It sees only the active starts."""
+    """It sees only the active starts."""
 
-    def __init__(self, function: Callable[[Floats, Floats], tuple[Floats, Floats]]) -> None:
+    def __init__(self, function: Callback) -> None:
         self._function = function
+
+    def values(self, points: Floats, offsets: Floats) -> Floats:
+        """A subclass may know a quicker way than with their gradients."""
+        return self._function(points, offsets)[0]
 
     def bind(self, format: TileFormat) -> Evaluate:
         return self._fill
@@ -71,9 +83,9 @@ class CallbackMargin(Margin):
 
 
 class CallbackDensity(Term):
-    """`function(points)` gives q̂ and its gradient."""
+    """It sees the coordinates that a density does."""
 
-    def __init__(self, function: Callable[[Floats], tuple[Floats, Floats]]) -> None:
+    def __init__(self, function: Callback) -> None:
         self._function = function
 
     def bind(self, format: TileFormat) -> Evaluate:
@@ -81,7 +93,7 @@ class CallbackDensity(Term):
 
     def _fill(self, tiles: Tiles) -> list[Stage]:
         points = tiles.read("point")[:, : tiles.format.shape.density_width]
-        values, gradients = self._function(points)
+        values, gradients = self._function(points, tiles.read("offsets"))
         tiles.write("log_density", values)
         tiles.write("log_density_grad", gradients)
         return []
@@ -96,3 +108,12 @@ class PullToCentre(Term):
     def bind(self, format: TileFormat) -> Evaluate:
         stages = [Stage(_core.GravityStage(format.table, self.n_centre), 3 * self.n_centre)]
         return lambda _: stages
+
+
+def greatest_curvature(
+    gradient: Callable[[Floats], Floats], points: Floats, unit: float, seed: int
+) -> float:
+    """How fast a density's gradient turns near some points, at most."""
+    steps = np.random.default_rng(seed).normal(0, _PROBE_DISTANCE * unit, points.shape)
+    turn = gradient(points + steps) - gradient(points)
+    return float((np.linalg.norm(turn, axis=1) / np.linalg.norm(steps, axis=1)).max(initial=0))

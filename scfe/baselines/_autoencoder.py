@@ -11,7 +11,7 @@ from scfe._densities.base import ClassDensity
 from scfe._features.space import FeatureSpace
 from scfe._libraries import is_instance
 from scfe._models.eval_mode import evaluating
-from scfe._models.libraries.pytorch import _batches
+from scfe._models.libraries.pytorch import ModuleCall
 from scfe._solver.terms import CallbackDensity, Term
 from scfe._tables.table import Table
 from scfe._typing import Floats
@@ -38,7 +38,7 @@ class Reconstruction(ClassDensity):
         return self._evaluate(points)[0] if len(points) else np.empty(0)
 
     def term(self, *, exact: bool) -> Term:
-        return CallbackDensity(self._evaluate)
+        return CallbackDensity(lambda points, _: self._evaluate(points))
 
     def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:
         rows = points * self._scale + self._centre
@@ -54,8 +54,11 @@ class Reconstruction(ClassDensity):
     def _by_autograd(self, rows: Floats, torch: Any) -> tuple[Floats, Floats]:
         """The scaled gaps, and the gradient of their product with the scaled output."""
         gaps, pulled_back, done = np.empty(rows.shape), np.empty(rows.shape), 0
+        call = ModuleCall(self._autoencoder)
+        call.shape = self._shape
         with evaluating(self._autoencoder), torch.inference_mode(False), torch.enable_grad():
-            for batch in _batches(self._autoencoder, rows, self._shape):
+            for cells, _ in call.batches(rows):
+                batch = call.tensor(cells).reshape(-1, *self._shape)
                 output = self._autoencoder(batch.requires_grad_().clone())
                 if not isinstance(output, torch.Tensor):
                     raise TypeError("The autoencoder must return one tensor: the rebuilt rows.")

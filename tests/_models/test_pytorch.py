@@ -34,6 +34,18 @@ class Opaque(nn.Module):
         return self.inner(x).squeeze()
 
 
+class Forward(nn.Module):
+    """`function(x, net)`, with a small stack for `net`."""
+
+    def __init__(self, function, width=4):
+        super().__init__()
+        self.function = function
+        self.net = nn.Sequential(nn.Linear(width, 8), nn.ReLU(), nn.Linear(8, 2))
+
+    def forward(self, x):
+        return self.function(x, self.net)
+
+
 def batch_norm(width):
     layer = nn.BatchNorm1d(width)
     for tensor in (layer.weight, layer.bias, layer.running_mean, layer.running_var):
@@ -110,10 +122,10 @@ def test_a_softmax_threshold_is_in_log_odds():
     np.testing.assert_allclose(margins, logit(p) - logit(0.6), atol=1e-5)
 
 
-def test_a_hook_or_a_forward_of_its_own_is_honoured():
+def test_a_hook_or_another_activation_is_honoured():
     hooked = nn.Sequential(nn.Linear(4, 2))
     hooked[0].register_forward_hook(lambda module, inputs, output: output**3)
-    for module in (hooked, Opaque(nn.Linear(4, 2)), nn.Sequential(nn.Linear(4, 2), nn.GELU())):
+    for module in (hooked, nn.Sequential(nn.Linear(4, 2), nn.GELU())):
         result = compiled(module, X)
         assert isinstance(result.form, Differentiable) and "autograd" in result.why
 
@@ -230,9 +242,10 @@ class Detached(Opaque):
 def test_a_module_without_gradients_is_a_black_box():
     result = compiled(Detached(nn.Linear(4, 2)), X)
     assert result.form is None and "no gradient" in result.why
-    tokens = np.random.default_rng(0).integers(0, 5, (30, 4))
-    result = compiled(nn.Sequential(nn.Embedding(5, 2), nn.Flatten(), nn.Linear(8, 2)), tokens)
-    assert result.form is None and "indices" in result.why
+    result = compiled(Forward(lambda x, net: net(x) + x[:, :1].round() * torch.tensor([0, 9])), X)
+    assert isinstance(result.form, Differentiable)
+    rounds = Forward(lambda x, net: net(torch.cat([x[:, :1].round(), x[:, 1:]], 1)))
+    assert "no gradient" in compiled(rounds, X).why
 
 
 def test_rows_that_a_module_cannot_take_are_refused():
@@ -250,3 +263,90 @@ def test_rows_that_a_module_cannot_take_are_refused():
 def test_scripted_and_low_precision_modules_give_gradients(convert):
     result = compiled(convert(convolution(3)), torch.tensor(IMAGES).float())
     assert isinstance(result.form, Differentiable), result.why
+
+
+def overwrites_a_view(x, net):
+    first = x[:, :2]
+    x.relu_()
+    return net(torch.cat([first, x[:, 2:]], 1))
+
+
+STACKS = {
+    "functional": lambda x, net: net[2](nn.functional.leaky_relu(net[0](x.view(len(x), -1)), 0.3)),
+    "scaled": lambda x, net: 2 - net((x - torch.arange(4)) / 3).squeeze(),
+    "columns": lambda x, net: net(torch.cat([x[:, 2:], x[:, [1, 0]] + x[:, 2:]], dim=1)),
+    "by hand": lambda x, net: (x @ net[0].weight.T + net[0].bias).tanh_() @ net[2].weight.T,
+}
+OTHERS = {
+    "residual": lambda x, net: net(x) + x[:, :2],
+    "product": lambda x, net: net(x * x),
+    "branch": lambda x, net: net(x if x.max() < 1e9 else -x),
+    "constants": lambda x, net: net(torch.cat([x[:, :3] + x[:, 1:], torch.ones(len(x), 1)], 1)),
+    "view": overwrites_a_view,
+}
+
+
+@pytest.mark.parametrize("name", [*STACKS, *OTHERS])
+def test_a_module_is_compiled_if_its_functions_make_a_stack(name):
+    module = Forward((STACKS | OTHERS)[name])
+    result, rows = compiled(module, X), 5 * blobs(seed=1)[0]
+    assert isinstance(result.form, Network if name in STACKS else Differentiable), result.why
+    logits = module(torch.tensor(rows).float()).detach().numpy()
+    margins = result.form.margin(as_table(rows), ClassGoal(1))
+    np.testing.assert_allclose(margins, logits[:, 1] - logits[:, 0], atol=1e-4)
+
+
+class TwoInputs(nn.Module):
+    def __init__(self, activation):
+        super().__init__()
+        self.job = nn.Embedding.from_pretrained(
+            torch.tensor([[0.0, 1], [0, 0], [1, 0], [9, 0], [0, 2]])
+        )
+        self.activation = activation
+
+    def forward(self, numbers, codes):
+        return self.activation(0.1 * numbers + self.job(codes)[:, 0, :1]) - 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("activation", "how"), [(nn.ReLU(), "stack"), (nn.Softplus(), "autograd")])
+def test_an_embedded_column_takes_the_gradient_search(activation, how):
+    rows = np.column_stack([X[:, 0], np.arange(len(X)) % 5])
+    with pytest.raises(ValueError, match="hands its columns on"):
+        scfe.Explainer(TwoInputs(activation)).fit(rows)
+    module = Forward(lambda x, net: net(x[:, :1], x[:, 1:].long()))
+    module.net = TwoInputs(activation)
+    explainer = scfe.Explainer(module, density=None).fit(rows)
+    assert explainer.search_.startswith("gradient") and how in explainer.search_
+    result = explainer.explain(rows[:3], 1)
+    assert (result.counterfactuals[:, 1] == 3).all() and (result.distance == 1).all()
+
+
+@pytest.mark.slow
+def test_a_transformer_on_tokens_takes_the_gradient_search():
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    module = nn.Sequential(nn.Embedding(5, 4), layer, nn.Flatten(), nn.Linear(12, 2)).eval()
+    tokens = np.random.default_rng(0).integers(0, 5, (80, 3))
+    explainer = scfe.Explainer(module, density=None, max_changes=1).fit(tokens)
+    assert "autograd" in explainer.search_
+    result = explainer.explain(tokens[:20])
+    tries = np.repeat(tokens[:20, None], 15, axis=1)
+    tries[:, np.arange(15), np.arange(15) // 5] = np.arange(15) % 5
+    labels = module(torch.tensor(tries.reshape(-1, 3))).argmax(1).reshape(20, 15).numpy()
+    possible = (labels == result.target[:, None]).any(axis=1)
+    assert possible.sum() > 5 and result.valid.sum() >= possible.sum() - 1
+
+
+@pytest.mark.slow
+def test_autograd_finds_a_move_across_a_flat_stretch():
+    rows = np.random.default_rng(0).normal(size=(2000, 6))
+    rows[:, 0] = np.where(np.arange(2000) % 25, 0, np.abs(rows[:, 0]) * 5)
+
+    def score(x, _):
+        return 8 * (x[:, :1] - 0.5).clamp(min=0) + 0.5 * x[:, 1:].sum(1, keepdim=True) - 1
+
+    explainer = scfe.Explainer(Forward(score), density=None, max_changes=2).fit(rows)
+    refused = rows[(rows[:, 0] == 0) & (rows[:, 1:].sum(axis=1) < -1)][:40]
+    alone = (0.5 + (1 - 0.5 * refused[:, 1:].sum(axis=1)) / 8) / rows[:, 0].std()
+    assert "autograd" in explainer.search_
+    assert (explainer.explain(refused, 1).distance < 1.01 * alone).all()

@@ -9,25 +9,36 @@ from scfe._models import NotCompilable
 from scfe._models.adapter import Adapter, LibraryTrees
 from scfe._models.libraries.catboost import CatBoostAdapter
 from scfe._models.libraries.interpret import InterpretAdapter
+from scfe._models.libraries.jax import JaxAdapter
+from scfe._models.libraries.keras import KerasAdapter
 from scfe._models.libraries.lightgbm import LightGBMAdapter
+from scfe._models.libraries.mlflow import MLflowAdapter
+from scfe._models.libraries.onnx import OnnxAdapter
 from scfe._models.libraries.optbinning import OptBinningAdapter
 from scfe._models.libraries.plain import FunctionAdapter, OwnModelAdapter
 from scfe._models.libraries.pyod import PyODAdapter
 from scfe._models.libraries.pytorch import PyTorchAdapter
 from scfe._models.libraries.sklearn import SklearnAdapter
+from scfe._models.libraries.skorch import SkorchAdapter
 from scfe._models.libraries.statsmodels import StatsmodelsAdapter
 from scfe._models.libraries.xgboost import XGBoostAdapter
+from scfe._models.pipelines import Parts, unwrap
 
 # The first that owns a model is its adapter. The last owns whatever is left.
 ADAPTERS: tuple[Adapter, ...] = (
     OwnModelAdapter(),
+    KerasAdapter(),  # before PyTorch's, since on that backend its models are modules
     PyTorchAdapter(),
+    SkorchAdapter(),
+    MLflowAdapter(),
+    OnnxAdapter(),
     CatBoostAdapter(),  # before XGBoost's, which takes any other JSON file
     XGBoostAdapter(),
     LightGBMAdapter(),
     InterpretAdapter(),
     OptBinningAdapter(),
     PyODAdapter(),
+    JaxAdapter(),
     FunctionAdapter(),
     StatsmodelsAdapter(),
     SklearnAdapter(),
@@ -36,6 +47,16 @@ ADAPTERS: tuple[Adapter, ...] = (
 
 def adapter_of(model: Any) -> Adapter:
     return next(adapter for adapter in ADAPTERS if adapter.owns(model))
+
+
+def inner_parts(model: Any) -> Parts:
+    """`unwrap`, and on through other libraries' wrappers: the parts to read, and not to ask."""
+    parts = unwrap(adapter_of(model).as_estimator(model))
+    while (inner := adapter_of(parts.estimator).inner(parts.estimator)) is not None:
+        parts = Parts(
+            (*parts.steps, *inner.steps), inner.estimator, parts.decision or inner.decision
+        )
+    return parts
 
 
 def is_from_library(model: Any) -> bool:

@@ -1,4 +1,4 @@
-"""optbinning: what a `BinningProcess`, or a `Scorecard` over one, was told of its columns."""
+"""optbinning: what a `BinningProcess` was told of its columns, and the model in a `Scorecard`."""
 
 from __future__ import annotations
 
@@ -7,12 +7,39 @@ from typing import Any
 
 import numpy as np
 
+from scfe._libraries import loaded_class
 from scfe._models.adapter import Adapter
+from scfe._models.pipelines import Parts, unwrap
+
+
+class _Binning:
+    """The step with which a Scorecard's `predict` starts."""
+
+    is_known = True
+
+    def __init__(self, scorecard: Any) -> None:
+        self._scorecard, self.binning_process_ = scorecard, scorecard.binning_process_
+
+    def transform(self, data: Any) -> Any:
+        card = self._scorecard
+        return card._transform(data, None, card._metric_special, card._metric_missing)
 
 
 class OptBinningAdapter(Adapter):
     name = "optbinning"
     package = "optbinning"
+
+    def owns(self, model: Any) -> bool:
+        return isinstance(model, _Binning) or super().owns(model)
+
+    def inner(self, estimator: Any) -> Parts | None:
+        if (
+            type(estimator) is not loaded_class("optbinning.Scorecard")
+            or estimator.estimator_ is None
+        ):
+            return None
+        inner = unwrap(estimator.estimator_)
+        return inner._replace(steps=(_Binning(estimator), *inner.steps))
 
     def categorical_inputs(self, estimator: Any) -> list[int]:
         return [at for at, binning in _binnings(estimator) if binning.dtype == "categorical"]

@@ -16,9 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.preprocessing import FunctionTransformer
 
+from scfe._features.space import FeatureSpace
 from scfe._libraries import defining_class, is_instance, is_pandas
 from scfe._models import NotCompilable
-from scfe._models.adapter import Adapter
+from scfe._models.adapter import Adapter, Opened
 from scfe._models.head import Head, Layer, Perceptron
 from scfe._models.oracle import Call, Oracle
 from scfe._models.outputs import Outputs, Reading
@@ -100,10 +101,11 @@ class StatsmodelsAdapter(Adapter):
         design = _on_frame(estimator._transform_predict_exog, table)[0]
         return np.asarray(design, dtype=np.float64)
 
-    def inner_step(self, estimator: Any) -> Any:
+    def opened(self, estimator: Any, sample: Callable[[], Any], space: FeatureSpace) -> Opened:
         if _has_plain_terms(estimator.model):
-            return None
-        return FunctionTransformer(self.as_numbers, kw_args={"estimator": estimator})
+            return Opened(estimator)
+        step = FunctionTransformer(self.as_numbers, kw_args={"estimator": estimator})
+        return Opened(estimator, step)
 
     def read_network(self, estimator: Any, oracle: Oracle) -> tuple[Perceptron, str]:
         model, name = estimator.model, type(estimator.model).__name__

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from scfe._features.embedding import Embedding
+from scfe._features.embedding import SLOT, Embedding
 from scfe._goal import Goal, Range
 from scfe._models.curves import TOLERANCE, Curve
 from scfe._models.form import Can
@@ -72,28 +72,48 @@ class SuppliedMargin(CallbackMargin):
     def __init__(self, model: Differentiable, goal: Goal) -> None:
         super().__init__(self._through_preprocessing)
         self._model, self._goal = model, goal
+        self.has_rivals = model.has_rivals
         # For a Range, the margin in its middle.
         self.greatest = (goal.high - goal.low) / 2 if isinstance(goal, Range) else np.inf
 
     def offsets(self, of_inputs: Floats) -> Floats:
         return of_inputs
 
+    def values(self, points: Floats, offsets: Floats) -> Floats:
+        return self._model.margin_and_grad.margins(self._inputs(points, offsets), self._goal)
+
     def _through_preprocessing(self, points: Floats, offsets: Floats) -> tuple[Floats, Floats]:
         preprocessing = self._model.preprocessing
-        inputs = points.astype(np.float64) @ preprocessing.matrix + preprocessing.intercept
+        margins, slopes = self._model.margin_and_grad(self._inputs(points, offsets), self._goal)
+        gradients = (preprocessing.matrix @ slopes.T).T.astype(points.dtype)
+        embedding = preprocessing.space.embedding
+        for curve in preprocessing.curves:
+            own = embedding.scale[curve.feature] * curve.slopes_at(self._codes(points, curve))
+            gradients[:, embedding.coordinate[curve.feature]] += row_sums(
+                slopes[:, curve.inputs] * own
+            )
+        for feature in self._model.measured:
+            slots = embedding.first_slot[feature] + np.arange(embedding.n_levels[feature])
+            for slot in slots.tolist():
+                moved = points.copy()
+                moved[:, slots] = np.where(slots == slot, SLOT, 0)
+                gradients[:, slot] = (self.values(moved, offsets) - margins) / SLOT
+        return margins, gradients
+
+    def _inputs(self, points: Floats, offsets: Floats) -> Floats:
+        preprocessing = self._model.preprocessing
+        inputs: Floats = points.astype(np.float64) @ preprocessing.matrix + preprocessing.intercept
         if offsets.size:
             inputs += offsets
-        embedding, slopes_of = preprocessing.space.embedding, []
         for curve in preprocessing.curves:
-            coordinate, scale = embedding.coordinate[curve.feature], embedding.scale[curve.feature]
-            codes = embedding.centre[curve.feature] + scale * points[:, coordinate]
-            inputs[:, curve.inputs] += curve.at(codes)
-            slopes_of.append((coordinate, curve.inputs, scale * curve.slopes_at(codes)))
-        margins, slopes = self._model.margin_and_grad(inputs, self._goal)
-        gradients = (preprocessing.matrix @ slopes.T).T.astype(points.dtype)
-        for coordinate, which, curve_slopes in slopes_of:
-            gradients[:, coordinate] += row_sums(slopes[:, which] * curve_slopes)
-        return margins, gradients
+            inputs[:, curve.inputs] += curve.at(self._codes(points, curve))
+        return self._model.with_whole_codes(inputs)
+
+    def _codes(self, points: Floats, curve: Curve) -> Floats:
+        embedding, at = self._model.preprocessing.space.embedding, curve.feature
+        return np.asarray(
+            embedding.centre[at] + embedding.scale[at] * points[:, embedding.coordinate[at]]
+        )
 
 
 Margin = NetworkMargin | SuppliedMargin

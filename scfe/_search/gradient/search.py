@@ -23,11 +23,8 @@ from scfe._solver.dispatch import kernels
 from scfe._solver.problem import Batch, Budget, Density, Problem, Solution, Targets
 from scfe._solver.runs import CompiledProblem
 from scfe._solver.solve import solve
+from scfe._solver.terms import MARGIN_TOLERANCE
 from scfe._typing import Bools, Floats
-
-# How far past the boundary every row aims, as a share of the margin's spread. More lengthens the
-# answers, and less lets float32's rounding put them on the wrong side.
-_TOLERANCE = 2e-5
 
 # The limits of float32. Wider ones give more rows its speed, and risk their precision.
 _SIZES = 1e-4, 1e6  # of units, costs and spreads, whose squares and products must stay in range
@@ -68,8 +65,8 @@ class GradientSearch(Search):
             return "the model's own gradients know nothing of derived columns"
         if objective.own_penalty is None:
             return None
-        if not rules.box(np.empty((0, len(rules.costs)))).continuous.all():
-            return "a penalty's own prox knows nothing of levels and grids"
+        if rules.box(np.empty((0, len(rules.costs)))).domain.choices:
+            return "a penalty's own prox knows nothing of levels"
         if objective.floor is not None:
             return "a penalty's own prox knows nothing of min_plausibility"
         return None
@@ -126,7 +123,7 @@ class GradientSearch(Search):
         objective, embedding = task.objective, task.objective.embedding
         axes = Axes(embedding, task.box.domain)
         margin, spread = self.margin(task.goal), self._form.spread(task.goal)
-        share = _TOLERANCE + TABLE_CLEARANCE if self._form.preprocessing.curves else _TOLERANCE
+        share = MARGIN_TOLERANCE + (TABLE_CLEARANCE if self._form.preprocessing.curves else 0)
         density = None
         if objective.density is not None:
             term = objective.density.term(exact=objective.floor is not None)
