@@ -42,9 +42,9 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     model : object
-        A fitted scikit-learn estimator or Pipeline, an XGBoost or LightGBM model, a PyTorch
-        module, a `scfe.models.Model`, or a function. A module or function returns (n,), (n, 1)
-        or (n, classes). Its labels are its owner's or its columns' names, or else 0, 1, ...
+        A fitted scikit-learn estimator or Pipeline, a booster, a PyTorch, Keras or ONNX model, a
+        `scfe.models.Model`, or a function. A network or function returns (n,), (n, 1) or
+        (n, classes). Its labels are its owner's or its columns' names, or else 0, 1, ...
     max_changes : int, "fewest" or None, default None
         The most features that may change. "fewest" finds, for each row, the least number that
         works (and meets the floor, if any can), and then minimises the objective.

@@ -15,6 +15,7 @@ class Model(Protocol):
 
     Any object with these members takes the gradient search. It need not inherit from this class.
     A `predict_proba(X)` is optional: it fills `Explanations.probability` and allows a `threshold`.
+    A regressor has no `classes_`, and its `margin_and_grad` gives its prediction and the gradient.
 
     Attributes
     ----------

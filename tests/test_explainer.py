@@ -141,10 +141,12 @@ def test_the_default_penalty_is_sparse_and_is_off_under_a_cap():
 
 
 @pytest.mark.slow
-def test_the_users_own_prox_is_not_trusted_with_grids():
+def test_the_users_own_prox_is_kept_to_grids():
     explainer = fitted(penalty=OwnPenalty(), constraints=Constraints(multiple_of={0: 1}))
-    assert explainer.search_.startswith("black box")
-    assert explainer.explain(ROWS[:3], 1).valid.all()
+    assert explainer.search_.startswith("gradient")
+    result = explainer.explain(ROWS[:3], 1)
+    new = result.counterfactuals[:, 0]
+    assert result.valid.all() and ((new % 1 == 0) | (new == ROWS[:3, 0])).all()
 
 
 @pytest.mark.parametrize("weight", [1e3, 1e6])

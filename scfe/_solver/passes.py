@@ -15,6 +15,7 @@ from scfe._typing import Floats, Ints
 # A move is given to every other number both ways, so a wider problem would take too many passes.
 MOST_NUMBERS = 64
 _CELLS_AT_ONCE = 1 << 20
+_HUGE = 1e30  # which float32 still holds. γ has no bound where the margin is flat
 
 
 def scored_swaps(
@@ -57,7 +58,8 @@ def scored_swaps(
     surplus[is_open] = reached - aim[starts[which]]
     rest = merit[starts] - cost + pull[starts, dropped] * delta[starts, dropped]
     merits = rest[:, None, None] + moves * (square[:, None] * moves - pull[starts, :, None])
-    merits = np.where(is_open, merits - gamma[starts, None, None] * surplus, np.inf)
+    merits = (merits - gamma[starts, None, None] * surplus).clip(-_HUGE, _HUGE)
+    merits[~is_open] = np.inf
 
     swaps = np.full((len(merit), _core.SWAPS_DROPPED, _core.SWAPS_KEPT, 4), np.inf)
     best = np.argsort(merits.min(axis=2), axis=1, kind="stable")[:, : _core.SWAPS_KEPT]

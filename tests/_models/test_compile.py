@@ -238,7 +238,7 @@ def test_the_users_model_is_checked():
         compiled(model, X)
 
 
-def test_text_has_no_gradient():
+def test_a_margin_that_fails_on_text_leaves_a_black_box():
     model = Ring()
     model.predict = lambda X: np.where(X.job == "cook", "inside", "outside")
     result = compiled(model, applicants()[0])

@@ -115,6 +115,8 @@ PAIRS = [
 ]
 PAIRS += [(family, "exact") for family in LIBRARY_FAMILIES]
 PAIRS += [(family, "gradient") for family in LIBRARY_FAMILIES if family not in TREE_LIBRARIES]
+PAIRS += [("onnx booster", "exact"), ("onnx network", "exact"), ("onnx network", "gradient")]
+PAIRS += [("own linear", "gradient")]
 # To the black-box search the two of a pair are alike, so they take the cases in turn.
 ALIKE = [("linear", "network"), ("forest", "booster")]
 

@@ -153,7 +153,7 @@ def test_long_input_is_split_without_a_seam(dtype, monkeypatch):
     z, lower, upper = boxes((3001, 3), dtype, forced=0)
     whole = prox.project_l0(z, 1, lower, upper[0])
     assert_array_equal(prox.soft(z, 0, lower, upper), np.clip(z, lower, upper))
-    monkeypatch.setattr(operators, "_MOST_WORK", 5000)
+    monkeypatch.setattr(operators, "MOST_WORK", 5000)
     monkeypatch.setattr(operators, "threads_for", lambda work: 2)
     assert_array_equal(prox.project_l0(z, 1, lower, upper[0]), whole)
     assert_array_equal(prox.soft(z, 0, lower, upper), np.clip(z, lower, upper))

@@ -44,7 +44,9 @@ def test_each_move_goes_to_the_two_features_of_highest_margin(dtype, monkeypatch
     explainer.explain(rows, 1)
     delta = np.zeros(rows.shape)
     delta[:, 1], delta[:, 4] = 1.5, -0.3
-    swaps = scripted.runs[0].probe_swaps(Starts(np.arange(11), delta[None])).reshape(11, 3, 2, 4)
+    swaps = (
+        scripted.runs[0].probe_swaps(Starts(np.arange(11), delta[None]), None).reshape(11, 3, 2, 4)
+    )
 
     assert np.isinf(swaps[:, 2, :, 0]).all()  # there is no third move
     for row, own, probed in zip(rows, delta, swaps, strict=True):

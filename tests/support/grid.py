@@ -71,6 +71,7 @@ def steps_and_estimator(family):
 
 LIBRARY_FAMILIES = ("catboost", "ebm", "rbf", "poly", "probit")
 TREE_LIBRARIES = LIBRARY_FAMILIES[:2]
+RESTATED = ("onnx network", "onnx booster", "own linear")
 
 
 # A family such as "vote of linear + log forest" wraps those families.
@@ -116,8 +117,37 @@ def _from_library(family, approved):
     return model.fit(TRAIN, approved)
 
 
+class OwnGradients:
+    """A linear Pipeline, whose levels have no slope."""
+
+    classes_ = np.array([0, 1])
+
+    def __init__(self, model):
+        self.predict, self.model = model.predict, model
+
+    def margin_and_grad(self, rows, target_index):
+        slopes = np.zeros(rows.shape)
+        slopes[:, :2] = self.model[-1].coef_[0, :2] / self.model[0].transformers_[0][1][0].scale_
+        sign = 2 * target_index - 1
+        return sign * self.model.decision_function(rows), sign * slopes
+
+
+def _restated(family):
+    """A family such as "onnx booster" is the second word's model, in another form."""
+    way, _, rest = family.partition(" ")
+    model, target = model_and_target(rest)
+    if way == "own":
+        return OwnGradients(model), target
+    pytest.importorskip("onnxruntime")
+    example = TRAIN[:1].astype({"job": object, "grade": object, "owner": int})
+    example = example.astype(dict.fromkeys(["years", "loans"], np.float32))
+    return pytest.importorskip("skl2onnx").to_onnx(model, example), target
+
+
 @cache
 def model_and_target(family):
+    if family in RESTATED:
+        return _restated(family)
     steps, family = steps_and_estimator(family)
     X = TRAIN
     score = 0.5 * X.years - 0.7 * X.loans + (X.job == "cook") + 0.6 * X.grade.cat.codes
@@ -148,6 +178,7 @@ def model_and_target(family):
 
 
 def reaches(family, rows):
+    family = family.partition(" ")[2] if family in RESTATED else family
     model, target = model_and_target(family)
     said = model.predict(rows)
     if family == "probit":

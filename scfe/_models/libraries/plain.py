@@ -65,7 +65,17 @@ class OwnModelAdapter(SklearnAdapter):
 
     def opened(self, estimator: Any, sample: Callable[[], Any], space: FeatureSpace) -> Opened:
         rows = _Rows.like(sample(), space)
-        return Opened((estimator, rows), rows if rows.levels else None)
+        if not rows.levels:
+            return Opened((estimator, rows))
+        if not all(rows.levels.values()):
+            raise NotCompilable("some of its inputs are neither numbers nor levels")
+        try:
+            estimator.margin_and_grad(sample(), 0)
+        except Exception as error:
+            raise NotCompilable(
+                "its margin_and_grad fails on columns that are not numbers"
+            ) from error
+        return Opened((estimator, rows), rows)
 
     def read_network(self, estimator: Any, oracle: Oracle) -> tuple[Perceptron, str]:
         raise NotCompilable("it supplies its own gradients")
