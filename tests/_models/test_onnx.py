@@ -166,3 +166,12 @@ def test_a_file_in_python_and_on_the_command_line(tmp_path, monkeypatch, capsys)
     assert (model.predict(pd.read_csv("out.csv")[list(X)]) == "yes").mean() > 0.98
     (tmp_path / "model.onnx").write_bytes(graph.SerializeToString()[:300])
     assert main(command) == 2 and "cannot be read as an ONNX model" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_stack_that_pytorch_exported(tmp_path):
+    torch = pytest.importorskip("torch")
+    nn, path, table = torch.nn, tmp_path / "net.onnx", X[NUMBERS].to_numpy()
+    net = nn.Sequential(nn.Linear(2, 8), nn.LeakyReLU(), nn.BatchNorm1d(8), nn.Linear(8, 2)).eval()
+    torch.onnx.export(net, (torch.zeros(1, 2),), path, dynamo=False)
+    assert "plain stack" in scfe.Explainer(path, model_output="logits").fit(table).search_

@@ -73,6 +73,8 @@ class Graph:
         for node in self._nodes:
             if node.op == "Constant" and "value" in node.attributes:
                 self._constants[node.outputs[0]] = node.attributes["value"]
+            elif node.op == "Identity" and node.inputs[0] in self._constants:
+                self._constants[node.outputs[0]] = self._constants[node.inputs[0]]
 
     def labels(self) -> NDArray[Any] | None:
         """In the order of the scores."""

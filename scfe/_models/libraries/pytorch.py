@@ -98,6 +98,8 @@ class ModuleCall(NetworkCall):
 
     def read_stack(self, rows: Floats) -> Stack:
         torch, rows = optional_module("torch", "torch"), next(self.batches(rows))[0]
+        if any(isinstance(part, torch.jit.ScriptModule) for part in self.model.modules()):
+            raise NotCompilable("TorchScript does not show the functions that it calls")
         spans = {place: span for place, (_, span) in self._vectors.items()}
         # In inference mode, a tensor would not show that it has been overwritten.
         with evaluating(self.model), torch.inference_mode(False), torch.no_grad():

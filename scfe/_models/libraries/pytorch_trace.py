@@ -212,8 +212,12 @@ class Tracer:
         def side(value: Any) -> Stack | Floats:
             if id(value) in self._known:
                 return self._stack(value)
-            constants = as_array(value) if hasattr(value, "detach") else value
-            return np.asarray(np.broadcast_to(constants, shape)[0], dtype=np.float64)
+            constants = np.broadcast_to(
+                as_array(value) if hasattr(value, "detach") else value, shape
+            )
+            if (constants != constants[0]).any():
+                raise NotCompilable("scfe cannot follow its steps")
+            return np.asarray(constants[0], dtype=np.float64)
 
         return combined(name, side(left), side(right))
 
