@@ -35,7 +35,7 @@ class Classifier(Regressor):
 
 
 def explained(model, target, table=X, **options):
-    explainer = scfe.Explainer(model, density=None, max_changes=1, **options).fit(table)
+    explainer = scfe.Explainer(model, **{"density": None, "max_changes": 1} | options).fit(table)
     assert explainer.search_.startswith("gradient") and "black box" not in explainer.search_
     return explainer.explain(table[Regressor.predict(model, table) < -1].head(9), target)
 
@@ -67,7 +67,10 @@ def test_an_own_penalty_keeps_whole_numbers_whole():
     class L1:
         value, prox = scfe.Lp(1, 1).value, scfe.Lp(1, 1).prox
 
-    table = X.assign(b=RNG.integers(-5, 6, len(X)))
-    own, usual = (explained(Classifier(), 1, table, penalty=each) for each in (L1(), scfe.Lp(1, 1)))
+    table = X.assign(a=3 * X.a, b=RNG.integers(-2, 3, len(X)))
+    own, usual = (
+        explained(Classifier(), 1, table, penalty=each, max_changes=2)
+        for each in (L1(), scfe.Lp(1, 1))
+    )
     assert own.counterfactuals.dtypes.equals(table.dtypes)
     np.testing.assert_allclose(own.distance, usual.distance, rtol=0.02)

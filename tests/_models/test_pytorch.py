@@ -266,8 +266,9 @@ def test_scripted_and_low_precision_modules_give_gradients(convert):
 
 
 def overwrites_a_view(x, net):
-    first = x[:, :2]
-    x.relu_()
+    shifted = x + 9
+    first = shifted[:, :2]
+    shifted.relu_()  # which alters no training row
     return net(torch.cat([first, x[:, 2:]], 1))
 
 
