@@ -19,4 +19,5 @@ use_build() {
 }
 
 # shellcheck disable=SC2034
-kernel_tests=(-n0 -p no:cacheprovider tests/kernels tests/_rules tests/_search/trees tests/_search/exact)
+kernel_tests=(-n0 -p no:cacheprovider tests/kernels tests/test_solver.py tests/_rules
+  tests/_search/trees tests/_search/exact)
