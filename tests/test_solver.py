@@ -198,3 +198,8 @@ def test_solve_swaps_a_move_across_a_flat_stretch():
 
     found = solver.solve(margin, [[0, 0]], max_changes=1)
     np.testing.assert_allclose(found.points, [[1.2, 0]], atol=1e-3)
+
+
+@pytest.mark.parametrize("function", [solver.minimize, solver.solve])
+def test_no_rows(function):
+    assert function(squares, ZEROS[:0], groups=GROUPS).points.shape == (0, 8)

@@ -33,6 +33,7 @@ _STRETCHES = (-30.0, 30.0)  # of a row's offset from the mean: far enough for lo
 _BATCH_CELLS = 128 * 784  # on a CPU, larger batches of images are no quicker
 _BATCH_ROWS = 2048
 _PADDED_ROWS = 8, 64, 512  # a compiler that works on shapes gets these, and full batches
+_MOST_EMBEDDED = 20_000  # levels, since measuring each takes a pass of the network at `fit`
 _TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -177,6 +178,8 @@ class NetworkAdapter(Adapter):
             call.open(rows)
         if outputs.dtype.kind != "f":
             raise NotCompilable("it returns labels, which have no gradient")
+        if call.step is not None and space.embedding.n_levels.sum() > _MOST_EMBEDDED:
+            raise NotCompilable(f"its columns hold over {_MOST_EMBEDDED:,} levels in all")
         return Opened((call, rows), call.step)
 
     def read_network(self, estimator: Any, oracle: Oracle) -> tuple[Perceptron, str]:

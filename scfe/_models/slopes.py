@@ -50,10 +50,12 @@ def _code_inputs(form: Differentiable, codes: Floats) -> tuple[int, ...]:
     return tuple(np.flatnonzero(is_whole & follows_one_category).tolist())
 
 
+def _inputs(form: Differentiable, codes: Floats) -> Floats:
+    return form.with_whole_codes(form.preprocessing.inputs(codes))
+
+
 def _has_slope(form: Differentiable, codes: Floats, goal: Goal) -> Bools:
-    gradients = form.margin_and_grad(form.with_whole_codes(form.preprocessing.inputs(codes)), goal)[
-        1
-    ]
+    _, gradients = form.margin_and_grad(_inputs(form, codes), goal)
     return np.asarray(form.preprocessing.sources() @ gradients.any(axis=0))
 
 
@@ -62,9 +64,7 @@ def _refuse_flat_numbers(form: Differentiable, codes: Floats, is_flat: Bools, go
     space = form.preprocessing.space
 
     def margins(rows: Floats) -> Floats:
-        return form.margin_and_grad.margins(
-            form.with_whole_codes(form.preprocessing.inputs(rows)), goal
-        )
+        return form.margin_and_grad.margins(_inputs(form, rows), goal)
 
     while is_flat.any():
         moved = codes.copy()

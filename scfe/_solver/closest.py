@@ -45,25 +45,15 @@ def closest(
     solved = (margins > 0) & ~is_outside.any(axis=1)
     solution = Solution(np.zeros_like(X), np.where(solved, 0.0, np.inf), solved)
 
-    steepness = np.linalg.norm(gradients, axis=1)
-    is_telling = (steepness > 0) & (margins != 0)
-    unit = (
-        float(np.median(np.abs(margins / np.where(is_telling, steepness, 1))[is_telling]))
-        if is_telling.any()
-        else 1.0
-    )
-    far = _FURTHEST * unit
-    lower, upper = (
-        np.where(np.isinf(lower), np.minimum(X, upper) - far, lower),
-        np.where(np.isinf(upper), np.maximum(X, lower) + far, upper),
-    )
+    unit = _typical(margins, np.linalg.norm(gradients, axis=1))  # of a move to the tangent's zero
+    lower = np.where(np.isinf(lower), np.minimum(X, upper) - _FURTHEST * unit, lower)
+    upper = np.where(np.isinf(upper), np.maximum(X, lower) + _FURTHEST * unit, upper)
     batch = Batch.in_box(X, lower, upper)._replace(offsets=every[:, None].astype(np.float64))
-    sizes = np.abs(margins[margins != 0])
     problem = _with_sparsity(
         Problem(
             variables=Variables.continuous(X.shape[1]),
             margin=CallbackMargin(_by_offsets(margin)),
-            margin_tolerance=MARGIN_TOLERANCE * (float(np.median(sizes)) if len(sizes) else 1.0),
+            margin_tolerance=MARGIN_TOLERANCE * _typical(margins, np.ones(len(X))),
             costs=costs,
             max_changes=sparsity.max_changes,
             density=None if density is None else _density(density, X, unit, weight),
@@ -76,15 +66,19 @@ def closest(
     can_move = (n_forced <= sparsity.max_changes) & ((lower < X) | (upper > X)).any(axis=1)
     rows = np.flatnonzero(~solved & can_move & (sparsity.max_changes > 0))
     if len(rows):
-        put(
-            solution,
-            rows,
-            _search(CompiledProblem(problem, np.float64), take(batch, rows), sparsity),
-        )
+        found = _search(CompiledProblem(problem, np.float64), take(batch, rows), sparsity)
+        put(solution, rows, found)
     if density is not None and problem.density is not None and solved.any():
         stayed = np.flatnonzero(solution.solved & ~solution.delta.any(axis=1))
         solution.objective[stayed] = -problem.density.weight * density(X, every)[0][stayed]
     return solution
+
+
+def _typical(values: Floats, units: Floats) -> float:
+    """The median size of the ratios in which neither side is 0, or else 1."""
+    is_telling = (values != 0) & (units != 0)
+    ratios = np.abs(values[is_telling] / units[is_telling])
+    return float(np.median(ratios)) if len(ratios) else 1.0
 
 
 def _by_offsets(function: Function) -> Callable[[Floats, Floats], tuple[Floats, Floats]]:

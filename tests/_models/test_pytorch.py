@@ -338,6 +338,13 @@ def test_a_transformer_on_tokens_takes_the_gradient_search():
     assert possible.sum() > 5 and result.valid.sum() >= possible.sum() - 1
 
 
+def test_too_many_embedded_levels_are_not_measured(monkeypatch):
+    monkeypatch.setattr("scfe._models.frameworks._MOST_EMBEDDED", 19)
+    module = nn.Sequential(nn.Embedding(5, 2), nn.Flatten(), nn.Linear(8, 2))
+    tokens = np.random.default_rng(0).integers(0, 5, (80, 4))
+    assert "over 19 levels" in scfe.Explainer(module, density=None).fit(tokens).search_
+
+
 @pytest.mark.slow
 def test_autograd_finds_a_move_across_a_flat_stretch():
     rows = np.random.default_rng(0).normal(size=(2000, 6))
