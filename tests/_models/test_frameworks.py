@@ -120,6 +120,8 @@ def test_skorch_with_its_own_cut(cut):
     net = pytest.importorskip("skorch").NeuralNetBinaryClassifier(torch_stack(), threshold=cut)
     search, result = explained(net.initialize())
     assert "stack" in search and result.valid.all()
+    own = net.predict_proba(result.counterfactuals)[:, 1]
+    np.testing.assert_allclose(result.probability, own, atol=1e-5)
     np.testing.assert_allclose(
         result.distance, explained(MLP, threshold=cut)[1].distance, rtol=0.02
     )

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from scfe._libraries import defining_class
 from scfe._models.adapter import Adapter
 from scfe._models.head import Decision
@@ -21,11 +23,37 @@ _PREDICTING = (
 )
 
 
+class _Classifier:
+    """The net's `predict` decides. Its loader takes rows one by one, so probabilities skip it."""
+
+    def __init__(self, net: Any) -> None:
+        self.net, self.classes_ = net, net.classes_
+
+    def predict(self, data: Any) -> Any:
+        return self.net.predict(data)
+
+    def predict_proba(self, data: Any) -> Any:
+        # Rows of more axes, such as images, need the loader's small batches.
+        if not isinstance(data, np.ndarray) or data.ndim != 2:
+            return self.net.predict_proba(data)
+        output = self.net.evaluation_step((data, None), training=False)
+        scores = output[0] if isinstance(output, tuple) else output
+        return self.net._get_predict_nonlinearity()(scores)
+
+
 class SkorchAdapter(Adapter):
     name = "skorch"
     package = "skorch"
 
+    def owns(self, model: Any) -> bool:
+        return isinstance(model, _Classifier) or super().owns(model)
+
+    def as_estimator(self, model: Any) -> Any:
+        is_classifier = getattr(model, "initialized_", False) and hasattr(model, "classes_")
+        return _Classifier(model) if is_classifier and self.inner(model) else model
+
     def inner(self, estimator: Any) -> Parts | None:
+        estimator = estimator.net if isinstance(estimator, _Classifier) else estimator
         owner = defining_class(type(estimator), *_PREDICTING)
         is_usual = owner is not None and owner.__module__.startswith("skorch.")
         if not is_usual or estimator.predict_nonlinearity not in ("auto", None):
