@@ -26,7 +26,7 @@ from scfe._limits import MAX_COUNTERFACTUALS
 from scfe._penalties import Lp, LpBall, Penalty
 from scfe._reasons.ranking import Ranking
 from scfe._results.explanations import Explanations
-from scfe._results.storage.files import replacing
+from scfe._results.storage.files import text_or_file
 from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
 from scfe._tables import as_table
@@ -327,12 +327,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
             The text, if there is no `path`.
         """
         self._check_fitted()
-        text = options_file(self._fitted, self._given)
-        if path is None:
-            return text
-        with replacing(path) as file:
-            file.write(text.encode())
-        return None
+        return text_or_file(options_file(self._fitted, self._given), path)
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "_fitted"):

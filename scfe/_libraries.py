@@ -46,3 +46,9 @@ def comes_from(thing: object, library: str) -> bool:
 def defining_class(kind: type, *methods: str) -> type | None:
     """The first class in `kind`'s method resolution order that defines one of `methods`."""
     return next((base for base in kind.__mro__ if vars(base).keys() & set(methods)), None)
+
+
+def keeps_methods_of(thing: object, library: str, *methods: str) -> bool:
+    """Whether `thing` has these methods from `library`, with none replaced by a subclass."""
+    owner = defining_class(type(thing), *methods)
+    return owner is not None and owner.__module__.startswith(f"{library}.")

@@ -170,17 +170,17 @@ def _holding_still(explainer: Explainer, keys: Sequence[Hashable]) -> Constraint
     fitted = explainer._fitted
     names = fitted.space.names or range(explainer.n_features_in_)
     columns = {column for column, name in enumerate(names) if name in keys}
-    features = [
-        f for f in fitted.space.features if f.name in keys or columns.intersection(f.columns)
-    ]
-    others = columns.difference(*(feature.columns for feature in features))
+    held = {
+        at: feature
+        for at, feature in enumerate(fitted.space.features)
+        if feature.name in keys or columns.intersection(feature.columns)
+    }
+    others = columns.difference(*(feature.columns for feature in held.values()))
     own = fitted.settings.constraints or Constraints()
     derived = fitted.space.find_all(own.derived or (), "derived")
-    followers = [f for f in features if fitted.space.features.index(f) in derived]
-    immutable = [f.name for f in features if f not in followers] + [
-        names[at] for at in sorted(others)
-    ]
-    rules = [f"not changed({spelled(feature)})" for feature in followers]
+    immutable = [feature.name for at, feature in held.items() if at not in derived]
+    immutable += [names[at] for at in sorted(others)]
+    rules = [f"not changed({spelled(feature)})" for at, feature in held.items() if at in derived]
     return Constraints(immutable=immutable, rules=rules) if immutable or rules else None
 
 

@@ -18,7 +18,7 @@ from scfe._models.adapter import Adapter, GradientRequest, MarginAndGrad, Opened
 from scfe._models.head import Head, Perceptron, finite
 from scfe._models.layers import backpropagate
 from scfe._models.oracle import Call, Oracle
-from scfe._models.outputs import Outputs, Reading, are_probabilities
+from scfe._models.outputs import Outputs, Reading, are_probabilities, as_columns
 from scfe._models.stack import Stack
 from scfe._rows import evenly_spaced, slices
 from scfe._tables import as_table
@@ -89,12 +89,11 @@ class NetworkCall(Call):
         """Each with its number of real rows. Any further ones are copies of those."""
         most = max(min(_BATCH_ROWS, _BATCH_CELLS // int(np.prod(self.shape))), 1)
         for part in slices(len(rows), most):
-            batch = rows[part]
-            size = min(each for each in (*_PADDED_ROWS, most) if each >= len(batch))
-            yield (
-                np.resize(batch, (min(size, most), *batch.shape[1:])) if self.pads else batch,
-                len(batch),
-            )
+            batch, n = rows[part], part.stop - part.start
+            if self.pads:
+                size = min(each for each in (*_PADDED_ROWS, most) if each >= n)
+                batch = np.resize(batch, (size, *batch.shape[1:]))
+            yield batch, n
 
     def prepare(self, sample: Table, train: Table) -> None:
         if self.adopt(sample) and self.has_embedding():
@@ -154,6 +153,12 @@ class NetworkCall(Call):
                 if not np.array_equal(self.run(moved), before, equal_nan=True):
                     found.append(column)
         return tuple(found)
+
+
+def output_columns(output: Any, n_rows: int) -> NDArray[Any]:
+    """What `NetworkCall.forward` returns, for an output that NumPy can read."""
+    columns = as_columns(output, n_rows)
+    return columns.astype(np.int64) if np.asarray(output).dtype.kind in "iub" else columns
 
 
 def _probe_rows(train: Table) -> Floats:

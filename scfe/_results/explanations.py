@@ -21,7 +21,7 @@ from scfe._results.privacy import without_other_rows
 from scfe._results.record import LAST_VALID, STATUSES, Record, Termination
 from scfe._results.sentences import headline, sentences
 from scfe._results.storage import from_text, to_text
-from scfe._results.storage.files import replacing
+from scfe._results.storage.files import text_or_file
 from scfe._results.summary import Summary
 from scfe._results.wording import counted, html_table, short_number, unquoted
 from scfe._tables.names import plain
@@ -331,12 +331,7 @@ class Explanations:
         str or None
             The text, if there is no `path`.
         """
-        text = to_text(without_other_rows(self._records))
-        if path is None:
-            return text
-        with replacing(path) as file:
-            file.write(text.encode())
-        return None
+        return text_or_file(to_text(without_other_rows(self._records)), path)
 
     @classmethod
     def from_json(cls, source: str | bytes | os.PathLike[str]) -> Explanations:

@@ -14,10 +14,10 @@ from scfe._libraries import comes_from, is_instance
 from scfe._memo import Memo
 from scfe._models import NotCompilable
 from scfe._models.adapter import Opened
-from scfe._models.frameworks import NetworkAdapter, NetworkCall, Pullback
+from scfe._models.frameworks import NetworkAdapter, NetworkCall, Pullback, output_columns
 from scfe._models.libraries.plain import FunctionAdapter, FunctionCall
 from scfe._models.oracle import Call, Oracle
-from scfe._models.outputs import Outputs, Reading, as_columns
+from scfe._models.outputs import Outputs, Reading
 from scfe._models.stack import Stack, combined
 from scfe._tables import as_table
 from scfe._tables.table import Table
@@ -72,8 +72,7 @@ class JaxCall(NetworkCall):
         cast = rows.astype(self._dtype)  # a function that indexes by its cells needs integers
         is_kept = np.array_equal(cast, rows) or np.dtype(self._dtype).kind == "f"
         output = self.model((cast if is_kept else rows.copy()).reshape(-1, *self.shape))
-        columns = as_columns(output, len(rows))
-        return columns.astype(np.int64) if np.asarray(output).dtype.kind in "iub" else columns
+        return output_columns(output, len(rows))
 
     def differentiate(self, inputs: Floats, skips_link: bool) -> tuple[Floats, Pullback]:
         return self._gradients(self.model, inputs.reshape(-1, *self.shape))
@@ -211,7 +210,7 @@ class _AnyFunctionCall(Call):
         return self._call(table)
 
     def prepare(self, sample: Table, train: Table) -> None:
-        if _is_jax(self._function, sample.copy().native):
+        if _is_jax(self._function, sample.native):
             self._call = JaxCall(self._function)
             self._call.prepare(sample, train)
 

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scfe._libraries import defining_class, is_instance, loaded_class
+from scfe._libraries import is_instance, keeps_methods_of, loaded_class
 from scfe._models import NotCompilable
-from scfe._models.frameworks import NetworkAdapter, NetworkCall, Pullback
+from scfe._models.frameworks import NetworkAdapter, NetworkCall, Pullback, output_columns
 from scfe._models.libraries.jax import JaxGradients
 from scfe._models.libraries.pytorch import by_autograd
-from scfe._models.outputs import as_columns
 from scfe._models.stack import Stack
 from scfe._typing import Floats
 
@@ -45,8 +44,7 @@ class KerasCall(NetworkCall):
 
     def forward(self, rows: Floats) -> NDArray[Any]:
         output = self.model.predict_on_batch(self._batch(rows))  # `predict` prints a progress bar
-        columns = as_columns(output, len(rows))
-        return columns.astype(np.int64) if np.asarray(output).dtype.kind in "iub" else columns
+        return output_columns(output, len(rows))
 
     def differentiate(self, inputs: Floats, skips_link: bool) -> tuple[Floats, Pullback]:
         keras, batch = sys.modules["keras"], self._batch(inputs)
@@ -71,8 +69,7 @@ class KerasCall(NetworkCall):
         return _array(outputs), pullback
 
     def read_stack(self, rows: Floats) -> Stack:
-        own_step = defining_class(type(self.model), "predict_step")
-        if own_step is None or not own_step.__module__.startswith("keras."):
+        if not keeps_methods_of(self.model, "keras", "predict_step"):
             raise NotCompilable("it has its own predict_step")
         return _after(self.model, Stack.start(rows.shape[1]), is_flat=len(self.shape) == 1)[0]
 
@@ -164,5 +161,4 @@ class KerasAdapter(NetworkAdapter):
         """A subclass that has its own `predict` is asked as any estimator is."""
         if not isinstance(model, loaded_class("keras.Model")) or hasattr(model, "margin_and_grad"):
             return False
-        owner = defining_class(type(model), "predict")
-        return owner is not None and owner.__module__.startswith("keras.")
+        return keeps_methods_of(model, "keras", "predict")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from scfe._libraries import defining_class
+from scfe._libraries import keeps_methods_of
 from scfe._models.adapter import Adapter
 from scfe._models.head import Decision
 from scfe._models.pipelines import Parts
@@ -54,8 +54,7 @@ class SkorchAdapter(Adapter):
 
     def inner(self, estimator: Any) -> Parts | None:
         estimator = estimator.net if isinstance(estimator, _Classifier) else estimator
-        owner = defining_class(type(estimator), *_PREDICTING)
-        is_usual = owner is not None and owner.__module__.startswith("skorch.")
+        is_usual = keeps_methods_of(estimator, "skorch", *_PREDICTING)
         if not is_usual or estimator.predict_nonlinearity not in ("auto", None):
             return None
         cut = getattr(estimator, "threshold", 0.5)

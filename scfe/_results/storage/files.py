@@ -37,3 +37,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def text_or_file(text: str, path: str | os.PathLike[str] | None) -> str | None:
+    """The text, if there is no `path`. Otherwise it replaces that file, in UTF-8."""
+    if path is None:
+        return text
+    with replacing(path) as file:
+        file.write(text.encode())
+    return None
