@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, Self, overload
 
@@ -97,6 +97,12 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         Whether `fit` acts on what names and patterns show: protected columns stay, ages only rise,
         and codes, dummies, grids, dates and columns that others determine are taken as such.
         `features_` shows the result. What you say of a column overrules it.
+    policy : list of formulas, or dict of them by name, optional
+        The rest of the decision, such as ``"dti <= 43"``: a row gets the target only if the model
+        gives it and each is true. A missing cell passes, unless ``missing(column)`` asks about it.
+    ranges : bool or "auto", default "auto"
+        Whether to find how far each changed value may vary: see `Explanations.ranges`. "auto"
+        follows `prune`.
 
     Attributes
     ----------
@@ -146,6 +152,8 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         continuous: Any = None,
         robust: Robust | None = None,
         infer: bool = True,
+        policy: Sequence[str] | Mapping[str, str] = (),
+        ranges: bool | str = "auto",
     ) -> None:
         self.model = model
         self.max_changes = max_changes
@@ -169,6 +177,8 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         self.continuous = continuous
         self.robust = robust
         self.infer = infer
+        self.policy = policy
+        self.ranges = ranges
 
     def __sklearn_clone__(self) -> Self:
         """An unfitted copy that shares the model, which so stays fitted."""
@@ -248,12 +258,16 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         count = whole_number(
             "n_counterfactuals", n_counterfactuals, least=1, most=MAX_COUNTERFACTUALS
         )
+        if settings.policy:
+            check_given(target, "A policy")
         table = space.conform(as_table(X))
         targets = Targets.read(target, fitted.oracle.classes, settings.threshold, len(table))
         layers = [c for c in (settings.constraints, checked_constraints(constraints)) if c]
         plan = fitted.plan(table, *layers)
         fitted.snapshot.check_fixed_columns(constraints)
         options = self._described | plan.for_record | {"n_counterfactuals": count}
+        if target is None:
+            options["target"] = None
         if space.sentinels:
             by_name = ((space.features[at].name, v) for at, v in space.sentinels.items())
             options["sentinels"] = {str(name): _plain(values) for name, values in by_name}
@@ -273,7 +287,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         X, target
-            As for `explain`, but the target must be given. A row that already gets it has no lines.
+            As for `explain`, but the target must be given. Only refused rows have lines.
         n : int, default 4
             The most reasons for one row.
         reference : table or "all", optional
@@ -290,10 +304,14 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
 
             - `shortfall`: the mean gain in the target's log-odds (a score or value, where there is
               no probability) when that feature alone takes each reference row's value. Derived
-              columns follow. Only positive shortfalls are listed.
+              columns follow. Where no feature helps alone, the others are replaced first. It is
+              infinite for a broken policy or bound, which so ranks first.
             - `actionable`: whether the constraints let it change.
             - `responsiveness`: the share of its other legal values that reach the target with no
               further change, among all its levels or up to 64 training quantiles.
+            - `value`, `typical`: the row's own cell, and the reference rows' median or commonest
+              level. They are missing for a reason of several features.
+            - `kind`: "high", "low", "level", "missing" or "policy".
         """
         self._check_fitted()
         check_given(target, "reasons")

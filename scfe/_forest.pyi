@@ -1,3 +1,5 @@
+from scfe._models.form import Boxes
+from scfe._models.network import FirstEffects
 from scfe._models.trees.layout import Layout
 from scfe._models.trees.model import RowBins
 from scfe._models.trees.scores import MarginTrees
@@ -5,7 +7,7 @@ from scfe._search.exact.additive import AdditiveProblem
 from scfe._search.exact.kernel import KeptChoices, KernelMenus
 from scfe._search.separable import SeparableCosts
 from scfe._search.trees.kernel import KeptRows, KernelRows, NodeBudget
-from scfe._typing import Bools, Floats, Ints
+from scfe._typing import Floats
 
 def search(
     layout: Layout,
@@ -35,12 +37,22 @@ def choose_for_network(
 ) -> None: ...
 def bound_additive(problem: AdditiveProblem, bounds: Floats, codes: Floats) -> None: ...
 def fill_scores(layout: Layout, trees: MarginTrees, bins: RowBins, scores: Floats) -> None: ...
-def fill_holds(
+def check_forest_boxes(
     layout: Layout,
     trees: MarginTrees,
     bins: RowBins,
-    last_bins: Ints,
+    codes: Floats,
     required: float,
-    most_boxes: int,
-    holds: Bools,
+    boxes: Boxes,
+    budget: int,
+) -> None: ...
+def check_network_boxes(
+    layers: list[tuple[Floats, Floats, int, float]],
+    soft: bool,
+    effects: FirstEffects,
+    codes: Floats,
+    sums: Floats,
+    required: Floats,
+    boxes: Boxes,
+    budget: int,
 ) -> None: ...

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from scfe._goal import ClassGoal, Range
 from scfe._problem.requirement import judge_as_given
 from scfe._process import restoring
 from scfe._rules.constraints import Constraints
+from scfe._rules.policy import read_policy
 from scfe._rules.rules import Rules
 from scfe._tables import as_table
 from scfe._tables.table import Table
@@ -47,7 +48,7 @@ class Evaluator:
     tolerance : float, default 0
         A number that moves by no more than this, in scaled units, counts as unchanged. About 1e-6
         forgives a round trip through float32.
-    threshold, scale, categorical, integer, ordinal, one_hot_groups, model_output
+    threshold, policy, scale, categorical, integer, ordinal, one_hot_groups, model_output
         As in `Explainer`. Columns that the model ignores play no part.
 
     Examples
@@ -75,6 +76,7 @@ class Evaluator:
         ordinal: Any = None,
         one_hot_groups: Any = None,
         model_output: str = "auto",
+        policy: Sequence[str] | Mapping[str, str] = (),
     ) -> None:
         self._n_neighbors = whole_number("n_neighbors", n_neighbors, least=1)
         self._tolerance = non_negative("tolerance", tolerance)
@@ -83,6 +85,7 @@ class Evaluator:
         options = {
             "constraints": constraints,
             "threshold": threshold,
+            "policy": policy,
             "scale": scale,
             "categorical": categorical,
             "integer": integer,
@@ -97,6 +100,7 @@ class Evaluator:
         training = Training.learn(model, options, as_table(X), y)
         training.oracle.check_threshold(threshold)
         self._space, self._training = training.space, training.kept
+        self._policy = Rules.resolve(training.space, training.rows, policy=read_policy(policy))
         # One output may be a classifier's or a regressor's, which only the target will tell.
         reading, both = training.oracle.reading, [training]
         other = reading.class_kind if reading.kind == "value" else "value"
@@ -227,7 +231,7 @@ class Evaluator:
         else:
             low, high = goal[whole].T
             valid[whole] = (low <= verdict.predicted) & (verdict.predicted <= high)
-        return new, valid
+        return new, valid & ~self._policy.relations.breaks_policy(new)
 
     def _delta(self, before: Table, after: Table, old: Floats, new: Floats) -> Floats:
         """δ, where filling a missing cell or swapping two unseen levels counts 1.
@@ -276,7 +280,7 @@ class Scores:
     Attributes
     ----------
     valid : array of bool
-        Whether the model gives the counterfactual its target. Constraints play no part in this.
+        Whether the model and the policy give it the target. Constraints play no part in this.
     l2 : array of float
         The distance in scaled units, without costs. A change of category counts 1.
     l0 : array of float

@@ -16,7 +16,7 @@ _SECONDS_A_ROW = {"genetic": 1.0, "exact": 0.1}
 _CLEARANCE = 1e-6  # in standard deviations: past float32's rounding at a threshold
 
 
-def fit(case: Case, setting: str) -> Method:
+def explainer_and_target(case: Case) -> tuple[Any, Any]:
     inputs = case.encode(case.train)
     groups = _groups(case)
     explainer = treecf.Explainer(
@@ -26,7 +26,11 @@ def fit(case: Case, setting: str) -> Method:
         constraints=_constraints(case, groups),
     )
     boundary = 0.5 if case.kind == "forest" else 0.0  # a forest's raw score is its probability
-    target = treecf.Target.raw(op=">=", value=boundary + 1e-9)
+    return explainer, treecf.Target.raw(op=">=", value=boundary + 1e-9)
+
+
+def fit(case: Case, setting: str) -> Method:
+    (explainer, target), groups = explainer_and_target(case), _groups(case)
 
     def explain(rows: np.ndarray, _: np.ndarray) -> Any:
         encoded = case.encode(rows)

@@ -4,38 +4,30 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from scfe._audit.curves import curves_of, draw
 from scfe._audit.groups import Groups
 from scfe._audit.page import page
 from scfe._audit.statistics import Statistics
 from scfe._audit.tables import group_tables, notes
-from scfe._engine.targets import Targets, check_given
+from scfe._engine.targets import check_given
 from scfe._explainer import Explainer
-from scfe._problem.requirement import judge_as_given
 from scfe._results.explanations import Explanations
 from scfe._results.frames import frame_like, free_name
-from scfe._results.record import Record, Termination
+from scfe._results.letter import Wording
 from scfe._results.storage.files import replacing
 from scfe._results.wording import html_table, text_table
-from scfe._rows import slices, take
 from scfe._rules.constraints import Constraints
 from scfe._suggest.evidence import spelled
 from scfe._tables import as_table
-from scfe._tables.table import groups_of
-from scfe._typing import Bools
 from scfe.baselines._base import Baseline
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_CELLS = 1 << 21  # judged at once
 
 
 class Audit:
@@ -48,12 +40,13 @@ class Audit:
 
         - `rows`, `refused`, and of those `found`, `infeasible` (proved to have no recourse) and
           `not_found`.
+        - `refusal_rate`: the share of its rows that the model, the policy or bounds refuse.
         - `no_recourse_proved`, `no_recourse_possible`: the share of the refused who are
           `infeasible`, and the same with `not_found` added.
         - `median_cost`, `p90_cost`: of the distance, over all the refused. A row without an answer
           counts as infinite. `median_cost_found` leaves those rows out.
-        - `no_recourse_gap`, `median_ratio`, `p90_ratio`: against the group with the most rows. Each
-          has a 95% bootstrap interval, in the columns that end in `_low` and `_high`.
+        - `refusal_ratio`, `no_recourse_gap`, `median_ratio`, `p90_ratio`: against the reference
+          group. Each has a 95% interval, in the columns that end in `_low` and `_high`.
         - `small`: whether it has under 30 refused rows.
     explanations : Explanations
         The answers behind the figures, one for each row of `X`.
@@ -63,7 +56,7 @@ class Audit:
         self.explanations = explanations
         self._explainer, self._groups = explainer, groups
         record, seed = explanations._record, explainer._fitted.settings.seed
-        self._statistics = Statistics(record, groups, _are_refused(explainer, record), seed)
+        self._statistics = Statistics(record, groups, seed)
 
     @property
     def groups(self) -> Any:
@@ -110,7 +103,15 @@ class Audit:
 
 
 def audit(
-    explainer: Explainer, X: Any, target: Any = None, *, by: Any = None, progress: bool = False
+    explainer: Explainer,
+    X: Any,
+    target: Any = None,
+    *,
+    by: Any = None,
+    reference: Any = None,
+    names: Mapping[Any, str] | None = None,
+    levels: Mapping[Any, Mapping[Any, str]] | None = None,
+    progress: bool = False,
 ) -> Audit:
     """Explain every refused row by least cost, and compare groups.
 
@@ -128,6 +129,12 @@ def audit(
         The good outcome, as for `Explainer.explain`. It must be given.
     by : column, list of columns, or one label a row, optional
         The groups. A column need not be one that the model reads, and no answer changes it.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with, by its value in each column of `by`. By default
+        it is the one with the most rows.
+    names, levels : dict, optional
+        Plain names for columns and their levels in the printed tables, the plot and the page, as
+        for `Explanations.sentences`.
     progress : bool, default False
         Whether to show a bar.
 
@@ -136,10 +143,19 @@ def audit(
     Audit
         It has `groups`, `explanations`, `plot()` and `to_html(path)`.
     """
-    return run_audit(explainer, X, target, by, progress=progress)
+    wording = Wording.read(names=names, levels=levels)
+    return run_audit(explainer, X, target, by, reference, wording, progress=progress)
 
 
-def run_audit(explainer: Explainer, X: Any, target: Any, by: Any, **options: Any) -> Audit:
+def run_audit(
+    explainer: Explainer,
+    X: Any,
+    target: Any,
+    by: Any,
+    reference: Any,
+    wording: Wording,
+    **options: Any,
+) -> Audit:
     """`audit`, with any options of `explain`."""
     if not isinstance(explainer, Explainer) or isinstance(explainer, Baseline):
         raise TypeError(
@@ -151,9 +167,10 @@ def run_audit(explainer: Explainer, X: Any, target: Any, by: Any, **options: Any
     table = explainer._fitted.space.conform(as_table(X))
     if not len(table):
         raise ValueError("X has no rows to audit.")
-    groups = Groups(table, explainer._fitted.space.describe(table), by)
+    groups = Groups(table, explainer._fitted.space.describe(table), by, reference, wording)
     plain = _by_least_cost(explainer, target)
     constraints = _holding_still(plain, groups.keys)
+    wording.check(plain.explain(table.slice(0, 0), target)._record, also=list(groups.columns))
     result = Audit(plain, plain.explain(table, target, constraints=constraints, **options), groups)
     small = result._statistics.columns["small"]
     if small.any():
@@ -187,7 +204,7 @@ def _holding_still(explainer: Explainer, keys: Sequence[Hashable]) -> Constraint
 def _by_least_cost(explainer: Explainer, target: Any) -> Explainer:
     """A copy that shares what `fit` learnt."""
     fitted, plain = explainer._fitted.for_target(target), copy(explainer)
-    dropped: dict[str, Any] = {"density": None, "min_plausibility": None}
+    dropped: dict[str, Any] = {"density": None, "min_plausibility": None, "ranges": False}
     if isinstance(fitted.settings.penalty, str):
         dropped["penalty"] = None
     settings = replace(fitted.settings, **dropped, density_weight=None, fewest=False)
@@ -196,17 +213,3 @@ def _by_least_cost(explainer: Explainer, target: Any) -> Explainer:
     dropped |= {"density_weight": "auto", "max_changes": settings.max_changes}
     plain._described = explainer._described | dropped
     return plain
-
-
-def _are_refused(explainer: Explainer, record: Record) -> Bools:
-    """A row outside its bounds is searched even if the model accepts it, so the model is asked."""
-    fitted, refused = explainer._fitted, np.asarray(record.termination != Termination.ALREADY)
-    searched = np.flatnonzero(refused)
-    for block in slices(len(searched), _CELLS // record.factuals.n_columns):
-        rows = searched[block]
-        given = record.target[rows], fitted.oracle.classes, fitted.settings.threshold
-        targets = Targets.read(*given, len(rows))
-        verdict, _ = judge_as_given(fitted.oracle, fitted.space, record.factuals.take(rows))
-        for at, members in groups_of(targets.of_rows(slice(None), verdict)):
-            refused[rows[members]] = ~take(verdict, members).meets(targets.goals[at])
-    return refused

@@ -19,7 +19,6 @@ from scfe._results.record import Record
 from scfe._results.wording import (
     counted,
     escaped,
-    feature_name,
     goal_name,
     html_table,
     listed,
@@ -63,7 +62,7 @@ def page(fitted: Fitted, statistics: Statistics, groups: Groups) -> str:
     parts = [
         _HEAD,
         _paragraph(
-            f"Of {counted(len(record), 'row')}, the model refuses {n_refused:,}. The target is "
+            f"Of {counted(len(record), 'row')}, the decision refuses {n_refused:,}. The target is "
             f"{targets}. A row has recourse if some change that the constraints allow gets it."
         ),
         *map(_table, group_tables(statistics, groups)),
@@ -122,9 +121,7 @@ def _reasons(fitted: Fitted, record: Record, groups: Groups, members: Mapping[in
     caption = f"Share of the refused who have it among their {_REASONS_A_ROW} main reasons"
     if any(len(each) > _SAMPLE_ROWS for each in members.values()):
         caption += f", in a sample of up to {_SAMPLE_ROWS} a group"
-    return _commonest(
-        list(ranking.reasons), rows[lines.row], lines.reason, groups, samples, caption
-    )
+    return _commonest(ranking.names, rows[lines.row], lines.reason, groups, samples, caption)
 
 
 def _changes(record: Record, groups: Groups, members: Mapping[int, Ints]) -> str:
@@ -151,5 +148,5 @@ def _commonest(
     for at in np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)][:_FEATURES_SHOWN]:
         pairs = zip(counts[:, at], among, strict=True)
         shares = [percent(count / len(m), 0) if len(m) else "" for count, m in pairs]
-        lines.append([feature_name(names[at]), *shares])
+        lines.append([groups.wording.name(names[at]), *shares])
     return _table((["feature", *(groups.names[at] for at in members)], lines, caption))

@@ -11,12 +11,12 @@ import numpy as np
 from scfe._audit.groups import Groups
 from scfe._audit.statistics import LEAST_REFUSED, Statistics
 from scfe._features.feature import Kind
+from scfe._results.letter import Wording
 from scfe._results.record import Record, Termination
 from scfe._results.wording import (
     Rows,
     counted,
     escaped,
-    feature_name,
     listed,
     percent,
     plain_number,
@@ -39,41 +39,69 @@ def group_tables(statistics: Statistics, groups: Groups) -> list[TextTable]:
     def plain(name: str) -> list[str]:
         return list(map(_number, columns[name]))
 
+    def cost(name: str, share: str) -> list[str]:
+        return [lacking(share) if math.isinf(cost) else _number(cost) for cost in columns[name]]
+
+    def cost_ratio(name: str, share: str) -> list[str]:
+        """In words where a group's own figure, or the reference's, has no cost behind it."""
+        costs, texts = columns[f"{name}_cost"], compared(f"{name}_ratio", _number)
+        if math.isinf(costs[statistics.reference]):
+            texts = [f"in the reference, {lacking(share)}" if text else "" for text in texts]
+        pairs = zip(costs, texts, strict=True)
+        return [lacking(share) if math.isinf(cost) else text for cost, text in pairs]
+
+    def lacking(share: str) -> str:
+        return (
+            f"{share} have no known recourse"
+            if columns["not_found"].any()
+            else f"{share} have no recourse"
+        )
+
     def compared(name: str, show: Callable[[float], str]) -> list[str]:
         figures = zip(*(columns[name + end] for end in ("", "_low", "_high")), strict=True)
-        return [
-            "" if math.isnan(low) else f"{show(figure) or 'unknown'} ({show(low)} to {show(high)})"
-            for figure, low, high in figures
-        ]
+        return [_with_interval(figure, low, high, show) for figure, low, high in figures]
 
     shares = zip(columns["no_recourse_proved"], columns["no_recourse_possible"], strict=True)
     counts = {
         "rows": plain("rows"),
         "refused": plain("refused"),
-        "found": plain("found"),
-        "proved none": plain("infeasible"),
-        "none found": plain("not_found"),
-        "no recourse": [_range(*pair) for pair in shares],
+        "refusal rate": list(map(percent, columns["refusal_rate"])),
+        "with recourse": plain("found"),
+        "proved without": plain("infeasible"),
+        "unknown": plain("not_found"),
+        "share without": [_range(*pair) for pair in shares],
     }
     costs = {
-        "median": plain("median_cost"),
-        "90th percentile": plain("p90_cost"),
+        "median": cost("median_cost", "most"),
+        "90th percentile": cost("p90_cost", "over 10%"),
         "median if found": plain("median_cost_found"),
     }
     tables = [table("Who has recourse", counts), table("Its cost, among all the refused", costs)]
     if len(groups) > 1:
         gaps = {
+            "refusal rate, times": compared("refusal_ratio", _number),
             "no recourse, in points": compared("no_recourse_gap", lambda x: f"{100 * x:+.1f}"),
-            "median, times": compared("median_ratio", _number),
-            "90th percentile, times": compared("p90_ratio", _number),
+            "median, times": cost_ratio("median", "most"),
+            "90th percentile, times": cost_ratio("p90", "over 10%"),
         }
+        which = "reference" if groups.is_reference_given else "largest"
         caption = (
-            f"Against the largest group ({groups.names[statistics.largest]}), with 95% intervals"
+            f"Against the {which} group ({groups.names[groups.reference]}), with 95% intervals"
         )
         header, lines, _ = table(caption, gaps)
-        others = [line for at, line in enumerate(lines) if at != statistics.largest]
+        others = [line for at, line in enumerate(lines) if at != groups.reference]
         tables.append((header, others, caption))
     return tables
+
+
+def _with_interval(figure: float, low: float, high: float, show: Callable[[float], str]) -> str:
+    if math.isnan(low) or math.isnan(figure):
+        return ""
+    if math.isinf(figure):
+        return "the reference has none"
+    if math.isinf(high):
+        return f"{show(figure)} ({f'{show(low)} or more' if low else 'too uncertain to bound'})"
+    return f"{show(figure)} ({show(low)} to {show(high)})"
 
 
 def _number(value: float) -> str:
@@ -86,13 +114,13 @@ def _range(low: float, high: float) -> str:
     return percent(low) if low == high else f"{percent(low)} to {percent(high)}"
 
 
-def _premises(record: Record) -> list[str]:
+def _premises(record: Record, wording: Wording) -> list[str]:
     """What a proof of no recourse depends on, beyond the user's own constraints."""
     inferred = record.options.get("inferred") or {}
     layers = [inferred, *record.options["constraints"]]
     fixed = {str(name) for layer in layers for name in layer.get("immutable", ())}
     ranges = [
-        f"{feature_name(feature.name)} {plain_number(feature.low)} to {plain_number(feature.high)}"
+        f"{wording.name(feature.name)} {plain_number(feature.low)} to {plain_number(feature.high)}"
         for at, feature in enumerate(record.features)
         if feature.kind is Kind.NUMBER
         and str(feature.name) not in fixed
@@ -125,7 +153,7 @@ def notes(statistics: Statistics, groups: Groups) -> list[str]:
             'infinite cost, except in "median if found".'
         )
     if proved:
-        said += _premises(statistics.record)
+        said += _premises(statistics.record, groups.wording)
     if unknown:
         said.append(
             f"For {unknown:,} of them the search found none and proved nothing. They may have "

@@ -70,6 +70,12 @@ def make_parser() -> argparse.ArgumentParser:
         ".html, .csv, .parquet or .json",
     )
     add("--by", nargs="+", action="extend", metavar="COLUMN", help="columns of ROWS to group by")
+    add(
+        "--reference-group",
+        nargs="+",
+        metavar="LEVEL",
+        help="the group to compare with, by its level in each --by column (default: the largest)",
+    )
 
     draft = commands.add_parser(
         "draft",
@@ -144,6 +150,7 @@ def _add_limits(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("rules between columns (each may be repeated)").add_argument
+    add("--policy", action="append", metavar="FORMULA", help="a condition of the decision itself")
     add("--rule", dest="rules", action="append", metavar="FORMULA", help="a condition on answers")
     add(
         "--derived",
@@ -168,6 +175,7 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     add("--density", choices=("kde", "gmm", "knn", "none"), help="what is typical (default: kde)")
     add("--min-plausibility", type=float, metavar="Q", help="a floor on density, as a quantile")
     add("--prune", action=argparse.BooleanOptionalAction, help="whether each change must be needed")
+    add("--ranges", action=argparse.BooleanOptionalAction, help="whether to find values' ranges")
     add("--n-counterfactuals", type=int, metavar="N", help="answers for each row (default: 1)")
     add("--time-limit", type=float, metavar="SECONDS", help="for the whole search")
     add("--n-threads", type=int, metavar="N", help="default: all cores")

@@ -15,8 +15,9 @@ from scfe._cli.text import Spellings, find_column, find_label, name_key
 from scfe._results.explanations import Explanations
 from scfe._results.frames import flat_table, free_name
 from scfe._results.letter import Wording
-from scfe._results.record import Record
+from scfe._results.record import PROVED, Record, changes_by_feature, range_ends
 from scfe._results.sentences import sentences
+from scfe._results.wording import as_text
 
 
 def run(arguments: Namespace) -> None:
@@ -42,9 +43,25 @@ def run(arguments: Namespace) -> None:
 def _advice(records: list[Record], letter: Wording | None, tables: Tables) -> Any:
     """`row`, the columns of the file of rows under its own headings, and then ours."""
     table = flat_table(records, letter)
+    if records[0].ranges is not None:
+        texts = [text for row in zip(*map(_range_texts, records), strict=True) for text in row]
+        table.insert(len(table.columns) - 1, free_name("ranges", table.columns), texts)
     theirs = [tables.headings.get(name, name) for name in tables.rows]
     ours = [free_name(name, theirs) for name in table.columns[len(theirs) :]]
     return table.set_axis(theirs + ours, axis=1).reset_index(names=free_name("row", theirs))
+
+
+def _range_texts(record: Record) -> list[str]:
+    """One for each row, such as "loan: 1100 to 20500; years: 3 to 41"."""
+    assert record.ranges is not None
+    parts: list[list[str]] = [[] for _ in range(len(record))]
+    for move in changes_by_feature(record):
+        rows, is_proved = record.changes.rows[move.entries], record.ranges[move.entries, PROVED]
+        for row, low, high, flag in zip(rows, *range_ends(record, move), is_proved, strict=True):
+            if flag >= 0:
+                text = f"{move.feature.name}: {as_text(low)} to {as_text(high)}"
+                parts[row].append(text if flag else f"{text} (sampled)")
+    return ["; ".join(texts) for texts in parts]
 
 
 def _respelled(record: Record, headings: dict[Any, str]) -> Record:
@@ -61,7 +78,7 @@ def _letter(settings: dict[str, Any], tables: Tables, classes: Any) -> Wording |
         return None
     given = dict(settings["wording"])
     columns = Spellings((tables.headings.get(name, name) for name in tables.rows), name_key)
-    for key in given.keys() & {"names", "levels", "formats"}:
+    for key in given.keys() & {"names", "levels", "formats", "phrases"}:
         given[key] = {find_column(name, columns): words for name, words in given[key].items()}
     if isinstance(given.get("outcome"), dict) and classes is not None:
         given["outcome"] = {find_label(t, classes): words for t, words in given["outcome"].items()}

@@ -40,6 +40,7 @@ from scfe._models.calls import make_oracle
 from scfe._models.oracle import Oracle
 from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
+from scfe._rules.policy import policy_names
 from scfe._rules.relations import related_names
 from scfe._tables import as_table
 from scfe._typing import Bools
@@ -69,6 +70,7 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
         files = [*inputs, reference] if isinstance(reference, Path) else inputs
         check_output(arguments.output, filter(None, files), formats)
     related = related_names(Constraints(**pick(settings, CONSTRAINTS)))
+    related += policy_names(settings.get("policy", {}))
     trust = arguments.trust or (), arguments.allow_pickle
     model, *others = (load_model(path, *trust) for path in (arguments.model, *further))
     robust = Robust(**settings["robust"] | {"models": others})
@@ -257,7 +259,7 @@ def _choose_target(settings: dict[str, Any], classes: Any, command: str) -> Any:
             "--at-least and --at-most are for regressors. "
             f"Give --target, one of {listing(classes, _CLASSES_SHOWN)}."
         )
-    if text is None and command != "explain":
+    if text is None and (command != "explain" or settings.get("policy")):
         raise ValueError(
             f"scfe {command} must know the good outcome, to tell who is refused. "
             f"Give --target, one of {listing(classes, _CLASSES_SHOWN)}."

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from argparse import Namespace
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -14,7 +16,15 @@ from scfe._cli.settings import with_model_names
 from scfe._cli.tables import Tables
 from scfe._cli.text import Spellings, name_key
 from scfe._results.frames import free_name
-from scfe._results.wording import counted, feature_name, percent, short_number, text_table
+from scfe._results.wording import (
+    as_text,
+    counted,
+    feature_name,
+    percent,
+    short_number,
+    text_table,
+    unquoted,
+)
 
 
 def run(arguments: Namespace) -> None:
@@ -46,17 +56,28 @@ def run(arguments: Namespace) -> None:
 def _with_ids(reasons: Any, tables: Tables) -> Any:
     """After `row`, the columns of the rows that the model does not read. Any could be the ID."""
     others = [name for name in tables.rows if name not in tables.read]
+    for name in ("value", "typical"):  # a file's column has one type
+        if reasons[name].dtype == object:
+            reasons[name] = [None if cell is None else as_text(cell) for cell in reasons[name]]
     ids = tables.rows.loc[reasons["row"], others].rename(columns=tables.headings)
     ours = reasons.rename(columns=lambda name: free_name(name, ids.columns))
     return pd.concat([ours.iloc[:, :1], ids.set_axis(ours.index), ours.iloc[:, 1:]], axis=1)
 
 
 def _as_text(table: Any) -> str:
-    lines = [
-        [
-            *(str(row), str(rank), feature_name(reason), short_number(shortfall)),
-            *("yes" if actionable else "no", percent(share, 0)),
-        ]
-        for row, rank, reason, shortfall, actionable, share in table.itertuples(index=False)
-    ]
-    return text_table(list(table), lines)
+    shown: dict[str, Callable[[Any], str]] = {
+        "reason": feature_name,
+        "shortfall": lambda size: "" if math.isinf(size) else short_number(size),
+        "actionable": lambda so: "yes" if so else "no",
+        "responsiveness": lambda share: percent(share, 0),
+        "value": _cell,
+        "typical": _cell,
+    }
+    columns = [map(shown.get(name, str), table[name]) for name in table]
+    return text_table(list(table), list(zip(*columns, strict=True)))
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:.6g}" if isinstance(value, float) and value % 1 else unquoted(value)

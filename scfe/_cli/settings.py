@@ -14,6 +14,7 @@ from scfe._results.letter import Wording
 from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
 from scfe._rules.formula import Formula
+from scfe._rules.policy import policy_names, read_policy
 from scfe._rules.relations import related_names
 from scfe._tables.names import name_list, suggestion
 from scfe._toml import read_toml
@@ -23,7 +24,7 @@ CONSTRAINTS = tuple(field.name for field in fields(Constraints))
 EXPLAINER = (
     *("max_changes", "density", "density_weight", "min_plausibility", "threshold", "scale"),
     *("categorical", "integer", "ordinal", "one_hot_groups", "prune", "sentinels", "continuous"),
-    *("infer", "max_model_calls", "n_threads", "random_state"),
+    *("infer", "policy", "ranges", "max_model_calls", "n_threads", "random_state"),
 )
 EXPLAIN = "n_counterfactuals", "time_limit"
 _COLUMN_LISTS = (
@@ -39,7 +40,7 @@ _RELATION_LISTS = "rules", "combinations"
 _KEYS = (
     *(*CONSTRAINTS, *EXPLAINER, *EXPLAIN),
     *("target", "at_least", "at_most", "label", "wording", "robust"),
-    *("n_reasons", "reference", "groups", "by"),
+    *("n_reasons", "reference", "groups", "by", "reference_group"),
 )
 
 
@@ -53,6 +54,8 @@ def read_settings(arguments: Namespace) -> dict[str, Any]:
             continue
         if key in (*_COLUMN_LISTS, *_RELATION_LISTS):
             given = [*settings.get(key, ()), *given]
+        elif key == "policy":
+            given = settings.get(key, {}) | read_policy(given)
         elif key == "derived":
             _refuse_repeats("--derived names column", [name for name, _ in given])
             given = settings.get(key, {}) | dict(given)
@@ -119,6 +122,8 @@ def _checked(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     # Checked here, so that a fault names the file.
     constraints = Constraints(**pick(settings, CONSTRAINTS))
     related_names(constraints)
+    settings["policy"] = read_policy(settings.get("policy"))
+    policy_names(settings["policy"])
     if "reference" in settings:
         settings["reference"] = _reference(settings["reference"], folder)
     groups = settings.get("groups", {})
@@ -160,6 +165,8 @@ def with_model_names(settings: dict[str, Any], names: Spellings) -> dict[str, An
     for key, given in settings.items():
         if key in (*_COLUMN_LISTS, "continuous"):
             spelled[key] = listed(given)
+        elif key == "policy":
+            spelled[key] = {name: formula(text) for name, text in given.items()}
         elif key in _RELATION_LISTS:
             spelled[key] = list(map(formula if key == "rules" else listed, given))
         elif key in ("one_hot_groups", "groups") and isinstance(given, dict):

@@ -33,9 +33,11 @@ _LISTS = {
     "integer": "These are whole numbers.",
     "continuous": "These take any number of decimals.",
     "combinations": "Each set holds values that some training row holds.",
+    "policy": "A row is refused unless each of these is true, whatever the model says.",
     "rules": "An answer that changes one of a rule's columns keeps to it.",
 }
 _TABLES = {
+    "policy": _LISTS["policy"],
     "derived": "These follow other columns.",
     "one_hot_groups": "Each set of dummies is one category.",
     "ordinal": "Levels from low to high.",
@@ -46,7 +48,7 @@ _TABLES = {
     "max_step": "The largest moves.",
     "costs": "Factors on the moves.",
 }
-_ALWAYS_SHOWN = ("immutable", "increase_only", "decrease_only")
+_ALWAYS_SHOWN = ("immutable", "increase_only", "decrease_only", "policy")
 
 
 def options_file(fitted: Fitted, options: Mapping[str, Any]) -> str:
@@ -54,17 +56,15 @@ def options_file(fitted: Fitted, options: Mapping[str, Any]) -> str:
     table = "\n".join(f"# {line}" for line in as_text(describe(fitted, options)).splitlines())
     parts = [_HEAD.format(table=table), *_directions(fitted)]
     for key, meaning in _LISTS.items():
-        if (
-            settings[key]
-            or key in _ALWAYS_SHOWN
-            or (key == "mutable" and settings[key] is not None)
-        ):
+        is_shown = settings[key] or key in _ALWAYS_SHOWN
+        is_shown = is_shown or (key == "mutable" and settings[key] is not None)
+        if is_shown and not isinstance(settings[key], Mapping):
             why = notes if key == "immutable" else {}
             lines = [f"    {_value(item)},{why.get(item, '')}\n" for item in settings[key]]
             items = "".join(["\n", *lines]) if lines else ""
             parts.append(f"# {meaning}\n{key} = [{items}]")
     for key, meaning in _TABLES.items():
-        if settings[key]:
+        if settings[key] and isinstance(settings[key], Mapping):
             lines = [f"{_key(name)} = {_value(value)}" for name, value in settings[key].items()]
             parts.append("\n".join([f"# {meaning}", f"[{key}]", *lines]))
     return "\n\n".join(parts) + "\n"
@@ -81,6 +81,8 @@ def _settings(fitted: Fitted, options: Mapping[str, Any]) -> dict[str, Any]:
             settings[field.name] = {**ours, **(theirs or {})}
         else:
             settings[field.name] = tuple(dict.fromkeys([*ours, *theirs])) if ours else theirs
+    policy = fitted.settings.policy
+    settings["policy"] = list(policy) if list(policy) == list(policy.values()) else policy
     settings["bounds"] = _bounds(fitted, own.bounds)
     for key in ("categorical", "integer"):
         settings[key] = name_list(key, options[key])

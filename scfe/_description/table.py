@@ -157,7 +157,7 @@ class _Describer:
             if isinstance(relation, Derived | Function):
                 if relation.feature == at:
                     return relation.text.removeprefix(f"{self._space.features[at].name} = ")
-            elif at in relation.features:
+            elif at in relation.features and relation not in self._rules.relations.policy:
                 others.update(relation.features)
         names = [unquoted(self._space.features[other].name) for other in sorted(others - {at})]
         return f"moves with {listed(names, most=_VALUES_SHOWN)}" if names else ""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scfe._results.record import LAST_VALID, Figures, Termination, blank_figures
+from scfe._results.record import LAST_VALID, Figures, Termination, blank_figures, blank_ranges
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -22,9 +22,10 @@ class Answers(NamedTuple):
     figures: Figures
     place: Ints  # in `ConfirmedRows`
     importance: Floats  # for its first few changes: how far the margin falls if that one is undone
+    ranges: Floats | None  # (rows, features, as `Record.ranges`), if they are asked for
 
     @classmethod
-    def none(cls, codes: Floats, termination: Termination = Termination.NOT_FOUND) -> Answers:
+    def none(cls, codes: Floats, termination: Termination, has_ranges: bool) -> Answers:
         n = len(codes)
         return cls(
             codes.copy(),
@@ -32,6 +33,7 @@ class Answers(NamedTuple):
             blank_figures(n),
             np.full(n, NO_TABLE),
             np.full((n, RANKED_CHANGES), np.nan),
+            blank_ranges(*codes.shape) if has_ranges else None,
         )
 
     @property

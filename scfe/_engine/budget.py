@@ -22,7 +22,7 @@ class Budget(NamedTuple):
     search: float = math.inf
     search_beside_fills: float = math.inf  # for each search of a row that could fill a cell
     n_fillings: float = math.inf  # the ways to fill one cell that such a row may try
-    pruning: float = math.inf
+    pruning: float = math.inf  # ranges get what it leaves
 
     @classmethod
     def of(cls, plan: Plan, n_counterfactuals: int) -> Budget:
@@ -47,7 +47,7 @@ class Budget(NamedTuple):
                 f"These options take up to {n_searches} searches a row, so max_model_calls "
                 f"must be at least {3 * check * n_searches + 1}."
             )
-        pruning = int(_PRUNING_SHARE * share) if settings.prune else 0
+        pruning = int(_PRUNING_SHARE * share) if settings.prune or settings.ranges else 0
         search = share - pruning
         checks = 3 * check  # a filling is checked as it is, and its search's answer up to twice
         n_fillings = min(_MOST_FILLINGS, search // checks)

@@ -26,8 +26,8 @@ from scfe._models.verdict import Verdict
 from scfe._problem.requirement import Requirement, judge_as_given
 from scfe._problem.task import Cancellation, Origin, Task
 from scfe._results.explanations import Explanations
-from scfe._results.record import Figures, Record, Termination, enter_verdict
-from scfe._rows import join, put, take
+from scfe._results.record import Figures, Record, Termination, blank_ranges, enter_verdict
+from scfe._rows import cells_at, join, put, take
 from scfe._solver.dispatch import available_threads
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -58,7 +58,8 @@ class _BlockRecord(NamedTuple):
     goal: Ints
     termination: Ints
     figures: Figures
-    importance: Floats  # of each change
+    importance: Floats  # of each change, as are the next
+    ranges: Floats
 
 
 @dataclass
@@ -100,10 +101,8 @@ class Call:
             fitted.oracle, fitted.space, table, block.rows.start
         )
         goals = self.targets.of_rows(block.rows, verdict)
-        ranks = [Answers.none(codes, Termination.ALREADY)]
-        ranks += [
-            Answers.none(codes, Termination.NO_MORE) for _ in range(1, self.n_counterfactuals)
-        ]
+        endings = [Termination.ALREADY] + [Termination.NO_MORE] * (self.n_counterfactuals - 1)
+        ranks = [Answers.none(codes, ending, fitted.settings.ranges) for ending in endings]
         for goal, members in groups_of(goals):
             task, density = self._task(block, members, self.targets.goals[goal], keep_input_dtypes)
             own = verdict if len(members) == len(codes) else take(verdict, members)
@@ -225,6 +224,9 @@ class Call:
         squares = self.plan.objective.squared_distance(codes, answers.codes)
         np.sqrt(squares, out=answers.figures["distance"], where=answers.valid)
         changes = Changes.between(codes, answers.codes)
+        ranges = blank_ranges(0)
+        if answers.ranges is not None:
+            ranges = cells_at(answers.ranges, changes.rows, changes.features)
         changes = changes._replace(rows=changes.rows + first_row)
         tables = [(rows + first_row, table) for rows, table in block.confirmed.of(answers)]
         importance: Floats = np.empty(0)
@@ -232,14 +234,14 @@ class Call:
             is_derived = self.plan.rules.is_derived
             importance = _codes.at_changes(codes, answers.codes, is_derived, answers.importance)
         return _BlockRecord(
-            changes, tables, goals, answers.termination, answers.figures, importance
+            changes, tables, goals, answers.termination, answers.figures, importance, ranges
         )
 
     def _record(
         self, factuals: Table, blocks: tuple[_BlockRecord, ...], options: dict[str, Any]
     ) -> Record:
         changes, confirmed, *by_row = zip(*blocks, strict=True)
-        goal, termination, figures, importance = map(_joined, by_row)
+        goal, termination, figures, importance, ranges = map(_joined, by_row)
         return Record(
             factuals,
             factuals.with_rows([part for parts in confirmed for part in parts]),
@@ -253,6 +255,7 @@ class Call:
             self.plan.derived,
             self.plan.relations,
             importance=importance if self.fitted.settings.prune else None,
+            ranges=ranges if self.fitted.settings.ranges else None,
         )
 
 
@@ -261,12 +264,10 @@ def _joined(parts: Any) -> Any:
 
 
 def _needs_no_change(task: Task, verdict: Verdict) -> Bools:
-    """Which rows get the goal as they are, and are not forced to move by any rule."""
+    """Which rows get the whole decision as they are."""
     is_already = task.requirement.plain().is_met(verdict)
     if is_already.any():
-        is_already &= ~task.box.forced.any(axis=1)
-        if task.rules.relations:  # a derived feature may start outside its bounds
-            is_already &= ~task.rules.relations.broken(task.codes, task.codes).any(axis=1)
+        is_already &= ~task.rules.refuses(task.codes)
     return is_already
 
 

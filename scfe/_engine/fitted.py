@@ -146,6 +146,7 @@ class Fitted:
             table,
             inferred,
             *constraints,
+            policy=settings.policy,
             max_changes=settings.max_changes,
             ball=settings.ball,
             training=self.training,

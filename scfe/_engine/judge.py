@@ -12,7 +12,7 @@ from scfe._features.feature import Changes
 from scfe._goal import Range
 from scfe._models.form import Can
 from scfe._models.verdict import Verdict
-from scfe._problem.perturbations import perturbed_ends
+from scfe._problem.perturbations import perturbed_box, perturbed_ends, perturbed_rows
 from scfe._problem.task import Task
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
@@ -92,6 +92,10 @@ def _check_robustness(task: Task, judgement: Judgement, may_fall_short: bool) ->
         theirs = task.requirement.judge_by(oracle, table.take(rows))
         enter(rows, theirs.margin(robustness.decision), Fault.REFUSED)
     rows = np.flatnonzero(judgement.passed)
+    if robustness.tolerance and task.rules.relations.policy:
+        is_lost = _perturbations_break_policy(task.subset(rows), judgement.codes[rows])
+        judgement.fault[rows[is_lost]] = Fault.PERTURBED
+        rows = rows[~is_lost]
     if may_fall_short and len(rows):
         part, codes = task.subset(rows), judgement.codes[rows]
         short, _ = perturbed_ends(part.rules, robustness.tolerance, slice(None), part.codes, codes)
@@ -99,6 +103,14 @@ def _check_robustness(task: Task, judgement: Judgement, may_fall_short: bool) ->
         rows = np.flatnonzero(judgement.passed)
     for owners, perturbed in task.subset(rows).perturbed_verdicts(judgement.codes[rows]):
         enter(rows[owners], perturbed.margin(robustness.decision), Fault.PERTURBED)
+
+
+def _perturbations_break_policy(task: Task, codes: Floats) -> Bools:
+    rules, relations = task.rules, task.rules.relations
+    owners, perturbed = perturbed_rows(rules, task.requirement.tolerance, task.codes, codes)
+    table = task.rows.take(owners) if relations.has_derived_function and len(owners) else None
+    is_broken = relations.breaks_policy(relations.complete(task.codes[owners], perturbed, table))
+    return np.asarray(np.bincount(owners[is_broken], minlength=len(task)) > 0)
 
 
 def check_whole_tolerance(problem: Problem, task: Task, judgement: Judgement) -> None:
@@ -114,13 +126,8 @@ def holds_in_whole_box(problem: Problem, task: Task, codes: Floats) -> Bools:
     form, rules = problem.plan.form, task.rules
     if form is None or not form.can(Can.BINS | Can.HOLDS) or rules.relations.has_derived_function:
         return np.ones(len(task), dtype=bool)
-    short, far = perturbed_ends(rules, task.requirement.tolerance, slice(None), task.codes, codes)
-    lower, upper = np.minimum(short, far), np.maximum(short, far)
-    lower, upper = rules.relations.spans(task.codes, lower, upper)
-    if (np.isnan(task.codes) & ~np.isnan(codes)).any():  # a filled cell needs a new anchor
-        anchor = form.anchor(task.table_of(codes), codes, task.requirement.keep_input_dtypes)
-    else:
-        anchor = task.anchor(form)
+    lower, upper = perturbed_box(rules, task.requirement.tolerance, task.codes, codes, codes)
+    anchor = task.anchor_at(form, codes)
     holds = form.holds(anchor, lower, upper, task.requirement.plain().goal)
     return holds | ~form.exact_in(lower, upper, anchor)
 

@@ -11,12 +11,13 @@ from collections.abc import Callable, Sequence
 from scfe._engine.answers import Answers
 from scfe._engine.attempts import attempt
 from scfe._engine.follow_ups.alternatives import Alternatives
-from scfe._engine.follow_ups.drafts import confirm_drafts
+from scfe._engine.follow_ups.confirmation import confirm
 from scfe._engine.follow_ups.fallbacks import other_grid, plain_decision
 from scfe._engine.follow_ups.fewest import next_cap
 from scfe._engine.follow_ups.filling import fill_more_cells
 from scfe._engine.follow_ups.proofs import seek_proofs
 from scfe._engine.follow_ups.pruning import prune
+from scfe._engine.follow_ups.ranges import find_ranges
 from scfe._engine.follow_ups.retries import retries
 from scfe._engine.jobs import Jobs
 from scfe._engine.pool import Pool
@@ -60,8 +61,10 @@ def _follow_ups(problem: Problem) -> list[FollowUp]:
         follow_ups.append(prune)
     if whole.objective.is_separable:
         follow_ups.append(seek_proofs)
-    if problem.uses_drafts:
-        follow_ups.append(confirm_drafts)
+    if plan.settings.ranges:
+        follow_ups.append(find_ranges)
+    if problem.uses_drafts or plan.settings.ranges:
+        follow_ups.append(confirm)
     return follow_ups
 
 

@@ -19,6 +19,7 @@ _BLOCKED = (Termination.NOT_FOUND, Termination.NO_MOVE, Termination.PROVED)
 
 def explain_failures(problem: Problem, answers: Answers) -> None:
     """Fill in the figures "nearest" and "obstacle"."""
+    _name_unmet_conditions(problem.whole, answers)
     search, rows = problem.plan.searches[0], np.flatnonzero(np.isin(answers.termination, _BLOCKED))
     if search.queries_model or not len(rows) or problem.whole.overdue:
         return
@@ -31,6 +32,17 @@ def explain_failures(problem: Problem, answers: Answers) -> None:
     moved = np.flatnonzero(differs(task.codes, codes).any(axis=1))
     if len(moved):
         answers.figures["nearest"][rows[moved]] = model_output(task.subset(moved), codes[moved])
+
+
+def _name_unmet_conditions(task: Task, answers: Answers) -> None:
+    """For the rows whose forced moves cannot be made: a part of the decision that forces one."""
+    relations, box = task.rules.relations, task.box
+    is_stuck = answers.termination == Termination.STUCK
+    is_blocked = is_stuck | (answers.termination == Termination.TOO_MANY_FORCED)
+    causes = box.forced & is_blocked[:, None] & ~(box.movable & is_stuck[:, None])
+    for rule in reversed(relations.conditions):
+        is_cause = rule.fails(task.codes.T, task.codes.T) & causes[:, rule.features].any(axis=1)
+        answers.figures["obstacle"][is_cause] = relations.everything.index(rule)
 
 
 def _obstacles(problem: Problem, task: Task) -> Floats:

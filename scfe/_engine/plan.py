@@ -65,7 +65,7 @@ class Plan:
         self.settings, self.constraints, self.description = settings, constraints, description
         self.rules, self.objective, self._objectives = rules, objective, Memo()
         self.searches, self.robust_searches = searches, robust_searches
-        self.form, self.guides = forms[0], guides
+        self.form, self.forms, self.guides = forms[0], forms, guides
         firsts = [searches[0], *robust_searches[:1]]
         self.queries_model = any(search.queries_model for search in firsts)
         # The user's own objects may not be safe to call from several threads.

@@ -18,7 +18,7 @@ from scfe._engine.judge import Fault, Judgement, is_too_fine
 from scfe._engine.problem import Problem
 from scfe._models.verdict import Verdict
 from scfe._problem.objective import OPTIMAL_SHARE, best_in_groups, precedes
-from scfe._results.record import Figures, Termination, blank_figures, enter_verdict
+from scfe._results.record import Figures, Termination, blank_figures, blank_ranges, enter_verdict
 from scfe._rows import put, take
 from scfe._typing import Bools, Floats, Ints
 
@@ -74,6 +74,8 @@ class Evidence(NamedTuple):
     proof_was_sought: Bools
     pruning_calls: Floats  # of the model, so far
     form_disagreed: Bools  # the model has refused an answer that a search called valid
+    has_ranges: Bools
+    has_unconfirmed_ranges: Bools  # only the form has judged them
 
     @classmethod
     def blank(cls, n: int) -> Evidence:
@@ -87,6 +89,8 @@ class Evidence(NamedTuple):
             proof_was_sought=np.zeros(n, dtype=bool),
             pruning_calls=np.zeros(n),
             form_disagreed=np.zeros(n, dtype=bool),
+            has_ranges=np.zeros(n, dtype=bool),
+            has_unconfirmed_ranges=np.zeros(n, dtype=bool),
         )
 
 
@@ -102,6 +106,14 @@ class Pool:
         self.evidence = Evidence.blank(len(self.whole))
         self.current = problem.first_jobs(np.arange(len(self.whole)))
         self.verdict = verdict
+        self.ranges: Floats | None = None  # as in `Answers`, once any row has them
+
+    def enter_ranges(self, rows: Ints, ranges: Floats) -> None:
+        if len(rows) == len(self.whole):
+            self.ranges = ranges
+            return
+        self.ranges = blank_ranges(*self.whole.codes.shape) if self.ranges is None else self.ranges
+        self.ranges[rows] = ranges
 
     def assign(self, jobs: Jobs) -> None:
         """Note the jobs that a follow-up has just returned."""
@@ -240,6 +252,7 @@ class Pool:
             best.figures.copy(),
             best.place.copy(),
             best.importance.copy(),
+            self._ranges_so_far(),
         )
         if self.whole.objective.is_separable:
             self._enter_optimality(answers)
@@ -250,6 +263,11 @@ class Pool:
             answers.figures["nearest"][rows] = self.evidence.nearest[rows]
             answers.figures["lower_bound"][rows[endings >= _FIRST_PROOF]] = np.inf
         return answers
+
+    def _ranges_so_far(self) -> Floats | None:
+        if not self.problem.plan.settings.ranges:
+            return None
+        return blank_ranges(*self.whole.codes.shape) if self.ranges is None else self.ranges.copy()
 
     def _enter_optimality(self, answers: Answers) -> None:
         bounds, best = self.bound(), self.best

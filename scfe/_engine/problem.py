@@ -119,6 +119,7 @@ class Problem:
         elif requirement.robustness is not None:
             robustness = requirement.robustness._replace(tolerance=float(jobs.tolerance[0]))
             requirement = replace(requirement, robustness=robustness)
+            rules = rules.with_tolerance(robustness.tolerance)
         if jobs.cap[0] != rules.max_changes:
             rules = rules.with_cap(int(jobs.cap[0]))
         task = task.but(

@@ -20,6 +20,7 @@ from scfe._penalties import Lp, LpBall, Penalty
 from scfe._problem.objective import Objective
 from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
+from scfe._rules.policy import read_policy
 from scfe._rules.rules import Rules
 
 _DENSITIES = {"kde": KDE, "gmm": GMM, "knn": Gravity}
@@ -40,11 +41,13 @@ class Settings:
     density_weight: float | None  # None for the density's own
     min_plausibility: float | None
     threshold: float | None
+    policy: dict[str, str]
     constraints: Constraints | None
     max_model_calls: int | Literal["auto"]
     n_threads: int | None
     seed: int
     prune: bool
+    ranges: bool
     robust: Robust | None
     infer: bool
     model_output: str
@@ -98,6 +101,8 @@ class Settings:
         if threads is not None:
             threads = whole_number("n_threads", threads, least=1, most=MAX_THREADS)
         seed = 0 if given["random_state"] is None else given["random_state"]
+        is_read_by_people = _is(weight, "auto") and (max_changes or 0) <= _MOST_PRUNED
+        prune = _switch("prune", given["prune"], auto=is_read_by_people)
         return cls(
             max_changes,
             fewest,
@@ -107,11 +112,13 @@ class Settings:
             None if _is(weight, "auto") else non_negative("density_weight", weight),
             _floor(given["min_plausibility"], density),
             None if threshold is None else fraction("threshold", threshold),
+            read_policy(given["policy"]),
             checked_constraints(given["constraints"]),
             calls,
             threads,
             whole_number("random_state", seed, least=0, most=2**32 - 1),
-            _prune(given["prune"], weight, max_changes),
+            prune,
+            _switch("ranges", given["ranges"], auto=prune),
             _robust(given["robust"]),
             _infer(given["infer"]),
             given["model_output"],
@@ -124,11 +131,11 @@ def checked_constraints(constraints: object) -> Constraints | None:
     return constraints
 
 
-def _prune(value: object, weight: object, max_changes: int | None) -> bool:
+def _switch(option: str, value: object, auto: bool) -> bool:
     if _is(value, "auto"):
-        return _is(weight, "auto") and (max_changes or 0) <= _MOST_PRUNED
+        return auto
     if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"prune must be True, False or 'auto', not {value!r}.")
+        raise ValueError(f"{option} must be True, False or 'auto', not {value!r}.")
     return bool(value)
 
 

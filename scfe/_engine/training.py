@@ -31,6 +31,7 @@ from scfe._robust import Robust
 from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints
 from scfe._rules.contradictions import check_relations
+from scfe._rules.policy import policy_names, read_policy
 from scfe._rules.relations import related_names
 from scfe._rules.rules import Rules
 from scfe._tables import check_training
@@ -61,7 +62,9 @@ class Training(NamedTuple):
             one_a_row("y", y, len(table))
         constraints = checked_constraints(options["constraints"]) or Constraints()
         oracle = make_oracle(model, options["model_output"])
-        declared = _declared_by_models(model, options, table, constraints)
+        policy = read_policy(options["policy"])
+        related = [*related_names(constraints), *policy_names(policy)]
+        declared = _declared_by_models(model, options, table, related)
         finite = _finite_rows(table)
         train = table if finite is None else table.take(finite)
         if finite is not None and np.shape(y)[:1] == (len(table),):
@@ -70,7 +73,7 @@ class Training(NamedTuple):
         if options["threshold"] is not None or getattr(options["robust"], "probability", None):
             oracle = oracle.read_as(oracle.reading.class_kind or oracle.reading.kind)
         declared = declared._replace(encoded=(*declared.encoded, *oracle.code_columns))
-        space, loose_groups = _fit_space(table, options, declared, constraints)
+        space, loose_groups = _fit_space(table, options, declared, constraints, related)
         check_steady(oracle, train)
         train = _without_unused(train, space, oracle, declared, options, constraints)
 
@@ -92,7 +95,8 @@ class Training(NamedTuple):
         needed += [space.find(name, "fillable") for name in constraints.fillable]
         needed += [at for link in inferred.links if link.follower is None for at in link.features]
         stored = TrainingCodes(space, codes, needed)
-        check_relations(Rules.resolve(space, sample, constraints, training=stored).relations, codes)
+        rules = Rules.resolve(space, sample, constraints, policy=policy, training=stored)
+        check_relations(rules.relations, codes)
         return cls(oracle, space, inferred, declared, train, sample, codes, groups, stored)
 
     def read_as(self, kind: str) -> Training:
@@ -102,14 +106,14 @@ class Training(NamedTuple):
 
 
 def _declared_by_models(
-    model: Any, options: Mapping[str, Any], table: Table, constraints: Constraints
+    model: Any, options: Mapping[str, Any], table: Table, related: list[Hashable]
 ) -> ModelColumns:
     """A column is ignored only if no model reads it, and no relation holds it."""
     declared, robust = inspect_columns(model, table), options["robust"]
     ignored = set(declared.ignored)
     for other in robust.models if isinstance(robust, Robust) and ignored else ():
         ignored.intersection_update(inspect_columns(other, table).ignored)
-    ignored -= _places(table, related_names(constraints))
+    ignored -= _places(table, related)
     if options["infer"] and ignored:
         ignored -= tied_columns(table, ignored)
     return declared._replace(ignored=tuple(sorted(ignored)))
@@ -124,7 +128,11 @@ def _finite_rows(table: Table) -> Ints | None:
 
 
 def _fit_space(
-    table: Table, options: Mapping[str, Any], declared: ModelColumns, constraints: Constraints
+    table: Table,
+    options: Mapping[str, Any],
+    declared: ModelColumns,
+    constraints: Constraints,
+    related: list[Hashable],
 ) -> tuple[FeatureSpace, list[tuple[int, ...]]]:
     """The features, and those of each set of dummies that cannot be one feature."""
     given, groups = {name: options[name] for name in _DECLARATIONS}, options["one_hot_groups"]
@@ -138,7 +146,7 @@ def _fit_space(
             at for at, name in enumerate(labels) if columns.places(name) == [at] and at not in taken
         ]
         found = [group for group in dummy_groups(table, free) if set(group) - set(declared.ignored)]
-        loose = _named_by_column(table, found, options, constraints)
+        loose = _named_by_column(table, found, options, constraints, related)
         whole = [group for group in found if group not in loose]
         groups = {**(groups or {}), **named_groups(table, whole, own.groups)}
         sentinels = _sentinels(table, declared)
@@ -156,10 +164,14 @@ def _fit_space(
 
 
 def _named_by_column(
-    table: Table, groups: list[list[int]], options: Mapping[str, Any], constraints: Constraints
+    table: Table,
+    groups: list[list[int]],
+    options: Mapping[str, Any],
+    constraints: Constraints,
+    related: list[Hashable],
 ) -> list[list[int]]:
     """The groups of which the user's options treat some column by itself."""
-    names = [*related_names(constraints)]
+    names = [*related]
     for option, given in [
         *constraints._given().items(),
         *((key, options[key]) for key in _DECLARATIONS),

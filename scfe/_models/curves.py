@@ -20,6 +20,9 @@ from scfe._typing import Bools, Floats, Ints
 # The error of a table, in standard deviations of the input. Less takes more knots, and lets answers
 # end nearer the boundary.
 TOLERANCE = 2e-5
+# How much further past the boundary a row aims on inexact tables, as a share of the margin's
+# spread. It covers the errors of several tables, so that the model seldom refuses an answer.
+TABLE_CLEARANCE = 5 * TOLERANCE
 _NOISE = 4e-7  # relative: a step may work in float32
 _CELLS = 40_000_000  # in all the probes together, which bounds their time
 _LEAST_KNOTS, _MOST_KNOTS, _MOST_FIRST_KNOTS = 400, 6000, 768  # of one feature

@@ -38,6 +38,7 @@ class Can(Flag):
     BINS = auto()  # it is a `TreeModel`
     ADDITIVE = auto()  # each shortfall is a sum over the features
     HOLDS = auto()  # `holds` can be True
+    BOXES = auto()  # `grow` can move an end
     THREADS = auto()  # it runs none of the user's own code, so threads may share it
 
 
@@ -65,6 +66,33 @@ class Anchor(NamedTuple):
     def take(self, rows: Ints) -> Anchor:
         """Some of the rows, which may repeat."""
         return self._replace(codes=self.codes.take(rows, axis=0), origin=self.origin.take(rows))
+
+
+class EndValues(NamedTuple):
+    """Where an end may stop: on a feature's run of `choices` if it has one, or else on its grid."""
+
+    numerator: Floats  # 0 for no grid
+    denominator: Floats
+    choice_start: Ints
+    choices: Floats
+
+
+class MovingEnds(NamedTuple):
+    """For each box, a run of ends that move in turn, each toward its limit."""
+
+    start: Ints
+    features: Ints
+    limits: Floats
+    values: EndValues
+
+
+class Boxes(NamedTuple):
+    """The arrays that src/boxes/boxes.h describes."""
+
+    lower: Floats
+    upper: Floats
+    holds: Bools
+    ends: MovingEnds | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,10 +179,33 @@ class Form(ABC):
         holds &= ~(self._needs_new_anchor(anchor, lower) | self._needs_new_anchor(anchor, upper))
         is_opaque = missing_or_unseen(self.preprocessing.space, lower)
         holds &= ~((lower > upper) | (is_opaque & differs(lower, upper))).any(axis=1)
-        rows = np.flatnonzero(holds)
-        if len(rows):
-            holds[rows] = self._holds(anchor.take(rows), lower[rows], upper[rows], goal)
+        if holds.any():
+            lower, upper = np.ascontiguousarray(lower), np.ascontiguousarray(upper)
+            self._check(anchor, lower, Boxes(lower, upper, holds), goal)
         return holds
+
+    def grow(
+        self,
+        anchor: Anchor,
+        codes: Floats,
+        lower: Floats,
+        upper: Floats,
+        ends: MovingEnds,
+        goal: Goal,
+    ) -> Bools:
+        """Widen boxes that hold, in place, as far as they still do. Say which rows it could take.
+
+        `codes` is a row in each box that the model has passed. It is a proof only where the form
+        is `exact_in` the result.
+        """
+        is_taken = ~self._needs_new_anchor(anchor, codes)
+        self._check(anchor, codes, Boxes(lower, upper, is_taken, ends), goal)
+        return is_taken
+
+    @property
+    def reads(self) -> Bools:
+        """The features that may move a score."""
+        return np.ones(len(self.preprocessing.space.features), dtype=bool)
 
     def with_head(self, head: Head) -> Form:
         """The same scores, read by a wrapper."""
@@ -184,14 +235,16 @@ class Form(ABC):
     def _margins(self, anchor: Anchor, codes: Floats, goal: Goal) -> tuple[Floats, Floats | float]:
         """The margins, and how far the model's own rounding may move them."""
 
-    def _holds(self, anchor: Anchor, lower: Floats, upper: Floats, goal: Goal) -> Bools:
-        return np.zeros(len(lower), dtype=bool)
+    def _check(self, anchor: Anchor, codes: Floats, boxes: Boxes, goal: Goal) -> None:
+        """Run the kernel on boxes, each of which holds its row of `codes`."""
+        boxes.holds[:] = False
 
     @property
     def _abilities_of_copy(self) -> Can:
         """Those of any form that holds a copy of the model's weights or trees."""
+        boxes = Can(0) if self.preprocessing.interactions else Can.BOXES
         if self.preprocessing.runs_own_code:
-            return Can(0)
+            return boxes
         if self.preprocessing.interactions or not self.is_exact:
-            return Can.THREADS
-        return Can.THREADS | Can.HOLDS
+            return boxes | Can.THREADS
+        return boxes | Can.THREADS | Can.HOLDS

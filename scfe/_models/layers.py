@@ -1,4 +1,4 @@
-"""What is done with a network's layers: merging, joining, differentiating and bounding them."""
+"""What is done with a network's layers: merging, joining and differentiating them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from scfe._limits import MAX_WEIGHTS
 from scfe._models import NotCompilable
-from scfe._models.head import Layer, activated, forward, margin_of
+from scfe._models.head import Layer, forward, margin_of
 from scfe._typing import Floats
 
 
@@ -97,33 +97,3 @@ def backpropagate(layers: Sequence[Layer], soft: bool, inputs: Floats) -> tuple[
             slope = slope * (1 - out**2 if layer.activation == "tanh" else out * (1 - out))
         slope = slope @ layer.weights.T
     return margin_of(last, soft), slope
-
-
-def bounds(layers: Sequence[Layer], low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    """Interval bounds on the last layer's outputs, given those on the first one's sums."""
-    low, high = _activated_interval(layers[0], low, high)
-    for layer in layers[1:]:
-        if layer.activation == "gaussian":
-            low, high = _distance_interval(layer.weights / 2, low, high)
-        else:
-            middle = product((low + high) / 2, layer.weights) + layer.biases
-            radius = product((high - low) / 2, np.abs(layer.weights))
-            low, high = middle - radius, middle + radius
-        low, high = _activated_interval(layer, low, high)
-    return low, high
-
-
-def _activated_interval(layer: Layer, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    """Every activation is monotonic on each side of 0."""
-    values = [activated(layer, sums) for sums in (low, high, np.clip(0, low, high))]
-    return np.min(values, axis=0), np.max(values, axis=0)
-
-
-def _distance_interval(centres: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    """Minus the squared distances from each centre to a box's furthest and nearest points."""
-    furthest, nearest = np.zeros((2, len(low), centres.shape[1]))
-    for at, centre in enumerate(centres):
-        under, over = low[:, at, None] - centre, centre - high[:, at, None]
-        furthest += np.minimum(under, over) ** 2
-        nearest += np.maximum(np.maximum(under, over), 0) ** 2
-    return -furthest, -nearest

@@ -9,18 +9,22 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from scfe import _forest
 from scfe._features.embedding import SLOT
 from scfe._goal import Goal
 from scfe._models.adapter import MarginAndGrad
-from scfe._models.form import Anchor, Can, Form
-from scfe._models.head import Head, Layer, margin_of, spread_of
-from scfe._models.layers import backpropagate, bounds, merged, product, side_by_side
+from scfe._models.curves import TABLE_CLEARANCE
+from scfe._models.form import Anchor, Boxes, Can, Form
+from scfe._models.head import Head, Layer, spread_of
+from scfe._models.layers import backpropagate, merged, product, side_by_side
 from scfe._models.preprocessing import Preprocessing
-from scfe._solver.network import Perceptron
-from scfe._typing import Bools, Floats
+from scfe._solver.network import ACTIVATIONS, Perceptron
+from scfe._typing import Bools, Floats, Ints
 
 # As a share of a network's sums: how far the model's own rounding may move its margin, in float32.
 MODEL_ROUNDING = 1e-5
+# Bounds taken to prove one box, and to move one end. More prove more, and take longer to give up.
+_MOST_PARTS, _MOST_PARTS_AN_END = 300, 48
 
 
 class Folded(NamedTuple):
@@ -31,6 +35,16 @@ class Folded(NamedTuple):
     entry: Floats  # the first layer's weights on the preprocessing's inputs, for curves and offsets
     greatest: float  # the margin in the middle of a Range, or infinity
     kernel: Perceptron  # which runs those layers
+    dense: list[tuple[Floats, Floats, int, float]]  # and the same as `_forest` takes them
+
+
+class FirstEffects(NamedTuple):
+    """The fields of `FirstLayer` in src/boxes/boxes.h that hold for all rows."""
+
+    slopes: Floats
+    knot_start: Ints
+    knots: Floats
+    at_knots: Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +123,16 @@ class Network(Form):
         if goal is not None and self.head.has_two_ends(goal):
             # Each model's two shortfalls sum to a constant.
             greatest = -float(layers[-1].biases.reshape(-1, 2).mean(axis=1).max())
-        return Folded(layers, soft, entry, greatest, Perceptron(layers, soft))
+        dense = [
+            (
+                np.array(weights, float, order="C"),
+                np.array(biases, float),
+                ACTIVATIONS.index(name),
+                leak,
+            )
+            for weights, biases, name, leak in layers
+        ]
+        return Folded(layers, soft, entry, greatest, Perceptron(layers, soft), dense)
 
     def _measure_spread(self, goal: Goal) -> float:
         anchor = Anchor(self.sample, np.arange(len(self.sample)), self.is_exact)
@@ -145,51 +168,48 @@ class Network(Form):
             sums = effects if sums is None else sums + effects
         return sums
 
-    def _holds(self, anchor: Anchor, lower: Floats, upper: Floats, goal: Goal) -> Bools:
-        """Interval bounds. Those of the first layer's sums are exact."""
-        folded, embedding = self.folded(goal), self.preprocessing.space.embedding
-        low = self.first_sums(anchor, lower, goal)
-        high = low.copy()
-        is_straight = embedding.is_number.copy()
-        is_straight[[curve.feature for curve in self.preprocessing.curves]] = False
+    def _check(self, anchor: Anchor, codes: Floats, boxes: Boxes, goal: Goal) -> None:
+        folded, sums = self.folded(goal), self.first_sums(anchor, codes, goal)
+        effects = self._memo.get(("effects", goal), self._first_effects, folded)
+        required = MODEL_ROUNDING * (self.spread(goal) + np.abs(sums).max(axis=1))
+        if not self.preprocessing.is_exact:
+            required += TABLE_CLEARANCE * self.spread(goal)
+        # A kernel machine's large weights nearly cancel, and the errors of its bounds do not.
+        has_kernels = any(layer.activation in ("gaussian", "power") for layer in folded.layers)
+        budget = _MOST_PARTS if boxes.ends is None or has_kernels else _MOST_PARTS_AN_END
+        _forest.check_network_boxes(
+            folded.dense, folded.soft, effects, codes, sums, required, boxes, budget
+        )
 
-        widths = np.nan_to_num(upper - lower)[:, is_straight] / embedding.scale[is_straight]
-        slopes = folded.layers[0].weights[embedding.coordinate[is_straight]]
-        low += product(widths, np.minimum(slopes, 0))
-        high += product(widths, np.maximum(slopes, 0))
-        for feature in np.flatnonzero(~is_straight & (lower < upper).any(axis=0)).tolist():
-            rows = np.flatnonzero(lower[:, feature] < upper[:, feature])
-            ends = lower[rows, feature], upper[rows, feature]
-            falls, rises = self._extreme_effects(folded, feature, ends[0], ends[1])
-            low[rows] += falls
-            high[rows] += rises
-
-        size = np.maximum(-low, high).max(axis=1)
-        with np.errstate(all="ignore"):
-            least = margin_of(bounds(folded.layers, low, high)[1], folded.soft)
-        return np.asarray(least > MODEL_ROUNDING * (self.spread(goal) + size))
-
-    def _extreme_effects(
-        self, folded: Folded, feature: int, lower: Floats, upper: Floats
-    ) -> tuple[Floats, Floats]:
-        """How far each first sum can fall and rise from `lower`, over levels or along curves."""
+    def _first_effects(self, folded: Folded) -> FirstEffects:
         embedding, weights = self.preprocessing.space.embedding, folded.layers[0].weights
-        curves = [curve for curve in self.preprocessing.curves if curve.feature == feature]
-        levels = np.arange(embedding.n_levels[feature])
-        knots = np.unique(np.concatenate([lower, upper, levels, *(each.knots for each in curves)]))
-        effects = np.zeros((len(knots) + 1, weights.shape[1]))  # `reduceat` needs a spare row
-        if not embedding.is_category[feature]:
-            scaled = (knots - embedding.centre[feature]) / embedding.scale[feature]
-            effects[:-1] += scaled[:, None] * weights[embedding.coordinate[feature]]
-        if len(levels):
-            effects[:-1] += SLOT * weights[embedding.first_slot[feature] + knots.astype(np.intp)]
-        for curve in curves:
-            effects[:-1] += product(curve.at(knots), folded.entry[curve.inputs])
-        first = knots.searchsorted(lower)
-        spans = np.column_stack([first, knots.searchsorted(upper) + 1]).ravel()
-        least = np.minimum.reduceat(effects, spans)[::2]
-        most = np.maximum.reduceat(effects, spans)[::2]
-        return least - effects[first], most - effects[first]
+        slopes = weights[embedding.coordinate] / embedding.scale[:, None]
+        slopes[embedding.is_category] = 0
+        curves, knots, tables = self.preprocessing.curves, [np.zeros(0)], [weights[:0]]
+        counts = np.zeros(len(slopes) + 1, dtype=np.int64)
+        for feature in sorted(
+            {*np.flatnonzero(~embedding.is_number), *(c.feature for c in curves)}
+        ):
+            levels = np.arange(embedding.n_levels[feature])
+            own = [curve for curve in curves if curve.feature == feature]
+            codes = np.unique(np.concatenate([levels, *(curve.knots for curve in own)]))
+            table = np.zeros((len(codes), weights.shape[1]))
+            if len(levels):
+                table += SLOT * weights[embedding.first_slot[feature] + codes.astype(np.intp)]
+            for curve in own:
+                table += product(curve.at(codes), folded.entry[curve.inputs])
+            counts[feature + 1] = len(codes)
+            knots.append(codes)
+            tables.append(table)
+        return FirstEffects(slopes, counts.cumsum(), np.concatenate(knots), np.concatenate(tables))
+
+    @property
+    def reads(self) -> Bools:
+        return self._memo.get("reads", self._find_read)
+
+    def _find_read(self) -> Bools:
+        is_used = self.layers[0].weights.any(axis=1)
+        return np.asarray(self.preprocessing.sources()[:, is_used].getnnz(axis=1) > 0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,6 +34,16 @@ def perturbed_ends(
     )
 
 
+def perturbed_box(
+    rules: Rules, tolerance: float, old: Floats, lower: Floats, upper: Floats
+) -> tuple[Floats, Floats]:
+    """The box that holds every perturbation of every row of a box, with its derived cells."""
+    if tolerance:
+        lower = np.minimum(*perturbed_ends(rules, tolerance, slice(None), old, lower))
+        upper = np.maximum(*perturbed_ends(rules, tolerance, slice(None), old, upper))
+    return rules.relations.spans(old, lower, upper)
+
+
 def count_perturbed(rules: Rules, tolerance: float, old: Floats, new: Floats) -> Ints:
     """How many rows `perturbed_rows` gives for each answer."""
     short, far = perturbed_ends(rules, tolerance, slice(None), old, new)

@@ -103,6 +103,12 @@ class Task:
         anchor, index = self.once(form, partial(form.anchor, keep_input_dtypes=keep_input_dtypes))
         return anchor.take(index)
 
+    def anchor_at(self, form: Form, codes: Floats) -> Anchor:
+        """An anchor for moves near `codes`. A filled cell needs a new one."""
+        if self.rules.may_fill and (np.isnan(self.codes) & ~np.isnan(codes)).any():
+            return form.anchor(self.table_of(codes), codes, self.requirement.keep_input_dtypes)
+        return self.anchor(form)
+
     def is_exact(self, form: Form) -> Bools:
         """The rows for which the form is the model itself, all over their boxes."""
         lower, upper = self.box.lower, self.box.upper

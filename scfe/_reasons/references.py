@@ -12,6 +12,7 @@ from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
 from scfe._reasons.responses import Responses
 from scfe._results.wording import quoted
+from scfe._rules.relations import Relations
 from scfe._tables import as_table
 from scfe._tables.table import Table
 
@@ -25,8 +26,8 @@ class NoReference(ValueError):
 
 
 class References:
-    def __init__(self, fitted: Fitted, given: Any) -> None:
-        self._fitted, self._given = fitted, None
+    def __init__(self, fitted: Fitted, relations: Relations, given: Any) -> None:
+        self._fitted, self._relations, self._given = fitted, relations, None
         if isinstance(given, str):
             if given != "all":
                 raise ValueError(f"reference must be a table, 'all' or None, not {given!r}.")
@@ -45,9 +46,15 @@ class References:
 
     def of(self, goal: Goal, direction: int) -> Table:
         """For rows whose response has to rise (+1), or to fall (−1) into a Range."""
-        if self._given is not None:
-            return self._given
+        return self.nearest(goal, direction) if self._given is None else self._given
+
+    def nearest(self, goal: Goal, direction: int) -> Table:
+        """The default: the training rows that only just get the target."""
         values, meets = Responses.of(self._verdict, goal)
+        if self._relations.policy:
+            codes = self._fitted.space.encode(self._fitted.sample)
+            gets_target = meets & ~self._relations.breaks_policy(codes)
+            meets = gets_target if gets_target.any() else meets
         passed = np.flatnonzero(meets)
         if not len(passed):
             classes: Any = self._fitted.oracle.classes

@@ -15,9 +15,15 @@ _LEAST_PROBABILITY = 1e-12  # a forest's 0 and 1 have no finite log-odds
 _ROUNDING = 1e-5  # of a score's size: the model may put a row this near on either side
 
 
-def bounded_log_odds(probabilities: Floats) -> Floats:
-    held = np.clip(probabilities, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-    return np.asarray(np.log(held / (1 - held)))
+def _log(probabilities: Floats) -> Floats:
+    """A tiny probability counts in full, unless it is 0 or is what is left of 1 after rounding."""
+    is_remainder = 1 - (1 - probabilities) == probabilities
+    return np.log(np.maximum(probabilities, np.where(is_remainder, _LEAST_PROBABILITY, 0)))
+
+
+def _log_odds(probabilities: Floats, goal: ClassGoal) -> Floats:
+    others = np.delete(probabilities, goal.index, axis=1).sum(axis=1)
+    return np.asarray(_log(probabilities[:, goal.index]) - _log(others))
 
 
 class Responses(NamedTuple):
@@ -33,7 +39,7 @@ class Responses(NamedTuple):
         if verdict.probabilities is None:
             values = verdict.raw_margin(ClassGoal(goal.index))
         else:
-            values = bounded_log_odds(verdict.probability(goal))
+            values = _log_odds(verdict.probabilities, goal)
         return cls(np.where(verdict.predicted < 0, np.nan, values), verdict.meets(goal))
 
     @classmethod
@@ -43,8 +49,10 @@ class Responses(NamedTuple):
         """If `decides`, a row so near the boundary that only the model can place it gets NaN."""
         if isinstance(goal, Range):
             values = head.outputs(scores)[:, -1]
+        elif has_probabilities and head.link in ("logistic", "softmax"):
+            values = head.margin(scores, ClassGoal(goal.index, 0.5))  # which no rounding clips
         elif has_probabilities:
-            values = bounded_log_odds(head.outputs(scores)[:, goal.index])
+            values = _log_odds(head.outputs(scores).clip(0, 1), goal)
         else:
             values = head.margin(scores, goal)
         if not decides:

@@ -67,16 +67,17 @@ def responsiveness(
             if not len(tried):
                 continue
             for block in swaps.blocks(len(rows), len(tried)):
-                legal = _are_legal(refused, rules, features, rows[block], tried)
-                meets = swaps.responses(features, rows[block], np.arange(len(tried)), legal).meets
-                pairs = np.array([meets & legal, legal]).reshape(2, -1, len(tried))
+                legal, passes = _are_legal(refused, rules, features, rows[block], tried)
+                meets = swaps.responses(features, rows[block], np.arange(len(tried)), passes).meets
+                pairs = np.array([meets & passes, legal]).reshape(2, -1, len(tried))
                 counts[features][:, block] += pairs.sum(axis=2)
     return [reached / np.maximum(legal, 1) for reached, legal in counts.values()]
 
 
 def _are_legal(
     refused: Refused, rules: Rules, features: Sequence[int], rows: Ints, tried: Floats
-) -> Bools:
+) -> tuple[Bools, Bools]:
+    """Which moves keep to the constraints, and which keep to the policy as well."""
     at = np.repeat(rows, len(tried))
     old = refused.codes[at]
     new = old.copy()
@@ -85,4 +86,6 @@ def _are_legal(
     table = refused.table.take(at) if needs_rows else None
     new = rules.relations.complete(old, new, table)
     moves = differs(old[:, features], new[:, features]).any(axis=1)
-    return np.asarray(moves & (rules.excess(old, new, table) == 0))
+    excess = rules.excess(old, new, table)
+    n_failed = sum(rule.fails(new.T, new.T) for rule in rules.relations.policy)
+    return moves & (excess == n_failed), moves & (excess == 0)

@@ -40,6 +40,10 @@ class Refused(NamedTuple):
     def goal(self) -> Goal:
         return self.requirement.goal
 
+    def take(self, rows: Ints) -> Refused:
+        table, responses = self.table.take(rows), self.responses[rows]
+        return self._replace(table=table, codes=self.codes[rows], responses=responses)
+
 
 class _Anchored(NamedTuple):
     form: Form

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._results.wording import LONG_NUMBER, exact
-
 # Python's format specification: layout, precision and type.
 _SPEC = re.compile(r"((?:.?[<>=^])?[-+ ]?\d{0,2}[,_]?)(?:\.(\d\d?))?([dfFeEgG%]?)")
 _EXACT = Context(prec=1000)  # holds the difference of any two floats
 _MOST_ROUNDING = Decimal("0.01")  # as a share of the move
-_MOST_LOOSE_ROUNDING = Decimal("0.1")  # of an old value or a side effect, at which no one aims
-_FEWEST_DIGITS = 4  # of a long number that has no format
+_MOST_LOOSE_ROUNDING = Decimal("0.1")  # of an old value, a side effect or the end of a range
+_FEWEST_DIGITS = 4  # of a number that has no format, and more decimals than money
+_CENT = Decimal("0.01")
 _TRUE_DIGITS = Context(prec=14)  # past them, arithmetic on float64 leaves noise
 
 
@@ -54,7 +53,7 @@ class NumberFormat(NamedTuple):
             short = _TRUE_DIGITS.normalize(value)
             if value == value.to_integral_value():
                 return value
-            if len(f"{short:f}") <= LONG_NUMBER:
+            if short == short.quantize(_CENT) or len(short.as_tuple().digits) <= _FEWEST_DIGITS:
                 return value if more else short
             places = max(_FEWEST_DIGITS - 1 - value.adjusted(), 0)
         elif self.kind in ("f", "F", "%"):
@@ -87,10 +86,6 @@ def move_texts(
     the move, and then reads "about". A value that `follows` others is not one to aim at, and goes
     to the nearest.
     """
-    if form is None:
-        texts = exact(old), exact(new)
-        if max(map(len, texts)) <= LONG_NUMBER:
-            return texts
     with localcontext(_EXACT):
         start, end = _decimal(old), _decimal(new)
         way = ROUND_HALF_EVEN if follows else ROUND_CEILING if end > start else ROUND_FLOOR
@@ -102,6 +97,29 @@ def move_texts(
         )
         is_exact = last == end or (follows and last == _TRUE_DIGITS.normalize(end))
         return form.text(first, more), ("" if is_exact else "about ") + form.text(last, more)
+
+
+def range_texts(
+    old: Any, low: Any, high: Any, form: NumberFormat | None, *, bounds: bool = False
+) -> tuple[str, str, str]:
+    """The old value, or nothing if that is None, and the ends of a range, rounded into it.
+
+    Ends that only `bounds` a value are rounded outward.
+    """
+    with localcontext(_EXACT):
+        form, ends = form or NumberFormat(), (_decimal(low), _decimal(high))
+        start = Decimal(0) if old is None else _decimal(old)
+        moves = [abs(end - start) for end in ends]
+        ways = (ROUND_FLOOR, ROUND_CEILING) if bounds else (ROUND_CEILING, ROUND_FLOOR)
+        texts = []
+        for end, way, move in zip(ends, ways, moves, strict=True):
+            room = move * _MOST_LOOSE_ROUNDING
+            if not bounds:
+                room = min(room, (ends[1] - ends[0]) / 4)
+            more, (shown,) = _within(form, (end, way, room))
+            texts.append(form.text(shown, more))
+        more, (shown,) = _within(form, (start, ROUND_HALF_EVEN, min(moves) * _MOST_LOOSE_ROUNDING))
+        return "" if old is None else form.text(shown, more), texts[0], texts[1]
 
 
 def value_text(number: Any, form: NumberFormat | None) -> str:

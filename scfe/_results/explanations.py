@@ -14,7 +14,7 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from numpy.typing import NDArray
 
-from scfe._results.frames import changes_table, flat_table, is_misaligned
+from scfe._results.frames import changes_table, flat_table, is_misaligned, ranges_table
 from scfe._results.letter import Wording
 from scfe._results.plain_data import row_as_dict
 from scfe._results.privacy import without_other_rows
@@ -106,6 +106,10 @@ class Explanation:
         """This row's lines of `Explanations.changes`."""
         return changes_table(self._record, first_row=self._row)
 
+    def ranges(self) -> Any:
+        """This row's lines of `Explanations.ranges`."""
+        return ranges_table(self._record, first_row=self._row)
+
     def sentence(
         self,
         *,
@@ -114,27 +118,36 @@ class Explanation:
         levels: Mapping[Any, Mapping[Any, str]] | None = None,
         formats: Mapping[Any, str] | None = None,
         figures: bool = True,
+        phrases: Mapping[Any, Mapping[str, str]] | None = None,
     ) -> str:
         """This row's text from `Explanations.sentences`, which describes the arguments."""
-        return sentences(self._record, Wording.read(outcome, names, levels, formats, figures))[0]
+        letter = Wording.read(outcome, names, levels, formats, figures, phrases)
+        return sentences(self._record, letter)[0]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, **wording: Any) -> dict[str, Any]:
         """This row's result in plain Python types, as a web service would return it.
+
+        Parameters
+        ----------
+        **wording
+            As for `sentence`, which words the advice. Here `figures` is False by default.
 
         Returns
         -------
         dict
             `status`, `valid`, `optimal`, `target`, `n_changes`, `probability`, `prediction`,
             `distance`, `plausibility`, `advice`, `changes` and `alternatives`, which are such dicts
-            too. Each change has `feature`, `old`, `new`, `derived` and `filled`, and the one that
-            matters most is first. None stands for NaN, a missing cell or the open end of a `Range`.
+            too. Each change has `feature`, `old`, `new`, `derived` and `filled`, and `low` and
+            `high` if it has a range. The one that matters most is first. None stands for NaN, a
+            missing cell or the open end of a `Range`.
         """
-        further = [each.to_dict() for each in self.alternatives]
-        return row_as_dict(self._record) | {"alternatives": further}
+        further = [each.to_dict(**wording) for each in self.alternatives]
+        letter = Wording.read(**{"figures": False} | wording)
+        return row_as_dict(self._record, letter) | {"alternatives": further}
 
-    def to_json(self) -> str:
+    def to_json(self, **wording: Any) -> str:
         """`to_dict` as strict JSON. To store a row and open it again, use `result[[i]].to_json`."""
-        return json.dumps(self.to_dict(), allow_nan=False)
+        return json.dumps(self.to_dict(**wording), allow_nan=False)
 
     def __str__(self) -> str:
         return sentences(self._record)[0]
@@ -251,6 +264,26 @@ class Explanations:
         """
         return changes_table(self._record)
 
+    def ranges(self) -> Any:
+        """How far each changed number or ordinal may vary, with the answer still standing.
+
+        Every combination of legal values inside a row's ranges meets all that its answer meets,
+        the density aside. The ranges hold the answer, and stop short of the row's own values. They
+        grow first toward those, until no end can go further.
+
+        Returns
+        -------
+        frame of the input's library, or dict of arrays
+            `row` and `feature` as in `changes`, then `low`, `high` and `proved`, which is False
+            where the ranges were only sampled.
+
+        Raises
+        ------
+        ValueError
+            If the explainer's `ranges` was off.
+        """
+        return ranges_table(self._record)
+
     def sentences(
         self,
         *,
@@ -259,31 +292,39 @@ class Explanations:
         levels: Mapping[Any, Mapping[Any, str]] | None = None,
         formats: Mapping[Any, str] | None = None,
         figures: bool = True,
+        phrases: Mapping[Any, Mapping[str, str]] | None = None,
     ) -> list[str]:
         """One text for each row, worded for the person concerned.
 
-        The change that matters most comes first. A new value that had to be rounded is rounded in
-        the direction of its move, and reads "about".
+        The change that matters most comes first. With ranges it reads "to at least 550", "to 20 or
+        less" or "to between 65 and 94", with each end rounded into the range. A single value that
+        had to be rounded is rounded in the direction of its move, and reads "about".
 
         Parameters
         ----------
         outcome : str or dict, optional
             The target as it follows "To", such as "be approved", or ``{target: such words}``.
+            If `explain` was given no target, it must be a dict.
         names : dict, optional
             ``{column: plain name}``.
         levels : dict, optional
             ``{column: {level: plain name}}``.
         formats : dict, optional
             ``{column: format}``, such as ``"${:,.0f}"`` or ``"{:.0%}"``. More digits are shown
-            where rounding would shift a value by over 1% of its move.
+            where rounding would shift a single value by over 1% of its move.
         figures : bool, default True
-            False leaves out the probability, the plausibility and all talk of scfe's settings.
+            False leaves out all that is for the model's owner: the probability, the plausibility,
+            the cut-off, formulas, and all talk of the search.
+        phrases : dict, optional
+            ``{column: {"raise" | "lower" | "change" | "fill": text}}``, in place of a change's
+            clause. The text may hold ``{old}`` and ``{new}``. "change" serves for either direction.
 
         Returns
         -------
         list of str
         """
-        return sentences(self._record, Wording.read(outcome, names, levels, formats, figures))
+        letter = Wording.read(outcome, names, levels, formats, figures, phrases)
+        return sentences(self._record, letter)
 
     def summary(self, by: Any = None) -> Summary:
         """Counts by status, distances, and how often each feature changes.

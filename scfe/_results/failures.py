@@ -53,8 +53,14 @@ _MESSAGES = {
     ),
     Termination.PROVED: ("{cannot}: no allowed change is enough.", "{advice}"),
 }
-# For the person, who knows nothing of the constraints within which the proof holds.
+_UNMET_CONDITION = (
+    "{cannot}: no allowed change meets a condition of the decision.",
+    "Let its columns move, or allow more change.",
+)
+# For the person, who knows nothing of the search, or of the constraints within which a proof holds.
 _NOTHING_IS_ENOUGH = "None of the changes that were considered is enough to {goal}."
+_NOTHING_KNOWN = "We cannot name a change that would be enough to {goal}."
+_NOTHING_FURTHER = "We cannot name another way to {goal}."
 
 
 def failures(record: Record, wording: Wording) -> dict[int, str]:
@@ -62,11 +68,14 @@ def failures(record: Record, wording: Wording) -> dict[int, str]:
     rows = np.flatnonzero(~record.valid).tolist()
     if not rows:
         return {}
-    notes = _outside_bounds(record, wording) | _left_as_they_are(record, wording)
-    messages: dict[tuple[Termination, Any], str] = {}
+    notes = _left_as_they_are(record, wording)
+    if wording.figures:
+        notes |= _outside_bounds(record, wording)
+    messages: dict[tuple[Termination, Any, bool], str] = {}
     texts, narrow_dtypes = {}, _narrow_dtypes(record, wording)
     for row in rows:
-        key = Termination(record.termination[row]), record.target[row]
+        has_obstacle = not math.isnan(record.figures["obstacle"][row])
+        key = Termination(record.termination[row]), record.target[row], has_obstacle
         if key not in messages:
             messages[key] = _message(record, wording, *key)
         details = ""
@@ -103,13 +112,18 @@ def _nearest(record: Record, row: int) -> str:
     return f" The best probability that the search met was {percent(nearest)}."
 
 
-def _message(record: Record, wording: Wording, termination: Termination, target: Any) -> str:
+def _message(
+    record: Record, wording: Wording, termination: Termination, target: Any, has_obstacle: bool
+) -> str:
     remedies = _looser_rules(record, wording)
     if termination is not Termination.NO_MOVE or record.options.get("max_changes") == 0:
         remedies = _looser_search(record, termination) + remedies
     goal, (event, remedy) = wording.goal(target), _MESSAGES[termination]
-    if not wording.figures and event.startswith("{cannot}"):
-        event = _NOTHING_IS_ENOUGH
+    if has_obstacle and termination in (Termination.STUCK, Termination.TOO_MANY_FORCED):
+        event, remedy = _UNMET_CONDITION
+    if not wording.figures:
+        unproved = _NOTHING_FURTHER if termination is Termination.NO_MORE else _NOTHING_KNOWN
+        event = _NOTHING_IS_ENOUGH if termination.status == "infeasible" else unproved
     cannot = f"There is no way to {goal}" if wording.outcome else f"This row cannot {goal}"
     template = f"{event} {remedy}" if wording.figures else event
     return template.format(goal=goal, cannot=cannot, advice=f"Try {listed(remedies, 'or')}.")
@@ -173,7 +187,7 @@ def _left_as_they_are(record: Record, wording: Wording) -> dict[int, str]:
             for row in np.flatnonzero(is_refused & absent).tolist():
                 cause = "missing" if missing[row] else f"the code {unquoted(cells[row])}"
                 names[row].append(f"{name} ({cause})")
-                if can_fill:
+                if can_fill and (wording.figures or missing[row]):  # a code may be a full answer
                     to_fill.setdefault(row, []).append(name)
         if feature.kind is Kind.ORDINAL:
             for row in np.flatnonzero(is_refused & ~absent).tolist():
@@ -181,8 +195,7 @@ def _left_as_they_are(record: Record, wording: Wording) -> dict[int, str]:
                     names[row].append(f"{name} (an unknown level)")
     if not wording.figures:
         return {
-            row: f" No value is on record for {listed(found, 'or')}. Supplying "
-            f"{'one' if len(found) == 1 else 'them'} may help."
+            row: f" No value is on record for {listed(found, 'or')}."
             for row, found in to_fill.items()
         }
     hint = " To let an answer supply a value, list the column in fillable."

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from scfe._features.feature import Kind
 from scfe._results.letter import Wording
-from scfe._results.record import STATUSES, Record, changes_by_feature
+from scfe._results.record import HIGH, LOW, PROVED, STATUSES, Record, changes_by_feature, range_ends
 from scfe._results.sentences import sentences
 from scfe._results.wording import as_text
 from scfe._tables.names import plain
@@ -90,6 +90,28 @@ def changes_table(record: Record, first_row: int = 0) -> Any:
     if record.derived:
         columns["derived"] = record.is_side_effect
     return long_table(record.factuals.native, rows, columns)
+
+
+def ranges_table(record: Record, first_row: int = 0) -> Any:
+    """The long table: one line for each changed number or ordinal."""
+    if record.ranges is None:
+        raise ValueError("These answers have no ranges. Explain the rows with ranges=True.")
+    rows, features, _ = record.changes
+    lines = np.flatnonzero(~np.isnan(record.ranges[:, PROVED]))
+    low, high = record.ranges[:, LOW], record.ranges[:, HIGH]
+    if any(feature.kind is Kind.ORDINAL for feature in record.features):
+        low, high = low.astype(object), high.astype(object)
+        for move in changes_by_feature(record):
+            if move.feature.kind is Kind.ORDINAL:
+                low[move.entries], high[move.entries] = range_ends(record, move)
+    columns = {
+        "row": rows[lines] + first_row,
+        "feature": pick(labels(feature.name for feature in record.features), features[lines]),
+        "low": low[lines],
+        "high": high[lines],
+        "proved": record.ranges[lines, PROVED] == 1,
+    }
+    return long_table(record.factuals.native, rows[lines], columns)
 
 
 def _old_and_new(record: Record) -> tuple[NDArray[Any], NDArray[Any]]:

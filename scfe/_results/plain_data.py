@@ -10,15 +10,23 @@ import numpy as np
 
 from scfe._goal import Range
 from scfe._results.letter import Wording
-from scfe._results.record import Record, Termination, changes_by_feature, in_order_of_importance
+from scfe._results.record import (
+    PROVED,
+    Record,
+    Termination,
+    changes_by_feature,
+    in_order_of_importance,
+    range_ends,
+)
 from scfe._results.sentences import sentences
 from scfe._tables.storage import is_missing
 
 
-def row_as_dict(record: Record) -> dict[str, Any]:
+def row_as_dict(record: Record, letter: Wording) -> dict[str, Any]:
     """`record` has one row."""
     changes = {}
-    for feature, (entry,), (old,), (new,) in changes_by_feature(record):
+    for move in changes_by_feature(record):
+        feature, (entry,), (old,), (new,) = move
         changes[entry] = {
             "feature": _plain(feature.name),
             "old": _plain(old),
@@ -26,6 +34,9 @@ def row_as_dict(record: Record) -> dict[str, Any]:
             "derived": bool(record.is_side_effect[entry]),
             "filled": bool(record.is_filled[entry]),
         }
+        if record.ranges is not None and not np.isnan(record.ranges[entry, PROVED]):
+            (low,), (high,) = range_ends(record, move)
+            changes[entry] |= {"low": _plain(low), "high": _plain(high)}
     figures = ("probability", "prediction", "distance", "plausibility")
     return {
         "status": Termination(record.termination[0]).status,
@@ -35,7 +46,7 @@ def row_as_dict(record: Record) -> dict[str, Any]:
         "n_changes": int(record.n_changes[0]),
         **{name: _plain(record.figures[name][0]) for name in figures},
         "changes": [changes[entry] for entry in in_order_of_importance(record)],
-        "advice": sentences(record, Wording.read())[0],
+        "advice": sentences(record, letter)[0],
     }
 
 

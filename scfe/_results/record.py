@@ -73,6 +73,15 @@ def blank_figures(n_rows: int) -> Figures:
     return _BLANK.repeat(n_rows)
 
 
+# The figures of a change's range: its ends as codes, and 1 or 0 for whether it is proved and for
+# whether each end runs as far as values go. A side effect has only the ends, which bound it.
+LOW, HIGH, PROVED, OPEN_LOW, OPEN_HIGH = range(5)
+
+
+def blank_ranges(*shape: int) -> Floats:
+    return np.full((*shape, OPEN_HIGH + 1), np.nan)
+
+
 def enter_verdict(figures: Figures, rows: Ints | slice, verdict: Verdict, goal: Goal) -> None:
     """Fill in what the model said of some rows."""
     if isinstance(goal, Range):
@@ -109,6 +118,7 @@ class Record:
     version: str = __version__  # of the scfe that found these answers
     # For each of the changes, how far the model's margin falls when it alone is undone.
     importance: Floats | None = None
+    ranges: Floats | None = None  # for each of the changes: see `LOW`. NaN where it has none
 
     def __len__(self) -> int:
         return len(self.termination)
@@ -158,11 +168,15 @@ class Record:
         """For counting the person's own changes. Its tables still hold the side effects."""
         if not self.derived:
             return self
-        own = ~self.is_side_effect
-        return replace(self, changes=take(self.changes, own), importance=self._importance_of(own))
+        return self._with_changes(~self.is_side_effect)
 
-    def _importance_of(self, entries: Ints | Bools) -> Floats | None:
-        return None if self.importance is None else self.importance[entries]
+    def _with_changes(self, entries: Ints | Bools) -> Record:
+        return replace(
+            self,
+            changes=take(self.changes, entries),
+            importance=None if self.importance is None else self.importance[entries],
+            ranges=None if self.ranges is None else self.ranges[entries],
+        )
 
     def head(self, most: int) -> Record:
         return self.take(np.arange(min(len(self), most)))
@@ -170,12 +184,12 @@ class Record:
     def take(self, index: Ints) -> Record:
         """The rows at the positions `index`, which may repeat but not be negative."""
         rows, kept = _entries_of_rows(self.changes, index)
+        record = self._with_changes(kept)
         return replace(
-            self,
+            record,
             factuals=self.factuals.take(index),
             counterfactuals=self.counterfactuals.take(index),
-            changes=take(self.changes, kept)._replace(rows=rows),
-            importance=self._importance_of(kept),
+            changes=record.changes._replace(rows=rows),
             termination=self.termination[index],
             target=self.target[index],
             figures=self.figures[index],
@@ -218,6 +232,25 @@ def changes_by_feature(record: Record) -> Iterator[FeatureChanges]:
         old = values_of(record.factuals, feature)[rows[entries]]
         new = values_of(record.counterfactuals, feature)[rows[entries]]
         yield FeatureChanges(feature, entries, old, new)
+
+
+def range_ends(record: Record, move: FeatureChanges) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The ends of a feature's ranges in the user's own values, or the new value without one."""
+    assert record.ranges is not None
+    ends = []
+    for side in (LOW, HIGH):
+        codes, values = record.ranges[move.entries, side], move.new.copy()
+        is_other = np.abs(codes - record.changes.codes[move.entries]) > 0
+        if move.feature.kind is not Kind.NUMBER:
+            values = values.astype(object)
+            values[is_other] = objects(move.feature.levels)[codes[is_other].astype(np.intp)]
+        elif values.dtype.kind in "fiu":
+            values[is_other] = codes[is_other]
+        else:
+            values = values.astype(object)
+            values[is_other] = codes[is_other]
+        ends.append(values)
+    return ends[0], ends[1]
 
 
 def scaled_sizes(record: Record) -> Floats:

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
-from scfe._features.feature import Feature, Kind
 from scfe._goal import Range
-from scfe._results.amounts import move_texts, value_text
+from scfe._results.clauses import Clauses
 from scfe._results.failures import failures
 from scfe._results.letter import Wording
 from scfe._results.record import (
     STATUSES,
     Record,
     Termination,
-    changes_by_feature,
     in_order_of_importance,
 )
-from scfe._results.wording import counted, exact, listed, old_number, percent, quoted
+from scfe._results.wording import counted, exact, listed, percent
 
 _MOST_SPELLED_OUT = 8  # changes of one row; past it a sentence gives the count and a few names
 _NAMES_SHOWN = 3
@@ -36,13 +33,18 @@ def headline(record: Record) -> str:
 def sentences(record: Record, letter: Wording | None = None) -> list[str]:
     """One short paragraph for each row.
 
-    A letter has every change, the most important first, in readable numbers. Without one the text
-    is for the user of the explainer: it keeps the columns' order, and each new value is exact.
+    A letter has every change, the most important first, in readable numbers and ranges.
+    Without one the text is for the user of the explainer: it keeps the columns' order, and each new
+    value is exact.
     """
     if letter:
         letter.check(record)
-    wording = letter or _PLAIN
-    phrases, follows = _phrases(record, letter), record.is_side_effect.tolist()
+    wording = (letter or _PLAIN).with_places(record)
+    clauses, follows = (
+        Clauses(record, wording, is_letter=bool(letter)),
+        record.is_side_effect.tolist(),
+    )
+    phrases = clauses.phrases
     order = in_order_of_importance(record).tolist() if letter else range(len(phrases))
     starts = np.searchsorted(record.changes.rows, np.arange(len(record) + 1)).tolist()
     texts = failures(record, wording)
@@ -60,6 +62,10 @@ def sentences(record: Record, letter: Wording | None = None) -> list[str]:
         if effects := [phrases[entry] for entry in entries if follows[entry]]:
             most = len(effects) if letter else _MOST_SPELLED_OUT
             parts.append(f"As a result, {listed(effects, most=most)}.")
+        points = [clauses.points[entry] for entry in own if entry in clauses.points]
+        if points and wording.figures:
+            subject = "value is" if len(points) == 1 else "values are"
+            parts.append(f"The suggested {subject} {listed(points, most=len(points))}.")
         texts[row] = " ".join(filter(None, parts + _remarks(record, row, wording.figures)))
     return [texts[row] for row in range(len(record))]
 
@@ -68,55 +74,6 @@ def _nothing_to_change(wording: Wording, goal: str) -> str:
     if wording.outcome:
         return f"Nothing needs to change to {goal}."
     return f"Nothing needs to change: this row already gets{goal.removeprefix('get')}."
-
-
-def _phrases(record: Record, letter: Wording | None) -> list[str]:
-    """A phrase for each change."""
-    phrases, filled = [""] * len(record.changes.rows), record.is_filled.tolist()
-    for feature, entries, olds, news in changes_by_feature(record):
-        words = _FeatureWords(feature, letter, bool(record.is_side_effect[entries[0]]))
-        if olds.dtype in (np.float64, np.int64):  # Python's numbers give the same text, faster
-            olds, news = olds.astype(object), news.astype(object)
-        for entry, old, new in zip(entries.tolist(), olds, news, strict=True):
-            phrases[entry] = words.filling(new) if filled[entry] else words.move(old, new)
-    return phrases
-
-
-class _FeatureWords:
-    """Phrases for the changes of one feature, which are side effects if it `follows` others."""
-
-    def __init__(self, feature: Feature, letter: Wording | None, follows: bool) -> None:
-        self._feature, self._wording, self._follows = feature, letter or _PLAIN, follows
-        self._name = self._wording.name(feature.name)
-        self._format = self._wording.formats.get(str(feature.name))
-        self._is_exact = letter is None and not follows
-
-    def _value(self, cell: Any) -> str:
-        if words := self._wording.level(self._feature, cell):
-            return words
-        if self._feature.kind is not Kind.NUMBER:
-            return quoted(cell)
-        return exact(cell) if self._is_exact else value_text(cell, self._format)
-
-    def filling(self, new: Any) -> str:
-        if self._follows:
-            return f"{self._name} becomes {self._value(new)}"
-        return f"have {self._name} on record as {self._value(new)}"
-
-    def move(self, old: Any, new: Any) -> str:
-        feature, level = self._feature, self._wording.level
-        if feature.kind is not Kind.NUMBER or level(feature, old) or level(feature, new):
-            own, effect, start, end = "change", "goes", self._value(old), self._value(new)
-        else:
-            own, effect = ("raise", "rises") if new > old else ("lower", "falls")
-            if self._is_exact:
-                start, end = old_number(old, new), exact(new)
-            else:
-                start, end = move_texts(old, new, self._format, follows=self._follows)
-                if self._format and self._format.after.startswith(" "):  # from 3 to 5 months
-                    start = start.removesuffix(self._format.after)
-        subject = f"{self._name} {effect}" if self._follows else f"{own} {self._name}"
-        return f"{subject} from {start} to {end}"
 
 
 def _remarks(record: Record, row: int, figures: bool) -> list[str]:

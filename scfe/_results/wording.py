@@ -82,9 +82,11 @@ def goal_name(target: Any) -> str:
     return quoted(target) if isinstance(target, str) else f"class {unquoted(target)}"
 
 
-def feature_name(name: Hashable) -> str:
+def feature_name(name: Hashable, row_shape: tuple[int, ...] = ()) -> str:
     """What a sentence calls a feature. An array's features have only positions."""
     if isinstance(name, int | np.integer):
+        if len(row_shape) > 1:
+            return f"cell [{', '.join(map(str, np.unravel_index(name, row_shape)))}]"
         return f"feature {name}"
     text = str(name)
     return text if text.strip() and text.isprintable() else repr(text)

@@ -46,6 +46,12 @@ class Domain:
         self.continuous: Bools = (self.step == 0) & ~listed.is_listed
         self.is_continuous = bool(self.continuous.all())
         self.compiled = _cells.LegalValues(*grid, listed.is_listed, listed.start, listed.codes)
+        self._unlimited = np.full((1, len(self.step)), np.inf)
+
+    def nearest(self, features: Ints, values: Floats, direction: Any) -> Floats:
+        """As `Box.snap`, with no ends but those of a list."""
+        cells = np.ascontiguousarray(features, np.int64), np.zeros(len(features), np.int64)
+        return self.compiled.snap(-self._unlimited, self._unlimited, *cells, values, direction)
 
 
 @dataclass

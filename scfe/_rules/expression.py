@@ -7,8 +7,8 @@ the minimum and `or` the maximum, so `b == 0 or a / b < 5` is true where b is 0.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Protocol
 
@@ -22,7 +22,7 @@ UNDEFINED = 0.5
 _ROUNDING = 1e-12
 
 COMPARISONS = ("<", "<=", "==")
-_CONDITIONS = (*COMPARISONS, "in", "not", "and", "or")
+_CONDITIONS = (*COMPARISONS, "in", "missing", "not", "and", "or")
 _KEEP_WHOLE = ("+", "-", "*", "neg", "abs", "min", "max")
 
 
@@ -111,6 +111,22 @@ class Expression:
         """The features whose new value it reads."""
         return frozenset(cell.value for cell in self.cells if cell.operation == "new")
 
+    @cached_property
+    def _unasked_cells(self) -> list[Expression]:
+        asking = (part for part in self.parts() if part.operation == "missing")
+        asked = {at for part in asking for at in part.features}
+        return [cell for cell in self.cells if cell.value not in asked]
+
+    def reads_missing(self, old: Columns, new: Columns) -> Any:
+        """The rows in which it reads a missing cell, other than one that `missing()` asks about."""
+        return any_of(np.isnan(cell(old, new)) for cell in self._unasked_cells)
+
+    def substituted(self, cells: Mapping[int, Expression]) -> Expression:
+        """The same, with these in place of some features' new cells."""
+        if self.operation == "new":
+            return cells.get(self.value, self)
+        return replace(self, operands=tuple(each.substituted(cells) for each in self.operands))
+
     def __call__(self, old: Columns, new: Columns) -> Floats:
         """Its value for each row. A number is NaN where it is undefined."""
         with np.errstate(all="ignore"):
@@ -178,19 +194,42 @@ class Expression:
             return value, value
         if operation == "new":
             return low[self.value], high[self.value]
-        if operation == "lookup":
-            return np.nanmin(self.value), np.nanmax(self.value)
-        if operation in (*_CONDITIONS, "count"):
-            return 0.0, 1.0
+        if operation == "missing":
+            return self(old, low), self(old, low)
         spans = [operand.span(old, low, high) for operand in self.operands]
         with np.errstate(all="ignore"):
+            if operation in (*COMPARISONS, "in"):
+                least, most = self._truth_span(spans, low)
+                is_void = self.reads_missing(old, low)
+                return np.where(is_void, UNDEFINED, least), np.where(is_void, UNDEFINED, most)
             least, most = self._span(spans)
         return np.where(np.isnan(least), -np.inf, least), np.where(np.isnan(most), np.inf, most)
+
+    def _truth_span(self, spans: list[tuple[Any, Any]], low: Columns) -> tuple[Any, Any]:
+        """Where a comparison is surely true, and where it may be."""
+        a, b = spans[0]
+        if self.operation == "in":
+            may_hold = any_of((a <= value) & (value <= b) for value in self.value)
+            return may_hold & (a == b), may_hold
+        c, d = spans[1]
+        if self.operation != "==":
+            return self._compare(b, c, low) == 1, self._compare(a, d, low) != 0
+        is_equal = self._compare(a, c, low) == 1
+        return is_equal & (a == b) & (c == d), is_equal | ((a <= d) & (c <= b))
 
     def _span(self, spans: list[tuple[Any, Any]]) -> tuple[Any, Any]:
         operation, (a, b) = self.operation, spans[0]
         if operation == "neg":
             return -b, -a
+        if operation == "not":
+            return 1 - b, 1 - a
+        if operation == "count":
+            return np.floor(a), np.ceil(b)
+        if operation == "lookup":
+            codes = np.arange(len(self.value))
+            is_inside = (np.expand_dims(a, -1) <= codes) & (codes <= np.expand_dims(b, -1))
+            inside = np.where(is_inside, self.value, np.nan)
+            return np.fmin.reduce(inside, axis=-1), np.fmax.reduce(inside, axis=-1)
         if operation == "-":
             return a - spans[1][1], b - spans[1][0]
         if operation == "abs":
@@ -245,6 +284,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "**": _finite(_power),
     "neg": operator.neg,
     "abs": np.abs,
+    "trunc": np.trunc,
+    "missing": lambda cells: np.isnan(cells).astype(np.float64),
     "log": _finite(np.log),
     "exp": _finite(np.exp),
     "min": lambda *values: reduce(np.minimum, values),

@@ -24,7 +24,7 @@ _SHOWN = 60  # characters on each side of a fault
 
 _ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 _INSTEAD = {ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "**"}
-_CELLS = ("old", "change", "changed")
+_CELLS = ("old", "change", "changed", "missing")
 _FUNCTIONS = ("abs", "min", "max", "log", "exp", "round", *_CELLS)
 _MOST_DIGITS = 15
 _MOST_OPERATIONS = 2 * MAX_FORMULA_LENGTH
@@ -41,7 +41,7 @@ class Formula:
     """One formula of the option that `option` names, such as "rules"."""
 
     def __init__(self, text: str, option: str) -> None:
-        self._option = option
+        self.option = option
         self.text = re.sub(r"[\r\n\t\f\v]", " ", text).strip()
         if len(self.text) > MAX_FORMULA_LENGTH:
             fault = f"{len(self.text):,} characters is over scfe's limit of {MAX_FORMULA_LENGTH:,}"
@@ -86,7 +86,7 @@ class Formula:
         first, length = max(start - _SHOWN, 0), min(length, 2 * _SHOWN)
         shown = "".join(c if c.isprintable() else "?" for c in self.text[first:][: 4 * _SHOWN])
         marks = " " * (start - first) + "^" * max(length, 1)
-        raise ValueError(f"{self._option}: {fault}\n    {shown}\n    {marks}") from None
+        raise ValueError(f"{self.option}: {fault}\n    {shown}\n    {marks}") from None
 
     def _span(self, node: ast.expr | ast.stmt) -> tuple[int, int]:
         encoded = self._source.encode()  # ast counts bytes
@@ -263,6 +263,11 @@ class _Reader:
             self._fail(node, f"{name}() takes one {'column' if name in _CELLS else 'value'}.")
         if name not in _CELLS:
             return Expression.of(name, self.number(arguments[0]))
+        if name == "missing":
+            cell = self._cell(arguments[0], "new")
+            return Expression.of(name, cell.codes if isinstance(cell, _Levels) else cell)
+        if self._formula.option == "policy":
+            self._fail(node, "A policy reads a row as it is. A limit on its moves goes in rules.")
         return self._past(name, arguments[0])
 
     def _past(self, function: str, column: ast.expr) -> Expression | _Levels:
@@ -284,7 +289,7 @@ class _Reader:
         elif isinstance(sign, ast.Eq | ast.NotEq):
             test = self._equality(left, right)
         elif isinstance(sign, ast.Is | ast.IsNot):
-            self._fail(right, "Compare with == or !=. A rule that reads a missing cell passes.")
+            self._fail(right, "Compare with == or !=, or ask missing(column).")
         else:
             low, high = (left, right) if isinstance(sign, ast.Lt | ast.LtE) else (right, left)
             test = Expression.of(

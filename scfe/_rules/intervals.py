@@ -47,6 +47,12 @@ class IntervalRules:
     def __bool__(self) -> bool:
         return bool(self._limits)
 
+    def force(self, codes: Floats, forced: Bools) -> None:
+        """Mark the cells that alone can mend a part of the decision that their row fails."""
+        for rule, comparison, at in self._limits:
+            if rule.always:
+                forced[:, at] |= comparison(codes.T, codes.T) == 0
+
     def narrow(
         self,
         codes: Floats,
@@ -72,7 +78,8 @@ class IntervalRules:
                 noise = _NOISE * size / np.abs(slope)  # in the feature's units
                 # Rounding errors alone can give a slope, as in 0.1 * a + 0.2 * a - 0.3 * a.
                 binds = np.isfinite(before / slope) & (noise < _MOST_NOISE * step)
-                binds &= ~rule.is_void(old, old)
+                if not rule.always:
+                    binds &= ~rule.expression.reads_missing(old, old)
                 move = np.where(binds, -before / slope, 0)
                 error = np.where(binds, (noise + _NOISE * step) * (1 + np.abs(move) / step), 0)
             root = short(own + move, error)

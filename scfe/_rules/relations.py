@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -14,7 +14,7 @@ from scfe._features.feature import UNSEEN, Changes, Kind, differs
 from scfe._features.space import FeatureSpace
 from scfe._rules.combinations import Combination, TrainingCodes
 from scfe._rules.constraints import Constraints, function_name
-from scfe._rules.expression import Columns, Expression, any_changed, any_of
+from scfe._rules.expression import Columns, Expression, any_changed
 from scfe._rules.formula import Formula, related_feature
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
@@ -24,16 +24,16 @@ Store = Callable[[int, Floats], Floats]
 TableFunction = Callable[[Any, Any], Any]
 
 
-def _reads_missing(expression: Expression, old: Columns, new: Columns) -> Any:
-    return any_of(np.isnan(cell(old, new)) for cell in expression.cells)
-
-
 class Rule(NamedTuple):
-    """A condition. It binds where one of its features changes, or `always`."""
+    """A condition. It binds where one of its features changes, or `always`.
+
+    One that always binds is part of the decision. It has a `name` if it is one of the policy.
+    """
 
     text: str
     expression: Expression
     always: bool = False
+    name: str | None = None
 
     @property
     def features(self) -> tuple[int, ...]:
@@ -41,10 +41,17 @@ class Rule(NamedTuple):
 
     def fails(self, old: Columns, new: Columns) -> Bools:
         """Where it is not true, whether or not it binds."""
-        return np.asarray((self.expression(old, new) != 1) & ~self.is_void(old, new))
+        return ~self._passes(self.expression(old, new), old, new)
 
-    def is_void(self, old: Columns, new: Columns) -> Bools:
-        return np.asarray(_reads_missing(self.expression, old, new))
+    def holds(self, old: Columns, low: Columns, high: Columns) -> Bools:
+        """Where it surely passes, while each new cell lies between its `low` and its `high`."""
+        return self._passes(self.expression.span(old, low, high)[0], old, low)
+
+    def _passes(self, truth: Floats, old: Columns, new: Columns) -> Bools:
+        is_excused = self.expression.reads_missing(old, new)
+        if self.always:  # a missing cell excuses its own part of a decision, and no other
+            is_excused = is_excused & (truth > 0)
+        return np.asarray((truth == 1) | is_excused)
 
     def broken(self, old: Columns, new: Columns) -> Bools:
         fails = self.fails(old, new)
@@ -75,10 +82,19 @@ class Derived:
         """
         own, touched = old[self.feature], any_changed(self.inputs, old, new)
         values = self.store(self.feature, np.broadcast_to(self.expression(old, new), own.shape))
-        unknown = _reads_missing(self.expression, old, new)
-        stays_missing = np.isnan(own) & (unknown | ~_reads_missing(self.expression, old, old))
+        unknown = self.expression.reads_missing(old, new)
+        stays_missing = np.isnan(own) & (unknown | ~self.expression.reads_missing(old, old))
         illegal = touched & np.where(stays_missing, ~unknown, np.isnan(values))
         return np.where(touched & ~illegal & ~stays_missing, values, own), illegal
+
+    def span(self, old: Columns, low: Columns, high: Columns) -> tuple[Floats, Floats]:
+        """Bounds on a number's value, as its column rounds it."""
+        shape = old[self.feature].shape
+        least, most = (np.broadcast_to(end, shape) for end in self.expression.span(old, low, high))
+        held = self.store(self.feature, least), self.store(self.feature, most)
+        return np.where(np.isnan(held[0]), least, held[0]), np.where(
+            np.isnan(held[1]), most, held[1]
+        )
 
     def broken(self, old: Columns, new: Columns) -> Bools:
         values, illegal = self.follow(old, new)
@@ -119,6 +135,7 @@ class Relations:
         self,
         space: FeatureSpace,
         constraints: Sequence[Constraints],
+        policy: Mapping[str, str],
         training: TrainingCodes | None,
         store: Store,
     ) -> None:
@@ -126,13 +143,18 @@ class Relations:
         self.derived = _in_order(list(self._read_derived(constraints)))
         self.is_derived = np.zeros(len(space.features), dtype=bool)
         self.is_derived[[derived.feature for derived in self.derived]] = True
-        self.rules: list[Rule | Combination | Function] = []
+        self.policy = [self._read_policy(name, text) for name, text in policy.items()]
+        self.rules: list[Rule | Combination | Function] = [*self.policy]
         for given in constraints:
             self.rules += [self._read_rule(rule) for rule in given.rules]
             for names in given.combinations:
                 assert training is not None
                 features = [related_feature(space, name, "combinations") for name in names]
                 self.rules.append(training.combination(features))
+
+    def _read_policy(self, name: str, text: str) -> Rule:
+        formula = Formula(text, "policy")
+        return Rule(f"the policy {formula.text}", formula.rule(self._space), always=True, name=name)
 
     def _read_rule(self, rule: str | TableFunction) -> Rule | Function:
         if not isinstance(rule, str):
@@ -183,6 +205,29 @@ class Relations:
         return reads
 
     @property
+    def conditions(self) -> list[Rule]:
+        """The rules that are part of the decision: the policy, and derived features' bounds."""
+        return [rule for rule in self.rules if isinstance(rule, Rule) and rule.always]
+
+    def has_levels(self, feature: int) -> bool:
+        return bool(self._space.features[feature].levels)
+
+    def sources(self, features: Sequence[int]) -> Bools:
+        """These features, and all that they follow."""
+        sources = np.zeros(len(self.is_derived), dtype=bool)
+        sources[list(features)] = True
+        for derived in reversed(self.derived):
+            if sources[derived.feature]:
+                sources[list(derived.inputs) if isinstance(derived, Derived) else ...] = True
+        return sources
+
+    def breaks_policy(self, codes: Floats) -> Bools:
+        broken = np.zeros(len(codes), dtype=bool)
+        for rule in self.policy:
+            broken |= rule.fails(codes.T, codes.T)
+        return broken
+
+    @property
     def has_function(self) -> bool:
         return any(isinstance(each, Function) for each in self.everything)
 
@@ -214,7 +259,7 @@ class Relations:
                     rows |= part.operands[0](codes.T, codes.T) == UNSEEN
         for each in self.derived:
             if isinstance(each, Derived):
-                unknown = _reads_missing(each.expression, codes.T, codes.T)
+                unknown = each.expression.reads_missing(codes.T, codes.T)
                 rows |= unknown != np.isnan(codes[:, each.feature])
         return rows
 
@@ -224,7 +269,7 @@ class Relations:
         for each in self.derived:
             assert isinstance(each, Derived)
             own, levels = old[:, each.feature], self._space.features[each.feature].levels
-            ends = (0, len(levels) - 1) if levels else each.expression.span(old.T, low.T, high.T)
+            ends = (0, len(levels) - 1) if levels else each.span(old.T, low.T, high.T)
             may_stay, may_move = np.ones(len(old), bool), np.zeros(len(old), bool)
             for at in each.inputs:
                 may_stay = may_stay & ~((old[:, at] < low[:, at]) | (old[:, at] > high[:, at]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -19,10 +20,14 @@ from scfe._rules.box import Box, Domain, Grid, common_step
 from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints
 from scfe._rules.intervals import IntervalRules, short
-from scfe._rules.relations import Derived, Relations
+from scfe._rules.policy import perturbed_policy
+from scfe._rules.relations import Derived, Relations, Rule
 from scfe._rules.resolved import ResolvedConstraints
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
+
+_READABLE_STEPS = 1000  # the fewest in one scaled unit, for a column with no decimals of its own
+_MOST_PLACES = 22  # a float holds no higher power of ten exactly
 
 
 class Rules:
@@ -39,19 +44,21 @@ class Rules:
         space: FeatureSpace,
         table: Table,
         *constraints: Constraints | None,
+        policy: Mapping[str, str] = {},
         max_changes: int | None = None,
         ball: LpBall | None = None,
         training: TrainingCodes | None = None,
     ) -> Rules:
         """Merge the constraints, within what the dtypes of `table` can hold."""
         asked = ResolvedConstraints(space, constraints)
-        return cls(space, table, asked, max_changes, ball, training)
+        return cls(space, table, asked, policy, max_changes, ball, training)
 
     def __init__(
         self,
         space: FeatureSpace,
         table: Table,
         asked: ResolvedConstraints,
+        policy: Mapping[str, str],
         max_changes: int | None,
         ball: LpBall | None,
         training: TrainingCodes | None,
@@ -77,7 +84,7 @@ class Rules:
         self._bounds = feature_bounds(
             space, asked, self._dtypes, self._grid, self._choices, self._decimal
         )
-        self.relations = Relations(space, asked.layers, training, self._as_held)
+        self.relations = Relations(space, asked.layers, policy, training, self._as_held)
         self.is_derived = self.relations.is_derived
         self._fixed = asked.immutable | asked.unlisted | self.is_derived
         for at in np.flatnonzero(self.is_derived).tolist():
@@ -140,6 +147,17 @@ class Rules:
         grid = Grid(np.where(at, 1.0, numerator), np.where(at, denominator, old_denominator), bits)
         return Domain(grid, self._choices)
 
+    @cached_property
+    def readable_domain(self) -> Domain:
+        """The legal values, with a continuous number on its column's decimals, or on short ones."""
+        short = np.ceil(np.log10(_READABLE_STEPS / self.embedding.scale)).clip(-_MOST_PLACES, None)
+        places = np.where(self.precision == ANY, short, self.precision)
+        at = self._domain.continuous & (places <= _MOST_PLACES)
+        numerator, denominator, bits = self._grid
+        numerator = np.where(at, 10.0 ** np.maximum(-places, 0), numerator)
+        denominator = np.where(at, 10.0 ** places.clip(0, _MOST_PLACES), denominator)
+        return Domain(Grid(numerator, denominator, bits), self._choices)
+
     def in_dtype(self, values: Floats, features: Any) -> Floats:
         """The nearest values that the features' columns can hold, if they are whole as needed."""
         held = np.clip(values, self._dtypes.least[features], self._dtypes.most[features])
@@ -171,8 +189,18 @@ class Rules:
         if not self.relations:
             return self
         rules = copy(self)
-        rules.relations = Relations(self._space, (), None, self._as_held)
+        rules.relations = Relations(self._space, (), {}, None, self._as_held)
         rules._intervals = IntervalRules(rules.relations, self._fixed)
+        return rules
+
+    def with_tolerance(self, tolerance: float) -> Rules:
+        """The same, with rules that hold an answer's perturbations to the policy too."""
+        if not (tolerance and self.relations.policy):
+            return self
+        rules = copy(self)
+        rules.relations = copy(self.relations)
+        further = perturbed_policy(self.relations, tolerance, self.is_perturbable, self.whole)
+        rules.relations.rules = [*self.relations.rules, *further]
         return rules
 
     def _as_held(self, at: int, values: Floats) -> Floats:
@@ -240,7 +268,43 @@ class Rules:
         fillable = np.zeros(codes.shape, dtype=bool)
         if self.may_fill:
             fillable = np.isnan(codes) & self.fillable & (self.fill_range[0] <= self.fill_range[2])
-        return Box(lower, upper, movable, forced, own, self._domain, fillable)
+        self._intervals.force(codes, forced)
+        box = Box(lower, upper, movable, forced, own, self._domain, fillable)
+        for rule in self.relations.conditions:
+            rows = np.flatnonzero(rule.fails(codes.T, codes.T))
+            if len(rows):
+                is_stuck = np.zeros_like(forced)
+                stuck = rows[self._cannot_meet(rule, codes[rows], box.take(rows))]
+                is_stuck[np.ix_(stuck, rule.features)] = True
+                forced |= is_stuck
+                box = box.without(is_stuck)
+        return box
+
+    def _cannot_meet(self, rule: Rule, codes: Floats, box: Box) -> Bools:
+        """The rows that fail a rule all over their boxes, as they do now."""
+        sources = self.relations.sources(rule.features)
+        is_hopeless = ~box.movable[:, sources].any(axis=1)
+        if not self.relations.has_derived_function:
+            ends = np.minimum(codes, box.lower), np.maximum(codes, box.upper)
+            low, high = self.relations.spans(codes, *ends)
+            is_hopeless |= rule.expression.span(codes.T, low.T, high.T)[1] == 0
+        return np.asarray(is_hopeless & ~box.fillable[:, sources].any(axis=1))
+
+    @property
+    def is_bounded(self) -> Bools:
+        """The features, other than derived ones, that have bounds of the user's."""
+        return np.asarray(np.isfinite(self._bounds.stay).any(axis=0))
+
+    def outside_bounds(self, codes: Floats) -> Bools:
+        """The cells that the user's bounds refuse as they are. A derived one's are a rule."""
+        return self.broken(codes, codes)
+
+    def refuses(self, codes: Floats) -> Bools:
+        """The rows that bounds or the policy refuse as they are, whatever the model says."""
+        is_refused = self._cell_rules.check(codes, codes)[1] > 0
+        for rule in self.relations.conditions:
+            is_refused |= rule.fails(codes.T, codes.T)
+        return is_refused
 
     def _snap(self, values: Floats, at: int, direction: int) -> Floats:
         if at in self._choices:

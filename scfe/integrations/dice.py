@@ -239,7 +239,7 @@ class Dice(ExplainerBase):  # type: ignore[misc]
                 threshold=threshold,
                 categorical=[n for n in levels if n not in (self._options.get("ordinal") or ())],
                 model_output=output,
-                **self._options,
+                **{"ranges": False} | self._options,
             )
             table = _training_table(self.data_interface, rows, levels)
             self._fitted[key] = explainer.fit(table)

@@ -12,7 +12,14 @@ from scfe._checks import whole_number
 from scfe._features.feature import Feature, Kind
 from scfe._goal import Range
 from scfe._results.explanations import Explanation, Explanations
-from scfe._results.record import FeatureChanges, Record, changes_by_feature, scaled_sizes, values_of
+from scfe._results.record import (
+    FeatureChanges,
+    Record,
+    changes_by_feature,
+    range_ends,
+    scaled_sizes,
+    values_of,
+)
 from scfe._results.wording import counted, exact, goal_name, listed, percent, quoted, unquoted
 from scfe._tables import as_table
 from scfe._tables.storage import Cells, missing_cells
@@ -48,7 +55,8 @@ def changes(result: Explanation, X: Any, y: Any = None, *, ax: Axes | None = Non
     """Draw one row's changes over the distribution of the target's rows.
 
     Each changed feature gets a panel in its own units, with an arrow from the old value to the
-    new. Of more than 8 changes, the largest 8 are drawn. Derived columns are left out.
+    new, and a band for its range. Of more than 8 changes, the largest 8 are drawn. Derived columns
+    are left out.
 
     Parameters
     ----------
@@ -77,7 +85,8 @@ def changes(result: Explanation, X: Any, y: Any = None, *, ax: Axes | None = Non
         draw = _number_panel if move.feature.kind is Kind.NUMBER else _level_panel
         if record.is_filled[move.entries[0]]:  # there is no old value to draw
             move = move._replace(old=move.new)
-        _mark(ax, -panel, *draw(ax, -panel, move, cells[~missing_cells(cells)]))
+        ends = None if record.ranges is None else [end[0] for end in range_ends(record, move)]
+        _mark(ax, -panel, *draw(ax, -panel, move, ends, cells[~missing_cells(cells)]))
     _label_axes(ax, record, moves, "given rows" if y is None else "rows with the target")
     return ax
 
@@ -114,7 +123,9 @@ def _located_in(feature: Feature, record: Record, reference: Table) -> Feature:
     return replace(feature, columns=tuple(theirs.index(name) for name in names))
 
 
-def _number_panel(ax: Axes, base: float, move: FeatureChanges, cells: Cells) -> tuple[float, float]:
+def _number_panel(
+    ax: Axes, base: float, move: FeatureChanges, span: list[Any] | None, cells: Cells
+) -> tuple[float, float]:
     """Draw a histogram across [0, 1], and return where the old and new values lie on it."""
     values = cells.astype(np.float64)
     old, new = float(move.old[0]), float(move.new[0])
@@ -133,6 +144,8 @@ def _number_panel(ax: Axes, base: float, move: FeatureChanges, cells: Cells) -> 
         return (value - edges[0]) / (edges[-1] - edges[0])
 
     _bars(ax, base, place(edges[:-1]), 1 / (len(edges) - 1), np.histogram(values, edges)[0])
+    if span is not None and span[0] < span[1]:
+        _band(ax, base, *np.clip(place(np.array(span, dtype=np.float64)), 0, 1))
     ends = place(old), place(new)
     texts = _distinct_texts(old, new) if old != new else ("", _short(new, 6))
     for end, other, text, colour in zip(ends, ends[::-1], texts, (OLD, NEW), strict=True):
@@ -161,7 +174,9 @@ def _distinct_texts(old: float, new: float) -> tuple[str, str]:
     return text(old), text(new)
 
 
-def _level_panel(ax: Axes, base: float, move: FeatureChanges, cells: Cells) -> tuple[float, float]:
+def _level_panel(
+    ax: Axes, base: float, move: FeatureChanges, span: list[Any] | None, cells: Cells
+) -> tuple[float, float]:
     """Draw a bar for each common level, and return where the old and new ones lie."""
     old, new = move.old[0], move.new[0]
     counts = Counter(cells.tolist())
@@ -173,6 +188,9 @@ def _level_panel(ax: Axes, base: float, move: FeatureChanges, cells: Cells) -> t
     centres = (np.arange(len(levels)) + 0.5) * width
     heights = np.array([counts[level] for level in levels])
     _bars(ax, base, centres - 0.4 * width, 0.8 * width, heights)
+    if span is not None and span[0] != span[1]:
+        is_inside = [rank[span[0]] <= rank.get(level, -1) <= rank[span[1]] for level in levels]
+        _band(ax, base, centres[is_inside][0] - width / 2, centres[is_inside][-1] + width / 2)
     points = 72 * ax.bbox.width / ax.figure.dpi
     room = max(int(0.9 * points * width / _POINTS_A_LETTER), 4)
     for level, centre in zip(levels, centres, strict=True):
@@ -189,6 +207,14 @@ def _bars(ax: Axes, base: float, lefts: Floats, width: float, counts: Any) -> No
     heights = _BAR_HEIGHT * counts / max(counts.max(), 1)
     ax.bar(lefts, heights, width, bottom=base, align="edge", color=BACKDROP)
     ax.plot([0, 1], [base, base], color="gray", linewidth=0.6)
+
+
+def _band(ax: Axes, base: float, low: float, high: float) -> None:
+    label = None if "range" in ax.get_legend_handles_labels()[1] else "range"
+    top = base + _BAR_HEIGHT
+    ax.fill_between(
+        [low, high], base, top, color=NEW, alpha=0.15, linewidth=0, label=label, zorder=2
+    )
 
 
 def _caption(ax: Axes, x: float, base: float, text: str, **style: Any) -> None:
@@ -217,7 +243,7 @@ def _label_axes(ax: Axes, record: Record, moves: list[FeatureChanges], reference
     ax.set_title(title)
     if moves:
         ax.containers[-1].set_label(reference)
-        legend_below(ax, columns=3)
+        legend_below(ax, columns=4)
     else:
         note = "Nothing needs to change" if record.valid[0] else "This row has no answer"
         ax.text(0.5, 0.5, note, color=INK, ha="center", va="center", transform=ax.transAxes)

@@ -1,12 +1,12 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""Hands arrays to the tree search, the exact search and a forest's scores.
+"""Hands arrays to the tree search, the exact search, a forest's scores and the checks of boxes.
 
 The headers named below describe each array.
 """
 
 from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport free, malloc
-from views cimport doubles, flags, import_numpy, integers
+from views cimport doubles, flags, import_numpy, indices, integers
 
 import_numpy()
 
@@ -163,7 +163,32 @@ cdef extern from "scores.h" nogil:
         const uint8_t *unbinned_sides
 
     int forest_scores(const Forest *, const BinRows *, double *)
-    int forest_holds(const Forest *, const BinRows *, const int64_t *, double, int64_t, uint8_t *)
+
+
+cdef extern from "../boxes/boxes.h" nogil:
+    ctypedef struct Boxes:
+        int64_t n_rows, n_features, budget
+        double *lower
+        double *upper
+        uint8_t *holds
+        const int64_t *end_start
+        const int64_t *end_feature
+        const double *end_limit
+        const double *numerator
+        const double *denominator
+        const int64_t *choice_start
+        const double *choices
+
+    ctypedef struct FirstLayer:
+        const double *codes
+        const double *slopes
+        const int64_t *knot_start
+        const double *knots
+        const double *effects
+        const double *required
+
+    int network_boxes(const DenseNetwork *, const FirstLayer *, const Boxes *)
+    int forest_boxes(const BinnedRows *, const double *, double, const Boxes *)
 
 
 cdef int read_forest(Forest *out, layout, trees) except -1:
@@ -287,23 +312,35 @@ def choose_for_trees(layout, trees, bins, menus, kept, per_call, threads):
     choose(&model, menus, kept, per_call, threads)
 
 
-def choose_for_network(layers, soft, sums, menus, kept, per_call, threads):
-    """Likewise. Each layer is its weights, its biases, its activation's number and its leak."""
-    cdef DenseLayer *dense = <DenseLayer *>malloc(len(layers) * sizeof(DenseLayer))
-    cdef DenseNetwork network = DenseNetwork(len(layers), soft, dense, NULL)
-    cdef Model model = Model(&network, NULL)
-    if dense == NULL:
-        raise MemoryError("The exact search ran out of memory.")
-    try:
+cdef class Layers:
+    """Each layer is its weights, its biases, its activation's number and its leak."""
+
+    cdef object arrays
+    cdef DenseLayer *dense
+    cdef DenseNetwork network
+
+    def __cinit__(self, layers, soft, sums, int64_t n_rows):
+        self.arrays = layers, sums
+        self.dense = dense = <DenseLayer *>malloc(len(layers) * sizeof(DenseLayer))
+        if dense == NULL:
+            raise MemoryError("There is no memory for a network's layers.")
         for at, (weights, biases, activation, leak) in enumerate(layers):
             dense[at].n_inputs, dense[at].n_outputs = weights.shape
             dense[at].activation, dense[at].leak = activation, leak
             dense[at].weights = doubles(weights, weights.size, False)
             dense[at].biases = doubles(biases, dense[at].n_outputs, False)
-        network.sums = doubles(sums, len(menus.first) * dense[0].n_outputs, False)
-        choose(&model, menus, kept, per_call, threads)
-    finally:
-        free(dense)
+        self.network = DenseNetwork(len(layers), soft, dense, NULL)
+        self.network.sums = doubles(sums, n_rows * dense[0].n_outputs, False)
+
+    def __dealloc__(self):
+        free(self.dense)
+
+
+def choose_for_network(layers, soft, sums, menus, kept, per_call, threads):
+    """Likewise."""
+    cdef Layers held = Layers(layers, soft, sums, len(menus.first))
+    cdef Model model = Model(&held.network, NULL)
+    choose(&model, menus, kept, per_call, threads)
 
 
 def bound_additive(problem, bounds, codes):
@@ -341,15 +378,50 @@ def fill_scores(layout, trees, bins, scores):
         raise MemoryError("Scoring the trees ran out of memory.")
 
 
-def fill_holds(layout, trees, bins, last_bins, double required, int64_t most_boxes, holds):
+cdef int read_boxes(Boxes *out, boxes, int64_t d, int64_t budget) except -1:
+    cdef int64_t n = len(boxes.holds)
+    out.n_rows, out.n_features, out.budget, out.end_start = n, d, budget, NULL
+    out.lower, out.upper = doubles(boxes.lower, n * d, True), doubles(boxes.upper, n * d, True)
+    out.holds = flags(boxes.holds, n, True)
+    if boxes.ends is not None:
+        start, features, limits, values = boxes.ends
+        out.end_start = indices(start, n + 1, len(limits) + 1)
+        out.end_feature = indices(features, len(limits), d)
+        out.end_limit = doubles(limits, len(limits), False)
+        out.numerator = doubles(values.numerator, d, False)
+        out.denominator = doubles(values.denominator, d, False)
+        out.choice_start = indices(values.choice_start, d + 1, len(values.choices) + 1)
+        out.choices = doubles(values.choices, len(values.choices), False)
+    return 0
+
+
+def check_forest_boxes(layout, trees, bins, codes, double required, boxes, int64_t budget):
     cdef BinnedRows binned
-    cdef int64_t n = len(holds)
+    cdef Boxes b
     cdef int succeeded
-    read_binned_rows(&binned, layout, trees, bins, n)
-    cdef BinRows rows = BinRows(n, binned.own, binned.unbinned_index, binned.unbinned_sides)
-    cdef const int64_t *last = integers(last_bins, n * (binned.forest.n_features + 1), False)
-    cdef uint8_t *out = flags(holds, n, True)
+    read_binned_rows(&binned, layout, trees, bins, len(boxes.holds))
+    read_boxes(&b, boxes, binned.forest.n_features, budget)
+    cdef const double *own = doubles(codes, b.n_rows * b.n_features, False)
     with nogil:
-        succeeded = forest_holds(&binned.forest, &rows, last, required, most_boxes, out)
+        succeeded = forest_boxes(&binned, own, required, &b)
     if not succeeded:
         raise MemoryError("Bounding the trees ran out of memory.")
+
+
+def check_network_boxes(layers, soft, effects, codes, sums, required, boxes, int64_t budget):
+    cdef Layers held = Layers(layers, soft, sums, len(boxes.holds))
+    cdef Boxes b
+    cdef FirstLayer first
+    cdef int64_t d = len(effects.slopes), units = held.dense[0].n_outputs
+    cdef int succeeded
+    read_boxes(&b, boxes, d, budget)
+    first.codes = doubles(codes, b.n_rows * d, False)
+    first.slopes = doubles(effects.slopes, d * units, False)
+    first.knot_start = indices(effects.knot_start, d + 1, len(effects.knots) + 1)
+    first.knots = doubles(effects.knots, len(effects.knots), False)
+    first.effects = doubles(effects.at_knots, len(effects.knots) * units, False)
+    first.required = doubles(required, b.n_rows, False)
+    with nogil:
+        succeeded = network_boxes(&held.network, &first, &b)
+    if not succeeded:
+        raise MemoryError("Bounding the network ran out of memory.")

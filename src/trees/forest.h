@@ -66,6 +66,12 @@ static inline int side_of_bin(const Forest *forest, int64_t split_index, int64_t
     return (bin < split->first[0]) | (bin > split->last[0]);
 }
 
+/* A bin of -1 is a missing or unseen value, whose side at each split is listed. */
+static inline int side_at(const Forest *forest, const uint8_t *unbinned_sides, int64_t split,
+                          int64_t bin) {
+    return bin < 0 ? unbinned_sides[split] : side_of_bin(forest, split, bin);
+}
+
 /* A move of d scaled units costs square * d^2 + slope * d + weight * |d|^power + fixed. */
 typedef struct {
     double square, slope, weight, fixed;

@@ -37,7 +37,7 @@ def explainer_of(model, X, **options):
 def test_the_figures_are_those_of_the_least_costs_and_the_explainer_is_untouched(options):
     X, sex, model = people()
     explainer = explainer_of(model, X, **options)
-    X.loc[0] = 5, 1  # accepted, though outside its bounds
+    X.loc[0] = 5, 1  # the model accepts it, and its bounds do not
     before, state = explainer.explain(X.head(9), True), dict(vars(explainer))
     result = scfe.audit(explainer, X.assign(sex=sex), True, by="sex")
     assert all(value is state[name] for name, value in vars(explainer).items())
@@ -46,8 +46,9 @@ def test_the_figures_are_those_of_the_least_costs_and_the_explainer_is_untouched
 
     groups, unit = result.groups.set_index("sex"), people()[0]["income"].std(ddof=0)
     costs = ((3 - X.sum(axis=1)) / unit).where(X["past"] > 0, np.inf)
+    costs[0] = 2 / unit
     for name, line in groups.iterrows():
-        own = costs[(sex == name) & (X.sum(axis=1) <= 3)]
+        own = costs[(sex == name) & ((X.sum(axis=1) <= 3) | (X["income"] > 3))]
         stuck = np.isinf(own).sum()
         counts = [(sex == name).sum(), len(own), len(own) - stuck, stuck, 0]
         assert line["rows":"not_found"].tolist() == counts
@@ -214,3 +215,27 @@ def test_an_audit_never_changes_the_columns_that_it_compares(tmp_path):
         assert "pay 0 to 49" in str(audit)
         audit.to_html(tmp_path / "audit.html")
         assert "pay 0 to 49" in (tmp_path / "audit.html").read_text("utf-8")
+
+
+def test_refusal_rates_a_chosen_reference_and_plain_names(tmp_path):
+    X, sex, model = people()
+    words = {"names": {"sex": "Gender", "income": "Pay"}, "levels": {"sex": {"f": "Women"}}}
+    explainer, rows = explainer_of(model, X), X.assign(sex=sex)
+    result = scfe.audit(explainer, rows, True, by="sex", reference="f", **words)
+    groups, rates = result.groups.set_index("sex"), (X.sum(axis=1) <= 3).groupby(sex).mean()
+    assert groups["refusal_rate"].tolist() == rates.tolist()
+    assert groups["refusal_ratio"].tolist() == [1, rates["m"] / rates["f"]]
+    low, high = groups.loc["m", ["refusal_ratio_low", "refusal_ratio_high"]]
+    sizes = groups["rows"]
+    error = np.sqrt(((1 - rates) / (rates * sizes)).sum())  # of the ratio's logarithm
+    assert np.log(high / low) == pytest.approx(2 * 1.96 * error, rel=0.1)
+    assert groups.loc["f", "median_ratio"] == 1
+    text = str(result)
+    assert "Against the reference group (Women)" in text and "\nGender " in text
+    assert "over 10% have no recourse" in text and "to infinite" not in text
+    result.to_html(tmp_path / "page.html")
+    assert ">Pay<" in (tmp_path / "page.html").read_text("utf-8")
+    with pytest.raises(ValueError, match="reference 'x' is not one of the groups"):
+        scfe.audit(explainer, rows, True, by="sex", reference="x")
+    with pytest.raises(ValueError, match="not a column"):
+        scfe.audit(explainer, rows, True, by="sex", names={"pay": "Pay"})

@@ -498,8 +498,10 @@ formats = { annual_income = "${:,.0f}" }
 def test_the_files_wording_is_printed_and_written(capsys):
     Path("letter.toml").write_text(LETTER)
     texts = advice("--config letter.toml")["advice"]
-    amount = r"(about )?\$\d+,\d{3}(\.\d+)?"
-    assert re.fullmatch(f"To get the loan, raise your income from {amount} to {amount}.", texts[0])
+    amount = r"\$\d+,\d{3}(\.\d+)?"
+    assert re.fullmatch(
+        f"To get the loan, raise your income from {amount} to at least {amount}.", texts[0]
+    )
     assert explain("--config letter.toml") == 0
     assert f"Row 0: {texts[0]}\n" in capsys.readouterr().out
 

@@ -125,9 +125,9 @@ def test_a_respelled_column_keeps_its_codes_and_its_wording():
     X.assign(net_income=X.net_income.mask(X.index < 9, -9)).to_csv("training", index=False)
     Path("rows").write_text("Net Income,debt,age\n-9,40,40\n")
     flags = "--sentinels -9 --fillable net_income --mutable net_income"
-    assert "have Net Income on record" in output(flags)["advice"][0]
+    assert "provide Net Income (" in output(flags)["advice"][0]
     Path("letter.toml").write_text("wording.names.net_income = 'your pay'")
-    assert "have your pay on record" in output(f"{flags} --config letter.toml")["advice"][0]
+    assert "provide your pay (" in output(f"{flags} --config letter.toml")["advice"][0]
 
 
 def test_a_respelled_column_does_not_clash_with_ours():

@@ -61,8 +61,15 @@ def test_reasons(flags):
     assert run("reasons", f"{flags} -o out.csv") == 0
     groups = {"money": ["annual_income", "ratio"]}
     expected = explainer().reasons(ROWS, "approved", n=2, reference=X.tail(30), groups=groups)
-    table = pd.read_csv("out.csv", dtype={"id": str})
+    table = pd.read_csv(
+        "out.csv", dtype=dict.fromkeys(["id", "value", "typical"], str), keep_default_na=False
+    )
     assert table["id"].tolist() == ROWS["id"][expected["row"]].tolist()
+    for name in ("value", "typical"):
+        texts = [
+            None if cell is None else str(cell).removesuffix(".0") for cell in expected.pop(name)
+        ]
+        assert table.pop(name).fillna("").tolist() == [text or "" for text in texts]
     pd.testing.assert_frame_equal(table.drop(columns=["id", "Sex"]), expected, check_dtype=False)
 
 
@@ -78,7 +85,7 @@ def test_reasons_count_a_record_that_was_left_out(capsys):
 def test_audit(capsys):
     for suffix in ("csv", "html", "json"):
         assert run("audit", f"--config shared/all.toml -o out.{suffix}") == 0
-    assert "proved none" in capsys.readouterr().out
+    assert "proved without" in capsys.readouterr().out
     table, expected = pd.read_csv("out.csv"), scfe.audit(explainer(), ROWS, "approved", by="Sex")
     assert table.pop("Sex").fillna("").tolist() == ["'=f", "m", ""]
     pd.testing.assert_frame_equal(table, expected.groups.drop(columns="Sex"), rtol=1e-3)
@@ -117,3 +124,17 @@ def test_padding_makes_no_group_in_a_column_that_the_model_does_not_read(column)
 def test_files_in_the_wrong_order_name_no_other_command(capsys):
     assert main(["audit", "training.csv", "model", "rows.csv"]) == 2
     assert "The order is: MODEL TRAINING ROWS." in capsys.readouterr().err
+
+
+def test_a_policy_ranges_and_a_reference_group(capsys):
+    Path("policy.toml").write_text('target = "approved"\n[policy]\nfloor = "Annual_Income >= 1e9"')
+    assert run("reasons", "--config policy.toml --policy ratio<1e9 -o out.parquet") == 0
+    table = pd.read_parquet("out.parquet").query("rank == 1")
+    assert set(table["reason"]) == {"floor"} and set(table["kind"]) == {"policy"}
+    assert len(table) == ROWS["annual_income"].notna().sum()
+    assert run("audit", "--target approved --by Sex --reference-group m") == 0
+    assert "Against the reference group (m)" in capsys.readouterr().out
+    assert run("explain", "--policy ratio<1e9") == 2 and "--target" in capsys.readouterr().err
+    assert run("explain", "--target approved --mutable annual_income -o out.csv") == 0
+    found = pd.read_csv("out.csv").query("status == 'found'")
+    assert len(found) and found["ranges"].str.fullmatch(r"[\w ]+: [\d.]+ to [\d.]+").all()

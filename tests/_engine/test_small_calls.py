@@ -62,7 +62,10 @@ def test_the_model_gets_a_row_and_its_answer_together_once(kind, target, sizes):
     for row in rows:
         sizes.clear()
         result = explainer.explain(row, target)
-        assert sizes == ([1, 1] if kind == "three classes" and target is None else [2])
+        ends = result.ranges()
+        corners = 2 ** np.count_nonzero(ends["low"] < ends["high"])  # the answer may be one
+        assert len(sizes) == (2 if kind == "three classes" and target is None else 1)
+        assert sum(sizes) - corners in (1, 2)
         assert model.predict(result.counterfactuals)[0] == result.target[0] != 0
 
 

@@ -73,7 +73,7 @@ def test_a_call_that_proves_nothing_sends_the_model_no_training_rows(monkeypatch
     explainer, sizes, predict = explainer_of(LinearSVC()), [], LinearSVC.predict
     monkeypatch.setattr(LinearSVC, "predict", lambda m, X: sizes.append(len(X)) or predict(m, X))
     assert explainer.explain(ROW / 20, 1).status[0] == "found"
-    assert set(sizes) == {2}  # the row and its answer
+    assert set(sizes) == {3}  # the row, its answer and the far end of its range
 
 
 def with_ids():

@@ -89,7 +89,13 @@ def by_definition(level, rows, reference, reasons=None, follow=lambda rows: rows
 def assert_ranks(table, truth, n=4):
     assert len(table) and set(table["row"]) <= set(truth.index)
     for row, gains in truth.iterrows():
-        ours, top = table[table["row"] == row], gains[gains > 1e-7].nlargest(n)
+        ours, top = (
+            table[table["row"] == row],
+            gains[gains > max(1e-7, 1e-3 * gains.max())].nlargest(n),
+        )
+        if top.empty:  # the reference does no better, so the default one serves
+            assert len(ours)
+            continue
         assert list(ours["rank"]) == list(range(1, len(top) + 1))
         np.testing.assert_allclose(ours["shortfall"], top, atol=1e-4)
         np.testing.assert_allclose(ours["shortfall"], gains[ours["reason"]], atol=1e-4)
@@ -333,7 +339,46 @@ def test_bad_arguments_are_named_and_no_refused_row_gives_no_lines():
     ]:
         with pytest.raises(ValueError, match=message):
             explainer.reasons(X, True, **arguments)
-    assert explainer.reasons(X[model.predict(X)], True).shape == (0, 6)
-    assert explainer.reasons(X[:0], True).shape == (0, 6)
+    assert explainer.reasons(X[model.predict(X)], True).shape == (0, 9)
+    assert explainer.reasons(X[:0], True).shape == (0, 9)
     with pytest.raises(ValueError, match="to none of the"):
         scfe.Explainer(model, density=None).fit(X[~model.predict(X)]).reasons(X, True)
+
+
+def test_value_typical_and_kind_let_a_reason_be_worded():
+    X, score = loans()
+    model = fitted(LogisticRegression(), X, (score > -0.7) & X["age"].notna() & X["late"].notna())
+    rows, reference = X[~model.predict(X)], X[model.predict(X)]
+    table = explainer_of(model, X).reasons(rows, True, reference=reference)
+    assert set(table["kind"]) == {"high", "low", "level", "missing"}
+    for line in table.itertuples():
+        own, others = rows.loc[line.row, line.reason], reference[line.reason]
+        if line.reason == "job" and not pd.isna(own):
+            assert (line.value, line.typical, line.kind) == (own, others.mode()[0], "level")
+        elif pd.isna(own) or own == -9:
+            assert (line.value, line.kind) == (None if pd.isna(own) else -9, "missing")
+        else:
+            assert (line.value, line.typical) == (own, others[others != -9].median())
+            assert own == line.typical or line.kind == ("high" if own > line.typical else "low")
+
+
+@pytest.mark.parametrize("shape", ["and", "or of ands"])
+def test_features_that_hold_a_row_back_only_together_are_its_reasons(shape):
+    X = pd.DataFrame(np.random.default_rng(0).integers(0, 2, (300, 5)), columns=list("abcde"))
+    passes = (X.a & X.b & X.c) if shape == "and" else (X.a & X.b) | (X.c & X.d)
+    model = RandomForestClassifier(1, max_features=None, bootstrap=False).fit(X, passes)
+    row = X.head(1) * 0
+    table = scfe.Explainer(model, infer=False).fit(X).reasons(row, 1, reference=row + 1)
+    assert set(table["kind"]) == {"low"} and "e" not in set(table["reason"])
+    assert shape != "and" or set(table["reason"]) == set("abc")
+
+
+@pytest.mark.parametrize("is_black_box", [False, True])
+def test_the_worst_rows_keep_their_reasons_and_negligible_ones_go(is_black_box):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=list("abc"))
+    model = LogisticRegression().fit(X, X.a > 0)
+    model.coef_, model.intercept_ = np.array([[3, 2, 1e-3]]), np.zeros(1)
+    given = (lambda rows: model.predict_proba(rows)) if is_black_box else model
+    table = scfe.Explainer(given).fit(X).reasons(X.head(1) * 0 - 20, 1, reference=X)
+    assert table["reason"].tolist() == ["a", "b"]
+    np.testing.assert_allclose(table["shortfall"], (X.mean() + 20)[:2] * [3, 2], rtol=1e-6)

@@ -150,11 +150,12 @@ def test_bad_wording_is_named(words, message):
 def test_filled_cells_and_fragile_rows(library):
     result = filled(library)
     assert result.sentences(outcome="pass", figures=False) == [
-        "To pass, have job on record as 'cook' and have debt on record as 3.5. "
+        "To pass, provide job (it would need to be 'cook') and provide debt (it would need to be "
+        "3.5). "
         "This may be only just enough.",
-        "To pass, have months on record as 12.",
+        "To pass, provide months (it would need to be 12).",
         "None of the changes that were considered is enough to pass. No value is on record for "
-        "debt or months. Supplying them may help.",
+        "debt.",
     ]
     assert "meets robust" in str(result[0]) and result[0].valid
     assert "debt (missing) and months (the code -9)" in str(result[2])
@@ -190,7 +191,7 @@ def test_one_row_as_plain_data():
         "changes": [
             {"feature": "income", "old": 3200, "new": 4100.25, "derived": False, "filled": False}
         ],
-        "advice": row.sentence(),
+        "advice": row.sentence(figures=False),
     }
 
 

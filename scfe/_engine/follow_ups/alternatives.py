@@ -169,7 +169,7 @@ class Alternatives:
             positions[: len(given), row] = given
         ranks = [first]
         for each in positions:
-            answers = Answers.none(whole.codes, Termination.NO_MORE)
+            answers = Answers.none(whole.codes, Termination.NO_MORE, first.ranges is not None)
             if whole.overdue:
                 answers.termination[first.valid] = Termination.OUT_OF_TIME
             rows = np.flatnonzero(each >= 0)

@@ -13,7 +13,7 @@ from scfe import _codes, _forest
 from scfe._features.feature import differs
 from scfe._goal import Goal
 from scfe._models.adapter import LibraryTrees
-from scfe._models.form import Anchor, Can, Form
+from scfe._models.form import Anchor, Boxes, Can, Form
 from scfe._models.head import Decision, Head, Layer
 from scfe._models.libraries import read_trees
 from scfe._models.preprocessing import Preprocessing
@@ -28,6 +28,7 @@ from scfe._typing import Bools, Floats, Ints
 _SIDES_AT_ONCE = 4_000_000  # rows × splits in a block: more is quicker, and takes more memory
 _NODES_PER_CALL = 50_000_000  # fewer answers Ctrl-C sooner, in more calls
 _MOST_BOXES = 2000  # into which `holds` cuts one. More proves more, and takes longer to give up
+_USUAL_BOXES = 100  # for one row, by which a call's size is set
 
 
 class RowBins(NamedTuple):
@@ -172,18 +173,24 @@ class TreeModel(Form):
             _forest.fill_scores(self.layout, trees, self._moved(some, codes[part]), sums[part])
         return sums
 
-    def _holds(self, anchor: Anchor, lower: Floats, upper: Floats, goal: Goal) -> Bools:
-        trees, holds = self.margin_trees(goal), np.empty(len(lower), dtype=bool)
+    def _check(self, anchor: Anchor, codes: Floats, boxes: Boxes, goal: Goal) -> None:
+        trees, ends = self.margin_trees(goal), boxes.ends
         required = self.leaf_sum.tolerance if self.leaf_sum.noise else 0.0
-        for part, some in self._parts(anchor, self.path_length * _MOST_BOXES):
-            first, last = self._moved(some, lower[part]), self._moved(some, upper[part]).own
-            # A cell with no bin has no place among the others, so it cannot be an end of a range.
-            is_unbinned = (first.own < 0) | (last < 0)
-            is_range = is_unbinned[:, :-1] & (lower[part] < upper[part])
-            first.own[is_unbinned] = last[is_unbinned] = -1
-            _forest.fill_holds(self.layout, trees, first, last, required, _MOST_BOXES, holds[part])
-            holds[part] &= ~is_range.any(axis=1)
-        return holds
+        for part, some in self._parts(anchor, self.path_length * _USUAL_BOXES):
+            own = (
+                None
+                if ends is None
+                else ends._replace(start=ends.start[part.start : part.stop + 1])
+            )
+            block = Boxes(boxes.lower[part], boxes.upper[part], boxes.holds[part], own)
+            bins, origins = self.row_bins(some), np.ascontiguousarray(some.codes)
+            _forest.check_forest_boxes(
+                self.layout, trees, bins, origins, required, block, _MOST_BOXES
+            )
+
+    @property
+    def reads(self) -> Bools:
+        return np.diff(self.layout.bin_start)[:-1] > 1
 
     def _parts(self, anchor: Anchor, nodes_per_row: float) -> Iterator[tuple[slice, Anchor]]:
         size = int(_NODES_PER_CALL / (1 + nodes_per_row))

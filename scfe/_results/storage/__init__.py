@@ -7,6 +7,7 @@ taken from the classes they fill. Nothing in a file is evaluated, unpickled or u
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NoReturn
@@ -18,11 +19,14 @@ from scfe._features.feature import UNSEEN, Changes, Feature, Kind
 from scfe._goal import Range
 from scfe._results.record import (
     FIGURES,
+    HIGH,
+    LOW,
     STATUSES,
     Limit,
     Record,
     Termination,
     blank_figures,
+    blank_ranges,
     changes_by_feature,
 )
 from scfe._results.storage.tables import (
@@ -47,11 +51,11 @@ from scfe._results.storage.values import (
     write_values,
 )
 from scfe._tables.storage import NUMBER_TYPES, Cells, all_instances, missing_cells
-from scfe._tables.table import Table
+from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
 _CONTENT = "scfe explanations"
-_NEWEST_FORMAT = 3
+_NEWEST_FORMAT = 4
 
 # The file calls a termination a "reason".
 _TERMINATIONS = {
@@ -121,9 +125,11 @@ def _write_answers(record: Record) -> dict[str, Any]:
     figures, blank = record.figures, blank_figures(len(record))
     with storing("the target"):
         target = write_column(record.target)
-    by_change = {"changed": features}
+    by_change: dict[str, list[Any]] = {"changed": features}
     if record.importance is not None:
         by_change["importance"] = write_floats(record.importance)
+    if record.ranges is not None:
+        by_change["ranges"] = list(map(_write_range, record.ranges.tolist()))
     return {
         "status": [STATUSES[code] for code in record.status_codes.tolist()],
         "reason": [_TERMINATION_WORDS[end] for end in record.termination.tolist()],
@@ -140,6 +146,11 @@ def _write_answers(record: Record) -> dict[str, Any]:
         },
         "counterfactuals": write_table(record.counterfactuals.native),
     }
+
+
+def _write_range(figures: list[float]) -> list[float] | None:
+    """A side effect has only its two ends."""
+    return [figure for figure in figures if not math.isnan(figure)] or None
 
 
 def from_text(text: str | bytes, source: str) -> list[Record]:
@@ -296,10 +307,12 @@ def _read_answers(node: Any, shared: dict[str, Any]) -> Record:
         target=_read_target(node, ~np.isnan(figures["prediction"])),
         figures=figures,
         importance=_read_importance(node, size) if "importance" in node else None,
+        ranges=_read_ranges(node, size) if "ranges" in node else None,
         **shared,
     )
     _check_tables(record)
     _fill_codes(record)
+    _check_ranges(record)
     return record
 
 
@@ -341,12 +354,47 @@ def _read_changes(changed: list[Any], n_features: int) -> Changes:
     return Changes(rows, features, np.empty(len(rows)))
 
 
-def _read_importance(node: Any, size: int) -> Floats:
-    rows = _per_row(node, "importance", size)
-    with inside("importance"):
+def _per_change(node: Any, key: str, size: int) -> list[Any]:
+    rows = _per_row(node, key, size)
+    with inside(key):
         if list(map(len, expect(rows, list))) != list(map(len, node["changed"])):
             raise Damage("each row needs one entry for each of its entries in 'changed'")
-        return read_floats(read_values([value for row in rows for value in row]))
+    return [value for row in rows for value in row]
+
+
+def _read_importance(node: Any, size: int) -> Floats:
+    items = _per_change(node, "importance", size)
+    with inside("importance"):
+        return read_floats(read_values(items))
+
+
+def _read_ranges(node: Any, size: int) -> Floats:
+    items = _per_change(node, "ranges", size)
+    ranges = blank_ranges(len(items))
+    with inside("ranges"):
+        for figures, item in zip(ranges, expect(items, list, type(None)), strict=True):
+            if item is not None:
+                if len(item) not in (2, len(figures)) or not {*expect(item, int, float)[2:]} <= {
+                    0,
+                    1,
+                }:
+                    raise Damage("a range is two ends, and then three flags or none")
+                figures[: len(item)] = item
+    return ranges
+
+
+def _check_ranges(record: Record) -> None:
+    if record.ranges is None:
+        return
+    for position, entries in groups_of(record.changes.features):
+        feature, ranges = record.features[position], record.ranges[entries]
+        ends = ranges[~np.isnan(ranges[:, LOW])][:, [LOW, HIGH]]
+        is_sound = np.isfinite(ends).all() and (ends[:, 0] <= ends[:, 1]).all()
+        if feature.kind is not Kind.NUMBER:
+            n_ranks = len(feature.levels) if feature.kind is Kind.ORDINAL else 0
+            is_sound = is_sound and np.isin(ends, np.arange(n_ranks)).all()
+        if not is_sound:
+            raise Damage(f"'ranges' has ends that {feature.name!r} cannot have")
 
 
 def _check_tables(record: Record) -> None:

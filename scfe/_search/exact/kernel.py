@@ -14,6 +14,7 @@ import numpy as np
 from scfe import _forest
 from scfe._features.embedding import SLOT
 from scfe._features.feature import Changes
+from scfe._models.curves import TABLE_CLEARANCE
 from scfe._models.form import Form
 from scfe._models.network import MODEL_ROUNDING, Network
 from scfe._models.trees.model import TreeModel
@@ -22,10 +23,9 @@ from scfe._problem.task import Task
 from scfe._rows import cells_at, starts_of_runs
 from scfe._search.exact.measured import Cells, through_steps
 from scfe._search.exact.menus import Menus, Options
-from scfe._search.gradient.margins import TABLE_CLEARANCE, CurveInputs
+from scfe._search.gradient.margins import CurveInputs
 from scfe._search.separable import SeparableCosts, Shortlist
 from scfe._search.trees.kernel import PENDING, contiguous
-from scfe._solver.network import ACTIVATIONS
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -98,10 +98,7 @@ class NetworkScorer(Scorer):
         embedding = task.objective.embedding
         self._coordinate, self._scale = embedding.coordinate, embedding.scale
         self._first_slot = embedding.first_slot
-        self._layers = [
-            (contiguous(weights), contiguous(biases), ACTIVATIONS.index(activation), leak)
-            for weights, biases, activation, leak in folded.layers
-        ]
+        self._layers = folded.dense.copy()
         self._sums = network.first_sums(anchor, task.codes, task.goal)
         self.required = (_LEAST_MARGIN + task.requirement.clearance) * spread
         # Aiming deeper would leave too little of a narrow Range.

@@ -9,7 +9,7 @@ import numpy as np
 
 from scfe._features.embedding import SLOT, Embedding
 from scfe._goal import Goal, Range
-from scfe._models.curves import TOLERANCE, Curve
+from scfe._models.curves import Curve
 from scfe._models.form import Can
 from scfe._models.layers import product
 from scfe._models.network import Differentiable, Network
@@ -17,10 +17,6 @@ from scfe._solver.arrays import row_sums
 from scfe._solver.network import InputCurve, Perceptron
 from scfe._solver.terms import CallbackMargin
 from scfe._typing import Floats
-
-# How much further past the boundary a row aims on inexact tables, as a share of the margin's
-# spread. It covers the errors of several tables, so that the model seldom refuses an answer.
-TABLE_CLEARANCE = 5 * TOLERANCE
 
 
 class CurveInputs(NamedTuple):

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from scfe import _starts
 from scfe._goal import Goal
 from scfe._memo import Memo
+from scfe._models.curves import TABLE_CLEARANCE
 from scfe._models.form import Can, Form
 from scfe._models.network import Differentiable, Network
 from scfe._problem.objective import Objective
@@ -18,7 +19,7 @@ from scfe._problem.task import Task
 from scfe._rows import put
 from scfe._rules.rules import Rules
 from scfe._search.gradient.axes import Axes
-from scfe._search.gradient.margins import TABLE_CLEARANCE, Margin, margin_for
+from scfe._search.gradient.margins import Margin, margin_for
 from scfe._solver.dispatch import kernels
 from scfe._solver.problem import Batch, Budget, Density, Problem, Solution, Targets
 from scfe._solver.runs import CompiledProblem

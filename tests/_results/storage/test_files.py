@@ -89,7 +89,7 @@ def altered(text, path, value):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        (["format"], 4, "has format 4.*Upgrade scfe"),
+        (["format"], 5, "has format 5.*Upgrade scfe"),
         (["format"], "1", "format: expected a whole number"),
         (["answers"], [], "'answers' is empty"),
         (["features"], ..., "'features' is missing"),

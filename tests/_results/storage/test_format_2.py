@@ -35,7 +35,7 @@ def test_relations_survive(details):
 def test_a_result_of_format_1_is_written_in_the_newest_format_and_loses_nothing():
     result = Explanations.from_json(Path(__file__).parent / "format_1" / "loans.json")
     text = result.to_json()
-    assert json.loads(text)["format"] == 3
+    assert json.loads(text)["format"] == 4
     assert_same(Explanations.from_json(text), result)
 
 
@@ -65,7 +65,7 @@ def test_fragile_rows_filled_cells_and_importance():
     result = opened("filled")
     assert list(result.status) == ["fragile", "found", "infeasible"]
     assert [change["new"] for change in result[0].to_dict()["changes"]] == ["cook", 3.5]
-    assert "have months on record as 12" in str(result[1])
+    assert "provide months (it would need to be 12)" in str(result[1])
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])

@@ -53,7 +53,7 @@ def test_a_mixed_table_with_alternatives(library, rows):
 
 def test_the_header():
     document = strict(loans().to_json())
-    assert (document["format"], document["scfe_version"]) == (3, scfe.__version__)
+    assert (document["format"], document["scfe_version"]) == (4, scfe.__version__)
     assert document["options"] == {"max_changes": 2, "constraints": [{"immutable": ["sex"]}]}
 
 

@@ -1,0 +1,74 @@
+"""Finding the ranges of the finished answers. It takes no further job."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from scfe._engine.jobs import Jobs
+from scfe._engine.pool import Pool
+from scfe._engine.problem import Problem
+from scfe._engine.ranges.ends import as_figures
+from scfe._engine.ranges.growth import Demand, Growth
+from scfe._models.form import Can
+from scfe._problem.task import Task
+from scfe._typing import Bools, Ints
+
+
+def find_ranges(pool: Pool) -> list[Jobs]:
+    """On the forms where they can, for the model to confirm, and otherwise on its own samples."""
+    best, evidence = pool.best, pool.evidence
+    is_new = best.is_valid & ~evidence.has_ranges
+    evidence.has_ranges[is_new] = True
+    for rows, task in _by_requirement(pool, is_new):
+        demands = _demands(pool.problem, task)
+        if demands is None or task.overdue:
+            continue
+        answers = best.codes[rows]
+        growth = Growth(task, answers)
+        is_taken, is_proved = growth.on_forms(demands)
+        if task.rules.may_fill and task.rules.relations.derived:  # a filled input has no span
+            is_taken &= ~(np.isnan(task.codes) & ~np.isnan(answers)).any(axis=1)
+        is_proved &= not task.rules.relations.has_function
+        pool.enter_ranges(rows, as_figures(task, answers, growth.lower, growth.upper, is_proved))
+        evidence.has_unconfirmed_ranges[rows[is_taken]] = True
+    sample_ranges(pool, is_new & ~evidence.has_unconfirmed_ranges)
+    return []
+
+
+def sample_ranges(pool: Pool, chosen: Bools) -> None:
+    """Give some rows the ranges that samples of the user's own model show."""
+    budget = pool.problem.budget.pruning
+    for rows, task in _by_requirement(pool, chosen):
+        answers = pool.best.codes[rows]
+        growth = Growth(task, answers)
+        growth.on_samples(budget - pool.evidence.pruning_calls[rows], budget)
+        is_point = ~(growth.lower < growth.upper).any(axis=1)
+        pool.enter_ranges(rows, as_figures(task, answers, growth.lower, growth.upper, is_point))
+
+
+def _by_requirement(pool: Pool, chosen: Bools) -> list[tuple[Ints, Task]]:
+    """A fragile answer's ranges need only the plain decision."""
+    whole, is_fragile, parts = pool.whole, pool.best.is_fragile, []
+    rows = (chosen & ~is_fragile).nonzero()[0]
+    if len(rows):
+        parts.append((rows, whole.subset(rows)))
+    rows = (chosen & is_fragile).nonzero()[0]
+    if len(rows):
+        task = whole.subset(rows)
+        parts.append((rows, task.but(requirement=task.requirement.plain())))
+    return parts
+
+
+def _demands(problem: Problem, task: Task) -> list[Demand] | None:
+    """All that the task asks of the models, or None if no forms can state it."""
+    plain, robust = problem.plan.forms
+    requirement = task.requirement
+    asked = [(plain, requirement.plain().goal, requirement.tolerance)]
+    if requirement.robustness is not None and problem.holds_perturbations_to_more:
+        asked = [*(asked if requirement.tolerance else ()), (robust, task.goal, 0.0)]
+    demands = []
+    for form, goal, tolerance in asked:
+        if form is None or not form.can(Can.BOXES) or task.rules.relations.has_derived_function:
+            return None
+        demands.append(Demand(form, goal, tolerance))
+    return demands

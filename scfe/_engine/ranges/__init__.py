@@ -1,0 +1,1 @@
+"""Ranges: a box around each answer, in which every legal row meets all that the answer does."""
