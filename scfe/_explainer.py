@@ -103,6 +103,9 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
     ranges : bool or "auto", default "auto"
         Whether to find how far each changed value may vary: see `Explanations.ranges`. "auto"
         follows `prune`.
+    effort : float, default 1
+        Multiplies the budgets of work, up to 1,000. More is closer and proves more, and is spent
+        only on the rows of which nothing is proved yet. `Explanations.lower_bound` shows the gap.
 
     Attributes
     ----------
@@ -154,6 +157,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         infer: bool = True,
         policy: Sequence[str] | Mapping[str, str] = (),
         ranges: bool | str = "auto",
+        effort: float = 1,
     ) -> None:
         self.model = model
         self.max_changes = max_changes
@@ -179,6 +183,7 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         self.infer = infer
         self.policy = policy
         self.ranges = ranges
+        self.effort = effort
 
     def __sklearn_clone__(self) -> Self:
         """An unfitted copy that shares the model, which so stays fitted."""

@@ -17,6 +17,7 @@ MAX_SUGGESTION_COLUMNS = 1000  # suggest_constraints compares every pair
 MAX_INFERRED_FEATURES = 2000  # in a wider table, `fit` seeks no grids, listed values or dates
 MAX_LINKED_FEATURES = 200  # nor, in a wider one, columns that others determine
 MAX_AUDIT_GROUPS = 1000
+MAX_EFFORT = 1000  # one row's search cannot be interrupted, and then takes seconds
 MAX_THREADS = 1024
 MAX_CONSTRAINTS_BYTES = 50_000_000  # of a constraints file
 MAX_KEY_PARTS = 8  # of a dotted key in such a file; the deepest setting has 3

@@ -177,6 +177,7 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     add("--prune", action=argparse.BooleanOptionalAction, help="whether each change must be needed")
     add("--ranges", action=argparse.BooleanOptionalAction, help="whether to find values' ranges")
     add("--n-counterfactuals", type=int, metavar="N", help="answers for each row (default: 1)")
+    add("--effort", type=float, metavar="TIMES", help="multiplies the work allowed (default: 1)")
     add("--time-limit", type=float, metavar="SECONDS", help="for the whole search")
     add("--n-threads", type=int, metavar="N", help="default: all cores")
 

@@ -24,7 +24,7 @@ CONSTRAINTS = tuple(field.name for field in fields(Constraints))
 EXPLAINER = (
     *("max_changes", "density", "density_weight", "min_plausibility", "threshold", "scale"),
     *("categorical", "integer", "ordinal", "one_hot_groups", "prune", "sentinels", "continuous"),
-    *("infer", "policy", "ranges", "max_model_calls", "n_threads", "random_state"),
+    *("infer", "policy", "ranges", "effort", "max_model_calls", "n_threads", "random_state"),
 )
 EXPLAIN = "n_counterfactuals", "time_limit"
 _COLUMN_LISTS = (

@@ -42,6 +42,7 @@ class Jobs(NamedTuple):
     cap: Ints  # on changes
     on_grid: Bools  # whether numbers keep to their columns' decimals
     calls: Floats  # the most rows to send a black box, or infinity for its own choice
+    effort: Floats
     is_draft: Bools  # whether the form judges its answer, in the model's place
     is_unrounded: Bools  # if so, it only checks `start`: a search's answer that rounding spoilt
 
@@ -79,7 +80,7 @@ class Jobs(NamedTuple):
             yield self
             return
         shared = [self.kind, self.search, self.is_robust, self.tolerance, self.cap, self.on_grid]
-        shared += [self.calls, self.is_draft, self.is_unrounded]
+        shared += [self.calls, self.effort, self.is_draft, self.is_unrounded]
         if self.fill is not None:
             shared += [self.n_filled, np.count_nonzero(self.fill == Fill.MEDIAN, axis=1)]
         settings, is_left = np.array(shared), np.ones(len(self.rows), dtype=bool)

@@ -51,7 +51,7 @@ def judge(problem: Problem, jobs: Jobs, task: Task, codes: Floats) -> Judgement:
     tolerance, is_black_box = task.requirement.tolerance, problem.search(jobs).queries_model
     allowed_for_less = jobs.tolerance[0] < tolerance
     judgement = by_model(task, codes, may_fall_short=allowed_for_less and not is_black_box)
-    if allowed_for_less or (tolerance and is_black_box):
+    if tolerance:
         check_whole_tolerance(problem, task, judgement)
     return judgement
 

@@ -5,6 +5,7 @@ A follow-up reads what has been found and returns jobs. None of them runs a sear
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -12,6 +13,7 @@ from scfe._engine.answers import Answers
 from scfe._engine.attempts import attempt
 from scfe._engine.follow_ups.alternatives import Alternatives
 from scfe._engine.follow_ups.confirmation import confirm
+from scfe._engine.follow_ups.effort import more_effort
 from scfe._engine.follow_ups.fallbacks import other_grid, plain_decision
 from scfe._engine.follow_ups.fewest import next_cap
 from scfe._engine.follow_ups.filling import fill_more_cells
@@ -57,6 +59,9 @@ def _follow_ups(problem: Problem) -> list[FollowUp]:
         follow_ups.append(other_grid)
     if problem.is_robust:
         follow_ups.append(plain_decision)
+    # A budget of model calls has no room for another search.
+    if plan.settings.effort > 1 and not (plan.queries_model and problem.budget.search < math.inf):
+        follow_ups.append(more_effort)
     if plan.settings.prune:
         follow_ups.append(prune)
     if whole.objective.is_separable:

@@ -47,6 +47,7 @@ class Problem:
             cap=zeros + (min(most, 1) if plan.settings.fewest else most),
             on_grid=no | plan.starts_on_grid,
             calls=calls,
+            effort=np.full(n, min(plan.settings.effort, 1.0)),
             is_draft=no | self.uses_drafts,
             is_unrounded=no,
             frozen=np.zeros(shape, dtype=bool),
@@ -70,17 +71,16 @@ class Problem:
     def tolerances(self) -> tuple[float, ...]:
         """Those that a row's robust searches allow for in turn, until an answer withstands all.
 
-        A compiled search starts from the answer that allows for none. Where it holds
+        The search on a network starts from the answer that allows for none. Where a form holds
         perturbations to more than it must, a share of the tolerance often gives a closer answer.
         """
         asked = self.whole.requirement.robustness
         if asked is None or not asked.tolerance:
             return (0.0,)
-        if self.plan.robust_searches[0].queries_model:
-            return (asked.tolerance,)
-        if self.holds_perturbations_to_more:
+        search = self.plan.robust_searches[0]
+        if self.holds_perturbations_to_more and not search.queries_model:
             return 0.0, asked.tolerance / 3, asked.tolerance
-        return 0.0, asked.tolerance
+        return (asked.tolerance,) if search.takes_tolerance else (0.0, asked.tolerance)
 
     def searches(self, jobs: Jobs) -> tuple[Search, ...]:
         """All that may take a batch, in order of preference."""
@@ -126,6 +126,7 @@ class Problem:
             rules=rules,
             requirement=requirement,
             model_calls=None if jobs.calls[0] == np.inf else int(jobs.calls[0]),
+            effort=float(jobs.effort[0]),
             start=jobs.start if jobs.kind[0] == Kind.IMPROVE else None,
             fragile=jobs.start if jobs.kind[0] == Kind.SEARCH and jobs.tolerance[0] else None,
             is_last_resort=not jobs.on_grid[0],

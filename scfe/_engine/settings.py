@@ -9,13 +9,13 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.base import clone
 
-from scfe._checks import fraction, non_negative, whole_number
+from scfe._checks import fraction, non_negative, positive, whole_number
 from scfe._densities.base import BuiltInDensity, ClassDensity
 from scfe._densities.custom import Density
 from scfe._densities.gmm import GMM
 from scfe._densities.gravity import Gravity
 from scfe._densities.kde import KDE
-from scfe._limits import MAX_THREADS
+from scfe._limits import MAX_EFFORT, MAX_THREADS
 from scfe._penalties import Lp, LpBall, Penalty
 from scfe._problem.objective import Objective
 from scfe._robust import Robust
@@ -48,6 +48,7 @@ class Settings:
     seed: int
     prune: bool
     ranges: bool
+    effort: float
     robust: Robust | None
     infer: bool
     model_output: str
@@ -119,6 +120,7 @@ class Settings:
             whole_number("random_state", seed, least=0, most=2**32 - 1),
             prune,
             _switch("ranges", given["ranges"], auto=prune),
+            _effort(given["effort"]),
             _robust(given["robust"]),
             _infer(given["infer"]),
             given["model_output"],
@@ -137,6 +139,13 @@ def _switch(option: str, value: object, auto: bool) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{option} must be True, False or 'auto', not {value!r}.")
     return bool(value)
+
+
+def _effort(value: object) -> float:
+    effort = positive("effort", value)
+    if effort > MAX_EFFORT:
+        raise ValueError(f"effort must be at most {MAX_EFFORT:,}, not {value}.")
+    return effort
 
 
 def _infer(value: object) -> bool:

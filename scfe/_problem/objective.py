@@ -62,6 +62,13 @@ class Objective:
         """With 0 for each derived feature."""
         return np.where(self.is_derived if self.is_derived is not None else False, 0.0, self.costs)
 
+    def least_distance(self, bounds: Floats, max_changes: int) -> Floats:
+        """The least distance of rows whose separable objective is `bounds` or more."""
+        most_penalty = 0.0
+        if self.lp is not None and self.lp.weight > 0:
+            most_penalty = self.lp.weight * max_changes if self.lp.p == 0 else np.inf
+        return np.asarray(np.sqrt(np.maximum(bounds - most_penalty, 0)))
+
     @property
     def has_estimate(self) -> bool:
         """Whether `evaluate` takes `near`. A floor is a promise, so it is never estimated."""

@@ -51,6 +51,7 @@ class Search(ABC):
     suits_threads = True  # False if it calls any of the user's own objects, beside the form
     # Whether its check of a tolerance is so cautious that another search may find what it misses.
     overstates_tolerance = False
+    takes_tolerance = False  # whether it needs no `Task.fragile` to start from
 
     @classmethod
     def suits(cls, form: Form | None) -> bool:

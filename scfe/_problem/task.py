@@ -77,6 +77,7 @@ class Task:
     model_calls: int | None = None  # for each row, the most rows to send the model; None for "auto"
     deadline: float = math.inf  # on time.monotonic's clock
     threads: int = 1
+    effort: float = 1.0  # multiplies the budgets of work
     cancelled: Cancellation | None = None
     start: Floats | None = None  # valid answers, near which a search may look for better ones
     fragile: Floats | None = None  # under a tolerance: the answers that allow for none

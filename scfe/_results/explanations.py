@@ -45,8 +45,8 @@ class Explanation:
     ----------
     counterfactuals, factuals
         A frame or sparse matrix of one row, or for an array its row `X[i]`.
-    status, valid, optimal, target, probability, prediction, n_changes, distance, plausibility
-        This row's entry in the member of `Explanations`.
+    status, valid, optimal, lower_bound, target, n_changes, distance, plausibility
+        This row's entry in the member of `Explanations`, as are `probability` and `prediction`.
     alternatives : list of Explanation
         This row's further answers.
     """
@@ -89,6 +89,10 @@ class Explanation:
     @property
     def optimal(self) -> bool:
         return bool(self._batch.figures["optimal"][self._position] == 1)
+
+    @property
+    def lower_bound(self) -> float:
+        return float(self._record.lower_bound[0])
 
     @property
     def target(self) -> Any:
@@ -184,6 +188,9 @@ class Explanations:
     optimal : array of bool
         True where it is proved that no legal, valid row is closer by 1% or more, counting any
         penalty. False says nothing. With a density, only "already" rows have a proof.
+    lower_bound : array of float
+        No legal, valid row is closer than this. It is 0 where nothing is known, as with a density,
+        and infinite for "infeasible".
     target : array
         Each row's target label, or its `Range`.
     probability, prediction : array of float
@@ -234,6 +241,10 @@ class Explanations:
     @cached_property
     def optimal(self) -> Bools:
         return _read_only(self._record.optimal)
+
+    @cached_property
+    def lower_bound(self) -> Floats:
+        return _read_only(self._record.lower_bound)
 
     @property
     def target(self) -> NDArray[Any]:

@@ -60,6 +60,7 @@ FIGURES = {
     "distance": np.nan,
     "plausibility": np.nan,
     "lower_bound": -np.inf,  # on the objective of any legal, valid row
+    "least_distance": 0.0,  # the same on its distance, for a row that has an answer
     "optimal": 0.0,  # 1 if the answer is proved to be the best
     # For a row without an answer: a relation in its way, as a position in `Record.relations`,
     "obstacle": np.nan,
@@ -163,6 +164,11 @@ class Record:
     @property
     def optimal(self) -> Bools:
         return np.asarray(self.figures["optimal"] == 1)
+
+    @property
+    def lower_bound(self) -> Floats:
+        is_infeasible = self.termination >= Termination.NO_MOVE
+        return np.where(is_infeasible, np.inf, self.figures["least_distance"])
 
     def without_side_effects(self) -> Record:
         """For counting the person's own changes. Its tables still hold the side effects."""

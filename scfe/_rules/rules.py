@@ -275,7 +275,7 @@ class Rules:
             if len(rows):
                 is_stuck = np.zeros_like(forced)
                 stuck = rows[self._cannot_meet(rule, codes[rows], box.take(rows))]
-                is_stuck[np.ix_(stuck, rule.features)] = True
+                is_stuck[np.ix_(stuck, np.array(rule.features))] = True
                 forced |= is_stuck
                 box = box.without(is_stuck)
         return box

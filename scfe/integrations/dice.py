@@ -234,12 +234,13 @@ class Dice(ExplainerBase):  # type: ignore[misc]
             if not self._is_estimator:
                 model = partial(_output, self.model)
                 output = "probabilities" if self.model.model_type == "classifier" else "value"
+            options: dict[str, Any] = {"ranges": False, **self._options}
             explainer = Explainer(
                 model,
                 threshold=threshold,
                 categorical=[n for n in levels if n not in (self._options.get("ordinal") or ())],
                 model_output=output,
-                **{"ranges": False} | self._options,
+                **options,
             )
             table = _training_table(self.data_interface, rows, levels)
             self._fitted[key] = explainer.fit(table)

@@ -2,27 +2,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "boxes.h"
+#include "forest.h"
 
 /* The search for a refused point recurses once for each cut, and gives up at this depth. */
 #define MOST_CUTS 200
 
-typedef struct {
-    const Forest *forest;
-    const uint8_t *unbinned_sides;
-    int64_t *first, *last; /* each feature's bins */
-    Node *nodes;           /* those that cut the row's widest box */
-    Tree *open;            /* their trees, in an order that puts those still cut first */
-    int64_t n_nodes, n_open;
-    double *least, *most; /* of one tree's leaves in the box */
-    double *totals;
-    double *settled; /* for each depth, the scores of the trees that the box no longer cuts */
-    double required;
-    int64_t boxes_left;
-} Box;
-
 /* The box's last bin that is on the same side as its first one, and as all between. */
-static int64_t end_of_run(const Box *box, int64_t split_index, int side) {
+static int64_t end_of_run(const BinBox *box, int64_t split_index, int side) {
     const Split *split = box->forest->splits + split_index;
     int64_t end = box->first[split->feature];
     const int64_t last = box->last[split->feature];
@@ -40,7 +26,7 @@ typedef struct {
 } Cut;
 
 /* Widen `least` and `most` to the leaves that the box reaches, and return the highest cut. */
-static Cut reach(const Box *box, int64_t at) {
+static Cut reach(const BinBox *box, int64_t at) {
     const Forest *forest = box->forest;
     Cut cut = {-1, 0};
     while (at >= 0) {
@@ -78,7 +64,7 @@ static double margin_at(const Forest *forest, const double *scores) {
 
 /* Cut the box where its leaves differ most, until each tree's worst leaf is good enough, or a part
  * that no split cuts is not. Only the first `n_open` trees can still be cut. */
-static int holds_in(Box *box, int64_t n_open, int64_t depth) {
+static int holds_in(BinBox *box, int64_t n_open, int64_t depth) {
     const Forest *forest = box->forest;
     const int64_t n_scores = forest->n_scores;
     double *settled = box->settled + (depth + 1) * n_scores, widest = -1;
@@ -121,7 +107,7 @@ static int holds_in(Box *box, int64_t n_open, int64_t depth) {
 }
 
 /* Copy the nodes under `at` that cut the box, and return the copy's root. */
-static int64_t copy_open(Box *box, int64_t at) {
+static int64_t copy_open(BinBox *box, int64_t at) {
     const Forest *forest = box->forest;
     while (at >= 0) {
         const Node *node = forest->nodes + at;
@@ -138,8 +124,7 @@ static int64_t copy_open(Box *box, int64_t at) {
     return at;
 }
 
-/* Cut the forest down to what matters inside the box, which may then only shrink. */
-static void narrow_forest(Box *box) {
+void narrow_forest(BinBox *box) {
     const Forest *forest = box->forest;
     memcpy(box->settled, forest->base, (size_t)forest->n_scores * sizeof *box->settled);
     box->n_nodes = box->n_open = 0;
@@ -152,18 +137,13 @@ static void narrow_forest(Box *box) {
     }
 }
 
-static int holds(Box *box, int64_t budget) {
+int box_holds(BinBox *box, int64_t budget) {
     box->boxes_left = budget;
     return holds_in(box, box->n_open, 0);
 }
 
-static int64_t bin_of(const Forest *forest, int64_t feature, double code) {
-    const int64_t start = forest->bin_start[feature], n = forest->bin_start[feature + 1] - start;
-    return start + count_under(forest->bin_high + start, n - 1, code);
-}
-
 /* Put a row's box in bins. It fails if an end of a range is a cell that has no bin. */
-static int place(Box *box, const int64_t *own, const double *codes, const double *lower,
+static int place(BinBox *box, const int64_t *own, const double *codes, const double *lower,
                  const double *upper) {
     const int64_t d = box->forest->n_features;
     int is_placed = 1;
@@ -177,14 +157,14 @@ static int place(Box *box, const int64_t *own, const double *codes, const double
 }
 
 /* Widen one feature's bins toward `limit` while the box holds, and return the last that it does. */
-static int64_t grow_bins(Box *box, int64_t feature, int way, int64_t limit, int64_t budget) {
+static int64_t grow_bins(BinBox *box, int64_t feature, int way, int64_t limit, int64_t budget) {
     int64_t *front = (way > 0 ? box->last : box->first) + feature;
     int64_t *back = (way > 0 ? box->first : box->last) + feature;
     const int64_t whole_back = *back;
     int64_t good = *front, bad = limit + way;
     for (int64_t tried = limit; tried != good; tried = good + (bad - good) / 2) {
         *back = good + way, *front = tried;
-        if (holds(box, budget))
+        if (box_holds(box, budget))
             good = tried;
         else
             bad = tried;
@@ -193,7 +173,7 @@ static int64_t grow_bins(Box *box, int64_t feature, int way, int64_t limit, int6
     return *front = good;
 }
 
-static void grow_row(Box *box, const Boxes *boxes, int64_t row) {
+static void grow_row(BinBox *box, const Boxes *boxes, int64_t row) {
     const Forest *forest = box->forest;
     for (int64_t end = boxes->end_start[row]; end < boxes->end_start[row + 1]; end++) {
         const int64_t feature = boxes->end_feature[end];
@@ -209,7 +189,7 @@ static void grow_row(Box *box, const Boxes *boxes, int64_t row) {
 }
 
 /* Widen the bins to all that the row's ends may reach. It fails if one starts from no bin. */
-static int include_limits(Box *box, const Boxes *boxes, int64_t row) {
+static int include_limits(BinBox *box, const Boxes *boxes, int64_t row) {
     for (int64_t end = boxes->end_start[row]; end < boxes->end_start[row + 1]; end++) {
         const int64_t j = boxes->end_feature[end];
         const int64_t limit = bin_of(box->forest, j, boxes->end_limit[end]);
@@ -221,31 +201,37 @@ static int include_limits(Box *box, const Boxes *boxes, int64_t row) {
     return 1;
 }
 
+int open_box(BinBox *box, const Forest *forest) {
+    const int64_t d = forest->n_features + 1, n_scores = forest->n_scores;
+    *box = (BinBox){.forest = forest};
+    box->first = malloc((size_t)(2 * d) * sizeof *box->first);
+    box->nodes = malloc((size_t)(forest->n_nodes + 1) * sizeof *box->nodes);
+    box->open = malloc((size_t)forest->n_trees * sizeof *box->open);
+    box->least = malloc((size_t)(2 * forest->width + (MOST_CUTS + 3) * n_scores) * sizeof(double));
+    if (!(box->first && box->nodes && box->open && box->least))
+        return 0;
+    box->last = box->first + d, box->most = box->least + forest->width;
+    box->totals = box->most + forest->width, box->settled = box->totals + n_scores;
+    return 1;
+}
+
+void close_box(BinBox *box) {
+    free(box->first);
+    free(box->nodes);
+    free(box->open);
+    free(box->least);
+}
+
 int forest_boxes(const BinnedRows *rows, const double *codes, double required, const Boxes *boxes) {
     const Forest *forest = &rows->forest;
-    const int64_t d = forest->n_features, n_scores = forest->n_scores;
-    int64_t *bins = malloc((size_t)(2 * d + 2) * sizeof *bins);
-    Node *nodes = malloc((size_t)(forest->n_nodes + 1) * sizeof *nodes);
-    Tree *open = malloc((size_t)forest->n_trees * sizeof *open);
-    double *values =
-        malloc((size_t)(2 * forest->width + (MOST_CUTS + 3) * n_scores) * sizeof *values);
-    const int has_memory = bins && nodes && open && values;
+    const int64_t d = forest->n_features;
+    BinBox box;
+    const int has_memory = open_box(&box, forest);
+    box.required = required;
     for (int64_t row = 0; has_memory && row < boxes->n_rows; row++) {
-        Box box = {
-            .forest = forest,
-            .unbinned_sides = rows->unbinned_sides + rows->unbinned_index[row] * forest->n_splits,
-            .first = bins,
-            .last = bins + d + 1,
-            .nodes = nodes,
-            .open = open,
-            .least = values,
-            .most = values + forest->width,
-            .totals = values + 2 * forest->width,
-            .settled = values + 2 * forest->width + n_scores,
-            .required = required,
-        };
         const int64_t *own = rows->own + row * (d + 1);
         const double *lower = boxes->lower + row * d, *upper = boxes->upper + row * d;
+        box.unbinned_sides = rows->unbinned_sides + rows->unbinned_index[row] * forest->n_splits;
         boxes->holds[row] = boxes->holds[row] && place(&box, own, codes + row * d, lower, upper) &&
                             (!boxes->end_start || include_limits(&box, boxes, row));
         if (!boxes->holds[row])
@@ -255,12 +241,9 @@ int forest_boxes(const BinnedRows *rows, const double *codes, double required, c
             place(&box, own, codes + row * d, lower, upper);
             grow_row(&box, boxes, row);
         } else {
-            boxes->holds[row] = (uint8_t)holds(&box, boxes->budget);
+            boxes->holds[row] = (uint8_t)box_holds(&box, boxes->budget);
         }
     }
-    free(bins);
-    free(nodes);
-    free(open);
-    free(values);
+    close_box(&box);
     return has_memory;
 }

@@ -437,7 +437,7 @@ static void reach_box(Scorer *s, int64_t at, const OpenNode **cut) {
 }
 
 /* Halve the box until each tree's worst leaf is good enough, or one point is not. */
-static int box_holds(Scorer *s, double required, int64_t *boxes_left) {
+static int slips_hold(Scorer *s, double required, int64_t *boxes_left) {
     const Forest *forest = &s->model->trees->forest;
     const OpenNode *cut = NULL;
     memcpy(s->totals, s->settled, (size_t)forest->n_scores * sizeof(double));
@@ -454,9 +454,9 @@ static int box_holds(Scorer *s, double required, int64_t *boxes_left) {
     int64_t *first = s->bins + cut->feature, *last = s->last_bins + cut->feature;
     int64_t whole_first = *first, whole_last = *last;
     *last = (whole_first + whole_last) / 2;
-    int holds = box_holds(s, required, boxes_left);
+    int holds = slips_hold(s, required, boxes_left);
     *first = *last + 1, *last = whole_last;
-    holds = holds && box_holds(s, required, boxes_left);
+    holds = holds && slips_hold(s, required, boxes_left);
     *first = whole_first;
     return holds;
 }
@@ -479,7 +479,7 @@ int withstands_slips(Scorer *s, const int64_t *options, int64_t depth, double re
             }
         }
     if (s->model->trees) {
-        int holds = box_holds(s, required, &boxes_left);
+        int holds = slips_hold(s, required, &boxes_left);
         for (int64_t i = 0; i < depth; i++)
             take_option(s, i, options[i]);
         return holds;

@@ -60,7 +60,7 @@ cdef extern from "forest.h" nogil:
         const int64_t *target_bins
 
     ctypedef struct Budget:
-        int64_t exact, proof, improve, per_call
+        int64_t exact, proof, improve, many, per_call
         int threads
 
     ctypedef struct KeptRows:
@@ -228,7 +228,7 @@ cdef int read_batch(Batch *out, const BinnedRows *binned, rows, costs) except -1
     out.n_rows, out.max_changes = n, rows.max_changes
     out.n_target_rows = len(rows.target_bins)
     out.power, out.radius = costs.power, costs.radius
-    out.grids = <const FeatureGrid *>doubles(rows.grids, 3 * d, False)
+    out.grids = <const FeatureGrid *>doubles(rows.grids, 5 * d, False)
     out.required_margin = doubles(rows.required_margin, n, False)
     out.ceilings = doubles(rows.ceilings, n, False)
     out.codes = doubles(rows.codes, n * d, False)
@@ -255,7 +255,7 @@ def search(layout, trees, rows, costs, budget, kept):
     cdef int succeeded
     read_binned_rows(&binned, layout, trees, rows, len(rows.codes))
     read_batch(&batch, &binned, rows, costs)
-    work.exact, work.proof, work.improve, work.per_call, work.threads = budget
+    work.exact, work.proof, work.improve, work.many, work.per_call, work.threads = budget
     out.n_kept, out.slack = kept.costs.shape[1], kept.slack
     out.costs = doubles(kept.costs, batch.n_rows * out.n_kept, True)
     out.bins = integers(kept.bins, batch.n_rows * out.n_kept * binned.forest.n_features, True)

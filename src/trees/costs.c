@@ -51,10 +51,10 @@ static inline double grid_value(const FeatureGrid *grid, double count) {
     return count * grid->numerator / grid->denominator;
 }
 
-static void offer_grid_values(Search *s, const CellLimits *limits, int64_t bin, double ideal) {
+static void offer_grid_values(Search *s, const CellLimits *limits, int64_t bin, double low, double high,
+                              double ideal) {
     const FeatureGrid *grid = &limits->grid;
     double steps_per_unit = grid->denominator / grid->numerator;
-    double low = s->forest->bin_low[bin], high = s->forest->bin_high[bin];
     double first = rint(higher_of(low, limits->lower) * steps_per_unit);
     double last = rint(lower_of(high, limits->upper) * steps_per_unit);
     first += grid_value(grid, first) < low;
@@ -73,12 +73,14 @@ static void offer_numbers(Search *s, const CellLimits *limits, int64_t start, in
     double ideal =
         limits->own + limits->grid.scale * ideal_move(&limits->move_cost, s->batch->power);
     for (int64_t bin = start; bin < end; bin++) {
-        double low = higher_of(s->forest->bin_low[bin], limits->lower);
-        double high = lower_of(s->forest->bin_high[bin], limits->upper);
+        double edges[] = {s->forest->bin_low[bin], s->forest->bin_high[bin]};
+        for (int side = 0; side < 2 && limits->grid.tolerance > 0; side++)
+            edges[side] = stretched_edge(&limits->grid, limits->own, edges[side], 2 * side - 1);
+        double low = higher_of(edges[0], limits->lower), high = lower_of(edges[1], limits->upper);
         if (low > high)
             continue;
         if (limits->grid.numerator > 0) {
-            offer_grid_values(s, limits, bin, ideal);
+            offer_grid_values(s, limits, bin, edges[0], edges[1], ideal);
             continue;
         }
         offer_value(s, limits, bin, clamp(limits->own, low, high), 0);
@@ -97,24 +99,25 @@ static void offer_feature(Search *s, int64_t row, int64_t feature) {
         offer_numbers(s, &limits, s->forest->bin_start[feature], s->forest->bin_start[feature + 1]);
     for (int64_t choice = start; choice < end; choice++) {
         double code = batch->choice_code[choice];
+        int64_t bin = limits.grid.tolerance > 0 ? short_bin(s, feature, limits.own, code)
+                                                : batch->choice_bin[choice];
         if (code >= limits.lower && code <= limits.upper)
-            offer_value(s, &limits, batch->choice_bin[choice], code,
+            offer_value(s, &limits, bin, code,
                         batch->choice_cost[row * batch->choice_start[d] + choice]);
     }
 }
 
-/* Fill in the running minima, and return the cheapest bin. */
-static int64_t accumulate(Search *s, int64_t start, int64_t end) {
+int64_t running_minima(const double *cost, int64_t start, int64_t end, double *up_to, double *from) {
     int64_t cheapest = start;
     double least = INFINITY;
     for (int64_t bin = start; bin < end; bin++) {
-        if (s->cost[bin] < least)
+        if (cost[bin] < least)
             cheapest = bin;
-        s->least_to[bin] = least = lower_of(least, s->cost[bin]);
+        up_to[bin] = least = lower_of(least, cost[bin]);
     }
     least = INFINITY;
     for (int64_t bin = end - 1; bin >= start; bin--)
-        s->least_from[bin] = least = lower_of(least, s->cost[bin]);
+        from[bin] = least = lower_of(least, cost[bin]);
     return cheapest;
 }
 
@@ -130,7 +133,7 @@ int set_bin_costs(Search *s, int64_t row) {
             s->cost[bin] = INFINITY;
         if (legal->state != FIXED) {
             offer_feature(s, row, feature);
-            s->best_bin[feature] = accumulate(s, start, end);
+            s->best_bin[feature] = running_minima(s->cost, start, end, s->least_to, s->least_from);
             legal->min_cost = s->least_from[start];
         }
         trim(s, legal, INFINITY);

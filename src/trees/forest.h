@@ -78,9 +78,10 @@ typedef struct {
 } MoveCost;
 
 /* Legal values are whole multiples of numerator / denominator; any value if the numerator is 0.
- * A `scale` of 0 marks a category, whose every change is one unit. */
+ * A `scale` of 0 marks a category, whose every change is one unit. A move may fall short or
+ * overshoot by `tolerance` of itself, in whole steps if it `is_whole`. */
 typedef struct {
-    double numerator, denominator, scale;
+    double numerator, denominator, scale, tolerance, is_whole;
 } FeatureGrid;
 
 enum { FIXED, FREE, MOVED };
@@ -109,6 +110,7 @@ typedef struct {
     int64_t exact;    /* for up to two changes */
     int64_t proof;    /* for more changes, while there is no answer */
     int64_t improve;  /* for improving an answer with more changes */
+    int64_t many;     /* for the relaxation, where very many may change */
     int64_t per_call; /* after this much, a thread starts no further row */
     int threads;
 } Budget;
@@ -125,7 +127,7 @@ typedef struct {
     int64_t *bins; /* n_rows x n_kept x n_features; -1 where the feature stays */
     double *codes; /* likewise; set where the feature moves */
     uint8_t *progress;
-    double *lower_bounds; /* n_rows: no valid row costs less. Set only where EXHAUSTED */
+    double *lower_bounds; /* n_rows: no valid row costs less */
 } KeptRows;
 
 /* Search some of the PENDING rows, and at least one. Returns 0 if memory ran out. */

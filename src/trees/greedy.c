@@ -132,6 +132,10 @@ void climb(Search *s) {
             legal->state == FREE && legal->min_cost < 0 && spare_changes-- > EXACT_CHANGES;
         s->point[feature] = legal->state == MOVED || lowers_cost ? s->best_bin[feature] : STAY;
     }
+    climb_from_point(s);
+}
+
+void climb_from_point(Search *s) {
     Step step = NO_STEP;
     do {
         double margin = score_moves(s, step.feature), highest = keep_neighbours(s);

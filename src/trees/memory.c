@@ -31,6 +31,9 @@ int open_search(Search *s, const Forest *forest, const Batch *batch, const KeptR
     sets->tree_ends = zeros(s, forest->n_trees + 1, sizeof(TreeEnd));
     sets->leaves = unset(s, forest->n_nodes + forest->n_trees, sizeof(int64_t));
     sets->forks = unset(s, forest->n_nodes, sizeof(Fork));
+    for (int64_t j = 0; j < forest->n_features && !s->box.forest; j++)
+        if (batch->grids[j].tolerance > 0)
+            s->out_of_memory |= !open_box(&s->box, forest);
     if (s->out_of_memory)
         return 0;
 
@@ -82,6 +85,7 @@ int reserve_branch(Search *s, Branch *branch, int64_t n_features, int64_t n_word
 
 void close_search(Search *s) {
     LeafSets *sets = &s->sets;
+    close_box(&s->box);
     for (int depth = 0; depth < MAX_DEPTH; depth++)
         free(s->branches[depth].memory.items);
     void *arrays[] = {s->legal,
@@ -101,7 +105,8 @@ void close_search(Search *s) {
                       sets->values.items,
                       sets->groups.items,
                       sets->unsorted.items,
-                      sets->keys.items};
+                      sets->keys.items,
+                      s->relaxation.items};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         free(arrays[i]);
 }

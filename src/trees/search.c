@@ -13,6 +13,9 @@
 #define GREEDY_DIVISOR 2
 /* The same for choosing an answer's values again, which rarely needs much. */
 #define REOPTIMISE_DIVISOR 4
+/* Under a tolerance: further climbs, the first to this share more than the margin that is missing. */
+#define HIGHER_CLIMBS 3
+#define FIRST_EXTRA_MARGIN 0.1
 
 static int compare_ranked(const void *first, const void *second) {
     const Ranked *a = first, *b = second;
@@ -85,6 +88,8 @@ void keep(Search *s, const int64_t *point) {
     s->work += d;
     if (!(cost < s->kept_costs[slot]) || changes_in(s, point) > s->batch->max_changes ||
         ball_use_of(s, point) > s->batch->radius)
+        return;
+    if (s->box.forest && !(cost < s->limit && withstands_perturbations(s, point)))
         return;
     s->kept_costs[slot] = cost;
     memcpy(s->kept_bins + slot * d, point, (size_t)d * sizeof(int64_t));
@@ -218,11 +223,26 @@ static int list_for_all_stages(Search *s) {
     return s->n_listed == n_changes;
 }
 
+/* Where a climb met only answers that some perturbation undoes, climb to higher margins. */
+static void climb_higher(Search *s) {
+    for (int64_t feature = 0; feature < s->forest->n_features; feature++)
+        s->point[feature] = STAY;
+    double extra = FIRST_EXTRA_MARGIN * fabs(score_point(s));
+    for (int turn = 0; turn < HIGHER_CLIMBS && s->limit == INFINITY && has_work_left(s); turn++) {
+        s->required_margin = s->least_margin + extra;
+        climb(s);
+        extra *= 4;
+    }
+    s->required_margin = s->least_margin;
+}
+
 static int search(Search *s, const Budget *budget) {
     int64_t most = s->batch->max_changes, few = lesser(most, s->n_forced + EXACT_CHANGES);
     set_budget(s, budget->exact / GREEDY_DIVISOR);
     if (s->limit == INFINITY)
         climb(s);
+    if (s->box.forest)
+        climb_higher(s);
     set_budget(s, budget->exact);
     int is_listed = list_for_all_stages(s);
     set_budget(s, budget->exact);
@@ -239,7 +259,10 @@ static int search(Search *s, const Budget *budget) {
     double before = s->best;
     if (deepen(s, few, budget) && finished)
         return 1;
-    if (s->best < before || (is_listed && s->best < INFINITY)) {
+    if (most > s->n_forced + STEPWISE_CHANGES && suits_many_changes(s)) {
+        set_budget(s, budget->many);
+        s->lower_bound = search_many_changes(s);
+    } else if (s->best < before || (is_listed && s->best < INFINITY)) {
         set_budget(s, budget->improve / GREEDY_DIVISOR);
         take_best(s);
         descend(s);
@@ -257,8 +280,10 @@ static int search_row(Search *s, int64_t row, const Budget *budget) {
         s->batch->unbinned_sides + s->batch->unbinned_index[row] * s->forest->n_splits;
     s->kept_costs = s->kept->costs + row * n_kept;
     s->kept_bins = s->kept->bins + row * n_kept * d;
-    s->required_margin = s->batch->required_margin[row];
+    s->codes = s->batch->codes + row * d;
+    s->required_margin = s->least_margin = s->batch->required_margin[row];
     s->best = s->doubtful_cost = INFINITY;
+    s->lower_bound = -INFINITY;
     s->limit = s->batch->ceilings[row];
     for (int64_t slot = 0; slot < n_kept; slot++)
         s->kept_costs[slot] = INFINITY;
@@ -293,6 +318,7 @@ int forest_search(const Forest *forest, const Batch *batch, const Budget *budget
             if (!ready || kept->progress[row] != PENDING || s->work > budget->per_call)
                 continue;
             kept->progress[row] = search_row(s, row, budget) ? EXHAUSTED : SEARCHED;
+            kept->lower_bounds[row] = s->lower_bound;
             if (kept->progress[row] == EXHAUSTED)
                 kept->lower_bounds[row] =
                     lower_of(lower_of(just_under(s->best), s->doubtful_cost), batch->ceilings[row]);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../boxes/forest.h"
 #include "forest.h"
 #include "leaf_sets.h"
 
@@ -58,9 +59,11 @@ typedef struct {
     int64_t n_bins;
 
     /* The row. */
+    const double *codes;
     const int64_t *own;
     const uint8_t *unbinned_sides;
     double required_margin; /* taken off score 0, so that a valid row's margin is 0 or more */
+    double least_margin;    /* the batch's, which a greedy climb may raise for a while */
     int64_t n_forced;
     Domain *legal;       /* every move that could still be part of a kept answer */
     Ranked *by_min_cost; /* the features, by the cost of their cheapest move */
@@ -96,6 +99,9 @@ typedef struct {
     double *gains, *scratch;
     int64_t n_searched; /* rows of up to this many changes have been searched already */
 
+    BinBox box; /* open only under a tolerance */
+    Buffer relaxation; /* the memory of relaxation.h */
+    double lower_bound; /* on the cost of a valid row, where the search did not finish */
     double doubtful_cost; /* the least cost in any branch that missed by under the tolerance */
 
     int64_t work, stop; /* nodes visited, and the count at which this stage must stop */
@@ -195,6 +201,8 @@ double limit_for(const Search *s, const int64_t *point);
 void keep(Search *s, const int64_t *point);
 
 /* costs.c */
+/* Fill in the least cost up to each bin and from it on, and return the cheapest bin. */
+int64_t running_minima(const double *cost, int64_t start, int64_t end, double *up_to, double *from);
 int set_bin_costs(Search *s, int64_t row);
 void drop_costly_bins(Search *s);
 double least_cost(const Search *s, int64_t n_changes);
@@ -205,6 +213,7 @@ double score_neighbours(Search *s);
 
 /* greedy.c */
 void climb(Search *s);
+void climb_from_point(Search *s);
 void descend(Search *s);
 void start_from_target_rows(Search *s);
 
@@ -220,5 +229,14 @@ double rank_features(Search *s, Branch *branch, int64_t changes_left);
 /* branch.c */
 int prepare_leaves(Search *s, int64_t changes_left);
 int branch_and_bound(Search *s, int64_t changes_left);
+
+/* perturbations.c */
+int64_t short_bin(const Search *s, int64_t feature, double own, double code);
+double stretched_edge(const FeatureGrid *grid, double own, double edge, int side);
+int withstands_perturbations(Search *s, const int64_t *point);
+
+/* many_changes.c */
+int suits_many_changes(const Search *s);
+double search_many_changes(Search *s); /* returns a lower bound on the cost of a valid row */
 
 #endif

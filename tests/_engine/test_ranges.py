@@ -254,7 +254,7 @@ def test_an_end_is_rounded_into_its_range():
     result = explain(model, pd.DataFrame({"months": [100.123456789]}), table)
     letter = result.sentences(formats={"months": "{:.0f} months"}, figures=False)[0]
     assert letter.endswith("from 100 to between 120 and 132 months.")
-    assert result.sentences(figures=False)[0].endswith("from 100.1 to between 119.3 and 132.6.")
+    assert result.sentences(figures=False)[0].endswith("from 100.1 to between 119.3 and 132.64.")
 
 
 def test_phrases_replace_a_clause():

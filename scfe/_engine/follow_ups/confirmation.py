@@ -6,6 +6,8 @@ it while answers, the *drafts*, are pruned and given ranges. The model then conf
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from scfe._engine.answers import NO_TABLE
@@ -64,12 +66,21 @@ def _corners(pool: Pool) -> tuple[Ints, Floats]:
 
 
 def _pass_alone(pool: Pool, owners: Ints, corners: Floats) -> Bools:
-    whole, is_fragile = pool.whole, pool.best.is_fragile[owners]
-    if not is_fragile.any():
+    """A fragile answer's need only the decision. Proved ranges have had their perturbations."""
+    whole, robustness = pool.whole, pool.whole.requirement.robustness
+    if robustness is None:
         return passes(whole, owners, corners)
-    plain, passed = whole.but(requirement=whole.requirement.plain()), np.empty_like(is_fragile)
-    for task, chosen in ((whole, ~is_fragile), (plain, is_fragile)):
-        passed[chosen] = passes(task, owners[chosen], corners[chosen])
+    assert pool.ranges is not None
+    is_fragile = pool.best.is_fragile[owners]
+    is_proved = ~(pool.ranges[..., PROVED] == 0).any(axis=1)[owners]
+    unperturbed = replace(whole.requirement, robustness=robustness._replace(tolerance=0.0))
+    passed = np.empty_like(is_fragile)
+    for requirement, chosen in (
+        (whole.requirement.plain(), is_fragile),
+        (unperturbed, ~is_fragile & is_proved),
+        (whole.requirement, ~is_fragile & ~is_proved),
+    ):
+        passed[chosen] = passes(whole.but(requirement=requirement), owners[chosen], corners[chosen])
     return passed
 
 

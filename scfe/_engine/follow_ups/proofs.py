@@ -34,6 +34,7 @@ def seek_proofs(pool: Pool) -> list[Jobs]:
         on_grid=False,
         is_draft=pool.current.is_draft[rows],
         tolerance=0,
+        effort=pool.current.effort[rows],
     )
     return [jobs]
 

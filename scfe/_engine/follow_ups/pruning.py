@@ -160,6 +160,10 @@ class _Pruner:
         codes = task.rules.relations.complete(old, codes)
         # The compiled form settles most trials, far sooner than the user's model would.
         margins = self._problem.form_margins(task, rows, codes, sure=True)
+        if task.requirement.tolerance and not self._problem.holds_perturbations_to_more:
+            plain = task.but(requirement=task.requirement.plain())
+            margins = self._problem.form_margins(plain, rows, codes, sure=True)
+            margins[margins > 0] = np.nan  # its perturbations may yet fail
         is_unsure = np.isnan(margins)
         passed = is_unsure | (margins > 0)
         if not passed.any():

@@ -42,13 +42,14 @@ def sample_ranges(pool: Pool, chosen: Bools) -> None:
         answers = pool.best.codes[rows]
         growth = Growth(task, answers)
         growth.on_samples(budget - pool.evidence.pruning_calls[rows], budget)
-        is_point = ~(growth.lower < growth.upper).any(axis=1)
+        is_point = np.count_nonzero(growth.lower < growth.upper, axis=1) == 0
         pool.enter_ranges(rows, as_figures(task, answers, growth.lower, growth.upper, is_point))
 
 
 def _by_requirement(pool: Pool, chosen: Bools) -> list[tuple[Ints, Task]]:
     """A fragile answer's ranges need only the plain decision."""
-    whole, is_fragile, parts = pool.whole, pool.best.is_fragile, []
+    whole, is_fragile = pool.whole, pool.best.is_fragile
+    parts: list[tuple[Ints, Task]] = []
     rows = (chosen & ~is_fragile).nonzero()[0]
     if len(rows):
         parts.append((rows, whole.subset(rows)))

@@ -60,9 +60,9 @@ def furthest(
         low, high = np.minimum(firsts, fronts), np.maximum(firsts, fronts)
         passed[new] = test(at[new], low[new], high[new])
 
-        passed = passed.reshape(-1, n_slabs)
-        has_failed = ~passed.all(axis=1)
-        failed = np.arange(len(moving)) * n_slabs + passed.argmin(axis=1)
+        by_end = passed.reshape(-1, n_slabs)
+        has_failed = ~by_end.all(axis=1)
+        failed = np.arange(len(moving)) * n_slabs + by_end.argmin(axis=1)
         reached[moving] = np.where(has_failed, backs[failed], ceilings[moving])
         ceilings[moving] = np.where(has_failed, fronts[failed], limits[moving])
         has_room = ways[moving] * (ceilings[moving] - next_value(moving, reached[moving])) > 0

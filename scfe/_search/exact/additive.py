@@ -79,7 +79,7 @@ def additive_bounds(task: Task, network: Network, limits: Floats) -> tuple[Float
         allowances[:, k] += (np.abs(own_effect) * spacing).sum(axis=1)
         own_effect += _level_effects(task, weights, slice(None), own)
         start, pieces = _pieces(task, weights, slopes, curves, k)
-        budget = _LEAST_WORK + _WORK_PER_PIECE * len(pieces)
+        budget = int(task.effort * (_LEAST_WORK + _WORK_PER_PIECE * len(pieces)))
         need = terms.sum(axis=1) + constants[:, k] - allowances[:, k]
         for curve, values in zip(curves, on_curves, strict=True):
             own_effect[:, curve.feature] += values[:, k]

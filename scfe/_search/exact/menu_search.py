@@ -192,7 +192,7 @@ class MenuSearch:
             task, blocks, window, effort.size, costs, room, scorer.thresholds, scorer.varies
         )
         n_leading = np.where(related_only, len(blocks.related), blocks.count)
-        limits = SearchLimits(limit, n_leading, _budget(effort, scorer), shortlist)
+        limits = SearchLimits(limit, n_leading, _budget(task, effort, scorer), shortlist)
         chosen = choose(task, scorer, menus, costs, limits)
 
         found, scored = Best.nothing(task), Best.scored(task, chosen.rows, chosen.codes)
@@ -254,7 +254,7 @@ class MenuSearch:
         unlimited, every_block = np.full(n, np.inf), np.full(n, self.blocks.count)
         menus = build_menus(task, self.blocks, window, effort.size, costs, unlimited, {})
         limits = SearchLimits(
-            unlimited, every_block, _budget(effort, scorer), Shortlist(1, 0.0), True
+            unlimited, every_block, _budget(task, effort, scorer), Shortlist(1, 0.0), True
         )
         chosen, codes = choose(task, scorer, menus, costs, limits), task.codes.copy()
         codes[chosen.rows] = chosen.codes
@@ -282,14 +282,14 @@ class MenuSearch:
             menus = menus_around(
                 task, self.blocks, codes, reach, movable, costs, limit, scorer.thresholds
             )
-            limits = SearchLimits(limit, every_block, _budget(_REFINING, scorer), Shortlist(1, 0.0))
+            limits = SearchLimits(limit, every_block, _budget(task, _REFINING, scorer), Shortlist(1, 0.0))
             chosen = choose(task, scorer, menus, costs, limits)
             codes[chosen.rows], is_valid[chosen.rows] = chosen.codes, True
         return codes, is_valid
 
 
-def _budget(effort: MenuEffort, scorer: Scorer) -> int:
-    return max(effort.scores * scorer.work, effort.least_work)
+def _budget(task: Task, effort: MenuEffort, scorer: Scorer) -> int:
+    return int(task.effort * max(effort.scores * scorer.work, effort.least_work))
 
 
 def _squared_distances(task: Task, best: Best, rows: Ints) -> Floats:

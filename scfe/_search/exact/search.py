@@ -56,6 +56,7 @@ class ExactSearch(Search):
         self._first = TreeSearch(context) if self._has_bins else GradientSearch(context)
         self.name = self._first.name
         self.overstates_tolerance = not preprocessing.is_affine
+        self.takes_tolerance = self._has_bins
         self._mixed = [interaction.features for interaction in preprocessing.interactions]
         self._has_curves = not self._has_bins and bool(preprocessing.curves)
         self._has_jumps = (
@@ -83,10 +84,11 @@ class ExactSearch(Search):
     def _search(self, task: Task) -> Found:
         relations = task.rules.relations
         needs_menus = self._leaves_any or bool(relations and relations.stated)
-        if task.start is not None and (task.requirement.tolerance or needs_menus):
+        is_stretched = task.requirement.tolerance > 0 and not self.takes_tolerance
+        if task.start is not None and (is_stretched or needs_menus):
             best = self._menu_search(task).near(task, task.start, True)
             return Found(best.codes, best.solved, np.full(len(task), -np.inf))
-        if task.requirement.tolerance:
+        if is_stretched:
             return self._with_tolerance(task)
         if needs_menus:
             return self._with_relations(task, Blocks(task.rules, self._mixed))

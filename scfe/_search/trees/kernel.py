@@ -24,6 +24,7 @@ PENDING, _EXHAUSTED = 0, 2
 # finds and proves more of the best answers, and makes the hard rows slower.
 _EXACT_PREDICTIONS, _EXACT_RANGE = 4000, (3_000_000, 8_000_000)
 _IMPROVE_PREDICTIONS, _IMPROVE_RANGE = 100, (60_000, 1_500_000)
+_MANY_PREDICTIONS, _MANY_RANGE = 3000, (100_000, 5_000_000)
 # The share of the first that oblivious trees get, to prove that no number of changes is enough.
 # Nearly every leaf of theirs is within reach, so their bounds are loose, and more proves few rows.
 _OBLIVIOUS_SHARE = 0.25
@@ -58,13 +59,15 @@ class KernelRows(NamedTuple):
         box, objective = task.box, task.objective
         embedding, max_changes = objective.embedding, task.rules.max_changes
         scale = np.where(embedding.is_category, 0, embedding.scale)
+        tolerances = task.requirement.tolerance * task.rules.is_perturbable
+        grids = [box.grid.numerator, box.grid.denominator, scale, tolerances, task.rules.whole]
         states = np.where(box.forced, _FORCED, np.where(box.movable, _FREE, _FIXED))
 
         choice_bins = memo.get(box.domain, _choice_bins, model, box.choices)
         targets = task.target_rows[:: max(1, -(-len(task.target_rows) // _MOST_TARGET_ROWS))]
         return cls(
             max_changes,
-            contiguous(np.column_stack([box.grid.numerator, box.grid.denominator, scale])),
+            contiguous(np.column_stack(grids)),
             contiguous(task.codes),
             contiguous(box.lower),
             contiguous(box.upper),
@@ -99,16 +102,19 @@ class NodeBudget(NamedTuple):
     exact: int
     proof: int
     improve: int
+    many: int
     per_call: int
     threads: int
 
     @classmethod
-    def of(cls, model: TreeModel, threads: int) -> NodeBudget:
+    def of(cls, model: TreeModel, effort: float, threads: int) -> NodeBudget:
         length = model.path_length
         exact = np.clip(_EXACT_PREDICTIONS * length, *_EXACT_RANGE)
         improve = np.clip(_IMPROVE_PREDICTIONS * length, *_IMPROVE_RANGE)
         proof = exact * (_OBLIVIOUS_SHARE if model.is_oblivious else 1)
-        return cls(int(exact), int(proof), int(improve), _NODES_PER_CALL, threads)
+        many = np.clip(_MANY_PREDICTIONS * length, *_MANY_RANGE)
+        exact, proof, improve, many = (int(effort * nodes) for nodes in (exact, proof, improve, many))
+        return cls(exact, proof, improve, many, _NODES_PER_CALL, threads)
 
 
 class KeptRows(NamedTuple):
@@ -119,7 +125,7 @@ class KeptRows(NamedTuple):
     bins: Ints
     codes: Floats
     progress: Ints
-    lower_bounds: Floats  # on the cost of a valid row; −inf where the search did not finish
+    lower_bounds: Floats  # on the cost of a valid row; −inf where nothing is known
 
     @property
     def none_exists(self) -> Bools:
@@ -148,6 +154,6 @@ def run_kernel(
         pending = int((kept.progress == PENDING).sum())
         if not pending:
             break
-        budget = NodeBudget.of(model, max(1, min(task.threads, pending)))
+        budget = NodeBudget.of(model, task.effort, max(1, min(task.threads, pending)))
         _forest.search(model.layout, trees, inputs, costs, budget, kept)
     return kept

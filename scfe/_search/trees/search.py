@@ -58,6 +58,8 @@ class TreeSearch(Search):
             rows = np.flatnonzero(~found.solved & (least < required))
             put(found, rows, self._solve(task.take(rows), trees, least[rows]))
             found.lower_bound[clearance != 0] = -np.inf  # they were not asked for the goal itself
+        if task.requirement.tolerance:  # it tries only the cheapest value of each bin
+            found.lower_bound[:] = -np.inf
         rows = np.flatnonzero(found.lower_bound == np.inf)
         if leaf_sum.noise and len(rows):
             # A proof must also cover the rows that the library's float32 sums might let pass.
@@ -129,7 +131,7 @@ class _BlockSearch:
         shortlist = BEST_ONLY if separable else shortlist
         kept = run_kernel(self.model, self.trees, task, self.inputs, costs, shortlist)
         best, bins = self._best_of(kept)
-        if not separable:
+        if not (separable or task.requirement.tolerance):
             refine_in_bins(task, best, self._ranges(np.arange(len(task)), bins))
         bound = kept.lower_bounds * (1 - BOUND_SLACK) if is_exact(task) else -np.inf
         return best, np.where(kept.none_exists, np.inf, bound)
@@ -157,7 +159,12 @@ class _BlockSearch:
         rows, slots = np.nonzero(kept.costs < np.inf)
         bins, codes = kept.bins[rows, slots], task.codes[rows]
         moves = bins >= 0
-        codes[moves] = self._ranges(rows, bins).snap(task, kept.codes[rows, slots][moves])
+        values = kept.codes[rows, slots][moves]
+        if task.requirement.tolerance:  # the bins are then those of the moves' short ends
+            owners, features = np.nonzero(moves)
+            codes[moves] = task.box.snap(features, rows[owners], values)
+        else:
+            codes[moves] = self._ranges(rows, bins).snap(task, values)
         best, best_bins = Best.nothing(task), np.full(task.codes.shape, -1)
         winners = keep_better(best, rows, Best.scored_without_relations(task, rows, codes))
         best_bins[rows[winners]] = bins[winners]
