@@ -5,9 +5,10 @@ from scfe._models.trees.model import RowBins
 from scfe._models.trees.scores import MarginTrees
 from scfe._search.exact.additive import AdditiveProblem
 from scfe._search.exact.kernel import KeptChoices, KernelMenus
+from scfe._search.exact.planes import PlaneProblem
 from scfe._search.separable import SeparableCosts
 from scfe._search.trees.kernel import KeptRows, KernelRows, NodeBudget
-from scfe._typing import Floats
+from scfe._typing import Floats, Ints
 
 def search(
     layout: Layout,
@@ -55,4 +56,15 @@ def check_network_boxes(
     required: Floats,
     boxes: Boxes,
     budget: int,
+) -> None: ...
+def search_by_planes(
+    layers: list[tuple[Floats, Floats, int, float]],
+    soft: bool,
+    effects: FirstEffects,
+    starts: Floats,
+    sums: Floats,
+    required: Floats,
+    problem: PlaneProblem,
+    codes: Floats,
+    outcomes: Ints,
 ) -> None: ...

@@ -201,7 +201,9 @@ class Call:
         self._withdraw_partial_proofs(pool.whole, first)
         if pool.whole.objective.is_separable and not pool.problem.is_robust:
             bounds = np.where(first.valid, figures["lower_bound"], 0)
-            figures["least_distance"] = pool.whole.objective.least_distance(bounds, pool.whole.rules.max_changes)
+            figures["least_distance"] = pool.whole.objective.least_distance(
+                bounds, pool.whole.rules.max_changes
+            )
 
     def _withdraw_partial_proofs(self, task: Task, answers: Answers) -> None:
         """Those that left out a change which the user has not ruled out."""

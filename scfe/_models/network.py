@@ -95,6 +95,10 @@ class Network(Form):
         offsets = self._first_offsets(anchor, codes, folded.entry)
         return sums if offsets is None else sums + offsets
 
+    def first_effects(self, goal: Goal) -> FirstEffects:
+        """How each feature moves those sums."""
+        return self._memo.get(("effects", goal), self._first_effects, self.folded(goal))
+
     def spread(self, goal: Goal) -> float:
         return self._memo.get(("spread", goal), self._measure_spread, goal)
 
@@ -170,7 +174,7 @@ class Network(Form):
 
     def _check(self, anchor: Anchor, codes: Floats, boxes: Boxes, goal: Goal) -> None:
         folded, sums = self.folded(goal), self.first_sums(anchor, codes, goal)
-        effects = self._memo.get(("effects", goal), self._first_effects, folded)
+        effects = self.first_effects(goal)
         required = MODEL_ROUNDING * (self.spread(goal) + np.abs(sums).max(axis=1))
         if not self.preprocessing.is_exact:
             required += TABLE_CLEARANCE * self.spread(goal)

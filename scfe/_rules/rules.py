@@ -20,6 +20,7 @@ from scfe._rules.box import Box, Domain, Grid, common_step
 from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints
 from scfe._rules.intervals import IntervalRules, short
+from scfe._rules.planes import HalfPlanes
 from scfe._rules.policy import perturbed_policy
 from scfe._rules.relations import Derived, Relations, Rule
 from scfe._rules.resolved import ResolvedConstraints
@@ -189,7 +190,7 @@ class Rules:
         if not self.relations:
             return self
         rules = copy(self)
-        rules.relations = Relations(self._space, (), {}, None, self._as_held)
+        rules.relations = self._memo.get(None, Relations, self._space, (), {}, None, self._as_held)
         rules._intervals = IntervalRules(rules.relations, self._fixed)
         return rules
 
@@ -198,10 +199,18 @@ class Rules:
         if not (tolerance and self.relations.policy):
             return self
         rules = copy(self)
-        rules.relations = copy(self.relations)
-        further = perturbed_policy(self.relations, tolerance, self.is_perturbable, self.whole)
-        rules.relations.rules = [*self.relations.rules, *further]
+        rules.relations = self._memo.get(("tolerance", tolerance), self._perturbed, tolerance)
         return rules
+
+    def _perturbed(self, tolerance: float) -> Relations:
+        relations = copy(self.relations)
+        further = perturbed_policy(relations, tolerance, self.is_perturbable, self.whole)
+        relations.rules = [*relations.rules, *further]
+        return relations
+
+    @property
+    def half_planes(self) -> HalfPlanes:
+        return self._memo.get(self.relations, HalfPlanes, self.relations, self.embedding.is_number)
 
     def _as_held(self, at: int, values: Floats) -> Floats:
         """A derived feature's values as codes. NaN where its column or `allowed` has none."""

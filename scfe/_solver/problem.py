@@ -177,6 +177,7 @@ class Budget(NamedTuple):
     threads: int | None = None  # None for as many as OpenMP allows
     is_overdue: Callable[[], bool] | None = None  # asked before each step
     is_last_resort: bool = True  # False spares the dearest tries at an unsolved row
+    effort: float = 1.0  # multiplies the starts
 
 
 class Solution(NamedTuple):

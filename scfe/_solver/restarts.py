@@ -7,6 +7,7 @@ since its tangent would misjudge so long a move.
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -58,7 +59,9 @@ _CAPS_WITHOUT_PENALTY = 2, 3, 4, 8  # tried in turn, for an unsolved row
 # A result goes on unless its merit is worse than the row's best by this share of its squared
 # distance. More spends steps on more results that go on to lose.
 _EXPECTED_GAIN, _GAIN_OF_POLISH = 0.5, 0.15
-_GAIN_OF_SECOND_SWAP = 0.1
+_GAIN_OF_SWAP, _GAIN_OF_SECOND_SWAP = 0.2, 0.1
+# For distance alone, many supports are nearly as good as the best, so more swaps are tried.
+_BREADTH_WITHOUT_DENSITY = 1.6
 # The rows that are searched at once. More save Python calls, and their starts outgrow the cache.
 _CELLS_AT_ONCE, _LEAST_ROWS = 1 << 14, 256
 _RETRY_CELLS = 1 << 15  # in the unsolved rows retried at once: more saves calls, and costs memory
@@ -86,9 +89,9 @@ def _restart(runs: Runs, rows: Ints) -> None:
     ]
     results = [first, runs.run(others, _SCREENING)]
     if swaps_suffice:
-        results = [_refine(runs, rows, best_of(results, _HELD), _ON_SUPPORT)]
+        results = [_refine(runs, rows, best_of(results, _times(runs, _HELD)), _ON_SUPPORT)]
     else:
-        results = [_refine(runs, rows, best_of(results, _REFINED))]
+        results = [_refine(runs, rows, best_of(results, _times(runs, _REFINED)))]
         results += _second_round(runs, rows, best_of(results, 1), first_best.support_hash)
     if runs.compiled.has_swaps:
         _refine(runs, rows, _after_swaps(runs, rows, results), _POLISH, _GAIN_OF_POLISH)
@@ -96,16 +99,18 @@ def _restart(runs: Runs, rows: Ints) -> None:
 
 def _after_swaps(runs: Runs, rows: Ints, results: list[RunResults]) -> RunResults:
     """The best results, once the swaps of the best few have been run, and then their swaps."""
-    probed = best_of(results, _PROBED)
-    swaps = starts.swaps(runs, rows, probed, probed.merit < np.inf, _SWAPS)
-    best = best_of([*results, runs.run(swaps, _ON_SUPPORT)], _POLISHED)
+    breadth = 1.0 if runs.problem.density is not None else _BREADTH_WITHOUT_DENSITY
+    probed, n_polished = best_of(results, _times(runs, breadth * _PROBED)), _times(runs, _POLISHED)
+    n_swaps, gain = _times(runs, breadth * _SWAPS), breadth**2 * _GAIN_OF_SWAP
+    swaps = starts.swaps(runs, rows, probed, probed.merit < np.inf, n_swaps, gain)
+    best = best_of([*results, runs.run(swaps, _ON_SUPPORT)], n_polished)
     is_new = _starts.newcomers(
         best, probed, runs.compiled.squared_costs, runs.variables.is_listed, _GAIN_OF_SECOND_SWAP
     )
     if is_new is None:
         return best
-    swaps = starts.swaps(runs, rows, best, is_new, _SECOND_SWAPS)
-    return best_of([best, runs.run(swaps, _ON_SUPPORT)], _POLISHED)
+    swaps = starts.swaps(runs, rows, best, is_new, _SECOND_SWAPS, gain)
+    return best_of([best, runs.run(swaps, _ON_SUPPORT)], n_polished)
 
 
 def _first_neighbours(runs: Runs) -> int:
@@ -114,7 +119,13 @@ def _first_neighbours(runs: Runs) -> int:
     if margin.is_linear and not has_density:  # the gradient is the same everywhere
         return 0
     is_plain = runs.compiled.has_swaps and not (has_density or margin.has_rivals)
-    return _NEIGHBOURS_WITH_SWAPS if is_plain or _swaps_suffice(runs) else _NEIGHBOURS
+    count = _NEIGHBOURS_WITH_SWAPS if is_plain or _swaps_suffice(runs) else _NEIGHBOURS
+    return _times(runs, count)
+
+
+def _times(runs: Runs, count: float) -> int:
+    """The counts of the phases multiply each other, so each takes the root of the effort."""
+    return max(round(count * math.sqrt(runs.budget.effort)), 1)
 
 
 def _swaps_suffice(runs: Runs) -> bool:

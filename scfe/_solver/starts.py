@@ -15,8 +15,6 @@ _MOST_COARSE_STEPS = 3  # single steps along coarse grids
 _MOST_ENDS = 48  # ends of the box, for an unsolved row
 _MOST_SHIFTED = 2  # of the best δ's moves on grids, each shifted both ways
 
-# A swap is run unless its merit is worse than the row's best by this share of its squared distance.
-_GAIN_OF_SWAP = 0.2
 # A grid whose step is over this many typical moves gets starts. Less gives them to more grids.
 _COARSE = 0.3
 _GRID_SHIFT = 0.1  # as a share of the move: more looks further, and skips more grid points
@@ -36,14 +34,19 @@ def without_moves(runs: Runs, rows: Ints, best: Floats, and_all: bool = True) ->
     return Starts(rows, delta, pinned, wanted=wanted)
 
 
-def swaps(runs: Runs, rows: Ints, results: RunResults, which: Bools, count: int) -> Starts:
-    """Some results with one move given to another number, where the model favours that most."""
+def swaps(
+    runs: Runs, rows: Ints, results: RunResults, which: Bools, count: int, gain: float
+) -> Starts:
+    """Some results with one move given to another number, where the model favours that most.
+
+    A swap's merit may be worse than the row's best by the share `gain` of its squared distance.
+    """
     variables = runs.variables
     if variables.n_listed:  # only a number's move is swapped
         which = which & results.delta.any(axis=2, where=~variables.is_listed)
     probed = runs.probe_swaps(Starts(rows, results.delta, wanted=which), results.merit)
     delta, pinned, wanted = _starts.swapped(
-        results, probed, runs.compiled.squared_costs, variables.is_listed, _GAIN_OF_SWAP, count
+        results, probed, runs.compiled.squared_costs, variables.is_listed, gain, count
     )
     return Starts(rows, delta, pinned, legal=not variables.any_grid, wanted=wanted)
 

@@ -191,6 +191,29 @@ cdef extern from "../boxes/boxes.h" nogil:
     int forest_boxes(const BinnedRows *, const double *, double, const Boxes *)
 
 
+cdef extern from "../planes/planes.h" nogil:
+    ctypedef struct PlaneProblem:
+        int64_t n_rows, n_features, n_rules, budget
+        const double *scale
+        const double *numerator
+        const double *denominator
+        const double *own
+        const double *lower
+        const double *upper
+        const uint8_t *states
+        const MoveCost *move_costs
+        const int64_t *max_changes
+        const double *limits
+        const double *weights
+        const double *slack
+        const uint8_t *reads
+        const uint8_t *always
+
+    int search_planes(
+        const DenseNetwork *, const FirstLayer *, const PlaneProblem *, double *, uint8_t *
+    )
+
+
 cdef int read_forest(Forest *out, layout, trees) except -1:
     out.n_features = len(layout.bin_start) - 2
     out.n_splits, out.n_nodes = len(layout.splits), len(layout.nodes)
@@ -408,20 +431,50 @@ def check_forest_boxes(layout, trees, bins, codes, double required, boxes, int64
         raise MemoryError("Bounding the trees ran out of memory.")
 
 
+cdef int read_first_layer(FirstLayer *out, Layers held, effects, codes, required) except -1:
+    cdef int64_t n = len(required), d = len(effects.slopes), units = held.dense[0].n_outputs
+    out.codes, out.required = doubles(codes, n * d, False), doubles(required, n, False)
+    out.slopes = doubles(effects.slopes, d * units, False)
+    out.knot_start = indices(effects.knot_start, d + 1, len(effects.knots) + 1)
+    out.knots = doubles(effects.knots, len(effects.knots), False)
+    out.effects = doubles(effects.at_knots, len(effects.knots) * units, False)
+    return 0
+
+
 def check_network_boxes(layers, soft, effects, codes, sums, required, boxes, int64_t budget):
     cdef Layers held = Layers(layers, soft, sums, len(boxes.holds))
     cdef Boxes b
     cdef FirstLayer first
-    cdef int64_t d = len(effects.slopes), units = held.dense[0].n_outputs
     cdef int succeeded
-    read_boxes(&b, boxes, d, budget)
-    first.codes = doubles(codes, b.n_rows * d, False)
-    first.slopes = doubles(effects.slopes, d * units, False)
-    first.knot_start = indices(effects.knot_start, d + 1, len(effects.knots) + 1)
-    first.knots = doubles(effects.knots, len(effects.knots), False)
-    first.effects = doubles(effects.at_knots, len(effects.knots) * units, False)
-    first.required = doubles(required, b.n_rows, False)
+    read_boxes(&b, boxes, len(effects.slopes), budget)
+    read_first_layer(&first, held, effects, codes, required)
     with nogil:
         succeeded = network_boxes(&held.network, &first, &b)
     if not succeeded:
         raise MemoryError("Bounding the network ran out of memory.")
+
+
+def search_by_planes(layers, soft, effects, starts, sums, required, problem, codes, outcomes):
+    cdef int64_t n = len(required), d = len(effects.slopes), c = len(problem.always)
+    cdef Layers held = Layers(layers, soft, sums, n)
+    cdef FirstLayer first
+    cdef PlaneProblem p
+    cdef int succeeded
+    read_first_layer(&first, held, effects, starts, required)
+    p.n_rows, p.n_features, p.n_rules, p.budget = n, d, c, problem.budget
+    p.scale = doubles(problem.scale, d, False)
+    p.numerator = doubles(problem.numerator, d, False)
+    p.denominator = doubles(problem.denominator, d, False)
+    p.own, p.states = doubles(problem.own, n * d, False), flags(problem.states, n * d, False)
+    p.lower, p.upper = doubles(problem.lower, n * d, False), doubles(problem.upper, n * d, False)
+    p.move_costs = <const MoveCost *>doubles(problem.move_costs, 4 * n * d, False)
+    p.max_changes = integers(problem.max_changes, n, False)
+    p.limits = doubles(problem.limits, n, False)
+    p.weights, p.slack = doubles(problem.weights, c * d, False), doubles(problem.slack, n * c, False)
+    p.reads, p.always = flags(problem.reads, c * d, False), flags(problem.always, c, False)
+    cdef double *out = doubles(codes, n * d, True)
+    cdef uint8_t *endings = flags(outcomes, n, True)
+    with nogil:
+        succeeded = search_planes(&held.network, &first, &p, out, endings)
+    if not succeeded:
+        raise MemoryError("The search by tangent planes ran out of memory.")

@@ -7,7 +7,7 @@ end is limited by the rules between features, and then by each form, or else by 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from scfe._engine.ranges.samples import box_points, passes
 from scfe._engine.ranges.slabs import Pace, furthest
 from scfe._goal import Goal
 from scfe._models.form import Anchor, Can, EndValues, Form, MovingEnds
+from scfe._models.layers import product
 from scfe._problem.perturbations import perturbed_box, perturbed_ends
 from scfe._problem.task import Task
 from scfe._rows import cells_at, take
@@ -102,11 +103,13 @@ class Growth:
         return rows, lower, upper
 
     def _within_rules(self, ends: Ends) -> Ends:
-        relations, limits = self._rules.relations, ends.limits.copy()
+        relations, planes = self._rules.relations, self._rules.half_planes
+        ends = self._within_half_planes(ends) if planes.rules else ends
+        limits = ends.limits.copy()
         is_bound = np.full(len(limits), self._rules.ball is not None)
         rules = []
         for rule in relations.rules if not relations.has_derived_function else ():
-            if isinstance(rule, Rule):
+            if isinstance(rule, Rule) and not any(rule is each for each in planes.rules):
                 sources = relations.sources(rule.features)
                 if sources[ends.features].any():
                     rules.append((rule, sources))
@@ -116,6 +119,30 @@ class Growth:
             test = partial(self._rules_hold, bound, rules)
             limits[is_bound] = self._furthest(bound, test, _OF_RULES)
         return ends._replace(limits=limits)
+
+    @cached_property
+    def _slack(self) -> Floats:
+        return self._rules.half_planes.slack(self._task.codes, self._answers)
+
+    def _within_half_planes(self, ends: Ends) -> Ends:
+        """An end goes as far as it can while the other features are at their worst."""
+        weights, answers = self._rules.half_planes.weights.T, self._answers[ends.rows]
+        cells, start = (np.arange(len(answers)), ends.features), self._start(ends)
+        falls, rises = (
+            np.nan_to_num(side[ends.rows] - answers) for side in (self.lower, self.upper)
+        )
+        falls[cells] = rises[cells] = 0
+        used = product(rises, weights.clip(0, None)) + product(falls, weights.clip(None, 0))
+        ways = np.sign(ends.limits - start)
+        slopes = weights[ends.features] * ways[:, None]
+        room = np.full(used.shape, np.inf)
+        np.divide(self._slack[ends.rows] - used, slopes, out=room, where=slopes > 0)
+        reach = np.fmin.reduce(room, axis=1, initial=np.inf)
+        is_bound = reach < np.abs(ends.limits - answers[cells])
+        last = answers[cells] + ways * np.where(is_bound, reach, 0)
+        last = self._rules.readable_domain.nearest(ends.features, last, -ways)
+        last = last.clip(np.minimum(start, ends.limits), np.maximum(start, ends.limits))
+        return ends._replace(limits=np.where(is_bound, last, ends.limits))
 
     def _rules_hold(
         self, ends: Ends, rules: list[tuple[Rule, Bools]], at: Ints, low: Floats, high: Floats

@@ -47,7 +47,9 @@ class BlackBoxSearch(Search):
         each = float(task.calls_to_check()) ** (1 / 3)
         if budget is None:
             budget = min(_AUTO_CALLS + _AUTO_CALLS_PER_FEATURE * n_features, _MOST_AUTO_CALLS)
-            budget = int(task.effort * each * budget) // (1 if task.start is None else _START_DIVISOR)
+            budget = int(task.effort * each * budget) // (
+                1 if task.start is None else _START_DIVISOR
+            )
         if not budget or not task.codes.size:
             return found
         effort = Effort.of(int(budget / each), n_features)

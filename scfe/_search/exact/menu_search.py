@@ -282,7 +282,9 @@ class MenuSearch:
             menus = menus_around(
                 task, self.blocks, codes, reach, movable, costs, limit, scorer.thresholds
             )
-            limits = SearchLimits(limit, every_block, _budget(task, _REFINING, scorer), Shortlist(1, 0.0))
+            limits = SearchLimits(
+                limit, every_block, _budget(task, _REFINING, scorer), Shortlist(1, 0.0)
+            )
             chosen = choose(task, scorer, menus, costs, limits)
             codes[chosen.rows], is_valid[chosen.rows] = chosen.codes, True
         return codes, is_valid

@@ -26,6 +26,8 @@ from scfe._typing import Bools, Floats, Ints
 
 _ROOT_STEPS = 8  # of regula falsi, for a rule that is not a straight line
 _MOST_LISTED_ROOTS = 8  # of the values after an `in`
+# A menu may outgrow its size, by values on boundaries, this many times over its count of features.
+_MOVES_AND_STEPS = 48
 _THINNING_STEPS = 8  # of bisection. More fills a menu more exactly to its size
 
 
@@ -240,8 +242,10 @@ class _Builder(NamedTuple):
         most = np.where(is_sampled, self.size.sampled, self.size.listed)
         n = len(rows)
         moves = _Moves(rows, np.ones(n), np.zeros(n), np.zeros(n, dtype=np.int64), {})
+        most_kept = most * max(_MOVES_AND_STEPS // max(len(features), 1), 2)
         for step in block.steps if n else ():
             moves = self._checked(self._extended(moves, block, step, most), block, step)
+            moves = self._at_most(moves, 0 * most if self.task.overdue else most_kept, features)
         moves = moves.take(np.flatnonzero(moves.n_changes))
         old, new = moves.columns(self.task)
         if block.always:
@@ -256,6 +260,18 @@ class _Builder(NamedTuple):
         owners, places, codes = Changes.between(before, after)
         n_entries, numbers = np.bincount(owners, None, len(before)), np.full(len(before), number)
         return Options(moves.rows, numbers, n_entries, members[places], codes)
+
+    def _at_most(self, moves: _Moves, most: Ints, features: list[int]) -> _Moves:
+        """Each row's moves of lowest rank. Values on rules' boundaries multiply at each step."""
+        is_over = np.bincount(moves.rows, minlength=len(most)) > most
+        if not is_over.any():
+            return moves
+        self.values.is_sampled[np.flatnonzero(is_over)[:, None], features] = True
+        order = np.lexsort((moves.cost, moves.rank, moves.rows))
+        rows = moves.rows[order]
+        return moves.take(
+            np.sort(order[np.arange(len(rows)) - rows.searchsorted(rows) < most[rows]])
+        )
 
     def _extended(self, moves: _Moves, block: RelatedBlock, step: BlockStep, most: Ints) -> _Moves:
         """Each move, with each value of one more feature. The moves of a row stay together."""

@@ -16,6 +16,7 @@ from scfe._problem.search import Found, Search, SearchContext
 from scfe._problem.task import Task
 from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
+from scfe._search.exact import planes
 from scfe._search.exact.additive import additive_bounds, has_no_answer
 from scfe._search.exact.kernel import CurvedNetworkScorer, NetworkScorer, Scorer, TreeScorer
 from scfe._search.exact.menu_search import (
@@ -34,6 +35,7 @@ from scfe._typing import Bools, Floats, Ints
 # A grid with no more steps across its box is *coarse*: gradient steps handle it badly. Without
 # relations, a table of more movable features is left to them all the same, for its menus are long.
 _COARSE_STEPS, _MOST_FEATURES = 64, 64
+_MOST_JOINED = 3  # numbers in one block, for menus to be the better search
 _SOUGHT = 0.981  # a bound of this share proves an answer, and a higher one takes longer to find
 _STRETCH = 1.001  # takes a continuous move that ends on the boundary just past it
 
@@ -59,6 +61,11 @@ class ExactSearch(Search):
         self.takes_tolerance = self._has_bins
         self._mixed = [interaction.features for interaction in preprocessing.interactions]
         self._has_curves = not self._has_bins and bool(preprocessing.curves)
+        self._has_kinks = (
+            isinstance(form, Network)
+            and preprocessing.is_affine
+            and any(layer.activation == "relu" for layer in form.layers)
+        )
         self._has_jumps = (
             not self._has_bins and (~preprocessing.has_slopes & ~preprocessing.is_mixed).any()
         )
@@ -85,6 +92,8 @@ class ExactSearch(Search):
         relations = task.rules.relations
         needs_menus = self._leaves_any or bool(relations and relations.stated)
         is_stretched = task.requirement.tolerance > 0 and not self.takes_tolerance
+        if needs_menus and self._suits_planes(task):
+            return self._with_linear_rules(task)
         if task.start is not None and (is_stretched or needs_menus):
             best = self._menu_search(task).near(task, task.start, True)
             return Found(best.codes, best.solved, np.full(len(task), -np.inf))
@@ -93,6 +102,7 @@ class ExactSearch(Search):
         if needs_menus:
             return self._with_relations(task, Blocks(task.rules, self._mixed))
         found = self._first_search(task, may_be_stuck=False)
+        found = self._finished(task, found)
         is_smooth = task.box.domain.is_continuous and not self._has_curves
         if is_smooth or self._has_bins:
             return found
@@ -108,6 +118,44 @@ class ExactSearch(Search):
             bounds = self._menu_search(task).improve(part, best)
             put(found, rows, Found(best.codes, best.solved, bounds))
         return found
+
+    def _finished(self, task: Task, found: Found) -> Found:
+        """A density rounds a kink off, and its costs are only modelled, so it is left to steps."""
+        if not (self._has_kinks and task.objective.is_separable and planes.takes_objective(task)):
+            return found
+        best = Best.legal(task, found)
+        planes.finish_at_kinks(task, cast(Network, self._form), best)
+        return found._replace(codes=np.where(best.solved[:, None], best.codes, found.codes))
+
+    def _suits_planes(self, task: Task) -> bool:
+        """Whether linear rules alone join more numbers than menus of joint moves can cover."""
+        rules = task.rules
+        if self._has_bins or self._leaves_any or task.requirement.tolerance:
+            return False
+        if len(rules.half_planes.rules) < len(rules.relations.stated):
+            return False
+        blocks = Blocks(rules)
+        is_fine = (planes.fine_numbers(task) | ~(blocks.is_related & rules.movable)).all()
+        is_large = any(len(block.steps) > _MOST_JOINED for block in blocks.related)
+        return bool(is_large and is_fine and planes.takes_objective(task))
+
+    def _with_linear_rules(self, task: Task) -> Found:
+        network = cast(Network, self._form)
+        relaxed = replace(task, rules=task.rules.without_relations())
+        first = self._finished(relaxed, self._first_search(relaxed))
+        best, bounds = Best.legal(task, first), first.lower_bound
+        rows = np.flatnonzero(~best.solved & (bounds < np.inf))
+        if len(rows):
+            planes.follow_rules(task, network, best, rows, first.codes[rows])
+            rows = rows[~best.solved[rows]]
+        if len(rows):
+            bounds[rows[planes.has_no_answer_under_rules(task.subset(rows), network)]] = np.inf
+            rows = rows[(bounds[rows] < np.inf) & first.solved[rows]]
+        if len(rows) and task.is_last_resort:
+            some = take(best, rows)
+            self._menu_search(task).improve(task.subset(rows), some)
+            put(best, rows, some)
+        return Found(best.codes, best.solved, bounds)
 
     def has_cheap_proofs(self, task: Task) -> bool:
         """Whether each shortfall is a sum over the features that a person may change."""

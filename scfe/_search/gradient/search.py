@@ -158,8 +158,8 @@ def _clearance(task: Task, margin: Margin, spread: float, tolerance: float) -> F
 
 def _budget(task: Task) -> Budget:
     if task.deadline == np.inf and task.cancelled is None:
-        return Budget(task.threads, None, task.is_last_resort)
-    return Budget(task.threads, lambda: task.overdue, task.is_last_resort)
+        return Budget(task.threads, None, task.is_last_resort, task.effort)
+    return Budget(task.threads, lambda: task.overdue, task.is_last_resort, task.effort)
 
 
 def suits_single(task: Task, reach: Floats | None) -> Bools:

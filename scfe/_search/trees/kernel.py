@@ -17,7 +17,7 @@ from scfe._problem.task import Task
 from scfe._search.separable import SeparableCosts, Shortlist
 from scfe._typing import Bools, Floats, Ints
 
-_FIXED, _FREE, _FORCED = 0, 1, 2
+FIXED, FREE, FORCED = 0, 1, 2
 PENDING, _EXHAUSTED = 0, 2
 
 # A row's budget is the nodes that this many predictions visit, kept within a range. A larger one
@@ -61,7 +61,7 @@ class KernelRows(NamedTuple):
         scale = np.where(embedding.is_category, 0, embedding.scale)
         tolerances = task.requirement.tolerance * task.rules.is_perturbable
         grids = [box.grid.numerator, box.grid.denominator, scale, tolerances, task.rules.whole]
-        states = np.where(box.forced, _FORCED, np.where(box.movable, _FREE, _FIXED))
+        states = np.where(box.forced, FORCED, np.where(box.movable, FREE, FIXED))
 
         choice_bins = memo.get(box.domain, _choice_bins, model, box.choices)
         targets = task.target_rows[:: max(1, -(-len(task.target_rows) // _MOST_TARGET_ROWS))]
@@ -113,7 +113,9 @@ class NodeBudget(NamedTuple):
         improve = np.clip(_IMPROVE_PREDICTIONS * length, *_IMPROVE_RANGE)
         proof = exact * (_OBLIVIOUS_SHARE if model.is_oblivious else 1)
         many = np.clip(_MANY_PREDICTIONS * length, *_MANY_RANGE)
-        exact, proof, improve, many = (int(effort * nodes) for nodes in (exact, proof, improve, many))
+        exact, proof, improve, many = (
+            int(effort * nodes) for nodes in (exact, proof, improve, many)
+        )
         return cls(exact, proof, improve, many, _NODES_PER_CALL, threads)
 
 
