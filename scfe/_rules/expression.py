@@ -168,6 +168,13 @@ class Expression:
         is_linear = self.operation in ("+", "-", "neg", "*", "/")
         return not moving or (is_linear and all(part.is_affine(feature) for part in moving))
 
+    @property
+    def is_conjunction(self) -> bool:
+        """Whether it says no more than its `clauses`."""
+        if self.operation == "and":
+            return all(operand.is_conjunction for operand in self.operands)
+        return self.operation in ("<", "<=")
+
     def clauses(self) -> Iterator[Expression]:
         """Comparisons that must each hold for this condition to hold."""
         if self.operation == "and":

@@ -32,9 +32,14 @@ class IntervalRules:
     """Narrows boxes, to spare the searches illegal moves. Answers still meet the whole rules."""
 
     def __init__(self, relations: Relations, immutable: Bools) -> None:
-        self._limits = []
+        self._limits: list[_Limit] = []
+        self.whole_rules: list[Rule] = []  # those of which a narrowed box leaves nothing to check
         for rule in (each for each in relations.rules if isinstance(each, Rule)):
-            for comparison in islice(rule.expression.clauses(), _MOST_CLAUSES):
+            clauses, n_before = (
+                [*islice(rule.expression.clauses(), _MOST_CLAUSES)],
+                len(self._limits),
+            )
+            for comparison in clauses:
                 moving = [
                     at
                     for at in comparison.variables
@@ -43,6 +48,10 @@ class IntervalRules:
                 is_alone = len(moving) == 1 and not relations.is_derived[moving[0]]
                 if is_alone and comparison.difference().is_affine(moving[0]):
                     self._limits.append(_Limit(rule, comparison, moving[0]))
+            is_stated = len(self._limits) - n_before == len(clauses) < _MOST_CLAUSES
+            n_moving = sum(relations.is_derived[at] or not immutable[at] for at in rule.features)
+            if is_stated and n_moving == 1 and rule.expression.is_conjunction:
+                self.whole_rules.append(rule)
 
     def __bool__(self) -> bool:
         return bool(self._limits)

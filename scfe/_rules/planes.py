@@ -22,7 +22,7 @@ class HalfPlanes:
         for rule in relations.rules:
             if not isinstance(rule, Rule) or rule.expression.size > 8 * _MOST_CLAUSES:
                 continue
-            clauses = list(rule.expression.clauses()) if _is_conjunction(rule.expression) else []
+            clauses = list(rule.expression.clauses()) if rule.expression.is_conjunction else []
             own = [_weights(clause.difference(), len(is_number)) for clause in clauses]
             is_plain = (is_number & ~relations.is_derived)[list(rule.features)].all()
             if is_plain and 0 < len(own) <= _MOST_CLAUSES and np.isfinite(own).all():
@@ -47,12 +47,6 @@ class HalfPlanes:
             if not rule.always:
                 slack[rule.expression.reads_missing(old.T, new.T), at] = np.nan
         return slack
-
-
-def _is_conjunction(condition: Expression) -> bool:
-    if condition.operation == "and":
-        return all(map(_is_conjunction, condition.operands))
-    return condition.operation in ("<", "<=")
 
 
 def _weights(expression: Expression, n_features: int) -> Floats:

@@ -22,7 +22,7 @@ from scfe._rules.constraints import Constraints
 from scfe._rules.intervals import IntervalRules, short
 from scfe._rules.planes import HalfPlanes
 from scfe._rules.policy import perturbed_policy
-from scfe._rules.relations import Derived, Relations, Rule
+from scfe._rules.relations import Derived, Relation, Relations, Rule
 from scfe._rules.resolved import ResolvedConstraints
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
@@ -207,6 +207,15 @@ class Rules:
         further = perturbed_policy(relations, tolerance, self.is_perturbable, self.whole)
         relations.rules = [*relations.rules, *further]
         return relations
+
+    @property
+    def joint_relations(self) -> list[Relation]:
+        """The stated relations that a search has to keep to, beyond its box."""
+        # A filled cell gets a box that no rule has narrowed.
+        in_box = [
+            r for r in self._intervals.whole_rules if not self.fillable[list(r.features)].any()
+        ]
+        return [each for each in self.relations.stated if not any(each is rule for rule in in_box)]
 
     @property
     def half_planes(self) -> HalfPlanes:

@@ -1,3 +1,4 @@
+/* The bound. The build compiles this once for each instruction set. */
 #include "affine.h"
 
 #include <stdlib.h>
@@ -7,28 +8,6 @@
 #define TANH_BEND 0.7699
 #define LOGISTIC_BEND 0.09623
 
-int open_affine(Affine *a, const DenseNetwork *network, const FirstLayer *first, int64_t d) {
-    *a = (Affine){.network = network, .first = first};
-    for (int64_t l = 0; l < network->n_layers; l++)
-        if (network->layers[l].n_outputs > a->widest)
-            a->widest = network->layers[l].n_outputs;
-    const int64_t form = (COEFFICIENTS + d) * a->widest, units = network->n_layers * a->widest;
-    a->features = malloc((size_t)d * sizeof *a->features);
-    a->slope = malloc((size_t)(4 * units + 2 * a->widest + d + 2 * form) * sizeof *a->slope);
-    if (!a->features || !a->slope)
-        return 0;
-    a->gap = a->slope + units, a->added = a->gap + units, a->centre = a->added + units;
-    a->weight = a->centre + units, a->next_weight = a->weight + a->widest;
-    a->influence = a->next_weight + a->widest;
-    a->form = a->influence + d, a->spare = a->form + form;
-    return 1;
-}
-
-void close_affine(Affine *a) {
-    free(a->features);
-    free(a->slope);
-}
-
 static inline double *row_of(const Affine *a, double *form, int64_t row) {
     return form + row * a->widest;
 }
@@ -37,14 +16,6 @@ static inline void add_multiple(double *restrict sum, const double *restrict val
                                 int64_t n) {
     for (int64_t u = 0; u < n; u++)
         sum[u] += factor * values[u];
-}
-
-int64_t inner_knots(const FirstLayer *first, int64_t feature, double low, double high, int64_t *at) {
-    const int64_t start = first->knot_start[feature], n = first->knot_start[feature + 1] - start;
-    if (!n || !(low < high))
-        return 0;
-    *at = start + count_under(first->knots + start, n, nextafter(low, INFINITY));
-    return start + count_under(first->knots + start, n, high) - *at;
 }
 
 /* Add `factor` times a feature's table at `code`. */
@@ -70,7 +41,7 @@ static double enter_table(Affine *a, int64_t i, double low, double high) {
     add_table(a, at_low, feature, low, 1);
     add_table(a, at_high, feature, high, 1);
     add_table(a, centre, feature, a->codes[feature], -1);
-    int64_t first;
+    int64_t first = 0;
     const int64_t n_inner = inner_knots(a->first, feature, low, high, &first);
     double error = 0;
     for (int64_t u = 0; u < units; u++) {
@@ -133,7 +104,8 @@ static double smooth(const DenseLayer *layer, double sum) {
     }
 }
 
-/* The tangent at the centre, or a level line where that is closer. Returns the line's value there. */
+/* The tangent at the centre, or a level line where that is closer. Returns the line's value there.
+ */
 static double relax_smooth(const DenseLayer *layer, double centre, double radius, double *slope,
                            double *gap) {
     const double value = smooth(layer, centre), low = centre - radius, high = centre + radius;
@@ -189,7 +161,8 @@ static void activate(Affine *a, int64_t l) {
     memcpy(row_of(a, a->centre, l), centre, (size_t)n * sizeof *centre);
 }
 
-/* A Gaussian unit's sum has -|x|^2 too: its tangent at the centre, less up to the squared radius. */
+/* A Gaussian unit's sum has -|x|^2 too: its tangent at the centre, less up to the squared radius.
+ */
 static void subtract_squares(Affine *a, const DenseLayer *layer, double *added) {
     const double *centre = row_of(a, a->form, CENTRE);
     double *radius = a->weight, squared_radius = 0;
@@ -197,39 +170,86 @@ static void subtract_squares(Affine *a, const DenseLayer *layer, double *added) 
     for (int64_t j = 0; j < layer->n_inputs; j++)
         squared_radius += radius[j] * radius[j];
     for (int64_t r = 0; r < COEFFICIENTS + a->k; r++) {
+        if (r == ERROR)
+            continue;
         double product = 0;
         for (int64_t j = 0; j < layer->n_inputs; j++)
             product += centre[j] * row_of(a, a->form, r)[j];
-        const double change = r == ERROR    ? squared_radius / 2
-                              : r == CENTRE ? -product - squared_radius / 2
-                                            : -2 * product;
+        const double change = r == CENTRE ? -product - squared_radius / 2 : -2 * product;
         for (int64_t u = 0; u < layer->n_outputs; u++)
             row_of(a, a->spare, r)[u] += change;
     }
+    double *error = row_of(a, a->spare, ERROR);
     for (int64_t u = 0; u < layer->n_outputs; u++)
-        added[u] = squared_radius / 2;
+        error[u] = added[u] = squared_radius / 2;
+    for (int64_t j = 0; j < layer->n_inputs; j++) {
+        const double *weights = layer->weights + j * layer->n_outputs;
+        const double own = row_of(a, a->form, ERROR)[j];
+        for (int64_t u = 0; own != 0 && u < layer->n_outputs; u++)
+            error[u] += own * fabs(weights[u] - 2 * centre[j]);
+    }
+}
+
+/* `width` outputs of a row of the form, from the listed inputs, with their sums held in registers.
+ */
+static inline void multiply_part(const int width, const int is_error, double *restrict out,
+                                 const double *in, const double *weights, int64_t stride,
+                                 const int64_t *inputs, int64_t n_inputs) {
+    double sums[16] = {0};
+    for (int64_t i = 0; i < n_inputs; i++) {
+        const double *line = weights + inputs[i] * stride, value = in[inputs[i]];
+        for (int u = 0; u < width; u++)
+            sums[u] += value * (is_error ? fabs(line[u]) : line[u]);
+    }
+    memcpy(out, sums, (size_t)width * sizeof *sums);
+}
+
+static inline double dot(const double *restrict x, const double *restrict y, int64_t n) {
+    double sums[4] = {0};
+    int64_t u = 0;
+    for (; u + 4 <= n; u += 4)
+        for (int lane = 0; lane < 4; lane++)
+            sums[lane] += x[u + lane] * y[u + lane];
+    for (; u < n; u++)
+        sums[0] += x[u] * y[u];
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+/* out = in · weights, or in · |weights|, where only the listed inputs are not 0. */
+static inline void multiply_row(const int is_error, double *out, const double *in,
+                                const DenseLayer *layer, const int64_t *inputs, int64_t count) {
+    const int64_t n = layer->n_outputs;
+    int64_t u = 0;
+    if (n == 1 && !is_error)
+        out[u++] = dot(in, layer->weights, layer->n_inputs);
+    for (; u + 16 <= n; u += 16)
+        multiply_part(16, is_error, out + u, in, layer->weights + u, n, inputs, count);
+    for (; u + 4 <= n; u += 4)
+        multiply_part(4, is_error, out + u, in, layer->weights + u, n, inputs, count);
+    for (; u < n; u++)
+        multiply_part(1, is_error, out + u, in, layer->weights + u, n, inputs, count);
+}
+
+/* Most units of a ReLU network are off, and few have an error. */
+static inline int64_t list_nonzero(int64_t *restrict inputs, const double *first,
+                                   const double *second, int64_t n) {
+    int64_t count = 0;
+    for (int64_t j = 0; j < n; j++)
+        inputs[count] = j, count += !(fabs(first[j]) + fabs(second[j]) <= 0); /* a NaN too */
+    return count;
 }
 
 static void next_sums(Affine *a, int64_t l) {
     const DenseLayer *layer = a->network->layers + l;
-    const int64_t n = layer->n_outputs;
     const double *centre = row_of(a, a->form, CENTRE), *error = row_of(a, a->form, ERROR);
-    double *restrict next_error = row_of(a, a->spare, ERROR), *added = row_of(a, a->added, l);
-    memcpy(row_of(a, a->spare, CENTRE), layer->biases, (size_t)n * sizeof *centre);
-    for (int64_t r = ERROR; r < COEFFICIENTS + a->k; r++)
-        memset(row_of(a, a->spare, r), 0, (size_t)n * sizeof *centre);
-    memset(added, 0, (size_t)n * sizeof *added);
-    const double *slope = row_of(a, a->slope, l - 1);
-    for (int64_t j = 0; j < layer->n_inputs; j++) {
-        const double *restrict weights = layer->weights + j * n;
-        if (centre[j] != 0)
-            add_multiple(row_of(a, a->spare, CENTRE), weights, centre[j], n);
-        for (int64_t r = COEFFICIENTS; slope[j] != 0 && r < COEFFICIENTS + a->k; r++)
-            add_multiple(row_of(a, a->spare, r), weights, row_of(a, a->form, r)[j], n);
-        const double shift = layer->activation == GAUSSIAN ? 2 * centre[j] : 0;
-        for (int64_t u = 0; error[j] != 0 && u < n; u++)
-            next_error[u] += error[j] * fabs(weights[u] - shift);
-    }
+    double *added = memset(row_of(a, a->added, l), 0, (size_t)layer->n_outputs * sizeof *added);
+    int64_t count = list_nonzero(a->inputs, error, error, layer->n_inputs);
+    multiply_row(1, row_of(a, a->spare, ERROR), error, layer, a->inputs, count);
+    count = list_nonzero(a->inputs, centre, row_of(a, a->slope, l - 1), layer->n_inputs);
+    for (int64_t r = 0; r < COEFFICIENTS + a->k; r++)
+        if (r != ERROR)
+            multiply_row(0, row_of(a, a->spare, r), row_of(a, a->form, r), layer, a->inputs, count);
+    add_multiple(row_of(a, a->spare, CENTRE), layer->biases, 1, layer->n_outputs);
     if (layer->activation == GAUSSIAN)
         subtract_squares(a, layer, added);
     double *form = a->form;
@@ -259,16 +279,14 @@ static double backward_error(Affine *a, int64_t output) {
         for (int64_t j = 0; j < layer->n_inputs; j++) {
             const int has_error = gap[j] != 0 || (slope[j] != 0 && (l > 1 || added[j] != 0));
             double sum = layer->activation == GAUSSIAN ? -2 * centre[j] * total : 0;
-            for (int64_t u = 0; has_error && u < n; u++)
-                sum += layer->weights[j * n + u] * weight[u];
-            next[j] = sum;
+            next[j] = has_error ? sum + dot(layer->weights + j * n, weight, n) : sum;
         }
         double *spent = weight;
         weight = next, next = spent;
     }
 }
 
-void bound_affine(Affine *a, const double *low, const double *high) {
+void SCFE_BOUND(Affine *a, const double *low, const double *high) {
     const int64_t n_layers = a->network->n_layers;
     first_sums(a, low, high);
     activate(a, 0);

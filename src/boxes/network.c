@@ -65,7 +65,8 @@ static Bound read_bound(Search *s) {
         }
         const double excess = most - 2 * error + s->required;
         if (excess > 0) {
-            const double rise = s->axis < 0 ? 0 : s->way * form[(COEFFICIENTS + s->axis) * a->widest];
+            const double rise =
+                s->axis < 0 ? 0 : s->way * form[(COEFFICIENTS + s->axis) * a->widest];
             bound.fails = fmin(bound.fails, rise > 0 ? fmax(1 - excess / rise, -1) : -1);
         }
     }
@@ -96,7 +97,7 @@ static int trim(const Search *s, double *part) {
 static int cut(Search *s, double *part) {
     const Affine *a = &s->affine;
     const int64_t k = a->k;
-    int64_t widest = 0, knot;
+    int64_t widest = 0, knot = 0;
     double most = 0;
     for (int64_t i = 0; i < k; i++) {
         double influence = a->influence[i] * (s->kept[k + i] - s->kept[i]);
@@ -111,7 +112,8 @@ static int cut(Search *s, double *part) {
     const double low = part[widest], high = part[k + widest];
     const int64_t n_knots = inner_knots(a->first, a->features[widest], low, high, &knot);
     double *other = memcpy(part_at(s, s->n_parts++), part, (size_t)(2 * k) * sizeof *part);
-    part[k + widest] = other[widest] = n_knots ? a->first->knots[knot + n_knots / 2] : (low + high) / 2;
+    part[k + widest] = other[widest] =
+        n_knots ? a->first->knots[knot + n_knots / 2] : (low + high) / 2;
     return 1;
 }
 
@@ -195,7 +197,8 @@ static void grow_row(Search *s, int64_t row) {
     const double margin = -read_bound(s).most;
     s->required = fmin(s->required, margin / 4);
     boxes->holds[row] = margin > 0;
-    for (int64_t end = boxes->end_start[row]; margin > 0 && end < boxes->end_start[row + 1]; end++) {
+    for (int64_t end = boxes->end_start[row]; margin > 0 && end < boxes->end_start[row + 1];
+         end++) {
         double *value = moving_end(boxes, row, end, &s->way);
         if (!s->way)
             continue;

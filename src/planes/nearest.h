@@ -1,4 +1,5 @@
-/* The point nearest the origin in some half-spaces: Goldfarb and Idnani's dual active-set method. */
+/* The point nearest the origin in some half-spaces: Goldfarb and Idnani's dual active-set method.
+ */
 #ifndef SCFE_NEAREST_H
 #define SCFE_NEAREST_H
 

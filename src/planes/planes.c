@@ -103,7 +103,8 @@ static void solve_support(Search *s, int m) {
     s->limit = least + dot(y, y, m);
     memset(s->best_move, 0, (size_t)s->k * sizeof *s->best_move);
     for (int i = 0; i < m; i++)
-        s->best_move[s->support[i]] = s->ideal[s->support[i]] + y[i] / sqrt(s->square[s->support[i]]);
+        s->best_move[s->support[i]] =
+            s->ideal[s->support[i]] + y[i] / sqrt(s->square[s->support[i]]);
 }
 
 static inline double *later_gains(const Search *s, int64_t place, int64_t n_changes) {
@@ -138,10 +139,12 @@ static void extend(Search *s, int m, int64_t place, const double *gains) {
 
 static int by_falling_key(const void *first, const void *second) {
     const Ranked *a = first, *b = second;
-    return a->key != b->key ? (a->key < b->key) - (a->key > b->key) : (a->at > b->at) - (a->at < b->at);
+    return a->key != b->key ? (a->key < b->key) - (a->key > b->key)
+                            : (a->at > b->at) - (a->at < b->at);
 }
 
-/* Without the rules, the newest tangent's Lagrangian is a sum over features, and bounds the cost. */
+/* Without the rules, the newest tangent's Lagrangian is a sum over features, and bounds the cost.
+ */
 static void search_supports(Search *s) {
     const double *tangent = s->tangents + (s->n_tangents - 1) * s->k;
     const uint8_t *states = s->p->states + s->row * s->p->n_features;
@@ -176,7 +179,8 @@ static void search_supports(Search *s) {
                     place == s->n_free || n == 0
                         ? 0
                         : fmax(later_gains(s, place + 1, n)[l],
-                               later_gains(s, place + 1, n - 1)[l] + s->gains[s->order[place].at * N_MULTIPLES + l]);
+                               later_gains(s, place + 1, n - 1)[l] +
+                                   s->gains[s->order[place].at * N_MULTIPLES + l]);
     s->work = 0;
     extend(s, m, 0, gains);
 }
@@ -197,7 +201,9 @@ static double add_tangent(Search *s, double aim) {
     double *tangent = memset(s->tangents + s->n_tangents * s->k, 0, (size_t)s->k * sizeof(double));
     double total = 0;
     for (int64_t o = 0; o < n_outputs; o++) {
-        const double share = o == worst ? 1 : a->network->soft ? exp(a->form[o] - a->form[worst]) : 0;
+        const double share = o == worst         ? 1
+                             : a->network->soft ? exp(a->form[o] - a->form[worst])
+                                                : 0;
         total += share;
         for (int64_t at = 0; at < s->k; at++)
             tangent[at] -= share * a->form[(COEFFICIENTS + at) * a->widest + o] / PROBE;
@@ -224,7 +230,8 @@ static void begin_row(Search *s) {
         s->low[at] = (p->lower[cell] - p->own[cell]) / p->scale[j];
         s->high[at] = (p->upper[cell] - p->own[cell]) / p->scale[j];
         s->square[at] = cost->square, s->ideal[at] = -cost->slope / (2 * cost->square);
-        s->price[at] = cost->weight, s->step[at] = p->numerator[j] / p->denominator[j] / p->scale[j];
+        s->price[at] = cost->weight,
+        s->step[at] = p->numerator[j] / p->denominator[j] / p->scale[j];
     }
     s->affine.k = s->k;
     s->most_changes = p->max_changes[s->row] < s->k ? p->max_changes[s->row] : s->k;
@@ -238,7 +245,8 @@ static void go_to_best_move(Search *s) {
         const int64_t j = s->affine.features[at], cell = s->row * p->n_features + j;
         double code = p->own[cell] + s->best_move[at] * p->scale[j];
         if (p->numerator[j] != 0)
-            code = rint(code * p->denominator[j] / p->numerator[j]) * p->numerator[j] / p->denominator[j];
+            code = rint(code * p->denominator[j] / p->numerator[j]) * p->numerator[j] /
+                   p->denominator[j];
         code = fmin(fmax(code, p->lower[cell]), p->upper[cell]);
         s->point[at] = fabs(s->best_move[at]) > NEAREST_ROUNDING ? code : p->own[cell];
         s->point[at] = s->low[at] > 0 || s->high[at] < 0 ? code : s->point[at];

@@ -7,7 +7,11 @@
 #include "vector.h"
 
 /* Sums held in registers at once. Eight hide a multiply-add's latency; AVX2 has room for 14. */
+#ifdef __AVX512F__
+#define MAX_PANEL 24
+#else
 #define MAX_PANEL 14
+#endif
 
 INLINE void panel(const int n, vec *out, const vec *in, int64_t n_in, const real *weights,
                   int64_t stride, const real *biases, vec least) {
@@ -58,6 +62,18 @@ static void multiply_above(vec *out, int64_t n_out, const vec *in, int64_t n_in,
             PANEL_CASE(12);
             PANEL_CASE(13);
             PANEL_CASE(14);
+#if MAX_PANEL > 14
+            PANEL_CASE(15);
+            PANEL_CASE(16);
+            PANEL_CASE(17);
+            PANEL_CASE(18);
+            PANEL_CASE(19);
+            PANEL_CASE(20);
+            PANEL_CASE(21);
+            PANEL_CASE(22);
+            PANEL_CASE(23);
+            PANEL_CASE(24);
+#endif
         }
     }
 }

@@ -38,7 +38,7 @@ typedef uint32_t natural;
 #if defined(__GNUC__) && !defined(SCFE_SCALAR)
 #define INLINE static inline __attribute__((always_inline))
 #define APART static __attribute__((noinline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 24")
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
 #define X86(name) INTRINSIC(_mm512, name)

@@ -1,9 +1,10 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, auto_pickle=False, boundscheck=False, wraparound=False
 """Hands arrays to the tree search, the exact search, a forest's scores and the checks of boxes.
 
 The headers named below describe each array.
 """
 
+cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport free, malloc
 from views cimport doubles, flags, import_numpy, indices, integers
@@ -335,6 +336,7 @@ def choose_for_trees(layout, trees, bins, menus, kept, per_call, threads):
     choose(&model, menus, kept, per_call, threads)
 
 
+@cython.internal
 cdef class Layers:
     """Each layer is its weights, its biases, its activation's number and its leak."""
 
@@ -470,7 +472,8 @@ def search_by_planes(layers, soft, effects, starts, sums, required, problem, cod
     p.move_costs = <const MoveCost *>doubles(problem.move_costs, 4 * n * d, False)
     p.max_changes = integers(problem.max_changes, n, False)
     p.limits = doubles(problem.limits, n, False)
-    p.weights, p.slack = doubles(problem.weights, c * d, False), doubles(problem.slack, n * c, False)
+    p.weights = doubles(problem.weights, c * d, False)
+    p.slack = doubles(problem.slack, n * c, False)
     p.reads, p.always = flags(problem.reads, c * d, False), flags(problem.always, c, False)
     cdef double *out = doubles(codes, n * d, True)
     cdef uint8_t *endings = flags(outcomes, n, True)

@@ -51,8 +51,8 @@ static inline double grid_value(const FeatureGrid *grid, double count) {
     return count * grid->numerator / grid->denominator;
 }
 
-static void offer_grid_values(Search *s, const CellLimits *limits, int64_t bin, double low, double high,
-                              double ideal) {
+static void offer_grid_values(Search *s, const CellLimits *limits, int64_t bin, double low,
+                              double high, double ideal) {
     const FeatureGrid *grid = &limits->grid;
     double steps_per_unit = grid->denominator / grid->numerator;
     double first = rint(higher_of(low, limits->lower) * steps_per_unit);
@@ -107,7 +107,8 @@ static void offer_feature(Search *s, int64_t row, int64_t feature) {
     }
 }
 
-int64_t running_minima(const double *cost, int64_t start, int64_t end, double *up_to, double *from) {
+int64_t running_minima(const double *cost, int64_t start, int64_t end, double *up_to,
+                       double *from) {
     int64_t cheapest = start;
     double least = INFINITY;
     for (int64_t bin = start; bin < end; bin++) {

@@ -42,9 +42,11 @@ static void trim_spans(const Search *s, Relaxation *r, double room) {
         if (span->first == span->last)
             continue;
         const double dearest = least_in(r, *span) + room, least = r->best_reward[j] - slack;
-        while (span->first < span->last && (r->cost[span->first] >= dearest || r->reward[span->first] < least))
+        while (span->first < span->last &&
+               (r->cost[span->first] >= dearest || r->reward[span->first] < least))
             span->first++;
-        while (span->first < span->last && (r->cost[span->last] >= dearest || r->reward[span->last] < least))
+        while (span->first < span->last &&
+               (r->cost[span->last] >= dearest || r->reward[span->last] < least))
             span->last--;
     }
 }

@@ -3,7 +3,8 @@
 /* The share of a new subgradient in the direction, and in the averages. */
 #define NEW_SHARE 0.15
 /* A step is a share of the one that would take the bound a little past 0, if it were straight: by
- * AIM of the weighted limit. That share grows after a step that lowers the bound, or else shrinks. */
+ * AIM of the weighted limit. That share grows after a step that lowers the bound, or else shrinks.
+ */
 #define AIM 0.02
 #define FIRST_STEP 0.5
 #define GROW 1.15
@@ -55,8 +56,11 @@ static int32_t add_forks(Search *s, Relaxation *r, int64_t at, double room) {
             continue;
         }
         const int is_flipped = split->mask < 0 && split->first[1] < split->first[0];
-        PricedFork fork = {(int32_t)at, (int32_t)split->feature,
-                           split->mask < 0 ? (int32_t)split->last[is_flipped] : -1, {0}, is_flipped};
+        PricedFork fork = {(int32_t)at,
+                           (int32_t)split->feature,
+                           split->mask < 0 ? (int32_t)split->last[is_flipped] : -1,
+                           {0},
+                           is_flipped};
         for (int side = 0; side < 2; side++) {
             *span = parts[side];
             fork.child[side ^ is_flipped] = add_forks(s, r, node->child[side], rooms[side]);
@@ -109,7 +113,8 @@ static double choose_leaves(const Search *s, Relaxation *r, const float *prices)
             continue;
         }
         int before = 0;
-        for (int64_t bin = r->spans[fork->feature].first; bin <= r->spans[fork->feature].last; bin++) {
+        for (int64_t bin = r->spans[fork->feature].first; bin <= r->spans[fork->feature].last;
+             bin++) {
             const int side = side_taken(s, fork, bin);
             r->reward[bin] += (side - before) * rise;
             before = side;
@@ -142,7 +147,8 @@ static double charge_for_changes(const Search *s, Relaxation *r) {
     for (; n_gaining > n_left; n_gaining--) {
         int64_t least = -1;
         for (int64_t j = 0; j < d; j++)
-            if (may_stay(s, r, j) && r->picked[j] != s->own[j] && (least < 0 || r->gain[j] < r->gain[least]))
+            if (may_stay(s, r, j) && r->picked[j] != s->own[j] &&
+                (least < 0 || r->gain[j] < r->gain[least]))
                 least = j;
         r->picked[least] = s->own[least], lost += charge = r->gain[least];
     }
@@ -194,7 +200,8 @@ static double blend_direction(const Search *s, Relaxation *r, float new_share) {
         const int taken = side_taken(s, r->forks + f, r->picked[r->forks[f].feature]);
         for (int side = 0; side < 2; side++) {
             const float excess = (float)((is_reached[f] == 1 + side) - (taken == side));
-            const float way = direction[2 * f + side] += new_share * (excess - direction[2 * f + side]);
+            const float way = direction[2 * f + side] +=
+                new_share * (excess - direction[2 * f + side]);
             squares[side] += (float)((way > 0) | (price[2 * f + side] > 0)) * way * way;
         }
     }

@@ -18,14 +18,15 @@ typedef struct {
 } PricedFork;
 
 typedef struct {
-    Span *spans; /* each feature's bins, with its own one for staying. -1 is a fixed cell with none */
+    Span *
+        spans; /* each feature's bins, with its own one for staying. -1 is a fixed cell with none */
     double *cost, *least_to, *least_from; /* as in `Search`, but staying costs nothing */
 
     PricedFork *forks;
     int32_t *roots;
     int64_t n_forks, n_leaves, n_roots;
     double base;
-    double *value; /* of each fork's best way, and before index 0 of each leaf */
+    double *value;                    /* of each fork's best way, and before index 0 of each leaf */
     float *price, *trial, *direction; /* two for each fork */
     float *kept_price;                /* two for each node, from one branch to the next */
     uint8_t *choice, *is_reached;     /* for each fork */

@@ -13,7 +13,8 @@
 #define GREEDY_DIVISOR 2
 /* The same for choosing an answer's values again, which rarely needs much. */
 #define REOPTIMISE_DIVISOR 4
-/* Under a tolerance: further climbs, the first to this share more than the margin that is missing. */
+/* Under a tolerance: further climbs, the first to this share more than the margin that is missing.
+ */
 #define HIGHER_CLIMBS 3
 #define FIRST_EXTRA_MARGIN 0.1
 

@@ -99,9 +99,9 @@ typedef struct {
     double *gains, *scratch;
     int64_t n_searched; /* rows of up to this many changes have been searched already */
 
-    BinBox box; /* open only under a tolerance */
-    Buffer relaxation; /* the memory of relaxation.h */
-    double lower_bound; /* on the cost of a valid row, where the search did not finish */
+    BinBox box;           /* open only under a tolerance */
+    Buffer relaxation;    /* the memory of relaxation.h */
+    double lower_bound;   /* on the cost of a valid row, where the search did not finish */
     double doubtful_cost; /* the least cost in any branch that missed by under the tolerance */
 
     int64_t work, stop; /* nodes visited, and the count at which this stage must stop */

@@ -273,8 +273,7 @@ class MenuSearch:
         # would never earn the price of a change.
         has_price = objective.lp is not None and objective.lp.p == 0 and objective.lp.weight > 0
         may_join = task.box.movable & objective.embedding.is_number & (not has_price)
-        # Every edge of a bin is offered in the first round, so finer ones add little.
-        for reach in FINE_REACHES[:1] if _stays_in_bins(task, scorer) else FINE_REACHES:
+        for reach in _reaches(task, scorer):
             if task.overdue:
                 break
             movable = task.rules.changed(task.codes, codes) | may_join
@@ -290,6 +289,16 @@ class MenuSearch:
         return codes, is_valid
 
 
+def _reaches(task: Task, scorer: Scorer) -> tuple[float, ...]:
+    """Every edge of a bin is offered in the first round, so finer ones add little. Nor do they add
+    much under a density, whose own optimum is flat."""
+    if _stays_in_bins(task, scorer):
+        return FINE_REACHES[:1]
+    if task.objective.density is not None and task.objective.floor is None:
+        return FINE_REACHES[: 2 if scorer.thresholds and not np.any(scorer.varies) else 3]
+    return FINE_REACHES
+
+
 def _budget(task: Task, effort: MenuEffort, scorer: Scorer) -> int:
     return int(task.effort * max(effort.scores * scorer.work, effort.least_work))
 
@@ -302,7 +311,7 @@ def _squared_distances(task: Task, best: Best, rows: Ints) -> Floats:
 def _stays_in_bins(task: Task, scorer: Scorer) -> bool:
     """Whether an answer is as valid anywhere in its bins, and each number can be placed alone."""
     # A derived feature or a perturbation might follow a number out of its bin.
-    if not scorer.is_binned or task.rules.relations.stated or task.requirement.tolerance:
+    if not scorer.is_binned or task.rules.joint_relations or task.requirement.tolerance:
         return False
     return task.objective.floor is None and task.objective.own_penalty is None
 

@@ -52,7 +52,7 @@ class Blocks:
 
     def __init__(self, rules: Rules, mixed: Sequence[Ints] = ()) -> None:
         """Each of `mixed` lists features from which the model's steps compute an input."""
-        relations, movable = rules.relations.stated, rules.movable
+        relations, movable = rules.joint_relations, rules.movable
         variable = movable | rules.is_derived
         # A rule that always binds needs a block, so that a row which cannot keep to it is stuck.
         variable[

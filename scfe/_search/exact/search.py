@@ -90,7 +90,7 @@ class ExactSearch(Search):
 
     def _search(self, task: Task) -> Found:
         relations = task.rules.relations
-        needs_menus = self._leaves_any or bool(relations and relations.stated)
+        needs_menus = self._leaves_any or bool(relations and task.rules.joint_relations)
         is_stretched = task.requirement.tolerance > 0 and not self.takes_tolerance
         if needs_menus and self._suits_planes(task):
             return self._with_linear_rules(task)
@@ -170,7 +170,9 @@ class ExactSearch(Search):
             return found
         task = task.subset(rows)
         ceilings = _SOUGHT * task.objective.evaluate(task.codes, answers[rows])[0]
-        is_plain = not (self._leaves_any or task.rules.relations)
+        is_plain = not (
+            self._leaves_any or task.rules.joint_relations or task.rules.relations.has_function
+        )
         if self.has_cheap_proofs(task):
             found.lower_bound[rows], closer = additive_bounds(
                 task, cast(Network, self._form), ceilings
