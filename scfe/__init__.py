@@ -15,11 +15,12 @@ if TYPE_CHECKING:
     import scfe.plot as plot  # noqa: F401
     import scfe.prox as prox  # noqa: F401
     import scfe.solver as solver  # noqa: F401
+    from scfe._actions import shared_actions
     from scfe._audit import audit
     from scfe._densities.gmm import GMM
     from scfe._densities.gravity import Gravity
     from scfe._densities.kde import KDE
-    from scfe._explainer import Explainer
+    from scfe._explainer.explainer import Explainer, load
     from scfe._goal import Range
     from scfe._penalties import Lp, LpBall
     from scfe._results.explanations import Explanation, Explanations
@@ -41,6 +42,8 @@ __all__ = [
     "Range",
     "Robust",
     "audit",
+    "load",
+    "shared_actions",
     "suggest_constraints",
 ]
 
@@ -51,7 +54,7 @@ check_binary()
 # Names load on first use, so that `import scfe.prox` needs NumPy alone.
 _HOMES = {
     "Constraints": "_rules.constraints",
-    "Explainer": "_explainer",
+    "Explainer": "_explainer.explainer",
     "Explanation": "_results.explanations",
     "Explanations": "_results.explanations",
     "GMM": "_densities.gmm",
@@ -62,6 +65,8 @@ _HOMES = {
     "Range": "_goal",
     "Robust": "_robust",
     "audit": "_audit",
+    "load": "_explainer.explainer",
+    "shared_actions": "_actions",
     "suggest_constraints": "_suggest",
 }
 _SUBMODULES = ("baselines", "metrics", "models", "plot", "prox", "solver")

@@ -19,6 +19,9 @@ MAX_LINKED_FEATURES = 200  # nor, in a wider one, columns that others determine
 MAX_AUDIT_GROUPS = 1000
 MAX_EFFORT = 1000  # one row's search cannot be interrupted, and then takes seconds
 MAX_THREADS = 1024
+MAX_SAVED_BYTES = 1_000_000_000  # of a saved explainer, unpacked
+MAX_SAVED_JSON_BYTES = 200_000_000  # of which JSON
+MAX_ACTIONS = 100
 MAX_CONSTRAINTS_BYTES = 50_000_000  # of a constraints file
 MAX_KEY_PARTS = 8  # of a dotted key in such a file; the deepest setting has 3
 

@@ -106,8 +106,12 @@ class Evaluator:
         other = reading.class_kind if reading.kind == "value" else "value"
         if reading.may_be_value and other is not None:
             both.append(training.read_as(other))
-        self._readings = {each.oracle.classes is None: (each.oracle, each.groups) for each in both}
-        self._points = self._space.embedding.density_points(training.codes)
+        coded = np.sort(training.order)
+        self._readings = {
+            each.oracle.classes is None: (each.oracle, each.groups[coded]) for each in both
+        }
+        codes = self._space.encode(training.rows.take(coded))
+        self._points = self._space.embedding.density_points(codes)
 
     @restoring()
     def score(self, factuals: Any, counterfactuals: Any, target: Any) -> Scores:

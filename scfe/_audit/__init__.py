@@ -6,28 +6,30 @@ import os
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from scfe._actions import find_actions
 from scfe._audit.curves import curves_of, draw
 from scfe._audit.groups import Groups
 from scfe._audit.page import page
 from scfe._audit.statistics import Statistics
 from scfe._audit.tables import group_tables, notes
 from scfe._engine.targets import check_given
-from scfe._explainer import Explainer
+from scfe._explainer.explainer import Explainer
 from scfe._results.explanations import Explanations
 from scfe._results.frames import frame_like, free_name
 from scfe._results.letter import Wording
-from scfe._results.storage.files import replacing
 from scfe._results.wording import html_table, text_table
 from scfe._rules.constraints import Constraints
+from scfe._storage.files import replacing
 from scfe._suggest.evidence import spelled
 from scfe._tables import as_table
 from scfe.baselines._base import Baseline
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_N_ACTIONS = 4
 
 
 class Audit:
@@ -53,6 +55,7 @@ class Audit:
     """
 
     def __init__(self, explainer: Explainer, explanations: Explanations, groups: Groups) -> None:
+        """`explainer` is the user's own, and `explanations` are by least cost."""
         self.explanations = explanations
         self._explainer, self._groups = explainer, groups
         record, seed = explanations._record, explainer._fitted.settings.seed
@@ -79,15 +82,21 @@ class Audit:
         return draw(curves_of(self._statistics, self._groups), ax)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Write one page, with the tables, the plot, the commonest reasons and changes, and the
-        settings. It has no script, and loads nothing.
+        """Write one page, with the tables, the plot, the commonest reasons and changes, four shared
+        actions, and the settings. It has no script, and loads nothing.
 
         Parameters
         ----------
         path : str or path
             The file to write. It is replaced whole or not at all.
         """
-        text = page(self._explainer._fitted, self._statistics, self._groups)
+        record, explainer = self.explanations._record, self._explainer
+        targets, actions = list(dict.fromkeys(record.target.tolist())), None
+        if len(targets) == 1 and self._statistics.refused.any():
+            constraints = _holding_still(explainer, self._groups.keys)
+            actions = find_actions(explainer, record.factuals, targets[0], _N_ACTIONS, constraints)
+        fitted = explainer._fitted.for_target(targets[0])
+        text = page(fitted, self._statistics, self._groups, actions)
         with replacing(path) as file:
             file.write(text.encode(errors="backslashreplace"))
 
@@ -171,7 +180,9 @@ def run_audit(
     plain = _by_least_cost(explainer, target)
     constraints = _holding_still(plain, groups.keys)
     wording.check(plain.explain(table.slice(0, 0), target)._record, also=list(groups.columns))
-    result = Audit(plain, plain.explain(table, target, constraints=constraints, **options), groups)
+    result = Audit(
+        copy(explainer), plain.explain(table, target, constraints=constraints, **options), groups
+    )
     small = result._statistics.columns["small"]
     if small.any():
         warnings.warn(
@@ -207,9 +218,7 @@ def _by_least_cost(explainer: Explainer, target: Any) -> Explainer:
     dropped: dict[str, Any] = {"density": None, "min_plausibility": None, "ranges": False}
     if isinstance(fitted.settings.penalty, str):
         dropped["penalty"] = None
-    settings = replace(fitted.settings, **dropped, density_weight=None, fewest=False)
-    populations = fitted.populations.without_density(settings)
-    plain._fitted = replace(fitted, settings=settings, populations=populations)
-    dropped |= {"density_weight": "auto", "max_changes": settings.max_changes}
+    plain._fitted = fitted.with_settings(**dropped, density_weight=None, fewest=False)
+    dropped |= {"density_weight": "auto", "max_changes": fitted.settings.max_changes}
     plain._described = explainer._described | dropped
     return plain

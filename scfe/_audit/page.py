@@ -8,6 +8,7 @@ from html import escape
 
 import numpy as np
 
+from scfe._actions.result import SharedActions
 from scfe._audit.curves import curves_of, most_refused, svg
 from scfe._audit.groups import Groups
 from scfe._audit.statistics import Statistics
@@ -23,6 +24,7 @@ from scfe._results.wording import (
     html_table,
     listed,
     percent,
+    short_number,
 )
 from scfe._typing import Ints
 
@@ -49,6 +51,7 @@ th, td { padding: .25rem 0 .25rem 1.2rem; border-bottom: 1px solid #ddd; vertica
 th { font-weight: 400; color: #555; border-color: #888; }
 tr > :first-child { padding-left: 0; width: 25%; min-width: 8rem; }
 .figures tr > :not(:first-child) { text-align: right !important; } /* over the cell's own style */
+.actions tr > :first-child { width: 55%; }
 svg { width: 100%; min-width: 40rem; font-size: 13px; }
 </style>
 </head>
@@ -56,7 +59,9 @@ svg { width: 100%; min-width: 40rem; font-size: 13px; }
 <h1>Recourse audit</h1>"""
 
 
-def page(fitted: Fitted, statistics: Statistics, groups: Groups) -> str:
+def page(
+    fitted: Fitted, statistics: Statistics, groups: Groups, actions: SharedActions | None
+) -> str:
     record, n_refused = statistics.record, int(statistics.refused.sum())
     targets = listed([goal_name(target) for target in dict.fromkeys(record.target.tolist())], "or")
     parts = [
@@ -77,6 +82,8 @@ def page(fitted: Fitted, statistics: Statistics, groups: Groups) -> str:
         if np.count_nonzero(statistics.columns["refused"]) > len(shown):
             parts.append(_paragraph(f"These are the {len(shown)} groups with the most refused."))
         parts += [_reasons(fitted, record, groups, members), _changes(record, groups, members)]
+        if actions is not None:
+            parts += ["<h2>A few actions for many</h2>", *_actions(actions, groups, members)]
     parts += [
         "<h2>Settings</h2>",
         _paragraph("An audit uses no density, and no default sparsity penalty."),
@@ -129,6 +136,26 @@ def _changes(record: Record, groups: Groups, members: Mapping[int, Ints]) -> str
     answered = {at: each[record.valid[each]] for at, each in members.items()}
     names, caption = [f.name for f in record.features], "Share of the answers that change it"
     return _commonest(names, rows, features, groups, answered, caption)
+
+
+def _actions(actions: SharedActions, groups: Groups, members: Mapping[int, Ints]) -> list[str]:
+    texts = actions._texts(groups.wording)
+    if not texts:
+        return [_paragraph("No action was found that helps any refused row.")]
+    taken = [actions.action[rows] for rows in members.values()]
+    lines = [
+        [text[0].upper() + text[1:], *(percent((each == at).mean(), 0) for each in taken)]
+        for at, text in enumerate(texts)
+    ]
+    lines.append(["Helped by none", *(percent((each < 0).mean(), 0) for each in taken)])
+    header = ["action", *(groups.names[at] for at in members)]
+    table = html_table(header, lines, "Share of the refused who take it")
+    summary = _paragraph(
+        f"Together these help {percent(actions.coverage)} of the refused, at a mean cost of "
+        f"{short_number(actions.cost)}. A move stops at the end of what a row is allowed, and each "
+        "row takes the cheapest action that gets it the target."
+    )
+    return [summary, f'<div class="figures actions">{table}</div>']
 
 
 def _commonest(

@@ -28,27 +28,47 @@ def make_parser() -> argparse.ArgumentParser:
         description="Train a small network on scikit-learn's Wine data, and explain test rows.",
     ).set_defaults(model=None, output=None)
 
-    def add_command(name: str, summary: str, description: str, formats: str) -> Any:
-        usage = f"scfe {name} MODEL TRAINING ROWS [options]"
+    def add_command(name: str, last: str, summary: str, description: str, formats: str) -> Any:
+        """`last` is what follows MODEL and TRAINING."""
+        usage = " ".join(f"scfe {name} MODEL TRAINING {last} [options]".split())
         command = commands.add_parser(
             name, help=summary, description=description, usage=usage, allow_abbrev=False
         )
+        command.set_defaults(rows=None, result=None, config=None)
         own = command.add_argument_group(f"for {name} alone")
-        _add_files(command, formats, has_rows=True)
-        _add_goal(command)
+        _add_files(command, name, last, formats)
+        if name != "draft":
+            _add_goal(command, has_target=last == "ROWS")
         _add_limits(command)
-        _add_search(command)
+        if name != "draft":
+            _add_search(command, has_rows=last == "ROWS")
         _add_reading(command)
         return own.add_argument
 
     add_command(
+        "draft",
+        "",
+        "show what is assumed of each column, as a file for --config",
+        "Write what scfe takes each column for as a TOML file, to edit for --config.",
+        ".toml",
+    )
+    add_command(
+        "fit",
+        "-o FILE",
+        "save an explainer, to use in place of the training table",
+        "Fit an explainer, and save it. The file holds samples of the training rows.",
+        ".scfe",
+    )
+    add_command(
         "explain",
+        "ROWS",
         "explain the rows of a table with a saved model",
         "For each row, find a small change that gets another answer from the model.",
         ".csv, .parquet or .json",
     )
     add = add_command(
         "reasons",
+        "ROWS",
         "rank what holds each refused row back",
         "For each refused row, rank its shortfalls against a reference group.",
         ".csv or .parquet",
@@ -65,6 +85,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add = add_command(
         "audit",
+        "ROWS",
         "compare the recourse of groups",
         "Explain every refused row by least cost, and show who has no way out.",
         ".html, .csv, .parquet or .json",
@@ -76,37 +97,46 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="LEVEL",
         help="the group to compare with, by its level in each --by column (default: the largest)",
     )
-
-    draft = commands.add_parser(
-        "draft",
-        help="show what is assumed of each column, as a file for --config",
-        description="Write what scfe takes each column for as a TOML file, to edit for --config.",
-        usage="scfe draft MODEL TRAINING [options]",
-        allow_abbrev=False,
+    add = add_command(
+        "actions",
+        "ROWS",
+        "find a few actions that help many refused rows",
+        "Find a few actions that together help the most refused rows, at the least cost.",
+        ".csv or .parquet",
     )
-    draft.set_defaults(rows=None, config=None, density="none")
-    _add_files(draft, ".toml", has_rows=False)
-    _add_limits(draft)
-    _add_reading(draft)
+    add("--n-actions", type=int, metavar="N", help="the most actions (default: 4)")
+    add_command(
+        "check",
+        "RESULT",
+        "say which answers of a stored result still stand",
+        "Judge a stored result by this model, policy and constraints, and repeat its proofs.",
+        ".csv or .parquet",
+    )
     return parser
 
 
-def _add_files(parser: argparse.ArgumentParser, formats: str, has_rows: bool) -> None:
+def _add_files(parser: argparse.ArgumentParser, command: str, last: str, formats: str) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a skops, booster or ONNX file")
-    add("training", type=Path, metavar="TRAINING", help="the training table: CSV, .xlsx, Parquet")
-    add("-o", "--output", type=Path, metavar="FILE", help=f"a {formats} file to write")
-    if has_rows:
-        add("rows", type=Path, metavar="ROWS", help="the rows to explain: CSV, .xlsx, Parquet")
+    training = "the training table (CSV, .xlsx, Parquet), or a file from scfe fit"
+    add("training", type=Path, metavar="TRAINING", help=training)
+    if last == "ROWS":
+        add("rows", type=Path, metavar=last, help="the rows to explain: CSV, .xlsx, Parquet")
+    if last == "RESULT":
+        add("result", type=Path, metavar=last, help="a .json file from scfe explain, or to_json")
+    output = f"a {formats} file to write"
+    add("-o", "--output", type=Path, metavar="FILE", required=command == "fit", help=output)
+    if command != "draft":
         add("--config", type=Path, metavar="FILE", help="a TOML file of constraints and options")
 
 
-def _add_goal(parser: argparse.ArgumentParser) -> None:
+def _add_goal(parser: argparse.ArgumentParser, has_target: bool) -> None:
     add = parser.add_argument_group("what the model should say").add_argument
-    add("--target", metavar="LABEL", help="a class (default: each row's likeliest other class)")
-    add("--threshold", type=float, metavar="P", help="the least probability of that class")
-    add("--at-least", type=float, metavar="VALUE", help="a regressor's lowest prediction")
-    add("--at-most", type=float, metavar="VALUE", help="a regressor's highest prediction")
+    add("--threshold", type=float, metavar="P", help="the least probability of the target")
+    if has_target:
+        add("--target", metavar="LABEL", help="a class (default: each row's likeliest other class)")
+        add("--at-least", type=float, metavar="VALUE", help="a regressor's lowest prediction")
+        add("--at-most", type=float, metavar="VALUE", help="a regressor's highest prediction")
 
     add = parser.add_argument_group("what an answer must withstand").add_argument
     add("--robust-probability", type=float, metavar="P", help="the probability that it must reach")
@@ -169,16 +199,17 @@ def _add_limits(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_search(parser: argparse.ArgumentParser) -> None:
+def _add_search(parser: argparse.ArgumentParser, has_rows: bool) -> None:
     add = parser.add_argument_group("the search").add_argument
     add("--max-changes", type=_max_changes, metavar="N", help="most features changed, or 'fewest'")
     add("--density", choices=("kde", "gmm", "knn", "none"), help="what is typical (default: kde)")
     add("--min-plausibility", type=float, metavar="Q", help="a floor on density, as a quantile")
     add("--prune", action=argparse.BooleanOptionalAction, help="whether each change must be needed")
     add("--ranges", action=argparse.BooleanOptionalAction, help="whether to find values' ranges")
-    add("--n-counterfactuals", type=int, metavar="N", help="answers for each row (default: 1)")
     add("--effort", type=float, metavar="TIMES", help="multiplies the work allowed (default: 1)")
-    add("--time-limit", type=float, metavar="SECONDS", help="for the whole search")
+    if has_rows:
+        add("--n-counterfactuals", type=int, metavar="N", help="answers for each row (default: 1)")
+        add("--time-limit", type=float, metavar="SECONDS", help="for the whole search")
     add("--n-threads", type=int, metavar="N", help="default: all cores")
 
 

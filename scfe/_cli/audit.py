@@ -7,11 +7,10 @@ from argparse import Namespace
 from typing import Any
 
 from scfe._audit import run_audit
-from scfe._cli.job import Job, prepare
+from scfe._cli.job import prepare
 from scfe._cli.output import write_table, writing
 from scfe._cli.settings import pick
-from scfe._cli.text import Spellings, find_column, name_key, tidied
-from scfe._results.letter import Wording
+from scfe._cli.text import tidied
 from scfe._tables.names import suggestion
 
 
@@ -33,7 +32,7 @@ def run(arguments: Namespace) -> None:
     options = pick(job.settings, ["time_limit"]) | {"progress": sys.stderr.isatty()}
     with job.naming_lines():
         reference = job.settings.get("reference_group")
-        keys, wording = list(by) or None, _plain_names(job, by)
+        keys, wording = list(by) or None, job.plain_names(by)
         result = run_audit(job.explainer, rows, job.target, keys, reference, wording, **options)
     if by:
         groups = result._groups
@@ -50,17 +49,6 @@ def run(arguments: Namespace) -> None:
     print(result)
     if path:
         print(f"\nWrote {path}.")
-
-
-def _plain_names(job: Job, headings: dict[Any, str]) -> Wording:
-    """The names and levels of [wording]. Any other column of `by` goes by its heading."""
-    given, columns = job.settings.get("wording", {}), Spellings(job.tables.rows, name_key)
-    names, levels = (
-        {find_column(name, columns): words for name, words in given.get(key, {}).items()}
-        for key in ("names", "levels")
-    )
-    names = {name: heading for name, heading in headings.items() if heading} | names
-    return Wording.read(names=names, levels=levels)
 
 
 def _group_label(cell: Any) -> Any:

@@ -12,7 +12,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from scfe._explainer import Explainer
+from scfe._explainer.explainer import Explainer
 
 _SHOWN = 5
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from scfe._cli.job import ROWS_SHOWN, prepare
-from scfe._cli.output import write_table, writing
+from scfe._cli.output import under_own_headings, write_table, writing
 from scfe._cli.settings import EXPLAIN, pick
 from scfe._cli.tables import Tables
 from scfe._cli.text import Spellings, find_column, find_label, name_key
@@ -41,14 +41,11 @@ def run(arguments: Namespace) -> None:
 
 
 def _advice(records: list[Record], letter: Wording | None, tables: Tables) -> Any:
-    """`row`, the columns of the file of rows under its own headings, and then ours."""
     table = flat_table(records, letter)
     if records[0].ranges is not None:
         texts = [text for row in zip(*map(_range_texts, records), strict=True) for text in row]
         table.insert(len(table.columns) - 1, free_name("ranges", table.columns), texts)
-    theirs = [tables.headings.get(name, name) for name in tables.rows]
-    ours = [free_name(name, theirs) for name in table.columns[len(theirs) :]]
-    return table.set_axis(theirs + ours, axis=1).reset_index(names=free_name("row", theirs))
+    return under_own_headings(table, tables)
 
 
 def _range_texts(record: Record) -> list[str]:

@@ -22,26 +22,31 @@ from scfe._cli.model_files import (
     with_original_names,
 )
 from scfe._cli.output import check_output
+from scfe._cli.saved import as_training, check_agrees, feature_columns, reading_settings
 from scfe._cli.settings import (
     CONSTRAINTS,
     EXPLAINER,
+    named_columns,
     pick,
     read_settings,
     with_model_names,
 )
 from scfe._cli.sheets import Sheet, Source, read_sheet
 from scfe._cli.tables import Tables, make_tables
-from scfe._cli.text import Spellings, find_label, listing, name_key
-from scfe._explainer import Explainer
+from scfe._cli.text import Spellings, find_column, find_label, listing, name_key
+from scfe._explainer.explainer import Explainer, restored
 from scfe._goal import Range
 from scfe._infer.unread import tied_columns
 from scfe._models.adapter import Schema
 from scfe._models.calls import make_oracle
 from scfe._models.oracle import Oracle
+from scfe._results.letter import Wording
 from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
 from scfe._rules.policy import policy_names
 from scfe._rules.relations import related_names
+from scfe._saving.archive import is_archive
+from scfe._saving.reading import read_explainer
 from scfe._tables import as_table
 from scfe._typing import Bools
 
@@ -59,15 +64,34 @@ class Job(NamedTuple):
     def naming_lines(self) -> AbstractContextManager[None]:
         return _naming_lines(self.sheet, self.tables.rows.index)
 
+    def plain_names(self, headings: dict[Any, str]) -> Wording:
+        """The names and levels of [wording]. Any other column of `headings` goes by its heading."""
+        given, columns = self.settings.get("wording", {}), Spellings(self.tables.rows, name_key)
+        names, levels = (
+            {find_column(name, columns): words for name, words in given.get(key, {}).items()}
+            for key in ("names", "levels")
+        )
+        names = {name: heading for name, heading in headings.items() if heading} | names
+        return Wording.read(names=names, levels=levels)
+
+
+class _Inputs(NamedTuple):
+    """The files, read as far as that needs no types."""
+
+    schema: Schema
+    training: Sheet
+    rows: Sheet  # the training table again, for a command that has no others
+    peers: Sheet | None  # the reference rows of `scfe reasons`
+    related: list[Any]  # the columns to read, even if the model does not
+
 
 def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
     """`formats` are the suffixes of the files that the command can write."""
     settings = read_settings(arguments)
-    further, continuous = settings["robust"]["models"], settings.get("continuous", ())
-    reference = settings.get("reference")
+    further, reference = settings["robust"]["models"], settings.get("reference")
     if arguments.output:
-        inputs = arguments.model, *further, arguments.training, arguments.rows, arguments.config
-        files = [*inputs, reference] if isinstance(reference, Path) else inputs
+        files = [arguments.model, *further, arguments.training, arguments.rows, arguments.config]
+        files += [arguments.result, reference if isinstance(reference, Path) else None]
         check_output(arguments.output, filter(None, files), formats)
     related = related_names(Constraints(**pick(settings, CONSTRAINTS)))
     related += policy_names(settings.get("policy", {}))
@@ -79,15 +103,52 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
     for path, other in zip(further, others, strict=True):
         with naming_model(path):
             schema = also_read_by(schema, schema_of(other))
-    training = read_sheet(_source(arguments, "training", arguments.training), schema)
-    training = training.without(training.empty_records())  # they say nothing of what is typical
-    rows = training  # `scfe draft` has no others
-    if arguments.rows is not None:
-        rows = read_sheet(_source(arguments, "rows", arguments.rows), schema)
-    peers = None
-    if arguments.command == "reasons" and isinstance(reference, Path):
-        peers = read_sheet(_source(arguments, "reference", reference), schema)
+
+    def sheet(role: str, path: Path | None) -> Sheet | None:
+        return None if path is None else read_sheet(_source(arguments, role, path), schema)
+
+    loaded, in_force = None, settings
+    if is_archive(arguments.training):
+        saved, rows = read_explainer(arguments.training), sheet("rows", arguments.rows)
+        with _naming_files(further):
+            loaded = restored(saved, model, others, **pick(settings, ["n_threads"]))
+        training, schema = as_training(saved, loaded, schema, rows)
+        related, in_force = [*feature_columns(saved)], settings | reading_settings(saved)
+    else:
+        training = read_sheet(_source(arguments, "training", arguments.training), schema)
+        training = training.without(training.empty_records())  # they say nothing of what is typical
+        rows = sheet("rows", arguments.rows)
+    has_peers = arguments.command == "reasons" and isinstance(reference, Path)
+    peers = sheet("reference", reference if has_peers else None)
     schema = with_original_names(schema, model, training.header)
+    inputs = _Inputs(schema, training, rows or training, peers, related)
+    tables, known, peer_rows = _typed_tables(inputs, oracle, in_force, arguments)
+
+    target = _choose_target(in_force, oracle.classes, arguments.command)
+    explainer = _make_explainer(model, robust, settings, tables)
+    if loaded is not None:
+        check_agrees(loaded, explainer, settings, arguments.training)
+    else:
+        labels = None
+        if tables.label_at is not None and oracle.classes is not None:
+            labels = _training_labels(training, tables.label_at, oracle.classes, schema)
+        if arguments.command in ("draft", "check"):  # neither has any use for a density
+            explainer.set_params(density=None, min_plausibility=None)
+        if arguments.command in ("fit", "check") and schema.names:  # rows may lack the others
+            needed = tables.read | named_columns(explainer.get_params(deep=False))
+            known = known[[name for name in known if name in needed]]
+        with _naming_lines(training, known.index), _naming_files(further):
+            explainer.fit(known, None if labels is None else labels[known.index])
+    reference = peer_rows if has_peers else reference
+    return Job(settings, loaded or explainer, target, tables, inputs.rows, reference)
+
+
+def _typed_tables(
+    inputs: _Inputs, oracle: Oracle, settings: dict[str, Any], arguments: Namespace
+) -> tuple[Tables, Any, Any]:
+    """The tables, the training rows that the model takes, and any reference rows."""
+    schema, training, rows, peers, related = inputs
+    continuous = settings.get("continuous", ())
     read = partial(
         make_tables,
         training,
@@ -114,20 +175,13 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
     if left_out.any():
         tables = read(rows.without(left_out))
         tables.rows.index = np.flatnonzero(~left_out)
-    if peers is not None:
-        peers = peers.without(peers.empty_records())
-        reference = read(peers).rows
-        with _naming_lines(peers, reference.index):
-            oracle.judge(as_table(reference[list(tables.training)]))
-
-    target = _choose_target(settings, oracle.classes, arguments.command)
-    labels = None
-    if tables.label_at is not None and oracle.classes is not None:
-        labels = _training_labels(training, tables.label_at, oracle.classes, schema)
-    with _naming_lines(training, known.index), _naming_files(further):
-        explainer = _make_explainer(model, robust, settings, tables)
-        explainer.fit(known, None if labels is None else labels[known.index])
-    return Job(settings, explainer, target, tables, rows, reference)
+    if peers is None:
+        return tables, known, None
+    peers = peers.without(peers.empty_records())
+    reference = read(peers).rows
+    with _naming_lines(peers, reference.index):
+        oracle.judge(as_table(reference[list(tables.training)]))
+    return tables, known, reference
 
 
 def _tied(
@@ -246,7 +300,7 @@ def _naming_files(further: Sequence[Path]) -> Iterator[None]:
 
 def _choose_target(settings: dict[str, Any], classes: Any, command: str) -> Any:
     """A class, a Range, or None for each row's likeliest other class."""
-    if command == "draft":
+    if command in ("draft", "fit", "check"):
         return None
     text = settings.get("target")
     ends: list[Any] = [settings.get("at_least"), settings.get("at_most")]

@@ -10,9 +10,11 @@ from typing import Any
 
 import pandas as pd
 
+from scfe._cli.tables import Tables
 from scfe._cli.text import is_number
-from scfe._results.storage.files import replacing
+from scfe._results.frames import free_name
 from scfe._results.wording import listed
+from scfe._storage.files import replacing
 
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their full-width forms
 
@@ -37,6 +39,19 @@ def writing(path: Path) -> Iterator[None]:
     except (OSError, ValueError, TypeError, NotImplementedError) as error:  # the last is Arrow's
         cause = getattr(error, "strerror", None) or error
         raise ValueError(f"{path} cannot be written: {cause}.") from error
+
+
+def under_own_headings(table: Any, tables: Tables) -> Any:
+    """`row`, the columns of the file of rows as it spells them, and then ours, which come last."""
+    theirs = [tables.headings.get(name, name) for name in tables.rows]
+    ours = [free_name(name, theirs) for name in table.columns[len(theirs) :]]
+    return table.set_axis(theirs + ours, axis=1).reset_index(names=free_name("row", theirs))
+
+
+def with_ids(table: Any, ids: Any) -> Any:
+    """After `row`, the columns of its rows that the model does not read. Any could be the ID."""
+    ours = table.rename(columns=lambda name: free_name(name, ids.columns))
+    return pd.concat([ours.iloc[:, :1], ids.set_axis(ours.index), ours.iloc[:, 1:]], axis=1)
 
 
 def write_table(table: Any, path: Path) -> None:

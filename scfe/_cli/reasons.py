@@ -11,11 +11,10 @@ import pandas as pd
 
 from scfe._checks import whole_number
 from scfe._cli.job import ROWS_SHOWN, prepare
-from scfe._cli.output import write_table, writing
+from scfe._cli.output import with_ids, write_table, writing
 from scfe._cli.settings import with_model_names
 from scfe._cli.tables import Tables
 from scfe._cli.text import Spellings, name_key
-from scfe._results.frames import free_name
 from scfe._results.wording import (
     as_text,
     counted,
@@ -41,7 +40,7 @@ def run(arguments: Namespace) -> None:
     rows = table["row"].unique()
     if arguments.output:
         with writing(arguments.output):
-            write_table(_with_ids(table, job.tables), arguments.output)
+            write_table(_for_file(table, job.tables), arguments.output)
     elif len(rows):
         print(_as_text(table[table["row"].isin(rows[:ROWS_SHOWN])]))
         if len(rows) > ROWS_SHOWN:
@@ -53,15 +52,13 @@ def run(arguments: Namespace) -> None:
         print(f"\nWrote {arguments.output}.")
 
 
-def _with_ids(reasons: Any, tables: Tables) -> Any:
-    """After `row`, the columns of the rows that the model does not read. Any could be the ID."""
+def _for_file(reasons: Any, tables: Tables) -> Any:
     others = [name for name in tables.rows if name not in tables.read]
     for name in ("value", "typical"):  # a file's column has one type
         if reasons[name].dtype == object:
             reasons[name] = [None if cell is None else as_text(cell) for cell in reasons[name]]
     ids = tables.rows.loc[reasons["row"], others].rename(columns=tables.headings)
-    ours = reasons.rename(columns=lambda name: free_name(name, ids.columns))
-    return pd.concat([ours.iloc[:, :1], ids.set_axis(ours.index), ours.iloc[:, 1:]], axis=1)
+    return with_ids(reasons, ids)
 
 
 def _as_text(table: Any) -> str:

@@ -40,7 +40,7 @@ _RELATION_LISTS = "rules", "combinations"
 _KEYS = (
     *(*CONSTRAINTS, *EXPLAINER, *EXPLAIN),
     *("target", "at_least", "at_most", "label", "wording", "robust"),
-    *("n_reasons", "reference", "groups", "by", "reference_group"),
+    *("n_reasons", "reference", "groups", "by", "reference_group", "n_actions"),
 )
 
 
@@ -149,6 +149,14 @@ def _section(settings: dict[str, Any], name: str, kind: Any) -> dict[str, Any]:
         if key not in keys:
             raise ValueError(f"{key!r} is not a key of [{name}]. {suggestion(key, keys)}")
     return given
+
+
+def named_columns(options: dict[str, Any]) -> set[Any]:
+    """Those that an explainer's options list, outside formulas."""
+    given = options | options["constraints"]._given()
+    lists = [given.get(key) for key in (*_COLUMN_LISTS, *_BY_COLUMN, "continuous")]
+    lists += (given["one_hot_groups"] or {}).values()
+    return {name for names in lists if isinstance(names, list | tuple | dict) for name in names}
 
 
 def with_model_names(settings: dict[str, Any], names: Spellings) -> dict[str, Any]:

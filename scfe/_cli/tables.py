@@ -312,7 +312,8 @@ def _typed_columns(
 ) -> dict[int, Any]:
     """The sheet's columns at the keys of `types`. Parquet's own types are kept."""
     columns = {at: sheet.columns[at] for at in types}
-    texts = [at for at in types if _is_text(columns[at])]
+    typed = [at for at in types if types[at].cell_type is not CellType.AS_IS]
+    texts = [at for at in typed if _is_text(columns[at])]
     numbers = NumberReader(
         sheet, [at for at in texts if types[at].cell_type is CellType.NUMBERS], notation
     )

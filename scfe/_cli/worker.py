@@ -72,7 +72,7 @@ def _end_with_parent(output: Path | None) -> None:
 
 
 def _remove_draft(output: Path | None, process: int) -> None:
-    """The temporary file that `storage.files.replacing` names after the process that writes it."""
+    """The temporary file that `_storage.files.replacing` names after the process that writes it."""
     if output is not None:
         for draft in output.resolve().parent.glob(f".scfe-{process}-*.tmp"):
             draft.unlink(missing_ok=True)

@@ -23,14 +23,14 @@ from scfe._engine.threads import run_blocks, split
 from scfe._features.feature import Changes
 from scfe._goal import Goal
 from scfe._models.verdict import Verdict
-from scfe._problem.requirement import Requirement, judge_as_given
+from scfe._problem.requirement import judge_as_given
 from scfe._problem.task import Cancellation, Origin, Task
 from scfe._results.explanations import Explanations
 from scfe._results.record import Figures, Record, Termination, blank_ranges, enter_verdict
 from scfe._rows import cells_at, join, put, take
 from scfe._solver.dispatch import available_threads
 from scfe._tables.table import Table, groups_of
-from scfe._typing import Bools, Floats, Ints
+from scfe._typing import Floats, Ints
 
 # A search holds many copies of a row's coordinates, and few of the model's inputs. Those can be far
 # more, as when an ID is one-hot encoded. This many inputs take the memory of one coordinate.
@@ -106,7 +106,7 @@ class Call:
         for goal, members in groups_of(goals):
             task, density = self._task(block, members, self.targets.goals[goal], keep_input_dtypes)
             own = verdict if len(members) == len(codes) else take(verdict, members)
-            refused = (~_needs_no_change(task, own)).nonzero()[0]
+            refused = (~task.needs_no_change(own)).nonzero()[0]
             if len(refused):
                 part = task.subset(refused)
                 part.origin = Origin.of(part.rows, part.codes)  # so that no other row is prepared
@@ -167,26 +167,15 @@ class Call:
         self, block: _Block, rows: Ints, goal: Goal, keep_input_dtypes: bool
     ) -> tuple[Task, ClassDensity | None]:
         """The task of rows that share a goal, and its density, even if that steers nothing."""
-        fitted, rules = self.fitted, self.plan.rules
         table = block.table if len(rows) == len(block.codes) else block.table.take(rows)
-        codes, clearance = block.codes[rows], np.zeros(len(rows))
-        requirement = Requirement(fitted.oracle, fitted.space, goal, clearance, keep_input_dtypes)
-        if fitted.robust is not None:
-            requirement = fitted.robust.applied_to(requirement)
-        target_rows, density = fitted.populations.of(goal, len(self.targets.goals))
-        task = Task(
-            Origin.of(table, codes),
-            codes,
-            rules.box(codes),
-            rules,
-            self.plan.objective_with(density),
-            requirement,
-            target_rows,
-            deadline=self.deadline,
-            threads=block.threads,
-            cancelled=None if block.table is self.table else self.cancelled,  # by another thread
+        population = self.fitted.populations.of(goal, len(self.targets.goals))
+        task = self.fitted.task(
+            self.plan, table, block.codes[rows], goal, keep_input_dtypes, population
         )
-        return task, density
+        task.deadline, task.threads = self.deadline, block.threads
+        if block.table is not self.table:
+            task.cancelled = self.cancelled  # by another thread
+        return task, population.density
 
     def _review(self, pool: Pool, first: Answers) -> None:
         """Withdraw the proofs if the model has changed, and explain the rows without an answer."""
@@ -266,14 +255,6 @@ class Call:
 
 def _joined(parts: Any) -> Any:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-
-def _needs_no_change(task: Task, verdict: Verdict) -> Bools:
-    """Which rows get the whole decision as they are."""
-    is_already = task.requirement.plain().is_met(verdict)
-    if is_already.any():
-        is_already &= ~task.rules.refuses(task.codes)
-    return is_already
 
 
 def _enter_figures(

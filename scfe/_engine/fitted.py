@@ -10,7 +10,7 @@ import numpy as np
 from scfe._densities.base import SAMPLE_SIZE, DensityContext, spread
 from scfe._engine.guide import Guide
 from scfe._engine.plan import Plan, Unreached
-from scfe._engine.populations import Populations
+from scfe._engine.populations import Population, Populations, rows_needed
 from scfe._engine.robust import FittedRobust
 from scfe._engine.settings import Settings
 from scfe._engine.snapshot import ModelSnapshot
@@ -18,31 +18,36 @@ from scfe._engine.targets import asks_for_range
 from scfe._engine.training import Training
 from scfe._features.feature import Kind
 from scfe._features.space import FeatureSpace
+from scfe._goal import Goal
 from scfe._infer.limits import DATE, InferredLimits
 from scfe._infer.names import protected_as
 from scfe._limits import MAX_DENSITY_CELLS
 from scfe._memo import Memo
 from scfe._models.compile import compile_model
 from scfe._models.form import Form
+from scfe._models.measuring import misfit_rows
 from scfe._models.oracle import Oracle
 from scfe._models.tracing import ModelColumns
 from scfe._problem.objective import Objective
+from scfe._problem.requirement import Requirement
 from scfe._problem.search import Search, SearchContext
+from scfe._problem.task import Origin, Task
 from scfe._process import restoring
 from scfe._rules.bounds import dtypes_key
-from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints
 from scfe._rules.rules import Rules
 from scfe._search.blackbox.search import BlackBoxSearch
 from scfe._search.exact.search import ExactSearch
 from scfe._search.gradient.search import GradientSearch
 from scfe._tables.table import Table
+from scfe._typing import Floats, Ints
 
 # In order of preference. The exact search starts with the gradient search or the tree search.
 SEARCHES: tuple[type[Search], ...] = (ExactSearch, GradientSearch, BlackBoxSearch)
 
 _LEAST_SAMPLE = 32  # rows, however wide the table
-_KEPT_ROWS, _KEPT_CELLS = 5000, 500_000
+_KEPT_ROWS = 20_000
+_PEER_ROWS, _PEER_CELLS = 5000, 500_000
 _EXTREME = 1e50  # products of a few such sizes still fit in float64
 
 
@@ -58,7 +63,7 @@ class Fitted:
     searches: tuple[Search, ...]  # those that suit the model, in order of preference
     why: str  # a clause on the model's compiled form, or on why it has none
     snapshot: ModelSnapshot
-    training: TrainingCodes
+    training: Training  # with a sample of the rows
     robust: FittedRobust | None
     robust_searches: tuple[Search, ...]
     form: Form | None
@@ -69,17 +74,35 @@ class Fitted:
     @classmethod
     def learn(cls, model: Any, options: dict[str, Any], train: Table, y: Any) -> Fitted:
         settings = Settings.read(options)
-        return cls._of(model, settings, Training.learn(model, options, train, y))
+        whole = Training.learn(model, options, train, y, settings.seed)
+        positions = _rows_to_keep(whole, settings)
+        while True:
+            fitted = cls.compile(model, settings, whole.take(positions))
+            missed = fitted._misread_rows(whole.rows, positions)
+            if not len(missed):
+                return fitted
+            positions = np.union1d(positions, missed)
+
+    def _misread_rows(self, rows: Table, kept: Ints) -> Ints:
+        """Rows beyond the `kept` ones that a form gets wrong, since they are unlike any of them."""
+        rest = np.setdiff1d(np.arange(len(rows)), kept)
+        for each in (self.snapshot, *self.snapshot.further) if len(rest) else ():
+            if each.form is not None:
+                missed = np.intersect1d(rest, misfit_rows(each.form.preprocessing, rows))
+                if len(missed):
+                    return missed
+        return rest[:0]
 
     @classmethod
     @restoring()
-    def _of(cls, model: Any, settings: Settings, training: Training) -> Fitted:
-        oracle, space, inferred, declared, train, _, codes, groups, kept = training
+    def compile(cls, model: Any, settings: Settings, training: Training) -> Fitted:
+        """The part of `fit` that `scfe.load` does again. It sees only the rows that are kept."""
+        oracle, space, inferred, declared, train, groups, order, _ = training
         _check_units(space)
         oracle.check_threshold(settings.threshold)
         form, why = compile_model(model, oracle, space, train, settings.threshold)
-        size = min(SAMPLE_SIZE, max(MAX_DENSITY_CELLS // space.embedding.width, _LEAST_SAMPLE))
-        sample = codes[np.random.default_rng(settings.seed).permutation(len(codes))[:size]]
+        codes, groups = space.encode(train.take(order)), groups[order]
+        sample = codes[: min(SAMPLE_SIZE, _affordable_rows(space))].copy()
         unit = spread(space.embedding.density_points(sample), len(space.features))
         for_densities = DensityContext(space.embedding, unit, settings.seed)
         context = SearchContext(form, space, sample, unit)
@@ -99,11 +122,11 @@ class Fitted:
             searches=_searches(context),
             why=why,
             snapshot=snapshot,
-            training=kept,
+            training=training,
             robust=robust,
             robust_searches=() if robust is None else _searches(context._replace(form=robust.form)),
             form=form,
-            sample=_kept_rows(train, settings.seed),
+            sample=_peers(train, settings.seed),
             guides=(Guide.of(form), None if robust is None else Guide.of(robust.form)),
         )
 
@@ -115,19 +138,15 @@ class Fitted:
         return self._plans.get(kind, self._read_as, kind)
 
     def _read_as(self, kind: str) -> Fitted:
-        """Fitted again on the rows that were kept, with the same features and ranges."""
-        training = Training(
-            self.oracle,
-            self.space,
-            self.inferred,
-            self.declared,
-            rows=self.sample,
-            coded_rows=self.sample,
-            codes=self.space.encode(self.sample),
-            groups=np.empty(0),
-            kept=self.training,
-        )
-        return self._of(self.snapshot.model, self.settings, training.read_as(kind))
+        return self.compile(self.snapshot.model, self.settings, self.training.read_as(kind))
+
+    def with_settings(self, **changes: Any) -> Fitted:
+        """A copy that shares what `fit` learnt. It may drop the density, but not change it."""
+        settings = replace(self.settings, **changes)
+        populations = self.populations
+        if settings.density is None:
+            populations = populations.without_density(settings)
+        return replace(self, settings=settings, populations=populations)
 
     def plan(self, table: Table, *constraints: Constraints | None) -> Plan:
         """The plan for rows with the dtypes of `table`."""
@@ -149,7 +168,7 @@ class Fitted:
             policy=settings.policy,
             max_changes=settings.max_changes,
             ball=settings.ball,
-            training=self.training,
+            training=self.training.kept,
         )
         if not 1 / _EXTREME < rules.costs.min() <= rules.costs.max() < _EXTREME:
             raise ValueError(f"costs must lie between {1 / _EXTREME:g} and {_EXTREME:g}.")
@@ -180,6 +199,24 @@ class Fitted:
             self._unreached(rules, constraints, inferred),
         )
 
+    def task(
+        self,
+        plan: Plan,
+        table: Table,
+        codes: Floats,
+        goal: Goal,
+        keep_input_dtypes: bool,
+        population: Population,
+    ) -> Task:
+        """All that is asked of answers for these rows."""
+        clearance, rules = np.zeros(len(codes)), plan.rules
+        requirement = Requirement(self.oracle, self.space, goal, clearance, keep_input_dtypes)
+        if self.robust is not None:
+            requirement = self.robust.applied_to(requirement)
+        objective = plan.objective_with(population.density)
+        origin, box = Origin.of(table, codes), rules.box(codes)
+        return Task(origin, codes, box, rules, objective, requirement, population.target_rows)
+
     def _unreached(
         self, rules: Rules, constraints: tuple[Constraints, ...], inferred: Constraints
     ) -> Unreached:
@@ -204,8 +241,21 @@ class Fitted:
         )
 
 
-def _kept_rows(train: Table, seed: int) -> Table:
-    size = min(len(train), _KEPT_ROWS, max(_KEPT_CELLS // train.n_columns, _LEAST_SAMPLE))
+def _affordable_rows(space: FeatureSpace) -> int:
+    return max(MAX_DENSITY_CELLS // space.embedding.width, _LEAST_SAMPLE)
+
+
+def _rows_to_keep(training: Training, settings: Settings) -> Ints:
+    """Enough to compile the model on, and those that the populations need."""
+    order, space = training.order, training.space
+    has_classes = training.oracle.classes is not None
+    is_kept = rows_needed(training.groups[order], has_classes, settings, space.embedding.width)
+    is_kept[: min(_KEPT_ROWS, _affordable_rows(space))] = True
+    return np.sort(order[is_kept])
+
+
+def _peers(train: Table, seed: int) -> Table:
+    size = min(len(train), _PEER_ROWS, max(_PEER_CELLS // train.n_columns, _LEAST_SAMPLE))
     return train.take(np.random.default_rng(seed).choice(len(train), size, replace=False))
 
 

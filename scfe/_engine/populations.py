@@ -15,9 +15,10 @@ from scfe._engine.settings import Settings
 from scfe._goal import Goal, Range
 from scfe._limits import MAX_DENSITY_CELLS
 from scfe._memo import Memo
-from scfe._typing import Floats
+from scfe._tables.table import groups_of
+from scfe._typing import Bools, Floats
 
-_TARGET_ROWS = 504  # kept of each target, for searches to start from
+_LEAST_TARGET_ROWS, _TARGET_ROWS = 8, 504  # kept of each target, for searches to start from
 _REGRESSION_ROWS = 16 * SAMPLE_SIZE  # kept, since the Range comes only with the rows to explain
 _MOST_KEPT_ROWS = 32 * SAMPLE_SIZE  # in the densities that are remembered for Ranges
 _MOST_EXACT_RANGES = 16  # in a call with more, Ranges that hold much the same rows share a density
@@ -29,8 +30,28 @@ class Population(NamedTuple):
     density: ClassDensity | None
 
 
+def rows_needed(groups: NDArray[Any], has_classes: bool, settings: Settings, width: int) -> Bools:
+    """Which training rows, of all in random order, the populations are made of."""
+    if _takes_every_row(settings):
+        return np.ones(len(groups), dtype=bool)
+    if not has_classes:
+        return np.arange(len(groups)) < _REGRESSION_ROWS
+    most = _TARGET_ROWS if settings.density is None else SAMPLE_SIZE
+    is_needed = np.zeros(len(groups), dtype=bool)
+    for _, members in groups_of(groups):
+        is_needed[members[: min(most, max(MAX_DENSITY_CELLS // width, _LEAST_TARGET_ROWS))]] = True
+    return is_needed
+
+
+def _takes_every_row(settings: Settings) -> bool:
+    return getattr(settings.density, "exact", False) is True
+
+
 class Populations:
-    """`groups` holds each training row's class position, or its prediction for a regressor."""
+    """`codes` are training rows in random order, so that any first ones are a fair sample.
+
+    `groups` holds each one's class position, or its prediction for a regressor.
+    """
 
     def __init__(
         self,
@@ -41,20 +62,16 @@ class Populations:
         context: DensityContext,
     ) -> None:
         self._settings, self._context, self._classes = settings, context, classes
-        self._exact = getattr(settings.density, "exact", False) is True
-        # In random order, any first rows are a fair sample.
-        order = np.random.default_rng(context.seed).permutation(len(codes))
+        self._exact = _takes_every_row(settings)
         self._known: list[Population] = []  # for each class
         self._by_ranks: dict[tuple[int, int], ClassDensity | None] = {}
         self._rows_by_range = Memo()  # a search keeps what it prepares for one array of them
         if classes is None:
-            order = order if self._exact else order[:_REGRESSION_ROWS]
-            self._codes, self._values = codes[order], groups[order]
+            self._codes, self._values = codes, groups
             self._rising = np.argsort(self._values, kind="stable")
         else:
-            shuffled = groups[order]
             for at in range(len(classes)):
-                members = order[shuffled == at]
+                members = np.flatnonzero(groups == at)
                 density = self._density(codes, members)
                 self._known.append(Population(self._target_rows(codes, members), density))
 
@@ -70,7 +87,8 @@ class Populations:
         return max(MAX_DENSITY_CELLS // self._context.embedding.width, 1)
 
     def _target_rows(self, codes: Floats, members: NDArray[Any]) -> Floats:
-        return np.asarray(codes[members[: min(_TARGET_ROWS, max(self._affordable // 16, 8))]])
+        count = min(_TARGET_ROWS, max(self._affordable // 16, _LEAST_TARGET_ROWS))
+        return np.asarray(codes[members[:count]])
 
     def _density(self, codes: Floats, members: NDArray[Any]) -> ClassDensity | None:
         density = self._settings.density

@@ -76,6 +76,11 @@ class ModelSnapshot:
             np.count_nonzero(_RESTS_ON_FORM.take(each)) for each in terminations
         ):
             return
+        self.check_unchanged()
+
+    def check_unchanged(self) -> None:
+        """Raise unless the models say what they did at `fit`, which takes a call of each."""
+        self.check_parts()
         for each in (self, *self.further):
             if each.checked is not None and not each.checked.still_holds(each.oracle, self.space):
                 raise ValueError(_CHANGED.format(each.name))

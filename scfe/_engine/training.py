@@ -38,7 +38,7 @@ from scfe._tables import check_training
 from scfe._tables.names import Directory, name_list
 from scfe._tables.sampling import rows_to_encode
 from scfe._tables.table import Table
-from scfe._typing import Floats, Ints
+from scfe._typing import Ints
 
 _DECLARATIONS = ("scale", "categorical", "integer", "ordinal", "sentinels", "continuous")
 
@@ -49,22 +49,23 @@ class Training(NamedTuple):
     inferred: InferredLimits
     declared: ModelColumns
     rows: Table  # without those that hold an infinity, and with unused columns blank
-    coded_rows: Table  # the same, or a sample if they are too many to be dense
-    codes: Floats
-    groups: NDArray[Any]  # for each of `codes`: its class position, or a regressor's prediction
+    groups: NDArray[Any]  # for each row: its class position, or a regressor's prediction
+    order: Ints  # the rows at random, or some of them if they are too many to be dense
     kept: TrainingCodes
 
     @classmethod
     @restoring()
-    def learn(cls, model: Any, options: Mapping[str, Any], table: Table, y: Any) -> Training:
+    def learn(
+        cls, model: Any, options: Mapping[str, Any], table: Table, y: Any, seed: int = 0
+    ) -> Training:
         check_training(table)
         if np.ndim(y) == 1:
             one_a_row("y", y, len(table))
         constraints = checked_constraints(options["constraints"]) or Constraints()
         oracle = make_oracle(model, options["model_output"])
         policy = read_policy(options["policy"])
-        related = [*related_names(constraints), *policy_names(policy)]
-        declared = _declared_by_models(model, options, table, related)
+        related = _related(options)
+        declared = declared_by_models(model, options, table)
         finite = _finite_rows(table)
         train = table if finite is None else table.take(finite)
         if finite is not None and np.shape(y)[:1] == (len(table),):
@@ -83,7 +84,8 @@ class Training(NamedTuple):
             groups = positions("y", y, oracle.classes, len(train))
         kept = rows_to_encode(train, None if oracle.classes is None else groups)
         sample = train if kept is None else train.take(kept)
-        codes, groups = space.encode(sample), groups if kept is None else groups[kept]
+        codes = space.encode(sample)
+        order: Ints = np.random.default_rng(seed).permutation(len(sample))
 
         inferred = InferredLimits()
         if options["infer"]:
@@ -97,23 +99,32 @@ class Training(NamedTuple):
         stored = TrainingCodes(space, codes, needed)
         rules = Rules.resolve(space, sample, constraints, policy=policy, training=stored)
         check_relations(rules.relations, codes)
-        return cls(oracle, space, inferred, declared, train, sample, codes, groups, stored)
+        order = order if kept is None else kept[order]
+        return cls(oracle, space, inferred, declared, train, groups, order, stored)
+
+    def take(self, positions: Ints) -> Training:
+        """The same description, with only the rows at these rising positions."""
+        order = positions.searchsorted(self.order[np.isin(self.order, positions)])
+        rows, groups = self.rows.take(positions), self.groups[positions]
+        return self._replace(rows=rows, groups=groups, order=order)
 
     def read_as(self, kind: str) -> Training:
         """The same, with the model's one output taken for what `Reading.kind_for` says."""
         oracle = self.oracle.read_as(kind)
-        return self._replace(oracle=oracle, groups=oracle.judge(self.coded_rows).predicted)
+        return self._replace(oracle=oracle, groups=oracle.judge(self.rows).predicted)
 
 
-def _declared_by_models(
-    model: Any, options: Mapping[str, Any], table: Table, related: list[Hashable]
-) -> ModelColumns:
+def _related(options: Mapping[str, Any]) -> list[Hashable]:
+    return [*related_names(options["constraints"]), *policy_names(read_policy(options["policy"]))]
+
+
+def declared_by_models(model: Any, options: Mapping[str, Any], table: Table) -> ModelColumns:
     """A column is ignored only if no model reads it, and no relation holds it."""
     declared, robust = inspect_columns(model, table), options["robust"]
     ignored = set(declared.ignored)
     for other in robust.models if isinstance(robust, Robust) and ignored else ():
         ignored.intersection_update(inspect_columns(other, table).ignored)
-    ignored -= _places(table, related)
+    ignored -= _places(table, _related(options))
     if options["infer"] and ignored:
         ignored -= tied_columns(table, ignored)
     return declared._replace(ignored=tuple(sorted(ignored)))

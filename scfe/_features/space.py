@@ -34,12 +34,13 @@ class FeatureSpace(Codec):
     seen: dict[int, Floats]  # the codes that training rows hold, for each feature with levels
 
     def __init__(self, table: Table, features: Sequence[Feature], groups: Iterable[Hashable]):
-        group_names = set(groups)
+        self.group_names = tuple(groups)
+        group_names = set(self.group_names)
         grouped = [at for at, feature in enumerate(features) if feature.name in group_names]
         super().__init__(table, features, frozenset(grouped))
         self.names = table.names
         self.decimals = [at for at, feature in enumerate(features) if feature.places is not None]
-        self._directory = Directory((*(table.names or range(table.n_columns)), *groups))
+        self._directory = Directory((*(table.names or range(table.n_columns)), *self.group_names))
         self._feature_of_column = {
             column: at for at, f in enumerate(features) for column in f.columns
         }
@@ -92,6 +93,16 @@ class FeatureSpace(Codec):
                 space.precision = precision_of(codes, is_single, rounded)
         space._add_levels(known_levels)
         return space
+
+    def restore(
+        self, sentinels: dict[int, Floats], seen: dict[int, Floats], precision: Ints
+    ) -> None:
+        """In place of `fit`, for features that were measured before."""
+        self.sentinels, self.seen, self.precision = sentinels, seen, precision
+        self.low = np.array([feature.low for feature in self.features])
+        self.high = np.array([feature.high for feature in self.features])
+        self.whole = np.array([feature.whole for feature in self.features])
+        self.embedding = Embedding(self.features)
 
     def _add_levels(self, known_levels: Mapping[int, Sequence[Any]]) -> None:
         """Those that the model knows are legal, like those of the training rows."""

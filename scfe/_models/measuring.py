@@ -50,8 +50,7 @@ def measure_preprocessing(
     missed: Ints = np.empty(0, dtype=np.intp)
     for _ in range(_MEASUREMENTS):
         preprocessing, trials = _measure(input_adapter, space, sample, train, missed)
-        may_prove = not (preprocessing.runs_own_code or preprocessing.interactions)
-        if not may_prove or is_columnwise(input_adapter.parts.steps):
+        if not _must_hold_on_every_row(preprocessing):
             return preprocessing
         with probing():
             misfits = trials.misfit_rows(preprocessing)
@@ -59,6 +58,23 @@ def measure_preprocessing(
             return preprocessing
         missed = np.append(missed, misfits)
     raise NotCompilable("its steps treat a few training rows otherwise than the rest")
+
+
+def misfit_rows(preprocessing: Preprocessing, rows: Table) -> Ints:
+    """Some of the rows on which a preprocessing that may prove anything is wrong, if any are."""
+    if not _must_hold_on_every_row(preprocessing):
+        return np.empty(0, dtype=np.intp)
+    with probing():
+        prober = Prober(
+            preprocessing.transform, preprocessing.space, rows, preprocessing.base_codes
+        )
+        trials = Trials(prober, rows, False, np.empty(0, dtype=np.intp))
+        return trials.misfit_rows(preprocessing, even_if_tried=True)
+
+
+def _must_hold_on_every_row(preprocessing: Preprocessing) -> bool:
+    may_prove = not (preprocessing.runs_own_code or preprocessing.interactions)
+    return may_prove and not is_columnwise(preprocessing.input_adapter.parts.steps)
 
 
 def _measure(

@@ -92,9 +92,9 @@ class Trials:
         is_explained = is_unknown | preprocessing.has_fixed_columns | (np.abs(before) <= allowed)
         return np.asarray(~(stays & is_explained))
 
-    def misfit_rows(self, preprocessing: Preprocessing) -> Ints:
+    def misfit_rows(self, preprocessing: Preprocessing, even_if_tried: bool = False) -> Ints:
         """The first of the training rows beyond the sample that the preprocessing gets wrong."""
-        rest = np.setdiff1d(np.arange(len(self._train)), self._tried)
+        rest = np.setdiff1d(np.arange(len(self._train)), [] if even_if_tried else self._tried)
         for part in slices(len(rest), CELLS // self._prober.width):
             measured, taken = self._attempt(self._train.take(rest[part]))
             rows, before = rest[part][taken], measured.take(np.flatnonzero(taken))

@@ -144,6 +144,13 @@ class Task:
         task.__dict__.update(fields)
         return task
 
+    def needs_no_change(self, verdict: Verdict) -> Bools:
+        """Which rows get the whole decision as they are, given the model's verdict on them."""
+        is_already = self.requirement.plain().is_met(verdict)
+        if is_already.any():
+            is_already &= ~self.rules.refuses(self.codes)
+        return is_already
+
     def table_of(self, codes: Floats) -> Table:
         """The rows with these codes, which derived features follow."""
         codes = self.rules.relations.complete(self.codes, codes, self.rows)

@@ -21,9 +21,9 @@ from scfe._results.privacy import without_other_rows
 from scfe._results.record import LAST_VALID, STATUSES, Record, Termination
 from scfe._results.sentences import headline, sentences
 from scfe._results.storage import from_text, to_text
-from scfe._results.storage.files import text_or_file
 from scfe._results.summary import Summary
 from scfe._results.wording import counted, html_table, short_number, unquoted
+from scfe._storage.files import text_or_file
 from scfe._tables.names import plain
 from scfe._typing import Bools, Floats, Ints
 

@@ -19,7 +19,7 @@ class Combination:
     """If one of `features` changes, together they must hold a row of `seen`."""
 
     def __init__(self, text: str, features: Sequence[int], seen: Floats) -> None:
-        self.text, self.features = text, tuple(features)
+        self.text, self.features, self.seen = text, tuple(features), seen
         self._seen = dict(zip(features, _comparable(seen).T, strict=True))
         self._indexes: dict[tuple[int, ...], list[tuple[Floats, Ints]]] = {}
 
@@ -68,22 +68,37 @@ class TrainingCodes:
     def __init__(self, space: FeatureSpace, codes: Floats, needed: Iterable[int | None]) -> None:
         self._space, self._known = space, dict[tuple[int, ...], Combination]()
         self._medians: dict[int, float] = {}
+        self.n_rows = len(codes)
+        self._why_absent = f"fit keeps no numbers of a training table of over {_MOST_CELLS:,} cells"
         if codes.size <= _MOST_CELLS:
-            self._columns: dict[int, Floats] | Floats = codes.T
+            self._columns = dict(enumerate(codes.T))
         else:
             # float32 holds every level's code.
             self._columns = {at: codes[:, at].astype(np.float32) for at in space.seen}
             self._columns |= {at: codes[:, at].copy() for at in needed if at is not None}
 
+    def restore(
+        self, n_rows: int, medians: dict[int, float], seen: dict[tuple[int, ...], Floats]
+    ) -> None:
+        """Take what was known of all `n_rows`, of which these codes may be only a sample."""
+        if n_rows != self.n_rows:
+            self.n_rows, self._columns = n_rows, {}
+            self._why_absent = "a saved explainer holds only a sample of the training rows"
+        self._medians = medians
+        for key, rows in seen.items():
+            self._add_combination(key, rows)
+
+    def medians(self) -> dict[int, float]:
+        """All that can be known."""
+        return {at: self.median(at) for at in sorted({*self._columns, *self._medians})}
+
     def _column(self, at: int, option: str) -> Floats:
-        try:
-            return np.asarray(self._columns[at], dtype=np.float64)
-        except KeyError:
+        if at not in self._columns:
             raise ValueError(
-                f"{option} names {self._space.features[at].name!r}, but fit keeps no numbers of a "
-                f"training table of over {_MOST_CELLS:,} cells. Give this constraint to the "
-                "Explainer instead."
-            ) from None
+                f"{option} names {self._space.features[at].name!r}, but {self._why_absent}. Give "
+                "this constraint to the Explainer instead."
+            )
+        return np.asarray(self._columns[at], dtype=np.float64)
 
     def median(self, at: int) -> float:
         """The middle of a feature's training values, or its commonest level if it is a category."""
@@ -99,8 +114,10 @@ class TrainingCodes:
     def combination(self, features: Sequence[int]) -> Combination:
         key = tuple(sorted(set(features)))
         if key not in self._known:
-            names = [self._space.features[at].name for at in key]
             columns = np.column_stack([self._column(at, "combinations") for at in key])
-            text = f"the combinations of {', '.join(map(str, names))}"
-            self._known[key] = Combination(text, key, np.unique(_comparable(columns), axis=0))
+            self._add_combination(key, np.unique(_comparable(columns), axis=0))
         return self._known[key]
+
+    def _add_combination(self, key: tuple[int, ...], seen: Floats) -> None:
+        names = ", ".join(str(self._space.features[at].name) for at in key)
+        self._known[key] = Combination(f"the combinations of {names}", key, seen)

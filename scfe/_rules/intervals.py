@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._rules.expression import Columns, Expression
+from scfe._rules.planes import constant_slopes
 from scfe._rules.relations import Relations, Rule
 from scfe._typing import Bools, Floats
 
@@ -34,24 +35,22 @@ class IntervalRules:
     def __init__(self, relations: Relations, immutable: Bools) -> None:
         self._limits: list[_Limit] = []
         self.whole_rules: list[Rule] = []  # those of which a narrowed box leaves nothing to check
+        may_move = relations.is_derived | ~immutable
         for rule in (each for each in relations.rules if isinstance(each, Rule)):
-            clauses, n_before = (
-                [*islice(rule.expression.clauses(), _MOST_CLAUSES)],
-                len(self._limits),
-            )
+            limits = []
+            clauses = [*islice(rule.expression.clauses(), _MOST_CLAUSES)]
             for comparison in clauses:
-                moving = [
-                    at
-                    for at in comparison.variables
-                    if relations.is_derived[at] or not immutable[at]
-                ]
+                moving = [at for at in comparison.variables if may_move[at]]
                 is_alone = len(moving) == 1 and not relations.is_derived[moving[0]]
                 if is_alone and comparison.difference().is_affine(moving[0]):
-                    self._limits.append(_Limit(rule, comparison, moving[0]))
-            is_stated = len(self._limits) - n_before == len(clauses) < _MOST_CLAUSES
-            n_moving = sum(relations.is_derived[at] or not immutable[at] for at in rule.features)
-            if is_stated and n_moving == 1 and rule.expression.is_conjunction:
-                self.whole_rules.append(rule)
+                    limits.append(_Limit(rule, comparison, moving[0]))
+            self._limits += limits
+            is_stated = len(limits) == len(clauses) < _MOST_CLAUSES
+            if is_stated and may_move[list(rule.features)].sum() == 1:
+                # A comparison that is flat for some row narrows nothing there, true or not.
+                slopes = [constant_slopes(c.difference(), len(may_move))[at] for _, c, at in limits]
+                if rule.expression.is_conjunction and (np.abs(slopes) > 0).all():
+                    self.whole_rules.append(rule)
 
     def __bool__(self) -> bool:
         return bool(self._limits)

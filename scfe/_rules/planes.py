@@ -23,7 +23,7 @@ class HalfPlanes:
             if not isinstance(rule, Rule) or rule.expression.size > 8 * _MOST_CLAUSES:
                 continue
             clauses = list(rule.expression.clauses()) if rule.expression.is_conjunction else []
-            own = [_weights(clause.difference(), len(is_number)) for clause in clauses]
+            own = [constant_slopes(clause.difference(), len(is_number)) for clause in clauses]
             is_plain = (is_number & ~relations.is_derived)[list(rule.features)].all()
             if is_plain and 0 < len(own) <= _MOST_CLAUSES and np.isfinite(own).all():
                 self.rules.append(rule)
@@ -49,7 +49,7 @@ class HalfPlanes:
         return slack
 
 
-def _weights(expression: Expression, n_features: int) -> Floats:
+def constant_slopes(expression: Expression, n_features: int) -> Floats:
     """Its slope in each new value, or NaN unless those are the same for all rows."""
     operation, operands, weights = expression.operation, expression.operands, np.zeros(n_features)
     if not expression.variables:
@@ -57,7 +57,7 @@ def _weights(expression: Expression, n_features: int) -> Floats:
     if operation == "new":
         weights[expression.value] = 1
         return weights
-    parts = [_weights(operand, n_features) for operand in operands]
+    parts = [constant_slopes(operand, n_features) for operand in operands]
     if operation == "neg":
         return -parts[0]
     if operation in ("+", "-"):

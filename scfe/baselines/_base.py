@@ -8,7 +8,7 @@ from typing import Any
 
 from scfe._checks import non_negative
 from scfe._engine.fitted import Fitted
-from scfe._explainer import Explainer
+from scfe._explainer.explainer import Explainer
 from scfe._penalties import Lp
 from scfe._problem.search import SearchContext
 from scfe._search.gradient.search import GradientSearch
@@ -23,6 +23,10 @@ class Baseline(Explainer):
     initial_weight: float
     n_rounds: int
     n_steps: int
+
+    def save(self, path: Any) -> None:
+        """Only a `scfe.Explainer` can be saved."""
+        raise TypeError(f"Only a scfe.Explainer can be saved, and not a {type(self).__name__}.")
 
     def _options(self) -> dict[str, Any]:
         defaults = {name: p.default for name, p in signature(Explainer).parameters.items()}

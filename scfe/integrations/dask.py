@@ -11,7 +11,7 @@ from scfe._libraries import optional_module
 from scfe._process import ThreadSettings
 
 if TYPE_CHECKING:
-    from scfe._explainer import Explainer
+    from scfe._explainer.explainer import Explainer
     from scfe._rules.constraints import Constraints
 
 __all__ = ["explain"]

@@ -21,7 +21,7 @@ from dice_ml.counterfactual_explanations import CounterfactualExplanations  # no
 from dice_ml.diverse_counterfactuals import CounterfactualExamples  # noqa: E402
 from dice_ml.explainer_interfaces.explainer_base import ExplainerBase  # noqa: E402
 
-from scfe._explainer import Explainer  # noqa: E402
+from scfe._explainer.explainer import Explainer  # noqa: E402
 from scfe._goal import Range  # noqa: E402
 from scfe._models.eval_mode import evaluating  # noqa: E402
 from scfe._process import restoring  # noqa: E402

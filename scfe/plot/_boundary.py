@@ -32,7 +32,7 @@ from scfe.plot._canvas import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from scfe._explainer import Explainer
+    from scfe._explainer.explainer import Explainer
 
 _GRID = 120
 _MOST_ARROWS = 50

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it has no such 
 # The command, whose work is to stall in mid-write and swallow interrupts, as a library may.
 STALLING = """
 import os, sys, time, scfe._cli
-from scfe._results.storage.files import replacing
+from scfe._storage.files import replacing
 
 def stall(_):
     with replacing("out.csv"):

@@ -11,7 +11,7 @@ from support.problems import fit_quietly, gradient_alone
 
 import scfe
 from scfe._search.gradient import search
-from scfe._solver.restarts import restart_search
+from scfe._solver.restarts import best_of, restart_search
 from scfe._solver.runs import Starts
 
 pytestmark = pytest.mark.usefixtures("shared_forms")
@@ -97,6 +97,8 @@ def distances(rows, max_changes):
 def test_swaps_find_closer_answers_than_restarts_alone(monkeypatch):
     rows = X[margins(X) < 0]
     with_swaps = distances(rows, 3)
-    monkeypatch.setattr("scfe._solver.restarts._SWAPS", 0)
+    monkeypatch.setattr(
+        "scfe._solver.restarts._after_swaps", lambda runs, rows, results: best_of(results, 2)
+    )
     ratios = with_swaps / distances(rows, 3)
     assert (ratios < 0.98).sum() > 2 * (ratios > 1.02).sum() + 2

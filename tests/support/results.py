@@ -113,6 +113,10 @@ def assert_same_table(ours, theirs):
     assert type(ours) is type(theirs)
     if isinstance(ours, np.ndarray):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+    elif hasattr(ours, "toarray"):
+        assert_same_table(ours.toarray(), theirs.toarray())
+    elif hasattr(ours, "numpy"):
+        assert_same_table(ours.numpy(), theirs.numpy())
     elif hasattr(ours, "iloc"):
         from pandas.testing import assert_frame_equal
 

@@ -104,9 +104,9 @@ class ExactSearch(Search):
         found = self._first_search(task, may_be_stuck=False)
         found = self._finished(task, found)
         is_smooth = task.box.domain.is_continuous and not self._has_curves
-        if is_smooth or self._has_bins:
+        if is_smooth and not self._has_bins:
             return found
-        rows = self._gradients_may_miss(task, found.solved).nonzero()[0]
+        rows = self._first_may_miss(task, found.solved).nonzero()[0]
         if len(rows):
             is_open = found.lower_bound < np.inf
             if task.start is not None:  # no proof is wanted, so a box of one row needs nothing more
@@ -218,12 +218,13 @@ class ExactSearch(Search):
             found.lower_bound[rows[is_hopeless & task.is_exact(self._form)[rows]]] = np.inf
         return found
 
-    def _gradients_may_miss(self, task: Task, solved: Bools) -> Bools:
+    def _first_may_miss(self, task: Task, solved: Bools) -> Bools:
         box = task.box
         if self._has_jumps:
             return np.ones(len(task), dtype=bool)
         if self._has_bins:
-            return np.zeros(len(task), dtype=bool)
+            # It tries no change that helps only a perturbation, such as one that bridges a dip.
+            return ~solved & (task.requirement.tolerance > 0) & task.is_last_resort
         has_rivals = cast(GradientSearch, self._first).margin(task.goal).has_rivals
         has_reason = has_rivals or task.objective.is_separable or np.count_nonzero(~solved)
         if not has_reason or np.count_nonzero(task.rules.movable) > _MOST_FEATURES:
@@ -242,7 +243,7 @@ class ExactSearch(Search):
         # Where no derived feature can move, the first search saw every legal row, and more.
         saw_all = ~(task.box.movable & is_left).any(axis=1)
         bounds = np.where(saw_all, first.lower_bound, -np.inf)
-        may_miss = self._gradients_may_miss(task, best.solved)
+        may_miss = self._first_may_miss(task, best.solved)
         is_open = (bounds < np.inf) & (~saw_all | ~best.solved | may_miss)
 
         # An answer that leaves all related features alone is legal, and shows how far to look.
@@ -277,14 +278,15 @@ class ExactSearch(Search):
         low, high = rules.relations.spans(
             task.codes, np.minimum(task.codes, box.lower), np.maximum(task.codes, box.upper)
         )
-        is_free = rules.is_derived & (low < high)
+        is_read = rules.is_derived & self._form.reads
+        is_free = is_read & (low < high)
         is_usable = (~is_free | (np.isfinite(low) & np.isfinite(high))).all(axis=1)
         is_usable &= ~rules.relations.is_inconsistent(task.codes)
         is_free &= is_usable[:, None]
         lower = np.where(is_free, box.grid.round(low, slice(None), -1), box.lower)
         upper = np.where(is_free, box.grid.round(high, slice(None), 1), box.upper)
         wider = replace(box, lower=lower, upper=upper, movable=(box.movable | is_free))
-        loose = rules.without_relations().with_cap(rules.max_changes + int(rules.is_derived.sum()))
+        loose = rules.without_relations().with_cap(rules.max_changes + int(is_read.sum()))
         loose.max_changes, loose.ball = min(loose.max_changes, len(rules.costs)), None
         loose.is_derived = loose.relations.is_derived
         objective = Objective(task.objective.embedding, np.ones(len(rules.costs)))

@@ -22,11 +22,10 @@ def opened(stored):
     return Explanations.from_json(json.dumps(stored, allow_nan=False))
 
 
-def test_a_lower_bound_survives_and_stays_private():
+def test_a_bound_on_the_objective_survives():
     result = opened(document(lower_bound=BOUNDS))
     assert result._record.figures["lower_bound"].tolist() == BOUNDS
     assert result[[1, 0]]._record.figures["lower_bound"].tolist() == [np.inf, 0.1]
-    assert not hasattr(result, "lower_bound") and not hasattr(result[0], "lower_bound")
     assert "lower_bound" not in result.to_frame()
 
 

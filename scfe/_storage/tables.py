@@ -1,10 +1,11 @@
-"""Arrays, sparse matrices, tensors and frames in the result file, with their dtypes."""
+"""Arrays, sparse matrices, tensors and frames in a file, with their dtypes."""
 
 from __future__ import annotations
 
 import math
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
@@ -13,7 +14,7 @@ from scipy import sparse
 
 from scfe._libraries import optional_module
 from scfe._limits import MAX_FEATURES
-from scfe._results.storage.values import (
+from scfe._storage.values import (
     Damage,
     expect,
     field,
@@ -49,6 +50,12 @@ _POLARS_PLAIN: dict[str, tuple[type, ...]] = {
 }
 
 
+class StoredArray(NamedTuple):
+    """Stands in a document for numbers that are kept beside it."""
+
+    read: Callable[[], NDArray[Any]]
+
+
 def write_table(native: Any) -> dict[str, Any]:
     if is_pandas_dataframe(native):
         return {"container": "pandas", **_write_pandas(native)}
@@ -74,19 +81,25 @@ def read_table(node: Any) -> Table:
 
 
 def write_column(values: NDArray[Any]) -> dict[str, Any]:
-    """A 1-D array as its dtype and a list, in which null stands for NaN and NaT."""
+    """A 1-D array as its dtype and values. Numbers stay an array, which each file has its own way
+    to hold. In a list, null stands for NaN and NaT."""
     kind = values.dtype.kind
     name = "T" if kind == "T" else values.dtype.str
     if not _DTYPE.fullmatch(name):
         raise TypeError(f"its dtype is {values.dtype}")
-    if kind == "f":
-        items = write_floats(values)
+    items: Any
+    if kind in "fiub":
+        items = values
     elif kind in "Mm":
         ticks = values.astype(np.int64).tolist()
         items = write_values(None if tick == _NOT_A_TIME else tick for tick in ticks)
     else:
         items = write_values(values.tolist())
     return {"dtype": name, "values": items}
+
+
+def as_list(numbers: NDArray[Any]) -> list[Any]:
+    return write_floats(numbers) if numbers.dtype.kind == "f" else write_values(numbers.tolist())
 
 
 def write_floats(values: NDArray[Any]) -> list[Any]:
@@ -102,9 +115,14 @@ def read_column(node: Any) -> NDArray[Any]:
     name = field(node, "dtype", str)
     if not _DTYPE.fullmatch(name):
         raise Damage(f"{name!r:.60} is not a known dtype")
-    items = field(node, "values", list)
+    items = field(node, "values")
     with inside("values"):
-        return _typed(read_values(items), np.dtype(name))
+        if not isinstance(items, StoredArray):
+            return _typed(read_values(expect([items], list)[0]), np.dtype(name))
+        values = items.read()
+        if values.dtype != np.dtype(name) or values.ndim != 1:
+            raise Damage(f"the array is not a list of {name}")
+        return values
 
 
 def _typed(items: list[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -404,7 +422,7 @@ def _polars() -> Any:
     try:
         import polars
     except ImportError as error:
-        raise ImportError("This result holds Polars frames. Install polars to open it.") from error
+        raise ImportError("This file holds Polars frames. Install polars to open it.") from error
     return polars
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any, Self, overload
 
@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
 from scfe._checks import positive, whole_number
+from scfe._densities.base import BuiltInDensity
 from scfe._densities.custom import Density
 from scfe._densities.gravity import Gravity
 from scfe._description.options_file import options_file
@@ -21,16 +22,21 @@ from scfe._description.table import features_table
 from scfe._engine.call import Call
 from scfe._engine.fitted import Fitted
 from scfe._engine.settings import checked_constraints
+from scfe._engine.standing import Standing, standing
 from scfe._engine.targets import Targets, check_given
+from scfe._explainer import code_stamp, unpickled
 from scfe._limits import MAX_COUNTERFACTUALS
 from scfe._penalties import Lp, LpBall, Penalty
 from scfe._reasons.ranking import Ranking
 from scfe._results.explanations import Explanations
-from scfe._results.storage.files import text_or_file
 from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
+from scfe._saving.reading import SavedExplainer, read_explainer
+from scfe._saving.writing import write_explainer
+from scfe._storage.files import text_or_file
 from scfe._tables import as_table
 from scfe._tables.table import Table
+from scfe._typing import Bools
 
 
 class Explainer(BaseEstimator):  # type: ignore[misc]
@@ -191,6 +197,9 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         model = options.pop("model")
         return type(self)(model, **{name: clone(v, safe=False) for name, v in options.items()})
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return unpickled, (type(self), code_stamp()), self.__getstate__()
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the features' scales, ranges and densities.
 
@@ -206,11 +215,16 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         self
         """
         train, options = as_table(X), self._options()
-        fitted = self._learn(options, train, y)
+        return self._adopt(self._learn(options, train, y), options, train)
+
+    def _adopt(self, fitted: Fitted, options: dict[str, Any], train: Table) -> Self:
         self.search_ = fitted.plan(train, options["constraints"]).description
         fitted.snapshot.check_fixed_columns(options["constraints"])
         self._fitted, self._described = fitted, _described(self.get_params(deep=False))
-        self._given = options  # as they were at `fit`, whatever `set_params` does later
+        self._given = {  # as they were at `fit`, whatever is done to them later
+            name: copy(value) if isinstance(value, list | dict | BuiltInDensity) else value
+            for name, value in options.items()
+        }
         self.classes_, self.n_features_in_ = copy(fitted.oracle.classes), train.n_columns
         self.__dict__.pop("feature_names_in_", None)
         if train.names is not None:
@@ -322,6 +336,45 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
         check_given(target, "reasons")
         return Ranking(self._fitted.for_target(target), X, target, n, reference, groups).to_frame()
 
+    def holds(self, result: Explanations) -> Bools:
+        """Say which answers, perhaps stored long ago, still stand.
+
+        Parameters
+        ----------
+        result : Explanations
+            From any explainer, or from `Explanations.from_json`.
+
+        Returns
+        -------
+        array of bool
+            True where a row has an answer that gets its target from this model, threshold and
+            policy, and that this explainer's constraints allow. It says nothing of `robust`, or of
+            the answer's ranges.
+        """
+        self._check_fitted()
+        if not isinstance(result, Explanations):
+            raise TypeError(f"result must be scfe.Explanations, not {type(result).__name__}.")
+        return np.asarray(standing(self._fitted, result._record) == Standing.HOLDS)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Store the explainer, for `scfe.load` to open in this or any later release.
+
+        The file holds the options, the features, and **samples of the training rows** in the
+        columns that are used. It holds no model, and no pickle.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. It is replaced whole or not at all.
+
+        Raises
+        ------
+        ValueError
+            If an option holds a function, or an object of the user's own.
+        """
+        self._check_fitted()
+        write_explainer(path, self._fitted, self._given)
+
     @property
     def features_(self) -> Any:
         self._check_fitted()
@@ -355,6 +408,37 @@ class Explainer(BaseEstimator):  # type: ignore[misc]
     def _check_fitted(self) -> None:
         if not hasattr(self, "_fitted"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit(X) first.")
+
+
+def load(path: str | os.PathLike[str], model: Any, *, models: Iterable[Any] = ()) -> Explainer:
+    """Open what `Explainer.save` stored, and compile the model again. It runs no code of the file.
+
+    Parameters
+    ----------
+    path : str or path
+    model : object
+        The model that the explainer was fitted with.
+    models : list of fitted models
+        Those of its `Robust`, in the same order.
+
+    Returns
+    -------
+    Explainer
+        A fitted one, which gives the same answers as the one that was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, too large or in a newer format, or if a model scores the file's
+        samples otherwise than it did.
+    """
+    return restored(read_explainer(path), model, models)
+
+
+def restored(saved: SavedExplainer, model: Any, models: Iterable[Any], **changes: Any) -> Explainer:
+    explainer = Explainer(model, **saved.options_with(models) | changes)
+    options = explainer._options()
+    return explainer._adopt(saved.fitted_with(model, options), options, saved.rows)
 
 
 def _described(options: dict[str, Any]) -> dict[str, Any]:

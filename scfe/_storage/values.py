@@ -92,8 +92,7 @@ def storing(what: str) -> Iterator[None]:
         yield
     except TypeError as error:
         raise TypeError(
-            f"Cannot store {what} as JSON: {error}. Convert it to text or numbers, "
-            "and explain again."
+            f"Cannot store {what} as JSON: {error}. Convert it to text or numbers first."
         ) from error
 
 

@@ -6,16 +6,14 @@ taken from the classes they fill. Nothing in a file is evaluated, unpickled or u
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from scfe import __version__
-from scfe._features.feature import UNSEEN, Changes, Feature, Kind
+from scfe._features.feature import UNSEEN, Changes, Kind
 from scfe._goal import Range
 from scfe._results.record import (
     FIGURES,
@@ -29,7 +27,10 @@ from scfe._results.record import (
     blank_ranges,
     changes_by_feature,
 )
-from scfe._results.storage.tables import (
+from scfe._storage.documents import KindOfFile, dumps, read_document
+from scfe._storage.features import read_features, write_feature
+from scfe._storage.tables import (
+    as_list,
     read_column,
     read_floats,
     read_table,
@@ -37,7 +38,7 @@ from scfe._results.storage.tables import (
     write_floats,
     write_table,
 )
-from scfe._results.storage.values import (
+from scfe._storage.values import (
     Damage,
     expect,
     field,
@@ -48,14 +49,12 @@ from scfe._results.storage.values import (
     read_values,
     storing,
     write_value,
-    write_values,
 )
 from scfe._tables.storage import NUMBER_TYPES, Cells, all_instances, missing_cells
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
-_CONTENT = "scfe explanations"
-_NEWEST_FORMAT = 4
+_KIND_OF_FILE = KindOfFile("scfe explanations", "an scfe result", newest_format=4)
 
 # The file calls a termination a "reason".
 _TERMINATIONS = {
@@ -73,14 +72,12 @@ _TERMINATIONS = {
     "proved": Termination.PROVED,
 }
 _LIMITS = {"ball": Limit.BALL, "model_calls": Limit.MODEL_CALLS}
-_KINDS = {"number": Kind.NUMBER, "ordinal": Kind.ORDINAL, "category": Kind.CATEGORY}
 # Every file has these. Any other figure is optional, and written only if some row has it.
 _REQUIRED_FIGURES = ("probability", "prediction", "distance", "plausibility")
 
 
 _TERMINATION_WORDS = {end: word for word, end in _TERMINATIONS.items()}
 _LIMIT_WORDS = {limit: word for word, limit in _LIMITS.items()}
-_KIND_WORDS = {kind: word for word, kind in _KINDS.items()}
 
 
 def to_text(records: Sequence[Record]) -> str:
@@ -90,33 +87,15 @@ def to_text(records: Sequence[Record]) -> str:
         options = write_value(first.options)
     relations = {"relations": list(first.relations), "derived": list(first.derived)}
     document = {
-        "content": _CONTENT,
-        "format": _NEWEST_FORMAT,
-        "scfe_version": first.version,
+        **_KIND_OF_FILE.heading(first.version),
         "options": options,
         "limits": sorted(_LIMIT_WORDS[limit] for limit in first.limits),
         **{key: items for key, items in relations.items() if items},
         "factuals": write_table(first.factuals.native),
-        "features": [_write_feature(feature) for feature in first.features],
+        "features": [write_feature(feature) for feature in first.features],
         "answers": [_write_answers(record) for record in records],
     }
-    return json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n"
-
-
-def _write_feature(feature: Feature) -> dict[str, Any]:
-    with storing(f"feature {feature.name!r}"):
-        node = {
-            "name": write_value(feature.name),
-            "kind": _KIND_WORDS[feature.kind],
-            "columns": write_values(feature.columns),
-            "levels": write_values(feature.levels),
-            "scale": write_value(float(feature.scale)),
-        }
-    if feature.kind is Kind.NUMBER and not np.isnan(feature.low):
-        node["range"] = write_values([float(feature.low), float(feature.high)])
-    if feature.states:
-        node["states"] = [write_values(pair) for pair in feature.states]
-    return node
+    return dumps(document, as_list) + "\n"
 
 
 def _write_answers(record: Record) -> dict[str, Any]:
@@ -155,40 +134,14 @@ def _write_range(figures: list[float]) -> list[float] | None:
 
 def from_text(text: str | bytes, source: str) -> list[Record]:
     """The best answers and then their alternatives. Errors call the text `source`."""
-    document = _parse(text, source)
-    if not isinstance(document, dict) or document.get("content") != _CONTENT:
-        raise ValueError(f'{source} is not an scfe result: it lacks "content": "{_CONTENT}".')
-    number = document.get("format")
-    if type(number) is int and number > _NEWEST_FORMAT:
-        raise ValueError(
-            f"{source} has format {number}, from scfe {document.get('scfe_version')}, but scfe "
-            f"{__version__} reads up to format {_NEWEST_FORMAT}. Upgrade scfe to open it."
-        )
-    try:
-        return _read_document(document)
-    except Damage as damage:
-        raise ValueError(f"{source} is damaged: {damage}.") from damage.__cause__
-
-
-def _parse(text: str | bytes, source: str) -> Any:
-    def refuse(constant: str) -> NoReturn:
-        raise ValueError(f"{constant} is not a JSON value")
-
-    if not text.strip():
-        raise ValueError(f"{source} is empty.")
-    try:
-        return json.loads(text, parse_constant=refuse)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{source} is cut short or is not JSON: {error}.") from error
+    return read_document(text, source, _KIND_OF_FILE, _read_document)
 
 
 def _read_document(document: dict[str, Any]) -> list[Record]:
     """Each format only adds to the one before, so one reader takes them all."""
-    if field(document, "format", int) < 1:
-        raise Damage(f"there is no format {document['format']}")
     factuals = read_part(document, "factuals", read_table)
     options = _read_options(field(document, "options", dict))
-    features = _read_features(field(document, "features", list), factuals.n_columns)
+    features = read_features(field(document, "features", list), factuals.n_columns)
     shared = {
         "factuals": factuals,
         "features": features,
@@ -243,45 +196,6 @@ def _read_limits(document: dict[str, Any], options: dict[str, Any]) -> frozenset
         Limit.MODEL_CALLS: str(options.get("search")).startswith("black"),
     }
     return frozenset(limit for limit, holds in in_force.items() if holds)
-
-
-def _read_features(nodes: list[Any], width: int) -> tuple[Feature, ...]:
-    features = []
-    for position, node in enumerate(nodes):
-        with inside(f"features[{position}]"):
-            columns = tuple(expect(field(node, "columns", list), int))
-            if not columns or not all(0 <= column < width for column in columns):
-                raise Damage(f"'columns' must be positions among the {width:,} columns")
-            name = read_value(field(node, "name"))
-            levels = tuple(read_values(field(node, "levels", list)))
-            hash((name, levels))
-            if len(levels) < len(columns) > 1:
-                raise Damage("a one-hot group needs a level for each column")
-            kind, scale = one_of(field(node, "kind"), _KINDS), field(node, "scale", float, int)
-            low, high = _read_pair(node["range"]) if "range" in node else (np.nan, np.nan)
-            states = tuple(map(_read_pair, expect([node.get("states", [])], list)[0]))
-            if states and (len(states) != len(columns) or any(off == on for off, on in states)):
-                raise Damage("'states' needs two different values for each column")
-            features.append(
-                Feature(
-                    name,
-                    columns,
-                    kind,
-                    levels,
-                    low=low,
-                    high=high,
-                    scale=float(scale),
-                    states=states,
-                )
-            )
-    return tuple(features)
-
-
-def _read_pair(node: Any) -> tuple[float, float]:
-    pair = expect(read_values(expect([node], list)[0]), float, int)
-    if len(pair) != 2 or not pair[0] <= pair[1]:
-        raise Damage("a range or a column's states must be two rising numbers")
-    return float(pair[0]), float(pair[1])
 
 
 def _read_answers(node: Any, shared: dict[str, Any]) -> Record:

@@ -1,0 +1,1 @@
+"""What stored results and saved explainers share: values, tables and features as JSON."""
