@@ -1,4 +1,4 @@
-"""What the benchmarks share: where results go, and how they get into the manual."""
+"""What the benchmarks share: where results go, and how they get into the pages."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from pathlib import Path
 import scfe
 from scfe._solver.dispatch import instruction_set
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
-OUT = Path(__file__).resolve().parent / "out"
+BENCH = Path(__file__).resolve().parent
+FIGURES, OUT = BENCH / "README.md", BENCH / "out"
 
 
 def machine() -> str:
@@ -51,7 +51,7 @@ def make_parser(prog: str, description: str, sections: Iterable[str]) -> argpars
     """With the options that `publish` reads."""
     parser = argparse.ArgumentParser(prog, description=description)
     parser.add_argument("--only", nargs="+", choices=list(sections), help="default: all sections")
-    parser.add_argument("--docs", action="store_true", help="also refresh docs/benchmarks.md")
+    parser.add_argument("--docs", action="store_true", help="also refresh bench/README.md")
     return parser
 
 
@@ -63,7 +63,7 @@ def publish(parts: Mapping[str, Callable[[], str]], arguments: argparse.Namespac
         print(f"## {part}\n\n{text}\n", flush=True)
         print(f"[{part} took {time.perf_counter() - start:.0f} s]\n", file=sys.stderr)
         if arguments.docs:
-            refresh(DOCS / "benchmarks.md", {part: text}, OUT)
+            refresh(FIGURES, {part: text}, OUT)
 
 
 def count(text: str) -> int:

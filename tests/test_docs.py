@@ -1,4 +1,4 @@
-"""Runs the examples of the README, of each page in docs/ and of the docstrings, and follows links.
+"""Runs the examples of the README, of each other page and of the docstrings, and follows links.
 
 A page's examples run in order, in one folder. A text block or a quotation right after Python code
 is what that code prints. A TOML block that opens with `# name.toml` is saved under that name. Of a
@@ -18,6 +18,7 @@ from support.command import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+BENCH_PAGES = [ROOT / "bench/README.md", ROOT / "bench/paper/README.md"]
 BLOCK = re.compile(
     r"^(?P<indent> *)```(?P<language>\w*)\n(?P<code>.*?)^(?P=indent)```$"
     r"(?:\n\n```text\n(?P<text>.*?)^```$|\n(?P<quotation>(?:\n>[^\n]*)+))?",
@@ -65,7 +66,7 @@ def run_commands(script):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", containing("```", PAGES))
+@pytest.mark.parametrize("page", containing("```", PAGES + BENCH_PAGES))
 def test_page(page, capsys):
     text, namespace = (ROOT / page).read_text("utf-8"), {"__name__": "__main__"}
     assert "```" not in BLOCK.sub("", text)
@@ -95,7 +96,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + BENCH_PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)(.+?)\)", prose(page)):
         file, _, anchor = link.partition("#")

@@ -183,7 +183,7 @@ KINDS = {
     ),
     "wide-interaction": Kind(
         "Steps that mix more columns, such as `Normalizer` or `KNNImputer`",
-        "None: a [black box](searches.md#the-black-box-search)",
+        "None: a [black box](searches.md#black-boxes)",
         "No",
         "`Normalizer`",
         fitted(piped(LINE, StandardScaler(), Normalizer())),

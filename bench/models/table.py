@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -16,7 +17,7 @@ from bench.models.kinds import KINDS, Kind
 from bench.pages import machine, markdown
 from bench.peers.cases import loans
 
-HEADINGS = ("Model", "Compiled as", 'Proves `"infeasible"`', "Timed with", "Time")
+_LINK = re.compile(r"\[(.+?)\]\(.+?\)")
 ROWS = 200
 _SLOW_SHARE = 0.05  # of those rows, for a black box
 _TRAINING_ROWS = 1500
@@ -58,5 +59,11 @@ def report(names: Sequence[str], n_rows: int = ROWS) -> str:
         if (library := KINDS[name].library) and find_spec(library) is None:
             raise ModuleNotFoundError(f"The row {name!r} needs {library}, which is not installed.")
     kinds = [KINDS[name] for name in names]
-    lines = [[k.models, k.form, k.proofs, k.example, _time(k, n_rows)] for k in kinds]
-    return f"{markdown(HEADINGS, lines)}\n\nMeasured on {machine()}."
+    # The links in a kind's text lead into the manual.
+    lines = [[_LINK.sub(r"\1", k.models), k.example, _time(k, n_rows)] for k in kinds]
+    return f"{markdown(('Model', 'Timed with', 'Time'), lines)}\n\nMeasured on {machine()}."
+
+
+def for_manual() -> str:
+    lines = [[kind.models, kind.form, kind.proofs] for kind in KINDS.values()]
+    return markdown(("Model", "Compiled as", 'Proves `"infeasible"`'), lines)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from bench.pages import DOCS, OUT, machine, refresh
+from bench.pages import BENCH, OUT, machine, refresh
 from bench.paper import cases, figures, tables
 from bench.paper.methods import Methods
 
@@ -23,7 +23,7 @@ PARTS = {
     "digits": tables.digits,
     "digit-shifts": figures.digit_shifts,
 }
-_PAGE = DOCS / "paper.md"
+_PAGE = BENCH / "paper" / "README.md"
 _NEED_TORCH = ("digits", "digit-shifts")
 
 
@@ -49,7 +49,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.paper", description=__doc__)
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--quick", action="store_true", help="a few rows, to check that it runs")
-    mode.add_argument("--docs", action="store_true", help="also refresh docs/paper.md")
+    mode.add_argument("--docs", action="store_true", help="also refresh bench/paper/README.md")
     parser.add_argument(
         "--only", nargs="+", choices=PARTS, default=list(PARTS), help="the parts to run"
     )

@@ -13,7 +13,7 @@ import sklearn
 from threadpoolctl import threadpool_limits
 
 from bench.clock import ROUNDS
-from bench.pages import DOCS, OUT, count, machine, refresh
+from bench.pages import FIGURES, OUT, count, machine, refresh
 from bench.peers.cases import Maker, catalogue
 from bench.peers.compare import bulk, compare
 from bench.peers.environments import PEERS, PeerFailed, ensure
@@ -34,7 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--envs", type=Path, default=OUT / "envs", metavar="FOLDER", help="the peers' environments")
     add("--json", type=Path, default=OUT / "peers.json", metavar="FILE", help="where results go")
     add("--merge", nargs="+", type=Path, metavar="FILE", help="report these results; run nothing")
-    add("--docs", action="store_true", help="also refresh docs/benchmarks.md")
+    add("--docs", action="store_true", help="also refresh bench/README.md")
     return parser
 
 
@@ -93,7 +93,7 @@ def main() -> int:
         results = run(parser, arguments)
     print(full_report(results))
     if arguments.docs:
-        refresh(DOCS / "benchmarks.md", {"peers": digest(results)}, OUT)
+        refresh(FIGURES, {"peers": digest(results)}, OUT)
     return bool(results["failures"])
 
 

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import scfe
 from bench.clock import Side, in_turns, median, spread, timed
-from bench.pages import DOCS, OUT, count, machine, markdown, refresh
+from bench.pages import FIGURES, OUT, count, machine, markdown, refresh
 from bench.peers.case import Case
 from bench.peers.cases import catalogue
 from bench.peers.environments import PEERS, ensure, runners
@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("--rows", type=count, default=12, help="that treecf widens (default: 12)")
     parser.add_argument("--rounds", type=count, default=3, help="default: 3")
     parser.add_argument("--envs", type=Path, default=OUT / "envs", help="the peers' environments")
-    parser.add_argument("--docs", action="store_true", help="also refresh the page of figures")
+    parser.add_argument("--docs", action="store_true", help="also refresh bench/README.md")
     arguments = parser.parse_args()
     python = ensure(TREECF, arguments.envs)
     with threadpool_limits(1):
@@ -64,7 +64,7 @@ def main() -> None:
     text = f"{markdown(_HEADINGS, lines)}\n\nMeasured on {machine()}; {TREECF.package}."
     print(text)
     if arguments.docs:
-        refresh(DOCS / "benchmarks.md", {"regions": text}, OUT)
+        refresh(FIGURES, {"regions": text}, OUT)
 
 
 if __name__ == "__main__":

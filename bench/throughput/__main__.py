@@ -33,17 +33,16 @@ PARTS = {
 
 
 def main() -> None:
-    parser = pages.make_parser("python -m bench.throughput", __doc__, [*PARTS, "against"])
-    about = "the folders that PYTHONPATH needs for another scfe and its binaries"
+    parser = pages.make_parser("python -m bench.throughput", __doc__, PARTS)
+    about = "only compare with another scfe: the folders that hold it and its binaries"
     parser.add_argument("--against", nargs="+", type=Path, metavar="FOLDER", help=about)
-    arguments, parts = parser.parse_args(), dict(PARTS)
-    if folders := arguments.against:
-        if not (folders[0] / "scfe" / "__init__.py").exists():
-            parser.error(f"{folders[0]} holds no package scfe")
-        parts["against"] = lambda: against.report(_timed_cases(), folders)
-    elif "against" in (arguments.only or ()):
-        parser.error("the section 'against' needs --against FOLDER")
-    pages.publish(parts, arguments)
+    arguments = parser.parse_args()
+    if not arguments.against:
+        pages.publish(PARTS, arguments)
+    elif (arguments.against[0] / "scfe" / "__init__.py").exists():
+        print(against.report(_timed_cases(), arguments.against))
+    else:
+        parser.error(f"{arguments.against[0]} holds no package scfe")
 
 
 if __name__ == "__main__":

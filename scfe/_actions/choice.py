@@ -10,8 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scfe._actions.trials import Trials
+from scfe._actions.trials import Trials, applied
 from scfe._features.feature import differs
+from scfe._problem.task import Task
 from scfe._rules.intervals import short
 from scfe._rules.rules import Rules
 from scfe._typing import Floats
@@ -58,7 +59,19 @@ def choose(trials: Trials, old: Floats, new: Floats, n: int) -> Floats:
             paid[at] = np.minimum(trials.costs(actions[at], unlimited), miss)
         if paid.min(axis=0).mean() > (1 - _LEAST_GAIN) * before:
             break
+    for action in actions:
+        _trim(trials.task, action)
     return actions[_greedy(paid, n, miss)]
+
+
+def _trim(task: Task, action: Floats) -> None:
+    """Shorten each move that no row makes in full, so that the action reads as it works."""
+    numbers = np.flatnonzero(task.rules.embedding.is_number & ~np.isnan(action))
+    moves = np.nan_to_num(applied(task, action) - task.codes)[:, numbers]
+    made = np.full(len(action), np.nan)
+    made[numbers] = np.where(moves.any(axis=0), np.abs(moves).max(axis=0), np.nan)
+    sizes = np.minimum(_scaled(task.rules, made, 1), np.abs(action))[numbers]
+    action[numbers] = np.copysign(sizes, action[numbers])
 
 
 def _greedy(costs: Floats, n: int, miss: float) -> list[int]:

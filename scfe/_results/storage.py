@@ -1,4 +1,4 @@
-"""The result file, which docs/results.md specifies: writing it, and reading it with checks.
+"""The result file, which docs/formats.md specifies: writing it, and reading it with checks.
 
 Every later release must open every format. The names are therefore spelled out here, and never
 taken from the classes they fill. Nothing in a file is evaluated, unpickled or used to import.

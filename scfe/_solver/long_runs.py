@@ -4,6 +4,9 @@ They have too many supports to compare, and a linearised margin holds only for a
 long run follows a running mean of the gradients. Where that fails, further runs begin with several
 times the changes allowed and drop them slowly. That finds variables which help only together, as a
 stroke's pixels do. The rows that remain go to relaxation.py.
+
+They serve 48 or more numbers, a model that is not linear, and room for 5 or more changes, but not
+a ball or the user's own penalty. A PyTorch module under a cap gets these runs alone.
 """
 
 from __future__ import annotations

@@ -1,8 +1,23 @@
-"""Many short runs from different starts. docs/method.md has a table of the phases.
+"""Many short runs from different starts.
 
 Most poor answers change the wrong variables, so the steps go on finding supports, and only the best
-few are refined. The model itself scores *swaps*, which give one move to another number,
-since its tangent would misjudge so long a move.
+few are refined. Each row keeps its best valid iterate. The phases start from:
+
+1. First run: the row itself, and on a mixed table also with its levels pinned.
+2. Screening: the best so far without each of its largest moves and without all of them, the
+   nearest target rows, and steps along coarse grids.
+3. Refinement: the best supports that may still win, with steps that shrink.
+4. Second round: a new best without its moves.
+5. Corners, with several rival classes: a mixture of the last two linearisations.
+6. Swaps, which give one of the largest moves to another number at the same cost. A tangent would
+   misjudge so long a move, so the model scores them, and their steps then keep their support.
+7. Polish: the best supports after swaps.
+8. Retry, for unsolved rows: the ends of the box, more target rows, and feasibility steps.
+9. Grid neighbours: the best answer with one move a little longer or shorter.
+
+At one or two changes of continuous features and two classes, swaps replace most of the other work,
+which leaves about 35 gradients a row. A very wide table, a network on curves, or a model's own
+gradients of over 64 numbers, gets no swaps.
 """
 
 from __future__ import annotations

@@ -51,6 +51,7 @@ def test_each_row_takes_its_cheapest_legal_action_that_the_model_confirms(model)
     is_refused, costs, tables = ~approves(model, X), [], []
     for _, lines in shared.table.groupby("action"):
         assert len(lines) <= 2 and not {"sex", "total", "ssn"} & set(lines["feature"])
+        assert (lines["move"][lines["feature"] == "income"] <= 15_000).all()
         new, cost = after(lines)
         helps = (
             is_refused

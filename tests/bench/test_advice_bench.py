@@ -29,5 +29,5 @@ def test_the_sides_of_the_pruning_table_differ_in_pruning():
 
 
 def test_the_page_has_a_section_for_each_part():
-    content = (pages.DOCS / "benchmarks.md").read_text("utf-8")
+    content = pages.FIGURES.read_text("utf-8")
     assert [part for part in PARTS if f"<!-- generated: {part} -->" not in content] == []

@@ -15,10 +15,9 @@ from bench.models.kinds import KINDS
 
 
 def test_the_page_lists_the_kinds_that_are_timed():
-    content = (pages.DOCS / "models.md").read_text("utf-8")
+    content = (pages.BENCH.parent / "docs" / "models.md").read_text("utf-8")
     section = content.partition("<!-- generated: models -->\n")[2].partition("<!-- end -->")[0]
-    lines = [line[2:].split(" | ")[:4] for line in section.splitlines() if line.startswith("|")]
-    assert lines[2:] == [list(kind[:4]) for kind in KINDS.values()]
+    assert section.strip() == table.for_manual()
 
 
 def test_a_missing_library_is_named(monkeypatch):

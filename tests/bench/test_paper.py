@@ -36,7 +36,7 @@ def test_a_quick_run_refreshes_only_its_own_section(tmp_path):
 
 
 def test_the_page_has_a_section_for_each_part():
-    content = (pages.DOCS / "paper.md").read_text("utf-8")
+    content = (pages.BENCH / "paper" / "README.md").read_text("utf-8")
     assert [part for part in PARTS if f"<!-- generated: {part} -->" not in content] == []
 
 

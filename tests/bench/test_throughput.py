@@ -94,5 +94,5 @@ def test_the_other_build_is_the_one_in_its_folder(wine, tmp_path):
 
 
 def test_the_page_has_a_section_for_each_part():
-    content = (pages.DOCS / "benchmarks.md").read_text("utf-8")
-    assert [part for part in [*PARTS, "against"] if f"generated: {part} -->" not in content] == []
+    content = pages.FIGURES.read_text("utf-8")
+    assert [part for part in PARTS if f"generated: {part} -->" not in content] == []

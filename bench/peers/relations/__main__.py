@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bench import clock
-from bench.pages import DOCS, OUT, count, machine, markdown, refresh
+from bench.pages import FIGURES, OUT, count, machine, markdown, refresh
 from bench.peers.case import Case
 from bench.peers.environments import PEERS, Peer, PeerFailed, ensure, runners
 from bench.peers.relations import credit, with_scfe
@@ -103,7 +103,7 @@ def main() -> None:
     add("--rows", type=int, default=24, metavar="N", help="refused rows a model (default: 24)")
     add("--rounds", type=count, default=ROUNDS, metavar="N", help=f"default: {ROUNDS}")
     add("--envs", type=Path, default=OUT / "envs", metavar="FOLDER", help="the peers' environments")
-    add("--docs", action="store_true", help="also refresh docs/benchmarks.md")
+    add("--docs", action="store_true", help="also refresh bench/README.md")
     arguments = parser.parse_args()
     if not 1 <= arguments.rows <= _LARGE_CALL:
         parser.error(f"--rows must be from 1 to {_LARGE_CALL}")
@@ -125,7 +125,7 @@ def main() -> None:
     report = "\n\n".join([markdown(_HEADINGS, lines), *notes, f"{measured}."])
     print(report)
     if arguments.docs:
-        refresh(DOCS / "benchmarks.md", {"relations": report}, OUT)
+        refresh(FIGURES, {"relations": report}, OUT)
 
 
 if __name__ == "__main__":

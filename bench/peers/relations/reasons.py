@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 import scfe
 from bench import clock
-from bench.pages import DOCS, OUT, count, machine, markdown, refresh
+from bench.pages import FIGURES, OUT, count, machine, markdown, refresh
 from bench.peers.environments import PeerFailed, ensure, runners
 from bench.peers.frames import to_frame
 from bench.peers.relations import credit, with_scfe
@@ -59,7 +59,7 @@ def main() -> None:
     add("--rounds", type=count, default=ROUNDS, metavar="N", help=f"default: {ROUNDS}")
     add("--no-peer", action="store_true", help="leave reachml out")
     add("--envs", type=Path, default=OUT / "envs", metavar="FOLDER", help="the peers' environments")
-    add("--docs", action="store_true", help="also refresh docs/benchmarks.md")
+    add("--docs", action="store_true", help="also refresh bench/README.md")
     arguments = parser.parse_args()
     if not 1 <= arguments.peer_rows <= arguments.rows:
         parser.error("--peer-rows must be from 1 to --rows")
@@ -74,7 +74,7 @@ def main() -> None:
     report = f"{markdown(_HEADINGS, lines)}\n\nMeasured on {machine()}{peer}."
     print(report)
     if arguments.docs:
-        refresh(DOCS / "benchmarks.md", {"reasons": report}, OUT)
+        refresh(FIGURES, {"reasons": report}, OUT)
 
 
 if __name__ == "__main__":

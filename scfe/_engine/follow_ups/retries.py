@@ -1,4 +1,9 @@
-"""The next job after one that fell short. Each job gets the first of these that applies to it."""
+"""The next job after one that fell short. Each job gets the first of these that applies to it.
+
+A search runs in float32 and aims only just past the boundary, and its answer is then rounded. So
+the model may refuse it. The unrounded answer comes next, then a float64 search that keeps further
+from the boundary, and last the black-box search.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The search under relations: the local search's steps, and others that move whole blocks."""
+"""The search under relations: the local search's steps, and others that move whole blocks.
+
+Where no movable feature is continuous and the budget covers every legal row, it tries those, best
+first. Otherwise each block's legal joint moves take the place of single moves, and refinement
+slides along a rule that binds. The model gets no candidate that breaks a formula or a combination.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,9 @@
 """Lower bounds for a linear or additive model, on continuous features as well as on levels.
 
-src/exact/additive.h describes the kernel's fields.
+At a multiplier on the margin, each feature's best value has a closed form and the cap keeps the
+best moves, which gives a Lagrangian bound. The kernel branches on the feature whose choice flips at
+the best multiplier. It takes one rival class at a time, and ignores rules and the ball, so it
+proves less where those bind. src/exact/additive.h describes its fields.
 """
 
 from __future__ import annotations

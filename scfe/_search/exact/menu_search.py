@@ -264,15 +264,20 @@ class MenuSearch:
         self, task: Task, codes: Floats, weights: Floats, are_valid: bool
     ) -> tuple[Floats, Bools]:
         """Better answers nearby, from ever finer samples of the numbers, and which are valid."""
-        is_valid = np.full(len(task), are_valid)
-        scorer, objective = self.scorer_for(task), task.objective
+        is_valid, objective = np.full(len(task), are_valid), task.objective
+        # A small move of a number that stays so far may let a coarse one take a step less. But it
+        # would never earn the price of a change, nor take the place of one in a valid answer.
+        has_price = objective.lp is not None and objective.lp.p == 0 and objective.lp.weight > 0
+        has_room = task.rules.n_changes(task.codes, codes) < task.rules.max_changes
+        may_join = task.box.movable & objective.embedding.is_number
+        may_join &= (has_room | ~is_valid)[:, None]
+        may_join &= not has_price
+        stays = ~(task.rules.changed(task.codes, codes) | may_join | task.box.forced)
+        task = task.but(box=task.box.without(stays))
+        scorer = self.scorer_for(task)
         costs, codes = costs_around(task, codes, weights), codes.copy()
         room_to_be_valid = _ROOM_TO_BE_VALID * objective.squared_distance(task.codes, codes)
         every_block = np.full(len(task), self.blocks.count)
-        # A small move of a number that stays so far may let a coarse one take a step less. But it
-        # would never earn the price of a change.
-        has_price = objective.lp is not None and objective.lp.p == 0 and objective.lp.weight > 0
-        may_join = task.box.movable & objective.embedding.is_number & (not has_price)
         for reach in _reaches(task, scorer):
             if task.overdue:
                 break

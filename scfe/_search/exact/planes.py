@@ -19,6 +19,7 @@ from scfe._typing import Bools, Floats, Ints
 
 _IMPROVED, _NONE_EXISTS = 1, 2
 _SUPPORTS = 4000  # tried for one row and tangent. More finds answers of more changes
+_SMALL_CAP = 3
 _MARGIN = 5e-5  # that an answer aims at, as a share of a usual one
 _WORTHWHILE = 0.998  # of an answer's cost, as in the kernel
 # Answers are rounded, and keep room for that. It costs little on a grid that is this fine, in
@@ -60,11 +61,19 @@ def fine_numbers(task: Task) -> Bools:
 
 
 def finish_at_kinks(task: Task, network: Network, best: Best) -> None:
-    """Improve answers on their own supports. Gradient steps stop short where linear pieces meet."""
+    """Improve answers on their own supports. Gradient steps stop short where linear pieces meet.
+
+    At a sharp kink they may find no valid point at all, so that an answer of fewer changes wins.
+    An answer that leaves a small cap unused, for no price, may therefore take any support.
+    """
     is_moved = (best.codes != task.codes) & task.box.movable & fine_numbers(task)
-    rows = np.flatnonzero(best.solved & (np.count_nonzero(is_moved, axis=1) > 1))
+    has_room = np.zeros(len(task), dtype=bool)
+    if task.objective.lp is None and task.rules.max_changes <= _SMALL_CAP:
+        has_room = task.rules.n_changes(task.codes, best.codes) < task.rules.max_changes
+    rows = np.flatnonzero(best.solved & (has_room | (np.count_nonzero(is_moved, axis=1) > 1)))
     if len(rows):
         states = np.where(is_moved[rows], FORCED, FIXED)
+        states[has_room[rows]] = _states(task.subset(rows[has_room[rows]]))
         _improve(task, network, best, rows, best.codes[rows], states, task.box.domain)
 
 

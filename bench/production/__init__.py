@@ -1,0 +1,1 @@
+"""Models, rules and requests of the size that lenders ship."""
