@@ -64,6 +64,7 @@ def shared_actions(
     action                   taken by
     0: raise feature 0 by 4     50.0%
     1: raise feature 0 by 2     50.0%
+    A move stops at the end of what a row is allowed.
     """
     if not isinstance(explainer, Explainer):
         raise TypeError(f"explainer must be a scfe.Explainer, not {type(explainer).__name__}.")

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scfe._actions.trials import Trials, applied
-from scfe._features.feature import differs
+from scfe._actions.trials import Trials, applied, own_actions
 from scfe._problem.task import Task
 from scfe._rules.intervals import short
 from scfe._rules.rules import Rules
@@ -31,7 +30,7 @@ _PRICE_OF_A_MISS = 2.0
 def choose(trials: Trials, old: Floats, new: Floats, n: int) -> Floats:
     """Up to `n` actions, of which each adds most to those before it. `new` answers `old`."""
     rules = trials.task.rules
-    own = _own_actions(rules, old, new)
+    own = own_actions(rules, old, new)
     longest = own[np.argsort(-trials.task.objective.squared_distance(old, new))[:_LONGEST_MOVES]]
     lengthened = [_scaled(rules, own, length) for length in _LENGTHS]
     lengthened += [_scaled(rules, longest, length) for length in _FURTHER_LENGTHS]
@@ -85,12 +84,6 @@ def _greedy(costs: Floats, n: int, miss: float) -> list[int]:
         picks.append(int(gains.argmax()))
         least = np.minimum(least, costs[picks[-1]])
     return picks
-
-
-def _own_actions(rules: Rules, old: Floats, new: Floats) -> Floats:
-    """A filled cell is left out, since it has no amount to move by."""
-    is_moved = differs(old, new) & ~rules.is_derived & ~np.isnan(old)
-    return np.where(is_moved, np.where(rules.embedding.is_number, new - old, new), np.nan)
 
 
 def _variants(rules: Rules, actions: Floats, at: int, most_changes: int) -> Floats:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from scfe._actions.trials import Trials, refused_rows
+from scfe._actions.trials import Trials, own_actions, refused_rows
 from scfe._engine.fitted import Fitted
 from scfe._engine.plan import Plan
 from scfe._engine.threads import run_blocks, split
@@ -36,6 +37,8 @@ from scfe.plot._canvas import NEW, axes_or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+ON_MOVES = "A move stops at the end of what a row is allowed."
 
 
 class Decision(NamedTuple):
@@ -173,23 +176,20 @@ class SharedActions:
         for count, point in enumerate(zip(costs, coverages, strict=True), 1):
             ax.annotate(str(count), point, (0, -14), textcoords="offset points", ha="center")
         ax.set(ylim=(0, 1.02), xlabel="Mean cost of those helped, in scaled units")
-        ax.set(ylabel="Refused who are helped", title="With so many actions")
+        ax.set(ylabel="Refused who are helped", title="As actions are added")
         ax.set_xlim(0, 1.1 * np.nanmax(costs, initial=1e-9))
         ax.yaxis.set_major_formatter("{x:.0%}")
         return ax
 
     def _texts(self, wording: Wording) -> list[str]:
         features = self._decision.fitted.space.features
-        return [
-            listed(
-                [
-                    _clause(features[at], action[at], wording)
-                    for at in np.flatnonzero(~np.isnan(action))
-                ],
-                most=len(features),
-            )
-            for action in self._actions
-        ]
+        return [_text(features, action, wording) for action in self._actions]
+
+    def _advice(self, rows: Table, wording: Wording) -> list[str]:
+        """For the rows that were assigned: what each one's action comes to, within its limits."""
+        space, after = self._decision.fitted.space, as_table(self.counterfactuals)
+        made = own_actions(self._decision.plan(rows).rules, space.encode(rows), space.encode(after))
+        return [_text(space.features, action, wording) for action in made]
 
     def _lines(self, wording: Wording) -> tuple[list[str], Rows, str]:
         n_refused = int(self._is_refused.sum())
@@ -207,13 +207,18 @@ class SharedActions:
 
     def _as_text(self, wording: Wording) -> str:
         header, lines, caption = self._lines(wording)
-        return f"{caption}\n{text_table(header, lines)}" if lines else caption
+        return f"{caption}\n{text_table(header, lines)}\n{ON_MOVES}" if lines else caption
 
     def __repr__(self) -> str:
         return self._as_text(Wording.read())
 
     def _repr_html_(self) -> str:
         return html_table(*self._lines(Wording.read()))
+
+
+def _text(features: Sequence[Feature], action: Floats, wording: Wording) -> str:
+    moved = np.flatnonzero(~np.isnan(action))
+    return listed([_clause(features[at], action[at], wording) for at in moved], most=len(moved))
 
 
 def _clause(feature: Feature, value: float, wording: Wording) -> str:

@@ -14,10 +14,12 @@ from scfe._engine.judge import by_model, check_whole_tolerance
 from scfe._engine.plan import Plan
 from scfe._engine.problem import Problem
 from scfe._engine.rounding import step_past_sentinels
+from scfe._features.feature import differs
 from scfe._goal import Goal
 from scfe._problem.requirement import judge_as_given
 from scfe._problem.task import Task
 from scfe._rules.intervals import short
+from scfe._rules.rules import Rules
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
@@ -53,6 +55,12 @@ def applied(task: Task, action: Floats) -> Floats:
         new[rows[follows], feature] = values[follows]
     step_past_sentinels(task, new)
     return task.rules.relations.complete(task.codes, new, task.rows)
+
+
+def own_actions(rules: Rules, old: Floats, new: Floats) -> Floats:
+    """The action that takes each row to `new`. A filled cell has no amount, and is left out."""
+    is_moved = differs(old, new) & ~rules.is_derived & ~np.isnan(old)
+    return np.where(is_moved, np.where(rules.embedding.is_number, new - old, new), np.nan)
 
 
 class Trials:

@@ -8,7 +8,7 @@ from html import escape
 
 import numpy as np
 
-from scfe._actions.result import SharedActions
+from scfe._actions.result import ON_MOVES, SharedActions
 from scfe._audit.curves import curves_of, most_refused, svg
 from scfe._audit.groups import Groups
 from scfe._audit.statistics import Statistics
@@ -152,8 +152,8 @@ def _actions(actions: SharedActions, groups: Groups, members: Mapping[int, Ints]
     table = html_table(header, lines, "Share of the refused who take it")
     summary = _paragraph(
         f"Together these help {percent(actions.coverage)} of the refused, at a mean cost of "
-        f"{short_number(actions.cost)}. A move stops at the end of what a row is allowed, and each "
-        "row takes the cheapest action that gets it the target."
+        f"{short_number(actions.cost)}. {ON_MOVES} Each row takes the cheapest action that gets it "
+        "the target."
     )
     return [summary, f'<div class="figures actions">{table}</div>']
 

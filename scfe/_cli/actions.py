@@ -11,6 +11,7 @@ from scfe._cli.job import prepare
 from scfe._cli.output import under_own_headings, write_table, writing
 from scfe._limits import MAX_ACTIONS
 from scfe._results.frames import free_name
+from scfe._tables import as_table
 
 
 def run(arguments: Namespace) -> None:
@@ -20,11 +21,10 @@ def run(arguments: Namespace) -> None:
     with job.naming_lines():
         shared = shared_actions(job.explainer, rows, job.target, n=n, progress=sys.stderr.isatty())
     if arguments.output:
-        texts = dict(enumerate(shared._texts(wording)))
         ours = {
             "refused": shared._is_refused,
             "action": shared.action,
-            "advice": [texts.get(at, "") for at in shared.action.tolist()],
+            "advice": shared._advice(as_table(rows), wording),
         }
         table = shared.counterfactuals
         table = table.assign(**{free_name(name, table.columns): ours[name] for name in ours})

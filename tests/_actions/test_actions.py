@@ -1,6 +1,7 @@
 """Shared actions do what their table says, within each row's limits."""
 
 import itertools
+import re
 import tracemalloc
 
 import numpy as np
@@ -162,3 +163,18 @@ def test_many_rows_take_little_more_memory_than_the_result(capsys):
     assert (
         shared.coverage > 0.99 and model.predict(shared.counterfactuals[shared.action >= 0]).all()
     )
+
+
+def test_an_audits_page_says_whom_each_action_helps(tmp_path):
+    limits = Constraints(max_step={"income": 9000, "loan": 4000}, costs={"job": 0.1})
+    explainer = Explainer(LINEAR, max_changes=2, constraints=limits).fit(X)
+    scfe.audit(explainer, X, "yes", by="job", names={"loan": "<loan>"}).to_html(tmp_path / "a.html")
+    section = (tmp_path / "a.html").read_text().partition("A few actions")[2].partition("<h2>")[0]
+    assert "ower &lt;loan&gt; by 4000" in section and "job" not in section
+    best = lenders.points(X) + (X["income"].max() - X["income"]).clip(0, 9000) / 10_000
+    best += (X["loan"] - 2000).clip(0, 4000) / 5000
+    unhelped = re.findall(r">(\d+)%<", section.partition("Helped by none")[2])
+    is_refused = lenders.points(X) <= 0
+    at_most = 100 * (best <= 0)[is_refused].groupby(X["job"]).mean()
+    assert len(unhelped) == 3 and (np.array(unhelped, int) <= at_most + 3).all()
+    assert (np.array(unhelped, int) > at_most / 2).all()

@@ -115,5 +115,6 @@ def test_actions(capsys):
     helped = table[table["action"] >= 0]
     assert set(helped["action"]) == {0, 1} and helped["refused"].all()
     assert set(MODEL.predict(helped[list(X)])) == {"yes"}
-    printed = capsys.readouterr().out
-    assert "lower the loan by" in printed and all(text in printed for text in helped["advice"])
+    assert "lower the loan by" in capsys.readouterr().out
+    cuts = helped["advice"].str.extract(r"lower the loan by (\d+)")[0].astype(float).fillna(0)
+    assert (cuts == (X["loan"] - helped["loan"]).dropna()).all() and cuts.nunique() > 1
