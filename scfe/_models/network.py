@@ -25,6 +25,7 @@ from scfe._typing import Bools, Floats, Ints
 MODEL_ROUNDING = 1e-5
 # Bounds taken to prove one box, and to move one end. More prove more, and take longer to give up.
 _MOST_PARTS, _MOST_PARTS_AN_END = 300, 48
+_KERNELS_AN_END = 70_000  # over all its parts, where that allows more of them
 
 
 class Folded(NamedTuple):
@@ -179,8 +180,11 @@ class Network(Form):
         if not self.preprocessing.is_exact:
             required += TABLE_CLEARANCE * self.spread(goal)
         # A kernel machine's large weights nearly cancel, and the errors of its bounds do not.
-        has_kernels = any(layer.activation in ("gaussian", "power") for layer in folded.layers)
-        budget = _MOST_PARTS if boxes.ends is None or has_kernels else _MOST_PARTS_AN_END
+        kernels = (layer for layer in folded.layers if layer.activation in ("gaussian", "power"))
+        n_kernels, budget = sum(len(layer.biases) for layer in kernels), _MOST_PARTS
+        if boxes.ends is not None:
+            affordable = _KERNELS_AN_END // n_kernels if n_kernels else 0
+            budget = int(np.clip(affordable, _MOST_PARTS_AN_END, _MOST_PARTS))
         _forest.check_network_boxes(
             folded.dense, folded.soft, effects, codes, sums, required, boxes, budget
         )

@@ -1,5 +1,6 @@
 /* The bound. The build compiles this once for each instruction set. */
 #include "affine.h"
+#include "../simd/exponentials.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -145,6 +146,15 @@ static void activate(Affine *a, int64_t l) {
             const double share = above / (above + below + 1e-300), half_gap = share * below / 2;
             slope[u] = leak + (1 - leak) * share, gap[u] = fabs(1 - leak) * half_gap;
             centre[u] = slope[u] * centre[u] + (1 - leak) * half_gap;
+        }
+    } else if (layer->activation == GAUSSIAN) {
+        exponentials(memcpy(slope, centre, (size_t)n * sizeof *slope), n);
+        for (int64_t u = 0; u < n; u++) {
+            const double r = radius[u];
+            if (r < 0.5) /* there exp(r) - 1 - r is under this cubic */
+                centre[u] = slope[u], gap[u] = slope[u] * r * r * (0.5 + 0.2 * r);
+            else
+                centre[u] = relax_smooth(layer, centre[u], r, slope + u, gap + u);
         }
     } else {
         for (int64_t u = 0; u < n; u++)

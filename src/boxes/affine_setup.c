@@ -1,14 +1,14 @@
 /* The memory of an affine bound, and the choice of its instruction set. */
 #include <stdlib.h>
 
+#include "../simd/exponentials.h"
 #include "affine.h"
 
 BoundFunction bound_base, bound_avx2;
 
 static BoundFunction *fastest_bound(void) {
 #ifdef SCFE_X86
-    __builtin_cpu_init();
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    if (has_avx2())
         return bound_avx2;
 #endif
     return bound_base;

@@ -80,14 +80,17 @@ static Bound read_bound(Search *s) {
     return bound;
 }
 
-/* Keep only the unproved share of a part. Says whether that removed much. */
+/* Keep only the unproved share of a part. Says whether that removed much. Its new ends count as
+ * proved, so they are rounded outward: a table may jump between two neighbouring floats. */
 static int trim(const Search *s, double *part) {
     const int64_t k = s->affine.k;
     int is_enough = 0;
     for (int64_t i = 0; i < k; i++) {
         const double radius = (part[k + i] - part[i]) / 2;
-        part[i] += (s->kept[i] + 1) * radius;
-        part[k + i] = fmax(part[k + i] - (1 - s->kept[k + i]) * radius, part[i]);
+        const double low = part[i] + (s->kept[i] + 1) * radius;
+        const double high = part[k + i] - (1 - s->kept[k + i]) * radius;
+        part[i] = nextafter(low, part[i]);
+        part[k + i] = fmax(nextafter(high, part[k + i]), part[i]);
         is_enough |= s->affine.influence[i] > 0 && s->kept[k + i] - s->kept[i] <= 2 * ENOUGH_TRIM;
     }
     return is_enough;

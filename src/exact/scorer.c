@@ -1,4 +1,5 @@
 #include "scorer.h"
+#include "../simd/exponentials.h"
 
 /* The work of visiting a tree's node, and of one tanh or exp, in multiply-adds. */
 #define NODE_WORK 8
@@ -29,8 +30,8 @@ static void activate(const DenseLayer *layer, double *values) {
         values[j] = tanh(values[j]);
     for (int64_t j = 0; layer->activation == LOGISTIC && j < n; j++)
         values[j] = 1 / (1 + exp(-values[j]));
-    for (int64_t j = 0; layer->activation == GAUSSIAN && j < n; j++)
-        values[j] = exp(values[j]);
+    if (layer->activation == GAUSSIAN)
+        exponentials(values, n);
     for (int64_t j = 0; layer->activation == POWER && j < n; j++) {
         double base = values[j];
         for (int64_t degree = (int64_t)layer->leak; degree > 1; degree--)

@@ -2,8 +2,10 @@ bounds = []
 foreach name, flags : instruction_sets
   if name != 'avx512' # wider vectors gain nothing on a few dozen units
     bounds += static_library(
-      'bound_' + name, '../boxes/affine.c',
-      c_args: kernel_flags + flags + ['-DSCFE_BOUND=bound_' + name],
+      'bound_' + name, '../boxes/affine.c', '../simd/exponentials.c',
+      c_args: kernel_flags + flags + dispatch_flags + [
+        '-DSCFE_BOUND=bound_' + name, '-DSCFE_EXPONENTIALS=exponentials_' + name,
+      ],
       gnu_symbol_visibility: 'hidden',
     )
   endif
@@ -12,11 +14,12 @@ endforeach
 py.extension_module(
   '_forest',
   ['_forest.pyx', 'branch.c', 'costs.c', 'greedy.c', 'leaf_sets.c', 'many_changes.c',
-   'margin_bounds.c', 'memory.c', 'neighbours.c', 'perturbations.c', 'relaxation.c', 'scores.c', 'search.c',
+   'margin_bounds.c', 'memory.c', 'neighbours.c', 'perturbations.c', 'relaxation.c',
+   'scores.c', 'search.c',
    '../boxes/affine_setup.c', '../boxes/forest.c', '../boxes/network.c',
    '../exact/additive.c', '../exact/branch.c', '../exact/scorer.c', '../planes/planes.c'],
   c_args: cc.get_supported_arguments('-fno-trapping-math', '-fno-math-errno') + dispatch_flags,
-  link_with: bounds,
+  link_whole: bounds,
   gnu_symbol_visibility: 'hidden',
   cython_args: cython_flags + [
     '--module-name', 'scfe._forest', '-I', meson.current_source_dir() / '..',

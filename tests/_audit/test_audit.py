@@ -143,7 +143,7 @@ def test_the_users_text_stays_text_in_the_page(tmp_path):
     page = Page((tmp_path / "audit.html").read_text("utf-8"))
     assert "svg" in page.tags and not page.tags & {"b", "i", "u", "id", "script", "src", "href"}
     assert page.texts.count(name) == 2  # as a reason, and as a change
-    assert page.texts.count(label) == 5 and page.texts.count(key) == 4
+    assert page.texts.count(label) == 6 and page.texts.count(key) == 4
     assert "bounds" in page.texts and "increase_only" not in page.texts  # a line for each in force
     assert not Page(result._repr_html_()).tags & {"b", "i", "u"}
 

@@ -7,7 +7,11 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -100,6 +104,23 @@ def test_ranges_are_proved_hold_no_refused_row_and_cannot_grow(kind, density):
     assert lines.proved.all() and (lines.low < lines.high).any()
 
 
+def test_a_range_stops_short_of_a_jump_that_lies_on_a_legal_value():
+    """The edges of quantile bins are values of the column, and a jump is one float wide."""
+    bins = KBinsDiscretizer(7, strategy="quantile", quantile_method="inverted_cdf")
+    model = make_pipeline(bins, LogisticRegression()).fit(X, ~Y)
+    lines = check(explain(model, refused(model, n=40)), lambda _, rows: model.predict(rows))
+    assert lines.proved.all()
+
+
+@pytest.mark.slow
+def test_ranges_on_an_approximate_form_are_drawn_in_until_the_model_passes_them():
+    members = [("line", MODELS["linear"]), ("trees", MODELS["boosting"]), ("net", MODELS["bins"])]
+    model = VotingClassifier(members, voting="soft").fit(X, Y)
+    result = explain(model, refused(model, n=40), density=None)
+    lines = check(result, lambda _, rows: model.predict(rows), 0.5)
+    assert (lines.low < lines.high).mean() > 0.5
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["linear", "relu", "boosting"])
 def test_a_black_boxs_ranges_are_sampled_and_marked(kind):
@@ -168,7 +189,8 @@ def test_continuous_ranges_hold_on_dense_samples_and_end_on_short_decimals(kind)
     assert all(end in given or end == round(end, 3) for end in [*lines.low, *lines.high])
 
 
-def test_the_model_has_the_last_word_on_a_forms_corners(monkeypatch):
+@pytest.mark.parametrize("least", [None, 0.55])
+def test_the_model_has_the_last_word_on_a_forms_corners(least, monkeypatch):
     def too_far(self, anchor, codes, boxes, goal):
         for row, (start, stop) in enumerate(itertools.pairwise(boxes.ends.start)):
             for feature, limit in zip(
@@ -178,7 +200,8 @@ def test_the_model_has_the_last_word_on_a_forms_corners(monkeypatch):
 
     model = clone(MODELS["linear"]).fit(X, Y)
     monkeypatch.setattr(Network, "_check", too_far)
-    lines = check(explain(model, refused(model)), lambda _, rows: model.predict(rows), 0.5)
+    result = explain(model, refused(model), robust=scfe.Robust(probability=least))
+    lines = check(result, lambda _, rows: model.predict_proba(rows)[:, 1] >= (least or 0.5), 0.5)
     assert not lines.proved.all()
 
 

@@ -12,6 +12,7 @@ from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from support.results import assert_same
 
 import scfe
@@ -132,6 +133,25 @@ def test_a_large_table_is_kept_as_a_sample_that_gives_the_same_answers(model, pa
     assert_same(loaded.explain(cells[:10], 1), explainer.explain(cells[:10], 1))
     with pytest.raises(ValueError, match="only a sample of the training rows"):
         loaded.explain(cells[:1], 1, constraints=Constraints(combinations=[[0, 1]]))
+
+
+def test_a_row_that_the_steps_treat_otherwise_joins_the_sample(monkeypatch, path):
+    cells = np.random.default_rng(0).normal(size=(4000, 3))
+    y = cells[:, 0] > 0
+    monkeypatch.setattr("scfe._engine.fitted._KEPT_ROWS", 100)
+    monkeypatch.setattr("scfe._models.measuring.runs_own_code", lambda _: False)  # as a library's
+    Explainer(LogisticRegression().fit(cells, y), density=None).fit(cells, y).save(path)
+    held = contents(path)
+    row = next(row for row in cells if row.tobytes() not in held)
+
+    def rare(X):
+        is_near = (np.abs(X[:, 0] - row[0]) < 1e-9) & (X[:, 2] <= row[2])
+        return np.column_stack([X[:, 0] + 3 * is_near, X[:, 1:]])
+
+    model = make_pipeline(FunctionTransformer(rare), LogisticRegression()).fit(cells, y)
+    explainer = Explainer(model, density=None).fit(cells, y)
+    assert "proves nothing" in explainer.search_
+    assert reloaded(explainer, path).search_ == explainer.search_
 
 
 def test_constraints_of_a_later_call_see_the_same_training_rows(path):

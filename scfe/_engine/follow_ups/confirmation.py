@@ -12,7 +12,7 @@ import numpy as np
 
 from scfe._engine.answers import NO_TABLE
 from scfe._engine.follow_ups.fallbacks import restart
-from scfe._engine.follow_ups.ranges import sample_ranges
+from scfe._engine.follow_ups.ranges import sample_ranges, shrink_ranges
 from scfe._engine.jobs import Jobs
 from scfe._engine.judge import Judgement, by_model
 from scfe._engine.pool import Pool
@@ -27,7 +27,7 @@ _MOST_JUDGED_TOGETHER = 2000  # corners. For more, another call costs less than 
 
 
 def confirm(pool: Pool) -> list[Jobs]:
-    """A refused draft is solved again without drafts. Refused ranges are sampled instead."""
+    """A refused draft is solved again without drafts. Refused ranges are narrowed."""
     best, whole = pool.best, pool.whole
     drafts = (best.is_valid & (best.place == NO_TABLE)).nonzero()[0]
     owners, corners = _corners(pool)
@@ -44,7 +44,8 @@ def confirm(pool: Pool) -> list[Jobs]:
         corners_pass = _pass_alone(pool, owners, corners) if corners_pass is None else corners_pass
         is_lost = np.bincount(owners[~corners_pass], minlength=len(whole)) > 0
         is_lost[refused] = False
-        sample_ranges(pool, is_lost)
+        mend = shrink_ranges if any(pool.problem.plan.guides) else sample_ranges
+        mend(pool, is_lost)
     if not len(refused):
         return []
     pool.clear(refused)

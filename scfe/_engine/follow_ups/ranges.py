@@ -9,9 +9,15 @@ from scfe._engine.pool import Pool
 from scfe._engine.problem import Problem
 from scfe._engine.ranges.ends import as_figures
 from scfe._engine.ranges.growth import Demand, Growth
+from scfe._engine.ranges.samples import box_points, passes
 from scfe._models.form import Can
 from scfe._problem.task import Task
-from scfe._typing import Bools, Ints
+from scfe._results.record import HIGH, LOW, OPEN_HIGH, OPEN_LOW, PROVED
+from scfe._typing import Bools, Floats, Ints
+
+# Tried in turn: of the way from an answer to an end that the form set, and to an open one.
+_SHARES_KEPT = (0.97, 1), (0.85, 1), (0.5, 1), (0, 1), (0.5, 0.25), (0, 0)
+_SAMPLES_INSIDE = 4
 
 
 def find_ranges(pool: Pool) -> list[Jobs]:
@@ -44,6 +50,43 @@ def sample_ranges(pool: Pool, chosen: Bools) -> None:
         growth.on_samples(budget - pool.evidence.pruning_calls[rows], budget)
         is_point = np.count_nonzero(growth.lower < growth.upper, axis=1) == 0
         pool.enter_ranges(rows, as_figures(task, answers, growth.lower, growth.upper, is_point))
+
+
+def shrink_ranges(pool: Pool, chosen: Bools) -> None:
+    """Narrow the ranges that a form which is only close grew too far, in one call of the model."""
+    assert pool.ranges is not None
+    for rows, task in _by_requirement(pool, chosen):
+        answers, ranges = pool.best.codes[rows], pool.ranges[rows]
+        lower, upper = (
+            np.array([_drawn_in(task, answers, ranges, side, *shares) for shares in _SHARES_KEPT])
+            for side in (LOW, HIGH)
+        )
+        owners, width = np.tile(np.arange(len(rows)), len(_SHARES_KEPT)), answers.shape[1]
+        inside = np.full(len(owners), _SAMPLES_INSIDE)
+        ends = lower.reshape(-1, width), upper.reshape(-1, width)
+        boxes, points = box_points(task, owners, *ends, inside)
+        is_refused = np.bincount(boxes[~passes(task, owners[boxes], points)], minlength=len(owners))
+        is_refused = is_refused.reshape(-1, len(rows)) > 0
+        is_refused[-1] = False  # the answer itself
+        widest = is_refused.argmin(axis=0), np.arange(len(rows))
+        is_point = ~(lower[widest] < upper[widest]).any(axis=1)
+        pool.enter_ranges(rows, as_figures(task, answers, lower[widest], upper[widest], is_point))
+
+
+def _drawn_in(
+    task: Task, answers: Floats, ranges: Floats, side: int, closed_share: float, open_share: float
+) -> Floats:
+    """One side of the boxes, at a share of its distance from the answers."""
+    rows, features = np.nonzero(~np.isnan(ranges[..., PROVED]))
+    new, ends = answers[rows, features], ranges[rows, features, side]
+    is_open = ranges[rows, features, OPEN_LOW if side == LOW else OPEN_HIGH] == 1
+    shares = np.where(is_open, open_share, closed_share)
+    legal = task.rules.readable_domain.nearest(features, new + shares * (ends - new), new - ends)
+    drawn_in = answers.copy()
+    drawn_in[rows, features] = np.where(
+        shares == 1, ends, legal.clip(np.minimum(new, ends), np.maximum(new, ends))
+    )
+    return drawn_in
 
 
 def _by_requirement(pool: Pool, chosen: Bools) -> list[tuple[Ints, Task]]:
