@@ -106,10 +106,11 @@ def test_ranges_are_proved_hold_no_refused_row_and_cannot_grow(kind, density):
 
 def test_a_range_stops_short_of_a_jump_that_lies_on_a_legal_value():
     """The edges of quantile bins are values of the column, and a jump is one float wide."""
+    table = 1000 * X + np.random.default_rng(0).integers(0, 1000, X.shape)
     bins = KBinsDiscretizer(7, strategy="quantile", quantile_method="inverted_cdf")
-    model = make_pipeline(bins, LogisticRegression()).fit(X, ~Y)
-    lines = check(explain(model, refused(model, n=40)), lambda _, rows: model.predict(rows))
-    assert lines.proved.all()
+    model = make_pipeline(bins, LogisticRegression()).fit(table, ~Y)
+    result = explain(model, refused(model, table, n=100), table)
+    assert result.valid.all() and result.ranges().proved.all()
 
 
 @pytest.mark.slow
