@@ -27,7 +27,7 @@ def _lines(kind: str, n_rows: int) -> Iterator[list[str]]:
         results[explainer.prune] = explainer.explain(rows, 1)
 
     for setting, options in _SETTINGS.items():
-        sides = [lender.explainer(prune=so, **options) for so in (False, True)]
+        sides = [lender.explainer(prune=so, ranges=False, **options) for so in (False, True)]
         for side in sides:
             side.explain(rows.head(1), 1)  # warm-up
         jobs = [partial(explain, side) for side in sides]

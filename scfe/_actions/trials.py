@@ -10,7 +10,7 @@ import numpy as np
 
 from scfe._engine.budget import Budget
 from scfe._engine.fitted import Fitted
-from scfe._engine.judge import by_model, check_whole_tolerance
+from scfe._engine.judge import judge_fully, try_moves
 from scfe._engine.plan import Plan
 from scfe._engine.problem import Problem
 from scfe._engine.rounding import step_past_sentinels
@@ -21,7 +21,7 @@ from scfe._problem.task import Task
 from scfe._rules.intervals import short
 from scfe._rules.rules import Rules
 from scfe._tables.table import Table
-from scfe._typing import Bools, Floats, Ints
+from scfe._typing import Floats, Ints
 
 
 def refused_rows(
@@ -69,43 +69,34 @@ class Trials:
     def __init__(self, task: Task, plan: Plan) -> None:
         self.task = task
         self._problem = Problem(task, plan, Budget.of(plan, 1), uses_drafts=False)
-        self._plain = task.but(requirement=task.requirement.plain())
 
     def confirmed(self, action: Floats, limits: Floats) -> tuple[Ints, Floats, Floats]:
         """The rows that the user's own model passes, for less than their `limits`.
 
         It gives their positions, their new codes and their costs.
         """
-        rows, new, costs = self._legal(action, limits)
-        passed = self._model_passes(rows, new)
+        rows, new, costs = self._worthwhile(action, limits)
+        passed = np.zeros(len(rows), dtype=bool)
+        legal = np.flatnonzero(self.task.rules.excess(self.task.codes[rows], new) == 0)
+        if len(legal):
+            passed[legal] = judge_fully(
+                self._problem, self.task.take(rows[legal]), new[legal]
+            ).passed
         return rows[passed], new[passed], costs[passed]
 
     def costs(self, action: Floats, limits: Floats) -> Floats:
         """Each row's cost, or infinity. The form stands in for the model where it can."""
-        rows, new, costs = self._legal(action, limits)
-        margins = self._problem.form_margins(self._plain, rows, new)
-        passed = margins > 0
-        unsure = np.flatnonzero(np.isnan(margins) | (passed & self._problem.is_robust))
-        passed[unsure] = self._model_passes(rows[unsure], new[unsure])
+        rows, new, costs = self._worthwhile(action, limits)
+        passed, _ = try_moves(self._problem, self.task, rows, new)
         every = np.full(len(self.task), np.inf)
         every[rows[passed]] = costs[passed]
         return every
 
-    def _legal(self, action: Floats, limits: Floats) -> tuple[Ints, Floats, Floats]:
+    def _worthwhile(self, action: Floats, limits: Floats) -> tuple[Ints, Floats, Floats]:
         task, new = self.task, applied(self.task, action)
         costs = np.sqrt(task.objective.squared_distance(task.codes, new))
         rows = np.flatnonzero((costs > 0) & (costs < limits))
-        rows = rows[task.rules.excess(task.codes[rows], new[rows]) == 0]
         if task.objective.floor is not None and len(rows):
             _, below_floor = task.objective.evaluate(task.codes[rows], new[rows])
             rows = rows[below_floor <= 0]
         return rows, new[rows], costs[rows]
-
-    def _model_passes(self, rows: Ints, new: Floats) -> Bools:
-        if not len(rows):
-            return np.zeros(0, dtype=bool)
-        part = self.task.take(rows)
-        judgement = by_model(part, new)
-        if part.requirement.tolerance:
-            check_whole_tolerance(self._problem, part, judgement)
-        return judgement.passed

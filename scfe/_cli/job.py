@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from scfe._cli.inputs import Inputs, naming_lines, typed_tables
 from scfe._cli.model_files import (
     also_read_by,
     load_model,
@@ -32,14 +32,12 @@ from scfe._cli.settings import (
     with_model_names,
 )
 from scfe._cli.sheets import Sheet, Source, read_sheet
-from scfe._cli.tables import Tables, make_tables
+from scfe._cli.tables import Tables
 from scfe._cli.text import Spellings, find_column, find_label, listing, name_key
 from scfe._explainer.explainer import Explainer, restored
 from scfe._goal import Range
-from scfe._infer.unread import tied_columns
 from scfe._models.adapter import Schema
 from scfe._models.calls import make_oracle
-from scfe._models.oracle import Oracle
 from scfe._results.letter import Wording
 from scfe._robust import Robust
 from scfe._rules.constraints import Constraints
@@ -47,8 +45,6 @@ from scfe._rules.policy import policy_names
 from scfe._rules.relations import related_names
 from scfe._saving.archive import is_archive
 from scfe._saving.reading import read_explainer
-from scfe._tables import as_table
-from scfe._typing import Bools
 
 ROWS_SHOWN, _CLASSES_SHOWN = 5, 20
 
@@ -62,7 +58,7 @@ class Job(NamedTuple):
     reference: Any  # of `scfe reasons`: a table, "all" or None
 
     def naming_lines(self) -> AbstractContextManager[None]:
-        return _naming_lines(self.sheet, self.tables.rows.index)
+        return naming_lines(self.sheet, self.tables.rows.index)
 
     def plain_names(self, headings: dict[Any, str]) -> Wording:
         """The names and levels of [wording]. Any other column of `headings` goes by its heading."""
@@ -73,16 +69,6 @@ class Job(NamedTuple):
         )
         names = {name: heading for name, heading in headings.items() if heading} | names
         return Wording.read(names=names, levels=levels)
-
-
-class _Inputs(NamedTuple):
-    """The files, read as far as that needs no types."""
-
-    schema: Schema
-    training: Sheet
-    rows: Sheet  # the training table again, for a command that has no others
-    peers: Sheet | None  # the reference rows of `scfe reasons`
-    related: list[Any]  # the columns to read, even if the model does not
 
 
 def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
@@ -121,8 +107,8 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
     has_peers = arguments.command == "reasons" and isinstance(reference, Path)
     peers = sheet("reference", reference if has_peers else None)
     schema = with_original_names(schema, model, training.header)
-    inputs = _Inputs(schema, training, rows or training, peers, related)
-    tables, known, peer_rows = _typed_tables(inputs, oracle, in_force, arguments)
+    inputs = Inputs(schema, training, rows or training, peers, related)
+    tables, known, peer_rows = typed_tables(inputs, oracle, in_force, arguments)
 
     target = _choose_target(in_force, oracle.classes, arguments.command)
     explainer = _make_explainer(model, robust, settings, tables)
@@ -137,67 +123,10 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
         if arguments.command in ("fit", "check") and schema.names:  # rows may lack the others
             needed = tables.read | named_columns(explainer.get_params(deep=False))
             known = known[[name for name in known if name in needed]]
-        with _naming_lines(training, known.index), _naming_files(further):
+        with naming_lines(training, known.index), _naming_files(further):
             explainer.fit(known, None if labels is None else labels[known.index])
     reference = peer_rows if has_peers else reference
     return Job(settings, loaded or explainer, target, tables, inputs.rows, reference)
-
-
-def _typed_tables(
-    inputs: _Inputs, oracle: Oracle, settings: dict[str, Any], arguments: Namespace
-) -> tuple[Tables, Any, Any]:
-    """The tables, the training rows that the model takes, and any reference rows."""
-    schema, training, rows, peers, related = inputs
-    continuous = settings.get("continuous", ())
-    read = partial(
-        make_tables,
-        training,
-        schema=schema,
-        label=settings.get("label"),
-        decimal=arguments.decimal,
-        percent=arguments.percent,
-        categorical=settings.get("categorical", ()),
-        levels=arguments.levels or (),
-        continuous=() if isinstance(continuous, bool) else continuous,
-        related=related,
-    )
-    if settings.get("infer", True):
-        read = partial(read, related=[*related, *_tied(read, schema, training, rows, related)])
-    tables = read(rows)
-    try:
-        known = _usable_training_rows(oracle, tables.training, training, arguments.model)
-    except ValueError:
-        # A user's own step does not say whether it takes "$5" or 5, so the text was tried first.
-        read = partial(read, signed_numbers=True)
-        tables = read(rows)
-        known = _usable_training_rows(oracle, tables.training, training, arguments.model)
-    left_out = _refused_empty_records(oracle, tables, rows)
-    if left_out.any():
-        tables = read(rows.without(left_out))
-        tables.rows.index = np.flatnonzero(~left_out)
-    if peers is None:
-        return tables, known, None
-    peers = peers.without(peers.empty_records())
-    reference = read(peers).rows
-    with _naming_lines(peers, reference.index):
-        oracle.judge(as_table(reference[list(tables.training)]))
-    return tables, known, reference
-
-
-def _tied(
-    read: Callable[..., Tables], schema: Schema, training: Sheet, rows: Sheet, related: list[Any]
-) -> list[str]:
-    """The columns that the model ignores and `fit` will not. Others stay as they are written."""
-    names = [schema.names[at] for at in schema.unused] if schema.names else []
-    unread = [name for name in names if None not in (training.find(name), rows.find(name))]
-    if not unread:
-        return []
-    try:
-        frame = read(training, related=[*related, *unread]).training
-    except ValueError:  # they need not be readable as numbers, or as anything
-        return []
-    places = [at for at, name in enumerate(frame) if name in unread and name not in related]
-    return [frame.columns[at] for at in sorted(tied_columns(as_table(frame), places))]
 
 
 def _source(arguments: Namespace, role: str, path: Path) -> Source:
@@ -209,60 +138,6 @@ def _source(arguments: Namespace, role: str, path: Path) -> Source:
     return Source(path, role, encoding, sheets.get(role, sheets.get(None)))
 
 
-def _usable_training_rows(oracle: Oracle, frame: Any, sheet: Sheet, model: Path) -> Any:
-    """Prepare the oracle, and leave out the rows with a missing cell that the model refuses.
-
-    People often drop such rows to train, and yet keep them in the file.
-    """
-    missing = frame.isna()
-    incomplete = missing.any(axis=1)
-    sample = frame if incomplete.all() else frame[~incomplete]
-    with _naming_lines(sheet, sample.index), naming_model(model):
-        oracle.prepare(as_table(sample))
-    if _can_judge(oracle, frame[incomplete]):
-        return frame
-    needed = []  # a model may fill in or drop some columns, and not others
-    for name in frame.columns[missing.any()]:
-        probe = sample.head(1).copy()
-        probe[name] = frame[name][missing[name]].head(1).set_axis(probe.index)
-        if not _can_judge(oracle, probe):
-            needed.append(name)
-    refused = missing[needed].any(axis=1)
-    if refused.any():
-        warnings.warn(
-            f"{sheet.place(refused.argmax())}: the model takes no missing cells in "
-            f"{listing(needed)}, so training rows that have them are left out "
-            f"({refused.sum():,} of {len(frame):,}).",
-            stacklevel=1,
-        )
-    return frame[~refused]
-
-
-def _can_judge(oracle: Oracle, frame: Any) -> bool:
-    try:
-        oracle.judge(as_table(frame))
-    except (ValueError, TypeError):
-        return False
-    return True
-
-
-def _refused_empty_records(oracle: Oracle, tables: Tables, sheet: Sheet) -> Bools:
-    """The empty records, which spreadsheets often add, if the model cannot judge them."""
-    empty = sheet.empty_records()
-    if not empty.any():
-        return empty
-    if _can_judge(oracle, tables.rows.loc[empty, list(tables.training)]):
-        fate, left_out = "are explained as rows of missing cells", np.zeros_like(empty)
-    else:
-        fate, left_out = "get no advice, since the model takes no missing cells", empty
-    warnings.warn(
-        f"{sheet.place(int(empty.argmax()))}: records with only empty fields {fate} "
-        f"({empty.sum():,} of {len(empty):,}).",
-        stacklevel=1,
-    )
-    return left_out
-
-
 def _make_explainer(
     model: Any, robust: Robust, settings: dict[str, Any], tables: Tables
 ) -> Explainer:
@@ -271,19 +146,6 @@ def _make_explainer(
     return Explainer(
         model, constraints=constraints, robust=robust or None, **pick(settings, EXPLAINER)
     )
-
-
-@contextmanager
-def _naming_lines(sheet: Sheet, rows: Sequence[int]) -> Iterator[None]:
-    """Add the file and the line to an error that names a row by its position."""
-    try:
-        yield
-    except ValueError as error:
-        named = re.search(r"\b[Rr]ow (\d+)\b", str(error))
-        if named is None or int(named[1]) >= len(rows):
-            raise
-        message = str(error).replace(named[0], f"{named[0][:3]} {rows[int(named[1])]}", 1)
-        raise ValueError(f"{sheet.place(rows[int(named[1])])}: {message}") from error
 
 
 @contextmanager

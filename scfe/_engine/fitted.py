@@ -85,13 +85,12 @@ class Fitted:
 
     def _misread_rows(self, rows: Table, kept: Ints) -> Ints:
         """Rows beyond the `kept` ones that a form gets wrong, since they are unlike any of them."""
-        rest = np.setdiff1d(np.arange(len(rows)), kept)
-        for each in (self.snapshot, *self.snapshot.further) if len(rest) else ():
+        for each in (self.snapshot, *self.snapshot.further) if len(kept) < len(rows) else ():
             if each.form is not None:
-                missed = np.intersect1d(rest, misfit_rows(each.form.preprocessing, rows))
+                missed = np.setdiff1d(misfit_rows(each.form.preprocessing, rows), kept)
                 if len(missed):
                     return missed
-        return rest[:0]
+        return kept[:0]
 
     @classmethod
     @restoring()

@@ -50,10 +50,39 @@ def judge(problem: Problem, jobs: Jobs, task: Task, codes: Floats) -> Judgement:
         return _by_form(problem, task, codes)
     tolerance, is_black_box = task.requirement.tolerance, problem.search(jobs).queries_model
     allowed_for_less = jobs.tolerance[0] < tolerance
-    judgement = by_model(task, codes, may_fall_short=allowed_for_less and not is_black_box)
-    if tolerance:
-        check_whole_tolerance(problem, task, judgement)
+    return judge_fully(problem, task, codes, may_fall_short=allowed_for_less and not is_black_box)
+
+
+def judge_fully(
+    problem: Problem, task: Task, codes: Floats, *, may_fall_short: bool = False
+) -> Judgement:
+    """`by_model`, and a fault where trees flip between the perturbations that it sampled."""
+    judgement = by_model(task, codes, may_fall_short=may_fall_short)
+    if task.requirement.tolerance and judgement.passed.any():
+        rows = np.flatnonzero(judgement.passed)
+        holds = _holds_in_whole_box(problem, task.subset(rows), judgement.codes[rows])
+        judgement.fault[rows[~holds]] = Fault.PERTURBED
     return judgement
+
+
+def try_moves(problem: Problem, task: Task, rows: Ints, codes: Floats) -> tuple[Bools, Floats]:
+    """Which moves of the task's `rows` pass, and their margins. The form settles most of them, far
+    sooner than the model would. Where the model does, `codes` become those that the table holds."""
+    margins = problem.form_margins(task, rows, codes, sure=True)
+    if task.requirement.tolerance and not problem.holds_perturbations_to_more:
+        plain = task.but(requirement=task.requirement.plain())
+        margins = problem.form_margins(plain, rows, codes, sure=True)
+        margins[margins > 0] = np.nan  # its perturbations may yet fail
+    is_unsure = np.isnan(margins)
+    passed = is_unsure | (margins > 0)
+    if passed.any() and not task.rules.relations.has_derived_function:  # only a table follows those
+        passed[passed] = task.rules.excess(task.codes[rows[passed]], codes[passed]) == 0
+    asked = (is_unsure & passed).nonzero()[0]
+    if len(asked):
+        judgement = judge_fully(problem, task.take(rows[asked]), codes[asked])
+        passed[asked], margins[asked] = judgement.passed, judgement.margin
+        codes[asked] = judgement.codes
+    return passed, margins
 
 
 def by_model(task: Task, codes: Floats, *, may_fall_short: bool = False) -> Judgement:
@@ -113,15 +142,7 @@ def _perturbations_break_policy(task: Task, codes: Floats) -> Bools:
     return np.asarray(np.bincount(owners[is_broken], minlength=len(task)) > 0)
 
 
-def check_whole_tolerance(problem: Problem, task: Task, judgement: Judgement) -> None:
-    """Fault the candidates on which trees flip between the perturbations that were sampled."""
-    rows = np.flatnonzero(judgement.passed)
-    if len(rows):
-        holds = holds_in_whole_box(problem, task.subset(rows), judgement.codes[rows])
-        judgement.fault[rows[~holds]] = Fault.PERTURBED
-
-
-def holds_in_whole_box(problem: Problem, task: Task, codes: Floats) -> Bools:
+def _holds_in_whole_box(problem: Problem, task: Task, codes: Floats) -> Bools:
     """False where trees may flip in a narrow bin, which a sample of perturbations would miss."""
     form, rules = problem.plan.form, task.rules
     if form is None or not form.can(Can.BINS | Can.HOLDS) or rules.relations.has_derived_function:

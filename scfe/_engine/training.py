@@ -104,7 +104,7 @@ class Training(NamedTuple):
 
     def take(self, positions: Ints) -> Training:
         """The same description, with only the rows at these rising positions."""
-        order = positions.searchsorted(self.order[np.isin(self.order, positions)])
+        order = positions.searchsorted(self.order[np.isin(self.order, positions, kind="table")])
         rows, groups = self.rows.take(positions), self.groups[positions]
         return self._replace(rows=rows, groups=groups, order=order)
 

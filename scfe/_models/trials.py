@@ -94,7 +94,8 @@ class Trials:
 
     def misfit_rows(self, preprocessing: Preprocessing, even_if_tried: bool = False) -> Ints:
         """The first of the training rows beyond the sample that the preprocessing gets wrong."""
-        rest = np.setdiff1d(np.arange(len(self._train)), [] if even_if_tried else self._tried)
+        every = np.arange(len(self._train))
+        rest = every if even_if_tried else np.delete(every, self._tried)
         for part in slices(len(rest), CELLS // self._prober.width):
             measured, taken = self._attempt(self._train.take(rest[part]))
             rows, before = rest[part][taken], measured.take(np.flatnonzero(taken))

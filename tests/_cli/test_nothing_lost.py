@@ -247,7 +247,7 @@ def test_reasons_and_audits_need_a_target(command, capsys):
 @pytest.mark.parametrize("name", ["training", "rows", "peers"])
 def test_too_wide_a_table_is_refused_before_any_work(name, form, monkeypatch, refusal):
     monkeypatch.setattr("scfe._cli.sheets.MAX_FEATURES", 3)
-    monkeypatch.setattr("scfe._cli.job.make_tables", None)
+    monkeypatch.setattr("scfe._cli.inputs.make_tables", None)
     getattr(X.assign(more=1), f"to_{form}")(name, index=False)
     assert f"4 columns in {name} is over scfe's limit" in refusal("--reference peers", "reasons")
 

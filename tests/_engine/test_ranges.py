@@ -104,13 +104,15 @@ def test_ranges_are_proved_hold_no_refused_row_and_cannot_grow(kind, density):
     assert lines.proved.all() and (lines.low < lines.high).any()
 
 
-def test_a_range_stops_short_of_a_jump_that_lies_on_a_legal_value():
-    """The edges of quantile bins are values of the column, and a jump is one float wide."""
-    table = 1000 * X + np.random.default_rng(0).integers(0, 1000, X.shape)
-    bins = KBinsDiscretizer(7, strategy="quantile", quantile_method="inverted_cdf")
-    model = make_pipeline(bins, LogisticRegression()).fit(table, ~Y)
-    result = explain(model, refused(model, table, n=100), table)
-    assert result.valid.all() and result.ranges().proved.all()
+@pytest.mark.parametrize("refusal", [0.1, 0.4, 3])
+def test_a_range_stops_short_of_a_jump_that_lies_on_a_legal_value(refusal):
+    """The jump is one float wide, and the boundary lies somewhere within that."""
+    table = pd.DataFrame({"a": np.append(np.arange(0.0, 10_000, 7), 10_000)})
+    bins = KBinsDiscretizer(2, strategy="uniform", encode="ordinal")
+    model = make_pipeline(bins, LogisticRegression()).fit(table, table.a < 5000)
+    model[-1].coef_[:], model[-1].intercept_[:] = -1 - refusal, 1
+    lines = explain(model, table.tail(1), table).ranges()
+    assert lines[["low", "high", "proved"]].to_numpy().tolist() == [[0, 4999, True]]
 
 
 @pytest.mark.slow

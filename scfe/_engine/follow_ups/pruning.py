@@ -13,7 +13,7 @@ import numpy as np
 from scfe import _codes
 from scfe._engine.answers import RANKED_CHANGES
 from scfe._engine.jobs import Fill, Jobs, Kind
-from scfe._engine.judge import by_model, holds_in_whole_box
+from scfe._engine.judge import try_moves
 from scfe._engine.pool import Pool
 from scfe._engine.problem import Problem
 from scfe._problem.objective import BELOW_FLOOR, VALUE
@@ -158,29 +158,10 @@ class _Pruner:
         old, codes = task.codes.take(rows, axis=0), self.codes.take(rows, axis=0)
         codes[undone] = old[undone]
         codes = task.rules.relations.complete(old, codes)
-        # The compiled form settles most trials, far sooner than the user's model would.
-        margins = self._problem.form_margins(task, rows, codes, sure=True)
-        if task.requirement.tolerance and not self._problem.holds_perturbations_to_more:
-            plain = task.but(requirement=task.requirement.plain())
-            margins = self._problem.form_margins(plain, rows, codes, sure=True)
-            margins[margins > 0] = np.nan  # its perturbations may yet fail
-        is_unsure = np.isnan(margins)
-        passed = is_unsure | (margins > 0)
-        if not passed.any():
-            return _Trials(passed, margins)
-        if not task.rules.relations.has_derived_function:  # only a table can follow those
-            passed[passed] = task.rules.excess(old[passed], codes[passed]) == 0
-        asked = (is_unsure & passed).nonzero()[0]
-        if len(asked):
-            judgement = by_model(task.take(rows[asked]), codes[asked])
-            passed[asked], margins[asked] = judgement.passed, judgement.margin
-            codes[asked] = judgement.codes
+        passed, margins = try_moves(self._problem, task, rows, codes)
         has_walls = objective.floor is not None or objective.own_penalty is not None
         if has_walls and passed.any():
             scores = objective.score(old[passed], codes[passed])
             is_as_good = scores[:, BELOW_FLOOR] <= self._below_floor[rows[passed]]
             passed[passed] = is_as_good & (scores[:, VALUE] < np.inf)
-        if task.requirement.tolerance and passed.any():
-            part = task.take(rows[passed])
-            passed[passed] = holds_in_whole_box(self._problem, part, codes[passed])
         return _Trials(passed, margins)
