@@ -217,7 +217,7 @@ class SharedActions:
 
 
 def _text(features: Sequence[Feature], action: Floats, wording: Wording) -> str:
-    moved = np.flatnonzero(~np.isnan(action))
+    moved = np.flatnonzero(~np.isnan(action)).tolist()
     return listed([_clause(features[at], action[at], wording) for at in moved], most=len(moved))
 
 

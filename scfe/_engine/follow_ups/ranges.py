@@ -65,8 +65,8 @@ def shrink_ranges(pool: Pool, chosen: Bools) -> None:
         inside = np.full(len(owners), _SAMPLES_INSIDE)
         ends = lower.reshape(-1, width), upper.reshape(-1, width)
         boxes, points = box_points(task, owners, *ends, inside)
-        is_refused = np.bincount(boxes[~passes(task, owners[boxes], points)], minlength=len(owners))
-        is_refused = is_refused.reshape(-1, len(rows)) > 0
+        refusals = np.bincount(boxes[~passes(task, owners[boxes], points)], minlength=len(owners))
+        is_refused = refusals.reshape(-1, len(rows)) > 0
         is_refused[-1] = False  # the answer itself
         widest = is_refused.argmin(axis=0), np.arange(len(rows))
         is_point = ~(lower[widest] < upper[widest]).any(axis=1)
