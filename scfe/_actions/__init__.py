@@ -9,7 +9,7 @@ import numpy as np
 
 from scfe._actions.choice import choose
 from scfe._actions.result import Decision, SharedActions
-from scfe._actions.trials import Trials, refused_rows
+from scfe._actions.trials import Trials, own_actions, refused_rows
 from scfe._checks import whole_number
 from scfe._engine.call import Call
 from scfe._engine.plan import Plan
@@ -25,7 +25,7 @@ from scfe._typing import Floats, Ints
 
 # The refused rows that actions are chosen on: fewer of a wide table, or if the model must judge.
 _SAMPLE_ROWS, _SAMPLE_ROWS_FOR_MODEL, _SAMPLE_CELLS = 2000, 400, 200_000
-_EXPLAINED_ROWS, _EXPLAINED_FOR_AN_ACTION = 48, 8  # whose answers are the candidates
+_LEAST_SAMPLE_ROWS = 48
 
 
 def shared_actions(
@@ -102,25 +102,22 @@ def _chosen(decision: Decision, rows: Table, target: Any, n: int) -> Floats:
     fitted, plan = decision.fitted, decision.plan(rows)
     sample = rows.take(_sample_of_refused(decision, plan, rows))
     _, task = refused_rows(fitted, plan, decision.goal, sample)
-    trials, size = Trials(task, plan), _EXPLAINED_ROWS + _EXPLAINED_FOR_AN_ACTION * n
-    # Where few rows have recourse, it takes more of them to find as many answers.
-    old, new = task.codes[:0], task.codes[:0]
-    for start in range(0, len(task), size):
-        part = task.take(np.arange(start, min(start + size, len(task))))
+
+    def solve(positions: Ints) -> Floats:
+        part = task.take(positions)
         targets = Targets.read(target, fitted.oracle.classes, fitted.settings.threshold, len(part))
         record = Call(fitted, plan, part.rows, targets, 1, math.inf).run({}, False)._record
-        old = np.concatenate([old, part.codes[record.valid]])
-        new = np.concatenate([new, record.changes.applied_to(part.codes)[record.valid]])
-        if 2 * len(old) >= size:
-            break
-    return choose(trials, old, new, n)
+        new = record.changes.applied_to(part.codes)
+        return own_actions(task.rules, part.codes[record.valid], new[record.valid])
+
+    return choose(Trials(task, plan), solve, n)
 
 
 def _sample_of_refused(decision: Decision, plan: Plan, rows: Table) -> Ints:
     """In random order. Rows are judged a block at a time, so the memory is bounded."""
     fitted, width = decision.fitted, decision.fitted.space.embedding.width
     most = _SAMPLE_ROWS if plan.suits_drafts else _SAMPLE_ROWS_FOR_MODEL
-    most = min(most, max(_SAMPLE_CELLS // len(fitted.space.features), _EXPLAINED_ROWS))
+    most = min(most, max(_SAMPLE_CELLS // len(fitted.space.features), _LEAST_SAMPLE_ROWS))
     order, found = np.random.default_rng(fitted.settings.seed).permutation(len(rows)), []
     for block in split(len(rows), width, 1):
         try:

@@ -92,6 +92,19 @@ def test_the_choice_is_near_the_best_of_all():
     assert shared.coverage == 1 and best <= shared.cost + 1e-9 <= 1.05 * best
 
 
+def test_a_rare_kind_of_row_gets_an_action_of_its_own():
+    def model(X):
+        return 1.0 * (np.where(X[:, 2] > 0.5, X[:, 1], X[:, 0]) >= 8)
+
+    X = np.random.default_rng(0).integers(0, 10, (1000, 3)).astype(float)
+    X[:, 2] = np.arange(1000) < 200
+    explainer = Explainer(model, integer=[0, 1], constraints=Constraints(immutable=[2])).fit(X)
+    rows = np.tile([7.0, 7.0, 0.0], (390, 1))
+    rows[100, 2] = 1
+    shared = shared_actions(explainer, rows, 1, n=2)
+    assert shared.coverage == 1
+
+
 def test_levels_are_set_only_where_a_row_may_take_them():
     limits = Constraints(mutable=["job"], max_step={"job": 1})
     explainer = Explainer(LINEAR, constraints=limits, ordinal={"job": ["clerk", "nurse", "owner"]})
