@@ -1,5 +1,6 @@
 /* The bound. The build compiles this once for each instruction set. */
 #include "affine.h"
+#include "../simd/dot.h"
 #include "../simd/exponentials.h"
 
 #include <stdlib.h>
@@ -212,17 +213,6 @@ static inline void multiply_part(const int width, const int is_error, double *re
             sums[u] += value * (is_error ? fabs(line[u]) : line[u]);
     }
     memcpy(out, sums, (size_t)width * sizeof *sums);
-}
-
-static inline double dot(const double *restrict x, const double *restrict y, int64_t n) {
-    double sums[4] = {0};
-    int64_t u = 0;
-    for (; u + 4 <= n; u += 4)
-        for (int lane = 0; lane < 4; lane++)
-            sums[lane] += x[u + lane] * y[u + lane];
-    for (; u < n; u++)
-        sums[0] += x[u] * y[u];
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
 /* out = in · weights, or in · |weights|, where only the listed inputs are not 0. */

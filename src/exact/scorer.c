@@ -1,4 +1,5 @@
 #include "scorer.h"
+#include "../simd/dot.h"
 #include "../simd/exponentials.h"
 
 /* The work of visiting a tree's node, and of one tanh or exp, in multiply-adds. */
@@ -43,18 +44,6 @@ static void add_scaled(double *restrict sums, const double *restrict terms, doub
                        int64_t n) {
     for (int64_t j = 0; factor != 0 && j < n; j++)
         sums[j] += factor * terms[j];
-}
-
-/* Four partial sums hide the latency of an addition. */
-static double dot(const double *a, const double *b, int64_t n) {
-    double sums[4] = {0, 0, 0, 0};
-    int64_t i = 0;
-    for (; i + 4 <= n; i += 4)
-        for (int k = 0; k < 4; k++)
-            sums[k] += a[i + k] * b[i + k];
-    for (; i < n; i++)
-        sums[0] += a[i] * b[i];
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
 /* out += in @ weights. Inputs that are not 0 go in fours, which saves loading and storing `out`. */
