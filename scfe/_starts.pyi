@@ -4,12 +4,21 @@ from typing import Any, Self
 import numpy as np
 from typing_extensions import disjoint_base
 
+from scfe._solver.problem import Batch
 from scfe._typing import Bools, Floats, Ints
+
+_Results = tuple[Floats, Floats]
+_Starts = tuple[Floats, Bools, Bools]
 
 @disjoint_base
 class Run:
     def __new__(
-        cls, groups: Sequence[Any], forced: Bools, max_changes: int, precision: np.dtype[Any]
+        cls,
+        groups: Sequence[Any],
+        forced: Bools,
+        any_forced: bool,
+        max_changes: int,
+        precision: np.dtype[Any],
     ) -> Self: ...
     @property
     def delta(self) -> Floats: ...
@@ -28,16 +37,9 @@ def are_within(
     reaches: Floats,
     share: float,
 ) -> Bools: ...
-def best_results(groups: Sequence[tuple[Floats, Floats]], count: int) -> tuple[Floats, Floats]: ...
-def promising(
-    results: tuple[Floats, Floats],
-    rows_array: Ints,
-    score_array: Floats,
-    squared_costs: Floats,
-    is_listed_array: Bools,
-    gain: float,
-) -> Bools: ...
-def without_moves(best_array: Floats, count: int, and_all: bool) -> tuple[Floats, Bools, Bools]: ...
+def best_results(groups: Sequence[_Results], count: int) -> _Results: ...
+def promising(given: _Results, rows_array: Ints, score_array: Floats, gain: float) -> Bools: ...
+def without_moves(given: _Results, count: int, and_all: bool) -> _Starts: ...
 def single_moves(
     centre_array: Floats,
     steps_array: Floats,
@@ -45,7 +47,7 @@ def single_moves(
     upper_array: Floats,
     slopes_array: Floats,
     count: int,
-) -> tuple[Floats, Bools, Bools]: ...
+) -> _Starts: ...
 def shifted_on_grids(
     best_array: Floats,
     steps_array: Floats,
@@ -55,7 +57,7 @@ def shifted_on_grids(
     count: int,
     share: float,
     on_grid: float,
-) -> tuple[Floats, Bools, Bools]: ...
+) -> _Starts: ...
 def in_deltas(
     own_array: Floats,
     lower_array: Floats,
@@ -69,26 +71,14 @@ def towards(
     ends_array: Floats,
     picks_array: Ints,
     rows_array: Ints,
-    own_array: Floats,
+    batch: Batch,
     unit_array: Floats,
-    lower_array: Floats,
-    upper_array: Floats,
+    precision: np.dtype[Any],
 ) -> Floats: ...
 def swapped(
-    results: tuple[Floats, Floats],
-    swaps_array: Floats,
-    squared_costs: Floats,
-    is_listed_array: Bools,
-    gain: float,
-    count: int,
-) -> tuple[Floats, Bools, Bools]: ...
-def newcomers(
-    results: tuple[Floats, Floats],
-    earlier: tuple[Floats, Floats],
-    squared_costs: Floats,
-    is_listed_array: Bools,
-    gain: float,
-) -> Bools | None: ...
+    given: _Results, swaps_array: Floats, is_listed_array: Bools, gain: float, count: int
+) -> _Starts: ...
+def newcomers(given: _Results, earlier_results: _Results, gain: float) -> Bools | None: ...
 def moves(
     delta_array: Floats,
     own_array: Floats,

@@ -28,7 +28,7 @@ def count_changes(old_codes, new_codes, is_left_out):
         for i in range(n):
             counts[i] = 0
             for j in range(d):
-                counts[i] += differ(at(&old, 0, i, j), at(&new, 0, i, j)) and not left_out[j]
+                counts[i] += differ(at(&old, 0, i, j), at(&new, 0, i, j)) & (not left_out[j])
     return result
 
 
@@ -55,9 +55,9 @@ def changes(old_codes, new_codes):
     with nogil:
         for i in range(n):
             for j in range(d):
-                if k < count and differ(at(&old, 0, i, j), at(&new, 0, i, j)):
+                if k < count:  # every cell is written, since a branch would be mispredicted
                     rows[k], features[k], codes[k] = i, j, at(&new, 0, i, j)
-                    k += 1
+                    k += differ(at(&old, 0, i, j), at(&new, 0, i, j))
     return result
 
 

@@ -27,7 +27,10 @@ INSTRUCTION_SETS = tuple(
 )
 
 cdef enum:
-    MAX_JOBS = 8
+    MOST_WAITING = 32  # stages
+    # The vector operations on a tile after which a step is run rather than left to wait. More keeps
+    # a tile in the cache for longer, and leaves stopped starts in it for longer too.
+    LONGEST_WAIT = 30_000
     ALIGNMENT = 64  # of the widest vector
     SWAP_WORK = 6  # vector operations that take as long as swapping one number of two starts
     # From these widths, vectors run along a row, which saves transposing it.
@@ -327,7 +330,7 @@ cdef class NetworkStage(CompiledStage):
             n_in = layer.n_out
             layer += 1
         self.n_offsets = self.spec.layers.n_out if has_offsets else -1
-        self.call = c.StageCall(table.kernels.network, &self.spec)
+        self.call = c.StageCall(table.kernels.network, &self.spec, False)
         self.table, self.arrays = table, (layers, curves)
         if curves:
             self.add_curves(curves)
@@ -394,16 +397,16 @@ cdef class MixtureStage(CompiledStage):
             self.spec.pairs = indices(pairs, 2 * len(pairs), width + 1 + len(pairs))
             self.spec.precision = precisions
             self.spec.transposed = table.reals(transposed, n * width)
-            self.call = c.StageCall(table.kernels.kde, &self.spec)
+            self.call = c.StageCall(table.kernels.kde, &self.spec, False)
         elif form == "diagonal":
             self.spec.precision_stride = 0 if len(precisions) == 1 else width
             count = n * width if self.spec.precision_stride else width
             self.spec.precisions = table.reals(precisions, count)
-            self.call = c.StageCall(table.kernels.diagonal_gmm, &self.spec)
+            self.call = c.StageCall(table.kernels.diagonal_gmm, &self.spec, False)
         else:
             self.spec.precisions = table.reals(precisions, n * width * width)
             self.spec.transposed = table.reals(transposed, n * width * width)
-            self.call = c.StageCall(table.kernels.full_gmm, &self.spec)
+            self.call = c.StageCall(table.kernels.full_gmm, &self.spec, False)
         self.density_width, self.scratch = width, c.MIXTURE_SCRATCH(width, self.spec.n_pairs)
         self.table, self.arrays = table, (centres, biases, precisions, transposed, slots, pairs)
 
@@ -411,7 +414,7 @@ cdef class MixtureStage(CompiledStage):
 cdef class GravityStage(CompiledStage):
     def __init__(self, KernelTable table not None, int64_t width):
         self.density_width = self.n_centre = width
-        self.call = c.StageCall(table.kernels.gravity, NULL)
+        self.call = c.StageCall(table.kernels.gravity, NULL, False)
         self.table = table
 
 
@@ -475,13 +478,13 @@ cdef class ProblemStage(CompiledStage):
         self.spec.overshoot, self.spec.momentum, self.spec.memory = overshoot, momentum, memory
         self.spec.growth, self.spec.tolerance = growth, tolerance
         if name == "initialise":
-            self.call = c.StageCall(kernels.initialise, &problem.spec)
+            self.call = c.StageCall(kernels.initialise, &problem.spec, False)
         elif name == "embed":
-            self.call = c.StageCall(kernels.embed, &problem.spec)
+            self.call = c.StageCall(kernels.embed, &problem.spec, False)
         elif name == "collect":
-            self.call = c.StageCall(kernels.collect, &problem.spec)
+            self.call = c.StageCall(kernels.collect, &problem.spec, True)
         else:
-            self.call = c.StageCall(kernels.step, &self.spec)
+            self.call = c.StageCall(kernels.step, &self.spec, False)
             self.scratch = c.STEP_SCRATCH(problem.n_features, problem.spec.n_levels)
         self.n_features, self.width = problem.n_features, problem.width
         self.density_width = problem.density_width
@@ -497,7 +500,7 @@ cdef class SwapsStage(CompiledStage):
         if network.table.kernels != problem.table.kernels or network.width != problem.width:
             raise ValueError("The network was made for another problem.")
         self.spec.problem, self.spec.network = &problem.spec, &network.spec
-        self.call = c.StageCall(problem.table.kernels.swaps, &self.spec)
+        self.call = c.StageCall(problem.table.kernels.swaps, &self.spec, False)
         self.scratch = network.width + network.spec.layers.n_out + network.scratch
         self.n_features, self.width = problem.n_features, problem.width
         self.density_width, self.n_offsets = problem.density_width, network.n_offsets
@@ -526,118 +529,130 @@ cdef inline void swap_every(floating *a, floating *b, int64_t end, int64_t step)
 
 
 cdef class Tiles:
-    """The memory of some starts. See scfe/_solver/tiles.py."""
+    """The memory of some starts, and the stages that wait to run on it.
+
+    Stages wait until a field is read, so that each tile goes through many while it is in the cache,
+    and in one call without the GIL. See scfe/_solver/tiles.py.
+    """
 
     cdef KernelTable table
     cdef c.Layout layout
     cdef dict fields
     cdef void *memory
-    cdef void *tiles
+    cdef void *tiles  # NULL until some stages have run
     cdef int64_t n_tiles
     cdef int64_t *starts  # the start in each lane, once `pack` has moved any
     cdef readonly int64_t n_starts
     cdef readonly object format, threads
+    cdef c.StageCall waiting[MOST_WAITING]
+    cdef c.TransferSpec copies[MOST_WAITING]  # in the place of each stage that is a copy
+    cdef list kept_alive  # one object for each stage that waits
+    cdef int64_t scratch
+    cdef double work
+    cdef bint was_read, is_spent
 
-    def __init__(self, format, int64_t n_starts, threads):
+    def __cinit__(self, format, int64_t n_starts, threads):
         """Unless `threads` is 1, the format's `threads_for` gives those for some work."""
-        cdef KernelTable table = format.table
         cdef TileLayout layout = format.layout
-        if table is None or layout is None:
-            raise TypeError("A format needs a table and a layout.")
-        n_tiles = table.tiles_for(n_starts)
-        if self.memory != NULL or n_starts < 0:
-            raise ValueError("Tiles are made once, for some number of starts.")
-        self.memory = PyMem_Malloc(
-            <object>n_tiles * layout.layout.size * table.kernels.vector_bytes + ALIGNMENT
-        )
-        if self.memory == NULL:
-            raise MemoryError
-        self.tiles = <char *>self.memory + ALIGNMENT - <uintptr_t>self.memory % ALIGNMENT
-        self.table, self.layout, self.fields = table, layout.layout, layout.fields
-        self.n_starts, self.n_tiles, self.format, self.threads = n_starts, n_tiles, format, threads
+        self.table = format.table
+        if self.table is None or layout is None or n_starts < 0:
+            raise ValueError("Tiles need a table, a layout and some number of starts.")
+        self.layout, self.fields, self.kept_alive = layout.layout, layout.fields, []
+        self.n_starts, self.n_tiles = n_starts, self.table.tiles_for(n_starts)
+        self.format, self.threads = format, threads
 
     def __dealloc__(self):
         PyMem_Free(self.memory)
         PyMem_Free(self.starts)
 
-    cdef c.TransferJob job(self, int64_t offset, rows, index, bint write) except *:
-        cdef c.TransferJob job
-        cdef int64_t n_rows = len(rows)
-        job.tiles, job.n_starts, job.tile_size = self.tiles, self.n_starts, self.layout.size
-        job.offset, job.count, job.index = offset, rows.shape[1], NULL
-        if offset < 0 or offset + job.count > self.layout.size:
-            raise ValueError("The field lies outside the tile.")
-        job.rows = self.table.reals(rows, n_rows * job.count, write)
-        if index is not None:
-            job.index = indices(index, self.n_starts, n_rows)
-        elif n_rows != self.n_starts:
-            raise ValueError("There must be one row for each start.")
-        job.starts = self.starts
-        return job
+    def add(self, CompiledStage stage not None, double work):
+        """Let a stage wait its turn. It takes about `work` vector operations on a tile."""
+        if not self.suits(stage):
+            raise ValueError("The stage was made for other tiles.")
+        cdef int64_t place = self.next_place(stage)
+        self.waiting[place] = stage.call
+        self.scratch, self.work = max(self.scratch, stage.scratch), self.work + work
 
-    def scatter(self, *copies):
-        """Fill fields from matrices, and the fields after each if its matrix is wider.
+    def scatter(self, str field, rows, index=None):
+        """Fill a field from a matrix, and the fields after it if the matrix is wider.
 
-        A copy is (field, matrix, index). A start has its own row, or the one that index names.
+        A start has its own row, or the one that `index` names. The copy waits as a stage does.
         """
-        self.transfer(copies, False)
+        self.add_copy(field, rows, index, False)
 
-    def gather(self, *copies):
-        """The reverse of `scatter`."""
-        self.transfer(copies, True)
+    def gather(self, str field, rows, index=None, bint is_last=False):
+        """The reverse of `scatter`, at once. After the last use of the tiles, none is kept."""
+        self.add_copy(field, rows, index, True)
+        self.run_waiting(is_last)
+        self.was_read = True
 
-    cdef int transfer(self, tuple copies, bint outward) except -1:
-        cdef c.TransferJob jobs[MAX_JOBS]
-        cdef int64_t i, tile, n_jobs = len(copies)
-        if n_jobs > MAX_JOBS:
-            raise ValueError("Too many copies.")
-        for i in range(n_jobs):
-            field, rows, index = copies[i]
-            jobs[i] = self.job(self.fields[field], rows, index, outward)
-        if not self.n_tiles:
-            return 0
-        cdef c.Kernel kernel = self.table.kernels.gather if outward else self.table.kernels.scatter
-        with nogil:
-            for tile in range(self.n_tiles):
-                for i in range(n_jobs):
-                    kernel(&jobs[i], tile, NULL)
-        return 0
-
-    def run(self, stages, bint only_active=False):
-        """Run the stages in turn on each tile, in one call and without the GIL.
-
-        With `only_active`, tiles without an active start are skipped.
-        """
-        if not self.n_tiles:
-            return
-        cdef c.StageCall calls[MAX_JOBS]
-        cdef int64_t scratch = 0, i
-        cdef CompiledStage stage
-        if len(stages) > MAX_JOBS:
-            raise ValueError("Too many stages.")
-        cdef double work = 0
-        for i, (stage, stage_work) in enumerate(stages):
-            work += stage_work
-            if stage is None or not self.suits(stage):
-                raise ValueError("The stage was made for other tiles.")
-            calls[i] = stage.call
-            scratch = max(scratch, stage.scratch)
-        if only_active and self.n_tiles > 1:
-            self.pack(work)
-        cdef c.StageJob job
-        job.layout, job.tiles, job.only_active = &self.layout, self.tiles, only_active
-        job.stages, job.n_stages = calls, len(stages)
-        cdef int n_threads = 1
-        if self.n_tiles > 1 and self.threads != 1:
-            n_threads = self.format.threads_for(work * self.n_tiles, self.threads)
-        self.table.run(self.table.kernels.run_stages, &job, self.n_tiles, scratch, n_threads)
-
-    def any_active(self):
+    def have_stopped(self):
+        """Whether all starts are known to have. Between steps, it runs those that waited enough."""
+        if self.was_read or self.work >= LONGEST_WAIT:
+            self.run_waiting(False)
+        if self.tiles == NULL:
+            return False
         cdef int64_t lane
         for lane in range(self.n_starts):
             if self.is_active(lane):
-                return True
-        return False
+                return False
+        return True
+
+    cdef int64_t next_place(self, owner) except -1:
+        if self.is_spent:
+            raise ValueError("The tiles have had their last use.")
+        if len(self.kept_alive) == MOST_WAITING:
+            self.run_waiting(False)
+        self.kept_alive.append(owner)
+        return len(self.kept_alive) - 1
+
+    cdef int add_copy(self, str field, rows, index, bint outward) except -1:
+        cdef c.TransferSpec copy
+        cdef int64_t n_rows = len(rows)
+        copy.n_starts, copy.offset, copy.count = self.n_starts, self.fields[field], rows.shape[1]
+        if copy.offset + copy.count > self.layout.size:
+            raise ValueError("The field lies outside the tile.")
+        if index is None and n_rows != self.n_starts:
+            raise ValueError("There must be one row for each start.")
+        copy.rows = self.table.reals(rows, n_rows * copy.count, outward)
+        copy.index = NULL
+        if index is not None:
+            copy.index = indices(index, self.n_starts, n_rows)
+        cdef int64_t place = self.next_place((rows, index))
+        self.copies[place] = copy
+        self.waiting[place] = c.StageCall(self.table.kernels.scatter, &self.copies[place], True)
+        if outward:
+            self.waiting[place].function = self.table.kernels.gather
+        return 0
+
+    cdef int run_waiting(self, bint is_last) except -1:
+        cdef c.StageJob job
+        cdef int64_t place, scratch = self.scratch
+        cdef int n_threads = 1
+        job.is_first = self.tiles == NULL
+        if not job.is_first:
+            self.pack(self.work)
+        elif is_last:
+            scratch += self.layout.size
+        else:
+            self.allocate()
+        job.layout, job.tiles = &self.layout, self.tiles
+        job.stages, job.n_stages = self.waiting, len(self.kept_alive)
+        for place in range(job.n_stages):
+            self.copies[place].starts = self.starts
+        if self.n_tiles > 1 and self.threads != 1:
+            n_threads = self.format.threads_for(self.work * self.n_tiles, self.threads)
+        self.table.run(self.table.kernels.run_stages, &job, self.n_tiles, scratch, n_threads)
+        self.kept_alive, self.scratch, self.work, self.is_spent = [], 0, 0, is_last
+        return 0
+
+    cdef int allocate(self) except -1:
+        tile_bytes = self.layout.size * self.table.kernels.vector_bytes
+        self.memory = PyMem_Malloc(<object>self.n_tiles * tile_bytes + ALIGNMENT)
+        if self.memory == NULL:
+            raise MemoryError
+        self.tiles = <char *>self.memory + ALIGNMENT - <uintptr_t>self.memory % ALIGNMENT
+        return 0
 
     cdef inline char *field_of(self, int64_t lane, int64_t field) noexcept nogil:
         """Lanes are counted through all the tiles."""
@@ -653,6 +668,8 @@ cdef class Tiles:
     cdef int pack(self, double work) except -1:
         """Move the active starts into fewer tiles, if `work` on each tile saved repays that."""
         cdef int64_t lanes = self.table.lanes, lane, n_active = 0, n_busy = 0, busy_up_to = 0
+        if not work:
+            return 0
         for lane in range(self.n_starts):
             if self.is_active(lane):
                 n_active += 1

@@ -2,12 +2,12 @@
 """The bookkeeping around APG's runs: making starts, listing them, and ranking their results.
 
 Starts and results have the axes (starts, rows, features). scfe/_solver/runs.py says what
-each array means.
+each array means. A δ is in the precision of the search.
 """
 
 from libc.math cimport INFINITY, fabs, rint
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memchr, memcpy
+from libc.string cimport memcpy
 from views cimport (
     View, address, at, doubles, empty, flags, import_numpy, indices, integers, view_of, zeros,
 )
@@ -25,6 +25,10 @@ cdef double WORST_MERIT = 1e300
 cdef enum:
     MOST_GROUPS = 8
 
+
+cdef enum:  # the first axis of `RunResults.ranks`
+    VALUE, MERIT, SUPPORT, SIZE, N_RANKS
+
 ctypedef fused real:
     float
     double
@@ -39,15 +43,16 @@ cdef class Run:
     """The wanted starts of some groups, one to a line, and room for the results of them all.
 
     A line of `lines` holds a tile's fields from `pinned` to `delta`, and one of `ends` those from
-    `delta` to `support_hash`. `rows` has each line's row, and `places` its position in the results.
+    `delta` to `squared_size`. `rows` has each line's row, and `places` its position in the results.
     """
 
     cdef object rows, places, lines, ends
     cdef readonly object delta, ranks
     cdef int64_t n, d, n_rows, n_places, n_lines
     cdef int itemsize
+    cdef bint any_forced
 
-    def __cinit__(self, groups, forced, int64_t max_changes, precision):
+    def __cinit__(self, groups, forced, bint any_forced, int64_t max_changes, precision):
         cdef Group group
         cdef int64_t first = 0, count = 0
         given = groups[0].rows
@@ -58,8 +63,8 @@ cdef class Run:
         cdef const int64_t *rows = indices(given, n, len(forced))
         cdef const uint8_t *must_move = flags(forced, len(forced) * d, False)
         self.n, self.d, self.n_places, self.itemsize = n, d, count * n, precision.itemsize
-        self.n_rows = len(forced)
-        self.delta, self.ranks = empty((count, n, d)), empty((3, count, n))
+        self.n_rows, self.any_forced = len(forced), any_forced
+        self.delta, self.ranks = empty((count, n, d), precision), empty((N_RANKS, count, n))
         self.rows, self.places = empty(count * n, INTEGER), empty(count * n, INTEGER)
         self.lines = empty((count * n, 2 * d + 2), precision)
         cdef void *lines = address(self.lines, "fd", self.itemsize, count * n * (2 * d + 2), True)
@@ -75,7 +80,7 @@ cdef class Run:
             else:
                 add_lines(self, <double *>lines, &group, first, rows, must_move, max_changes)
             first += count * n
-        self.ends = empty((self.n_lines, 2 * d + 4), precision)
+        self.ends = empty((self.n_lines, 2 * d + 1 + N_RANKS), precision)
 
     def parts(self, int64_t size):
         """`rows`, `lines`, `ends` and `places` for each part of at most `size` starts."""
@@ -89,7 +94,7 @@ cdef class Run:
 
     def finish(self, best, score):
         """Fill in `delta` and `ranks` from `ends`, and improve each row's `best` and `score`."""
-        cdef int64_t count = self.n_lines * (2 * self.d + 4)
+        cdef int64_t count = self.n_lines * (2 * self.d + 1 + N_RANKS)
         cdef void *ends = address(self.ends, "fd", self.itemsize, count, False)
         if self.itemsize == 4:
             read_ends(self, <float *>ends, best, score)
@@ -102,17 +107,18 @@ cdef int add_lines(
     const uint8_t *forced, int64_t max_changes
 ) except -1:
     cdef int64_t n = run.n, d = run.d, s, i, j, place, n_moving
-    cdef double *delta = doubles(run.delta, run.n_places * d, True)
-    cdef double *ranks = doubles(run.ranks, 3 * run.n_places, True)
+    cdef real *delta = <real *>address(run.delta, "fd", sizeof(real), run.n_places * d, True)
+    cdef double *ranks = doubles(run.ranks, N_RANKS * run.n_places, True)
     cdef int64_t *line_rows = integers(run.rows, run.n_places, True)
     cdef int64_t *places = integers(run.places, run.n_places, True)
     cdef int64_t n_places = run.n_places, n_lines = run.n_lines
-    cdef bint is_legal, is_forced, any_forced
+    cdef bint is_legal, is_forced
     cdef real *line
     cdef real *moves
     with nogil:
         for place in range(first, first + group.count * n):
-            ranks[place] = ranks[n_places + place] = ranks[2 * n_places + place] = INFINITY
+            ranks[VALUE * n_places + place] = ranks[MERIT * n_places + place] = INFINITY
+            ranks[SUPPORT * n_places + place], ranks[SIZE * n_places + place] = INFINITY, 0
         for s in range(group.count):
             for i in range(n):
                 place = first + s * n + i
@@ -122,8 +128,7 @@ cdef int add_lines(
                     read_row(&group.pinned, s, i, d, line)
                     read_row(&group.delta, s, i, d, moves)
                     is_legal, n_moving = at(&group.legal, 0, s, i) != 0, 0
-                    any_forced = memchr(forced + rows[i] * d, 1, d) != NULL
-                    for j in range(d if any_forced else 0):
+                    for j in range(d if run.any_forced else 0):
                         is_forced = forced[rows[i] * d + j]
                         is_legal &= not (is_forced and moves[j] == 0)
                         n_moving += is_forced or (line[j] != 0 and moves[j] != 0)
@@ -149,6 +154,9 @@ cdef inline void read_row(
     if view.kind == c"d" and view.strides[2] == sizeof(double):
         for j in range(d):
             out[j] = <real>(<const double *>row)[j]
+    elif view.kind == c"f" and view.strides[2] == sizeof(float):
+        for j in range(d):
+            out[j] = (<const float *>row)[j]
     elif view.kind == c"?" and view.strides[2] == 1:
         for j in range(d):
             out[j] = row[j]
@@ -163,8 +171,8 @@ cdef inline void read_row(
 
 cdef int read_ends(Run run, real *ends, best_array, score_array) except -1:
     cdef int64_t d = run.d, n_rows = run.n_rows, line, row, j
-    cdef double *delta = doubles(run.delta, run.n_places * d, True)
-    cdef double *ranks = doubles(run.ranks, 3 * run.n_places, True)
+    cdef real *delta = <real *>address(run.delta, "fd", sizeof(real), run.n_places * d, True)
+    cdef double *ranks = doubles(run.ranks, N_RANKS * run.n_places, True)
     cdef const int64_t *rows = integers(run.rows, run.n_places, False)
     cdef const int64_t *places = integers(run.places, run.n_places, False)
     cdef double *best = doubles(best_array, n_rows * d, True)
@@ -173,11 +181,11 @@ cdef int read_ends(Run run, real *ends, best_array, score_array) except -1:
     cdef double below_floor, value
     with nogil:
         for line in range(run.n_lines):
-            end, row = ends + line * (2 * d + 4), rows[line]
+            end, row = ends + line * (2 * d + 1 + N_RANKS), rows[line]
             below_floor, value = end[2 * d], end[2 * d + 1]
             for j in range(d):
                 delta[places[line] * d + j] = end[j]
-            for j in range(3):
+            for j in range(N_RANKS):
                 ranks[j * run.n_places + places[line]] = end[2 * d + 1 + j]
             if below_floor < score[2 * row] or (
                 below_floor == score[2 * row] and value < score[2 * row + 1]
@@ -189,9 +197,52 @@ cdef int read_ends(Run run, real *ends, best_array, score_array) except -1:
 
 
 cdef struct Results:
-    const double *delta
+    char *delta
     const double *ranks
-    int64_t n_starts
+    int64_t n_starts, n, d, itemsize
+
+
+cdef Results results_of(results) except *:
+    cdef Results own
+    delta, ranks = results
+    own.n_starts, own.n, own.d = delta.shape
+    own.itemsize = delta.itemsize
+    own.delta = <char *>address(delta, "fd", own.itemsize, own.n_starts * own.n * own.d, False)
+    own.ranks = doubles(ranks, N_RANKS * own.n_starts * own.n, False)
+    return own
+
+
+cdef inline const double *ranks_of(const Results *results, int rank, int64_t start) noexcept nogil:
+    """One for each row."""
+    return results.ranks + (rank * results.n_starts + start) * results.n
+
+
+cdef inline double move_of(
+    const Results *results, int64_t start, int64_t row, int64_t feature
+) noexcept nogil:
+    cdef int64_t cell = (start * results.n + row) * results.d + feature
+    if results.itemsize == 4:
+        return (<const float *>results.delta)[cell]
+    return (<const double *>results.delta)[cell]
+
+
+cdef inline void copy_delta(
+    const Results *results, int64_t start, int64_t row, char *out, int64_t place
+) noexcept nogil:
+    cdef int64_t size = results.d * results.itemsize
+    memcpy(out + place * size, results.delta + (start * results.n + row) * size, size)
+
+
+cdef inline void store(char *out, int64_t itemsize, int64_t cell, double value) noexcept nogil:
+    if itemsize == 4:
+        (<float *>out)[cell] = <float>value
+    else:
+        (<double *>out)[cell] = value
+
+
+cdef inline double worst_of_use(const Results *results, int64_t row, double gain) noexcept nogil:
+    """The merit from which gaining that share of the size of a row's first result would beat it."""
+    return ranks_of(results, MERIT, 0)[row] + gain * ranks_of(results, SIZE, 0)[row]
 
 
 def side_by_side(matrices, precision):
@@ -247,41 +298,43 @@ def best_results(groups, int64_t count):
 
     A group is the δ and ranks of some results, and all are for the same rows.
     """
-    cdef int64_t n, d, i, k, g, s, size, start, n_starts = 0, n_groups = len(groups)
+    cdef int64_t i, k, g, s, start, n_starts = 0, n_groups = len(groups)
     cdef Results given[MOST_GROUPS]
+    cdef int rank
     if not 0 < n_groups <= MOST_GROUPS or not len(groups[0][0]):
         raise ValueError(f"There must be 1 to {MOST_GROUPS} groups, and a result in the first.")
-    _, n, d = groups[0][0].shape
-    for g, (delta, ranks) in enumerate(groups):
-        size = len(delta)
-        given[g].delta = doubles(delta, size * n * d, False)
-        given[g].ranks, given[g].n_starts = doubles(ranks, 3 * size * n, False), size
-        n_starts += size
+    first = groups[0][0]
+    for g, group in enumerate(groups):
+        if len(group[0]) and (group[0].shape[1:], group[0].dtype) != (first.shape[1:], first.dtype):
+            raise ValueError("The groups must be alike.")
+        given[g] = results_of(group)
+        n_starts += given[g].n_starts
+    cdef int64_t n = given[0].n, d = given[0].d
     count = min(count, n_starts)
-    result = empty((count, n, d)), empty((3, count, n))
-    cdef double *out = doubles(result[0], count * n * d, True)
-    cdef double *kept = doubles(result[1], 3 * count * n, True)
+    result = empty((count, n, d), first.dtype), empty((N_RANKS, count, n))
+    cdef char *out = <char *>address(result[0], "fd", given[0].itemsize, count * n * d, True)
+    cdef double *kept = doubles(result[1], N_RANKS * count * n, True)
     # The loops over rows are innermost and have no branch, so that the compiler makes them vectors.
     scratch = empty((n_starts + 1, n))
     cdef double *merits = doubles(scratch, (n_starts + 1) * n, True)
     cdef double *picks = merits + n_starts * n
     cdef double *least
-    cdef const double *rank
     cdef const double *taken
     with nogil:
         for k in range(count):
-            least, taken, start = kept + (count + k) * n, kept + (2 * count + k - 1) * n, 0
+            least, taken = kept + (MERIT * count + k) * n, kept + (SUPPORT * count + k - 1) * n
+            start = 0
             for i in range(n):
                 least[i], picks[i] = INFINITY, 0
             for g in range(n_groups):
-                size = given[g].n_starts
-                for s in range(size):
-                    rank = given[g].ranks + s * n
+                for s in range(given[g].n_starts):
                     if k == 0:
                         for i in range(n):
-                            merits[start * n + i] = min(rank[size * n + i], WORST_MERIT)
+                            merits[start * n + i] = min(
+                                ranks_of(&given[g], MERIT, s)[i], WORST_MERIT
+                            )
                     else:
-                        rule_out(merits + start * n, rank + 2 * size * n, taken, n)
+                        rule_out(merits + start * n, ranks_of(&given[g], SUPPORT, s), taken, n)
                     keep_least(merits + start * n, start, least, picks, n)
                     start += 1
             for i in range(n):
@@ -289,9 +342,10 @@ def best_results(groups, int64_t count):
                 merits[s * n + i] = INFINITY
                 while s >= given[g].n_starts:
                     g, s = g + 1, s - given[g].n_starts
-                rank, size = given[g].ranks + s * n + i, given[g].n_starts
-                memcpy(out + (k * n + i) * d, given[g].delta + (s * n + i) * d, d * sizeof(double))
-                kept[k * n + i], kept[(2 * count + k) * n + i] = rank[0], rank[2 * size * n]
+                copy_delta(&given[g], s, i, out, k * n + i)
+                for rank in range(N_RANKS):
+                    if rank != MERIT:
+                        kept[(rank * count + k) * n + i] = ranks_of(&given[g], rank, s)[i]
     return result
 
 
@@ -316,74 +370,58 @@ cdef inline void keep_least(
         least[i] = merit if merit < so_far else so_far
 
 
-cdef inline double squared_size(
-    const double *delta, const double *squared_costs, const uint8_t *is_listed, int64_t d
-) noexcept nogil:
-    """Roughly the squared distance: any change of a listed feature counts as a δ of 1."""
-    cdef double total = 0
-    cdef int64_t j
-    for j in range(d):
-        total += squared_costs[j] * (<double>(delta[j] != 0) if is_listed[j] else delta[j] ** 2)
-    return total
-
-
-def promising(results, rows_array, score_array, squared_costs, is_listed_array, double gain):
+def promising(given, rows_array, score_array, double gain):
     """Which results would beat their row's `score`, if they gained that share of their size."""
-    cdef int64_t n_starts, n, d, k, row
-    n_starts, n, d = results[0].shape
-    result = empty((n_starts, n), FLAG)
-    cdef const double *delta = doubles(results[0], n_starts * n * d, False)
-    cdef const double *merit = doubles(results[1], 3 * n_starts * n, False) + n_starts * n
+    cdef Results results = results_of(given)
+    cdef int64_t n = results.n, s, i
+    result = empty((results.n_starts, n), FLAG)
     cdef const int64_t *rows = indices(rows_array, n, len(score_array))
     cdef const double *score = doubles(score_array, 2 * len(score_array), False)
-    cdef const double *costs = doubles(squared_costs, d, False)
-    cdef const uint8_t *is_listed = flags(is_listed_array, d, False)
-    cdef uint8_t *wanted = flags(result, n_starts * n, True)
-    with nogil:
-        for k in range(n_starts * n):
-            row = rows[k % n]
-            wanted[k] = merit[k] < WORST_MERIT and (
-                score[2 * row] > 0
-                or merit[k] - gain * squared_size(delta + k * d, costs, is_listed, d)
-                <= score[2 * row + 1]
+    cdef uint8_t *wanted = flags(result, results.n_starts * n, True)
+    cdef double merit
+    for s in range(results.n_starts):
+        for i in range(n):
+            merit = ranks_of(&results, MERIT, s)[i]
+            wanted[s * n + i] = (merit < WORST_MERIT) & (
+                (score[2 * rows[i]] > 0)
+                | (merit - gain * ranks_of(&results, SIZE, s)[i] <= score[2 * rows[i] + 1])
             )
     return result
 
 
-def without_moves(best_array, int64_t count, bint and_all):
-    """δ, `pinned` and `wanted` for starts that hold each of the `count` largest moves at 0.
+cdef tuple blank_starts(int64_t count, int64_t n, int64_t d, precision=None):
+    """δ, `pinned` and `wanted`."""
+    return zeros((count, n, d), precision), zeros((count, n, d), FLAG), zeros((count, n), FLAG)
+
+
+def without_moves(given, int64_t count, bint and_all):
+    """Starts that hold each of the `count` largest moves of each row's first result at 0.
 
     With `and_all` and a `count` over 1, a last start holds all the moves at 0.
     """
-    cdef int64_t n, d, i, j, s, largest, n_starts = count + (and_all and count > 1)
-    n, d = best_array.shape
-    result = zeros((n_starts, n, d)), zeros((n_starts, n, d), FLAG), zeros((n_starts, n), FLAG)
-    cdef const double *best = doubles(best_array, n * d, False)
-    cdef double *delta = doubles(result[0], n_starts * n * d, True)
+    cdef Results best = results_of(given)
+    cdef int64_t n = best.n, d = best.d, i, j, s, n_starts = count + (and_all and count > 1)
+    result = blank_starts(n_starts, n, d, given[0].dtype)
+    cdef char *delta = <char *>address(result[0], "fd", best.itemsize, n_starts * n * d, True)
     cdef uint8_t *pinned = flags(result[1], n_starts * n * d, True)
     cdef uint8_t *wanted = flags(result[2], n_starts * n, True)
-    cdef double size, last_size
-    cdef int64_t last
+    scratch = empty(d)
+    cdef double *sizes = doubles(scratch, d, True)
     with nogil:
-        for i in range(n):
-            last_size, last = INFINITY, -1
+        for i in range(n if best.n_starts else 0):
+            for j in range(d):
+                sizes[j] = fabs(move_of(&best, 0, i, j))
             for s in range(count):
-                size, largest = 0, -1
-                for j in range(d):
-                    if fabs(best[i * d + j]) > size and (
-                        fabs(best[i * d + j]) < last_size
-                        or (fabs(best[i * d + j]) == last_size and j > last)
-                    ):
-                        size, largest = fabs(best[i * d + j]), j
-                if largest < 0:
+                j = greatest_above(sizes, d, 0)
+                if j < 0:
                     break
-                memcpy(delta + (s * n + i) * d, best + i * d, d * sizeof(double))
-                delta[(s * n + i) * d + largest], pinned[(s * n + i) * d + largest] = 0, True
-                wanted[s * n + i], last_size, last = True, size, largest
+                copy_delta(&best, 0, i, delta, s * n + i)
+                store(delta, best.itemsize, (s * n + i) * d + j, 0)
+                sizes[j], pinned[(s * n + i) * d + j], wanted[s * n + i] = 0, True, True
             if n_starts > count and wanted[n + i]:  # with one move, "all" would repeat "each"
                 wanted[count * n + i] = True
                 for j in range(d):
-                    pinned[(count * n + i) * d + j] = best[i * d + j] != 0
+                    pinned[(count * n + i) * d + j] = move_of(&best, 0, i, j) != 0
     return result
 
 
@@ -394,7 +432,7 @@ def single_moves(centre_array, steps_array, lower_array, upper_array, slopes_arr
     """
     cdef int64_t n, d, i, j, s, way, best
     n, d = slopes_array.shape
-    result = zeros((count, n, d)), zeros((count, n, d), FLAG), zeros((count, n), FLAG)
+    result = blank_starts(count, n, d)
     cdef const double *centre = doubles(centre_array, n * d, False)
     cdef const double *steps = doubles(steps_array, d, False)
     cdef const double *lower = doubles(lower_array, n * d, False)
@@ -435,8 +473,7 @@ def shifted_on_grids(
     """
     cdef int64_t n, d, i, j, s, way, start
     n, d = best_array.shape
-    shape = 2 * count, n, d
-    result = zeros(shape), zeros(shape, FLAG), zeros((2 * count, n), FLAG)
+    result = blank_starts(2 * count, n, d)
     cdef const double *best = doubles(best_array, n * d, False)
     cdef const double *steps = doubles(steps_array, d, False)
     cdef const double *lower = doubles(lower_array, n * d, False)
@@ -473,8 +510,8 @@ cdef inline int64_t greatest_above(const double *values, int64_t n, double floor
     """The first place of the greatest value, or −1 if none is above the floor."""
     cdef int64_t i, best = -1
     for i in range(n):
-        if values[i] > floor:
-            best, floor = i, values[i]
+        best += (i - best) * (values[i] > floor)  # a branch would often be mispredicted
+        floor = max(floor, values[i])
     return best
 
 
@@ -506,29 +543,36 @@ def in_deltas(own_array, lower_array, upper_array, unit_array, step_array, liste
     return result
 
 
-def towards(ends_array, picks_array, rows_array, own_array, unit_array, lower_array, upper_array):
-    """The δ from some rows' `own` codes to those of their `picks` among `ends`, in their box.
+def towards(ends_array, picks_array, rows_array, batch, unit_array, precision):
+    """The δ from some rows of a `Batch` to the values of their `picks` among `ends`, in their box.
 
     `picks` is (rows, starts). A feature that an end lacks stays as it is.
     """
-    cdef int64_t n, count, d = ends_array.shape[1], n_rows = len(own_array), s, i, j
+    cdef int64_t n, count, d = ends_array.shape[1], n_rows = len(batch.values), s, i, j
+    cdef int64_t itemsize = precision.itemsize
     n, count = picks_array.shape
-    result = empty((count, n, d))
+    result = empty((count, n, d), precision)
     cdef const int64_t *picks = indices(picks_array, n * count, len(ends_array))
     cdef const int64_t *rows = indices(rows_array, n, n_rows)
     cdef View ends = view_of(ends_array, 1, len(ends_array), d)
-    cdef View own = view_of(own_array, 1, n_rows, d)
-    cdef View lower = view_of(lower_array, 1, n_rows, d), upper = view_of(upper_array, 1, n_rows, d)
+    cdef View values = view_of(batch.values, 1, n_rows, d)
+    cdef const double *lower = doubles(batch.lower, n_rows * d, False)
+    cdef const double *upper = doubles(batch.upper, n_rows * d, False)
     cdef const double *unit = doubles(unit_array, d, False)
-    cdef double *delta = doubles(result, count * n * d, True)
+    cdef char *delta = <char *>address(result, "fd", itemsize, count * n * d, True)
+    scratch = empty(2 * d)
+    cdef double *own = doubles(scratch, 2 * d, True)
+    cdef double *end = own + d
     cdef double move
     with nogil:
-        for s in range(count):
-            for i in range(n):
+        for i in range(n):
+            read_row(&values, 0, rows[i], d, own)
+            for s in range(count):
+                read_row(&ends, 0, picks[i * count + s], d, end)
                 for j in range(d):
-                    move = at(&ends, 0, picks[i * count + s], j) - at(&own, 0, rows[i], j)
-                    move = max(move / unit[j] if move == move else 0, at(&lower, 0, rows[i], j))
-                    delta[(s * n + i) * d + j] = min(move, at(&upper, 0, rows[i], j))
+                    move = (end[j] - own[j]) / unit[j]
+                    move = max(move if move == move else 0, lower[rows[i] * d + j])
+                    store(delta, itemsize, (s * n + i) * d + j, min(move, upper[rows[i] * d + j]))
     return result
 
 
@@ -538,85 +582,88 @@ cdef inline uint64_t mark(int64_t feature, double move) noexcept nogil:
     return (bits ^ (bits >> 31)) * <uint64_t>((move > 0) - (move < 0))
 
 
-def swapped(results, swaps_array, squared_costs, is_listed_array, double gain, int64_t count):
-    """δ, `pinned` and `wanted` for each row's `count` swaps of least merit that have new supports.
+def swapped(given, swaps_array, is_listed_array, double gain, int64_t count):
+    """Starts for each row's `count` swaps of least merit that have new supports.
 
-    `swaps` has some of src/apg/swaps.h's `Swap` for each of the results, and is used up. One is
-    wanted if it would beat the row's first result by gaining that share of its size.
+    `swaps` has some of src/apg/swaps.h's `Swap` for each of the results. One is wanted if it would
+    beat the row's first result by gaining that share of its size.
     """
-    cdef int64_t n_results, n, d, n_swaps = swaps_array.shape[2] // 4, i, j, k, s, m, pick
-    cdef int64_t source = 0
-    n_results, n, d = results[0].shape
-    result = zeros((count, n, d)), zeros((count, n, d), FLAG), zeros((count, n), FLAG)
-    cdef double *swaps = doubles(swaps_array, 4 * n_swaps * n_results * n, True)
-    cdef const double *bases = doubles(results[0], n_results * n * d, False)
-    cdef const double *merit = doubles(results[1], 3 * n_results * n, False) + n_results * n
-    cdef const double *costs = doubles(squared_costs, d, False)
+    cdef Results results = results_of(given)
+    cdef int64_t n_results = results.n_starts, n = results.n, d = results.d, i, j, k, s, pick
+    cdef int64_t n_swaps = swaps_array.shape[2] // 4, dropped, added, place
+    result = blank_starts(count, n, d, given[0].dtype)
+    cdef View swaps = view_of(swaps_array, n_results, n, 4 * n_swaps)
     cdef const uint8_t *is_listed = flags(is_listed_array, d, False)
-    cdef double *delta = doubles(result[0], count * n * d, True)
+    cdef char *delta = <char *>address(result[0], "fd", results.itemsize, count * n * d, True)
     cdef uint8_t *pinned = flags(result[1], count * n * d, True)
     cdef uint8_t *wanted = flags(result[2], count * n, True)
     signatures = empty(n_results + count, INTEGER)  # of the results, and then of the swaps
     cdef uint64_t *seen = <uint64_t *>integers(signatures, n_results + count, True)
-    cdef const double *base
-    cdef double *out
-    cdef double least, limit
-    cdef int64_t dropped, added
+    scratch = empty(n_results * n_swaps), empty(n_results * n_swaps, INTEGER)
+    cdef double *gains = doubles(scratch[0], n_results * n_swaps, True)  # negated merits
+    cdef int64_t *places = integers(scratch[1], n_results * n_swaps, True)
+    cdef int64_t n_wanted, first
+    cdef double move, limit
     with nogil:
         for i in range(n if n_results else 0):
-            k, limit = 0, merit[i] + gain * squared_size(bases + i * d, costs, is_listed, d)
+            n_wanted, limit = 0, worst_of_use(&results, i, gain)
             for s in range(n_results):
+                for k in range(n_swaps):
+                    gains[n_wanted], places[n_wanted] = -at(&swaps, s, i, 4 * k), s * n_swaps + k
+                    n_wanted += gains[n_wanted] > -limit
+            for s in range(n_results if n_wanted else 0):
                 seen[s] = 0
                 for j in range(d):
-                    seen[s] += mark(j, bases[(s * n + i) * d + j])
+                    seen[s] += mark(j, move_of(&results, s, i, j))
+            k = 0
             while k < count:
-                pick, least = -1, limit
-                for s in range(n_results):
-                    for m in range((s * n + i) * n_swaps, (s * n + i + 1) * n_swaps):
-                        if swaps[4 * m] < least:
-                            pick, least, source = 4 * m, swaps[4 * m], s
-                if pick < 0 or not (0 <= swaps[pick + 1] < d and 0 <= swaps[pick + 2] < d):
+                pick = greatest_above(gains, n_wanted, -INFINITY)
+                if pick < 0:
                     break
-                dropped, added = <int64_t>swaps[pick + 1], <int64_t>swaps[pick + 2]
-                swaps[pick], base = INFINITY, bases + (source * n + i) * d
+                s, first = places[pick] // n_swaps, 4 * (places[pick] % n_swaps)
+                dropped = <int64_t>at(&swaps, s, i, first + 1)
+                added, move = <int64_t>at(&swaps, s, i, first + 2), at(&swaps, s, i, first + 3)
+                if not (0 <= dropped < d and 0 <= added < d):
+                    break
+                gains[pick] = -INFINITY
                 seen[n_results + k] = (
-                    seen[source] - mark(dropped, base[dropped]) + mark(added, swaps[pick + 3])
+                    seen[s] - mark(dropped, move_of(&results, s, i, dropped)) + mark(added, move)
                 )
-                for s in range(n_results + k):
-                    if seen[s] == seen[n_results + k]:
+                for j in range(n_results + k):
+                    if seen[j] == seen[n_results + k]:
                         break
                 else:
-                    out = delta + (k * n + i) * d
-                    memcpy(out, base, d * sizeof(double))
-                    out[dropped], out[added], wanted[k * n + i] = 0, swaps[pick + 3], True
+                    place, k = k * n + i, k + 1
+                    copy_delta(&results, s, i, delta, place)
+                    store(delta, results.itemsize, place * d + dropped, 0)
+                    store(delta, results.itemsize, place * d + added, move)
                     for j in range(d):
-                        pinned[(k * n + i) * d + j] = (out[j] == 0) | is_listed[j]
-                    k += 1
+                        pinned[place * d + j] = (move_of(&results, s, i, j) == 0) | is_listed[j]
+                    pinned[place * d + dropped], pinned[place * d + added] = True, False
+                    wanted[place] = True
     return result
 
 
-def newcomers(results, earlier, squared_costs, is_listed_array, double gain):
-    """Which `results` have taken the places of the `earlier` best ones, or None if none has.
+def newcomers(given, earlier_results, double gain):
+    """Which results have taken the places of the earlier best ones, or None if none has.
 
     One counts only if it would beat its row's first result by gaining that share of its size.
     """
-    cdef int64_t n_results, n, d, n_earlier = len(earlier[0]), i, s, k
-    n_results, n, d = results[0].shape
-    result = zeros((n_results, n), FLAG)
-    cdef const double *delta = doubles(results[0], n_results * n * d, False)
-    cdef const double *merit = doubles(results[1], 3 * n_results * n, False) + n_results * n
-    cdef const double *old = doubles(earlier[1], 3 * n_earlier * n, False) + 2 * n_earlier * n
-    cdef const double *costs = doubles(squared_costs, d, False)
-    cdef const uint8_t *is_listed = flags(is_listed_array, d, False)
-    cdef uint8_t *is_new = flags(result, n_results * n, True)
+    cdef Results results = results_of(given), earlier = results_of(earlier_results)
+    cdef int64_t n = results.n, i, s, k
+    if earlier.n != n:
+        raise ValueError("The groups must be alike.")
+    result = zeros((results.n_starts, n), FLAG)
+    cdef uint8_t *is_new = flags(result, results.n_starts * n, True)
     cdef bint has_any = False
-    cdef double limit
-    for i in range(n if n_results else 0):
-        limit = min(merit[i] + gain * squared_size(delta + i * d, costs, is_listed, d), WORST_MERIT)
-        for s in range(min(n_results, n_earlier)):
-            is_new[s * n + i] = merit[s * n + i] < limit
-            for k in range(n_earlier):
-                is_new[s * n + i] &= old[k * n + i] != merit[(n_results + s) * n + i]
+    cdef double limit, support
+    for s in range(min(results.n_starts, earlier.n_starts)):
+        for i in range(n):
+            limit = min(worst_of_use(&results, i, gain), WORST_MERIT)
+            is_new[s * n + i] = ranks_of(&results, MERIT, s)[i] < limit
+            support = ranks_of(&results, SUPPORT, s)[i]
+            for k in range(earlier.n_starts):
+                is_new[s * n + i] &= ranks_of(&earlier, SUPPORT, k)[i] != support
             has_any |= is_new[s * n + i]
     return result if has_any else None
 

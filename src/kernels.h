@@ -44,6 +44,7 @@ typedef struct {
     int64_t margin, log_density, extra_penalty, legal, active, best_value, best_below_floor, merit,
         kept_value;
     int64_t gamma, floor_weight, ball_weight, loss_curvature, momentum_age, support_hash, swaps;
+    int64_t squared_size;
 } Layout;
 
 /* A stage reads and writes the fields of one tile. `index` counts the tiles of one call. */
@@ -53,23 +54,24 @@ typedef void (*StageFunction)(const void *spec, const Layout *, void *tile, int6
 typedef struct {
     StageFunction function;
     const void *spec;
+    int always; /* otherwise it skips a tile whose starts have all stopped */
 } Stage;
 
 typedef struct {
     const Layout *layout;
-    void *tiles;
+    void *tiles; /* NULL to keep each only while its stages run, at the start of scratch space */
     const Stage *stages;
     int64_t n_stages;
-    int only_active;
+    int is_first; /* the tiles are new, and all their starts active */
 } StageJob;
 
 /* A copy between a row-major array and `count` vectors of each tile. `starts` has the start in
  * each lane, and `index` each start's row. Either may be NULL, for 0, 1, 2 and so on. */
 typedef struct {
-    void *tiles, *rows;
+    void *rows;
     const int64_t *starts, *index;
-    int64_t n_starts, tile_size, offset, count;
-} TransferJob;
+    int64_t n_starts, offset, count;
+} TransferSpec;
 
 /* See `Layer` in scfe/_models/head.py. */
 typedef enum { ACT_IDENTITY, ACT_RELU, ACT_TANH, ACT_LOGISTIC, ACT_GAUSSIAN, ACT_POWER } Activation;
@@ -181,10 +183,10 @@ typedef struct {
 
 typedef struct {
     int64_t lanes, vector_bytes;
-    Kernel threshold, project_l0, project_groups, project_ball, nearest, kde_rows, margins, scatter,
-        gather, run_stages, fma_peak;
-    StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step, collect,
-        swaps;
+    Kernel threshold, project_l0, project_groups, project_ball, nearest, kde_rows, margins,
+        run_stages, fma_peak;
+    StageFunction scatter, gather, network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed,
+        step, collect, swaps;
 } Kernels;
 
 /* Scratch space, in vectors. */

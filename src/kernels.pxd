@@ -36,26 +36,27 @@ cdef extern from "kernels.h" nogil:
         int64_t margin, log_density, extra_penalty, legal, active, best_value, best_below_floor
         int64_t merit, kept_value
         int64_t gamma, floor_weight, ball_weight, loss_curvature, momentum_age, support_hash, swaps
+        int64_t squared_size
 
     ctypedef void (*StageFunction)(const void *, const Layout *, void *, int64_t, void *) noexcept
 
     ctypedef struct StageCall "Stage":
         StageFunction function
         const void *spec
+        int always
 
     ctypedef struct StageJob:
         const Layout *layout
         void *tiles
         const StageCall *stages
         int64_t n_stages
-        int only_active
+        int is_first
 
-    ctypedef struct TransferJob:
-        void *tiles
+    ctypedef struct TransferSpec:
         void *rows
         const int64_t *starts
         const int64_t *index
-        int64_t n_starts, tile_size, offset, count
+        int64_t n_starts, offset, count
 
     ctypedef struct Layer:
         const void *weights
@@ -141,10 +142,10 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct Kernels:
         int64_t lanes, vector_bytes
         Kernel threshold, project_l0, project_groups, project_ball
-        Kernel nearest, kde_rows, scatter, gather, run_stages
+        Kernel nearest, kde_rows, run_stages
         Kernel margins, fma_peak
         StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step
-        StageFunction collect, swaps
+        StageFunction collect, swaps, scatter, gather
 
     int64_t PROX_CHUNK, KDE_ROWS_PANEL, KDE_ROWS_TILE, FMA_PEAK_OPERATIONS
     int64_t SWAPS_DROPPED, SWAPS_KEPT

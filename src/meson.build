@@ -1,6 +1,6 @@
 # Never -ffast-math: at link time it would flush subnormals to zero for the whole process.
 kernel_flags = cc.get_supported_arguments(
-  '-fno-trapping-math', '-fno-math-errno', '-ffp-contract=fast', '-fno-strict-aliasing',
+  '-fno-trapping-math', '-fno-math-errno', '-ffp-contract=fast',
 )
 if not get_option('simd')
   kernel_flags += '-DSCFE_SCALAR'

@@ -151,13 +151,13 @@ cdef inline tuple padded(tuple shape, int n_axes):
 
 
 cdef inline double at(const View *view, int64_t i, int64_t j, int64_t k) noexcept nogil:
-    if not view.kind:
-        return view.number
     cdef const char *item = (
         view.data + i * view.strides[0] + j * view.strides[1] + k * view.strides[2]
     )
     if view.kind == c"d":
         return (<const double *>item)[0]
+    if not view.kind:
+        return view.number
     if view.kind == c"?":
         return item[0]
     if view.kind == c"f":
@@ -167,4 +167,4 @@ cdef inline double at(const View *view, int64_t i, int64_t j, int64_t k) noexcep
 
 cdef inline bint differ(double old, double new) noexcept nogil:
     """Whether two codes do. A cell that stays missing has not changed."""
-    return old != new and (old == old or new == new)
+    return (old != new) & ((old == old) | (new == new))

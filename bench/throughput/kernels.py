@@ -67,11 +67,18 @@ def _kernels(case: Case) -> Iterator[Kernel]:
     runs = Runs(compiled, batch, Budget(threads=None))  # as many as OpenMP allows at the time
     centres = case.X[case.y == 1].astype(np.float32)
 
-    def staged(stages: Evaluate) -> Callable[[int], Callable[[], None]]:
+    def staged(stage: Evaluate) -> Callable[[int], Callable[[], None]]:
         def make(n: int) -> Callable[[], None]:
             tiles = runs.initialise(runs.unchanged(np.arange(n) % len(batch.points)))
-            tiles.run([stage for term in compiled.terms for stage in term(tiles)])
-            return lambda: tiles.run(stages(tiles))
+            for term in compiled.terms:
+                term(tiles)
+            tiles.read("offsets")  # an empty field: reading it only runs what waits
+
+            def job() -> None:
+                stage(tiles)
+                tiles.read("offsets")
+
+            return job
 
         return make
 
@@ -96,7 +103,7 @@ def _kernels(case: Case) -> Iterator[Kernel]:
     model, density = (staged(term) for term in compiled.terms)
     yield Kernel("network", model, lambda X: plain.network_gradient(network, X), 2 * n_weights)
     yield Kernel("KDE", density, lambda X: plain.kde_gradient(centres, X), 2 * centres.size)
-    yield Kernel("γ search and prox", staged(lambda _: [compiled.stepper.stage(Step())]), None)
+    yield Kernel("γ search and prox", staged(partial(compiled.stepper.take, Step())), None)
     kde = scfe.KDE(bandwidth=1.0).fit(centres)
     yield Kernel(
         "`KDE.value_and_grad`",

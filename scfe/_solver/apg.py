@@ -25,7 +25,7 @@ import numpy as np
 
 from scfe._solver.steps import Step, StepKind, Stepper
 from scfe._solver.terms import Evaluate
-from scfe._solver.tiles import Stage, Tiles
+from scfe._solver.tiles import Tiles
 
 if TYPE_CHECKING:
     from scfe._solver.runs import Runs
@@ -41,11 +41,10 @@ def descend(
 ) -> None:
     """Take the schedule's steps from every start in `tiles`, or stop once all have converged."""
     for step in schedule:
-        gradients: list[Stage] = []
-        for evaluate in terms:  # M and q̂ at x + y. Compiled ones run with the step, in one call
-            gradients += evaluate(tiles)
-        stepper.take(step, tiles, gradients)  # keep y if it is the best; the prox; momentum
-        if step.tolerance and not tiles.any_active():
+        for evaluate in terms:  # M and q̂ at x + y
+            evaluate(tiles)
+        stepper.take(step, tiles)  # keep y if it is the best; the prox; momentum
+        if tiles.have_stopped():
             break
 
 

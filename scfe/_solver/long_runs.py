@@ -93,4 +93,4 @@ def _long_run(runs: Runs, starts: Starts, schedule: list[Step]) -> Floats:
         delta = runs.run(starts, schedule).delta
         if not runs.is_overdue():  # a run that was cut short may still be over the cap
             delta = runs.run(Starts(starts.rows, delta), _LONG_REFINEMENT).delta
-    return np.asarray(delta[0])
+    return np.asarray(delta[0], np.float64)

@@ -22,8 +22,6 @@ from scfe._typing import Floats, Ints
 _LOG2E = log2(e)
 # The quick form expands ‖x − c‖² into products, and loses about eps·‖c‖²/h² to cancellation.
 _MOST_CANCELLATION = {4: 1e-3, 8: 1e-10}  # by the bytes of a float
-# Points at once: on one thread, more would not stay in the cache. Several threads need more.
-_POINTS_ON_ONE_THREAD, _POINTS_ON_THREADS = 1024, 1 << 16
 _SLOT_WORK = 2.5  # a listed slot takes as long as this many dense coordinates
 # Two columns of slots are joined if they make this few pairs. More take longer than they save, or
 # leave the nearest cache.
@@ -55,8 +53,7 @@ class Mixture(Term):
         return np.full(width, np.linalg.norm(self.precisions, 2, axis=(1, 2)).max() ** 2)
 
     def bind(self, format: TileFormat) -> Evaluate:
-        stages = [self.stage(format.dtype)]
-        return lambda _: stages
+        return self.stage(format.dtype)
 
     def stage(self, dtype: DTypeLike, first_self: int = -1) -> Stage:
         """With `first_self`, start i leaves out centre `first_self + i`."""
@@ -110,17 +107,13 @@ class Mixture(Term):
         """Values and gradients. With `leave_out`, point i is centre i and does not count itself."""
         dtype = points.dtype
         format = TileFormat.of(Shape(0, points.shape[1], points.shape[1]), dtype)
-        values, gradients = np.empty(len(points), dtype), np.empty(points.shape, dtype)
-        most = _POINTS_ON_ONE_THREAD if threads == 1 else _POINTS_ON_THREADS
-        for part in slices(len(points), format.capacity(self.work, most)):
+        results = np.empty((len(points), 1 + points.shape[1]), dtype)
+        for part in slices(len(points), format.capacity(self.work, len(points))):
             tiles = Tiles(format, part.stop - part.start, threads)
             tiles.write("point", points[part])
-            tiles.run([self.stage(dtype, part.start if leave_out else -1)])
-            tiles.gather(
-                ("log_density", values[part, None], None),
-                ("log_density_grad", gradients[part], None),
-            )
-        return values, gradients
+            self.stage(dtype, part.start if leave_out else -1)(tiles)
+            tiles.gather("log_density", results[part], is_last=True)
+        return results[:, 0].copy(), results[:, 1:].copy()
 
     @cached_property
     def suits_single(self) -> bool:

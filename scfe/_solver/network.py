@@ -67,8 +67,7 @@ class Perceptron(Margin):
         return products + sum(4 * len(biases) for _, biases, _, _ in self._layers)
 
     def bind(self, format: TileFormat) -> Evaluate:
-        stages = [Stage(self.compiled(format.dtype, format.shape.n_offsets > 0), self.work)]
-        return lambda _: stages
+        return Stage(self.compiled(format.dtype, format.shape.n_offsets > 0), self.work)
 
     def compiled(self, dtype: DTypeLike, has_offsets: bool) -> _core.NetworkStage:
         return self._stages.get((kernels(dtype), has_offsets), self._compile, dtype, has_offsets)

@@ -11,7 +11,7 @@ from scfe._penalties import Penalty
 from scfe._solver.problem import Problem
 from scfe._solver.sparsity import Sparsity
 from scfe._solver.steps import Step, StepKind, Stepper
-from scfe._solver.tiles import Stage, Tiles
+from scfe._solver.tiles import Tiles
 from scfe._typing import Floats
 
 # γ is sought this many doublings to either side of the one that makes a typical move. Each further
@@ -32,11 +32,11 @@ class OwnPenaltyStepper(Stepper):
             self._tau = problem.density.weight
             self._lipschitz += self._tau * float(problem.density.curvature.max())
 
-    def take(self, step: Step, tiles: Tiles, gradients: list[Stage]) -> None:
+    def take(self, step: Step, tiles: Tiles) -> None:
         delta = tiles.read("delta").astype(np.float64)
         penalty = self._sparsity.value(delta)
         tiles.write("extra_penalty", penalty)
-        super().take(Step(StepKind.EVALUATE), tiles, gradients)
+        super().take(Step(StepKind.EVALUATE), tiles)
 
         costs, tau, size = self._problem.costs, self._tau, step.length / self._lipschitz
         slope = tiles.read("margin_grad").astype(np.float64)
@@ -62,7 +62,7 @@ class OwnPenaltyStepper(Stepper):
             tiles.write("merit", np.where(tiles.scalars("legal") != 0, merit, np.inf))
         tiles.write("delta", prox(base_move + (size * gamma)[:, None] * slope))
         tiles.write("legal", np.ones(len(delta)))
-        tiles.run(self.embed)
+        self.embed(tiles)
 
     def _prox(self, tiles: Tiles, size: float) -> Callable[[Floats], Floats]:
         """The penalty's own, after which a number on a grid goes to its nearest legal value."""

@@ -98,7 +98,7 @@ def _restart(runs: Runs, rows: Ints) -> None:
     first_best, swaps_suffice = best_of([first], 1), _swaps_suffice(runs)
 
     others = [
-        starts.without_moves(runs, rows, first_best.delta[0], and_all=not swaps_suffice),
+        starts.without_moves(runs, rows, first_best, and_all=not swaps_suffice),
         starts.coarse_steps(runs, rows),
         starts.target_neighbours(runs, rows, 0, _first_neighbours(runs)),
     ]
@@ -119,9 +119,7 @@ def _after_swaps(runs: Runs, rows: Ints, results: list[RunResults]) -> RunResult
     n_swaps, gain = _times(runs, breadth * _SWAPS), breadth**2 * _GAIN_OF_SWAP
     swaps = starts.swaps(runs, rows, probed, probed.merit < np.inf, n_swaps, gain)
     best = best_of([*results, runs.run(swaps, _ON_SUPPORT)], n_polished)
-    is_new = _starts.newcomers(
-        best, probed, runs.compiled.squared_costs, runs.variables.is_listed, _GAIN_OF_SECOND_SWAP
-    )
+    is_new = _starts.newcomers(best, probed, _GAIN_OF_SECOND_SWAP)
     if is_new is None:
         return best
     swaps = starts.swaps(runs, rows, best, is_new, _SECOND_SWAPS, gain)
@@ -164,16 +162,14 @@ def _refine(
     gain: float = _EXPECTED_GAIN,
 ) -> RunResults:
     """Go on from the results that may yet beat the row's best valid iterate."""
-    wanted = _starts.promising(
-        results, rows, runs.score, runs.compiled.squared_costs, runs.variables.is_listed, gain
-    )
+    wanted = _starts.promising(results, rows, runs.score, gain)
     return runs.run(Starts(rows, results.delta, wanted=wanted), schedule)
 
 
 def _second_round(runs: Runs, rows: Ints, best: RunResults, tried: Floats) -> list[RunResults]:
     """Runs from `best` without its moves, unless it has the support `tried`, and to corners."""
     results = []
-    again = starts.without_moves(runs, rows, best.delta[0])
+    again = starts.without_moves(runs, rows, best)
     wanted = again.wanted & (best.support_hash != tried)
     if np.count_nonzero(wanted):
         screened = runs.run(again._replace(wanted=wanted), _SCREENING)

@@ -49,7 +49,7 @@ class RunResults(NamedTuple):
     """Where starts ended, valid or not, as (starts, rows, ...)."""
 
     delta: Floats
-    ranks: Floats  # `value`, `merit` and `support_hash`, on a first axis
+    ranks: Floats  # `value`, `merit`, `support_hash` and the tiles' `squared_size`, on a first axis
 
     @property
     def value(self) -> Floats:
@@ -103,7 +103,6 @@ class CompiledProblem:
         self.has_swaps = self.swap_probe is not None or (
             takes_passes and 2 <= n_numbers <= MOST_NUMBERS
         )
-        self.squared_costs = problem.costs**2
         self.margin_tolerance = np.full((1, 1), problem.margin_tolerance)
 
     def _swap_probe(self, step_work: int) -> Stage | None:
@@ -131,10 +130,9 @@ class _LessClearance:
     margin: Evaluate
     clearance: Floats
 
-    def __call__(self, tiles: Tiles) -> list[Stage]:
-        tiles.run(self.margin(tiles))
+    def __call__(self, tiles: Tiles) -> None:
+        self.margin(tiles)
         tiles.write("margin", tiles.scalars("margin") - self.clearance[tiles.rows])
-        return []
 
 
 class Runs:
@@ -159,6 +157,7 @@ class Runs:
         ]
         self._row_fields = _starts.side_by_side(in_tile_order, compiled.dtype)
         self._forced = np.ascontiguousarray(batch.forced)
+        self._any_forced = bool(np.count_nonzero(batch.forced))
         self.margin, *self._other_terms = compiled.terms
         if np.count_nonzero(batch.clearance):
             self.margin = _LessClearance(self.margin, batch.clearance)
@@ -184,7 +183,7 @@ class Runs:
 
     def unchanged(self, rows: Ints) -> Starts:
         """One start for each of the rows, at δ = 0."""
-        return Starts(rows, np.zeros((1, len(rows), self.best.shape[1])))
+        return Starts(rows, np.zeros((1, len(rows), self.best.shape[1]), self.compiled.dtype))
 
     def run(
         self,
@@ -202,8 +201,8 @@ class Runs:
         for rows, lines, ends, _ in run.parts(compiled.starts_at_once):
             tiles = self._tiles(rows, lines)
             descend(tiles, terms, compiled.stepper, self._while_in_time(schedule))
-            tiles.run(compiled.stepper.collect)
-            tiles.gather(("delta", ends, None))
+            compiled.stepper.collect(tiles)
+            tiles.gather("delta", ends, is_last=True)
         run.finish(self.best, self.score)
         return RunResults(run.delta, run.ranks)
 
@@ -216,18 +215,18 @@ class Runs:
             at_once = compiled.format.capacity(probe.work if probe else 0, _STARTS_AT_ONCE)
             for rows, lines, _, places in self._listed([starts]).parts(at_once):
                 tiles = self._tiles(rows, lines)
-                stages = list(self.margin(tiles))
-                for evaluate in self._other_terms:
-                    stages += evaluate(tiles)
-                tiles.run([*stages, probe] if probe else stages)
+                for evaluate in (self.margin, *self._other_terms):
+                    evaluate(tiles)
+                if probe is not None:
+                    probe(tiles)
                 if isinstance(margin, CallbackMargin):
                     aim = self.batch.clearance[rows] + self.problem.margin_tolerance
                     tiles.write(
                         "swaps",
                         scored_swaps(self.problem, margin, tiles, merit.ravel()[places], aim),
                     )
-                tiles.gather(("swaps", swaps.reshape(-1, _core.SWAPS_SIZE), places))
-        return swaps.astype(np.float64, copy=False)
+                tiles.gather("swaps", swaps.reshape(-1, _core.SWAPS_SIZE), places, is_last=True)
+        return swaps
 
     def tangents(self, starts: Starts) -> tuple[Floats, Floats]:
         """How far each start's margin is short of its aim, and its slope along each variable.
@@ -235,7 +234,7 @@ class Runs:
         A variable with slots has a slope of 0.
         """
         tiles = self.initialise(starts)
-        tiles.run(self.margin(tiles))
+        self.margin(tiles)
         slopes = tiles.read("margin_grad").take(self.variables.coordinate, axis=1)
         slopes[:, self.variables.has_slots] = 0
         return self.problem.margin_tolerance - tiles.scalars("margin"), slopes
@@ -254,11 +253,13 @@ class Runs:
         return takewhile(lambda _: not self.is_overdue(), schedule)
 
     def _listed(self, groups: list[Starts]) -> _starts.Run:
-        return _starts.Run(groups, self._forced, self.problem.max_changes, self.compiled.dtype)
+        cap, dtype = self.problem.max_changes, self.compiled.dtype
+        return _starts.Run(groups, self._forced, self._any_forced, cap, dtype)
 
     def _tiles(self, rows: Ints, lines: Floats) -> Tiles:
         tiles = Tiles(self.compiled.format, len(rows), self.budget.threads)
         tiles.rows = rows
-        tiles.scatter(("origin", self._row_fields, rows), ("pinned", lines, None))
-        tiles.run(self.compiled.stepper.initialise)
+        tiles.scatter("origin", self._row_fields, rows)
+        tiles.scatter("pinned", lines)
+        self.compiled.stepper.initialise(tiles)
         return tiles

@@ -27,8 +27,8 @@ def numbers_only(runs: Runs, rows: Ints) -> Starts:
     return runs.unchanged(rows)._replace(pinned=runs.variables.has_slots)
 
 
-def without_moves(runs: Runs, rows: Ints, best: Floats, and_all: bool = True) -> Starts:
-    """`best` with each of its largest moves pinned at 0 in turn, and perhaps with all of them."""
+def without_moves(runs: Runs, rows: Ints, best: RunResults, and_all: bool = True) -> Starts:
+    """The first result with each of its largest moves pinned at 0 in turn, and perhaps all."""
     count = min(runs.problem.max_changes, _MOST_DROPPED)
     delta, pinned, wanted = _starts.without_moves(best, count, and_all)
     return Starts(rows, delta, pinned, wanted=wanted)
@@ -45,9 +45,7 @@ def swaps(
     if variables.n_listed:  # only a number's move is swapped
         which = which & results.delta.any(axis=2, where=~variables.is_listed)
     probed = runs.probe_swaps(Starts(rows, results.delta, wanted=which), results.merit)
-    delta, pinned, wanted = _starts.swapped(
-        results, probed, runs.compiled.squared_costs, variables.is_listed, gain, count
-    )
+    delta, pinned, wanted = _starts.swapped(results, probed, variables.is_listed, gain, count)
     return Starts(rows, delta, pinned, legal=not variables.any_grid, wanted=wanted)
 
 
@@ -65,8 +63,8 @@ def target_neighbours(runs: Runs, rows: Ints, first: int, stop: int) -> Starts:
 
 def towards(runs: Runs, rows: Ints, values: Floats, picks: Ints) -> Floats:
     """The δ from each of the rows to its `picks` among `values`, as far as its box allows."""
-    batch, unit = runs.batch, runs.variables.unit
-    return _starts.towards(values, picks, rows, batch.values, unit, batch.lower, batch.upper)
+    unit, dtype = runs.variables.unit, runs.compiled.dtype
+    return _starts.towards(values, picks, rows, runs.batch, unit, dtype)
 
 
 def box_ends(runs: Runs, rows: Ints) -> Starts:

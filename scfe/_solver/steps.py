@@ -96,20 +96,16 @@ class Stepper:
             if constraint is not None:
                 self.work *= _SEARCHES_A_MULTIPLIER
         # These three are in src/apg/iterate.h.
-        self.initialise = [Stage(_core.ProblemStage(self.data, "initialise"), 0)]
-        self.embed = [Stage(_core.ProblemStage(self.data, "embed"), 0)]
-        self.collect = [Stage(_core.ProblemStage(self.data, "collect"), 0)]
+        self.initialise = Stage(_core.ProblemStage(self.data, "initialise"), 0)
+        self.embed = Stage(_core.ProblemStage(self.data, "embed"), 0)
+        self.collect = Stage(_core.ProblemStage(self.data, "collect"), 0)
         self._stages: dict[Step, Stage] = {}
 
-    def take(self, step: Step, tiles: Tiles, gradients: list[Stage]) -> None:
-        """Run the stages that give the gradients, and then the step."""
-        stage = self._stages.get(step)
-        if stage is None:
-            stage = self._stages[step] = self.stage(step)
-        tiles.run([*gradients, stage], only_active=True)
-
-    def stage(self, step: Step) -> Stage:
-        return Stage(_core.ProblemStage(self.data, "step", *step), self.work)
+    def take(self, step: Step, tiles: Tiles) -> None:
+        """From the gradients that the tiles hold."""
+        if step not in self._stages:
+            self._stages[step] = Stage(_core.ProblemStage(self.data, "step", *step), self.work)
+        self._stages[step](tiles)
 
 
 def _problem_data(problem: Problem, dtype: DTypeLike) -> _core.ProblemData:

@@ -12,8 +12,8 @@ from scfe import _core
 from scfe._solver.tiles import Shape, Stage, TileFormat, Tiles
 from scfe._typing import Floats
 
-# Fills in a term's value and gradient at each start's point, or returns compiled stages that will.
-Evaluate = Callable[[Tiles], list[Stage]]
+# Fills in a term's value and gradient at each start's point. A compiled `Stage` is one.
+Evaluate = Callable[[Tiles], None]
 # Values and gradients, given points and their rows' `Batch.offsets`.
 Callback = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
@@ -53,9 +53,7 @@ class Margin(Term):
         n, width = points.shape
         tiles = Tiles(TileFormat.of(Shape(0, width, 0), dtype), n, threads=1)
         tiles.write("point", points)
-        tiles.write("active", np.ones(n))
-        evaluate = self.bind(tiles.format)
-        tiles.run(evaluate(tiles))
+        self.bind(tiles.format)(tiles)
         return tiles.scalars("margin"), tiles.read("margin_grad")
 
 
@@ -72,14 +70,13 @@ class CallbackMargin(Margin):
     def bind(self, format: TileFormat) -> Evaluate:
         return self._fill
 
-    def _fill(self, tiles: Tiles) -> list[Stage]:
+    def _fill(self, tiles: Tiles) -> None:
         active = np.flatnonzero(tiles.scalars("active"))
         points, offsets = tiles.read("point"), tiles.read("offsets")
         margins, gradients = np.zeros(len(points)), np.zeros_like(points)
         margins[active], gradients[active] = self._function(points[active], offsets[active])
         tiles.write("margin", margins)
         tiles.write("margin_grad", gradients)
-        return []
 
 
 class CallbackDensity(Term):
@@ -91,12 +88,11 @@ class CallbackDensity(Term):
     def bind(self, format: TileFormat) -> Evaluate:
         return self._fill
 
-    def _fill(self, tiles: Tiles) -> list[Stage]:
+    def _fill(self, tiles: Tiles) -> None:
         points = tiles.read("point")[:, : tiles.format.shape.density_width]
         values, gradients = self._function(points, tiles.read("offsets"))
         tiles.write("log_density", values)
         tiles.write("log_density_grad", gradients)
-        return []
 
 
 class PullToCentre(Term):
@@ -106,8 +102,7 @@ class PullToCentre(Term):
         self.n_centre = width
 
     def bind(self, format: TileFormat) -> Evaluate:
-        stages = [Stage(_core.GravityStage(format.table, self.n_centre), 3 * self.n_centre)]
-        return lambda _: stages
+        return Stage(_core.GravityStage(format.table, self.n_centre), 3 * self.n_centre)
 
 
 def greatest_curvature(

@@ -29,6 +29,10 @@ class Stage(NamedTuple):
     compiled: _core.CompiledStage
     work: int
 
+    def __call__(self, tiles: Tiles) -> None:
+        """It runs before the next field is read, on the tiles that have an active start."""
+        tiles.add(self.compiled, self.work)
+
 
 def _fields(shape: Shape) -> dict[str, slice]:
     d = shape.n_features
@@ -46,20 +50,21 @@ def _fields(shape: Shape) -> dict[str, slice]:
         "pinned": d,  # 1 where a variable must keep its starting δ
         "legal": 1,  # 0 for a starting point that breaks a constraint
         "gamma": 1,  # the margin's multiplier
-        "delta": d,  # the iterate. One copy reads a run's result, from here to `support_hash`
+        "delta": d,  # the iterate. One copy reads a run's result, from here to `squared_size`
         "best": d,  # the best valid iterate
         "best_below_floor": 1,  # these two are its score, which is infinite without one
         "best_value": 1,
         "merit": 1,  # the objective plus a price on each violation: it ranks any start
         "support_hash": 1,  # equal where the same variables change, to the same levels
+        "squared_size": 1,  # about the squared distance: a change of level counts as a δ of 1
         # The rest of a step's state.
         "point": shape.width,
         "margin_grad": shape.width,
+        "log_density": 1,  # q̂. One copy reads it and its gradient
         "log_density_grad": shape.density_width,
         "previous": d,  # the last prox, before momentum
         "kept": d,  # LOGISTIC: the last accepted δ. ADAPTIVE_GAMMA: the mean of the slopes
         "margin": 1,
-        "log_density": 1,  # q̂
         "extra_penalty": 1,  # a penalty that Python adds to the objective
         "active": 1,  # 0 once the start has converged
         "kept_value": 1,  # LOGISTIC: the objective at `kept`
@@ -112,13 +117,13 @@ class Tiles(_core.Tiles):
     def write(self, field: str, rows: ArrayLike) -> None:
         """Give each start its own row or number."""
         rows = np.ascontiguousarray(rows, dtype=self.dtype)
-        self.scatter((field, rows.reshape(len(rows), -1), None))
+        self.scatter(field, rows.reshape(len(rows), -1))
 
     def read(self, field: str) -> Floats:
         """A copy of `field`, one row a start."""
         place = self.format.fields[field]
         out = np.empty((self.n_starts, place.stop - place.start), self.dtype)
-        self.gather((field, out, None))
+        self.gather(field, out)
         return out
 
     def scalars(self, field: str) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from scfe._solver.arrays import row_sums
 from scfe._solver.problem import Problem
 from scfe._solver.terms import Evaluate
-from scfe._solver.tiles import Stage, Tiles
+from scfe._solver.tiles import Tiles
 from scfe._typing import Floats
 
 # The most that an old tangent plane may outweigh the new. More would round the new away in float32.
@@ -32,14 +32,13 @@ class TwoPlanes:
         self._tiles: Tiles | None = None
         self._old: Floats = np.empty(0)
 
-    def __call__(self, tiles: Tiles) -> list[Stage]:
-        tiles.run(self._margin(tiles), only_active=True)
+    def __call__(self, tiles: Tiles) -> None:
+        self._margin(tiles)
         slope = tiles.read("margin_grad").astype(np.float64)
         if tiles is self._tiles:
             slope += self._share_of_old(tiles, slope)[:, None] * self._old
             tiles.write("margin_grad", slope)
         self._tiles, self._old = tiles, slope
-        return []
 
     def _share_of_old(self, tiles: Tiles, slope: Floats) -> Floats:
         """The ratio of the two planes' multipliers, on the numbers that are free to move."""

@@ -113,7 +113,6 @@ static void initialise_stage(const void *spec, const Layout *layout, void *base,
     *t.log_density = *t.extra_penalty = *t.floor_weight = *t.ball_weight = *t.loss_curvature =
         *t.momentum_age = ZERO;
     *t.best_value = *t.best_below_floor = *t.merit = *t.kept_value = splat(INF);
-    *t.active = splat(1);
     embed_stage(spec, layout, base, index, scratch);
 }
 
@@ -128,11 +127,13 @@ static void collect_stage(const void *spec, const Layout *layout, void *base, in
     mask best_wins = (*t.best_below_floor == 0) & (*t.best_value <= *t.merit);
     copy_where(best_wins, t.delta, t.best, layout->n_features);
     copy_where(best_wins, t.merit, t.best_value, 1);
-    *t.support_hash = ZERO;
+    *t.support_hash = *t.squared_size = ZERO;
     for (int64_t j = 0; j < layout->n_features; j++) {
         /* The 0.3 tells a move up from the same move down. */
         vec level = p->features[j].n_levels ? vabs(t.delta[j] + R(0.3)) : splat(1);
         *t.support_hash += only(t.delta[j] != 0, at(p->hash_weights, j) * level);
+        vec move = p->features[j].n_levels ? as_number(t.delta[j] != 0) : t.delta[j];
+        *t.squared_size += at(p->squared_costs, j) * move * move;
     }
 }
 

@@ -62,6 +62,8 @@ static void swaps_stage(const void *spec, const Layout *layout, void *base, int6
     vec gamma = estimate_gamma(p, &t, d), cost = splat(INF), value = assess(p, &t, d).value;
     real tau = R(p->density_weight);
     vec least = least_output(first);
+    /* A density makes a move against its own slope and the margin's too dear to try. */
+    int n_ways = tau > 0 ? 1 : 2;
 
     for (int rank = 0; rank < SWAPS_DROPPED; rank++) {
         Swap *kept = (Swap *)t.swaps + rank * SWAPS_KEPT;
@@ -87,9 +89,10 @@ static void swaps_stage(const void *spec, const Layout *layout, void *base, int6
             real square = at(p->squared_costs, j) + R(0.5) * tau * at(p->curvature, k);
             vec length = vsqrt(cost / at(p->squared_costs, j));
             Swap best = {splat(INF), dropped, splat(R(j)), ZERO};
-            for (int way = -1; way <= 1; way += 2) {
-                vec move = clip(R(way) * length, t.lower[j], t.upper[j]);
-                mask is_open = (dropped >= 0) & (t.delta[j] == 0) & (R(way) * move > 0);
+            vec ahead = with_sign(length, gamma * t.margin_grad[k] + tau * t.log_density_grad[k]);
+            for (int way = 0; way < n_ways; way++, ahead = -ahead) {
+                vec move = clip(ahead, t.lower[j], t.upper[j]);
+                mask is_open = (dropped >= 0) & (t.delta[j] == 0) & (ahead * move > 0);
                 if (!any(is_open))
                     continue;
                 for (int64_t i = 0; i < n_sums; i++)

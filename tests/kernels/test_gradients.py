@@ -84,7 +84,7 @@ def test_gravity(dtype, k):
     tiles = Tiles(TileFormat.of(Shape(0, 3, 3, n_centre=3), dtype), len(X), 1)
     tiles.write("point", X)
     tiles.write("centre", centres)
-    tiles.run(PullToCentre(3).bind(tiles.format)(tiles))
+    PullToCentre(3).bind(tiles.format)(tiles)
     assert_matches((tiles.scalars("log_density"), tiles.read("log_density_grad")), reference, X)
 
 
@@ -119,7 +119,7 @@ def test_networks(dtype, activation, leak, widths, soft):
     tiles.write("point", X)
     if soft:
         tiles.write("offsets", offsets)
-    tiles.run(Perceptron(layers, soft).bind(tiles.format)(tiles))
+    Perceptron(layers, soft).bind(tiles.format)(tiles)
     reference = partial(references.network_margin, layers=layers, soft=soft, offsets=offsets)
     assert_matches((tiles.scalars("margin"), tiles.read("margin_grad")), reference, X)
 

@@ -32,11 +32,12 @@ def test_starts_keep_their_fields_as_others_stop(n_starts, dtype):
         tiles.write("point", points)
         tiles.write("active", is_active)
         tiles.write("log_density", np.zeros(n_starts))
-        tiles.run([mixture.stage(dtype)], True)
+        assert_array_equal(tiles.scalars("active"), is_active)
+        mixture.stage(dtype)(tiles)
         values = tiles.scalars("log_density")
         assert_array_equal(values[is_active], mixture.evaluate(points)[0][is_active])
         assert_array_equal(tiles.scalars("gamma"), np.arange(n_starts))
         assert_array_equal(tiles.scalars("active"), is_active)
-        assert tiles.any_active() == is_active.any()
+        assert tiles.have_stopped() != is_active.any()
         # Only the tiles that the active starts need were run.
         assert np.count_nonzero(values) < is_active.sum() + format.table.lanes

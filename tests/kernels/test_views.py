@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from scfe import _cells, _codes, _starts
+from scfe._solver.runs import Starts
 
 BEST = np.arange(6.0).reshape(2, 3)
 SWAPPED = BEST.astype(BEST.dtype.newbyteorder())
@@ -26,16 +27,17 @@ UNALIGNED = np.zeros(49, np.uint8)[1:].view(float).reshape(2, 3)
 )
 def test_an_array_that_a_pointer_would_misread_is_refused(array, error):
     with pytest.raises(error, match="A kernel"):
-        _starts.without_moves(array, 1, False)
+        _starts.moves(array, 0, np.ones(3), 0, 9, False)
 
 
 def test_a_read_only_array_is_never_written():
-    swaps, results = np.zeros((1, 2, 4)), (BEST[None], np.zeros((3, 1, 2)))
-    given = np.ones(3), np.zeros(3, bool), 0.1, 1
-    _starts.swapped(results, swaps, *given)
-    swaps.flags.writeable = False
+    starts = Starts(np.arange(2), BEST[None], wanted=False)
+    run = _starts.Run([starts], np.zeros((2, 3), bool), False, 1, BEST.dtype)
+    best, score = BEST.copy(), np.zeros((2, 2))
+    run.finish(best, score)
+    best.flags.writeable = False
     with pytest.raises(ValueError, match="A kernel"):
-        _starts.swapped(results, swaps, *given)
+        run.finish(best, score)
 
 
 @pytest.mark.parametrize("old", [0, np.int64(0), np.zeros(3), np.zeros((2, 1), np.float32)])
