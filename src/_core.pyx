@@ -30,7 +30,7 @@ cdef enum:
     MOST_WAITING = 32  # stages
     # The vector operations on a tile after which a step is run rather than left to wait. More keeps
     # a tile in the cache for longer, and leaves stopped starts in it for longer too.
-    LONGEST_WAIT = 30_000
+    LONGEST_WAIT = 60_000
     ALIGNMENT = 64  # of the widest vector
     SWAP_WORK = 6  # vector operations that take as long as swapping one number of two starts
     # From these widths, vectors run along a row, which saves transposing it.

@@ -257,11 +257,12 @@ def side_by_side(matrices, precision):
     for matrix in matrices:
         d = matrix.shape[1]
         view = view_of(matrix, 1, n, d)
-        for i in range(n):
-            if itemsize == 4:
-                read_row(&view, 0, i, d, <float *>out + i * width + first)
-            else:
-                read_row(&view, 0, i, d, <double *>out + i * width + first)
+        with nogil:
+            for i in range(n):
+                if itemsize == 4:
+                    read_row(&view, 0, i, d, <float *>out + i * width + first)
+                else:
+                    read_row(&view, 0, i, d, <double *>out + i * width + first)
         first += d
     return result
 
@@ -679,22 +680,24 @@ def moves(delta_array, own_array, unit_array, lower_array, upper_array, bint is_
     cdef const double *unit = doubles(unit_array, d, False)
     cdef View own = view_of(own_array, 1, n, d)
     cdef View lower = view_of(lower_array, 1, n, d), upper = view_of(upper_array, 1, n, d)
-    for i in range(n * d):
-        count += delta[i] != 0
+    with nogil:
+        for i in range(n * d):
+            count += delta[i] != 0
     result = empty(count, INTEGER), empty(count, INTEGER), empty(count)
     cdef int64_t *rows = integers(result[0], count, True)
     cdef int64_t *features = integers(result[1], count, True)
     cdef double *values = doubles(result[2], count, True)
     cdef double move, low, high
-    for i in range(n):
-        for j in range(d):
-            move = delta[i * d + j]
-            if move == 0:
-                continue
-            low, high = at(&lower, 0, i, j), at(&upper, 0, i, j)
-            if is_single:
-                low, high = <float>low, <float>high
-            rows[0], features[0], values[0] = i, j, at(&own, 0, i, j) + move * unit[j]
-            values[0] = -INFINITY if move <= low else INFINITY if move >= high else values[0]
-            rows, features, values = rows + 1, features + 1, values + 1
+    with nogil:
+        for i in range(n):
+            for j in range(d):
+                move = delta[i * d + j]
+                if move == 0:
+                    continue
+                low, high = at(&lower, 0, i, j), at(&upper, 0, i, j)
+                if is_single:
+                    low, high = <float>low, <float>high
+                rows[0], features[0], values[0] = i, j, at(&own, 0, i, j) + move * unit[j]
+                values[0] = -INFINITY if move <= low else INFINITY if move >= high else values[0]
+                rows, features, values = rows + 1, features + 1, values + 1
     return result

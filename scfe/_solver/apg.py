@@ -41,11 +41,11 @@ def descend(
 ) -> None:
     """Take the schedule's steps from every start in `tiles`, or stop once all have converged."""
     for step in schedule:
+        if tiles.have_stopped():
+            break
         for evaluate in terms:  # M and q̂ at x + y
             evaluate(tiles)
         stepper.take(step, tiles)  # keep y if it is the best; the prox; momentum
-        if tiles.have_stopped():
-            break
 
 
 def search_gamma(runs: Runs, first_gamma: float, n_rounds: int, n_steps: int) -> None:

@@ -24,7 +24,7 @@ from scfe._solver.tiles import Shape, Stage, TileFormat, Tiles
 from scfe._typing import Bools, Floats, Ints
 
 # More starts at once save Python calls and turns of the GIL, until their tiles outgrow the cache.
-_STARTS_AT_ONCE = 2048
+_STARTS_AT_ONCE = 8192
 # Swaps are probed if giving one move to every other number takes the work of fewer steps than this.
 _MOST_STEPS_PROBING = 16
 _BELOW_FLOOR, _VALUE = 0, 1  # the columns of a score
