@@ -2,8 +2,10 @@ from typing import Any, Self
 
 from typing_extensions import disjoint_base
 
+from scfe._rules.box import ChoiceList, Grid
 from scfe._typing import Bools, Floats, Ints
 
+def short(values: Floats, error: Floats | float = 0.0) -> Floats: ...
 def rounded(
     values: Floats, numerator: Any, denominator: Any, bits: Any, direction: Any
 ) -> Floats: ...
@@ -11,15 +13,7 @@ def nearest_listed(choices: Floats, values: Floats, direction: Any = 0) -> Float
 
 @disjoint_base
 class LegalValues:
-    def __new__(
-        cls,
-        numerator: Floats,
-        denominator: Floats,
-        bits: Ints,
-        is_listed: Bools,
-        start: Ints,
-        choices: Floats,
-    ) -> Self: ...
+    def __new__(cls, grid: Grid, choice_list: ChoiceList) -> Self: ...
     def snap(
         self,
         lower_array: Floats,

@@ -24,15 +24,6 @@ def squared_distances(
     medians: Floats,
     costs_array: Floats,
 ) -> Floats: ...
-def move_costs(
-    old_codes: Floats,
-    cells: tuple[Ints, Ints | int, Floats],
-    scales: Floats,
-    categories: Bools,
-    medians: Floats,
-    terms_array: Floats,
-    power: float,
-) -> Floats: ...
 def points(
     codes: Floats,
     centre_array: Floats,
@@ -42,4 +33,10 @@ def points(
     width: int,
     slot: float,
 ) -> Floats: ...
-def bins(codes: Floats, start_array: Ints, low_array: Floats, high_array: Floats) -> Ints: ...
+def bins(
+    features_array: Ints | int,
+    codes: Floats,
+    start_array: Ints,
+    low_array: Floats,
+    high_array: Floats,
+) -> Ints: ...

@@ -5,12 +5,14 @@ scfe/_rules/ states the rules and holds these arrays. A direction is +1 for up, 
 for the nearest.
 """
 
-from libc.float cimport FLT_MAX
 from libc.math cimport (
-    INFINITY, NAN, ceil, fabs, floor, fmax, fmin, frexp, isfinite, isinf, isnan, ldexp, log10,
-    nextafter, nextafterf, rint,
+    INFINITY, NAN, fabs, floor, fmax, fmin, isfinite, isnan, ldexp, log10, nextafter, rint,
 )
 from libc.stdint cimport int8_t, int64_t, uint8_t
+from rules cimport (
+    EXACT_POWERS, Legal, clip, legal_of, listed, nearest_legal, on_grid, power_of_ten, snap, stored,
+    without_noise,
+)
 from views cimport (
     View, address, at, differ, doubles, empty, flags, import_numpy, indices, integers, padded,
     view_of,
@@ -23,73 +25,18 @@ import_numpy()
 
 cdef object FLAG = dtype(bool)
 
-cdef double HALF_MAX = 65504
-cdef double EXACT_POWERS = 22  # of ten, in float64
 
-
-cdef inline bint falls_short(double near, double value, double direction) noexcept nogil:
-    return (direction > 0 and near < value) or (direction < 0 and near > value)
-
-
-cdef inline double clip(double value, double low, double high) noexcept nogil:
-    """It keeps a NaN, and gives `high` if the ends cross."""
-    value = low if value < low else value
-    return high if value > high else value
-
-
-cdef double stored(double value, int64_t bits, double direction) noexcept nogil:
-    """The nearest float of so many bits."""
-    cdef float near
-    cdef int exponent
-    cdef double unit, count
-    if bits == 64 or not isfinite(value):
-        return value
-    if bits == 32:
-        near = <float>(value if fabs(value) < 2.0 * FLT_MAX else value * INFINITY)
-        if falls_short(near, value, direction):
-            near = nextafterf(near, <float>(direction * INFINITY))
-        return near
-    frexp(value, &exponent)
-    unit = ldexp(1, max(exponent - 11, -24))
-    count = value / unit
-    count = ceil(count) if direction > 0 else floor(count) if direction < 0 else rint(count)
-    if fabs(count * unit) <= HALF_MAX:
-        return count * unit
-    return clip(value, -HALF_MAX, HALF_MAX) if direction * value < 0 else value * INFINITY
-
-
-cdef double on_grid(
-    double value, double numerator, double denominator, int64_t bits, double direction
-) noexcept nogil:
-    """The nearest multiple of numerator / denominator, as `stored`. A numerator of 0 is no grid."""
-    cdef double count, near
-    if numerator != 0:
-        count = rint(value * denominator / numerator)
-        near = stored(count * numerator / denominator, bits, 0)
-        if falls_short(near, value, direction):
-            near = stored((count + direction) * numerator / denominator, bits, 0)
-        # Far from zero the floats are coarser than the grid, and any of them will do.
-        if isfinite(near) and not falls_short(near, value, direction):
-            return near + 0.0  # never −0.0
-    return stored(value, bits, direction)
-
-
-cdef double listed(const double *choices, int64_t n, double value, double direction) noexcept nogil:
-    """The nearest of the sorted `choices`. It is infinite if none lies in that direction."""
-    cdef int64_t low = 0, high = n, middle
-    while low < high:  # a NaN sorts last
-        middle = (low + high) // 2
-        if choices[middle] >= value:
-            high = middle
-        else:
-            low = middle + 1
-    cdef double above = choices[low] if low < n else INFINITY
-    cdef double below = above if above == value and low < n else (
-        choices[low - 1] if low else -INFINITY
-    )
-    if direction == 0 and (above - value < value - below or isinf(below)):
-        return above
-    return above if direction > 0 else below
+def short(values, error=0.0):
+    """Values without rounding noise: 13 digits, less any that `error` puts in doubt."""
+    cdef int64_t n, d, i, j
+    n, d = padded(values.shape, 2)
+    result = empty(values.shape)
+    cdef View value = view_of(values, 1, n, d), doubt = view_of(error, 1, n, d)
+    cdef double *out = doubles(result, n * d, True)
+    for i in range(n):
+        for j in range(d):
+            out[i * d + j] = without_noise(at(&value, 0, i, j), at(&doubt, 0, i, j))
+    return result
 
 
 def rounded(values, numerator, denominator, bits, direction):
@@ -127,33 +74,21 @@ def nearest_listed(choices, values, direction=0):
 
 
 cdef class LegalValues:
-    """Each feature's grid, or its run of `choices` if it `is_listed`."""
+    """Each feature's values, from a `Grid` and a `ChoiceList`."""
 
     cdef tuple arrays
     cdef int64_t d
-    cdef const double *numerator
-    cdef const double *denominator
-    cdef const int64_t *bits
-    cdef const uint8_t *is_listed
-    cdef const int64_t *start
-    cdef const double *choices
+    cdef Legal legal
 
-    def __cinit__(self, numerator, denominator, bits, is_listed, start, choices):
-        self.arrays, self.d = (numerator, denominator, bits, is_listed, start, choices), len(bits)
-        self.numerator = doubles(numerator, self.d, False)
-        self.denominator = doubles(denominator, self.d, False)
-        self.bits, self.is_listed = integers(bits, self.d, False), flags(is_listed, self.d, False)
-        self.start = indices(start, self.d + 1, len(choices) + 1)
-        self.choices = doubles(choices, len(choices), False)
+    def __cinit__(self, grid, choice_list):
+        self.arrays, self.d = (grid, choice_list), len(grid.bits)
+        self.legal = legal_of(grid, choice_list)
 
     def __reduce__(self):
         return LegalValues, self.arrays
 
-    cdef inline double nearest(self, int64_t j, double value, double direction) noexcept nogil:
-        cdef int64_t first = self.start[j]
-        if self.is_listed[j]:
-            return listed(self.choices + first, self.start[j + 1] - first, value, direction)
-        return on_grid(value, self.numerator[j], self.denominator[j], self.bits[j], direction)
+    cdef inline bint is_continuous(self, int64_t j) noexcept nogil:
+        return self.legal.numerator[j] == 0 and not self.legal.choices.is_listed[j]
 
     def snap(self, lower_array, upper_array, features_array, rows_array, values, direction):
         """As `Box.snap`."""
@@ -165,19 +100,12 @@ cdef class LegalValues:
         cdef const int64_t *features = indices(features_array, count, self.d)
         cdef const int64_t *rows = indices(rows_array, count, n)
         cdef double *out = doubles(result, count, True)
-        cdef double low, high, value, sign
+        cdef double low, high
         with nogil:
             for k in range(count):
-                j, sign = features[k], at(&way, 0, 0, k)
+                j = features[k]
                 low, high = at(&lower, 0, rows[k], j), at(&upper, 0, rows[k], j)
-                value = clip(at(&given, 0, 0, k), low, high)
-                if self.start[j] < self.start[j + 1]:
-                    value = clip(
-                        value, self.choices[self.start[j]], self.choices[self.start[j + 1] - 1]
-                    )
-                if self.start[j] < self.start[j + 1] or not self.is_listed[j]:
-                    value = self.nearest(j, value, (sign > 0) - (sign < 0))
-                out[k] = clip(value, low, high)
+                out[k] = snap(&self.legal, j, at(&given, 0, 0, k), low, high, at(&way, 0, 0, k))
         return result
 
     def with_short_decimals(self, old_codes, new_codes, lower_array, upper_array, precision_array,
@@ -199,15 +127,12 @@ cdef class LegalValues:
                 for j in range(d):
                     out[i * d + j] = at(&new, 0, i, j)
                     move = out[i * d + j] - at(&old, 0, i, j)
-                    if fabs(move) > 0 and self.numerator[j] == 0 and not self.is_listed[j]:
+                    if fabs(move) > 0 and self.is_continuous(j):
                         out[i * d + j] = short_decimal(
                             out[i * d + j], move * most_growth, at(&lower, 0, i, j),
-                            at(&upper, 0, i, j), precision[j], self.bits[j],
+                            at(&upper, 0, i, j), precision[j], self.legal.bits[j],
                         )
         return result
-
-
-cdef double[23] POWERS_OF_TEN = [float(10**digits) for digits in range(23)]
 
 
 cdef double short_decimal(
@@ -219,8 +144,8 @@ cdef double short_decimal(
         digits = min(digits, <double>precision) if is_inside else precision
     if not (is_inside or precision >= 0) or not fabs(digits) <= EXACT_POWERS:
         return value
-    cdef double numerator = POWERS_OF_TEN[<int>max(-digits, 0)]
-    cdef double denominator = POWERS_OF_TEN[<int>max(digits, 0)]
+    cdef double numerator = power_of_ten(<int>max(-digits, 0))
+    cdef double denominator = power_of_ten(<int>max(digits, 0))
     cdef double longer = on_grid(value, numerator, denominator, bits, way)
     cdef double shorter = on_grid(value, numerator, denominator, bits, -way)
     if precision >= 0 and not low <= longer <= high and low <= shorter <= high:
@@ -256,7 +181,7 @@ cdef class CellRules:
 
     cdef inline double noise(self, int64_t j, double size) noexcept nogil:
         """A few rounding errors at this size, in the feature's dtype."""
-        cdef int64_t bits = self.values.bits[j]
+        cdef int64_t bits = self.values.legal.bits[j]
         return ldexp(size, -50 if bits == 64 else -22 if bits == 32 else -9)
 
     cdef inline double longest_move(self, int64_t j, double own) noexcept nogil:
@@ -270,15 +195,17 @@ cdef class CellRules:
         cdef double reach = self.longest_move(j, own), end = own + way * reach
         if fabs(end - own) > reach:
             end = nextafter(end, own)
-        return stored(end, self.values.bits[j], -way)
+        return stored(end, self.values.legal.bits[j], -way)
 
     cdef inline void inward(self, int64_t j, double *low, double *high) noexcept nogil:
-        cdef int64_t first = self.values.start[j], stop = self.values.start[j + 1]
+        cdef const Legal *legal = &self.values.legal
+        cdef int64_t first = legal.choices.start[j], stop = legal.choices.start[j + 1]
         if self.limits[j].n_categories >= 0:  # it has no order, so any choice is within reach
-            low[0] = self.values.choices[first] if first < stop else 1
-            high[0] = self.values.choices[stop - 1] if first < stop else 0
-        elif self.values.is_listed[j] or self.values.numerator[j] != 0:
-            low[0], high[0] = self.values.nearest(j, low[0], 1), self.values.nearest(j, high[0], -1)
+            low[0] = legal.choices.codes[first] if first < stop else 1
+            high[0] = legal.choices.codes[stop - 1] if first < stop else 0
+        elif not self.values.is_continuous(j):
+            low[0] = nearest_legal(legal, j, low[0], 1)
+            high[0] = nearest_legal(legal, j, high[0], -1)
 
     def widest(self):
         """The least and the greatest legal value of each feature: (2, d)."""
@@ -343,6 +270,7 @@ cdef class CellRules:
 
     cdef bint may_move(self, int64_t j, double old, double new) noexcept nogil:
         cdef const Limits *limits = self.limits + j
+        cdef const Legal *legal = &self.values.legal
         cdef int64_t k
         cdef double step
         if not isfinite(new) or limits.is_fixed:
@@ -357,9 +285,9 @@ cdef class CellRules:
         if not (
             limits.hard_low <= new <= limits.hard_high
             and fmin(old, limits.default_low) <= new <= fmax(old, limits.default_high)
-            and stored(new, self.values.bits[j], 0) == new
+            and stored(new, self.values.legal.bits[j], 0) == new
             and (not limits.is_whole or new == rint(new))
-            and (not self.values.is_listed[j] or self.values.nearest(j, new, 1) == new)
+            and (not legal.choices.is_listed[j] or nearest_legal(legal, j, new, 1) == new)
         ):
             return False
         for k in range(self.n_steps):

@@ -1,8 +1,9 @@
 # cython: language_level=3, auto_pickle=False, cdivision=True
 """Single passes over a matrix of codes: its changes and their sizes, its points and its bins."""
 
-from libc.math cimport NAN, fabs, hypot, isnan, pow
+from libc.math cimport NAN, hypot, isnan
 from libc.stdint cimport int64_t, uint8_t
+from rules cimport count_under
 from views cimport (
     View, at, differ, doubles, empty, flags, import_numpy, indices, integers, padded, view_of,
     zeros,
@@ -160,39 +161,6 @@ cdef inline double delta_of(
     return hypot(1, (new - median) / scale) if isnan(move) else move
 
 
-def move_costs(old_codes, cells, scales, categories, medians, terms_array, double power):
-    """The cost of each of some `Changes`, whose features may be one number for all.
-
-    `terms` is (n, d, 4): for each cell, the `MoveCost` of src/trees/forest.h.
-    """
-    rows_array, features, new_codes = cells
-    cdef int64_t n, d, count = len(rows_array), k, j
-    n, d = old_codes.shape
-    result = empty(count)
-    cdef const int64_t *rows = indices(rows_array, count, n)
-    cdef View old = view_of(old_codes, 1, n, d), new = view_of(new_codes, 1, 1, count)
-    cdef View feature = view_of(features, 1, 1, count), median = view_of(medians, 1, 1, d)
-    cdef const double *scale = doubles(scales, d, False)
-    cdef const uint8_t *is_category = flags(categories, d, False)
-    cdef const double *all_terms = doubles(terms_array, 4 * n * d, False)
-    cdef const double *terms
-    cdef double *out = doubles(result, count, True)
-    cdef double delta, size
-    with nogil:
-        for k in range(count):
-            if not 0 <= at(&feature, 0, 0, k) < d:
-                raise IndexError(f"A cell's feature is not among {d}.")
-            j = <int64_t>at(&feature, 0, 0, k)
-            delta = delta_of(
-                at(&old, 0, rows[k], j), at(&new, 0, 0, k), scale[j], is_category[j],
-                at(&median, 0, 0, j),
-            )
-            terms, size = all_terms + 4 * (rows[k] * d + j), pow(fabs(delta), power) if power else 1
-            out[k] = (terms[0] * delta + terms[1]) * delta + (terms[3] + terms[2] * size)
-            out[k] = out[k] if delta != 0 else 0
-    return result
-
-
 def points(codes, centre_array, scale_array, coordinates, first_slots, int64_t width, double slot):
     """As `Embedding.points`."""
     cdef int64_t n = len(codes), d = len(centre_array), i, j
@@ -215,23 +183,25 @@ def points(codes, centre_array, scale_array, coordinates, first_slots, int64_t w
     return result
 
 
-def bins(codes, start_array, low_array, high_array):
-    """As `Layout.bins_of`, for every cell."""
-    cdef int64_t n, d, i, j, first, stop, middle, n_bins = len(low_array)
-    n, d = codes.shape
-    result = empty((n, d), INTEGER)
-    cdef View given = view_of(codes, 1, n, d)
-    cdef const int64_t *start = indices(start_array[:d + 1], d + 1, n_bins)
-    cdef const double *low = doubles(low_array, n_bins, False)
-    cdef const double *high = doubles(high_array, n_bins, False)
+def bins(features_array, codes, start_array, low_array, high_array):
+    """As `Layout.bins_of`."""
+    cdef int64_t n, d, i, j, feature, first, stop, n_features = len(start_array) - 1
+    n, d = padded(codes.shape, 2)
+    result = empty(codes.shape, INTEGER)
+    cdef View given = view_of(codes, 1, n, d), features = view_of(features_array, 1, n, d)
+    cdef const int64_t *start = indices(start_array, n_features + 1, len(low_array) + 1)
+    cdef const double *low = doubles(low_array, len(low_array), False)
+    cdef const double *high = doubles(high_array, len(low_array), False)
     cdef int64_t *out = integers(result, n * d, True)
     cdef double code
     with nogil:
         for i in range(n):
             for j in range(d):
-                code, first, stop = at(&given, 0, i, j), start[j], start[j + 1] - 1
-                while first < stop:
-                    middle = (first + stop) // 2
-                    first, stop = (middle + 1, stop) if high[middle] < code else (first, middle)
-                out[i * d + j] = first if code >= low[start[j]] else -1
+                feature, code = <int64_t>at(&features, 0, i, j), at(&given, 0, i, j)
+                if not 0 <= feature < n_features or start[feature] >= start[feature + 1]:
+                    raise IndexError(f"Feature {feature} has no bins.")
+                first, stop = start[feature], start[feature + 1] - 1
+                out[i * d + j] = -1
+                if isnan(high[stop]) or code >= low[first]:
+                    out[i * d + j] = first + count_under(high + first, stop - first, code)
     return result

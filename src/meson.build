@@ -45,12 +45,17 @@ py.extension_module(
   install: true,
 )
 
-foreach name : ['_blackbox', '_cells', '_codes', '_starts']
+c_sources = {
+  '_blackbox': [], '_cells': [], '_codes': [], '_starts': [],
+  '_relations': ['rules/formula.c', 'rules/menus.c', 'rules/values.c'],
+}
+foreach name, sources : c_sources
   py.extension_module(
-    name, name + '.pyx',
+    name, [name + '.pyx'] + sources,
     cython_args: cython_flags + ['--module-name', 'scfe.' + name],
     # A fused multiply-add would round a grid's values otherwise than NumPy does.
     c_args: cc.get_supported_arguments('-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math'),
+    gnu_symbol_visibility: 'hidden',
     dependencies: [numpy, libm],
     limited_api: limited_api,
     subdir: 'scfe',

@@ -8,7 +8,16 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-BELOW_ALL = {"__version__", "_blackbox", "_cells", "_codes", "_core", "_starts", "_forest"}
+BELOW_ALL = {
+    "__version__",
+    "_blackbox",
+    "_cells",
+    "_codes",
+    "_core",
+    "_relations",
+    "_starts",
+    "_forest",
+}
 
 
 def listed_parts():

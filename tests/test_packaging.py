@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import scfe
-from scfe import _blackbox, _cells, _codes, _core, _forest, _starts
+from scfe import _blackbox, _cells, _codes, _core, _forest, _relations, _starts
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -68,7 +68,7 @@ def clone(tmp_path):
         shutil.copytree(ROOT / folder, tmp_path / "clone" / folder)
     installed = tmp_path / "site" / "scfe"
     installed.mkdir(parents=True)
-    for module in (_blackbox, _cells, _codes, _core, _forest, _starts):
+    for module in (_blackbox, _cells, _codes, _core, _forest, _relations, _starts):
         (installed / Path(module.__file__).name).symlink_to(module.__file__)
     for name in ("numpy", "numpy.libs"):  # the kernels import it
         (installed.parent / name).symlink_to(Path(np.__file__).parents[1] / name)

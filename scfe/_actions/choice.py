@@ -13,8 +13,8 @@ from itertools import permutations
 import numpy as np
 
 from scfe._actions.trials import Trials, applied
+from scfe._cells import short
 from scfe._problem.task import Task
-from scfe._rules.intervals import short
 from scfe._rules.rules import Rules
 from scfe._typing import Floats, Ints
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from scfe._cells import short
 from scfe._engine.budget import Budget
 from scfe._engine.fitted import Fitted
 from scfe._engine.judge import judge_fully, try_moves
@@ -18,7 +19,6 @@ from scfe._features.feature import differs
 from scfe._goal import Goal
 from scfe._problem.requirement import judge_as_given
 from scfe._problem.task import Task
-from scfe._rules.intervals import short
 from scfe._rules.rules import Rules
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints

@@ -14,8 +14,9 @@ from scfe._infer.limits import DATE
 from scfe._results.frames import frame_like, labels
 from scfe._results.wording import html_table, listed, plain_number, unquoted
 from scfe._rules.constraints import Constraints
-from scfe._rules.relations import Derived, Function, related_names
+from scfe._rules.relations import Function, related_names
 from scfe._rules.resolved import ResolvedConstraints
+from scfe._rules.rule import Derived
 from scfe._tables.names import name_list
 
 _VALUES_SHOWN = 5

@@ -41,7 +41,7 @@ def _name_unmet_conditions(task: Task, answers: Answers) -> None:
     is_blocked = is_stuck | (answers.termination == Termination.TOO_MANY_FORCED)
     causes = box.forced & is_blocked[:, None] & ~(box.movable & is_stuck[:, None])
     for rule in reversed(relations.conditions):
-        is_cause = rule.fails(task.codes.T, task.codes.T) & causes[:, rule.features].any(axis=1)
+        is_cause = rule.refuses(task.codes) & causes[:, rule.features].any(axis=1)
         answers.figures["obstacle"][is_cause] = relations.everything.index(rule)
 
 

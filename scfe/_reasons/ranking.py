@@ -25,7 +25,8 @@ from scfe._reasons.responsiveness import responsiveness
 from scfe._reasons.shortfalls import shortfalls
 from scfe._reasons.swaps import Refused
 from scfe._rows import join, take
-from scfe._rules.relations import Derived, Relations
+from scfe._rules.relations import Relations
+from scfe._rules.rule import Derived
 from scfe._solver.dispatch import available_threads
 from scfe._tables import as_table
 from scfe._tables.names import listing, name_list
@@ -128,7 +129,7 @@ class Ranking:
     def _of_policy(self, refused: Refused) -> Lines:
         """A line for each bound and each condition that a row fails. No score makes up for one."""
         codes, relations = refused.codes, self._rules.relations
-        fails = [rule.fails(codes.T, codes.T) for rule in self._conditions]
+        fails = [rule.refuses(codes) for rule in self._conditions]
         fails += list(self._rules.outside_bounds(codes)[:, self._bounded].T)
         read = [rule.features for rule in self._conditions] + [(at,) for at in self._bounded]
         typical, parts = np.full(codes.shape[1], np.nan), []

@@ -87,5 +87,5 @@ def _are_legal(
     new = rules.relations.complete(old, new, table)
     moves = differs(old[:, features], new[:, features]).any(axis=1)
     excess = rules.excess(old, new, table)
-    n_failed = sum(rule.fails(new.T, new.T) for rule in rules.relations.policy)
+    n_failed = sum(rule.refuses(new) for rule in rules.relations.policy)
     return moves & (excess == n_failed), moves & (excess == 0)

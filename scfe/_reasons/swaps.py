@@ -14,7 +14,8 @@ from scfe._models.form import Anchor, Can, Form
 from scfe._problem.requirement import Requirement
 from scfe._reasons.responses import Responses
 from scfe._rows import put, slices, take
-from scfe._rules.relations import Derived, Function, Relations
+from scfe._rules.relations import Function, Relations
+from scfe._rules.rule import Derived
 from scfe._tables.splicing import spliced
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -231,14 +232,14 @@ class Swaps:
         followers = self._followers(features)
         if not followers:
             return moved
-        read = {f for each in followers if isinstance(each, Derived) for f in each.inputs}
-        old = {f: self._codes[at, f] for f in read.union(each.feature for each in followers)}
-        new = old | {feature: self._donor_codes[to, feature] for feature in features}
+        old = self._codes.take(at, axis=0)
+        new = old.copy()
+        new[:, features] = self._donor_codes[:, features][to]
         has_gap = np.isnan(self._donor_codes[:, features]).any(axis=1)
         for derived in followers:
             feature = derived.feature
             if isinstance(derived, Derived):
-                values, has_none = derived.follow(old, new)
+                values, has_none = derived.compiled.follow(old, new)
             else:
                 before, after = np.empty((2, len(at)))
                 for part, table in self._tables(features, at, to, moved):
@@ -246,9 +247,9 @@ class Swaps:
                     for codes, given in ((before, rows), (after, table)):
                         codes[part] = self._refused.relations.evaluate(derived, rows, given)
                 has_none = differs(before, after) & np.isnan(after)
-                values = np.where(differs(before, after) & ~has_none, after, old[feature])
+                values = np.where(differs(before, after) & ~has_none, after, old[:, feature])
             is_lost = has_none & (has_gap & np.isnan(self._donor_codes[:, feature]))[to]
-            new[feature] = moved[feature] = np.where(is_lost, np.nan, values)
+            new[:, feature] = moved[feature] = np.where(is_lost, np.nan, values)
         return moved
 
 

@@ -28,12 +28,13 @@ class ChoiceList(NamedTuple):
         listed, counts = sorted(choices), np.zeros(n_features + 1, dtype=np.int64)
         counts[1:][listed] = [len(choices[feature]) for feature in listed]
         codes = np.concatenate([np.zeros(0), *(choices[feature] for feature in listed)])
-        features = np.arange(n_features)
-        return cls(np.isin(features, listed), np.cumsum(counts), codes, features.repeat(counts[1:]))
+        is_listed = np.zeros(n_features, dtype=bool)
+        is_listed[listed] = True
+        return cls(is_listed, np.cumsum(counts), codes, np.arange(n_features).repeat(counts[1:]))
 
-    def find(self, features: Ints, codes: Floats) -> Ints:
-        """The positions of some features' codes, which must be listed."""
-        return np.searchsorted(self.features + 1j * self.codes, features + 1j * codes)
+    def items(self) -> list[tuple[int, Floats]]:
+        listed = np.flatnonzero(self.is_listed).tolist()
+        return [(at, self.codes[self.start[at] : self.start[at + 1]]) for at in listed]
 
 
 class Domain:
@@ -45,7 +46,7 @@ class Domain:
         self.step = grid.step
         self.continuous: Bools = (self.step == 0) & ~listed.is_listed
         self.is_continuous = bool(self.continuous.all())
-        self.compiled = _cells.LegalValues(*grid, listed.is_listed, listed.start, listed.codes)
+        self.compiled = _cells.LegalValues(grid, listed)
         self._unlimited = np.full((1, len(self.step)), np.inf)
 
     def nearest(self, features: Ints, values: Floats, direction: Any) -> Floats:

@@ -3,63 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from scfe._features.space import FeatureSpace
-from scfe._rules.expression import Columns, any_changed
-from scfe._typing import Bools, Floats, Ints
+from scfe._rules.rule import Combination
+from scfe._typing import Floats
 
 # Of a larger training table, only the levels and the columns that `fit` knows it needs are kept.
 _MOST_CELLS = 4_000_000
-
-
-class Combination:
-    """If one of `features` changes, together they must hold a row of `seen`."""
-
-    def __init__(self, text: str, features: Sequence[int], seen: Floats) -> None:
-        self.text, self.features, self.seen = text, tuple(features), seen
-        self._seen = dict(zip(features, _comparable(seen).T, strict=True))
-        self._indexes: dict[tuple[int, ...], list[tuple[Floats, Ints]]] = {}
-
-    def values(self, feature: int) -> Floats:
-        """Every code that the feature can change to."""
-        values = np.unique(self._seen[feature])
-        return np.asarray(values[np.isfinite(values)])
-
-    def broken(self, old: Columns, new: Columns, among: Iterable[int] | None = None) -> Bools:
-        """The rows that break it. With `among`, only those of its features are compared."""
-        features = self.features if among is None else tuple(sorted({*among} & {*self.features}))
-        is_seen: Any = True
-        key: Any = 0
-        for at, (values, keys) in zip(features, self._index(features), strict=True):
-            digit, has_value = _find(values, _comparable(new[at]))
-            key, has_key = _find(keys, key * len(values) + digit)
-            is_seen = is_seen & has_value & has_key
-        return np.asarray(any_changed(features, old, new) & ~is_seen)
-
-    def _index(self, features: tuple[int, ...]) -> list[tuple[Floats, Ints]]:
-        """For each feature in turn: its values, and a key for each tuple of values so far."""
-        if features not in self._indexes:
-            index: list[tuple[Floats, Ints]] = []
-            key: Any = 0
-            for at in features:
-                values, digit = np.unique(self._seen[at], return_inverse=True)
-                keys, key = np.unique(key * len(values) + digit, return_inverse=True)
-                index.append((values, keys))
-            self._indexes[features] = index
-        return self._indexes[features]
-
-
-def _comparable(codes: Floats) -> Floats:
-    """A missing cell matches a missing cell."""
-    return np.where(np.isnan(codes), np.inf, codes)
-
-
-def _find(rising: Floats | Ints, wanted: Floats | Ints) -> tuple[Ints, Bools]:
-    at = np.minimum(np.searchsorted(rising, wanted), len(rising) - 1)
-    return at, rising[at] == wanted
 
 
 class TrainingCodes:
@@ -115,7 +67,7 @@ class TrainingCodes:
         key = tuple(sorted(set(features)))
         if key not in self._known:
             columns = np.column_stack([self._column(at, "combinations") for at in key])
-            self._add_combination(key, np.unique(_comparable(columns), axis=0))
+            self._add_combination(key, np.unique(np.nan_to_num(columns, nan=np.inf), axis=0))
         return self._known[key]
 
     def _add_combination(self, key: tuple[int, ...], seen: Floats) -> None:

@@ -6,7 +6,8 @@ import warnings
 
 import numpy as np
 
-from scfe._rules.relations import Derived, Relations, Rule
+from scfe._rules.relations import Relations
+from scfe._rules.rule import Derived, Rule
 from scfe._typing import Bools, Floats
 
 _MOST_ROWS = 20_000
@@ -19,11 +20,11 @@ _ROUNDED = 0.01
 
 def check_relations(relations: Relations, codes: Floats) -> None:
     """Check each formula on the training rows, as they stand."""
-    rows = codes[:: -(-len(codes) // _MOST_ROWS)].T
+    rows = codes[:: -(-len(codes) // _MOST_ROWS)]
     for relation in relations.stated:
         if isinstance(relation, Derived):
-            own = rows[relation.feature]
-            values = relation.store(relation.feature, relation.expression(rows, rows))
+            own = rows[:, relation.feature]
+            values = relation.column.codes(relation.expression(rows, rows))
             known = ~np.isnan(own + values)
             room = _ROUNDED * np.maximum(np.abs(own), own[known].std() if known.any() else 0)
             is_contradicted = (np.abs(own - values) > room)[known]
@@ -34,7 +35,7 @@ def check_relations(relations: Relations, codes: Floats) -> None:
                 )
             _warn(is_contradicted, _CONTRADICTED, "contradict the derived column", relation.text)
         elif isinstance(relation, Rule) and not relation.always and not _is_on_moves(relation):
-            _warn(relation.fails(rows, rows), _OFTEN_BROKEN, "break the rule", relation.text)
+            _warn(relation.refuses(rows), _OFTEN_BROKEN, "break the rule", relation.text)
 
 
 def _is_on_moves(rule: Rule) -> bool:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from scfe._rules.expression import Columns, Expression
+from scfe._cells import short
+from scfe._rules.expression import Expression
 from scfe._rules.planes import constant_slopes
-from scfe._rules.relations import Relations, Rule
+from scfe._rules.relations import Relations
+from scfe._rules.rule import Rule
 from scfe._typing import Bools, Floats
 
 # A continuous value stops this share of its size inside a limit that it may not touch.
-INSIDE = 1e-11
+_INSIDE = 1e-11
 _MOST_CLAUSES = 256  # of one rule. max(...) <= min(...) has one for each pair of values
 _NOISE = 1e-15  # the relative error of a few operations
 _MOST_NOISE = 1e-6  # the relative error of a slope that can still be trusted
-_POWERS_OF_TEN = 10.0 ** np.arange(23)  # those that a float holds exactly
+
+
+Snap = Callable[[Floats, int, int], Floats]  # rounds values of a feature, in a direction
 
 
 class _Limit(NamedTuple):
@@ -26,6 +30,7 @@ class _Limit(NamedTuple):
 
     rule: Rule
     comparison: Expression
+    gap: Expression  # its left side less its right
     feature: int
 
 
@@ -43,12 +48,12 @@ class IntervalRules:
                 moving = [at for at in comparison.variables if may_move[at]]
                 is_alone = len(moving) == 1 and not relations.is_derived[moving[0]]
                 if is_alone and comparison.difference().is_affine(moving[0]):
-                    limits.append(_Limit(rule, comparison, moving[0]))
+                    limits.append(_Limit(rule, comparison, comparison.difference(), moving[0]))
             self._limits += limits
             is_stated = len(limits) == len(clauses) < _MOST_CLAUSES
             if is_stated and may_move[list(rule.features)].sum() == 1:
                 # A comparison that is flat for some row narrows nothing there, true or not.
-                slopes = [constant_slopes(c.difference(), len(may_move))[at] for _, c, at in limits]
+                slopes = [constant_slopes(gap, len(may_move))[at] for _, _, gap, at in limits]
                 if rule.expression.is_conjunction and (np.abs(slopes) > 0).all():
                     self.whole_rules.append(rule)
 
@@ -57,59 +62,57 @@ class IntervalRules:
 
     def force(self, codes: Floats, forced: Bools) -> None:
         """Mark the cells that alone can mend a part of the decision that their row fails."""
-        for rule, comparison, at in self._limits:
+        for rule, comparison, _, at in self._limits:
             if rule.always:
-                forced[:, at] |= comparison(codes.T, codes.T) == 0
+                forced[:, at] |= comparison(codes, codes) == 0
 
     def narrow(
-        self,
-        codes: Floats,
-        lower: Floats,
-        upper: Floats,
-        scale: Floats,
-        snap: Callable[[Floats, int, int], Floats],
+        self, codes: Floats, lower: Floats, upper: Floats, scale: Floats, snap: Snap
     ) -> None:
-        """Move the ends inward. `snap(values, feature, direction)` rounds to legal values."""
-        old = codes.T
-        for rule, comparison, at in self._limits:
-
-            def moved(values: Floats) -> Mapping[int, Floats]:
-                return {j: values if j == at else old[j] for j in comparison.features}  # noqa: B023
-
-            own, gap = old[at], comparison.difference()
-            step = np.maximum(np.abs(own), scale[at])
-            probe = moved(own + step)
-            with np.errstate(all="ignore"):
-                before = gap(old, old)
-                slope = (gap(old, probe) - before) / step
-                size = np.maximum(_magnitude(gap, old, old), _magnitude(gap, old, probe))
-                noise = _NOISE * size / np.abs(slope)  # in the feature's units
-                # Rounding errors alone can give a slope, as in 0.1 * a + 0.2 * a - 0.3 * a.
-                binds = np.isfinite(before / slope) & (noise < _MOST_NOISE * step)
-                if not rule.always:
-                    binds &= ~rule.expression.reads_missing(old, old)
-                move = np.where(binds, -before / slope, 0)
-                error = np.where(binds, (noise + _NOISE * step) * (1 + np.abs(move) / step), 0)
-            root = short(own + move, error)
-            for ends, inward, tighter in ((lower, 1, np.maximum), (upper, -1, np.minimum)):
-                rows = binds & (slope * inward < 0)
-                if rows.any():
-                    end = snap(root + inward * INSIDE * (step + np.abs(root)), at, inward)
-                    # A legal value on a grid may lie just outside the root as it was worked out.
-                    outside = root - inward * 10 * error
-                    on_grid = snap(outside, at, inward)
-                    for wider in (
-                        snap(root, at, inward),
-                        np.where(on_grid == outside, end, on_grid),
-                    ):
-                        is_wider = (comparison(old, moved(wider)) == 1) & (
-                            inward * wider < inward * end
-                        )
-                        end = np.where(is_wider, wider, end)
-                    ends[rows, at] = tighter(ends[rows, at], end[rows])
+        """Move the ends inward."""
+        new = codes.copy()
+        for limit in self._limits:
+            at = limit.feature
+            _narrow(limit, codes, new, lower[:, at], upper[:, at], scale[at], snap)
+            new[:, at] = codes[:, at]
 
 
-def _magnitude(expression: Expression, old: Columns, new: Columns) -> Floats:
+def _narrow(
+    limit: _Limit, old: Floats, new: Floats, lower: Floats, upper: Floats, scale: float, snap: Snap
+) -> None:
+    """Narrow one feature's ends. `new` is a copy of `old`, in which that feature is tried."""
+    rule, comparison, gap, at = limit
+    own = old[:, at]
+    step = np.maximum(np.abs(own), scale)
+    new[:, at] = own + step
+    with np.errstate(all="ignore"):
+        before = gap(old, old)
+        slope = (gap(old, new) - before) / step
+        size = np.maximum(_magnitude(gap, old, old), _magnitude(gap, old, new))
+        noise = _NOISE * size / np.abs(slope)  # in the feature's units
+        # Rounding errors alone can give a slope, as in 0.1 * a + 0.2 * a - 0.3 * a.
+        binds = np.isfinite(before / slope) & (noise < _MOST_NOISE * step)
+        if not rule.always:
+            binds &= ~rule.compiled.reads_missing(old, old)
+        move = np.where(binds, -before / slope, 0)
+        error = np.where(binds, (noise + _NOISE * step) * (1 + np.abs(move) / step), 0)
+    root = short(own + move, error)
+    for ends, inward, tighter in ((lower, 1, np.maximum), (upper, -1, np.minimum)):
+        rows = binds & (slope * inward < 0)
+        if not rows.any():
+            continue
+        end = snap(root + inward * _INSIDE * (step + np.abs(root)), at, inward)
+        # A legal value on a grid may lie just outside the root as it was worked out.
+        outside = root - inward * 10 * error
+        on_grid = snap(outside, at, inward)
+        for wider in (snap(root, at, inward), np.where(on_grid == outside, end, on_grid)):
+            new[:, at] = wider
+            is_wider = (comparison(old, new) == 1) & (inward * wider < inward * end)
+            end = np.where(is_wider, wider, end)
+        ends[rows] = tighter(ends[rows], end[rows])
+
+
+def _magnitude(expression: Expression, old: Floats, new: Floats) -> Floats:
     """Its size if no terms cancelled. Its rounding error is in proportion to that."""
     operation, operands = expression.operation, expression.operands
     if operation == "/":
@@ -118,11 +121,3 @@ def _magnitude(expression: Expression, old: Columns, new: Columns) -> Floats:
         return np.abs(expression(old, new))
     sizes = [_magnitude(operand, old, new) for operand in operands]
     return np.asarray(sizes[0] * sizes[1] if operation == "*" else sum(sizes))
-
-
-def short(values: Floats, error: Floats | float = 0.0) -> Floats:
-    """Values without rounding noise: 13 digits, less any that `error` puts in doubt."""
-    with np.errstate(all="ignore"):
-        places = np.minimum(12 - np.floor(np.log10(np.abs(values))), -np.ceil(np.log10(error)))
-        power = _POWERS_OF_TEN[np.fmin(np.fmax(places, 0), 22).astype(np.intp)]
-        return np.asarray(np.where(power > 1, np.rint(values * power) / power, values) + 0.0)

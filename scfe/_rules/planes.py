@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from scfe._rules.expression import Expression
-from scfe._rules.relations import Relations, Rule
+from scfe._rules.relations import Relations
+from scfe._rules.rule import Rule
 from scfe._typing import Bools, Floats
 
+_NO_CELLS = np.empty((1, 0))
 _MOST_CLAUSES = 64  # of one rule
 _ROUNDING = 1e-13  # of a side's size: over a sum's own error, and under a comparison's room
 
@@ -39,13 +41,13 @@ class HalfPlanes:
         """(rows, half-planes), at the new rows. It is NaN where a missing cell excuses one."""
         slack = np.empty((len(old), len(self._clauses)))
         for at, (rule, clause) in enumerate(self._clauses):
-            left, right = (side(old.T, new.T) for side in clause.operands)
+            left, right = (side(old, new) for side in clause.operands)
             room = _ROUNDING * np.maximum(np.abs(left), np.abs(right))
             slack[:, at] = (
                 right - left + (room if clause.operation == "<=" else -100 * room - 1e-300)
             )
             if not rule.always:
-                slack[rule.expression.reads_missing(old.T, new.T), at] = np.nan
+                slack[rule.compiled.reads_missing(old, new), at] = np.nan
         return slack
 
 
@@ -63,8 +65,8 @@ def constant_slopes(expression: Expression, n_features: int) -> Floats:
     if operation in ("+", "-"):
         return parts[0] + parts[1] if operation == "+" else parts[0] - parts[1]
     if operation in ("*", "/") and not operands[1].cells:
-        factor = operands[1]({}, {})
-        return parts[0] * factor if operation == "*" else parts[0] / (float(factor) or np.nan)
+        factor = float(operands[1](_NO_CELLS, _NO_CELLS)[0])
+        return parts[0] * factor if operation == "*" else parts[0] / (factor or np.nan)
     if operation == "*" and not operands[0].cells:
-        return parts[1] * operands[0]({}, {})
+        return parts[1] * operands[0](_NO_CELLS, _NO_CELLS)
     return weights + np.nan

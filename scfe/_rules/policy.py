@@ -8,7 +8,8 @@ from typing import Any
 
 from scfe._rules.expression import Expression
 from scfe._rules.formula import Formula
-from scfe._rules.relations import Derived, Relations, Rule
+from scfe._rules.relations import Relations
+from scfe._rules.rule import Derived, Rule
 from scfe._typing import Bools
 
 # A policy on more numbers than this is stated only where all moves fall short, or all overshoot.

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
@@ -12,95 +10,14 @@ import numpy as np
 
 from scfe._features.feature import UNSEEN, Changes, Kind, differs
 from scfe._features.space import FeatureSpace
-from scfe._rules.combinations import Combination, TrainingCodes
+from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints, function_name
-from scfe._rules.expression import Columns, Expression, any_changed
 from scfe._rules.formula import Formula, related_feature
+from scfe._rules.rule import Column, Derived, Relation, Rule
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats
 
-# Gives a feature's values as the codes that its column would hold, and NaN where it cannot.
-Store = Callable[[int, Floats], Floats]
 TableFunction = Callable[[Any, Any], Any]
-
-
-class Rule(NamedTuple):
-    """A condition. It binds where one of its features changes, or `always`.
-
-    One that always binds is part of the decision. It has a `name` if it is one of the policy.
-    """
-
-    text: str
-    expression: Expression
-    always: bool = False
-    name: str | None = None
-
-    @property
-    def features(self) -> tuple[int, ...]:
-        return self.expression.features
-
-    def fails(self, old: Columns, new: Columns) -> Bools:
-        """Where it is not true, whether or not it binds."""
-        return ~self._passes(self.expression(old, new), old, new)
-
-    def holds(self, old: Columns, low: Columns, high: Columns) -> Bools:
-        """Where it surely passes, while each new cell lies between its `low` and its `high`."""
-        return self._passes(self.expression.span(old, low, high)[0], old, low)
-
-    def _passes(self, truth: Floats, old: Columns, new: Columns) -> Bools:
-        is_excused = self.expression.reads_missing(old, new)
-        if self.always:  # a missing cell excuses its own part of a decision, and no other
-            is_excused = is_excused & (truth > 0)
-        return np.asarray((truth == 1) | is_excused)
-
-    def broken(self, old: Columns, new: Columns) -> Bools:
-        fails = self.fails(old, new)
-        return fails if self.always else fails & any_changed(self.features, old, new)
-
-
-@dataclass(frozen=True)
-class Derived:
-    """A feature that follows others."""
-
-    text: str
-    feature: int
-    expression: Expression
-    store: Store
-
-    @cached_property
-    def inputs(self) -> tuple[int, ...]:
-        return tuple(at for at in self.expression.features if at != self.feature)
-
-    @property
-    def features(self) -> tuple[int, ...]:
-        return (*self.inputs, self.feature)
-
-    def follow(self, old: Columns, new: Columns) -> tuple[Floats, Bools]:
-        """Its new codes, and where it has no legal one. It then keeps its own.
-
-        A present cell stays present. A missing one gets a value only if an input has been filled.
-        """
-        own, touched = old[self.feature], any_changed(self.inputs, old, new)
-        values = self.store(self.feature, np.broadcast_to(self.expression(old, new), own.shape))
-        unknown = self.expression.reads_missing(old, new)
-        stays_missing = np.isnan(own) & (unknown | ~self.expression.reads_missing(old, old))
-        illegal = touched & np.where(stays_missing, ~unknown, np.isnan(values))
-        return np.where(touched & ~illegal & ~stays_missing, values, own), illegal
-
-    def span(self, old: Columns, low: Columns, high: Columns) -> tuple[Floats, Floats]:
-        """Bounds on a number's value, as its column rounds it."""
-        shape = old[self.feature].shape
-        least, most = (np.broadcast_to(end, shape) for end in self.expression.span(old, low, high))
-        held = self.store(self.feature, least), self.store(self.feature, most)
-        return np.where(np.isnan(held[0]), least, held[0]), np.where(
-            np.isnan(held[1]), most, held[1]
-        )
-
-    def broken(self, old: Columns, new: Columns) -> Bools:
-        values, illegal = self.follow(old, new)
-        actual = new[self.feature]
-        # The room is for answers from other tools, whose arithmetic may round another way.
-        return np.asarray(illegal | ~np.isclose(values, actual, 1e-9, 0, equal_nan=True))
 
 
 class Function(NamedTuple):
@@ -121,9 +38,6 @@ class Function(NamedTuple):
         return returned
 
 
-Relation = Rule | Derived | Combination
-
-
 class Relations:
     """All the rules between the features of one call.
 
@@ -137,14 +51,14 @@ class Relations:
         constraints: Sequence[Constraints],
         policy: Mapping[str, str],
         training: TrainingCodes | None,
-        store: Store,
+        column_of: Callable[[int], Column],
     ) -> None:
-        self._space, self._store = space, store
+        self._space, self._column_of = space, column_of
         self.derived = _in_order(list(self._read_derived(constraints)))
         self.is_derived = np.zeros(len(space.features), dtype=bool)
         self.is_derived[[derived.feature for derived in self.derived]] = True
         self.policy = [self._read_policy(name, text) for name, text in policy.items()]
-        self.rules: list[Rule | Combination | Function] = [*self.policy]
+        self.rules: list[Rule | Function] = [*self.policy]
         for given in constraints:
             self.rules += [self._read_rule(rule) for rule in given.rules]
             for names in given.combinations:
@@ -183,7 +97,7 @@ class Relations:
             if feature.whole and not expression.whole:
                 fault = f"{name!r} holds whole numbers, and this can give a fraction. Use round()."
                 formula.fail(None, fault)
-            yield Derived(f"{name} = {formula.text}", at, expression, self._store)
+            yield Derived(f"{name} = {formula.text}", expression, self._column_of(at))
 
     def __bool__(self) -> bool:
         return bool(self.derived or self.rules)
@@ -224,7 +138,7 @@ class Relations:
     def breaks_policy(self, codes: Floats) -> Bools:
         broken = np.zeros(len(codes), dtype=bool)
         for rule in self.policy:
-            broken |= rule.fails(codes.T, codes.T)
+            broken |= rule.refuses(codes)
         return broken
 
     @property
@@ -242,7 +156,7 @@ class Relations:
         new = np.where(self.is_derived, old, new)
         for derived in self.derived:
             if isinstance(derived, Derived):
-                new[:, derived.feature] = derived.follow(old.T, new.T)[0]
+                new[:, derived.feature] = derived.compiled.follow(old, new)[0]
             elif rows is not None:
                 new[:, derived.feature] = self._follow(derived, old, new, rows)[0]
         return new
@@ -256,10 +170,10 @@ class Relations:
         for rule in self.rules:
             for part in rule.expression.parts() if isinstance(rule, Rule) else ():
                 if part.operation == "lookup":
-                    rows |= part.operands[0](codes.T, codes.T) == UNSEEN
+                    rows |= part.operands[0](codes, codes) == UNSEEN
         for each in self.derived:
             if isinstance(each, Derived):
-                unknown = each.expression.reads_missing(codes.T, codes.T)
+                unknown = each.compiled.reads_missing(codes, codes)
                 rows |= unknown != np.isnan(codes[:, each.feature])
         return rows
 
@@ -268,22 +182,13 @@ class Relations:
         low, high = low.copy(), high.copy()
         for each in self.derived:
             assert isinstance(each, Derived)
-            own, levels = old[:, each.feature], self._space.features[each.feature].levels
-            ends = (0, len(levels) - 1) if levels else each.span(old.T, low.T, high.T)
-            may_stay, may_move = np.ones(len(old), bool), np.zeros(len(old), bool)
-            for at in each.inputs:
-                may_stay = may_stay & ~((old[:, at] < low[:, at]) | (old[:, at] > high[:, at]))
-                may_move = may_move | (low[:, at] < old[:, at]) | (high[:, at] > old[:, at])
-            may_move = may_move & ~np.isnan(own)
-            for bounds, end, widen in ((low, ends[0], np.minimum), (high, ends[1], np.maximum)):
-                end = np.where(may_stay, widen(own, end), end)
-                bounds[:, each.feature] = np.where(may_move, end, own)
+            each.compiled.enter_span(old, low, high)
         return low, high
 
     def _follow(
         self, derived: Function, old: Floats, new: Floats, rows: Table
     ) -> tuple[Floats, Bools]:
-        """As `Derived.follow`. A function's inputs have changed where its value has."""
+        """As a formula's `follow`. A function's inputs have changed where its value has."""
         at = derived.feature
         own, new = old[:, at], new.copy()
         later = [each.feature for each in self.derived[self.derived.index(derived) :]]
@@ -308,7 +213,7 @@ class Relations:
                 f"derived[{feature.name!r}] returned the fraction {numbers[numbers % 1 > 0][0]}, "
                 "and that column holds whole numbers. Round it."
             )
-        return self._store(at, numbers)
+        return self._column_of(at).codes(numbers)
 
     def _table(self, old: Floats, new: Floats, rows: Table) -> Table:
         return rows if new is old else self._space.decode(rows, Changes.between(old, new))
@@ -319,7 +224,7 @@ class Relations:
         table = None
         for at, relation in enumerate(self.everything if len(old) else ()):
             if not isinstance(relation, Function):
-                broken[:, at] = relation.broken(old.T, new.T)
+                broken[:, at] = relation.compiled.broken(old, new)
             elif rows is None:
                 continue
             elif relation.feature < 0:

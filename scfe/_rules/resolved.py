@@ -14,7 +14,7 @@ from scfe._features.feature import Kind
 from scfe._features.space import FeatureSpace
 from scfe._rules.constraints import Constraints
 from scfe._rules.expression import Expression
-from scfe._rules.relations import Rule
+from scfe._rules.rule import Rule
 from scfe._tables.names import suggestion
 from scfe._typing import Floats
 

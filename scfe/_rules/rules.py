@@ -19,11 +19,13 @@ from scfe._rules.bounds import dtype_limits, feature_bounds
 from scfe._rules.box import Box, Domain, Grid, common_step
 from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints
-from scfe._rules.intervals import IntervalRules, short
+from scfe._rules.intervals import IntervalRules
 from scfe._rules.planes import HalfPlanes
 from scfe._rules.policy import perturbed_policy
-from scfe._rules.relations import Derived, Relation, Relations, Rule
+from scfe._rules.relations import Relations
 from scfe._rules.resolved import ResolvedConstraints
+from scfe._rules.rule import Column, Derived, Relation, Rule
+from scfe._tables.storage import NUMBER_TYPES
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
@@ -85,7 +87,7 @@ class Rules:
         self._bounds = feature_bounds(
             space, asked, self._dtypes, self._grid, self._choices, self._decimal
         )
-        self.relations = Relations(space, asked.layers, policy, training, self._as_held)
+        self.relations = Relations(space, asked.layers, policy, training, self._column)
         self.is_derived = self.relations.is_derived
         self._fixed = asked.immutable | asked.unlisted | self.is_derived
         for at in np.flatnonzero(self.is_derived).tolist():
@@ -190,7 +192,7 @@ class Rules:
         if not self.relations:
             return self
         rules = copy(self)
-        rules.relations = self._memo.get(None, Relations, self._space, (), {}, None, self._as_held)
+        rules.relations = self._memo.get(None, Relations, self._space, (), {}, None, self._column)
         rules._intervals = IntervalRules(rules.relations, self._fixed)
         return rules
 
@@ -215,24 +217,20 @@ class Rules:
         in_box = [
             r for r in self._intervals.whole_rules if not self.fillable[list(r.features)].any()
         ]
-        return [each for each in self.relations.stated if not any(each is rule for rule in in_box)]
+        return [each for each in self.relations.stated if each not in in_box]
 
     @property
     def half_planes(self) -> HalfPlanes:
         return self._memo.get(self.relations, HalfPlanes, self.relations, self.embedding.is_number)
 
-    def _as_held(self, at: int, values: Floats) -> Floats:
-        """A derived feature's values as codes. NaN where its column or `allowed` has none."""
-        feature, choices = self._space.features[at], self._choices.get(at)
-        if feature.kind is Kind.NUMBER:
-            codes = self._grid.stored(short(values), at) + 0.0
-            fits = (codes >= self._dtypes.least[at]) & (codes <= self._dtypes.most[at])
-            fits &= ~self._dtypes.whole[at] | (codes == np.rint(codes))
-        else:
-            matches = values[:, None] == feature.levels
-            codes = matches.argmax(axis=1).astype(np.float64)
-            fits = matches.any(axis=1)
-        return np.where(fits if choices is None else fits & np.isin(codes, choices), codes, np.nan)
+    def _column(self, at: int) -> Column:
+        feature, dtypes, levels = self._space.features[at], self._dtypes, None
+        if feature.kind is not Kind.NUMBER:
+            levels = np.array(
+                [v if isinstance(v, NUMBER_TYPES) else np.nan for v in feature.levels]
+            )
+        limits = dtypes.bits[at], dtypes.whole[at], dtypes.least[at], dtypes.most[at]
+        return Column(at, *limits, levels, self._choices.get(at))
 
     def with_cap(self, max_changes: int) -> Rules:
         """The same rules with another cap on changes."""
@@ -269,7 +267,7 @@ class Rules:
             at = derived.feature
             is_bounded = np.isfinite([self._asked.low[at], self._asked.high[at]]).any()
             if is_bounded and isinstance(derived, Derived):
-                values = derived.expression(codes.T, codes.T)
+                values = derived.expression(codes, codes)
                 is_outside = (values < self._asked.low[at]) | (values > self._asked.high[at])
                 for row in np.flatnonzero(is_outside & np.isnan(codes[:, at]))[:1]:
                     raise ValueError(
@@ -289,7 +287,7 @@ class Rules:
         self._intervals.force(codes, forced)
         box = Box(lower, upper, movable, forced, own, self._domain, fillable)
         for rule in self.relations.conditions:
-            rows = np.flatnonzero(rule.fails(codes.T, codes.T))
+            rows = np.flatnonzero(rule.refuses(codes))
             if len(rows):
                 is_stuck = np.zeros_like(forced)
                 stuck = rows[self._cannot_meet(rule, codes[rows], box.take(rows))]
@@ -305,7 +303,7 @@ class Rules:
         if not self.relations.has_derived_function:
             ends = np.minimum(codes, box.lower), np.maximum(codes, box.upper)
             low, high = self.relations.spans(codes, *ends)
-            is_hopeless |= rule.expression.span(codes.T, low.T, high.T)[1] == 0
+            is_hopeless |= rule.compiled.span(codes, low, high)[1] == 0
         return np.asarray(is_hopeless & ~box.fillable[:, sources].any(axis=1))
 
     @property
@@ -321,7 +319,7 @@ class Rules:
         """The rows that bounds or the policy refuse as they are, whatever the model says."""
         is_refused = self._cell_rules.check(codes, codes)[1] > 0
         for rule in self.relations.conditions:
-            is_refused |= rule.fails(codes.T, codes.T)
+            is_refused |= rule.refuses(codes)
         return is_refused
 
     def _snap(self, values: Floats, at: int, direction: int) -> Floats:

@@ -7,7 +7,6 @@ menu kernel. Inside a bin every sample is valid, so `refine_in_bins` needs only 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +14,9 @@ import numpy as np
 from scfe._problem.objective import precedes
 from scfe._problem.task import Task
 from scfe._rows import take
-from scfe._search.exact.menus import Blocks, Menus, MenuSize, build_menus
-from scfe._search.exact.values import Sampling, Window, gap_past_threshold
+from scfe._rules.box import ChoiceList
+from scfe._search.exact.blocks import Blocks
+from scfe._search.exact.menus import Menus, MenuSize, Window, build_menus, gap_past_threshold
 from scfe._search.separable import Best, SeparableCosts, keep_better
 from scfe._typing import Bools, Floats, Ints
 
@@ -25,7 +25,7 @@ from scfe._typing import Bools, Floats, Ints
 REACHES = 0.4, 0.12, 0.03, 0.007
 # A form costs no model calls, so it gets one more round.
 FINE_REACHES = (*REACHES, 0.0012)
-REFINING_SIZE = MenuSize(Sampling(9, 4), 256, 128)
+REFINING_SIZE = MenuSize(9, 4, 256, 128)
 
 
 def _half_widths(task: Task, codes: Floats, reach: float) -> Floats:
@@ -44,7 +44,7 @@ def menus_around(
     movable: Bools,
     costs: SeparableCosts,
     limit: Floats,
-    thresholds: Mapping[int, Floats],
+    thresholds: ChoiceList | None = None,
 ) -> Menus:
     """One round's options for the `movable` cells, of which a choice may cost up to `limit`."""
     centre, widths = np.nan_to_num(codes), _half_widths(task, codes, reach)
@@ -55,7 +55,6 @@ def menus_around(
     movable = movable & (low <= high) & (cheap_low <= cheap_high)
     is_whole_box = np.zeros(len(task), dtype=bool)
     window = Window(movable, low, high, np.clip(centre, low, high), is_whole_box)
-    thresholds = {at: edges for at, edges in thresholds.items() if movable[:, at].any()}
     return build_menus(task, blocks, window, REFINING_SIZE, costs, room, thresholds, True)
 
 

@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe import _codes
+from scfe import _relations
 from scfe._densities.levels import LevelKernels
 from scfe._densities.mixture import MixtureDensity
 from scfe._features.embedding import SLOT
-from scfe._features.feature import Changes, differs
+from scfe._features.feature import differs
 from scfe._penalties import Penalty
 from scfe._problem.objective import BELOW_FLOOR, VALUE, best_in_groups, precedes
 from scfe._problem.search import Found
 from scfe._problem.task import Task
-from scfe._rows import cells_at, put, slices, take
+from scfe._rows import put, slices, take
 from scfe._rules.box import ChoiceList
 from scfe._typing import Bools, Floats, Ints
 
@@ -79,26 +79,8 @@ class SeparableCosts(NamedTuple):
             choice_cost=self.choice_cost / units[:, None],
         )
 
-    def of_cells(self, task: Task, rows: Ints, features: Any, codes: Floats) -> Floats:
-        """The cost of giving cells these codes, which is 0 for a cell's own."""
-        embedding = task.objective.embedding
-        axes = embedding.scale, embedding.is_category, embedding.medians
-        cells = rows, features, codes
-        cost = _codes.move_costs(task.codes, cells, *axes, self.move_costs, self.power)
-        if task.objective.density is None or not self.choice_cost.size:
-            return cost
-        is_category = embedding.is_category.take(features)
-        if is_category.any():
-            at = np.flatnonzero(np.broadcast_to(is_category, codes.shape))
-            chosen = np.broadcast_to(features, codes.shape)[at]
-            moves = differs(cells_at(task.codes, rows[at], chosen), codes[at])
-            at, chosen = at[moves], chosen[moves]
-            cost[at] += self.choice_cost[rows[at], task.box.choice_list.find(chosen, codes[at])]
-        return cost
-
     def of_rows(self, task: Task, codes: Floats) -> Floats:
-        rows, features, new = Changes.between(task.codes, codes)
-        return np.asarray(np.bincount(rows, self.of_cells(task, rows, features, new), len(codes)))
+        return _relations.row_costs(task, self, codes)
 
     def _constant_parts(self, task: Task) -> Floats:
         """The least that any move of each cell costs, beside its terms in δ² and δ."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -23,7 +24,8 @@ class Shape(NamedTuple):
     n_offsets: int = 0
 
 
-class Stage(NamedTuple):
+@dataclass(frozen=True)
+class Stage:
     """A compiled piece of work on each tile, and about how many vector operations it takes."""
 
     compiled: _core.CompiledStage

@@ -93,10 +93,10 @@ def _verified(
     expression = Formula(form.text, "derived").value(evidence.space)
     involved = [form.target, *form.inputs]
     epsilon = max(_epsilon(evidence, at) for at in involved) * len(involved)
-    for columns in (evidence.sample, evidence.columns):
-        cells = columns[involved]
+    for rows in (evidence.sample_rows, evidence.columns.T):
+        cells = rows.T[involved]
         known = ~np.isnan(cells).any(axis=0)
-        own, values = cells[0, known], expression(columns, columns)[known]
+        own, values = cells[0, known], expression(rows, rows)[known]
         if len(own) < _SPARE_ROWS:
             return None
         spread, error = own.std(), np.abs(own - values)

@@ -29,7 +29,8 @@ class Evidence:
         rows = np.arange(len(table))
         if len(table) > _SAMPLE:
             rows = np.random.default_rng(0).choice(len(table), _SAMPLE, replace=False)
-        self.sample = np.ascontiguousarray(codes[rows].T)
+        self.sample_rows = codes[rows]
+        self.sample = np.ascontiguousarray(self.sample_rows.T)
         spellings = map(spelled, self.features)
         self.names = {at: name for at, name in enumerate(spellings) if name is not None}
         self.varying = [

@@ -107,14 +107,14 @@ CONDITIONS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("text", VALUES)
 def test_values(text):
-    values = Formula(text, "derived").value(space())(codes(OLD).T, codes(NEW).T)
+    values = Formula(text, "derived").value(space())(codes(OLD), codes(NEW))
     np.testing.assert_allclose(values, by_row(VALUES[text]), rtol=1e-12)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("text", CONDITIONS)
 def test_conditions(text):
-    holds = Formula(text, "rules").rule(space())(codes(OLD).T, codes(NEW).T) == 1
+    holds = Formula(text, "rules").rule(space())(codes(OLD), codes(NEW)) == 1
     assert holds.tolist() == by_row(CONDITIONS[text])
     assert 0 < holds.sum() < len(holds)
 
@@ -277,7 +277,7 @@ TOKENS = [
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_any_text_gives_a_formula_or_an_error_that_quotes_it():
-    rng, old, new, n_read = np.random.default_rng(0), codes(OLD).T, codes(NEW).T, 0
+    rng, old, new, n_read = np.random.default_rng(0), codes(OLD), codes(NEW), 0
     seeds = [re.findall(r"`.*?`|'.*?'|[\w.]+|[<>=!*]+|\S", text) for text in (*VALUES, *CONDITIONS)]
     for _ in range(2500):
         words = list(seeds[rng.integers(len(seeds))])
@@ -294,5 +294,5 @@ def test_any_text_gives_a_formula_or_an_error_that_quotes_it():
             else:
                 n_read += 1
                 assert expression(old, new).shape == (len(OLD),), text
-                expression.span(old, old, new)
+                expression.compiled.span(old, old, new)
     assert n_read > 300

@@ -20,11 +20,11 @@ AWKWARD = ["a / b", "a ** b", "(a - 2) ** -1", "2 ** (a * b)", "log(a) * b", "ex
 def test_a_span_holds_every_value():
     rng, space = np.random.default_rng(0), FeatureSpace.fit(as_table(small.as_frame(small.TRAIN)))
     drawn = [small.number(rng, ["a", "b", "c", "ratio"], 3).text for _ in range(150)]
-    old, *ends = rng.integers(-4, 5, (3, len(space.features), 300)) / 2
+    old, *ends = rng.integers(-4, 5, (3, 300, len(space.features))) / 2
     low, high, n_finite = np.minimum(*ends), np.maximum(*ends), 0
     for text in AWKWARD + drawn:
         expression = Formula(text, "derived").value(space)
-        least, most = expression.span(old, low, high)
+        least, most = expression.compiled.span(old, low, high)
         n_finite += np.isfinite(most).mean()
         for shares in rng.integers(5, size=(8, *low.shape)) / 4:
             values = expression(old, low + shares * (high - low))

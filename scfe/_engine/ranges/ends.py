@@ -10,7 +10,7 @@ from scfe._features.feature import Changes
 from scfe._problem.task import Task
 from scfe._results.record import HIGH, LOW, OPEN_HIGH, OPEN_LOW, PROVED, blank_ranges
 from scfe._rows import cells_at, ragged
-from scfe._rules.combinations import Combination
+from scfe._rules.rule import Combination
 from scfe._typing import Bools, Floats, Ints
 
 

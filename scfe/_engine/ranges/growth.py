@@ -21,7 +21,7 @@ from scfe._models.layers import product
 from scfe._problem.perturbations import perturbed_box, perturbed_ends
 from scfe._problem.task import Task
 from scfe._rows import cells_at, take
-from scfe._rules.relations import Rule
+from scfe._rules.rule import Combination, Rule
 from scfe._typing import Bools, Floats, Ints
 
 _OF_RULES, _OF_FORM = Pace(16, 10, is_proof=True), Pace(6, 9, is_proof=True)
@@ -109,7 +109,11 @@ class Growth:
         is_bound = np.full(len(limits), self._rules.ball is not None)
         rules = []
         for rule in relations.rules if not relations.has_derived_function else ():
-            if isinstance(rule, Rule) and not any(rule is each for each in planes.rules):
+            if (
+                isinstance(rule, Rule)
+                and not isinstance(rule, Combination)
+                and rule not in planes.rules
+            ):
                 sources = relations.sources(rule.features)
                 if sources[ends.features].any():
                     rules.append((rule, sources))
@@ -155,7 +159,7 @@ class Growth:
         if any(self._rules.is_derived[list(rule.features)].any() for rule, _ in rules):
             lower, upper = self._rules.relations.spans(old, lower, upper)
         for rule, sources in rules:
-            holds &= rule.holds(old.T, lower.T, upper.T) | ~sources[ends.features[at]]
+            holds &= rule.compiled.holds(old, lower, upper) | ~sources[ends.features[at]]
         return holds
 
     def _within_form(self, demand: Demand, anchor: Anchor, ends: Ends, is_taken: Bools) -> Ends:

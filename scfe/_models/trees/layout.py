@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scfe import _codes
 from scfe._limits import MAX_TREE_NODES
 from scfe._models import NotCompilable
 from scfe._models.preprocessing import Preprocessing
@@ -39,12 +40,9 @@ class Layout:
         """The feature's bins."""
         return slice(self.bin_start[feature], self.bin_start[feature + 1])
 
-    def bins_of(self, feature: int, codes: Floats) -> Ints:
+    def bins_of(self, features: Ints | int, codes: Floats) -> Ints:
         """The bin of each code, or −1 for an unseen level, or a missing value that has none."""
-        start, end = self.bin_start[feature : feature + 2]
-        bins = start + np.searchsorted(self.bin_high[start : end - 1], codes)
-        has_nan_bin = np.isnan(self.bin_high[end - 1])
-        return np.where(has_nan_bin | (codes >= self.bin_low[start]), bins, -1)
+        return _codes.bins(features, codes, self.bin_start, self.bin_low, self.bin_high)
 
     def go_right(self, bins: Ints) -> Bools:
         """The side that rows of bins take at every split."""

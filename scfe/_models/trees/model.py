@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from scipy import sparse
 
-from scfe import _codes, _forest
-from scfe._features.feature import differs
+from scfe import _forest
+from scfe._features.feature import Changes, differs
 from scfe._goal import Goal
 from scfe._models.adapter import LibraryTrees
 from scfe._models.form import Anchor, Boxes, Can, Form
@@ -81,7 +81,7 @@ class TreeModel(Form):
 
     def bins(self, codes: Floats) -> Ints:
         """The bin of each code, or −1."""
-        return _codes.bins(codes, self.layout.bin_start, self.layout.bin_low, self.layout.bin_high)
+        return self.layout.bins_of(np.arange(codes.shape[1]), codes)
 
     def anchor(self, rows: Table, codes: Floats, keep_input_dtypes: bool = False) -> Anchor:
         bins = np.full((len(codes), codes.shape[1] + 1), self.layout.bin_start[-2])
@@ -201,11 +201,9 @@ class TreeModel(Form):
 
     def _moved(self, anchor: Anchor, codes: Floats) -> RowBins:
         """The bins of moved rows. A cell keeps its own if it stays, or if its new code has none."""
-        located, is_moved = self.row_bins(anchor), codes != anchor.codes
-        # Binning is slow, and on a wide table few features move.
-        for feature in np.flatnonzero(is_moved.any(axis=0)).tolist():
-            bins = self.layout.bins_of(feature, codes[:, feature])
-            np.copyto(located.own[:, feature], bins, where=is_moved[:, feature] & (bins >= 0))
+        located, (rows, features, new) = self.row_bins(anchor), Changes.between(anchor.codes, codes)
+        bins = self.layout.bins_of(features, new)
+        located.own[rows, features] = np.where(bins >= 0, bins, located.own[rows, features])
         return located
 
     def _needs_new_anchor(self, anchor: Anchor, codes: Floats) -> Bools:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -158,7 +157,6 @@ class _GainScorer(Scorer):
         self._entry_gains, self._needed = entry_gains, needed
         self.required: Floats = np.zeros(len(needed))
         self.tolerance: Floats = np.zeros(len(needed))
-        self.thresholds: Mapping[int, Floats] = {}
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         return np.zeros((len(rows), 1), dtype=np.int64), self._entry_gains[:, None]

@@ -35,7 +35,7 @@ from scfe._search.blackbox.queries import (
 )
 from scfe._search.blackbox.tangent import tangent_gains
 from scfe._search.blackbox.tighten import Tightener
-from scfe._search.exact.menus import Blocks
+from scfe._search.exact.blocks import Blocks
 from scfe._search.refinement import REACHES, menus_around
 from scfe._search.separable import SeparableCosts, Shortlist, costs_around
 from scfe._typing import Bools, Floats, Ints
@@ -249,7 +249,7 @@ class LocalSearch:
         changed = self._task.rules.changed(task.codes, centres)
         costs, limit = self._costs(task, rows)
         limit = limit + reach * np.abs(limit)
-        near = menus_around(task, self._blocks, centres, reach, changed, costs, limit, {})
+        near = menus_around(task, self._blocks, centres, reach, changed, costs, limit)
         menus = RowMenus(task, self._blocks, near, costs)
         surrogate = self._measure(rows, menus, menus.spread_order(), centres)
         self._try_choices(rows, surrogate, limit, NEAR_AIMS, np.zeros(len(rows), dtype=bool))

@@ -12,10 +12,12 @@ import numpy as np
 from scfe._features.feature import differs
 from scfe._problem.task import Task
 from scfe._rows import ragged
-from scfe._rules.relations import Derived, Function
+from scfe._rules.relations import Function
+from scfe._rules.rule import Derived
 from scfe._rules.rules import Rules
 from scfe._search.blackbox.moves import GOLDEN, MoveGrid, MovePrior
-from scfe._search.exact.menus import Blocks, Menus, Options
+from scfe._search.exact.blocks import Blocks
+from scfe._search.exact.menus import Menus, Options
 from scfe._search.separable import SeparableCosts
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
@@ -85,11 +87,7 @@ class RowMenus:
         self.menus, self.options, self.costs = menus, menus.options, costs
         options = menus.options
         self.first_entry = np.cumsum(options.n_entries) - options.n_entries
-        n = len(options.rows)
-        owners = np.repeat(np.arange(n), options.n_entries)
-        cell_costs = costs.of_cells(task, options.rows[owners], options.features, options.codes)
-        self.cost = np.bincount(owners, cell_costs, n)
-        self.n_changes = np.bincount(owners[~task.rules.is_derived[options.features]], minlength=n)
+        self.cost, _, self.n_changes, _ = options.totals(task, costs)
         self.menu = options.rows * blocks.count + options.blocks  # of each option
 
     def with_options(self, codes: Floats, picks: Ints) -> Floats:

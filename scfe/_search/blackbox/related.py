@@ -21,8 +21,7 @@ from scfe._search.blackbox.queries import (
     ModelQueries,
     rank_in_group,
 )
-from scfe._search.exact.menus import MenuSize, build_menus
-from scfe._search.exact.values import Sampling, Window
+from scfe._search.exact.menus import MenuSize, Window, build_menus
 from scfe._search.refinement import REACHES
 from scfe._search.separable import SeparableCosts, plain_costs
 from scfe._typing import Bools, Floats, Ints
@@ -30,7 +29,7 @@ from scfe._typing import Bools, Floats, Ints
 _LAST_SHARE = 0.3  # of the budget, kept for the steps after the last cycle
 _CALLS_PER_OPTION = 24  # the budget over this is the size of a block's sampled menu
 _MOST_SHIFT = 0.2  # of a sample's centre, as a share of the way to the window's end
-_WHOLE_MENUS = MenuSize(Sampling(512, 1), 8192, 16)
+_WHOLE_MENUS = MenuSize(512, 1, 8192, 16)
 # A function or a density rules out most rows without the model, so more are listed than judged.
 _LISTED_PER_CALL, _MOST_LISTED = 8, 1 << 16
 _FIRST_JUDGED = 16  # of the cheapest rows. Each later call to the model takes twice as many
@@ -92,19 +91,18 @@ class RelatedSearch(LocalSearch):
         budget, finer = self._queries.budget, self._cycle_number // 2 % 3
         per_side = (4 if budget >= 400 else 2) << finer
         sampled = min(max(budget // _CALLS_PER_OPTION, 16), 1024) * (2 if finer else 1)
-        return MenuSize(Sampling(2 * per_side + 8, per_side), 4 * sampled, sampled)
+        return MenuSize(2 * per_side + 8, per_side, 4 * sampled, sampled)
 
     def _menus_within(
         self, task: Task, costs: SeparableCosts, limit: Floats, size: MenuSize
     ) -> RowMenus:
-        box, room = task.box, limit - costs.least(task)
-        low, high = costs.within(task, room)
-        movable, centre = box.movable & (low <= high), np.clip(box.own, low, high)
+        room = limit - costs.least(task)
+        window = Window.within(task, costs, room)
         # A sample spreads out from the centre, so shifting that gives each cycle new values.
         shift = _MOST_SHIFT * (2 * ((0.5 + self._cycle_number * GOLDEN) % 1) - 1)
-        centre = centre + abs(shift) * ((high if shift > 0 else low) - centre)
-        window = Window(movable, low, high, centre, np.isinf(limit))
-        menus = build_menus(task, self._blocks, window, size, costs, room, {})
+        end = window.high if shift > 0 else window.low
+        window = window._replace(centre=window.centre + abs(shift) * (end - window.centre))
+        menus = build_menus(task, self._blocks, window, size, costs, room)
         return RowMenus(task, self._blocks, menus, costs)
 
     def _held_by_rules(self, rows: Ints) -> Ints:

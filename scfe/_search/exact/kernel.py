@@ -5,8 +5,6 @@ src/exact/exact.h describes each field.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -21,12 +19,12 @@ from scfe._models.trees.model import TreeModel
 from scfe._problem.perturbations import perturbed_ends
 from scfe._problem.task import Task
 from scfe._rows import cells_at, starts_of_runs
+from scfe._rules.box import ChoiceList
 from scfe._search.exact.measured import Cells, through_steps
 from scfe._search.exact.menus import Menus, Options
 from scfe._search.gradient.margins import CurveInputs
 from scfe._search.separable import SeparableCosts, Shortlist
 from scfe._search.trees.kernel import PENDING, contiguous
-from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
 # Work for each thread in one call. Less answers Ctrl-C and the deadline sooner, in more calls.
@@ -75,7 +73,7 @@ class Scorer(Protocol):
     form: Form | None = None  # whose steps the options go through
     required: Floats  # the margin that each row needs
     tolerance: Floats
-    thresholds: Mapping[int, Floats]  # for each number, those of a forest, or its jumps
+    thresholds: ChoiceList | None = None  # for each number, those of a forest, or its jumps
     varies: Bools | bool = False  # the numbers whose effect changes between their thresholds
     is_binned: bool = False  # whether `thresholds` make a few wide bins, in which nothing varies
     is_monotonic: bool  # whether each number's best effect is at an end of its box
@@ -104,7 +102,6 @@ class NetworkScorer(Scorer):
         # Aiming deeper would leave too little of a narrow Range.
         self.required = np.minimum(self.required, folded.greatest / 2)
         self.tolerance = MODEL_ROUNDING * (spread + np.abs(self._sums).max(axis=1))
-        self.thresholds: Mapping[int, Floats] = {}
         first, *rest = folded.layers
         self.is_monotonic = network.is_linear and len(first.biases) == 1
         self.work = sum(layer.weights.size for layer in rest) + 4 * len(first.biases)
@@ -113,13 +110,13 @@ class NetworkScorer(Scorer):
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
         """A number moves its coordinate. A level fills its slot, and empties the old level's."""
-        old = cells_at(self._own, rows, features)
-        index, value = np.zeros((len(codes), 2), np.int64), np.zeros((len(codes), 2))
-        index[:, 0] = self._coordinate.take(features)
-        value[:, 0] = (codes - old) / self._scale.take(features)
-        at = (self._first_slot >= 0).take(features).nonzero()[0]
+        old, slots = cells_at(self._own, rows, features), self._first_slot
+        index = self._coordinate.take(features)[:, None]
+        value = ((codes - old) / self._scale.take(features))[:, None]
+        at = (slots >= 0).take(features).nonzero()[0] if slots.max() >= 0 else rows[:0]
         if len(at):
-            slots, old = self._first_slot.take(features[at]), old[at]
+            index, value = (np.hstack([each, np.zeros_like(each)]) for each in (index, value))
+            slots, old = slots.take(features[at]), old[at]
             index[at, 0], index[at, 1] = slots + codes[at], np.where(old >= 0, slots + old, 0)
             value[at, 0], value[at, 1] = SLOT, np.where(old >= 0, -SLOT, 0)
         return index, value
@@ -156,7 +153,8 @@ class CurvedNetworkScorer(NetworkScorer):
         for curve in preprocessing.curves:
             if len(curve.jumps):
                 jumps[curve.feature] = np.union1d(jumps.get(curve.feature, []), curve.jumps)
-        self.thresholds, self.varies = jumps, ~preprocessing.is_binned
+        self.thresholds = ChoiceList.of(jumps, task.codes.shape[1]) if jumps else None
+        self.varies = ~preprocessing.is_binned
         self.is_binned = not (
             self.varies & preprocessing.space.embedding.is_number & task.rules.movable
         ).any()
@@ -173,9 +171,8 @@ class CurvedNetworkScorer(NetworkScorer):
         value *= self._is_read.take(index)  # the kernel follows perturbations of only a few entries
         widths = np.diff(self._starts)[:-1]
         most = np.bincount([each.curve.feature for each in self._curves], widths).max(initial=0)
-        if most > 1:
-            more = (0, 0), (0, int(most) - 1)
-            index, value = np.pad(index, more), np.pad(value, more)
+        more = (0, 0), (0, max(1 + int(most) - index.shape[1], 0))
+        index, value = np.pad(index, more), np.pad(value, more)
         used = np.ones(self._own.shape[1], dtype=np.intp)  # a number has one entry so far
         for (curve, _), start, width in zip(self._curves, self._starts, widths, strict=False):
             at = np.flatnonzero(features == curve.feature)
@@ -200,16 +197,12 @@ class TreeScorer(Scorer):
         self.required = model.least_margin(task.requirement.clearance)
         self.tolerance = np.full(len(task), model.leaf_sum.tolerance)
         numbers = np.flatnonzero(model.preprocessing.space.embedding.is_number).tolist()
-        self.thresholds: Mapping[int, Floats] = {
-            at: self._layout.bin_high[self._layout.span(at)][:-1] for at in numbers
-        }
+        edges = {at: self._layout.bin_high[self._layout.span(at)][:-1] for at in numbers}
+        self.thresholds = ChoiceList.of(edges, task.codes.shape[1]) if edges else None
         self.work = int(8 * model.path_length)
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
-        bins = np.empty(len(codes))
-        for feature, at in groups_of(features):
-            bins[at] = self._layout.bins_of(feature, codes[at])
-        return features[:, None].astype(np.int64), bins[:, None]
+        return features[:, None], self._layout.bins_of(features, codes)[:, None].astype(np.float64)
 
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
         _forest.choose_for_trees(
@@ -245,27 +238,14 @@ def choose(
 ) -> Chosen:
     """The cheapest valid choices of each row that the deadline leaves time for."""
     options, (n, n_blocks) = menus.options, menus.forced.shape
-    n_options, features = len(options.rows), options.features
+    n_options, totals = len(options.rows), options.totals(task, costs)
     owners = np.repeat(np.arange(n_options), options.n_entries)
-    rows, is_own = options.rows[owners], ~task.rules.is_derived[features]
-
-    def totals(values: Floats | Bools) -> Floats:
-        return np.asarray(np.bincount(owners, values, n_options), dtype=np.float64)
-
-    ball_use: Floats = np.zeros(n_options)
-    if costs.radius < np.inf:
-        delta = task.objective.delta(task.codes[rows, features], options.codes, features)
-        ball_use = totals(np.abs(delta) ** costs.power * is_own)
-    # Under a density, a second choice of the same levels' features may be the better one.
-    is_kind = task.objective.embedding.is_category[features] & (not task.objective.is_separable)
-    marks = _marks(task.codes.shape[1])[features] * np.where(is_kind, options.codes + 1, is_own)
     tried = _perturbations(task, options, owners) if task.requirement.tolerance else [options.codes]
-    cells = Cells(owners, features, tried, np.zeros(n_options, dtype=bool))
+    cells = Cells(owners, options.features, tried, np.zeros(n_options, dtype=bool))
     if scorer.form is not None:
         cells = through_steps(task, scorer.form, options.rows, cells)
     entry_start, entry_index, values = _entries(scorer, options.rows, cells)
     low, high = values[1:] or (None, None)
-    cost = totals(costs.of_cells(task, rows, features, options.codes))
     menu, first = options.rows * n_blocks + options.blocks, np.zeros(n * n_blocks, np.int64)
     starts = starts_of_runs(menu)
     first[menu[starts]] = starts
@@ -276,10 +256,10 @@ def choose(
         np.bincount(menu, minlength=n * n_blocks).astype(np.int64),
         menus.forced.view(np.uint8),
         limits.n_leading.astype(np.int64),
-        np.where(cells.is_refused, np.inf, cost),
-        ball_use,
-        totals(is_own).astype(np.int64),
-        totals(marks).astype(np.int64),
+        np.where(cells.is_refused, np.inf, totals.cost),
+        totals.ball_use,
+        totals.n_changes,
+        totals.support,
         entry_start,
         entry_index,
         values[0],
@@ -316,7 +296,9 @@ def choose(
 
 def _entries(scorer: Scorer, rows: Ints, cells: Cells) -> tuple[Ints, Ints, list[Floats]]:
     """Where each option's run of entries starts, their inputs, and values as in `Cells.codes`."""
-    found = [scorer.entries(rows[cells.options], cells.columns, codes) for codes in cells.codes]
+    found = [
+        scorer.entries(rows.take(cells.options), cells.columns, codes) for codes in cells.codes
+    ]
     index, values = found[0][0], [value.ravel() for _, value in found]
     if len(values) > 1:
         values[1:] = np.minimum(*values[1:]), np.maximum(*values[1:])
@@ -343,9 +325,3 @@ def _perturbations(task: Task, options: Options, owners: Ints) -> list[Floats]:
         spans = rules.relations.spans(before, lowest, highest)
         low[derived], high[derived] = (np.clip(ends[places], -_FAR, _FAR) for ends in spans)
     return [short, low, high]
-
-
-@lru_cache(maxsize=16)
-def _marks(n_features: int) -> Floats:
-    """A random whole number for each feature. Their sum over an answer's features is its hash."""
-    return np.random.default_rng(0).integers(1, 1 << 30, n_features).astype(np.float64)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,9 +13,10 @@ from scfe._problem.objective import BELOW_FLOOR, VALUE
 from scfe._problem.search import Found
 from scfe._problem.task import Task
 from scfe._rows import join, put, slices, take
+from scfe._rules.box import ChoiceList
+from scfe._search.exact.blocks import Blocks
 from scfe._search.exact.kernel import Chosen, Scorer, SearchLimits, choose
-from scfe._search.exact.menus import Blocks, MenuSize, build_menus
-from scfe._search.exact.values import LEAST_GAP, Sampling, Window
+from scfe._search.exact.menus import LEAST_GAP, MenuSize, Window, build_menus
 from scfe._search.refinement import (
     FINE_REACHES,
     REFINING_SIZE,
@@ -48,9 +49,9 @@ class MenuEffort(NamedTuple):
     rows_at_once: int  # which bounds the menus' memory
 
 
-DEFAULT_EFFORT = MenuEffort(MenuSize(Sampling(128, 16), 2048, 192), 1500, 1_000_000, 256)
-MAX_EFFORT = MenuEffort(MenuSize(Sampling(1024, 32), 32_768, 4096), 20_000, 20_000_000, 16)
-_NEAREST = MenuEffort(MenuSize(Sampling(8, 4), 256, 64), 1000, 200_000, 256)
+DEFAULT_EFFORT = MenuEffort(MenuSize(128, 16, 2048, 192), 1500, 1_000_000, 256)
+MAX_EFFORT = MenuEffort(MenuSize(1024, 32, 32_768, 4096), 20_000, 20_000_000, 16)
+_NEAREST = MenuEffort(MenuSize(8, 4, 256, 64), 1000, 200_000, 256)
 _REFINING = MenuEffort(REFINING_SIZE, 400, 200_000, 1024)
 
 # A sampled answer is a little too long, so those within this share of the best are all refined.
@@ -185,9 +186,7 @@ class MenuSearch:
         limit = to_beat + slack * np.where(known.solved, np.abs(to_beat), 0)
 
         room = limit - costs.least(task)
-        low, high = costs.within(task, room)
-        movable = box.movable & (low <= high)
-        window = Window(movable, low, high, np.clip(box.own, low, high), ~known.solved)
+        window = Window.within(task, costs, room)
         menus = build_menus(
             task, blocks, window, effort.size, costs, room, scorer.thresholds, scorer.varies
         )
@@ -206,7 +205,7 @@ class MenuSearch:
             rows = np.flatnonzero(found.solved)
             keep_better(found, rows, Best.scored(task, rows, moved_in_bins.codes[rows]))
             is_plain = True
-        is_loose = menus.is_sampled | (bool(scorer.thresholds) and not is_plain)
+        is_loose = menus.is_sampled | (scorer.thresholds is not None and not is_plain)
         moved = task.rules.changed(task.codes[chosen.rows], chosen.codes)
         is_loose = is_loose[chosen.rows] & moved & task.objective.embedding.is_number
         candidates = UnrefinedCandidates(chosen.rows, chosen.codes, scored.scores[:, VALUE])
@@ -242,17 +241,11 @@ class MenuSearch:
 
     def nearest(self, task: Task) -> Floats:
         """For rows without an answer, the legal rows of highest margin that greedy steps find."""
-        scorer, box, costs = self.scorer_for(task), task.box, plain_costs(task)
+        scorer, costs = self.scorer_for(task), plain_costs(task)
         n, effort = len(task), _NEAREST
-        window = Window(
-            box.movable,
-            box.lower,
-            box.upper,
-            np.clip(box.own, box.lower, box.upper),
-            np.ones(n, bool),
-        )
         unlimited, every_block = np.full(n, np.inf), np.full(n, self.blocks.count)
-        menus = build_menus(task, self.blocks, window, effort.size, costs, unlimited, {})
+        window = Window.within(task, costs, unlimited)
+        menus = build_menus(task, self.blocks, window, effort.size, costs, unlimited)
         limits = SearchLimits(
             unlimited, every_block, _budget(task, effort, scorer), Shortlist(1, 0.0), True
         )
@@ -321,11 +314,11 @@ def _stays_in_bins(task: Task, scorer: Scorer) -> bool:
     return task.objective.floor is None and task.objective.own_penalty is None
 
 
-def _bin_ranges(task: Task, best: Best, thresholds: Mapping[int, Floats]) -> BinRanges:
+def _bin_ranges(task: Task, best: Best, thresholds: ChoiceList | None) -> BinRanges:
     """Of the cells that the answers change. One without thresholds is held where it is."""
     rows, features, codes = Changes.between(task.codes, best.codes)
     low, high = codes.copy(), codes.copy()
-    for feature, edges in thresholds.items():
+    for feature, edges in {} if thresholds is None else thresholds.items():
         at = np.flatnonzero(features == feature)
         ends, bins = np.concatenate([[-np.inf], edges, [np.inf]]), edges.searchsorted(codes[at])
         inset = _INSET * task.objective.embedding.scale[feature]

@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 
 from scfe._features.feature import differs
+from scfe._memo import Memo
 from scfe._models.form import Can, Form
 from scfe._models.network import Network
 from scfe._models.trees.model import TreeModel
@@ -18,6 +19,7 @@ from scfe._rows import put, slices, take
 from scfe._rules.rules import Rules
 from scfe._search.exact import planes
 from scfe._search.exact.additive import additive_bounds, has_no_answer
+from scfe._search.exact.blocks import Blocks
 from scfe._search.exact.kernel import CurvedNetworkScorer, NetworkScorer, Scorer, TreeScorer
 from scfe._search.exact.menu_search import (
     DEFAULT_EFFORT,
@@ -26,7 +28,6 @@ from scfe._search.exact.menu_search import (
     MenuSearch,
     UnrefinedCandidates,
 )
-from scfe._search.exact.menus import Blocks
 from scfe._search.gradient.search import GradientSearch
 from scfe._search.separable import Best, keep_better
 from scfe._search.trees.search import TreeSearch
@@ -60,6 +61,7 @@ class ExactSearch(Search):
         self.overstates_tolerance = not preprocessing.is_affine
         self.takes_tolerance = self._has_bins
         self._mixed = [interaction.features for interaction in preprocessing.interactions]
+        self._known_blocks = Memo()
         self._has_curves = not self._has_bins and bool(preprocessing.curves)
         self._has_kinks = (
             isinstance(form, Network)
@@ -86,7 +88,10 @@ class ExactSearch(Search):
         return found
 
     def _menu_search(self, task: Task) -> MenuSearch:
-        return MenuSearch(Blocks(task.rules, self._mixed), self._scorer)
+        return MenuSearch(self._blocks(task.rules), self._scorer)
+
+    def _blocks(self, rules: Rules) -> Blocks:
+        return self._known_blocks.get(rules.relations, Blocks, rules, self._mixed)
 
     def _search(self, task: Task) -> Found:
         relations = task.rules.relations
@@ -100,7 +105,7 @@ class ExactSearch(Search):
         if is_stretched:
             return self._with_tolerance(task)
         if needs_menus:
-            return self._with_relations(task, Blocks(task.rules, self._mixed))
+            return self._with_relations(task, self._blocks(task.rules))
         found = self._first_search(task, may_be_stuck=False)
         found = self._finished(task, found)
         is_smooth = task.box.domain.is_continuous and not self._has_curves
@@ -134,7 +139,7 @@ class ExactSearch(Search):
             return False
         if len(rules.half_planes.rules) < len(rules.relations.stated):
             return False
-        blocks = Blocks(rules)
+        blocks = self._blocks(rules)
         is_fine = (planes.fine_numbers(task) | ~(blocks.is_related & rules.movable)).all()
         is_large = any(len(block.steps) > _MOST_JOINED for block in blocks.related)
         return bool(is_large and is_fine and planes.takes_objective(task))
@@ -162,7 +167,9 @@ class ExactSearch(Search):
         rules = task.rules
         if not self._form.can(Can.ADDITIVE):
             return False
-        return not (rules.relations.derived and (rules.movable & Blocks(rules).is_input).any())
+        return not (
+            rules.relations.derived and (rules.movable & self._blocks(rules).is_input).any()
+        )
 
     def prove(self, task: Task, answers: Floats) -> Found:
         found, rows = Found.nothing(task), np.flatnonzero(task.is_exact(self._form))
