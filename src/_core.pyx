@@ -275,13 +275,15 @@ cdef class KdeRows:
         self.job.first_slot = integers(first_slot, n_categories + 1, False)
         self.table, self.arrays = table, (numbers, slots, norms, first_slot)
 
-    def evaluate(self, points, values, shares):
-        """Fill in each point's log sum of kernels, and its `shares` unless that is None."""
+    def evaluate(self, points, values, shares, probed, double probe):
+        """Fill in each point's log sum of kernels, and `shares` and `probed` unless None."""
         cdef c.KdeRowsJob job = self.job
         cdef int64_t n = len(points)
         job.n_points, job.points = n, doubles(points, n * (job.n_numbers + self.n_slots), False)
         job.values = doubles(values, n, True)
         job.shares = NULL if shares is None else doubles(shares, n * (self.n_slots + 1), True)
+        job.probed = NULL if probed is None else doubles(probed, 2 * n * job.n_numbers, True)
+        job.probe = probe
         scratch = 2 * job.n_vectors + self.table.tiles_for(job.n_numbers + job.n_categories)
         n_tiles = (n + c.KDE_ROWS_TILE - 1) // c.KDE_ROWS_TILE
         self.table.run(self.table.kernels.kde_rows, &job, n_tiles, scratch, 1)

@@ -132,6 +132,9 @@ typedef struct {
     double precision;
     const double *points;
     double *values, *shares; /* `shares` is NULL, or (n_points, n_slots + 1) zeros to add to */
+    /* NULL, or (n_points, n_numbers, 2). Where the first of a pair is not 0, they get the
+     * value if that number alone moves `probe` down, and up. */
+    double *probed, probe;
 } KdeRowsJob;
 
 typedef struct {

@@ -106,6 +106,8 @@ cdef extern from "kernels.h" nogil:
         const double *points
         double *values
         double *shares
+        double *probed
+        double probe
 
     ctypedef struct NearestJob:
         const void *queries

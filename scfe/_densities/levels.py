@@ -12,7 +12,9 @@ from scfe._features.embedding import Embedding
 from scfe._memo import Memo
 from scfe._rows import slices
 from scfe._solver.dispatch import MOST_WORK, kernels
-from scfe._typing import Floats
+from scfe._typing import Bools, Floats
+
+_PROBING_WORK = 12  # of probing every number, as a multiple of a value's
 
 
 class LevelKernels:
@@ -29,7 +31,7 @@ class LevelKernels:
 
     def log_density(self, points: Floats, dtype: DTypeLike = np.float64) -> Floats:
         """In float64, from sums in `dtype`."""
-        return self._evaluate(points, dtype, None) + self._log_weight
+        return self._evaluate(points, dtype) + self._log_weight
 
     def level_shares(self, points: Floats) -> Floats:
         """In each level's slot, the share of a point's density that centres of that level give."""
@@ -37,12 +39,29 @@ class LevelKernels:
         self._evaluate(points, np.float64, shares)
         return np.hstack([np.zeros((len(points), self._n_numbers)), shares[:, :-1]])
 
-    def _evaluate(self, points: Floats, dtype: DTypeLike, shares: Floats | None) -> Floats:
+    def rises(self, points: Floats, is_probed: Bools, distance: float) -> Floats:
+        """(points, numbers, 2): as one number moves down, and up. It is 0 unless that `is_probed`."""
+        probed = np.repeat(is_probed[..., None], 2, axis=2).astype(np.float64)
+        values = self._evaluate(points, np.float32, probed=probed, distance=distance)
+        with np.errstate(invalid="ignore"):
+            return np.where(is_probed[..., None], probed - values[:, None, None], 0)
+
+    def _evaluate(
+        self,
+        points: Floats,
+        dtype: DTypeLike,
+        shares: Floats | None = None,
+        probed: Floats | None = None,
+        distance: float = 0.0,
+    ) -> Floats:
         table, values = kernels(dtype), np.empty(len(points))
         compiled = self._compiled.get(table, self._compile, table, dtype)
-        for part in slices(len(points), MOST_WORK * table.lanes // self.work):
+        work = self.work * (1 if probed is None else _PROBING_WORK)
+        for part in slices(len(points), MOST_WORK * table.lanes // work):
             rows = np.ascontiguousarray(points[part], dtype=np.float64)
-            compiled.evaluate(rows, values[part], None if shares is None else shares[part])
+            own_shares = None if shares is None else shares[part]
+            own_probes = None if probed is None else probed[part]
+            compiled.evaluate(rows, values[part], own_shares, own_probes, distance)
         return values
 
     def _compile(self, table: _core.KernelTable, dtype: Any) -> _core.KdeRows:

@@ -7,7 +7,8 @@ measured one feature at a time, and the true objective later ranks what the sear
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -270,7 +271,11 @@ class DensitySurrogate:
         self._task, self._centres = task, centres
         self._embedding = task.objective.embedding
         self._points = self._embedding.density_points(centres)
-        self._at_centres = self._log_density(self._points, task.codes)
+        self._may_move = task.box.movable | task.rules.is_derived
+
+    @cached_property
+    def _at_centres(self) -> Floats:
+        return self._log_density(self._points, self._task.codes)
 
     def _log_density(self, points: Floats, old: Floats) -> Floats:
         density = self._task.objective.density
@@ -291,8 +296,7 @@ class DensitySurrogate:
     def _gains(self, features: Ints, codes: Floats) -> Floats:
         """q̂'s rise when feature `features[j]` takes `codes[:, j]`. It is 0 for a fixed cell."""
         gains = np.zeros(codes.shape)
-        may_move = self._task.box.movable | self._task.rules.is_derived
-        probed = may_move[:, features] & differs(self._centres[:, features], codes)
+        probed = self._may_move[:, features] & differs(self._centres[:, features], codes)
         all_rows, all_columns = np.nonzero(probed)
         for part in slices(len(all_rows), _DENSITY_INPUTS_AT_ONCE // self._embedding.width):
             if self._task.overdue:
@@ -301,14 +305,19 @@ class DensitySurrogate:
             trials = self._moved(rows, features[columns], codes[rows, columns])
             with np.errstate(invalid="ignore"):
                 rises = self._log_density(trials, self._task.codes[rows]) - self._at_centres[rows]
-            gains[rows, columns] = np.nan_to_num(rises, nan=0).clip(-_MOST_GAIN, _MOST_GAIN)
+            gains[rows, columns] = _bounded(rises)
         return gains
+
+    def _probes(self, features: Ints) -> Sequence[Floats]:
+        """q̂'s rise as each number or ordinal moves down, and then up."""
+        centres, moves = self._centres[:, features], _PROBE_DISTANCE * self._embedding.scale[features]
+        ends = np.hstack([centres - moves, centres + moves])
+        return np.hsplit(self._gains(np.tile(features, 2), ends), 2)
 
     def parabolas(self, features: Ints) -> tuple[Floats, Floats]:
         """q̂'s rise as curvature·δ² + slope·δ, with δ from the row itself. It never curves up."""
         scale, centres = self._embedding.scale[features], self._centres[:, features]
-        ends = np.hstack([centres + _PROBE_DISTANCE * scale, centres - _PROBE_DISTANCE * scale])
-        up, down = np.hsplit(self._gains(np.tile(features, 2), ends), 2)
+        down, up = self._probes(features)
         curvature = np.minimum((up + down) / (2 * _PROBE_DISTANCE**2), 0)
         shift = np.nan_to_num((centres - self._task.codes[:, features]) / scale)
         return curvature, (up - down) / (2 * _PROBE_DISTANCE) - 2 * curvature * shift
@@ -339,18 +348,24 @@ class DensitySurrogate:
         return common
 
 
-class _KdeSurrogate(DensitySurrogate):
-    """A KDE, whose kernels at a centre give the effect of every change of level at once.
+def _bounded(rises: Floats) -> Floats:
+    return np.nan_to_num(rises, nan=0).clip(-_MOST_GAIN, _MOST_GAIN)
 
-    With a hundred levels, probing each would make the whole tree search nearly twice as slow.
+
+class _KdeSurrogate(DensitySurrogate):
+    """A KDE, whose kernels at a centre give the effect of every single change at once.
+
+    On a wide table, probing each in turn would make the whole tree search nearly twice as slow.
     """
 
     def __init__(self, task: Task, centres: Floats, kde: LevelKernels, precision: float) -> None:
         self._kde, self._precision = kde, precision
         super().__init__(task, centres)
 
-    def _log_density(self, points: Floats, old: Floats) -> Floats:
-        return self._kde.log_density(points, np.float32)
+    def _probes(self, features: Ints) -> Sequence[Floats]:
+        is_probed = (self._may_move & ~np.isnan(self._centres))[:, features]
+        rises = _bounded(self._kde.rises(self._points, is_probed, _PROBE_DISTANCE))
+        return rises[..., 0], rises[..., 1]
 
     def level_gains(self, choices: ChoiceList) -> Floats:
         embedding, features = self._embedding, choices.features

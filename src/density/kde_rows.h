@@ -8,6 +8,13 @@
 
 #define NO_SLOT (-1) /* a point's missing level. A centre's is n_slots, so the two never match */
 
+INLINE double sum_of_lanes(vec sums) {
+    double total = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        total += LANE(sums, lane);
+    return total;
+}
+
 /* The slot that a point fills in category c. */
 static real filled_slot(const KdeRowsJob *job, const double *point, int64_t c) {
     for (int64_t slot = job->first_slot[c]; slot < job->first_slot[c + 1]; slot++)
@@ -53,6 +60,36 @@ static real squared_distances(const KdeRowsJob *job, const real *numbers, const 
     return smallest;
 }
 
+/* Moving a number shifts each kernel's exponent in proportion to the centre's own. So a probe needs
+ * no new distances. Exponents are kept relative to the nearest centre's, for the sake of range. */
+static void probe_numbers(const KdeRowsJob *job, const real *numbers, const vec *squares, real least,
+                          double *values) {
+    int64_t nearest = 0, panel = KDE_ROWS_PANEL * LANES;
+    while (nearest < job->n_vectors * LANES - 1 && ((const real *)squares)[nearest] != least)
+        nearest++;
+    real rate = R(-job->precision / 2 * LOG2E), slope = R(job->precision * job->probe * LOG2E);
+    for (int64_t j = 0; j < job->n_numbers; j++) {
+        if (values[2 * j] == 0)
+            continue;
+        const unaligned_vec *centres = (const unaligned_vec *)job->numbers + j * KDE_ROWS_PANEL;
+        real pivot = ((const real *)centres)[nearest / panel * job->n_numbers * panel + nearest % panel];
+        for (int way = -1; way <= 1; way += 2) {
+            vec sums = ZERO;
+            for (int64_t k = 0; k < job->n_vectors; k += KDE_ROWS_PANEL) {
+                vec x[KDE_ROWS_PANEL];
+                UNROLL for (int i = 0; i < KDE_ROWS_PANEL; i++) {
+                    vec shift = (centres[k * job->n_numbers + i] - pivot) * (R(way) * slope);
+                    x[i] = clip((squares[k + i] - least) * rate + shift, LEAST_EXPONENT, -LEAST_EXPONENT);
+                }
+                exp2_each(x, KDE_ROWS_PANEL);
+                UNROLL for (int i = 0; i < KDE_ROWS_PANEL; i++) sums += x[i];
+            }
+            double nearer = job->probe * (way * ((double)pivot - numbers[j]) - job->probe / 2);
+            values[2 * j + (way > 0)] = log(sum_of_lanes(sums)) + job->precision * (nearer - least / 2);
+        }
+    }
+}
+
 static void add_level_shares(const KdeRowsJob *job, const real *kernels, double total,
                              double *shares) {
     const real *slots = job->slots;
@@ -81,11 +118,11 @@ static void kde_rows_kernel(const void *spec, int64_t tile, void *scratch) {
             numbers[j] = fabs(point[j]) > LARGEST ? INF : R(point[j]);
         follow_levels(job, point, slots, by_levels);
         real least = squared_distances(job, numbers, by_levels, kernels);
+        if (job->probed)
+            probe_numbers(job, numbers, kernels, least, job->probed + 2 * i * job->n_numbers);
         /* Relative to the nearest centre's kernel, which is stable far away. */
         vec sums = decay_all(kernels, job->n_vectors, splat(least), rate);
-        double total = 0;
-        for (int lane = 0; lane < LANES; lane++)
-            total += LANE(sums, lane);
+        double total = sum_of_lanes(sums);
         job->values[i] = log(total) - job->precision / 2 * least;
         if (job->shares)
             add_level_shares(job, (const real *)kernels, total, job->shares + i * (n_slots + 1));

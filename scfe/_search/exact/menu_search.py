@@ -49,14 +49,18 @@ class MenuEffort(NamedTuple):
     rows_at_once: int  # which bounds the menus' memory
 
 
-DEFAULT_EFFORT = MenuEffort(MenuSize(128, 16, 2048, 192), 1500, 1_000_000, 256)
+DEFAULT_EFFORT = MenuEffort(MenuSize(128, 16, 2048, 192), 1500, 1_000_000, 64)
 MAX_EFFORT = MenuEffort(MenuSize(1024, 32, 32_768, 4096), 20_000, 20_000_000, 16)
 _NEAREST = MenuEffort(MenuSize(8, 4, 256, 64), 1000, 200_000, 256)
 _REFINING = MenuEffort(REFINING_SIZE, 400, 200_000, 1024)
 
 # A sampled answer is a little too long, so those within this share of the best are all refined.
 _OF_SAMPLES = Shortlist(size=3, slack=0.15)
-_MOST_GAIN = 0.2  # that refinement is expected to make, as a share of the squared distance
+# Refinement's first rounds are wide. A number that has not joined the answer in those would add
+# next to nothing to it.
+_WIDE_ROUNDS = 2
+# That those rounds and then the others are expected to make, as shares of the squared distance.
+_MOST_GAINS = 0.2, 0.03
 _MUCH_CLOSER = 0.4  # likewise. More searches more rows twice
 _ROOM_TO_BE_VALID = 1.0  # likewise, what it may cost to make a row valid by refining it
 _INSET = 0.01  # from the far end of a bin, in scaled units: rounding an answer lengthens its move
@@ -157,14 +161,15 @@ class MenuSearch:
         """Refine those of the candidates that it could make the best."""
         if not len(unrefined.rows) or task.overdue:
             return
-        to_beat = best.scores[unrefined.rows]
-        squares = task.objective.squared_distance(task.codes[unrefined.rows], unrefined.codes)
-        may_win = unrefined.values - _MOST_GAIN * squares <= to_beat[:, VALUE]
-        unrefined = take(unrefined, may_win | (to_beat[:, BELOW_FLOOR] > 0))
-        for part in slices(len(unrefined.rows), _REFINING.rows_at_once):
-            rows, codes, _ = take(unrefined, part)
-            refined, _ = self._refined(task.take(rows), codes, weights[rows], are_valid=True)
-            keep_better(best, rows, Best.scored(task, rows, refined))
+        reaches = _reaches(task, self.scorer_for(task))
+        for stage, gain in zip((reaches[:_WIDE_ROUNDS], reaches[_WIDE_ROUNDS:]), _MOST_GAINS, strict=True):
+            unrefined = _contenders(task, best, unrefined, gain)
+            for part in slices(len(unrefined.rows) if stage else 0, _REFINING.rows_at_once):
+                rows, codes, values = take(unrefined, part)
+                codes[:], _ = self._refined(task.take(rows), codes, weights[rows], True, stage)
+                scored = Best.scored(task, rows, codes)
+                values[:] = scored.scores[:, VALUE]
+                keep_better(best, rows, scored)
 
     def _search(
         self,
@@ -236,7 +241,7 @@ class MenuSearch:
     def near(self, task: Task, codes: Floats, are_valid: bool) -> Best:
         """The best answers near some rows."""
         weights = np.full(len(task), task.objective.weight)
-        refined, is_valid = self._refined(task, codes, weights, are_valid)
+        refined, is_valid = self._refined(task, codes, weights, are_valid, _reaches(task, self.scorer_for(task)))
         return Best.legal(task, Found(refined, is_valid, np.zeros(0)))
 
     def nearest(self, task: Task) -> Floats:
@@ -254,7 +259,7 @@ class MenuSearch:
         return codes
 
     def _refined(
-        self, task: Task, codes: Floats, weights: Floats, are_valid: bool
+        self, task: Task, codes: Floats, weights: Floats, are_valid: bool, reaches: tuple[float, ...]
     ) -> tuple[Floats, Bools]:
         """Better answers nearby, from ever finer samples of the numbers, and which are valid."""
         is_valid, objective = np.full(len(task), are_valid), task.objective
@@ -264,14 +269,14 @@ class MenuSearch:
         has_room = task.rules.n_changes(task.codes, codes) < task.rules.max_changes
         may_join = task.box.movable & objective.embedding.is_number
         may_join &= (has_room | ~is_valid)[:, None]
-        may_join &= not has_price
+        may_join &= not has_price and reaches[0] in FINE_REACHES[:_WIDE_ROUNDS]
         stays = ~(task.rules.changed(task.codes, codes) | may_join | task.box.forced)
         task = task.but(box=task.box.without(stays))
         scorer = self.scorer_for(task)
         costs, codes = costs_around(task, codes, weights), codes.copy()
         room_to_be_valid = _ROOM_TO_BE_VALID * objective.squared_distance(task.codes, codes)
         every_block = np.full(len(task), self.blocks.count)
-        for reach in _reaches(task, scorer):
+        for reach in reaches:
             if task.overdue:
                 break
             movable = task.rules.changed(task.codes, codes) | may_join
@@ -285,6 +290,16 @@ class MenuSearch:
             chosen = choose(task, scorer, menus, costs, limits)
             codes[chosen.rows], is_valid[chosen.rows] = chosen.codes, True
         return codes, is_valid
+
+
+def _contenders(
+    task: Task, best: Best, candidates: UnrefinedCandidates, gain: float
+) -> UnrefinedCandidates:
+    """Those that would be the best if they gained that share of their squared distance."""
+    to_beat = best.scores[candidates.rows]
+    squares = task.objective.squared_distance(task.codes[candidates.rows], candidates.codes)
+    may_win = candidates.values - gain * squares <= to_beat[:, VALUE]
+    return take(candidates, may_win | (to_beat[:, BELOW_FLOOR] > 0))
 
 
 def _reaches(task: Task, scorer: Scorer) -> tuple[float, ...]:
