@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "kernels.h"
+#include "simd/variants.h"
 
 extern const Kernels scfe_base_float, scfe_base_double;
 #ifdef SCFE_X86
@@ -12,8 +13,7 @@ const Kernels *scfe_kernels(const char *instruction_set, int is_double) {
     if (!strcmp(instruction_set, "base"))
         return is_double ? &scfe_base_double : &scfe_base_float;
 #ifdef SCFE_X86
-    __builtin_cpu_init();
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+    if (!has_avx2())
         return NULL;
     if (!strcmp(instruction_set, "avx2"))
         return is_double ? &scfe_avx2_double : &scfe_avx2_float;

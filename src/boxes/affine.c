@@ -149,7 +149,7 @@ static void activate(Affine *a, int64_t l) {
             centre[u] = slope[u] * centre[u] + (1 - leak) * half_gap;
         }
     } else if (layer->activation == GAUSSIAN) {
-        exponentials(memcpy(slope, centre, (size_t)n * sizeof *slope), n);
+        VARIANT(exponentials)(memcpy(slope, centre, (size_t)n * sizeof *slope), n);
         for (int64_t u = 0; u < n; u++) {
             const double r = radius[u];
             if (r < 0.5) /* there exp(r) - 1 - r is under this cubic */
@@ -286,7 +286,7 @@ static double backward_error(Affine *a, int64_t output) {
     }
 }
 
-void SCFE_BOUND(Affine *a, const double *low, const double *high) {
+void VARIANT(bound)(Affine *a, const double *low, const double *high) {
     const int64_t n_layers = a->network->n_layers;
     first_sums(a, low, high);
     activate(a, 0);

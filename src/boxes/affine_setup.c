@@ -1,21 +1,13 @@
 /* The memory of an affine bound, and the choice of its instruction set. */
 #include <stdlib.h>
 
-#include "../simd/exponentials.h"
+#include "../simd/variants.h"
 #include "affine.h"
 
 BoundFunction bound_base, bound_avx2;
 
-static BoundFunction *fastest_bound(void) {
-#ifdef SCFE_X86
-    if (has_avx2())
-        return bound_avx2;
-#endif
-    return bound_base;
-}
-
 int open_affine(Affine *a, const DenseNetwork *network, const FirstLayer *first, int64_t d) {
-    *a = (Affine){.network = network, .first = first, .bound = fastest_bound()};
+    *a = (Affine){.network = network, .first = first, .bound = FASTEST(bound)};
     for (int64_t l = 0; l < network->n_layers; l++)
         if (network->layers[l].n_outputs > a->widest)
             a->widest = network->layers[l].n_outputs;

@@ -62,8 +62,8 @@ static real squared_distances(const KdeRowsJob *job, const real *numbers, const 
 
 /* Moving a number shifts each kernel's exponent in proportion to the centre's own. So a probe needs
  * no new distances. Exponents are kept relative to the nearest centre's, for the sake of range. */
-static void probe_numbers(const KdeRowsJob *job, const real *numbers, const vec *squares, real least,
-                          double *values) {
+static void probe_numbers(const KdeRowsJob *job, const real *numbers, const vec *squares,
+                          real least, double *values) {
     int64_t nearest = 0, panel = KDE_ROWS_PANEL * LANES;
     while (nearest < job->n_vectors * LANES - 1 && ((const real *)squares)[nearest] != least)
         nearest++;
@@ -72,20 +72,23 @@ static void probe_numbers(const KdeRowsJob *job, const real *numbers, const vec 
         if (values[2 * j] == 0)
             continue;
         const unaligned_vec *centres = (const unaligned_vec *)job->numbers + j * KDE_ROWS_PANEL;
-        real pivot = ((const real *)centres)[nearest / panel * job->n_numbers * panel + nearest % panel];
+        real pivot =
+            ((const real *)centres)[nearest / panel * job->n_numbers * panel + nearest % panel];
         for (int way = -1; way <= 1; way += 2) {
             vec sums = ZERO;
             for (int64_t k = 0; k < job->n_vectors; k += KDE_ROWS_PANEL) {
                 vec x[KDE_ROWS_PANEL];
                 UNROLL for (int i = 0; i < KDE_ROWS_PANEL; i++) {
                     vec shift = (centres[k * job->n_numbers + i] - pivot) * (R(way) * slope);
-                    x[i] = clip((squares[k + i] - least) * rate + shift, LEAST_EXPONENT, -LEAST_EXPONENT);
+                    x[i] = clip((squares[k + i] - least) * rate + shift, LEAST_EXPONENT,
+                                -LEAST_EXPONENT);
                 }
                 exp2_each(x, KDE_ROWS_PANEL);
                 UNROLL for (int i = 0; i < KDE_ROWS_PANEL; i++) sums += x[i];
             }
             double nearer = job->probe * (way * ((double)pivot - numbers[j]) - job->probe / 2);
-            values[2 * j + (way > 0)] = log(sum_of_lanes(sums)) + job->precision * (nearer - least / 2);
+            values[2 * j + (way > 0)] =
+                log(sum_of_lanes(sums)) + job->precision * (nearer - least / 2);
         }
     }
 }

@@ -111,7 +111,8 @@ static int offer(Search *s, double cost, double margin) {
         slot = s->kept_costs[at] > s->kept_costs[slot] ? at : slot;
     }
     if (cost < s->limit && cost < s->kept_costs[slot]) {
-        if (s->menus->entry_low && !withstands_slips(&s->scorer, s->taken, n_taken, s->required))
+        if (s->menus->entry_low &&
+            !withstands_perturbations(&s->scorer, s->taken, n_taken, s->required))
             return 0;
         store(s, slot, cost);
         s->kept_supports[slot] = support;
@@ -402,7 +403,7 @@ static void measure_gains(Search *s) {
                 continue;
             s->choice[block] = at;
             take_option(&s->scorer, 0, option->id);
-            offer(s, option->cost, score(&s->scorer, 1, gains));
+            offer(s, option->cost, score_alone(&s->scorer, option->id, s->scores, gains));
             drop_option(&s->scorer, option->id);
             for (int64_t k = 0; k < n_scores; k++)
                 gains[k] -= s->scores[k];
@@ -530,8 +531,8 @@ static void close_search(Search *s) {
     close_scorer(&s->scorer);
 }
 
-int exact_search(const Model *model, const Menus *menus, const KeptChoices *kept, int64_t per_call,
-                 int threads) {
+int VARIANT(exact_search)(const Model *model, const Menus *menus, const KeptChoices *kept,
+                          int64_t per_call, int threads) {
     int failed = 0;
     (void)threads;
 #ifdef _OPENMP

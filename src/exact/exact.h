@@ -7,6 +7,7 @@
 
 #include <stdint.h>
 
+#include "../simd/variants.h"
 #include "../trees/forest.h"
 
 enum { IDENTITY, RELU, TANH, LOGISTIC, GAUSSIAN, POWER };
@@ -55,8 +56,8 @@ typedef struct {
      * to a network's input `index`, or puts a forest's feature `index` in the bin `value`. */
     const int64_t *entry_start, *entry_index;
     const double *entry_value;
-    /* NULL, or where moves may slip: the range that each entry's value may take. A choice is then
-     * valid only if it is so all over that box, which for a network means at its corners. */
+    /* NULL, or where moves are perturbed: the range that each entry's value may take. A choice is
+     * then valid only if it is so all over that box, which for a network means at its corners. */
     const double *entry_low, *entry_high;
 
     /* For each row. Only a choice that costs under `limit` is of use. It is valid if its margin is
@@ -77,7 +78,13 @@ typedef struct {
 } KeptChoices;
 
 /* Search PENDING rows until each thread has done `per_call` work. Returns 0 if memory ran out. */
-int exact_search(const Model *model, const Menus *menus, const KeptChoices *kept, int64_t per_call,
-                 int threads);
+typedef int ExactSearch(const Model *model, const Menus *menus, const KeptChoices *kept,
+                        int64_t per_call, int threads);
+ExactSearch exact_search_base, exact_search_avx2;
+
+static inline int exact_search(const Model *model, const Menus *menus, const KeptChoices *kept,
+                               int64_t per_call, int threads) {
+    return FASTEST(exact_search)(model, menus, kept, per_call, threads);
+}
 
 #endif

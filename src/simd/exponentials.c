@@ -5,10 +5,6 @@
 #include "exponentials.h"
 #include "functions.h"
 
-#ifndef SCFE_EXPONENTIALS
-#define SCFE_EXPONENTIALS exponentials_base
-#endif
-
 INLINE void of_some(double *values, int64_t count) {
     vec x[IN_STEP] = {0};
     memcpy(x, values, (size_t)count * sizeof *values);
@@ -18,7 +14,7 @@ INLINE void of_some(double *values, int64_t count) {
     memcpy(values, x, (size_t)count * sizeof *values);
 }
 
-void SCFE_EXPONENTIALS(double *values, int64_t n) {
+void VARIANT(exponentials)(double *values, int64_t n) {
     int64_t done = 0;
     for (; done + IN_STEP * LANES <= n; done += IN_STEP * LANES)
         of_some(values + done, IN_STEP * LANES);

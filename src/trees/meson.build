@@ -1,11 +1,10 @@
-bounds = []
+variants = []
 foreach name, flags : instruction_sets
   if name != 'avx512' # wider vectors gain nothing on a few dozen units
-    bounds += static_library(
-      'bound_' + name, '../boxes/affine.c', '../simd/exponentials.c',
-      c_args: kernel_flags + flags + dispatch_flags + [
-        '-DSCFE_BOUND=bound_' + name, '-DSCFE_EXPONENTIALS=exponentials_' + name,
-      ],
+    variants += static_library(
+      'variant_' + name, '../boxes/affine.c', '../exact/branch.c', '../simd/exponentials.c',
+      c_args: kernel_flags + flags + dispatch_flags + ['-DSCFE_SUFFIX=' + name],
+      dependencies: openmp,
       gnu_symbol_visibility: 'hidden',
     )
   endif
@@ -17,9 +16,9 @@ py.extension_module(
    'margin_bounds.c', 'memory.c', 'neighbours.c', 'perturbations.c', 'relaxation.c',
    'scores.c', 'search.c',
    '../boxes/affine_setup.c', '../boxes/forest.c', '../boxes/network.c',
-   '../exact/additive.c', '../exact/branch.c', '../exact/scorer.c', '../planes/planes.c'],
+   '../exact/additive.c', '../planes/planes.c'],
   c_args: cc.get_supported_arguments('-fno-trapping-math', '-fno-math-errno') + dispatch_flags,
-  link_whole: bounds,
+  link_whole: variants,
   gnu_symbol_visibility: 'hidden',
   cython_args: cython_flags + [
     '--module-name', 'scfe._forest', '-I', meson.current_source_dir() / '..',

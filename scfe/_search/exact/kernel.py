@@ -30,7 +30,7 @@ from scfe._typing import Bools, Floats, Ints
 # Work for each thread in one call. Less answers Ctrl-C and the deadline sooner, in more calls.
 WORK_PER_CALL = 100_000_000
 _LEAST_MARGIN = 1e-9  # that counts as valid, as a share of a network's usual margin
-_KERNEL_WORK = 40  # of one unit of a kernel machine: FUNCTION_WORK in src/exact/scorer.c
+_KERNEL_WORK = 40  # of one unit of a kernel machine: FUNCTION_WORK in src/exact/scorer_state.h
 _FAR = 1e30  # stands in for the end of a derived value that is perturbed without bound
 # Gradient steps miss more of the best answers on curves, so menus get this many times the budget.
 _MORE_WORK = 16
