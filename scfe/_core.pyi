@@ -65,7 +65,14 @@ class KdeRows:
         first_slot: Ints,
         precision: float,
     ) -> Self: ...
-    def evaluate(self, points: Floats, values: Floats, shares: Floats | None, probed: Floats | None, probe: float) -> None: ...
+    def evaluate(
+        self,
+        points: Floats,
+        values: Floats,
+        shares: Floats | None,
+        probed: Floats | None,
+        probe: float,
+    ) -> None: ...
 
 @disjoint_base
 class CompiledStage: ...

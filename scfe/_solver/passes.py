@@ -36,7 +36,8 @@ def scored_swaps(
     if problem.density is not None:
         pull = problem.density.weight * tiles.read("log_density_grad")[:, coordinates]
         square = square + 0.5 * problem.density.weight * problem.density.curvature[coordinates]
-    effect = row_sums(tiles.read("margin_grad")[:, coordinates] * delta)
+    tangent = tiles.read("margin_grad")[:, coordinates]
+    effect = row_sums(tangent * delta)
     slope = row_sums((2 * squared_costs * delta - pull) * delta)
     gamma = np.abs(np.divide(slope, effect, out=np.zeros_like(slope), where=effect != 0))
 
@@ -52,6 +53,8 @@ def scored_swaps(
     wanted = np.sqrt(cost[:, None] / squared_costs)[:, :, None] * [-1, 1]
     moves = np.clip(wanted, lower[starts, :, None], upper[starts, :, None])
     is_open = (moves * wanted > 0) & (delta[starts] == 0)[:, :, None]
+    if problem.density is not None and problem.density.weight > 0:  # as in the kernel, one way
+        is_open &= (wanted > 0) == (gamma[:, None] * tangent + pull >= 0)[starts, :, None]
     surplus = np.zeros_like(moves)
     which, added, _ = np.nonzero(is_open)
     reached = _margins_after(margin, points, offsets, which, coordinates[added], moves[is_open])

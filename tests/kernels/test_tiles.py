@@ -41,3 +41,22 @@ def test_starts_keep_their_fields_as_others_stop(n_starts, dtype):
         assert tiles.have_stopped() != is_active.any()
         # Only the tiles that the active starts need were run.
         assert np.count_nonzero(values) < is_active.sum() + format.table.lanes
+
+
+@pytest.mark.parametrize("n_copies", [1, 31, 32, 100])
+def test_any_number_of_stages_may_wait_and_they_run_in_order(n_copies, dtype):
+    tiles = Tiles(TileFormat.of(Shape(2, 2, 2), dtype), 37, threads=1)
+    tiles.write("margin", np.arange(37))
+    for value in range(n_copies):
+        tiles.write("gamma", np.full(37, value))
+    assert (tiles.scalars("gamma") == n_copies - 1).all()
+    assert_array_equal(tiles.scalars("margin"), np.arange(37))
+
+
+def test_tiles_that_were_not_kept_cannot_be_read_again(dtype):
+    tiles, out = Tiles(TileFormat.of(Shape(2, 2, 2), dtype), 37, 1), np.empty((37, 1), dtype)
+    tiles.write("gamma", np.arange(37))
+    tiles.gather("gamma", out, is_last=True)
+    assert_array_equal(out[:, 0], np.arange(37))
+    with pytest.raises(ValueError, match="last use"):
+        tiles.read("gamma")

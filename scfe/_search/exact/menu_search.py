@@ -162,7 +162,9 @@ class MenuSearch:
         if not len(unrefined.rows) or task.overdue:
             return
         reaches = _reaches(task, self.scorer_for(task))
-        for stage, gain in zip((reaches[:_WIDE_ROUNDS], reaches[_WIDE_ROUNDS:]), _MOST_GAINS, strict=True):
+        for stage, gain in zip(
+            (reaches[:_WIDE_ROUNDS], reaches[_WIDE_ROUNDS:]), _MOST_GAINS, strict=True
+        ):
             unrefined = _contenders(task, best, unrefined, gain)
             for part in slices(len(unrefined.rows) if stage else 0, _REFINING.rows_at_once):
                 rows, codes, values = take(unrefined, part)
@@ -241,7 +243,9 @@ class MenuSearch:
     def near(self, task: Task, codes: Floats, are_valid: bool) -> Best:
         """The best answers near some rows."""
         weights = np.full(len(task), task.objective.weight)
-        refined, is_valid = self._refined(task, codes, weights, are_valid, _reaches(task, self.scorer_for(task)))
+        refined, is_valid = self._refined(
+            task, codes, weights, are_valid, _reaches(task, self.scorer_for(task))
+        )
         return Best.legal(task, Found(refined, is_valid, np.zeros(0)))
 
     def nearest(self, task: Task) -> Floats:
@@ -259,7 +263,12 @@ class MenuSearch:
         return codes
 
     def _refined(
-        self, task: Task, codes: Floats, weights: Floats, are_valid: bool, reaches: tuple[float, ...]
+        self,
+        task: Task,
+        codes: Floats,
+        weights: Floats,
+        are_valid: bool,
+        reaches: tuple[float, ...],
     ) -> tuple[Floats, Bools]:
         """Better answers nearby, from ever finer samples of the numbers, and which are valid."""
         is_valid, objective = np.full(len(task), are_valid), task.objective

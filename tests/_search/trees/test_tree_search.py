@@ -187,15 +187,20 @@ def kde_of(compiled, goal):
     return MixtureDensity(mixture, mixture, log_densities, 3.0, by_level), np.median(log_densities)
 
 
-def test_a_kdes_level_shares_give_what_probes_measure():
+def test_a_kdes_kernels_give_what_probes_measure():
     compiled = compiled_for("forest", 2)
     rows = TABLE[:20].assign(kind=["new", "v", "w", "x"] * 5)
     task = compiled.task(rows, ClassGoal(1), 2, density=kde_of(compiled, ClassGoal(1))[0])
     moves, elsewhere = task.box.choice_list, compiled.space.encode(compiled.train)[:20]
-    for centres in (task.codes, elsewhere):
+    numbers = np.flatnonzero(~compiled.space.embedding.is_category)
+    far = elsewhere + 200 * compiled.space.embedding.scale * compiled.space.embedding.is_number
+    for centres in (task.codes, elsewhere, far):
         quick, slow = density_surrogate(task, centres), DensitySurrogate(task, centres)
         assert type(quick) is not DensitySurrogate
         np.testing.assert_allclose(quick.level_gains(moves), slow.level_gains(moves), atol=1e-9)
+        (curvature, slope), expected = quick.parabolas(numbers), slow.parabolas(numbers)
+        np.testing.assert_allclose(curvature, expected[0], atol=5e-3)
+        np.testing.assert_allclose(slope, expected[1], rtol=2e-2, atol=1e-4)
 
 
 @pytest.mark.slow

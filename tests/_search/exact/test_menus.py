@@ -1,0 +1,103 @@
+"""The menus, and a forest's scores of their options, against brute force."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from sklearn.ensemble import GradientBoostingClassifier
+from support.tasks import make_task
+
+import scfe
+from scfe import _relations
+from scfe._goal import ClassGoal
+from scfe._rules.expression import Expression
+from scfe._rules.program import program_of
+from scfe._search.exact.blocks import Blocks
+from scfe._search.exact.kernel import SearchLimits, TreeScorer, choose
+from scfe._search.exact.menus import MenuSize, Window, build_menus
+from scfe._search.separable import Shortlist, plain_costs
+
+X = np.random.default_rng(0).integers(0, 6, (400, 5)).astype(float)
+X[:, 3] = X[:, 0] + X[:, 1]
+X[:, 4] = X[:, 2] // 2 + (X[:, 4] > 3)
+WHOLE = MenuSize(128, 16, 4096, 4096)
+
+
+def task_for(rows, train, constraints=None, max_changes=None):
+    labels = np.sin(train[:, 0]) + np.cos(train[:, 1]) * train[:, 2] / train[:, 2].max() > 0.4
+    model = GradientBoostingClassifier(n_estimators=25, max_depth=4, random_state=0)
+    explainer = scfe.Explainer(model.fit(train, labels), constraints=constraints, infer=False)
+    fitted = explainer.set_params(density=None, max_changes=max_changes).fit(train)._fitted
+    task = make_task(fitted.oracle, fitted.space, rows, ClassGoal(1), train[:0])
+    rules = fitted.plan(task.rows, constraints).rules
+    return task.but(rules=rules, box=rules.box(task.codes)), fitted.form, model
+
+
+def menus_of(task, size, thresholds=None):
+    costs, room = plain_costs(task), np.full(len(task), np.inf)
+    window = Window.within(task, costs, room)
+    return build_menus(task, Blocks(task.rules), window, size, costs, room, thresholds)
+
+
+def moved_rows(task, options):
+    rows = task.codes[options.rows]
+    rows[np.arange(len(rows)).repeat(options.n_entries), options.features] = options.codes
+    return rows
+
+
+@pytest.mark.parametrize("cap", [1, 2, 4])
+def test_a_whole_menu_lists_each_legal_move_once(cap):
+    rules = ["x3 <= 7 or x2 > old(x2)"]
+    limits = scfe.Constraints(derived={3: "x0 + x1"}, rules=rules, combinations=[[2, 4]])
+    task, _, _ = task_for(X[:6], X, limits, cap)
+    menus, seen = menus_of(task, WHOLE), {tuple(row) for row in X[:, [2, 4]]}
+    assert not menus.is_sampled.any()
+    for at, own in enumerate(X[:6]):
+        expected = []
+        for a, b, c, e in product(range(6), range(6), range(6), range(4)):
+            n_changes = np.count_nonzero([a, b, c, e] != own[[0, 1, 2, 4]])
+            is_excused = (a + b, c) == (own[3], own[2])
+            if 0 < n_changes <= cap and (c, e) in seen and (is_excused or a + b <= 7 or c > own[2]):
+                expected.append([a, b, c, a + b, e])
+        assert (
+            sorted(moved_rows(task, menus.options)[menus.options.rows == at].tolist()) == expected
+        )
+
+
+def test_a_thinned_menu_says_that_it_is_a_sample():
+    task, _, _ = task_for(X[:6], X, scfe.Constraints(rules=["x0 + x1 + x2 != 4"]))
+    menus = menus_of(task, MenuSize(128, 16, 20, 20))
+    assert (menus.is_sampled == [True, True, True, False, False]).all()
+    assert np.bincount(menus.options.rows[menus.options.blocks == 0]).max() <= 3 * 20
+
+
+def test_a_forest_gives_the_cheapest_single_move_that_the_model_accepts():
+    """So many options are scored by one sweep."""
+    train = np.random.default_rng(1).uniform(0, 9, (500, 3))
+    task, form, model = task_for(train[:40], train, max_changes=1)
+    task = task.take(np.flatnonzero(~model.predict(train[:40])))
+    scorer, costs, n = TreeScorer(task, form), plain_costs(task), len(task)
+    menus = menus_of(task, WHOLE, scorer.thresholds)
+    assert np.bincount(menus.options.rows).min() > 100
+    limits = SearchLimits(np.full(n, np.inf), np.full(n, 3), 10**6, Shortlist(3, 1e9))
+    chosen = choose(task, scorer, menus, costs, limits)
+    is_valid = model.predict(moved_rows(task, menus.options))
+    least = np.full((n, 3), np.inf)
+    cells = menus.options.rows[is_valid], menus.options.features[is_valid]
+    np.minimum.at(least, cells, menus.options.totals(task, costs).cost[is_valid])
+    found = np.full((n, 3), np.inf)
+    found[chosen.rows, (chosen.codes != task.codes[chosen.rows]).argmax(axis=1)] = chosen.costs
+    assert np.isfinite(least).sum() > n
+    np.testing.assert_array_equal(found, least)
+
+
+@pytest.mark.parametrize(("step", "field"), [(0, 4), (1, 3), (2, 1), (2, 2), (2, 0)])
+def test_a_formula_that_points_outside_its_arrays_is_refused(step, field):
+    total = Expression.of("+", Expression("new", value=1), Expression.number(2))
+    steps, numbers, features = program_of(total)
+    assert _relations.Formula(steps, numbers, features).values(X[:1], X[:1]) == X[0, 1] + 2
+    steps[step, field] = 99
+    with pytest.raises(ValueError, match="outside"):
+        _relations.Formula(steps, numbers, features)
+    with pytest.raises(ValueError, match="reads 2 features"):
+        total(X[:1, :1], X[:1, :1])
