@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,9 +29,37 @@ def slices(n_rows: int, size: int) -> Iterable[slice]:
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
-def evenly_spaced(n_rows: int, count: int) -> Ints:
-    """`count` positions from the first row to the last. They repeat if there are fewer rows."""
-    return np.linspace(0, n_rows - 1, count).astype(np.intp)
+def accepted_parts(
+    run: Callable[[slice], T],
+    parts: Iterable[slice],
+    refusal: type[Exception],
+    most_failures: float = math.inf,
+) -> Iterator[tuple[slice, T]]:
+    """The parts that `run` takes, with its results. One that it refuses is tried by halves."""
+    pending, failures = list(parts), 0
+    while pending and failures < most_failures:
+        part = pending.pop(0)
+        try:
+            result = run(part)
+        except refusal:
+            failures += 1
+            middle = (part.start + part.stop) // 2
+            if middle > part.start:
+                pending += [slice(part.start, middle), slice(middle, part.stop)]
+        else:
+            yield part, result
+
+
+def evenly_spaced(n_rows: int, most: int) -> Ints:
+    """Up to `most` distinct positions, from the first row to the last."""
+    return np.linspace(0, n_rows - 1, min(n_rows, most)).astype(np.intp)
+
+
+def mask_of(rows: Ints, n_rows: int) -> Bools:
+    """True at these positions, which may repeat."""
+    mask = np.zeros(n_rows, dtype=bool)
+    mask[rows] = True
+    return mask
 
 
 def copy_of(record: T) -> T:
@@ -80,3 +109,17 @@ def starts_of_runs(values: Ints) -> Ints:
     is_new = np.ones(len(values), dtype=bool)
     is_new[1:] = values[1:] != values[:-1]
     return is_new.nonzero()[0]
+
+
+def distinct_keys(keys: Sequence[NDArray[Any]]) -> tuple[Ints, Ints]:
+    """The first position of each distinct combination of keys, and each position's combination.
+
+    They are in the order of `np.lexsort`, whose last key counts most.
+    """
+    order = np.lexsort(keys)
+    is_new = np.arange(len(order)) == 0
+    for key in keys:
+        is_new[1:] |= key[order[1:]] != key[order[:-1]]
+    combinations = np.empty(len(order), dtype=np.intp)
+    combinations[order] = np.cumsum(is_new) - 1
+    return order[is_new], combinations

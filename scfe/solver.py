@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from scfe._checks import non_negative, whole_number
 from scfe._penalties import Lp, LpBall, Penalty
-from scfe._solver.arrays import finite_array, finite_matrix
+from scfe._solver.arrays import finite_array, finite_matrix, values_and_gradients
 from scfe._solver.closest import Function, closest
 from scfe._solver.composite import Descent
 from scfe._solver.grouped import group_numbers
@@ -229,14 +229,7 @@ class _Checked:
             return np.empty(0), np.empty_like(points)
         self.counts += np.bincount(rows, minlength=len(self.counts))
         result = self._function(points.copy(), rows.copy())
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise TypeError(f"{self._name} must return a pair: (values, gradients).")
-        values, gradients = (np.array(part, dtype=np.float64) for part in result)
-        if values.shape != rows.shape or gradients.shape != points.shape:
-            raise ValueError(
-                f"{self._name} returned the shapes {values.shape} and {gradients.shape}. "
-                f"It must return {rows.shape} and {points.shape}."
-            )
+        values, gradients = values_and_gradients(self._name, result, points.shape)
         if not (np.isfinite(values).all() and np.isfinite(gradients).all()):
             at = (np.isfinite(values) & np.isfinite(gradients).all(axis=1)).argmin()
             raise ValueError(

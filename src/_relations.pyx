@@ -122,11 +122,11 @@ cdef class Memory:
         self.owners.append(block)
         return doubles(block, len(block), True)
 
-    cdef const double *doubles(self, array, int64_t count) except? NULL:
+    cdef const double *hold_doubles(self, array, int64_t count) except? NULL:
         self.owners.append(ascontiguousarray(array, DOUBLE))
         return doubles(self.owners[-1], count, False)
 
-    cdef const uint8_t *flags(self, array, int64_t count) except? NULL:
+    cdef const uint8_t *hold_flags(self, array, int64_t count) except? NULL:
         self.owners.append(ascontiguousarray(array, FLAG))
         return flags(self.owners[-1], count, False)
 
@@ -140,9 +140,9 @@ cdef Column column_of(given, Memory memory) except *:
         return column
     column.feature, column.bits, column.is_whole, column.least, column.most, levels, choices = given
     if levels is not None:
-        column.n_levels, column.levels = len(levels), memory.doubles(levels, len(levels))
+        column.n_levels, column.levels = len(levels), memory.hold_doubles(levels, len(levels))
     if choices is not None:
-        column.n_choices, column.choices = len(choices), memory.doubles(choices, len(choices))
+        column.n_choices, column.choices = len(choices), memory.hold_doubles(choices, len(choices))
     return column
 
 
@@ -152,7 +152,7 @@ def held(column, values):
     cdef Column own = column_of(column, memory)
     cdef int64_t n = len(values), i
     result = empty(n)
-    cdef const double *given = memory.doubles(values, n)
+    cdef const double *given = memory.hold_doubles(values, n)
     cdef double *codes = doubles(result, n, True)
     for i in range(n):
         codes[i] = held_in(&own, given[i])
@@ -216,10 +216,10 @@ cdef class Formula:
         rows.n, rows.d = old.shape
         if rows.d < self.width:
             raise ValueError(f"The formula reads {self.width} features, not {rows.d}.")
-        rows.old = memory.doubles(old, rows.n * rows.d)
-        rows.low = rows.high = memory.doubles(low, rows.n * rows.d)
+        rows.old = memory.hold_doubles(old, rows.n * rows.d)
+        rows.low = rows.high = memory.hold_doubles(low, rows.n * rows.d)
         if high is not None:
-            rows.high = memory.doubles(high, rows.n * rows.d)
+            rows.high = memory.hold_doubles(high, rows.n * rows.d)
         rows.room = memory.reserve(self.own.n_steps * sizeof(Span))
         return rows
 
@@ -328,12 +328,13 @@ cdef Costs costs_of(task, given, Memory memory) except *:
     cdef int64_t n, d
     n, d = task.codes.shape
     embedding = task.objective.embedding
-    costs.n_features, costs.own, costs.power = d, memory.doubles(task.codes, n * d), given.power
-    costs.scale = memory.doubles(embedding.scale, d)
-    costs.is_category = memory.flags(embedding.is_category, d)
-    costs.terms = memory.doubles(given.move_costs, 4 * n * d)
+    costs.n_features, costs.power = d, given.power
+    costs.own = memory.hold_doubles(task.codes, n * d)
+    costs.scale = memory.hold_doubles(embedding.scale, d)
+    costs.is_category = memory.hold_flags(embedding.is_category, d)
+    costs.terms = memory.hold_doubles(given.move_costs, 4 * n * d)
     costs.choices = lists_of(task.box.choice_list, d)
-    costs.choice_costs = memory.doubles(given.choice_cost, n * costs.choices.start[d])
+    costs.choice_costs = memory.hold_doubles(given.choice_cost, n * costs.choices.start[d])
     return costs
 
 
@@ -348,9 +349,9 @@ def option_totals(task, given_costs, options, marks_array, is_kind_array):
     cdef const int64_t *rows = indices(options.rows, n, len(task.codes))
     cdef const int64_t *n_entries = indices(options.n_entries, n, d + 1)
     cdef const int64_t *features = indices(options.features, n_all, d)
-    cdef const double *codes = memory.doubles(options.codes, n_all)
-    cdef const uint8_t *is_derived = memory.flags(task.rules.is_derived, d)
-    cdef const uint8_t *is_kind = memory.flags(is_kind_array, d)
+    cdef const double *codes = memory.hold_doubles(options.codes, n_all)
+    cdef const uint8_t *is_derived = memory.hold_flags(task.rules.is_derived, d)
+    cdef const uint8_t *is_kind = memory.hold_flags(is_kind_array, d)
     cdef const int64_t *marks = integers(marks_array, d, False)
     result = zeros(n), zeros(n), zeros(n, INTEGER), zeros(n, INTEGER)
     cdef double *cost = doubles(result[0], n, True)
@@ -378,7 +379,7 @@ def row_costs(task, given_costs, new_codes):
     cdef Memory memory = Memory()
     cdef Costs costs = costs_of(task, given_costs, memory)
     cdef int64_t n = len(task.codes), d = costs.n_features, i, j
-    cdef const double *codes = memory.doubles(new_codes, n * d)
+    cdef const double *codes = memory.hold_doubles(new_codes, n * d)
     result = zeros(n)
     cdef double *cost = doubles(result, n, True)
     with nogil:
@@ -448,15 +449,18 @@ cdef class MenuBuilder:
         r.n_rows, r.max_changes, r.costs = n, rules.max_changes, costs_of(task, costs, memory)
         r.legal = legal_of(box.grid, box.choice_list)
         r.lists, r.thresholds = lists_of(lists, d), lists_of(thresholds, d)
-        r.room, r.gaps = memory.doubles(room, n), memory.doubles(gaps, n)
-        r.lower, r.upper = memory.doubles(box.lower, n * d), memory.doubles(box.upper, n * d)
-        r.low, r.high = memory.doubles(window.low, n * d), memory.doubles(window.high, n * d)
-        r.centre = memory.doubles(window.centre, n * d)
-        r.movable, r.forced = memory.flags(window.movable, n * d), memory.flags(box.forced, n * d)
-        r.is_whole_box = memory.flags(window.is_whole_box, n)
-        r.is_number = memory.flags(task.objective.embedding.is_number, d)
-        r.needs_more = memory.flags(needs_more, d)
-        r.tolerances = memory.doubles(task.requirement.tolerance * rules.is_perturbable, d)
+        r.room, r.gaps = memory.hold_doubles(room, n), memory.hold_doubles(gaps, n)
+        r.lower = memory.hold_doubles(box.lower, n * d)
+        r.upper = memory.hold_doubles(box.upper, n * d)
+        r.low = memory.hold_doubles(window.low, n * d)
+        r.high = memory.hold_doubles(window.high, n * d)
+        r.centre = memory.hold_doubles(window.centre, n * d)
+        r.movable = memory.hold_flags(window.movable, n * d)
+        r.forced = memory.hold_flags(box.forced, n * d)
+        r.is_whole_box = memory.hold_flags(window.is_whole_box, n)
+        r.is_number = memory.hold_flags(task.objective.embedding.is_number, d)
+        r.needs_more = memory.hold_flags(needs_more, d)
+        r.tolerances = memory.hold_doubles(task.requirement.tolerance * rules.is_perturbable, d)
         r.most_listed, r.per_side, r.listed_size, r.sampled_size = size
         if min(size) < 1 or r.costs.n_features != d or len(box.grid.bits) != d:
             raise ValueError("The kernel's arguments are out of range.")

@@ -47,6 +47,7 @@ cdef inline Legal legal_of(grid, choice_list) except *:
     numerator, denominator, bits = grid
     cdef int64_t d = len(bits)
     cdef Legal legal
-    legal.numerator, legal.denominator = doubles(numerator, d, False), doubles(denominator, d, False)
+    legal.numerator = doubles(numerator, d, False)
+    legal.denominator = doubles(denominator, d, False)
     legal.bits, legal.choices = integers(bits, d, False), lists_of(choice_list, d)
     return legal

@@ -55,9 +55,10 @@ class _Recorder(GradientSearch):
 def _stated(case: Case) -> tuple[CompiledProblem, Batch]:
     """The problem that an explainer states for rows whose target is class 1."""
     fitted = explainer(case, None)
-    gradient = next(each for each in fitted._fitted.searches if isinstance(each, GradientSearch))
+    (route,) = fitted._fitted.routes
+    gradient = next(each for each in route.searches if isinstance(each, GradientSearch))
     recorder = _Recorder(gradient)
-    fitted._fitted = replace(fitted._fitted, searches=(recorder,))
+    fitted._fitted = replace(fitted._fitted, routes=(route._replace(searches=(recorder,)),))
     fitted.explain(case.test.X[case.test.target == 1], 1)
     return recorder.stated[0]
 

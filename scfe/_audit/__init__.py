@@ -196,7 +196,7 @@ def run_audit(
 def _holding_still(explainer: Explainer, keys: Sequence[Hashable]) -> Constraints | None:
     """To leave one's group is no recourse."""
     fitted = explainer._fitted
-    names = fitted.space.names or range(explainer.n_features_in_)
+    names = fitted.sample.labels
     columns = {column for column, name in enumerate(names) if name in keys}
     held = {
         at: feature

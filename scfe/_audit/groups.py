@@ -82,7 +82,7 @@ def _keys(table: Table, features: Sequence[Feature], by: Any) -> dict[Hashable, 
             f"by must be a column's name, a list of names, or one label a row, not {by!r:.60}. "
             "To cross several sets of labels, add them to X as columns."
         )
-    known = {*(table.names or range(table.n_columns)), *(feature.name for feature in features)}
+    known = {*table.labels, *(feature.name for feature in features)}
     if isinstance(by, list | tuple):
         if isinstance(by, tuple) and by in known:  # a column of a MultiIndex
             return {by: by}

@@ -15,7 +15,7 @@ from scfe._tables import as_table
 
 
 def run(arguments: Namespace) -> None:
-    job = prepare(arguments, (".csv", ".parquet"))
+    job = prepare(arguments)
     n = whole_number("n_actions", job.settings.get("n_actions", 4), least=1, most=MAX_ACTIONS)
     wording, rows = job.plain_names(job.tables.headings), job.tables.rows
     with job.naming_lines():

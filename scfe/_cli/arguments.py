@@ -1,4 +1,4 @@
-"""The commands and their flags."""
+"""The flags of each command."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from scfe import __version__
+from scfe._cli.commands import COMMANDS, Command
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,51 +29,8 @@ def make_parser() -> argparse.ArgumentParser:
         description="Train a small network on scikit-learn's Wine data, and explain test rows.",
     ).set_defaults(model=None, output=None)
 
-    def add_command(name: str, last: str, summary: str, description: str, formats: str) -> Any:
-        """`last` is what follows MODEL and TRAINING."""
-        usage = " ".join(f"scfe {name} MODEL TRAINING {last} [options]".split())
-        command = commands.add_parser(
-            name, help=summary, description=description, usage=usage, allow_abbrev=False
-        )
-        command.set_defaults(rows=None, result=None, config=None)
-        own = command.add_argument_group(f"for {name} alone")
-        _add_files(command, name, last, formats)
-        if name != "draft":
-            _add_goal(command, has_target=last == "ROWS")
-        _add_limits(command)
-        if name != "draft":
-            _add_search(command, has_rows=last == "ROWS")
-        _add_reading(command)
-        return own.add_argument
-
-    add_command(
-        "draft",
-        "",
-        "show what is assumed of each column, as a file for --config",
-        "Write what scfe takes each column for as a TOML file, to edit for --config.",
-        ".toml",
-    )
-    add_command(
-        "fit",
-        "-o FILE",
-        "save an explainer, to use in place of the training table",
-        "Fit an explainer, and save it. The file holds samples of the training rows.",
-        ".scfe",
-    )
-    add_command(
-        "explain",
-        "ROWS",
-        "explain the rows of a table with a saved model",
-        "For each row, find a small change that gets another answer from the model.",
-        ".csv, .parquet or .json",
-    )
-    add = add_command(
-        "reasons",
-        "ROWS",
-        "rank what holds each refused row back",
-        "For each refused row, rank its shortfalls against a reference group.",
-        ".csv or .parquet",
-    )
+    own = {name: _add_command(commands, name, command) for name, command in COMMANDS.items()}
+    add = own["reasons"].add_argument
     add("--n-reasons", type=int, metavar="N", help="the most for one row (default: 4)")
     add("--reference", metavar="FILE", help="a table, or 'all' (default: rows that only just pass)")
     add(
@@ -83,13 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
         metavar=("NAME", "COLUMN"),
         help="columns that are one reason (may be repeated)",
     )
-    add = add_command(
-        "audit",
-        "ROWS",
-        "compare the recourse of groups",
-        "Explain every refused row by least cost, and show who has no way out.",
-        ".html, .csv, .parquet or .json",
-    )
+    add = own["audit"].add_argument
     add("--by", nargs="+", action="extend", metavar="COLUMN", help="columns of ROWS to group by")
     add(
         "--reference-group",
@@ -97,36 +49,44 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="LEVEL",
         help="the group to compare with, by its level in each --by column (default: the largest)",
     )
-    add = add_command(
-        "actions",
-        "ROWS",
-        "find a few actions that help many refused rows",
-        "Find a few actions that together help the most refused rows, at the least cost.",
-        ".csv or .parquet",
-    )
+    add = own["actions"].add_argument
     add("--n-actions", type=int, metavar="N", help="the most actions (default: 4)")
-    add_command(
-        "check",
-        "RESULT",
-        "say which answers of a stored result still stand",
-        "Judge a stored result by this model, policy and constraints, and repeat its proofs.",
-        ".csv or .parquet",
-    )
     return parser
 
 
-def _add_files(parser: argparse.ArgumentParser, command: str, last: str, formats: str) -> None:
+def _add_command(commands: Any, name: str, command: Command) -> Any:
+    """Add the flags that commands share, and return the group for its own."""
+    usage = " ".join(f"scfe {name} MODEL TRAINING {command.last} [options]".split())
+    parser = commands.add_parser(
+        name, help=command.summary, description=command.description, usage=usage, allow_abbrev=False
+    )
+    parser.set_defaults(rows=None, result=None, config=None)
+    own = parser.add_argument_group(f"for {name} alone")
+    _add_files(parser, command)
+    if command.takes_options:
+        _add_goal(parser, command.has_rows)
+    _add_limits(parser)
+    if command.takes_options:
+        _add_search(parser, command.has_rows)
+    _add_reading(parser)
+    return own
+
+
+def _add_files(parser: argparse.ArgumentParser, command: Command) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a skops, booster or ONNX file")
     training = "the training table (CSV, .xlsx, Parquet), or a file from scfe fit"
     add("training", type=Path, metavar="TRAINING", help=training)
-    if last == "ROWS":
-        add("rows", type=Path, metavar=last, help="the rows to explain: CSV, .xlsx, Parquet")
-    if last == "RESULT":
-        add("result", type=Path, metavar=last, help="a .json file from scfe explain, or to_json")
-    output = f"a {formats} file to write"
-    add("-o", "--output", type=Path, metavar="FILE", required=command == "fit", help=output)
-    if command != "draft":
+    if command.has_rows:
+        add("rows", type=Path, metavar="ROWS", help="the rows to explain: CSV, .xlsx, Parquet")
+    if command.last == "RESULT":
+        result = "a .json file from scfe explain, or to_json"
+        add("result", type=Path, metavar="RESULT", help=result)
+    *others, last = command.formats
+    output = f"a {', '.join(others)} or {last} file" if others else f"a {last} file"
+    is_needed = command.last == "-o FILE"
+    add("-o", "--output", type=Path, metavar="FILE", required=is_needed, help=f"{output} to write")
+    if command.takes_options:
         add("--config", type=Path, metavar="FILE", help="a TOML file of constraints and options")
 
 

@@ -15,7 +15,7 @@ from scfe._tables.names import suggestion
 
 
 def run(arguments: Namespace) -> None:
-    job = prepare(arguments, (".html", ".csv", ".parquet", ".json"))
+    job = prepare(arguments)
     rows, path = job.tables.rows, arguments.output
     by = {}  # each column's name for the model, and its heading in the file
     for given in job.settings.get("by", ()):

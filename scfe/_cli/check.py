@@ -27,7 +27,7 @@ _OF_INFEASIBLE = {"infeasible": "proved infeasible again", "not_found": "no long
 
 def run(arguments: Namespace) -> None:
     result = Explanations.from_json(arguments.result)
-    job = prepare(arguments, (".csv", ".parquet"))
+    job = prepare(arguments)
     standings = standing(job.explainer._fitted, result._record)
     findings = np.array([_FINDINGS[each] for each in standings.tolist()], dtype=object)
     is_infeasible = result.status == "infeasible"

@@ -9,7 +9,7 @@ from scfe._cli.output import writing
 
 
 def run(arguments: Namespace) -> None:
-    explainer, path = prepare(arguments, (".toml",)).explainer, arguments.output
+    explainer, path = prepare(arguments).explainer, arguments.output
     if path is None:
         print(explainer.to_toml(), end="")
         return

@@ -21,7 +21,7 @@ from scfe._results.wording import as_text
 
 
 def run(arguments: Namespace) -> None:
-    job = prepare(arguments, (".csv", ".parquet", ".json"))
+    job = prepare(arguments)
     explainer, rows, headings = job.explainer, job.tables.rows, job.tables.headings
     letter = _letter(job.settings, job.tables, explainer.classes_)
     if letter:  # find a misspelt column before the work, not after

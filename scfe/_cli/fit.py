@@ -9,7 +9,7 @@ from scfe._cli.output import writing
 
 
 def run(arguments: Namespace) -> None:
-    explainer = prepare(arguments, (".scfe",)).explainer
+    explainer = prepare(arguments).explainer
     with writing(arguments.output):
         explainer.save(arguments.output)
     print(f"Wrote {arguments.output}. It holds samples of the training rows.")

@@ -13,9 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scfe._cli.model_files import (
-    naming_model,
-)
+from scfe._cli.model_files import naming_model
 from scfe._cli.sheets import Sheet
 from scfe._cli.tables import Tables, make_tables
 from scfe._cli.text import listing

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from scfe._cli.commands import COMMANDS
 from scfe._cli.inputs import Inputs, naming_lines, typed_tables
 from scfe._cli.model_files import (
     also_read_by,
@@ -71,14 +72,13 @@ class Job(NamedTuple):
         return Wording.read(names=names, levels=levels)
 
 
-def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
-    """`formats` are the suffixes of the files that the command can write."""
-    settings = read_settings(arguments)
+def prepare(arguments: Namespace) -> Job:
+    command, settings = COMMANDS[arguments.command], read_settings(arguments)
     further, reference = settings["robust"]["models"], settings.get("reference")
     if arguments.output:
         files = [arguments.model, *further, arguments.training, arguments.rows, arguments.config]
         files += [arguments.result, reference if isinstance(reference, Path) else None]
-        check_output(arguments.output, filter(None, files), formats)
+        check_output(arguments.output, filter(None, files), command.formats)
     related = related_names(Constraints(**pick(settings, CONSTRAINTS)))
     related += policy_names(settings.get("policy", {}))
     trust = arguments.trust or (), arguments.allow_pickle
@@ -110,7 +110,9 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
     inputs = Inputs(schema, training, rows or training, peers, related)
     tables, known, peer_rows = typed_tables(inputs, oracle, in_force, arguments)
 
-    target = _choose_target(in_force, oracle.classes, arguments.command)
+    target = None
+    if command.has_rows:
+        target = _choose_target(in_force, oracle.classes, arguments.command)
     explainer = _make_explainer(model, robust, settings, tables)
     if loaded is not None:
         check_agrees(loaded, explainer, settings, arguments.training)
@@ -118,9 +120,9 @@ def prepare(arguments: Namespace, formats: Sequence[str]) -> Job:
         labels = None
         if tables.label_at is not None and oracle.classes is not None:
             labels = _training_labels(training, tables.label_at, oracle.classes, schema)
-        if arguments.command in ("draft", "check"):  # neither has any use for a density
+        if not command.needs_density:
             explainer.set_params(density=None, min_plausibility=None)
-        if arguments.command in ("fit", "check") and schema.names:  # rows may lack the others
+        if command.fits_read_columns and schema.names:
             needed = tables.read | named_columns(explainer.get_params(deep=False))
             known = known[[name for name in known if name in needed]]
         with naming_lines(training, known.index), _naming_files(further):
@@ -162,8 +164,6 @@ def _naming_files(further: Sequence[Path]) -> Iterator[None]:
 
 def _choose_target(settings: dict[str, Any], classes: Any, command: str) -> Any:
     """A class, a Range, or None for each row's likeliest other class."""
-    if command in ("draft", "fit", "check"):
-        return None
     text = settings.get("target")
     ends: list[Any] = [settings.get("at_least"), settings.get("at_most")]
     if classes is None:
@@ -175,7 +175,7 @@ def _choose_target(settings: dict[str, Any], classes: Any, command: str) -> Any:
             "--at-least and --at-most are for regressors. "
             f"Give --target, one of {listing(classes, _CLASSES_SHOWN)}."
         )
-    if text is None and (command != "explain" or settings.get("policy")):
+    if text is None and (COMMANDS[command].needs_target or settings.get("policy")):
         raise ValueError(
             f"scfe {command} must know the good outcome, to tell who is refused. "
             f"Give --target, one of {listing(classes, _CLASSES_SHOWN)}."

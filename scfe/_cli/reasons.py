@@ -27,7 +27,7 @@ from scfe._results.wording import (
 
 
 def run(arguments: Namespace) -> None:
-    job = prepare(arguments, (".csv", ".parquet"))
+    job = prepare(arguments)
     settings = with_model_names(job.settings, Spellings(job.tables.training, name_key))
     n = whole_number("n_reasons", settings.get("n_reasons", 4), least=1)
     groups = settings.get("groups")

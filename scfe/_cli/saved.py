@@ -26,7 +26,7 @@ def as_training(
 ) -> tuple[Sheet, Schema]:
     """Its samples, whose types and levels say how to read the rows."""
     sample, space = saved.rows, saved.space
-    names = list(map(str, sample.names or range(sample.n_columns)))
+    names = list(map(str, sample.labels))
     if sample.names is None and rows is not None:
         if len(rows.header) != len(names):
             raise ValueError(

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from copy import deepcopy
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from scfe._densities.base import SAMPLE_SIZE, ClassDensity, DensityContext
+from scfe._solver.arrays import values_and_gradients
 from scfe._solver.terms import NATURAL_WEIGHT, CallbackDensity, Term, greatest_curvature
 from scfe._typing import Floats
 
@@ -25,7 +27,21 @@ class Density(Protocol):
         """The value (n,) and the gradient (n, d) at each row. Higher is more typical."""
 
 
-class CustomDensity(ClassDensity):
+class PythonDensity(ClassDensity):
+    """A q̂ that the solver has to call back for."""
+
+    @abstractmethod
+    def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:
+        """Its values and gradients."""
+
+    def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
+        return self._evaluate(points)[0] if len(points) else np.empty(0)
+
+    def term(self, *, exact: bool) -> Term:
+        return CallbackDensity(lambda points, _: self._evaluate(points))
+
+
+class CustomDensity(PythonDensity):
     """Calls the user's density on scaled but uncentred rows, and estimates its curvature.
 
     q̂ is the user's value, shifted and scaled to vary as a log density does. The searches'
@@ -56,20 +72,7 @@ class CustomDensity(ClassDensity):
     def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:
         result = self._density.value_and_grad(points + self._shift)
         name = f"{type(self._density).__name__}.value_and_grad"
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise TypeError(f"{name} must return a pair: (value, gradient).")
-        value, gradient = (np.array(part, np.float64) for part in result)  # it may reuse its arrays
-        if value.shape != points.shape[:1] or gradient.shape != points.shape:
-            raise ValueError(
-                f"{name} must return shapes {points.shape[:1]} and {points.shape}, "
-                f"not {value.shape} and {gradient.shape}."
-            )
+        value, gradient = values_and_gradients(name, result, points.shape)
         if not (np.isfinite(value).all() and np.isfinite(gradient).all()):
             raise ValueError(f"{name} returned NaN or infinity. Work with logarithms throughout.")
         return (value - self._level) / self.scale, gradient / self.scale
-
-    def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
-        return self._evaluate(points)[0] if len(points) else np.empty(0)
-
-    def term(self, *, exact: bool) -> Term:
-        return CallbackDensity(lambda points, _: self._evaluate(points))

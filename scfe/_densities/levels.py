@@ -40,7 +40,7 @@ class LevelKernels:
         return np.hstack([np.zeros((len(points), self._n_numbers)), shares[:, :-1]])
 
     def rises(self, points: Floats, is_probed: Bools, distance: float) -> Floats:
-        """(points, numbers, 2): as one number moves down, and up. It is 0 unless that `is_probed`."""
+        """(points, numbers, 2): as one number moves down, and up. It is 0 unless `is_probed`."""
         probed = np.repeat(is_probed[..., None], 2, axis=2).astype(np.float64)
         values = self._evaluate(points, np.float32, probed=probed, distance=distance)
         with np.errstate(invalid="ignore"):

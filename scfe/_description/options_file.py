@@ -120,16 +120,15 @@ def _bounds(fitted: Fitted, given: Any) -> dict[Hashable, dict[str, Any]]:
 
 def _notes(fitted: Fitted) -> dict[Hashable, str]:
     features = fitted.space.features
-    return {features[at].name: f"  # {what}" for at, what in fitted.inferred.fixed.items()}
+    return {features[at].name: f"  # {what}" for at, what in fitted.training.inferred.fixed.items()}
 
 
 def _directions(fitted: Fitted) -> list[str]:
     """They are comments, since which way helps depends on the target."""
-    names, lines = fitted.sample.names or range(fitted.sample.n_columns), []
+    names, lines = fitted.sample.labels, []
+    directions = sorted(fitted.training.declared.directions.items())
     for way, verb in ((1, "rises"), (-1, "falls")):
-        columns = [
-            names[at] for at, own in sorted(fitted.declared.directions.items()) if own == way
-        ]
+        columns = [names[at] for at, own in directions if own == way]
         if columns:
             listing = escaped(", ".join(map(str, columns)))
             lines.append(f"# The model is monotone: its output only {verb} with {listing}.")

@@ -75,12 +75,12 @@ def describe(fitted: Fitted, options: Mapping[str, Any]) -> list[Line]:
     for at, feature in enumerate(fitted.space.features):
         lines.update(dict.fromkeys(feature.columns, describer.line(at)))
     for column, storage in enumerate(sample.storages):
-        if column in fitted.declared.ignored:
+        if column in fitted.training.declared.ignored:
             lines.setdefault(column, Line(None, "unused"))
         elif column not in lines:
             kind = "identifier or text" if storage.kind != "other" else "date or other"
             lines[column] = Line(None, kind, source="its cells")
-    names = sample.names or range(sample.n_columns)
+    names = sample.labels
     return [lines[column]._replace(column=name) for column, name in enumerate(names)]
 
 
@@ -115,7 +115,7 @@ class _Describer:
         feature = self._space.features[at]
         if self._space.is_group(at):
             return f"dummy of {feature.name}"
-        if self._fitted.inferred.fixed.get(at) == DATE:
+        if self._fitted.training.inferred.fixed.get(at) == DATE:
             return "date"
         return "whole number" if feature.whole else str(feature.kind.value)
 
@@ -172,7 +172,7 @@ class _Describer:
             or str(feature.name) in map(str, _keys(own_sentinels))
         )
         grounds = {
-            self._fitted.inferred.fixed.get(at, ""): inferred.immutable[at],
+            self._fitted.training.inferred.fixed.get(at, ""): inferred.immutable[at],
             "an age": inferred.increase_only[at],
             "dummies": self._space.is_group(at) and not is_given,
             "codes": at in self._space.sentinels and not has_own_codes,
@@ -183,7 +183,7 @@ class _Describer:
         sources = ["given"] if is_given or self._limits.unlisted[at] else []
         if any(grounds.values()):
             sources.append(f"inferred: {', '.join(why for why, so in grounds.items() if so)}")
-        is_encoded = feature.columns[0] in self._fitted.declared.encoded
+        is_encoded = feature.columns[0] in self._fitted.training.declared.encoded
         return "; ".join(sources) or ("the model" if is_encoded else "its cells")
 
 

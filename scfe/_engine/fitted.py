@@ -1,4 +1,4 @@
-"""Everything that `fit` learns, and the choice of a search."""
+"""Everything that `fit` learns."""
 
 from __future__ import annotations
 
@@ -8,67 +8,46 @@ from typing import Any
 import numpy as np
 
 from scfe._densities.base import SAMPLE_SIZE, DensityContext, spread
-from scfe._engine.guide import Guide
-from scfe._engine.plan import Plan, Unreached
+from scfe._engine.plan import EXTREME, Plan
 from scfe._engine.populations import Population, Populations, rows_needed
 from scfe._engine.robust import FittedRobust
+from scfe._engine.routes import Route
 from scfe._engine.settings import Settings
 from scfe._engine.snapshot import ModelSnapshot
 from scfe._engine.targets import asks_for_range
 from scfe._engine.training import Training
-from scfe._features.feature import Kind
 from scfe._features.space import FeatureSpace
 from scfe._goal import Goal
-from scfe._infer.limits import DATE, InferredLimits
-from scfe._infer.names import protected_as
 from scfe._limits import MAX_DENSITY_CELLS
 from scfe._memo import Memo
 from scfe._models.compile import compile_model
 from scfe._models.form import Form
 from scfe._models.measuring import misfit_rows
 from scfe._models.oracle import Oracle
-from scfe._models.tracing import ModelColumns
-from scfe._problem.objective import Objective
 from scfe._problem.requirement import Requirement
-from scfe._problem.search import Search, SearchContext
+from scfe._problem.search import SearchContext
 from scfe._problem.task import Origin, Task
 from scfe._process import restoring
 from scfe._rules.bounds import dtypes_key
 from scfe._rules.constraints import Constraints
-from scfe._rules.rules import Rules
-from scfe._search.blackbox.search import BlackBoxSearch
-from scfe._search.exact.search import ExactSearch
-from scfe._search.gradient.search import GradientSearch
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
-
-# In order of preference. The exact search starts with the gradient search or the tree search.
-SEARCHES: tuple[type[Search], ...] = (ExactSearch, GradientSearch, BlackBoxSearch)
 
 _LEAST_SAMPLE = 32  # rows, however wide the table
 _KEPT_ROWS = 20_000
 _PEER_ROWS, _PEER_CELLS = 5000, 500_000
-_EXTREME = 1e50  # products of a few such sizes still fit in float64
 
 
 @dataclass(frozen=True)
 class Fitted:
     settings: Settings
-    space: FeatureSpace
-    inferred: InferredLimits
-    declared: ModelColumns
-    oracle: Oracle
+    training: Training  # with a sample of the rows
     populations: Populations
     unit: float  # the root of the mean feature variance, in scaled units
-    searches: tuple[Search, ...]  # those that suit the model, in order of preference
-    why: str  # a clause on the model's compiled form, or on why it has none
+    routes: tuple[Route, ...]
     snapshot: ModelSnapshot
-    training: Training  # with a sample of the rows
     robust: FittedRobust | None
-    robust_searches: tuple[Search, ...]
-    form: Form | None
     sample: Table  # training rows in random order, for `reasons` to compare a row with
-    guides: tuple[Guide | None, Guide | None]  # for the plain and the robust form, if not exact
     _plans: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @classmethod
@@ -96,38 +75,36 @@ class Fitted:
     @restoring()
     def compile(cls, model: Any, settings: Settings, training: Training) -> Fitted:
         """The part of `fit` that `scfe.load` does again. It sees only the rows that are kept."""
-        oracle, space, inferred, declared, train, groups, order, _ = training
+        oracle, space, train, order = training.oracle, training.space, training.rows, training.order
         _check_units(space)
         oracle.check_threshold(settings.threshold)
         form, why = compile_model(model, oracle, space, train, settings.threshold)
-        codes, groups = space.encode(train.take(order)), groups[order]
+        codes, groups = space.encode(train.take(order)), training.groups[order]
         sample = codes[: min(SAMPLE_SIZE, _affordable_rows(space))].copy()
         unit = spread(space.embedding.density_points(sample), len(space.features))
         for_densities = DensityContext(space.embedding, unit, settings.seed)
         context = SearchContext(form, space, sample, unit)
         snapshot = ModelSnapshot.learn(model, form, oracle, space, train)
-        robust = None
+        routes, robust = [Route.of(context, why)], None
         if settings.robust is not None:
             robust = FittedRobust.learn(settings, model, oracle, form, space, train)
             snapshot = replace(snapshot, further=robust.snapshot)
-        return cls(
-            settings=settings,
-            space=space,
-            inferred=inferred,
-            declared=declared,
-            oracle=oracle,
-            populations=Populations(codes, groups, oracle.classes, settings, for_densities),
-            unit=unit,
-            searches=_searches(context),
-            why=why,
-            snapshot=snapshot,
-            training=training,
-            robust=robust,
-            robust_searches=() if robust is None else _searches(context._replace(form=robust.form)),
-            form=form,
-            sample=_peers(train, settings.seed),
-            guides=(Guide.of(form), None if robust is None else Guide.of(robust.form)),
-        )
+            routes.append(Route.of(context._replace(form=robust.form), robust.why))
+        populations = Populations(codes, groups, oracle.classes, settings, for_densities)
+        peers = _peers(train, settings.seed)
+        return cls(settings, training, populations, unit, tuple(routes), snapshot, robust, peers)
+
+    @property
+    def oracle(self) -> Oracle:
+        return self.training.oracle
+
+    @property
+    def space(self) -> FeatureSpace:
+        return self.training.space
+
+    @property
+    def form(self) -> Form | None:
+        return self.routes[0].form
 
     def for_target(self, target: Any) -> Fitted:
         """Itself, unless the target shows that the model's one output has another meaning."""
@@ -152,51 +129,9 @@ class Fitted:
         layers = tuple([layer for layer in constraints if layer is not None])
         dtypes = dtypes_key(self.space, table)
         if dtypes is None:
-            return self._plan(table, layers)
+            return Plan(self, table, layers)
         # A plan holds on to its constraints, so no others can come to have their id.
-        return self._plans.get((dtypes, *map(id, layers)), self._plan, table, layers)
-
-    def _plan(self, table: Table, constraints: tuple[Constraints, ...]) -> Plan:
-        settings = self.settings
-        inferred = self.inferred.constraints(self.space, constraints)
-        rules = Rules.resolve(
-            self.space,
-            table,
-            inferred,
-            *constraints,
-            policy=settings.policy,
-            max_changes=settings.max_changes,
-            ball=settings.ball,
-            training=self.training.kept,
-        )
-        if not 1 / _EXTREME < rules.costs.min() <= rules.costs.max() < _EXTREME:
-            raise ValueError(f"costs must lie between {1 / _EXTREME:g} and {_EXTREME:g}.")
-        objective = settings.objective(rules, self.unit)
-        searches, objection = _able(self.searches, objective, rules)
-        description = f"{searches[0].name}: {objection or self.why}"
-        if not searches[0].queries_model and rules.relations.stated:
-            description += ". An exact search settles the rules between features"
-        robust: tuple[Search, ...] = ()
-        if self.robust is not None:
-            robust, _ = _able(self.robust_searches, objective, rules)
-            if robust[0].name != searches[0].name:
-                description += (
-                    f". Robust answers take the {robust[0].name} search: {self.robust.why}"
-                )
-        forms = self.form, None if self.robust is None else self.robust.form
-        return Plan(
-            settings,
-            constraints,
-            rules,
-            objective,
-            searches,
-            robust,
-            forms,
-            self.guides,
-            description,
-            inferred,
-            self._unreached(rules, constraints, inferred),
-        )
+        return self._plans.get((dtypes, *map(id, layers)), Plan, self, table, layers)
 
     def task(
         self,
@@ -215,29 +150,6 @@ class Fitted:
         objective = plan.objective_with(population.density)
         origin, box = Origin.of(table, codes), rules.box(codes)
         return Task(origin, codes, box, rules, objective, requirement, population.target_rows)
-
-    def _unreached(
-        self, rules: Rules, constraints: tuple[Constraints, ...], inferred: Constraints
-    ) -> Unreached:
-        names = [feature.name for feature in self.space.features]
-        dates = [names[at] for at, what in self.inferred.fixed.items() if what == DATE]
-        fixed = [
-            *self.snapshot.fixed_columns,
-            *(name for name in dates if name in inferred.immutable),
-        ]
-        if self.settings.infer:
-            fixed = [name for name in fixed if not protected_as(name)]
-        is_narrow = rules.is_narrowed_by_dtype
-        for at, feature in enumerate(self.space.features if self.declared.levels else ()):
-            known = self.declared.levels.get(feature.columns[0], ())
-            lacks_level = feature.kind is Kind.CATEGORY and not set(known) <= set(feature.levels)
-            is_narrow[at] |= lacks_level and rules.movable[at] and not self.space.is_group(at)
-        return Unreached(
-            tuple(
-                name for name in fixed if not any(layer._holds_still(name) for layer in constraints)
-            ),
-            tuple(names[at] for at in np.flatnonzero(is_narrow)),
-        )
 
 
 def _affordable_rows(space: FeatureSpace) -> int:
@@ -258,29 +170,11 @@ def _peers(train: Table, seed: int) -> Table:
     return train.take(np.random.default_rng(seed).choice(len(train), size, replace=False))
 
 
-def _searches(context: SearchContext) -> tuple[Search, ...]:
-    return tuple(search(context) for search in SEARCHES if search.suits(context.form))
-
-
-def _able(
-    searches: tuple[Search, ...], objective: Objective, rules: Rules
-) -> tuple[tuple[Search, ...], str | None]:
-    """The searches that take this problem, and why the first does not, if so."""
-    objections = [search.declines(objective, rules) for search in searches]
-    able: dict[str, Search] = {}  # a search that another starts with is no fallback for it
-    for search, objection in zip(searches, objections, strict=True):
-        if objection is None:
-            able.setdefault(search.name, search)
-    if not able:  # a baseline has one search, and no black box to fall back on
-        raise ValueError(f"This method cannot take these options: {objections[0]}.")
-    return tuple(able.values()), objections[0]
-
-
 def _check_units(space: FeatureSpace) -> None:
     with np.errstate(over="ignore"):
         spans = (space.high - space.low) / space.embedding.scale
     widest = int(spans.argmax())
-    if spans[widest] and not 1 / _EXTREME < spans[widest] < _EXTREME:
+    if spans[widest] and not 1 / EXTREME < spans[widest] < EXTREME:
         raise ValueError(
             f"Feature {space.features[widest].name!r} spans {spans[widest]:.3g} scaled units, "
             "which is too extreme to square. Use scale='std', or a scale near its spread."

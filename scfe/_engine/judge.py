@@ -14,6 +14,7 @@ from scfe._models.form import Can
 from scfe._models.verdict import Verdict
 from scfe._problem.perturbations import perturbed_box, perturbed_ends, perturbed_rows
 from scfe._problem.task import Task
+from scfe._rows import mask_of
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
@@ -139,7 +140,7 @@ def _perturbations_break_policy(task: Task, codes: Floats) -> Bools:
     owners, perturbed = perturbed_rows(rules, task.requirement.tolerance, task.codes, codes)
     table = task.rows.take(owners) if relations.has_derived_function and len(owners) else None
     is_broken = relations.breaks_policy(relations.complete(task.codes[owners], perturbed, table))
-    return np.asarray(np.bincount(owners[is_broken], minlength=len(task)) > 0)
+    return mask_of(owners[is_broken], len(task))
 
 
 def _holds_in_whole_box(problem: Problem, task: Task, codes: Floats) -> Bools:
@@ -170,7 +171,7 @@ def is_too_fine(problem: Problem, old: Floats, new: Floats) -> Bools:
     rows, features, values = Changes.between(old, new)
     has_decimals = domain.step != problem.whole.box.step
     is_off = has_decimals[features] & (domain.grid.round(values, features) != values)
-    return np.asarray(np.bincount(rows[is_off], minlength=len(new)) > 0)
+    return mask_of(rows[is_off], len(new))
 
 
 def model_output(task: Task, codes: Floats) -> Floats:

@@ -20,7 +20,8 @@ _BLOCKED = (Termination.NOT_FOUND, Termination.NO_MOVE, Termination.PROVED)
 def explain_failures(problem: Problem, answers: Answers) -> None:
     """Fill in the figures "nearest" and "obstacle"."""
     _name_unmet_conditions(problem.whole, answers)
-    search, rows = problem.plan.searches[0], np.flatnonzero(np.isin(answers.termination, _BLOCKED))
+    search = problem.plan.routes[0].search
+    rows = np.flatnonzero(np.isin(answers.termination, _BLOCKED))
     if search.queries_model or not len(rows) or problem.whole.overdue:
         return
     task = problem.whole.subset(rows)
@@ -52,7 +53,7 @@ def _obstacles(problem: Problem, task: Task) -> Floats:
     """
     relations, rules = task.rules.relations, task.rules.without_relations()
     part = task.but(rules=rules, box=rules.box(task.codes))
-    found = problem.plan.searches[0].within(part)
+    found = problem.plan.routes[0].search.within(part)
     new = relations.complete(part.codes, found.codes, part.rows)
     weights = 2 * relations.broken(part.codes, new, part.rows)
     derived = [each.feature for each in relations.derived]

@@ -10,6 +10,7 @@ from scfe._engine.budget import Budget
 from scfe._engine.guide import BRACKET, Guide
 from scfe._engine.jobs import Fill, Jobs, Kind
 from scfe._engine.plan import Plan
+from scfe._engine.routes import Route
 from scfe._features.feature import Changes
 from scfe._goal import Goal
 from scfe._models.form import Can
@@ -57,7 +58,7 @@ class Problem:
             failed_cap=zeros,
             n_tries=zeros,
             follows_refusal=no,
-            bracket=np.zeros(n, BRACKET) if any(plan.guides) else None,
+            bracket=np.zeros(n, BRACKET) if plan.has_guide else None,
         )
 
     @property
@@ -77,24 +78,20 @@ class Problem:
         asked = self.whole.requirement.robustness
         if asked is None or not asked.tolerance:
             return (0.0,)
-        search = self.plan.robust_searches[0]
+        search = self.plan.routes[-1].search
         if self.holds_perturbations_to_more and not search.queries_model:
             return 0.0, asked.tolerance / 3, asked.tolerance
         return (asked.tolerance,) if search.takes_tolerance else (0.0, asked.tolerance)
 
-    def searches(self, jobs: Jobs) -> tuple[Search, ...]:
-        """All that may take a batch, in order of preference."""
-        return self.plan.robust_searches if jobs.is_robust[0] else self.plan.searches
+    def route(self, jobs: Jobs) -> Route:
+        return self.plan.routes[int(jobs.is_robust[0])]
 
     def search(self, jobs: Jobs) -> Search:
-        return self.searches(jobs)[int(jobs.search[0])]
+        return self.route(jobs).searches[int(jobs.search[0])]
 
     def guide(self, jobs: Jobs) -> Guide | None:
         """None unless the batch's search is on a form that is only close to the model."""
-        if self.search(jobs).queries_model:
-            return None
-        plain, robust = self.plan.guides
-        return robust if jobs.is_robust[0] else plain
+        return None if self.search(jobs).queries_model else self.route(jobs).guide
 
     def goal(self, jobs: Jobs) -> Goal:
         requirement = self.whole.requirement

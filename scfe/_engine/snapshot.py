@@ -51,7 +51,7 @@ class ModelSnapshot:
         fixed = set(range(train.n_columns)).difference(*(f.columns for f in space.features))
         if fixed:
             fixed.difference_update(inspect_columns(model, train).ignored)
-        labels = train.names or range(train.n_columns)
+        labels = train.labels
         names = tuple(labels[at] for at in sorted(fixed))
         checked = None if form is None else form.checked
         if checked is not None:

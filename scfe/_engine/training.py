@@ -64,7 +64,6 @@ class Training(NamedTuple):
         constraints = checked_constraints(options["constraints"]) or Constraints()
         oracle = make_oracle(model, options["model_output"])
         policy = read_policy(options["policy"])
-        related = _related(options)
         declared = declared_by_models(model, options, table)
         finite = _finite_rows(table)
         train = table if finite is None else table.take(finite)
@@ -74,7 +73,7 @@ class Training(NamedTuple):
         if options["threshold"] is not None or getattr(options["robust"], "probability", None):
             oracle = oracle.read_as(oracle.reading.class_kind or oracle.reading.kind)
         declared = declared._replace(encoded=(*declared.encoded, *oracle.code_columns))
-        space, loose_groups = _fit_space(table, options, declared, constraints, related)
+        space, loose_groups = _fit_space(table, options, declared, constraints)
         check_steady(oracle, train)
         train = _without_unused(train, space, oracle, declared, options, constraints)
 
@@ -139,25 +138,21 @@ def _finite_rows(table: Table) -> Ints | None:
 
 
 def _fit_space(
-    table: Table,
-    options: Mapping[str, Any],
-    declared: ModelColumns,
-    constraints: Constraints,
-    related: list[Hashable],
+    table: Table, options: Mapping[str, Any], declared: ModelColumns, constraints: Constraints
 ) -> tuple[FeatureSpace, list[tuple[int, ...]]]:
     """The features, and those of each set of dummies that cannot be one feature."""
     given, groups = {name: options[name] for name in _DECLARATIONS}, options["one_hot_groups"]
     sentinels, loose = {}, []
     if options["infer"]:
-        columns = Directory(table.names or range(table.n_columns))
+        columns = Directory(table.labels)
         own = Declared.read(columns, None, None, options["ordinal"], groups)
         taken = {*own.ordinal, *(column for group in own.groups.values() for column in group)}
-        labels = table.names or range(table.n_columns)
+        labels = table.labels
         free = [
             at for at, name in enumerate(labels) if columns.places(name) == [at] and at not in taken
         ]
         found = [group for group in dummy_groups(table, free) if set(group) - set(declared.ignored)]
-        loose = _named_by_column(table, found, options, constraints, related)
+        loose = _named_by_column(table, found, options, constraints)
         whole = [group for group in found if group not in loose]
         groups = {**(groups or {}), **named_groups(table, whole, own.groups)}
         sentinels = _sentinels(table, declared)
@@ -175,14 +170,10 @@ def _fit_space(
 
 
 def _named_by_column(
-    table: Table,
-    groups: list[list[int]],
-    options: Mapping[str, Any],
-    constraints: Constraints,
-    related: list[Hashable],
+    table: Table, groups: list[list[int]], options: Mapping[str, Any], constraints: Constraints
 ) -> list[list[int]]:
     """The groups of which the user's options treat some column by itself."""
-    names = [*related]
+    names = _related(options)
     for option, given in [
         *constraints._given().items(),
         *((key, options[key]) for key in _DECLARATIONS),
@@ -245,7 +236,7 @@ def _without_unused(
 
 def _refuse_numbers_as_text(table: Table, column: int) -> None:
     if holds_numbers_as_text(table, column):
-        name = table.names[column] if table.names else column
+        name = table.labels[column]
         raise ValueError(
             f"Column {name!r} holds numbers as text, which scfe cannot move. Give it to the model "
             "as numbers. Or list it in categorical to choose among its values, or in immutable."
@@ -261,7 +252,7 @@ def _continuous(space: FeatureSpace, options: Mapping[str, Any]) -> Collection[i
 
 def _places(table: Table, names: Iterable[Hashable]) -> set[int]:
     """Of those that are columns. An option's own reader names any other."""
-    columns = Directory(table.names or range(table.n_columns))
+    columns = Directory(table.labels)
     return {
         place for name in names if isinstance(name, Hashable) for place in columns.matches(name)
     }

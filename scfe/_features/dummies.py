@@ -30,7 +30,7 @@ def dummy_groups(table: Table, columns: Iterable[int]) -> list[list[int]]:
     ones = {at: flag.rows for at, flag in flags.items() if flag is not None}
     if len(ones) < 2:
         return []
-    labels: Sequence[Hashable] = table.names or range(table.n_columns)
+    labels = table.labels
     groups = list(_by_name(ones, labels, len(table)))
     named = {at for group in groups for at in group}
     groups += _by_place({at: rows for at, rows in ones.items() if at not in named}, len(table))
@@ -41,7 +41,7 @@ def named_groups(
     table: Table, groups: list[list[int]], taken: Iterable[Hashable]
 ) -> dict[str, list[Hashable]]:
     """The groups as `one_hot_groups` takes them, each named after what its columns share."""
-    labels: Sequence[Hashable] = table.names or range(table.n_columns)
+    labels = table.labels
     names, named = {*labels, *taken}, {}
     for group in groups:
         members = [labels[at] for at in group]

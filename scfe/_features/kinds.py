@@ -84,7 +84,7 @@ def list_features(
     known_levels: Mapping[int, Sequence[Any]],
 ) -> list[Feature]:
     """The features in column order, as yet without ranges or scales."""
-    labels: Sequence[Hashable] = table.names or range(table.n_columns)
+    labels = table.labels
     grouped = _grouped_columns(declared, labels)
     features = [
         _group(table, name, columns, labels)

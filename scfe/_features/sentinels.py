@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scfe._tables.storage import missing_cells
+from scfe._tables.storage import as_floats
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
@@ -24,9 +24,8 @@ def sentinels_in(table: Table, columns: Sequence[int]) -> dict[int, list[float]]
     if not numbers or table.is_sparse or len(table.row_shape) > 1:
         return {}
     sample = table.take(_sample_of(len(table), len(numbers)))
-    cells = [sample.column(at) for at in numbers]
-    codes = np.column_stack([np.where(missing_cells(each), np.nan, each) for each in cells])
-    found = likely_sentinels(codes.astype(np.float64), np.ones(len(numbers), dtype=bool))
+    codes = np.column_stack([as_floats(sample.column(at)) for at in numbers])
+    found = likely_sentinels(codes, np.ones(len(numbers), dtype=bool))
     return {numbers[at]: values for at, values in found.items()}
 
 

@@ -40,7 +40,7 @@ class FeatureSpace(Codec):
         super().__init__(table, features, frozenset(grouped))
         self.names = table.names
         self.decimals = [at for at, feature in enumerate(features) if feature.places is not None]
-        self._directory = Directory((*(table.names or range(table.n_columns)), *self.group_names))
+        self._directory = Directory((*table.labels, *self.group_names))
         self._feature_of_column = {
             column: at for at, f in enumerate(features) for column in f.columns
         }
@@ -65,7 +65,7 @@ class FeatureSpace(Codec):
         likely_sentinels: Mapping[int, Sequence[float]] = {},
     ) -> FeatureSpace:
         """Learn the features. The last four are by position, and give way to the user's options."""
-        columns = Directory(table.names or range(table.n_columns))
+        columns = Directory(table.labels)
         declared = Declared.read(columns, categorical, integer, ordinal, one_hot_groups)
         features = list_features(table, declared, set(ignored), set(also_categorical), known_levels)
         space = cls(table, features, list(declared.groups))

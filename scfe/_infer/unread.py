@@ -12,7 +12,6 @@ from scfe._features.sentinels import sentinels_in
 from scfe._features.space import FeatureSpace
 from scfe._infer.names import protected_as
 from scfe._limits import MAX_LINKED_FEATURES
-from scfe._rows import evenly_spaced
 from scfe._suggest.arithmetic import derived_columns
 from scfe._suggest.evidence import Evidence
 from scfe._tables.table import Table
@@ -22,13 +21,13 @@ _SCREENED_ROWS = 2000
 
 def tied_columns(table: Table, unread: Collection[int]) -> set[int]:
     """Those of the `unread` columns that a formula joins to one that is read."""
-    names = table.names or range(table.n_columns)
+    names = table.labels
     numbers = {at for at, storage in enumerate(table.storages) if storage.kind in ("int", "float")}
     numbers -= {at for at in unread if protected_as(names[at])}
     is_table = len(table.row_shape) == 1 and not table.is_sparse and len(table) >= LEAST_ROWS
     if numbers.isdisjoint(unread) or len(numbers) > MAX_LINKED_FEATURES or not is_table:
         return set()
-    screened = table.take(evenly_spaced(len(table), min(len(table), _SCREENED_ROWS)))
+    screened = table.thinned(_SCREENED_ROWS)
     tied = _tied_in(screened, numbers, set(unread))
     return _tied_in(table, numbers, set(unread)) if tied and len(screened) < len(table) else tied
 

@@ -15,10 +15,7 @@ from sklearn.compose import ColumnTransformer
 from scfe._libraries import comes_from, is_pandas, optional_module
 from scfe._models.adapter import Adapter
 from scfe._models.libraries import adapter_of
-from scfe._models.pipelines import (
-    Parts,
-    branches,
-)
+from scfe._models.pipelines import Parts, branches
 from scfe._tables.table import Table
 from scfe._typing import Floats
 

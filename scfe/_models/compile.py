@@ -87,8 +87,7 @@ class _Compiler:
         self.parts, self.adapter = parts, adapter_of(parts.estimator)
         self.oracle, self.space, self.train, self.threshold = oracle, space, train, threshold
         room = min(_SAMPLE_CELLS // train.n_columns, _SAMPLE_INPUTS // oracle.widest)
-        size = min(len(train), _SAMPLE_ROWS, max(_LEAST_ROWS, room))
-        picked = evenly_spaced(len(train), size)
+        picked = evenly_spaced(len(train), min(_SAMPLE_ROWS, max(_LEAST_ROWS, room)))
         self.judged = Judged.of(train.take(picked), oracle, space)
         self.sample, self.verdict = self.judged
 
@@ -167,9 +166,8 @@ class _Compiler:
             raise NotCompilable("its members' scores do not give its own outputs")
         form, codes = replace(form, checked=self.checked), self.space.encode(rows)
         anchor = form.anchor(rows, codes)
-        if (
-            form.can(Can.LAYERS) and form.preprocessing.curves
-        ):  # the error of their tables is not in question
+        # The error of curves' tables is not in question.
+        if form.can(Can.LAYERS) and form.preprocessing.curves:
             anchor = anchor._replace(
                 offsets=form.preprocessing.transform(rows) - form.preprocessing.inputs(codes)
             )
@@ -203,10 +201,8 @@ class _Compiler:
         return None
 
     def _network(self, perceptron: Perceptron) -> Network:
-        preprocessing, head = (
-            self.preprocessing,
-            replace(perceptron.head, decision=self.parts.decision),
-        )
+        preprocessing = self.preprocessing
+        head = replace(perceptron.head, decision=self.parts.decision)
         n_weights = sum(layer.weights.size for layer in perceptron.layers)
         check_limit(n_weights, MAX_WEIGHTS, "weights", "Wrap the model in a function.")
         if len(perceptron.layers[0].weights) != preprocessing.n_inputs:

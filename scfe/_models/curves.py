@@ -143,7 +143,7 @@ class Tabulation:
     def first_knots(self, column: Floats, count: int) -> Floats:
         """Training values, with the commonest among them, and an even grid."""
         seen, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-        spaced = seen[evenly_spaced(len(seen), min(len(seen), count))]
+        spaced = seen[evenly_spaced(len(seen), count)]
         common = seen[np.argsort(-counts, kind="stable")[: count // 8]]
         even = np.linspace(self._low, self._high, max(count // 4, 2))
         marks = self._markers.clip(self._low, self._high)

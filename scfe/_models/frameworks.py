@@ -20,7 +20,7 @@ from scfe._models.layers import backpropagate
 from scfe._models.oracle import Call, Oracle
 from scfe._models.outputs import Outputs, Reading, are_probabilities, as_columns
 from scfe._models.stack import Stack
-from scfe._rows import evenly_spaced, slices
+from scfe._rows import slices
 from scfe._tables import as_table
 from scfe._tables.table import Table
 from scfe._typing import Floats
@@ -162,8 +162,7 @@ def output_columns(output: Any, n_rows: int) -> NDArray[Any]:
 
 
 def _probe_rows(train: Table) -> Floats:
-    picked = evenly_spaced(len(train), min(len(train), _PROBE_ROWS))
-    return train.take(picked).to_floats()
+    return train.thinned(_PROBE_ROWS).to_floats()
 
 
 class NetworkAdapter(Adapter):

@@ -198,7 +198,7 @@ def _with_interactions(
     sources = preprocessing.sources()[:, mixed].toarray()
     for _ in range(_SOURCE_ROUNDS):
         for rows in contexts:
-            picks = evenly_spaced(len(rows.codes), _CONTEXTS)
+            picks = np.resize(evenly_spaced(len(rows.codes), _CONTEXTS), _CONTEXTS)
             sources |= trials.sources(rows.take(picks), mixed)
         contexts = []
         for interaction in joined_interactions(sources, mixed):

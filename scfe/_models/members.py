@@ -38,7 +38,6 @@ from scfe._models.pipelines import Parts, unwrap
 from scfe._models.trees.model import TreeModel, compile_trees
 from scfe._models.verdict import Verdict, log_probability
 from scfe._models.wrappers import Term, Wrapper
-from scfe._rows import evenly_spaced
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
@@ -165,8 +164,8 @@ def _as_trees(form: Form, train: Table) -> TreeModel:
     if not _is_linear(form):
         raise NotCompilable("it has both trees and a network among its members")
     (layer,) = merged(cast(Network, form).layers)
-    size = min(len(train), max(2, _RANGE_CELLS // form.preprocessing.n_inputs))
-    inputs = form.preprocessing.transform(train.take(evenly_spaced(len(train), size)))
+    size = max(2, _RANGE_CELLS // form.preprocessing.n_inputs)
+    inputs = form.preprocessing.transform(train.thinned(size))
     step, trees = _STEP * spread_of(inputs @ layer.weights), []
     for at, (column, weights) in enumerate(zip(inputs.T, layer.weights, strict=True)):
         values = np.unique(column)

@@ -11,10 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from scfe._models.head import Decision
-from scfe._models.labels import (
-    label_positions,
-    one_hot,
-)
+from scfe._models.labels import label_positions, one_hot
 from scfe._models.verdict import Verdict, log_odds, log_probability
 from scfe._typing import Floats, Ints
 

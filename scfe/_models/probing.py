@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from scfe._features.feature import UNSEEN, Changes
 from scfe._features.space import FeatureSpace
 from scfe._models import NotCompilable
 from scfe._models.storable import Storable
-from scfe._rows import slices
+from scfe._rows import accepted_parts, slices
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
@@ -97,7 +96,7 @@ class Prober:
     def effects_of(self, run: Callable[[slice], Floats], n_probes: int, *, may_refuse: bool) -> Any:
         """`effects` of the probes whose inputs `run` gives. One that is refused has none."""
         if may_refuse:
-            results = _accepted(run, self._batches(n_probes), most_failures=math.inf)
+            results = accepted_parts(run, self._batches(n_probes), Exception)
         else:
             results = ((part, run(part)) for part in self._batches(n_probes))
         entries = [(np.empty(0), np.empty(0, np.intp), np.empty(0, np.intp))]
@@ -152,28 +151,12 @@ def attempt(
     values = np.full((len(rows), len(inputs)), np.nan)
     taken = np.zeros(len(rows), dtype=bool)
     with np.errstate(all="ignore"):
-        for part, found in _accepted(run, slices(len(rows), len(rows)), _MOST_FAILURES):
+        whole = slices(len(rows), len(rows))
+        # Each library refuses a value in its own way.
+        for part, found in accepted_parts(run, whole, Exception, _MOST_FAILURES):
             values[part] = found
             taken[part] = True
     return values, taken
-
-
-def _accepted(
-    run: Callable[[slice], Floats], parts: Iterable[slice], most_failures: float
-) -> Iterator[tuple[slice, Floats]]:
-    """The parts that the steps take, with their inputs. One that they refuse is tried by halves."""
-    pending, failures = list(parts), 0
-    while pending and failures < most_failures:
-        part = pending.pop(0)
-        try:
-            inputs = run(part)
-        except Exception:  # each library refuses a value in its own way
-            failures += 1
-            middle = (part.start + part.stop) // 2
-            if middle > part.start:
-                pending += [slice(part.start, middle), slice(middle, part.stop)]
-        else:
-            yield part, inputs
 
 
 def missing_or_unseen(space: FeatureSpace, codes: Floats) -> Bools:

@@ -34,7 +34,7 @@ def describe_refusal(
         if column is None:
             column = _refused_column(alone, table.slice(0, 1) if row else accepted, refusal)
         if column is not None:
-            name = alone.names[column] if alone.names else column
+            name = alone.labels[column]
             cause = f". It refuses {alone.column(column).tolist()[0]!r:.60} in feature {name!r}."
     if cause:
         said = _POSITION_IN_STEP.sub("", said)
@@ -43,7 +43,7 @@ def describe_refusal(
 
 def missing_cells(row: Table) -> str:
     """The end of a sentence on one row's missing cells, or nothing if it has none."""
-    names = row.names or range(row.n_columns)
+    names = row.labels
     cells = ((name, row.column(position)[0]) for position, name in enumerate(names))
     missing = [repr(name) for name, cell in cells if cell is None or cell != cell]
     if not missing:

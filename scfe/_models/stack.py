@@ -121,6 +121,10 @@ class Stack:
         return self
 
 
+def not_plain(operation: str) -> NotCompilable:
+    return NotCompilable(f"its {operation} is not part of a plain stack")
+
+
 def combined(operation: str, left: Stack | Floats, right: Stack | Floats) -> Stack:
     """The result of "add", "sub", "mul" or "div", cell by cell. One side may be a constant."""
     sign = -1.0 if operation == "sub" else 1.0
@@ -133,4 +137,4 @@ def combined(operation: str, left: Stack | Floats, right: Stack | Floats) -> Sta
         return left.plus(right.scaled(sign))
     if isinstance(right, Stack) and not isinstance(left, Stack) and operation != "div":
         return right.scaled(sign, left) if is_sum else right.scaled(left)
-    raise NotCompilable(f"its {operation} of a row's cells is not part of a plain stack")
+    raise not_plain(f"{operation} of a row's cells")

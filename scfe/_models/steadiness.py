@@ -8,7 +8,7 @@ import numpy as np
 
 from scfe._models.oracle import Oracle
 from scfe._models.verdict import Verdict
-from scfe._rows import evenly_spaced, take
+from scfe._rows import take
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
@@ -21,11 +21,10 @@ _OF_SPREAD, _OF_SIZE = 0.02, 2e-3
 
 def check_steady(oracle: Oracle, train: Table) -> None:
     """Raise if a row's output changes from call to call, or with the rest of its batch."""
-    size = min(len(train), _MOST_ROWS, max(_MOST_CELLS // train.n_columns, _LEAST_ROWS))
-    rows = train.take(evenly_spaced(len(train), size))
+    rows = train.thinned(min(_MOST_ROWS, max(_MOST_CELLS // train.n_columns, _LEAST_ROWS)))
     together = oracle.judge(rows, trial=True)
     # The rows of one kind have other statistics than the whole, and so have any two.
-    lowest = np.sort(np.argsort(_outputs(together)[:, -1], kind="stable")[: -(-size // 2)])
+    lowest = np.sort(np.argsort(_outputs(together)[:, -1], kind="stable")[: -(-len(rows) // 2)])
     for part in (lowest, lowest[:2]):
         if _agree(take(together, part), oracle.judge(rows.take(part), trial=True), together):
             continue
@@ -43,7 +42,7 @@ def check_steady(oracle: Oracle, train: Table) -> None:
 
 def notices(oracle: Oracle, train: Table, strip: Callable[[Table], Table]) -> bool:
     """False if the model gives a sample the very same outputs once `strip` has taken a part out."""
-    rows = train.take(evenly_spaced(len(train), min(len(train), _ROWS_READ)))
+    rows = train.thinned(_ROWS_READ)
     before = _outputs(oracle.judge(rows, trial=True))
     try:
         after = _outputs(oracle.reading.verdict(oracle.call(strip(rows))))

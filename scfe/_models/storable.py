@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from scfe._features.space import FeatureSpace
+from scfe._tables.storage import number_limits
 from scfe._tables.table import Table
 from scfe._typing import Floats, Ints
 
@@ -22,9 +21,11 @@ class Storable:
             dtypes = [rows.column(feature.columns[0]).dtype for feature in space.features]
         else:
             dtypes = [rows.dtype] * len(space.features)
-        limits = {dtype: _limits(dtype) for dtype in set(dtypes)}
-        self.least, self.most, self._epsilon = np.array([limits[dtype] for dtype in dtypes]).T
-        self.is_narrow = self._epsilon > np.finfo(np.float64).eps  # float16 or float32
+        least, most, is_integer, self._bits = np.array(list(map(number_limits, dtypes))).T
+        largest = np.where(is_integer, _LARGEST_INTEGER, np.inf)
+        self.least, self.most = np.maximum(least, -largest), np.minimum(most, largest)
+        self._epsilon = np.array([np.finfo(f"float{bits:.0f}").eps for bits in self._bits], float)
+        self.is_narrow = self._bits < 64
         self.can_be_blank = space.embedding.is_number & [dtype.kind == "f" for dtype in dtypes]
         places = [0 if feature.whole else feature.places for feature in space.features]
         # How many whole numbers or decimals lie in one unit. A plain float has no such grid.
@@ -40,7 +41,7 @@ class Storable:
             rounds = np.abs(counts) < _LARGEST_FRACTION
             values = np.where(rounds, np.rint(counts) / per_unit, values)
             for dtype in (np.float16, np.float32):
-                has_dtype = self._epsilon[features] == np.finfo(dtype).eps
+                has_dtype = self._bits[features] == np.finfo(dtype).bits
                 if has_dtype.any():
                     values = np.where(has_dtype, values.astype(dtype), values)
         return values
@@ -49,16 +50,3 @@ class Storable:
         """A step that takes a value of each size to another that its feature can hold."""
         # Three quarters of a step round to the next whole number or decimal.
         return np.asarray(np.fmax(sizes * self._epsilon[features], 0.75 / self._per_unit[features]))
-
-
-def _limits(dtype: np.dtype[Any]) -> tuple[float, float, float]:
-    """A dtype's least and greatest code, and the relative spacing of codes as floats."""
-    is_narrow = dtype.kind == "f" and dtype.itemsize < 8
-    floats = np.finfo(dtype.name if is_narrow else "float64")
-    least, most = float(floats.min), float(floats.max)
-    if dtype.kind == "b":
-        least, most = 0, 1
-    elif dtype.kind in "iu":
-        integers = np.iinfo(dtype.name)
-        least, most = max(integers.min, -_LARGEST_INTEGER), min(integers.max, _LARGEST_INTEGER)
-    return least, most, float(floats.eps)

@@ -26,7 +26,6 @@ from scfe._models.pipelines import (
     union_branches,
     unwrap,
 )
-from scfe._rows import evenly_spaced
 from scfe._tables import as_table
 from scfe._tables.storage import is_missing
 from scfe._tables.table import Table
@@ -112,8 +111,7 @@ class _Trace:
     @cached_property
     def _sample(self) -> Table:
         assert self._table is not None
-        size = min(len(self._table), _SAMPLE_ROWS)
-        return self._table.take(evenly_spaced(len(self._table), size))
+        return self._table.thinned(_SAMPLE_ROWS)
 
     def _model(self, parts: Parts, sources: Sources, rows: Rows) -> None:
         steps, estimator, _ = parts

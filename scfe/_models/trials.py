@@ -56,7 +56,7 @@ class Trials:
         self._space = prober.space
         self._random = np.random.default_rng(0)
         cells = CELLS if runs_own_code else _CELLS_OF_LIBRARY
-        size = min(len(train), _MOST_ROWS, max(2, cells // prober.width))
+        size = min(_MOST_ROWS, max(2, cells // prober.width))
         self._tried = np.append(missed, evenly_spaced(len(train), size))
         measured, taken = self._attempt(train.take(self._tried))
         self.training = measured if taken.all() else measured.take(np.flatnonzero(taken))

@@ -13,10 +13,9 @@ from scfe._goal import Goal, Range
 from scfe._models.form import Anchor, Can, Form
 from scfe._problem.requirement import Requirement
 from scfe._reasons.responses import Responses
-from scfe._rows import put, slices, take
+from scfe._rows import distinct_keys, mask_of, put, slices, take
 from scfe._rules.relations import Function, Relations
 from scfe._rules.rule import Derived
-from scfe._tables.splicing import spliced
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -88,10 +87,10 @@ class Swaps:
         for derived in self._followers(features):
             is_taken = has_gap & np.isnan(self._donor_codes[:, derived.feature])
             keys += [np.where(is_taken, key, -2) for key in self._keys(derived.feature)]
-        _, first, counts = np.unique(_kinds(keys), return_index=True, return_counts=True)
+        first, kinds = distinct_keys(keys)
         # A forest scores a candidate quickest after one that is like it.
         order = np.argsort(self._donor_codes[first, features[0]], kind="stable")
-        return first[order], counts[order]
+        return first[order], np.bincount(kinds)[order]
 
     def blocks(self, n_rows: int, n_donors: int) -> Iterable[slice]:
         """Runs of rows whose candidates fit in memory."""
@@ -158,8 +157,7 @@ class Swaps:
         for feature, values in moved.items():
             keys.append(np.isnan(values))
             keys += [np.where(is_opaque[:, feature], key, -2)[to] for key in self._keys(feature)]
-        kinds = _kinds(keys)
-        picked = np.unique(kinds, return_index=True)[1]
+        picked, kinds = distinct_keys(keys)
         codes = _with_moves(self._codes[at[picked]], _cut(moved, picked))
         followed = {feature: codes[:, feature] for feature in moved if feature not in features}
         keep_input_dtypes, parts = self._refused.requirement.keep_input_dtypes, []
@@ -208,10 +206,12 @@ class Swaps:
         old = self._codes[np.ix_(at, followers)]
         new = np.column_stack([*moved.values()]) if moved else old
         is_lost = np.isnan(new) & ~np.isnan(old)
-        for _, part in groups_of(_kinds([np.zeros(len(at), np.intp), *is_lost.T])):
+        _, kinds = distinct_keys([np.zeros(len(at), np.intp), *is_lost.T])
+        for _, part in groups_of(kinds):
             taken = [*features, *followers[is_lost[part[0]]].tolist()]
             columns = [c for feature in taken for c in self._space.features[feature].columns]
-            table = spliced(self._rows.take(at[part]), self._donors.take(to[part]), columns)
+            is_taken = mask_of(np.array(columns), self._rows.n_columns)
+            table = self._rows.take(at[part]).spliced(self._donors.take(to[part]), is_taken)
             rows, which = np.nonzero(differs(old[part], new[part]) & ~is_lost[part])
             changes = Changes(rows, followers[which], new[part][rows, which])
             yield part, self._space.decode(table, changes) if len(rows) else table
@@ -274,14 +274,3 @@ def _with_moves(codes: Floats, moved: dict[int, Floats]) -> Floats:
 
 def _cut(moved: dict[int, Floats], candidates: Ints | slice) -> dict[int, Floats]:
     return {feature: values[candidates] for feature, values in moved.items()}
-
-
-def _kinds(keys: Sequence[Ints | Bools]) -> Ints:
-    """A number from 0 up for each position, which is the same just where all the keys are."""
-    order = np.lexsort(keys)
-    is_new = np.zeros(len(order), dtype=bool)
-    for key in keys:
-        is_new[1:] |= key[order[1:]] != key[order[:-1]]
-    kinds = np.empty(len(order), dtype=np.intp)
-    kinds[order] = np.cumsum(is_new)
-    return kinds

@@ -16,7 +16,7 @@ from scfe._results.record import HIGH, LOW, PROVED, STATUSES, Record, changes_by
 from scfe._results.sentences import sentences
 from scfe._results.wording import as_text
 from scfe._tables.names import plain
-from scfe._tables.storage import missing_cells, objects
+from scfe._tables.storage import as_floats, missing_cells, objects
 from scfe._typing import Ints
 
 # A list is a column of text, so that an empty one still has a type.
@@ -121,9 +121,7 @@ def _old_and_new(record: Record) -> tuple[NDArray[Any], NDArray[Any]]:
     floats = numbers and all(_fit_floats(m.old) and _fit_floats(m.new) for m in moves)
     old, new = np.empty((2, len(record.changes.rows)), dtype=np.float64 if floats else object)
     for move in moves:
-        old[move.entries] = (
-            np.where(missing_cells(move.old), np.nan, move.old) if floats else _scalars(move.old)
-        )
+        old[move.entries] = as_floats(move.old) if floats else _scalars(move.old)
         new[move.entries] = move.new if floats else _scalars(move.new)
     return old, new
 

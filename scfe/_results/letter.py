@@ -57,7 +57,7 @@ class Wording:
 
         `also` are further names that the words may be for.
         """
-        columns = record.factuals.names or range(record.factuals.n_columns)
+        columns = record.factuals.labels
         known = dict.fromkeys(map(str, [*(f.name for f in record.features), *columns, *also]))
         for option in ("names", "levels", "formats", "phrases"):
             for name in getattr(self, option):

@@ -16,7 +16,7 @@ from scfe._features.feature import Changes, Feature, Kind
 from scfe._goal import Goal, Range
 from scfe._models.verdict import Verdict
 from scfe._rows import ragged, take
-from scfe._tables.storage import missing_cells, objects
+from scfe._tables.storage import as_floats, missing_cells, objects
 from scfe._tables.table import Table, groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -223,9 +223,8 @@ def values_of(table: Table, feature: Feature) -> NDArray[Any]:
     """A feature's cells. A one-hot group gives the name of its hot column, or None."""
     if len(feature.columns) == 1 and None not in feature.levels:
         return table.column(feature.columns[0])
-    columns = [table.column(position) for position in feature.columns]
-    cells = np.column_stack([np.where(missing_cells(each), np.nan, each) for each in columns])
-    is_on = feature.indicators(cells.astype(np.float64)) == 1
+    columns = [as_floats(table.column(position)) for position in feature.columns]
+    is_on = feature.indicators(np.column_stack(columns)) == 1
     hot = np.where(is_on.any(axis=1), is_on.argmax(axis=1), len(columns))
     return objects([*feature.levels[: len(feature.columns)], None]).take(hot)
 

@@ -10,12 +10,7 @@ from scfe._goal import Range
 from scfe._results.clauses import Clauses
 from scfe._results.failures import failures
 from scfe._results.letter import Wording
-from scfe._results.record import (
-    STATUSES,
-    Record,
-    Termination,
-    in_order_of_importance,
-)
+from scfe._results.record import STATUSES, Record, Termination, in_order_of_importance
 from scfe._results.wording import counted, exact, listed, percent
 
 _MOST_SPELLED_OUT = 8  # changes of one row; past it a sentence gives the count and a few names
@@ -40,10 +35,8 @@ def sentences(record: Record, letter: Wording | None = None) -> list[str]:
     if letter:
         letter.check(record)
     wording = (letter or _PLAIN).with_places(record)
-    clauses, follows = (
-        Clauses(record, wording, is_letter=bool(letter)),
-        record.is_side_effect.tolist(),
-    )
+    clauses = Clauses(record, wording, is_letter=bool(letter))
+    follows = record.is_side_effect.tolist()
     phrases = clauses.phrases
     order = in_order_of_importance(record).tolist() if letter else range(len(phrases))
     starts = np.searchsorted(record.changes.rows, np.arange(len(record) + 1)).tolist()

@@ -171,7 +171,7 @@ def grouping(table: Table, features: Sequence[Feature], by: Any) -> tuple[Column
 
 
 def _column(table: Table, features: Sequence[Feature], by: Hashable) -> NDArray[Any]:
-    names = list(range(table.n_columns) if table.names is None else table.names)
+    names = list(table.labels)
     if by in names:
         return np.asarray(table.column(names.index(by)))
     for feature in features:

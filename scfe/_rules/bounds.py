@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +12,7 @@ from scfe._features.space import FeatureSpace
 from scfe._rules.box import Grid
 from scfe._rules.resolved import ResolvedConstraints
 from scfe._tables.decimals import largest, places_in
-from scfe._tables.storage import NUMBER_TYPES, Storage, numpy_storage
+from scfe._tables.storage import NUMBER_TYPES, Storage, number_limits, numpy_storage
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
@@ -47,13 +45,13 @@ def dtypes_key(space: FeatureSpace, table: Table) -> Hashable | None:
 def dtype_limits(space: FeatureSpace, table: Table) -> DtypeLimits:
     columns, is_number = space.columns_in(table), space.embedding.is_number
     if table.dtype is not None:
-        own = np.array(_limits(table.dtype))
+        own = np.array(number_limits(table.dtype))
         storages = [numpy_storage(table.dtype)] * len(columns)
     else:
         every = table.storages
         storages = [every[column] for column in columns.tolist()]
-        own = np.array([_limits(s.dtype if s.is_numeric else _FLOAT64) for s in storages])
-    free = np.array(_limits(_FLOAT64))[:, None]
+        own = np.array([number_limits(s.dtype if s.is_numeric else _FLOAT64) for s in storages])
+    free = np.array(number_limits(_FLOAT64))[:, None]
     least, most, whole, bits = np.where(is_number, own.reshape(-1, 4).T, free)
     listed = {
         at: _levels_held(space.features[at].levels, storages[at], space.is_group(at))
@@ -80,20 +78,6 @@ def dtype_limits(space: FeatureSpace, table: Table) -> DtypeLimits:
 def _levels_held(levels: tuple[Any, ...], storage: Storage, is_group: bool) -> Floats:
     held = [True] * len(levels) if is_group else storage.holds(levels)
     return np.flatnonzero(held).astype(np.float64)
-
-
-@lru_cache(maxsize=64)
-def _limits(dtype: np.dtype[Any]) -> tuple[float, float, float, float]:
-    """The least and most that `dtype` holds, whether it is whole, and its floats' width."""
-    if dtype.kind == "b":
-        return 0, 1, True, 64
-    if dtype.kind == "f":
-        bits = min(8 * dtype.itemsize, 64)
-        most = float(np.finfo(f"float{bits}").max)
-        return -most, most, False, bits
-    info = np.iinfo(dtype)
-    most = float(info.max)
-    return float(info.min), most if most <= info.max else math.nextafter(most, 0), True, 64
 
 
 _MOST_PLACES = 15  # a decimal with more is as good as continuous

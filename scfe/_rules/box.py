@@ -116,10 +116,8 @@ class Box:
         """The same box, with only those values that are on a coarser grid."""
         grid, at = domain.grid, np.flatnonzero(domain.step != self.step)
         lower, upper, is_empty = self.lower.copy(), self.upper.copy(), np.zeros_like(self.movable)
-        lower[:, at], upper[:, at] = (
-            grid.round(lower[:, at], at, 1),
-            grid.round(upper[:, at], at, -1),
-        )
+        lower[:, at] = grid.round(lower[:, at], at, 1)
+        upper[:, at] = grid.round(upper[:, at], at, -1)
         has_one = (lower == upper) & (lower != self.own)
         is_empty[:, at] = ~((lower < upper) | has_one)[:, at]
         box = replace(self, lower=lower, upper=upper, domain=domain).without(is_empty)

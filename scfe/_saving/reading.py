@@ -181,7 +181,7 @@ def _read_space(nodes: list[Any], rows: Table, group_names: list[Any]) -> Featur
         )
         features.append(feature)
         column = feature.columns[0]
-        if feature.name not in (*group_names, rows.names[column] if rows.names else column):
+        if feature.name not in (*group_names, rows.labels[column]):
             raise Damage(f"{feature.name!r} is the name of neither its column nor a group")
         sizes = [feature.low, feature.high, feature.centre, feature.scale]
         if not (np.isfinite(sizes).all() and feature.scale > 0):

@@ -40,7 +40,7 @@ def write_explainer(
         "options": stored_options,
         "features": [_write_feature(space, at, medians) for at in range(len(space.features))],
         "one_hot_groups": write_values(space.group_names),
-        "inferred": _write_inferred(fitted.inferred),
+        "inferred": _write_inferred(fitted.training.inferred),
         "combinations": _write_combinations(fitted),
         "n_training_rows": training.kept.n_rows,
         "rows": write_table(training.rows.native),
@@ -96,7 +96,8 @@ def _write_combinations(fitted: Fitted) -> list[dict[str, Any]]:
         [related_feature(fitted.space, name, "combinations") for name in names]
         for names in own.combinations
     ]
-    sets += [list(link.features) for link in fitted.inferred.links if link.follower is None]
+    links = fitted.training.inferred.links
+    sets += [list(link.features) for link in links if link.follower is None]
     return [
         {"features": write_values(each.features), "seen": write_table(each.seen)}
         for each in map(fitted.training.kept.combination, sets)

@@ -310,10 +310,8 @@ class DensitySurrogate:
 
     def _probes(self, features: Ints) -> Sequence[Floats]:
         """q̂'s rise as each number or ordinal moves down, and then up."""
-        centres, moves = (
-            self._centres[:, features],
-            _PROBE_DISTANCE * self._embedding.scale[features],
-        )
+        centres = self._centres[:, features]
+        moves = _PROBE_DISTANCE * self._embedding.scale[features]
         ends = np.hstack([centres - moves, centres + moves])
         return np.hsplit(self._gains(np.tile(features, 2), ends), 2)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -38,6 +40,19 @@ def finite_matrix(name: str, values: ArrayLike, width: int | None = None) -> Flo
     if width is not None and array.shape[1] != width:
         raise ValueError(f"{name} has {array.shape[1]} features, but fit saw {width}.")
     return array
+
+
+def values_and_gradients(name: str, result: Any, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
+    """Copies of what a user's function gave for points of this shape. It may reuse its arrays."""
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError(f"{name} must return a pair: (values, gradients).")
+    values, gradients = (np.array(part, dtype=np.float64) for part in result)
+    if values.shape != shape[:1] or gradients.shape != shape:
+        raise ValueError(
+            f"{name} returned the shapes {values.shape} and {gradients.shape}. "
+            f"It must return {shape[:1]} and {shape}."
+        )
+    return values, gradients
 
 
 def held_in(dtype: DTypeLike, values: Floats, gradients: Floats) -> tuple[Floats, Floats]:

@@ -23,10 +23,8 @@ def scored_swaps(
 ) -> Floats:
     """The field `swaps`, once the terms are evaluated. Each start needs the margin `aim`."""
     variables = np.flatnonzero(~problem.variables.is_listed)
-    coordinates, squared_costs = (
-        problem.variables.coordinate[variables],
-        problem.costs[variables] ** 2,
-    )
+    coordinates = problem.variables.coordinate[variables]
+    squared_costs = problem.costs[variables] ** 2
     delta, lower, upper, forced = (
         tiles.read(field).astype(np.float64)[:, variables]
         for field in ("delta", "lower", "upper", "forced")

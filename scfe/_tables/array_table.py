@@ -11,7 +11,7 @@ import numpy as np
 from scfe._libraries import optional_module
 from scfe._tables.storage import Cells, Storage, has_decimals, narrowed, numpy_storage, recast
 from scfe._tables.table import Edit, Table
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
 
 class ArrayTable(Table):
@@ -88,6 +88,9 @@ class ArrayTable(Table):
         if self.values.shape == (0, 0):
             return self._like(np.empty((0, *row_shape)))
         return self
+
+    def spliced(self, donors: Any, is_taken: Bools) -> Table:
+        return self._like(np.where(is_taken.reshape(self.row_shape), donors.values, self.values))
 
     def imitate(self, table: Table, keep_input_dtypes: bool = False) -> Table:
         values = table.values if isinstance(table, ArrayTable) else _stacked(table)

@@ -24,7 +24,7 @@ from scfe._tables.storage import (
     recast,
 )
 from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in, keeps_dtype, stacking_order
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
 _FEW_COLUMNS = 4  # up to this many are quicker to replace in a frame than to build a new one
 
@@ -211,6 +211,10 @@ class PandasTable(Table):
             frame = pd.concat(frames, ignore_index=True).take(stacking_order(len(self), parts))
         frame.index, frame.columns = self.frame.index.view(), self.frame.columns.view()
         return self._like(frame)
+
+    def spliced(self, donors: Any, is_taken: Bools) -> Table:
+        arrays = [(donors if taken else self).arrays[at] for at, taken in enumerate(is_taken)]
+        return PandasTable(frame_of(arrays, self.frame.columns, self.frame.index))
 
     def imitate(self, table: Table, keep_input_dtypes: bool = False) -> Table:
         if isinstance(table, PandasTable) and self._has_columns_of(table):

@@ -14,7 +14,7 @@ from scfe._tables.array_table import as_numbers
 from scfe._tables.decimals import as_decimals
 from scfe._tables.storage import Cells, Storage, missing_cells, numpy_storage, objects, recast
 from scfe._tables.table import FEW_ROWS, Edit, Table, distinct_in, keeps_dtype, stacking_order
-from scfe._typing import Ints
+from scfe._typing import Bools, Ints
 
 
 class PolarsTable(Table):
@@ -110,6 +110,10 @@ class PolarsTable(Table):
         coded = {at: kind for at, kind in enumerate(self.frame.dtypes) if kind == pl.Categorical}
         frame = pl.concat([_with_dtypes(f, dict.fromkeys(coded, pl.String)) for f in frames])
         return self._like(_with_dtypes(frame[stacking_order(len(self), parts)], coded))
+
+    def spliced(self, donors: Any, is_taken: Bools) -> Table:
+        frames = (donors.frame if taken else self.frame for taken in is_taken)
+        return PolarsTable(pl.DataFrame([frame.to_series(at) for at, frame in enumerate(frames)]))
 
     def imitate(self, table: Table, keep_input_dtypes: bool = False) -> Table:
         is_polars = isinstance(table, PolarsTable)

@@ -18,5 +18,5 @@ def rows_to_encode(table: Table, classes: Ints | None) -> Ints | None:
         return None
     members = [np.arange(len(table))] if classes is None else [r for _, r in groups_of(classes)]
     share = max(MAX_DENSITY_CELLS // table.n_columns // len(members), _LEAST_ROWS)
-    picks = [r[evenly_spaced(len(r), min(len(r), share))] for r in members]
+    picks = [r[evenly_spaced(len(r), share)] for r in members]
     return np.sort(np.concatenate(picks))

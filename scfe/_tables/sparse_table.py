@@ -17,7 +17,7 @@ from scfe._limits import MAX_DENSE_CELLS, check_limit
 from scfe._tables.array_table import ArrayTable, as_numbers
 from scfe._tables.storage import Cells, Storage, numpy_storage, recast
 from scfe._tables.table import Edit, Flag, Table, stacking_order
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
 FORMATS = ("csr", "csc", "coo", "bsr", "lil", "dok", "dia")
 _COMPUTING_FORMATS = FORMATS[:3]  # libraries turn the others into CSR before they use them
@@ -145,6 +145,11 @@ class SparseTable(Table):
     def with_rows(self, parts: Sequence[tuple[Ints, Any]]) -> Table:
         stacked = sparse.vstack([self.rows, *(table.rows for _, table in parts)], format="csr")
         return self._like(stacked[stacking_order(len(self), parts)])
+
+    def spliced(self, donors: Any, is_taken: Bools) -> Table:
+        parts = self.rows[:, ~is_taken], donors.rows[:, is_taken]
+        order = np.argsort(np.argsort(is_taken, kind="stable"))
+        return self._like(sparse.hstack(parts, format="csr")[:, order].sorted_indices())
 
     def imitate(self, table: Table, keep_input_dtypes: bool = False) -> Table:
         if isinstance(table, SparseTable):

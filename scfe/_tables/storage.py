@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from decimal import Decimal
 from functools import lru_cache
@@ -11,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from scfe._typing import Bools
+from scfe._typing import Bools, Floats
 
 Cells: TypeAlias = NDArray[Any]
 NUMBER_TYPES = (Real, Decimal, np.bool_)
@@ -58,6 +59,23 @@ def numpy_storage(dtype: np.dtype[Any]) -> Storage:
     return Storage("object" if dtype.kind == "O" else "other")
 
 
+@lru_cache(maxsize=64)
+def number_limits(dtype: np.dtype[Any]) -> tuple[float, float, bool, int]:
+    """The least and most that `dtype` holds, whether it is whole, and its floats' width.
+
+    Any other dtype than one of numbers holds what float64 does.
+    """
+    if dtype.kind == "b":
+        return 0, 1, True, 64
+    if dtype.kind in "iu":
+        info = np.iinfo(dtype)
+        most = float(info.max)
+        return float(info.min), most if most <= info.max else math.nextafter(most, 0), True, 64
+    bits = min(8 * dtype.itemsize, 64) if dtype.kind == "f" else 64
+    most = float(np.finfo(f"float{bits}").max)
+    return -most, most, False, bits
+
+
 def objects(values: Any) -> Cells:
     """A 1-D object array of `values`, even if they are tuples."""
     return np.fromiter(values, dtype=object, count=len(values))
@@ -80,6 +98,11 @@ def missing_cells(values: Cells) -> Bools:
     if pandas is not None:
         return np.asarray(pandas.isna(values))
     return np.fromiter(map(is_missing, values.flat), bool, values.size).reshape(values.shape)
+
+
+def as_floats(values: Cells) -> Floats:
+    """Cells that hold numbers, with NaN for a missing one."""
+    return np.where(missing_cells(values), np.nan, values).astype(np.float64)
 
 
 def all_instances(values: Cells, types: type | tuple[type, ...]) -> bool:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from scfe._rows import evenly_spaced
 from scfe._tables.storage import NUMBER_TYPES, Cells, Storage, all_instances, is_missing, narrowed
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
 FEW_ROWS = 256  # up to this many, a Python list is faster than a call into pandas or Polars
 
@@ -50,6 +51,11 @@ class Table(ABC):
     @abstractmethod
     def storages(self) -> Sequence[Storage]:
         """What each column can hold."""
+
+    @property
+    def labels(self) -> Sequence[Hashable]:
+        """What the user calls each column: its name, or in an array its position."""
+        return self.names or range(self.n_columns)
 
     @property
     def array_dtype(self) -> np.dtype[Any] | None:
@@ -106,6 +112,13 @@ class Table(ABC):
         """
 
     @abstractmethod
+    def spliced(self, donors: Any, is_taken: Bools) -> Table:
+        """These rows with some columns from `donors`, which are as many and came from `imitate`.
+
+        Such a column takes the donors' dtype, since its own may not hold their cells.
+        """
+
+    @abstractmethod
     def imitate(self, table: Table, keep_input_dtypes: bool = False) -> Table:
         """`table` in this one's container, names and shape, and its dtypes if no cell changes.
 
@@ -118,6 +131,10 @@ class Table(ABC):
 
     def copy(self) -> Table:
         return self.edited({})
+
+    def thinned(self, most: int) -> Table:
+        """Up to `most` rows, evenly spaced."""
+        return self.take(evenly_spaced(len(self), most))
 
     def with_numbers(self, rows: Ints, columns: Ints, values: Floats) -> Table:
         """A copy with numbers written to some cells."""

@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from scfe._densities.base import ClassDensity
+from scfe._densities.custom import PythonDensity
 from scfe._features.space import FeatureSpace
 from scfe._libraries import is_instance
 from scfe._models.eval_mode import evaluating
 from scfe._models.libraries.pytorch import ModuleCall
-from scfe._solver.terms import CallbackDensity, Term
 from scfe._tables.table import Table
 from scfe._typing import Floats
 
 
-class Reconstruction(ClassDensity):
+class Reconstruction(PythonDensity):
     def __init__(self, autoencoder: Any, space: FeatureSpace, train: Table) -> None:
         embedding = space.embedding
         if not callable(autoencoder):
@@ -33,12 +32,6 @@ class Reconstruction(ClassDensity):
         self._centre, self._scale = embedding.centre, embedding.scale
         self.curvature = np.full(embedding.width, 2.0)
         self._evaluate(np.zeros((2, embedding.width)))  # so that a mistake shows at once
-
-    def log_density(self, points: Floats, factual_codes: Floats) -> Floats:
-        return self._evaluate(points)[0] if len(points) else np.empty(0)
-
-    def term(self, *, exact: bool) -> Term:
-        return CallbackDensity(lambda points, _: self._evaluate(points))
 
     def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:
         rows = points * self._scale + self._centre

@@ -37,16 +37,18 @@ class Baseline(Explainer):
     def _learn(self, options: dict[str, Any], train: Table, y: Any) -> Fitted:
         hinge = HingeOptions(self.initial_weight, self.n_rounds, self.n_steps)
         fitted, name = super()._learn(options, train, y), type(self).__name__
-        gradient = next((s for s in fitted.searches if isinstance(s, GradientSearch)), None)
+        (route,) = fitted.routes
+        gradient = next((s for s in route.searches if isinstance(s, GradientSearch)), None)
         if gradient is None:
             raise TypeError(
-                f"{name} needs gradients, and this model has none ({fitted.why}). Pass a linear "
+                f"{name} needs gradients, and this model has none ({route.why}). Pass a linear "
                 "model, a perceptron, a PyTorch module or a scfe.models.Model, or use "
                 "scfe.Explainer, which takes any model."
             )
         # No other search takes over a row that keeps failing: each answer is the method's own.
         search = self._search(gradient.context, hinge, fitted, train)
-        return replace(fitted, searches=(search,), why=f"{name} on {fitted.why}")
+        route = route._replace(searches=(search,), why=f"{name} on {route.why}")
+        return replace(fitted, routes=(route,))
 
     def _search(
         self, context: SearchContext, hinge: HingeOptions, fitted: Fitted, train: Table

@@ -1,9 +1,8 @@
 """The loop, against searches that propose what they must not."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
+from support.grid import with_searches
 
 import scfe
 from scfe._problem.search import Found, Search
@@ -41,8 +40,7 @@ class Proposes(Search):
 
 def explain(*searches, rows=ROW, model=total_over_six, **options):
     explainer = scfe.Explainer(model, density=None, prune=False, **options).fit(X)
-    explainer._fitted = replace(explainer._fitted, searches=searches)
-    return explainer.explain(rows, 1)
+    return with_searches(explainer, *searches).explain(rows, 1)
 
 
 def limits(**fields):
@@ -163,8 +161,7 @@ def test_a_time_limit_keeps_an_answer_that_is_not_yet_robust(monkeypatch):
 
     robust = scfe.Robust(tolerance=0.5)
     explainer = scfe.Explainer(total_over_six, density=None, robust=robust).fit(X)
-    searches = (EndsLate([5, 1, 1], [9, 1, 1]),)
-    explainer._fitted = replace(explainer._fitted, searches=searches, robust_searches=searches)
+    with_searches(explainer, EndsLate([5, 1, 1], [9, 1, 1]))
     monkeypatch.setattr("time.monotonic", lambda: clock[0])
     result = explainer.explain(ROW, 1, time_limit=1)
     assert result.status[0] == "fragile" and result.counterfactuals.tolist() == [[5, 1, 1]]

@@ -284,8 +284,8 @@ def test_missing_cells_and_robust_answers(name, estimator):
     robust = scfe.Robust(tolerance=0.1, models=[other])
     explainer = scfe.Explainer(model, robust=robust).fit(train)
     fitted = explainer._fitted  # with no black box to fall back on:
-    firsts = {name: getattr(fitted, name)[:1] for name in ("searches", "robust_searches")}
-    explainer._fitted = replace(fitted, **firsts)
+    routes = tuple(route._replace(searches=route.searches[:1]) for route in fitted.routes)
+    explainer._fitted = replace(fitted, routes=routes)
     result = explainer.explain(rows, 1)
     assert "black" not in explainer.search_ and (result.status == "found").mean() >= 0.75
     new = result.counterfactuals[result.status == "found"]

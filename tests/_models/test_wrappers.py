@@ -148,7 +148,7 @@ def test_a_wrapper_is_searched_on_its_members(case):
 
     rows = X[~accepts(model, X, target)][:30]
     explainer = pickle.loads(pickle.dumps(explainer))
-    result = with_searches(explainer, explainer._fitted.searches[0]).explain(rows, target)
+    result = with_searches(explainer, explainer._fitted.routes[0].searches[0]).explain(rows, target)
     least = nearest_single_moves(model, rows, target)
     np.testing.assert_array_equal(accepts(model, result.counterfactuals, target), result.valid)
     is_beaten = np.where(result.valid, result.distance, np.inf) > 1.03 * least
@@ -228,7 +228,7 @@ def test_another_familys_inexact_form_is_guided_too():
     explainer = scfe.Explainer(model, density=None, max_changes=1).fit(X)
     assert not explainer._fitted.form.is_exact
     rows = X[model.predict(X) != 1][:20]
-    result = with_searches(explainer, explainer._fitted.searches[0]).explain(rows, 1)
+    result = with_searches(explainer, explainer._fitted.routes[0].searches[0]).explain(rows, 1)
     least = nearest_single_moves(model, rows, 1)
     assert (np.where(result.valid, result.distance, np.inf) > 1.03 * least).sum() <= 2
     assert result.valid.any() and "infeasible" not in set(result.status)

@@ -30,7 +30,7 @@ from support.grid import (  # noqa: E402
 from support.problems import ScriptedSearch  # noqa: E402
 
 import scfe  # noqa: E402
-from scfe._engine.fitted import SEARCHES  # noqa: E402
+from scfe._engine.routes import SEARCHES  # noqa: E402
 from scfe._search.blackbox.search import BlackBoxSearch  # noqa: E402
 from scfe._search.exact.search import ExactSearch  # noqa: E402
 from scfe._search.gradient.search import GradientSearch  # noqa: E402
@@ -199,7 +199,9 @@ def test_a_search_alone(family, name, case, monkeypatch):
     _, is_legal, price = CASES[case]
     explainer, rows = copy(fitted(family, case, name == "black box")), refused(family)
     target = model_and_target(family)[1]
-    (search,) = (search for search in explainer._fitted.searches if type(search) is KINDS[name])
+    (search,) = (
+        search for search in explainer._fitted.routes[0].searches if type(search) is KINDS[name]
+    )
     monkeypatch.setattr("scfe._engine.follow_ups.retries.MAX_TRIES", 1)
     result = with_searches(explainer, search).explain(rows, target)
 
@@ -226,7 +228,7 @@ def test_a_row_that_the_steps_miss_is_not_called_infeasible(family):
     _, is_legal, price = CASES["one change"]
     explainer, rows = copy(fitted(family, "one change", False)), refused(family)
     target = model_and_target(family)[1]
-    _, search, _ = explainer._fitted.searches
+    _, search, _ = explainer._fitted.routes[0].searches
     result = with_searches(explainer, ScriptedSearch(search, lambda _: None)).explain(rows, target)
 
     least = by_enumeration(family, cells_of(rows), is_legal, price)

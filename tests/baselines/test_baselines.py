@@ -73,7 +73,8 @@ def test_a_module_gives_the_exact_gradient_of_the_autoencoder_term():
     torch.manual_seed(0)
     layers = torch.nn.Linear(5, 2), torch.nn.Tanh(), torch.nn.Linear(2, 5)
     module = torch.nn.Sequential(*layers).double()
-    term = CEM(MODEL, autoencoder=module, scale=[1, 2, 3, 4, 5]).fit(X, y)._fitted.searches[0].term
+    method = CEM(MODEL, autoencoder=module, scale=[1, 2, 3, 4, 5]).fit(X, y)
+    term = method._fitted.routes[0].search.term
     numeric = [
         (term.log_density(ROWS + h, ROWS) - term.log_density(ROWS - h, ROWS))
         for h in 1e-6 * np.eye(5)

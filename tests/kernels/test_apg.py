@@ -40,7 +40,7 @@ def precision(dtype, monkeypatch):
 @pytest.fixture(autouse=True)
 def no_fallback(monkeypatch):
     """Otherwise the black-box search would mend what the gradient search gets wrong."""
-    monkeypatch.setattr("scfe._engine.fitted.SEARCHES", (GradientSearch,))
+    monkeypatch.setattr("scfe._engine.routes.SEARCHES", (GradientSearch,))
 
 
 def explain(model, rows, script=None, **options):

@@ -188,5 +188,6 @@ def reaches(family, rows):
 
 def with_searches(explainer, *searches):
     """The fitted explainer, with no other search to fall back on."""
-    explainer._fitted = replace(explainer._fitted, searches=searches)
+    routes = tuple(route._replace(searches=searches) for route in explainer._fitted.routes)
+    explainer._fitted = replace(explainer._fitted, routes=routes)
     return explainer

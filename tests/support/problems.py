@@ -113,9 +113,11 @@ class ScriptedSearch(GradientSearch):
 
 def gradient_alone(explainer, script):
     """Give the fitted explainer a `ScriptedSearch`, and no exact search after it."""
-    gradient, *rest = (s for s in explainer._fitted.searches if not isinstance(s, ExactSearch))
+    plain, *robust = explainer._fitted.routes
+    gradient, *rest = (s for s in plain.searches if not isinstance(s, ExactSearch))
     search = ScriptedSearch(gradient, script)
-    explainer._fitted = replace(explainer._fitted, searches=(search, *rest))
+    routes = plain._replace(searches=(search, *rest)), *robust
+    explainer._fitted = replace(explainer._fitted, routes=routes)
     return search
 
 

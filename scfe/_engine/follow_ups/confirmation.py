@@ -19,7 +19,7 @@ from scfe._engine.pool import Pool
 from scfe._engine.ranges.samples import box_points, passes
 from scfe._features.feature import differs
 from scfe._results.record import HIGH, LOW, PROVED
-from scfe._rows import take
+from scfe._rows import mask_of, take
 from scfe._typing import Bools, Floats, Ints
 
 _SAMPLES_INSIDE = 8  # of a box that the form has not proved
@@ -42,9 +42,9 @@ def confirm(pool: Pool) -> list[Jobs]:
             refused, _ = _confirm_drafts(pool, drafts, owners[:0], corners[:0])
     if len(owners):
         corners_pass = _pass_alone(pool, owners, corners) if corners_pass is None else corners_pass
-        is_lost = np.bincount(owners[~corners_pass], minlength=len(whole)) > 0
+        is_lost = mask_of(owners[~corners_pass], len(whole))
         is_lost[refused] = False
-        mend = shrink_ranges if any(pool.problem.plan.guides) else sample_ranges
+        mend = shrink_ranges if pool.problem.plan.has_guide else sample_ranges
         mend(pool, is_lost)
     if not len(refused):
         return []

@@ -20,8 +20,7 @@ def seek_proofs(pool: Pool) -> list[Jobs]:
         return []
     values, _ = whole.objective.evaluate(whole.codes[rows], best.codes[rows])
     is_worthwhile = pool.bound()[rows] <= OPTIMAL_SHARE * values
-    search = (problem.plan.robust_searches or problem.plan.searches)[0]
-    if not search.has_cheap_proofs(whole):
+    if not problem.plan.routes[-1].search.has_cheap_proofs(whole):
         is_worthwhile &= _may_hold_off_grid(pool, rows, values)
     evidence.proof_was_sought[rows] = True
     rows = rows[is_worthwhile]

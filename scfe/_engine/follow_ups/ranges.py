@@ -105,7 +105,7 @@ def _by_requirement(pool: Pool, chosen: Bools) -> list[tuple[Ints, Task]]:
 
 def _demands(problem: Problem, task: Task) -> list[Demand] | None:
     """All that the task asks of the models, or None if no forms can state it."""
-    plain, robust = problem.plan.forms
+    plain, robust = problem.plan.routes[0].form, problem.plan.routes[-1].form
     requirement = task.requirement
     asked = [(plain, requirement.plain().goal, requirement.tolerance)]
     if requirement.robustness is not None and problem.holds_perturbations_to_more:

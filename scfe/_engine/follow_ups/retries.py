@@ -104,7 +104,7 @@ def next_search(problem: Problem, attempts: Attempts) -> Retry:
     A job on the grid is left to its fallback.
     """
     jobs, search = attempts.jobs, problem.search(attempts.jobs)
-    if jobs.on_grid[0] or jobs.search[0] + 1 == len(problem.searches(jobs)):
+    if jobs.on_grid[0] or jobs.search[0] + 1 == len(problem.route(jobs).searches):
         return None
     applies = attempts.is_refused | (attempts.fault == Fault.BREAKS_RELATION)
     is_last_chance = jobs.kind[0] == Kind.SEARCH and jobs.cap[0] == attempts.task.rules.max_changes

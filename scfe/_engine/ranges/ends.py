@@ -26,10 +26,8 @@ class Ends(NamedTuple):
         rules, domain = task.rules, task.rules.readable_domain
         rows, features, new = _ranged_cells(task, answers)
         old = cells_at(task.codes, rows, features)
-        low, high = (
-            cells_at(task.box.lower, rows, features),
-            cells_at(task.box.upper, rows, features),
-        )
+        low = cells_at(task.box.lower, rows, features)
+        high = cells_at(task.box.upper, rows, features)
         way = np.where(new < old, -1, 1)
         past_own = domain.nearest(features, np.nextafter(old, new), way)
         if rules.may_fill:
@@ -73,10 +71,8 @@ def as_figures(task: Task, answers: Floats, lower: Floats, upper: Floats, proved
     rules, space = task.rules, task.requirement.space
     rows, features, new = _ranged_cells(task, answers)
     old, figures = cells_at(task.codes, rows, features), blank_ranges(len(rows))
-    figures[:, LOW], figures[:, HIGH] = (
-        cells_at(lower, rows, features),
-        cells_at(upper, rows, features),
-    )
+    figures[:, LOW] = cells_at(lower, rows, features)
+    figures[:, HIGH] = cells_at(upper, rows, features)
     figures[:, PROVED] = proved[rows]
     # An end is open if it is the last of its box, and no training row could lie beyond it.
     for side, flag, way, box, trained in (

@@ -20,7 +20,7 @@ from scfe._models.form import Anchor, Can, EndValues, Form, MovingEnds
 from scfe._models.layers import product
 from scfe._problem.perturbations import perturbed_box, perturbed_ends
 from scfe._problem.task import Task
-from scfe._rows import cells_at, take
+from scfe._rows import cells_at, mask_of, take
 from scfe._rules.rule import Combination, Rule
 from scfe._typing import Bools, Floats, Ints
 
@@ -262,4 +262,4 @@ class Growth:
         calls_left -= calls * is_afforded
         passed = is_afforded[rows[owners]]
         passed[passed] = passes(task, rows[owners[passed]], codes[passed])
-        return np.asarray(np.bincount(owners[~passed], minlength=len(rows)) == 0)
+        return ~mask_of(owners[~passed], len(rows))

@@ -9,7 +9,7 @@ import numpy as np
 
 from scfe._engine.judge import by_model
 from scfe._problem.task import Task
-from scfe._rows import slices
+from scfe._rows import accepted_parts, slices
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -63,15 +63,13 @@ def _shares(count: int, n_inside: int) -> Floats:
 
 def passes(task: Task, rows: Ints, codes: Floats) -> Bools:
     """Whether the user's models and rules pass each of these moves of the task's `rows`."""
+
+    def judge(part: slice) -> Bools:
+        return by_model(task.take(rows[part]), codes[part]).passed
+
     passed = np.zeros(len(rows), dtype=bool)
-    parts = list(slices(len(rows), _CELLS_AT_ONCE // task.objective.embedding.width))
-    while parts:
-        part = parts.pop()
-        try:
-            with np.errstate(all="ignore"):
-                passed[part] = by_model(task.take(rows[part]), codes[part]).passed
-        except ValueError:  # far from the answer, the model's steps may divide by zero
-            middle = (part.start + part.stop) // 2
-            if middle > part.start:
-                parts += [slice(part.start, middle), slice(middle, part.stop)]
+    parts = slices(len(rows), _CELLS_AT_ONCE // task.objective.embedding.width)
+    with np.errstate(all="ignore"):  # far from the answer, the model's steps may divide by zero
+        for part, verdicts in accepted_parts(judge, parts, ValueError):
+            passed[part] = verdicts
     return passed

@@ -43,10 +43,8 @@ def furthest(
     for n_slabs in [1] * pace.is_proof + [pace.n_slabs] * pace.n_rounds:
         if not len(moving) or task.overdue:
             break
-        at, shares = (
-            moving.repeat(n_slabs),
-            np.tile(np.arange(1, n_slabs + 1), len(moving)) / n_slabs,
-        )
+        at = moving.repeat(n_slabs)
+        shares = np.tile(np.arange(1, n_slabs + 1), len(moving)) / n_slabs
         aims = reached[at] + shares * (ceilings[at] - reached[at])
         fronts = domain.nearest(features[at], aims, ways[at])
         fronts = np.where(

@@ -18,7 +18,7 @@ from scfe._models.frameworks import NetworkAdapter, NetworkCall, Pullback, outpu
 from scfe._models.libraries.plain import FunctionAdapter, FunctionCall
 from scfe._models.oracle import Call, Oracle
 from scfe._models.outputs import Outputs, Reading
-from scfe._models.stack import Stack, combined
+from scfe._models.stack import Stack, combined, not_plain
 from scfe._tables import as_table
 from scfe._tables.table import Table
 from scfe._typing import Floats
@@ -136,7 +136,7 @@ def _linked(scores: Stack, jaxpr: Any, first: int) -> Stack:
             usual.eqns, usual.invars[0], usual.outvars
         ):
             return scores.activated(link)
-    raise NotCompilable("its reduce_max is not part of a plain stack")
+    raise not_plain("reduce_max")
 
 
 def _steps(equations: Sequence[Any], source: Any, outputs: Sequence[Any]) -> list[Any]:
@@ -183,7 +183,7 @@ def _operation(equation: Any, arguments: list[Any]) -> Stack:
         )
         if is_product and before.ndim == 2 and not isinstance(arguments[1], Stack):
             return first.times(arguments[1])
-    raise NotCompilable(f"its {name} is not part of a plain stack")
+    raise not_plain(name)
 
 
 def _arithmetic(name: str, left: Any, right: Any, *, shape: tuple[int, ...]) -> Stack:
@@ -195,7 +195,7 @@ def _arithmetic(name: str, left: Any, right: Any, *, shape: tuple[int, ...]) -> 
         return combined(name, *sides)
     stack, floor = sides if isinstance(left, Stack) else sides[::-1]
     if not isinstance(stack, Stack) or isinstance(floor, Stack) or floor.any():
-        raise NotCompilable("its max is not part of a plain stack")
+        raise not_plain("max")
     return stack.activated("relu")
 
 

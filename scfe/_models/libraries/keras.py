@@ -14,7 +14,7 @@ from scfe._models import NotCompilable
 from scfe._models.frameworks import NetworkAdapter, NetworkCall, Pullback, output_columns
 from scfe._models.libraries.jax import JaxGradients
 from scfe._models.libraries.pytorch import by_autograd
-from scfe._models.stack import Stack
+from scfe._models.stack import Stack, not_plain
 from scfe._typing import Floats
 
 # By the name of the function, a `Stack`'s activation and its leak.
@@ -87,7 +87,7 @@ def _after(layer: Any, stack: Stack, is_flat: bool) -> tuple[Stack, bool]:
     """The output of a layer or a model, and whether it has one axis besides the rows."""
     kind = type(layer).__name__
     if not type(layer).__module__.startswith("keras.") or getattr(layer, "quantization_mode", None):
-        raise NotCompilable(f"its {kind} is not part of a plain stack")
+        raise not_plain(kind)
     if kind in ("Sequential", "Functional"):
         for inner in _chain(layer):
             stack, is_flat = _after(inner, stack, is_flat)
@@ -141,7 +141,7 @@ def _after_flat(kind: str, layer: Any, stack: Stack) -> Stack:
         )
     if kind == "Rescaling":
         return stack.scaled(layer.scale, layer.offset)
-    raise NotCompilable(f"its {kind} is not part of a plain stack")
+    raise not_plain(kind)
 
 
 def _activated(stack: Stack, function: Any) -> Stack:
@@ -151,7 +151,7 @@ def _activated(stack: Stack, function: Any) -> Stack:
             return stack
         if name in _ACTIVATIONS:
             return stack.activated(*_ACTIVATIONS[name])
-    raise NotCompilable(f"its {name} is not part of a plain stack")
+    raise not_plain(name)
 
 
 class KerasAdapter(NetworkAdapter):

@@ -28,7 +28,7 @@ from scfe._models.adapter import (
     set_bits,
     with_level_codes,
 )
-from scfe._models.libraries.damage import check_inputs, check_splits
+from scfe._models.libraries.damage import check_positions, check_splits
 from scfe._models.pipelines import Parts
 from scfe._typing import Floats
 
@@ -161,7 +161,7 @@ class LightGBMAdapter(Adapter):
         header, *trees = _blocks(text)
         if trees and "max_feature_idx" in header:
             inputs = " ".join(tree.get("split_feature", "") for tree in trees).split()
-            check_inputs(np.array(inputs, np.int64), int(header["max_feature_idx"]) + 1)
+            check_positions(np.array(inputs, np.int64), int(header["max_feature_idx"]) + 1)
 
     def check_loaded(self, part: Any) -> None:
         if not is_instance(part, "lightgbm", "Booster"):

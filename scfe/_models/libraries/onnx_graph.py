@@ -12,7 +12,7 @@ from scfe._libraries import optional_module
 from scfe._models import NotCompilable
 from scfe._models.adapter import LibraryTrees, Tree
 from scfe._models.head import Head, Layer, Perceptron
-from scfe._models.stack import Stack, combined
+from scfe._models.stack import Stack, combined, not_plain
 from scfe._typing import Floats
 
 _TREES = ("TreeEnsembleClassifier", "TreeEnsembleRegressor")
@@ -223,7 +223,7 @@ def _after(node: _Node, read: list[Any]) -> Stack:
         if op == "BatchNormalization" and not given.get("training_mode"):
             gain, shift, mean, variance = (each.astype(np.float64) for each in read[1:])
             return first.normalised(mean, variance + given.get("epsilon", 1e-5), gain, shift)
-    raise NotCompilable(f"its {op} is not part of a plain stack")
+    raise not_plain(op)
 
 
 def _linear(node: _Node) -> Perceptron:

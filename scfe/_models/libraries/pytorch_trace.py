@@ -16,7 +16,7 @@ import numpy as np
 
 from scfe._libraries import optional_module
 from scfe._models import NotCompilable
-from scfe._models.stack import Stack, combined
+from scfe._models.stack import Stack, combined, not_plain
 from scfe._typing import Floats
 
 # Gets a function's name, a way to run it, and its arguments. It returns the result.
@@ -133,7 +133,7 @@ class Tracer:
         if outputs and all(are_codes) and name in _MOVES | _CASTS | {"add"}:
             return [None] * len(outputs)
         if not outputs or any(are_codes) or "out" in kwargs:
-            raise NotCompilable(f"its {name} is not part of a plain stack")
+            raise not_plain(name)
         if name in _MOVES:
             return list(self._moved(run, args, read))
         return [self._operation(name, args, kwargs, read, result)]
@@ -172,7 +172,7 @@ class Tracer:
         cells = given(0, "input")
         is_flat = len(read) == 1 and read[0] is cells and cells.ndim == 2
         if len(read) != 1 or read[0] is not cells:
-            raise NotCompilable(f"its {name} is not part of a plain stack")
+            raise not_plain(name)
         stack = self._stack(cells)
         if name in _ACTIVATIONS:
             return stack.activated(_ACTIVATIONS[name])
@@ -201,7 +201,7 @@ class Tracer:
             name in _CASTS - {"round"} and result.element_size() >= min(cells.element_size(), 4)
         ):
             return stack
-        raise NotCompilable(f"its {name} is not part of a plain stack")
+        raise not_plain(name)
 
     def _arithmetic(self, name: str, left: Any, right: Any, shape: Any) -> Stack:
         if name == "rsub":

@@ -31,6 +31,7 @@ from scfe._models.adapter import (
     set_bits,
 )
 from scfe._models.head import Head, Layer, Perceptron
+from scfe._models.libraries.damage import check_positions, check_splits
 from scfe._models.libraries.svm import KERNEL_MACHINES, read_kernel_machine
 from scfe._models.oracle import Oracle
 from scfe._models.pipelines import ENCODERS, SCALERS, Parts, branches, flatten, unwrap
@@ -228,8 +229,10 @@ class SklearnAdapter(Adapter):
     def check_loaded(self, part: Any) -> None:
         # scikit-learn follows a tree's indices unchecked, which is why skops distrusts its trees.
         if isinstance(part, BaseDecisionTree) and hasattr(part, "tree_"):
-            children = part.tree_.children_left, part.tree_.children_right
-            _check_nodes(children[0] != -1, children, part.tree_.feature, part.n_features_in_)
+            left, right = part.tree_.children_left, part.tree_.children_right
+            splits = left != -1
+            children, inputs = np.r_[left[splits], right[splits]], part.tree_.feature[splits]
+            check_splits(children, len(left), inputs, part.n_features_in_)
         elif isinstance(part, _HISTOGRAM):
             for iteration in getattr(part, "_predictors", ()):
                 for predictor in iteration:
@@ -322,17 +325,8 @@ def _follow_columns(schema: Schema, steps: Sequence[Any], columns: Sequence[int]
 
 def _check_predictor(predictor: Any, n_features: int) -> None:
     nodes = predictor.nodes
-    splits = nodes["is_leaf"] == 0
-    _check_nodes(splits, (nodes["left"], nodes["right"]), nodes["feature_idx"], n_features)
-    level_sets = nodes["bitset_idx"][splits & (nodes["is_categorical"] != 0)]
-    if (level_sets >= len(predictor.raw_left_cat_bitsets)).any():
-        raise ValueError("one of its trees is damaged.")
-
-
-def _check_nodes(splits: Any, children: tuple[Any, Any], features: Any, n_features: int) -> None:
-    own = np.arange(len(splits))
-    sound = (features >= 0) & (features < n_features)
-    for child in children:
-        sound &= (own < child) & (child < len(splits))  # children come later, so no path loops
-    if not len(splits) or not sound[splits].all():
-        raise ValueError("one of its trees is damaged.")
+    splits = nodes[nodes["is_leaf"] == 0]
+    children = np.r_[splits["left"], splits["right"]]
+    check_splits(children, len(nodes), splits["feature_idx"], n_features)
+    level_sets = splits["bitset_idx"][splits["is_categorical"] != 0]
+    check_positions(level_sets, len(predictor.raw_left_cat_bitsets))

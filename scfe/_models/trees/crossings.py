@@ -66,14 +66,12 @@ def _brackets(
 ) -> tuple[Ints, Floats, Bools, Floats, Floats]:
     """Each crossing's split, threshold and direction, and the codes on its two sides."""
     knots = np.unique(np.concatenate([curve.knots for curve in curves if curve.feature == feature]))
-    precision = np.float32 if splits.single else np.float64
-    blanks = [end for b in splits.blanks for end in (np.nextafter(precision(b), -np.inf), b)]
     # The steps' own values: adding up a table's could round one to the other side of a threshold.
     inputs = prober.along(feature, knots, np.unique(splits.input[which]))
     parts = []
     for values, (_, at) in zip(inputs.T, groups_of(splits.input[which]), strict=True):
         values, ours = splits.as_compared(values), which[at]
-        ours, cuts = _cuts(splits, ours, values, np.array(blanks, dtype=np.float64))
+        ours, cuts = _cuts(splits, ours, values)
         order = cuts.argsort()
         start = cuts[order].searchsorted(np.minimum(values[:-1], values[1:]))
         counts = cuts[order].searchsorted(np.maximum(values[:-1], values[1:])) - start
@@ -85,7 +83,7 @@ def _brackets(
     return ours, cuts, rising, below, above
 
 
-def _cuts(splits: Splits, which: Ints, values: Floats, blanks: Floats) -> tuple[Ints, Floats]:
+def _cuts(splits: Splits, which: Ints, values: Floats) -> tuple[Ints, Floats]:
     """The values of one input at which its splits may turn, each with one such split."""
     is_subset = splits.subset[which] >= 0
     owners, cuts = [which[~is_subset]], [splits.threshold[which[~is_subset]]]
@@ -93,6 +91,6 @@ def _cuts(splits: Splits, which: Ints, values: Floats, blanks: Floats) -> tuple[
         cuts.append(np.unique(np.trunc(values)))
         owners.append(np.full(len(cuts[-1]), split))
     for split in which[splits.takes_blanks[which]][:1]:
-        cuts.append(blanks)
-        owners.append(np.full(len(blanks), split))
+        cuts.append(np.ravel(splits.blank_ends))
+        owners.append(np.full(len(cuts[-1]), split))
     return np.concatenate(owners), np.concatenate(cuts)

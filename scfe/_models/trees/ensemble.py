@@ -10,6 +10,7 @@ import numpy as np
 from scfe._limits import MAX_TREE_NODES, check_limit
 from scfe._models import NotCompilable
 from scfe._models.adapter import HASH_UNIT, CategorySplit, LibraryTrees
+from scfe._rows import distinct_keys
 from scfe._typing import Bools, Floats, Ints
 
 MAX_DEPTH = 1000  # the search recurses down a tree
@@ -30,6 +31,12 @@ class Splits:
 
     def __len__(self) -> int:
         return len(self.input)
+
+    @property
+    def blank_ends(self) -> list[tuple[float, float]]:
+        """The two thresholds that hold each blank between them."""
+        precision = np.float32 if self.single else np.float64
+        return [(float(np.nextafter(precision(b), precision(-np.inf))), b) for b in self.blanks]
 
     def as_compared(self, values: Floats) -> Floats:
         """Values in the precision in which the library compares them."""
@@ -131,12 +138,8 @@ def _distinct_splits(library_trees: LibraryTrees, starts: Ints, inner: Ints) -> 
             subset[inner],
         ]
     )
-    order = np.lexsort(keys[::-1])
-    is_new = np.ones(len(order), dtype=bool)
-    is_new[1:] = (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0)
-    split_of = np.empty(len(order), dtype=np.int64)
-    split_of[order] = np.cumsum(is_new) - 1
-    inputs, threshold, missing_left, takes_blanks, position = keys[:, order[is_new]]
+    first, split_of = distinct_keys(list(keys[::-1]))
+    inputs, threshold, missing_left, takes_blanks, position = keys[:, first]
     splits = Splits(
         inputs.astype(np.int64),
         threshold.copy(),

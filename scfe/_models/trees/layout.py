@@ -176,7 +176,7 @@ def _number_edges(
         raise NotCompilable(
             f"it takes {name!r} as a category, which `categorical` should then list"
         )
-    ends = _blank_ends(splits)
+    ends = splits.blank_ends
     used, position = np.unique(splits.input[which], return_inverse=True)
     inputs = np.concatenate([splits.input[which], np.tile(used, 2 * len(ends))])
     thresholds = np.concatenate([splits.threshold[which], np.repeat(np.ravel(ends), len(used))])
@@ -186,12 +186,6 @@ def _number_edges(
     edges[0, which] = found[: len(which)]
     edges[1:, which] = found[len(which) :].reshape(2 * len(ends), len(used))[:, position]
     return edges
-
-
-def _blank_ends(splits: Splits) -> list[tuple[float, float]]:
-    """The two thresholds that hold each blank between them."""
-    precision = np.float32 if splits.single else np.float64
-    return [(float(np.nextafter(precision(b), precision(-np.inf))), b) for b in splits.blanks]
 
 
 def _number_part(splits: Splits, which: Ints, edges: Floats, rising: Bools) -> _FeatureBins:
@@ -285,7 +279,7 @@ def _input_part(splits: Splits, which: Ints) -> _FeatureBins:
     """The bins of an input's own values, and a last one for NaN."""
     if (splits.subset[which] >= 0).any():
         raise NotCompilable("it takes an interaction of features as a category")
-    thresholds = np.append(splits.threshold[which], _blank_ends(splits))
+    thresholds = np.append(splits.threshold[which], splits.blank_ends)
     with np.errstate(over="ignore"):
         edges = turning_point(thresholds, splits)
     is_left = splits.as_compared(edges) <= thresholds

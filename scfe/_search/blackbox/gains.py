@@ -7,13 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe import _forest
-from scfe._rows import join, ragged
+from scfe._rows import join, mask_of, ragged
 from scfe._search.blackbox.options import RowMenus
-from scfe._search.blackbox.queries import (
-    EXCESS,
-    ModelQueries,
-    rank_in_group,
-)
+from scfe._search.blackbox.queries import EXCESS, ModelQueries, rank_in_group
 from scfe._search.exact.kernel import (
     WORK_PER_CALL,
     KeptChoices,
@@ -55,12 +51,12 @@ class Surrogate(NamedTuple):
         largest = np.zeros(len(self.at_rest))
         np.maximum.at(largest, rows, sizes)
         is_between = (sizes > 0) & (sizes < _SAME_SIZE * largest[rows])
-        return np.bincount(rows[is_between], minlength=len(largest)) > 0
+        return mask_of(rows[is_between], len(largest))
 
     def has_flat_part(self) -> Bools:
         """Whether some option leaves each row's margin just as it was."""
         rows = self.menus.options.rows[self.gains == 0]
-        return np.bincount(rows, minlength=len(self.at_rest)) > 0
+        return mask_of(rows, len(self.at_rest))
 
 
 def measure_gains(
@@ -182,7 +178,7 @@ def best_choices(
     measured = ~np.isnan(gains) & ~np.isnan(surrogate.at_rest)[rows]
     # An option that breaks a function's rule may keep to it along with another. So the choices are
     # made without such options, and then with them.
-    is_doubtful = np.bincount(rows[measured & ~keeps], minlength=len(task)) > 0
+    is_doubtful = mask_of(rows[measured & ~keeps], len(task))
     is_useful = (gains > 0) | (menus.cost < 0) | menus.menus.forced.ravel()[menus.menu]
     is_useful |= is_doubtful[rows]
     found = [(rows[:0], task.codes[:0])]

@@ -173,7 +173,7 @@ def _sample(codes: Floats, embedding: Embedding) -> Floats:
 
 def _thinned(rows: Floats, most: int) -> Floats:
     """At most `most` of the rows, evenly spread."""
-    return rows[evenly_spaced(len(rows), min(most, len(rows)))]
+    return rows[evenly_spaced(len(rows), most)]
 
 
 class MoveGrid(NamedTuple):

@@ -15,12 +15,7 @@ from scfe._rows import take
 from scfe._search.blackbox.local import Effort, LocalSearch
 from scfe._search.blackbox.moves import GOLDEN, MovePrior, TrainingSummary
 from scfe._search.blackbox.options import RowMenus, block_of_features
-from scfe._search.blackbox.queries import (
-    EXCESS,
-    WORKING_CELLS,
-    ModelQueries,
-    rank_in_group,
-)
+from scfe._search.blackbox.queries import EXCESS, WORKING_CELLS, ModelQueries, rank_in_group
 from scfe._search.exact.menus import MenuSize, Window, build_menus
 from scfe._search.refinement import REACHES
 from scfe._search.separable import SeparableCosts, plain_costs

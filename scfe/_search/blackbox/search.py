@@ -8,14 +8,8 @@ from scfe._problem.search import Found, Search, SearchContext
 from scfe._problem.task import Task
 from scfe._rows import slices
 from scfe._search.blackbox.local import Effort, LocalSearch
-from scfe._search.blackbox.moves import (
-    MovePrior,
-    TrainingSummary,
-)
-from scfe._search.blackbox.queries import (
-    WORKING_CELLS,
-    ModelQueries,
-)
+from scfe._search.blackbox.moves import MovePrior, TrainingSummary
+from scfe._search.blackbox.queries import WORKING_CELLS, ModelQueries
 from scfe._search.blackbox.related import RelatedSearch
 
 _AUTO_CALLS, _AUTO_CALLS_PER_FEATURE, _MOST_AUTO_CALLS = 4000, 8, 50_000

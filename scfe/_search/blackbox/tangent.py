@@ -69,12 +69,8 @@ def _slopes(
     calls = np.minimum(allowance, queries.left)[centres.rows[at[moves]]]
     moves = moves[rank_in_group(at[moves]) < calls // (_CROSSING_ROUNDS * n_cuts)]
 
-    at, features, starts, spans = (
-        at[moves],
-        features[moves],
-        starts[moves],
-        (values - starts)[moves],
-    )
+    spans = (values - starts)[moves]
+    at, features, starts = at[moves], features[moves], starts[moves]
     cut_at, cut_features = np.repeat(at, n_cuts), np.repeat(features, n_cuts)
     low, step = np.full(len(at), -float(_OCTAVES)), float(_OCTAVES)  # in log₂ of the span
     for _ in range(_CROSSING_ROUNDS):

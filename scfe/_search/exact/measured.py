@@ -16,7 +16,7 @@ from scfe._models.form import Can, Form
 from scfe._models.preprocessing import Preprocessing
 from scfe._models.probing import CELLS, attempt
 from scfe._problem.task import Task
-from scfe._rows import slices
+from scfe._rows import mask_of, slices
 from scfe._tables.table import groups_of
 from scfe._typing import Bools, Floats, Ints
 
@@ -44,7 +44,7 @@ def through_steps(task: Task, form: Form, rows: Ints, cells: Cells) -> Cells:
     moves = []
     place = np.zeros(task.codes.shape[1], dtype=np.intp)  # of each feature in its interaction
     for features, inputs in preprocessing.interactions:
-        touches = np.bincount(cells.options, np.isin(cells.columns, features), len(rows)) > 0
+        touches = mask_of(cells.options[np.isin(cells.columns, features)], len(rows))
         moves += [touches] * len(inputs)
         place[features] = np.arange(len(features))
     is_moved = np.column_stack(moves)

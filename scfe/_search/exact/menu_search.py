@@ -235,9 +235,8 @@ class MenuSearch:
             bounds = np.minimum(bounds, shortened)
         # A derived cell that is missing for no clear reason could in truth be given a value.
         is_unclear = task.rules.relations.is_inconsistent(task.codes)
-        is_unclear |= (
-            task.requirement.tolerance > 0
-        )  # the kernel checks perturbations conservatively
+        # The kernel checks perturbations conservatively.
+        is_unclear |= task.requirement.tolerance > 0
         return np.where(is_unclear, -np.inf, np.where(is_proved, np.inf, bounds))
 
     def near(self, task: Task, codes: Floats, are_valid: bool) -> Best:

@@ -60,7 +60,7 @@ def explainer_for(family, integer=tuple(small.WHOLE), **options):
         train.loc[(train.a == 2).idxmax(), ["a", "total"]] += 1e-10 / 3
     explainer.fit(train)
     assert not explainer.search_.startswith("black box")
-    return with_searches(explainer, explainer._fitted.searches[0])
+    return with_searches(explainer, explainer._fitted.routes[0].searches[0])
 
 
 def some_rows(seed, n=N_ROWS):
