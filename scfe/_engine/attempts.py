@@ -1,4 +1,4 @@
-"""Running a batch of jobs: one search, and one judgement of what it found."""
+"""Running batches of jobs: one search for each, and one judgement of all that they found."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from scfe import _cells
 from scfe._engine.jobs import Jobs, Kind
-from scfe._engine.judge import Fault, Judgement, judge, model_output
+from scfe._engine.judge import Candidates, Fault, Judgement, judge, model_output
 from scfe._engine.problem import Problem, with_medians
 from scfe._engine.rounding import rounded, step_past_sentinels
 from scfe._features.feature import differs
@@ -48,11 +48,19 @@ class Attempts:
         return is_refused | (has_none & self.jobs.follows_refusal)  # type: ignore[no-any-return]
 
 
-def attempt(problem: Problem, jobs: Jobs) -> Attempts:
+def attempt(problem: Problem, batches: list[Jobs]) -> list[Attempts]:
+    every = [_run(problem, jobs) for jobs in batches]
+    found = [attempts for attempts in every if len(attempts.judged)]
+    candidates = [_candidates(attempts) for attempts in found]
+    for attempts, judgement in zip(found, judge(problem, candidates), strict=True):
+        _enter(attempts, judgement)
+    return every
+
+
+def _run(problem: Problem, jobs: Jobs) -> Attempts:
     task, n = problem.to_judge(jobs), len(jobs.rows)
-    is_given = jobs.is_unrounded[0] or jobs.kind[0] in (Kind.FILL, Kind.SHORTEN)
     ending: Ints
-    if is_given:
+    if _is_given(jobs):
         found, ending = _given(jobs, task), np.full(n, _NOT_FOUND, np.int8)
     else:
         jobs, found, ending = _search(problem, jobs, task)
@@ -67,13 +75,16 @@ def attempt(problem: Problem, jobs: Jobs) -> Attempts:
         nearest=np.full(n, np.nan),
         judged=found.solved.nonzero()[0],
     )
-    if len(attempts.judged):
-        _judge_candidates(problem, attempts, needs_rounding=not is_given)
     if len(attempts.judged) < n and jobs.kind[0] == Kind.SEARCH and not jobs.n_filled[0]:
         rows = np.flatnonzero(~found.solved & differs(task.codes, found.codes).any(axis=1))
         if len(rows):
             attempts.nearest[rows] = model_output(task.subset(rows), found.codes[rows])
     return attempts
+
+
+def _is_given(jobs: Jobs) -> bool:
+    """Whether they bring their candidates, and need neither a search nor rounding."""
+    return bool(jobs.is_unrounded[0] or jobs.kind[0] in (Kind.FILL, Kind.SHORTEN))
 
 
 def _given(jobs: Jobs, task: Task) -> Found:
@@ -111,20 +122,25 @@ def _search(problem: Problem, jobs: Jobs, task: Task) -> tuple[Jobs, Found, Ints
     return jobs, found, ending
 
 
-def _judge_candidates(problem: Problem, attempts: Attempts, needs_rounding: bool) -> None:
+def _candidates(attempts: Attempts) -> Candidates:
     rows = attempts.judged
     task, codes = attempts.task.subset(rows), attempts.found.codes[rows]
-    if needs_rounding:
+    if not _is_given(attempts.jobs):
         if task.rules.relations.derived:
             codes = np.where(task.rules.is_derived, task.codes, codes)
         step_past_sentinels(task, codes)
         attempts.found.codes[rows] = codes
         attempts.rounded = codes = rounded(task, codes)
-    attempts.judgement = judgement = judge(problem, attempts.jobs, task, codes)
+    jobs = attempts.jobs if len(rows) == len(attempts.task) else attempts.jobs.where(rows)
+    return Candidates(jobs, task, codes)
+
+
+def _enter(attempts: Attempts, judgement: Judgement) -> None:
+    attempts.judgement, rows, task = judgement, attempts.judged, attempts.task
     attempts.fault[rows] = judgement.fault
     if not attempts.jobs.is_robust[0]:
         attempts.fault[rows[judgement.is_valid]] = Fault.NONE
     objective = task.objective
     if objective.density is not None and objective.floor is not None:
-        _, below_floor = objective.evaluate(task.codes, judgement.codes)
+        _, below_floor = objective.evaluate(task.codes[rows], judgement.codes)
         attempts.is_implausible[rows] = below_floor > 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from scfe._models.form import Can
 from scfe._models.verdict import Verdict
 from scfe._problem.perturbations import perturbed_box, perturbed_ends, perturbed_rows
 from scfe._problem.task import Task
-from scfe._rows import mask_of
+from scfe._rows import mask_of, take
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
@@ -44,14 +45,45 @@ class Judgement(NamedTuple):
     def passed(self) -> Bools:
         return self.fault == Fault.NONE  # type: ignore[no-any-return]
 
+    def part(self, start: int, stop: int) -> Judgement:
+        """A run of the model's judgements."""
+        assert self.table is not None and self.verdict is not None
+        rows = slice(start, stop)
+        arrays = take(self._replace(table=None, verdict=None), rows)
+        return arrays._replace(
+            table=self.table.slice(start, stop), verdict=take(self.verdict, rows)
+        )
 
-def judge(problem: Problem, jobs: Jobs, task: Task, codes: Floats) -> Judgement:
-    """Judge each job's candidate by all that the user asks, even if the job asked for less."""
-    if jobs.is_draft[0]:
-        return _by_form(problem, task, codes)
-    tolerance, is_black_box = task.requirement.tolerance, problem.search(jobs).queries_model
-    allowed_for_less = jobs.tolerance[0] < tolerance
-    return judge_fully(problem, task, codes, may_fall_short=allowed_for_less and not is_black_box)
+
+class Candidates(NamedTuple):
+    """One for each of some `jobs`, whose `task` this is."""
+
+    jobs: Jobs
+    task: Task
+    codes: Floats
+
+
+def judge(problem: Problem, batches: list[Candidates]) -> list[Judgement]:
+    """Judge each candidate by all that the user asks, even if its job asked for less.
+
+    A call of the model may cost more than its rows do, so batches share one where they can.
+    """
+    judgements, for_model = {}, defaultdict(list)
+    for at, (jobs, task, codes) in enumerate(batches):
+        if jobs.is_draft[0]:
+            judgements[at] = _by_form(problem, task, codes)
+        else:
+            allowed_for_less = jobs.tolerance[0] < task.requirement.tolerance
+            for_model[allowed_for_less and not problem.search(jobs).queries_model].append(at)
+    for may_fall_short, members in for_model.items():
+        rows = np.concatenate([batches[at].jobs.rows for at in members])
+        codes = np.concatenate([batches[at].codes for at in members])
+        task = problem.whole.take(rows) if members[1:] else batches[members[0]].task
+        joint, start = judge_fully(problem, task, codes, may_fall_short=may_fall_short), 0
+        for at in members:
+            stop = start + len(batches[at].codes)
+            judgements[at], start = joint.part(start, stop), stop
+    return [judgements[at] for at in range(len(batches))]
 
 
 def judge_fully(

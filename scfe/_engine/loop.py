@@ -6,7 +6,6 @@ A follow-up reads what has been found and returns jobs. None of them runs a sear
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Callable, Sequence
 
 from scfe._engine.answers import Answers
@@ -36,14 +35,13 @@ def solve(pool: Pool, n_answers: int) -> list[Answers]:
     if n_answers > 1:
         follow_ups.append(alternatives)
 
-    work = deque([pool.current.where(pool.current.rows)])
+    work = [pool.current.where(pool.current.rows)]
     while work:
-        for jobs in work.popleft().batches():
-            attempts = attempt(problem, jobs)
+        batches, work = [batch for jobs in work for batch in jobs.batches()], []
+        for attempts in attempt(problem, batches):
             pool.add(attempts)
-            work.extend(retries(problem, attempts))
-        if not work:
-            work.extend(_next_jobs(pool, follow_ups))
+            work += retries(problem, attempts)
+        work = work or _next_jobs(pool, follow_ups)
     return alternatives.ranked(pool) if n_answers > 1 else [pool.answers()]
 
 

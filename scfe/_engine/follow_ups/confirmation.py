@@ -14,7 +14,7 @@ from scfe._engine.answers import NO_TABLE
 from scfe._engine.follow_ups.fallbacks import restart
 from scfe._engine.follow_ups.ranges import sample_ranges, shrink_ranges
 from scfe._engine.jobs import Jobs
-from scfe._engine.judge import Judgement, by_model
+from scfe._engine.judge import by_model
 from scfe._engine.pool import Pool
 from scfe._engine.ranges.samples import box_points, passes
 from scfe._features.feature import differs
@@ -93,7 +93,7 @@ def _confirm_drafts(pool: Pool, rows: Ints, owners: Ints, corners: Floats) -> tu
     if len(given) or len(owners):
         task = whole.take(np.concatenate([rows, owners, given]))
         every = by_model(task, np.concatenate([codes, corners, whole.codes[given]]))
-        judgement = _first(every, n)
+        judgement = every.part(0, n)
     else:
         every = judgement = by_model(whole.subset(rows), codes)
     if len(given):
@@ -102,11 +102,3 @@ def _confirm_drafts(pool: Pool, rows: Ints, owners: Ints, corners: Floats) -> tu
     pool.keep_table(pool.best, rows, judgement)
     is_altered = differs(codes, judgement.codes).any(axis=1)  # by the table's dtypes
     return rows[~judgement.passed | is_altered], every.passed[n : n + len(owners)]
-
-
-def _first(judgement: Judgement, n: int) -> Judgement:
-    assert judgement.table is not None and judgement.verdict is not None
-    arrays = take(judgement._replace(table=None, verdict=None), slice(n))
-    return arrays._replace(
-        table=judgement.table.slice(0, n), verdict=take(judgement.verdict, slice(n))
-    )
