@@ -211,7 +211,7 @@ class Call:
 
     @cached_property
     def _model_is_unchanged(self) -> bool:
-        return self.fitted.snapshot.is_unchanged()
+        return self.fitted.snapshot.changed_model() is None
 
     def _block_record(self, block: _Block, goals: Ints, answers: Answers) -> _BlockRecord:
         codes, first_row = block.codes, block.rows.start

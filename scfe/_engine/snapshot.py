@@ -51,8 +51,7 @@ class ModelSnapshot:
         fixed = set(range(train.n_columns)).difference(*(f.columns for f in space.features))
         if fixed:
             fixed.difference_update(inspect_columns(model, train).ignored)
-        labels = train.labels
-        names = tuple(labels[at] for at in sorted(fixed))
+        names = tuple(train.labels[at] for at in sorted(fixed))
         checked = None if form is None else form.checked
         if checked is not None:
             checked = with_every_level(checked, oracle, space)
@@ -81,16 +80,15 @@ class ModelSnapshot:
     def check_unchanged(self) -> None:
         """Raise unless the models say what they did at `fit`, which takes a call of each."""
         self.check_parts()
+        if (changed := self.changed_model()) is not None:
+            raise ValueError(_CHANGED.format(changed))
+
+    def changed_model(self) -> str | None:
+        """The name of the first that says otherwise than at `fit`. It takes a call of each."""
         for each in (self, *self.further):
             if each.checked is not None and not each.checked.still_holds(each.oracle, self.space):
-                raise ValueError(_CHANGED.format(each.name))
-
-    def is_unchanged(self) -> bool:
-        """Whether the models say what they did at `fit`, which takes a call of each."""
-        return all(
-            each.checked is None or each.checked.still_holds(each.oracle, self.space)
-            for each in (self, *self.further)
-        )
+                return each.name
+        return None
 
     def seems_unchanged(self, task: Task, verdict: Verdict) -> bool:
         """Whether the form gives the model's `verdict` on a few of the rows. False says nothing.

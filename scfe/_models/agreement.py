@@ -33,7 +33,7 @@ class Judged(NamedTuple):
     def of(cls, rows: Table, oracle: Oracle, space: FeatureSpace) -> Judged:
         """Those of `rows` that the model can score."""
         verdict = oracle.judge(space.for_model(rows), trial=True)
-        usable = ~np.isnan(verdict.predicted) if oracle.classes is None else verdict.predicted >= 0
+        usable = verdict.is_usable
         return cls(rows.take(np.flatnonzero(usable)), take(verdict, usable))
 
     def still_holds(self, oracle: Oracle, space: FeatureSpace) -> bool:

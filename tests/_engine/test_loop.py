@@ -189,3 +189,16 @@ def test_infeasible_needs_every_way_to_fill_a_cell_refuted(unproved, status):
     search, rows = ProvesAllBut(None), np.array([[np.nan, 0, 0]])
     assert explain(search, rows=rows, **limits(fillable=[0])).status[0] == status
     assert len(search.clearances) == 3  # with the cell empty, moved, and at its median
+
+
+def test_a_shorter_answer_and_its_improvement_share_a_call_of_the_model():
+    calls = []
+
+    def model(rows):
+        calls.append(rows.tolist())
+        return total_over_six(rows)
+
+    explainer = scfe.Explainer(model, density=None, ranges=False).fit(X)
+    result = with_searches(explainer, Proposes([7, 2, 1], [5, 1, 1])).explain(ROW, 1)
+    assert result.counterfactuals.tolist() == [[5, 1, 1]]
+    assert calls[-1] == [[7, 1, 1], [5, 1, 1]]
