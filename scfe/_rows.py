@@ -55,7 +55,7 @@ def evenly_spaced(n_rows: int, most: int) -> Ints:
     return np.linspace(0, n_rows - 1, min(n_rows, most)).astype(np.intp)
 
 
-def mask_of(rows: Ints, n_rows: int) -> Bools:
+def mask_of(rows: Ints | list[int], n_rows: int) -> Bools:
     """True at these positions, which may repeat."""
     mask = np.zeros(n_rows, dtype=bool)
     mask[rows] = True

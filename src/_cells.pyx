@@ -10,12 +10,11 @@ from libc.math cimport (
 )
 from libc.stdint cimport int8_t, int64_t, uint8_t
 from rules cimport (
-    EXACT_POWERS, Legal, clip, legal_of, listed, nearest_legal, on_grid, power_of_ten, snap, stored,
-    without_noise,
+    EXACT_POWERS, Legal, clip, differ, is_continuous, legal_of, listed, nearest_legal, on_grid,
+    power_of_ten, snap, stored, without_noise,
 )
 from views cimport (
-    View, address, at, differ, doubles, empty, flags, import_numpy, indices, integers, padded,
-    view_of,
+    View, address, at, doubles, empty, flags, import_numpy, indices, integers, padded, view_of,
 )
 
 cdef object dtype
@@ -87,9 +86,6 @@ cdef class LegalValues:
     def __reduce__(self):
         return LegalValues, self.arrays
 
-    cdef inline bint is_continuous(self, int64_t j) noexcept nogil:
-        return self.legal.numerator[j] == 0 and not self.legal.choices.is_listed[j]
-
     def snap(self, lower_array, upper_array, features_array, rows_array, values, direction):
         """As `Box.snap`."""
         cdef int64_t n = len(lower_array), count = len(values), k, j
@@ -127,7 +123,7 @@ cdef class LegalValues:
                 for j in range(d):
                     out[i * d + j] = at(&new, 0, i, j)
                     move = out[i * d + j] - at(&old, 0, i, j)
-                    if fabs(move) > 0 and self.is_continuous(j):
+                    if fabs(move) > 0 and is_continuous(&self.legal, j):
                         out[i * d + j] = short_decimal(
                             out[i * d + j], move * most_growth, at(&lower, 0, i, j),
                             at(&upper, 0, i, j), precision[j], self.legal.bits[j],
@@ -203,7 +199,7 @@ cdef class CellRules:
         if self.limits[j].n_categories >= 0:  # it has no order, so any choice is within reach
             low[0] = legal.choices.codes[first] if first < stop else 1
             high[0] = legal.choices.codes[stop - 1] if first < stop else 0
-        elif not self.values.is_continuous(j):
+        elif not is_continuous(&self.values.legal, j):
             low[0] = nearest_legal(legal, j, low[0], 1)
             high[0] = nearest_legal(legal, j, high[0], -1)
 

@@ -3,10 +3,9 @@
 
 from libc.math cimport NAN, hypot, isnan
 from libc.stdint cimport int64_t, uint8_t
-from rules cimport count_under
+from rules cimport count_under, differ
 from views cimport (
-    View, at, differ, doubles, empty, flags, import_numpy, indices, integers, padded, view_of,
-    zeros,
+    View, at, doubles, empty, flags, import_numpy, indices, integers, padded, view_of, zeros,
 )
 
 cdef object dtype

@@ -19,6 +19,8 @@ cdef extern from "rules/legal.h" nogil:
         Lists choices
 
     double power_of_ten(int)
+    bint differ "codes_differ"(double, double)
+    bint is_continuous(const Legal *, int64_t)
     double clip(double, double, double)
     double stored(double, int64_t, double)
     double on_grid(double, double, double, int64_t, double)

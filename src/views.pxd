@@ -163,8 +163,3 @@ cdef inline double at(const View *view, int64_t i, int64_t j, int64_t k) noexcep
     if view.kind == c"f":
         return (<const float *>item)[0]
     return <double>(<const int64_t *>item)[0]
-
-
-cdef inline bint differ(double old, double new) noexcept nogil:
-    """Whether two codes do. A cell that stays missing has not changed."""
-    return (old != new) & ((old == old) | (new == new))

@@ -27,6 +27,7 @@ from scfe._results.wording import (
     short_number,
     text_table,
 )
+from scfe._rows import mask_of
 from scfe._rules.constraints import Constraints
 from scfe._solver.dispatch import available_threads
 from scfe._tables import as_table
@@ -109,8 +110,7 @@ class SharedActions:
         fitted, goal, _ = self._decision
         refused, task = refused_rows(fitted, plan, goal, table, first_row)
         trials, new, least = Trials(task, plan), task.codes.copy(), np.full(len(task), np.inf)
-        is_refused, action = np.zeros(len(table), dtype=bool), np.full(len(table), -1)
-        is_refused[refused] = True
+        is_refused, action = mask_of(refused, len(table)), np.full(len(table), -1)
         n_helped, total_cost = np.zeros((2, len(self._actions) + 1))
         for at, each in enumerate(self._actions):
             rows, codes, costs = trials.confirmed(each, least)

@@ -76,9 +76,14 @@ def judge(problem: Problem, batches: list[Candidates]) -> list[Judgement]:
             allowed_for_less = jobs.tolerance[0] < task.requirement.tolerance
             for_model[allowed_for_less and not problem.search(jobs).queries_model].append(at)
     for may_fall_short, members in for_model.items():
-        rows = np.concatenate([batches[at].jobs.rows for at in members])
+        if len(members) == 1:
+            _, task, codes = batches[members[0]]
+            judgements[members[0]] = judge_fully(
+                problem, task, codes, may_fall_short=may_fall_short
+            )
+            continue
+        task = problem.whole.take(np.concatenate([batches[at].jobs.rows for at in members]))
         codes = np.concatenate([batches[at].codes for at in members])
-        task = problem.whole.take(rows) if members[1:] else batches[members[0]].task
         joint, start = judge_fully(problem, task, codes, may_fall_short=may_fall_short), 0
         for at in members:
             stop = start + len(batches[at].codes)

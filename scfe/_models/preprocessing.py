@@ -16,6 +16,7 @@ from scfe._models import NotCompilable
 from scfe._models.columns import InputAdapter
 from scfe._models.curves import Curve
 from scfe._models.probing import missing_or_unseen
+from scfe._rows import mask_of
 from scfe._tables.names import listing
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
@@ -121,8 +122,7 @@ class Preprocessing:
     @cached_property
     def is_binned(self) -> Bools:
         """The numbers that act through their jumps alone."""
-        binned = np.zeros(len(self.space.features), dtype=bool)
-        binned[[curve.feature for curve in self.curves]] = True
+        binned = mask_of([curve.feature for curve in self.curves], len(self.space.features))
         binned[[curve.feature for curve in self.curves if not curve.is_staircase]] = False
         binned &= ~self.is_mixed
         coordinates = self.space.embedding.coordinate[binned]

@@ -11,6 +11,7 @@ from scfe._typing import Floats, Ints
 
 _LARGEST_INTEGER = 2.0**62  # short of where a float would overflow an int64 when cast
 _LARGEST_FRACTION = 2.0**52  # any larger float64 is whole
+_EPSILON = {bits: float(np.finfo(f"float{bits}").eps) for bits in (16, 32, 64)}
 
 
 class Storable:
@@ -24,7 +25,7 @@ class Storable:
         least, most, is_integer, self._bits = np.array(list(map(number_limits, dtypes))).T
         largest = np.where(is_integer, _LARGEST_INTEGER, np.inf)
         self.least, self.most = np.maximum(least, -largest), np.minimum(most, largest)
-        self._epsilon = np.array([np.finfo(f"float{bits:.0f}").eps for bits in self._bits], float)
+        self._epsilon = np.array([_EPSILON[bits] for bits in self._bits])
         self.is_narrow = self._bits < 64
         self.can_be_blank = space.embedding.is_number & [dtype.kind == "f" for dtype in dtypes]
         places = [0 if feature.whole else feature.places for feature in space.features]

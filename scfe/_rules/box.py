@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scfe import _cells
+from scfe._rows import mask_of
 from scfe._typing import Bools, Floats, Ints
 
 
@@ -28,8 +29,7 @@ class ChoiceList(NamedTuple):
         listed, counts = sorted(choices), np.zeros(n_features + 1, dtype=np.int64)
         counts[1:][listed] = [len(choices[feature]) for feature in listed]
         codes = np.concatenate([np.zeros(0), *(choices[feature] for feature in listed)])
-        is_listed = np.zeros(n_features, dtype=bool)
-        is_listed[listed] = True
+        is_listed = mask_of(listed, n_features)
         return cls(is_listed, np.cumsum(counts), codes, np.arange(n_features).repeat(counts[1:]))
 
     def items(self) -> list[tuple[int, Floats]]:

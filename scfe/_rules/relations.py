@@ -10,6 +10,7 @@ import numpy as np
 
 from scfe._features.feature import UNSEEN, Changes, Kind, differs
 from scfe._features.space import FeatureSpace
+from scfe._rows import mask_of
 from scfe._rules.combinations import TrainingCodes
 from scfe._rules.constraints import Constraints, function_name
 from scfe._rules.formula import Formula, related_feature
@@ -55,8 +56,7 @@ class Relations:
     ) -> None:
         self._space, self._column_of = space, column_of
         self.derived = _in_order(list(self._read_derived(constraints)))
-        self.is_derived = np.zeros(len(space.features), dtype=bool)
-        self.is_derived[[derived.feature for derived in self.derived]] = True
+        self.is_derived = mask_of([each.feature for each in self.derived], len(space.features))
         self.policy = [self._read_policy(name, text) for name, text in policy.items()]
         self.rules: list[Rule | Function] = [*self.policy]
         for given in constraints:
@@ -114,9 +114,8 @@ class Relations:
     @property
     def reads(self) -> Bools:
         """The features that some stated relation reads or sets."""
-        reads = np.zeros(len(self.is_derived), dtype=bool)
-        reads[[at for relation in self.stated for at in relation.features]] = True
-        return reads
+        features = [at for relation in self.stated for at in relation.features]
+        return mask_of(features, len(self.is_derived))
 
     @property
     def conditions(self) -> list[Rule]:
@@ -128,8 +127,7 @@ class Relations:
 
     def sources(self, features: Sequence[int]) -> Bools:
         """These features, and all that they follow."""
-        sources = np.zeros(len(self.is_derived), dtype=bool)
-        sources[list(features)] = True
+        sources = mask_of(list(features), len(self.is_derived))
         for derived in reversed(self.derived):
             if sources[derived.feature]:
                 sources[list(derived.inputs) if isinstance(derived, Derived) else ...] = True

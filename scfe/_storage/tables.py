@@ -14,6 +14,7 @@ from scipy import sparse
 
 from scfe._libraries import optional_module
 from scfe._limits import MAX_FEATURES
+from scfe._rows import mask_of
 from scfe._storage.values import (
     Damage,
     expect,
@@ -331,8 +332,7 @@ def _read_nullable(node: Any) -> Any:
     positions = expect(field(node, "missing", list), int)
     if not all(0 <= position < len(values) for position in positions):
         raise Damage("'missing' names a row that does not exist")
-    mask = np.zeros(len(values), dtype=bool)
-    mask[positions] = True
+    mask = mask_of(positions, len(values))
     build = {"b": arrays.BooleanArray, "f": arrays.FloatingArray}
     return build.get(values.dtype.kind, arrays.IntegerArray)(values, mask)
 

@@ -25,6 +25,10 @@ typedef struct {
     Lists choices;
 } Legal;
 
+static inline int is_continuous(const Legal *legal, int64_t j) {
+    return legal->numerator[j] == 0 && !legal->choices.is_listed[j];
+}
+
 static inline double power_of_ten(int exponent) {
     static const double POWERS[EXACT_POWERS + 1] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
                                                     1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,

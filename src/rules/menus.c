@@ -10,8 +10,8 @@
 
 /* A joint move of the features that have been set so far. */
 typedef struct {
-    double
-        rank; /* the product of its values' places in their runs. A thinned menu keeps the lowest */
+    /* The product of its values' places in their runs. A thinned menu keeps the lowest. */
+    double rank;
     double cost;
     int64_t n_changes;
     double codes[]; /* of the block's members */
@@ -138,13 +138,14 @@ static double root_between(Builder *b, const Boundary *boundary, const Move *mov
 static void extend_to_boundaries(Builder *b, const BlockStep *step, const Move *parent) {
     const MenuRequest *r = b->r;
     int64_t j = step->feature, cell = b->row * r->n_features + j;
+    int takes_any = is_continuous(&r->legal, j);
     double centre = r->centre[cell], ends[] = {r->low[cell], r->high[cell]};
     for (int64_t k = 0; k < step->n_boundaries; k++) {
         double gap = gap_at(b, step->boundaries + k, parent, j, centre);
         for (int side = 0; side < 2; side++) {
             double root = root_between(b, step->boundaries + k, parent, j, centre, gap, ends[side]);
-            double inset = is_continuous(r, j) ? INSIDE * (fabs(root) + r->costs.scale[j]) : 0;
-            for (int way = -1; !isnan(root) && way <= 1; way += is_continuous(r, j) ? 1 : 2)
+            double inset = takes_any ? INSIDE * (fabs(root) + r->costs.scale[j]) : 0;
+            for (int way = -1; !isnan(root) && way <= 1; way += takes_any ? 1 : 2)
                 extend(b, step, parent, in_box(r, b->row, j, root + way * inset, way), 1);
         }
     }

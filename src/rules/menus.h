@@ -114,10 +114,6 @@ typedef struct {
     double code, key;
 } Value;
 
-static inline int is_continuous(const MenuRequest *r, int64_t j) {
-    return r->legal.numerator[j] == 0 && !r->legal.choices.is_listed[j];
-}
-
 /* As `snap`, in a cell's box. */
 static inline double in_box(const MenuRequest *r, int64_t row, int64_t j, double value,
                             double way) {

@@ -50,7 +50,7 @@ static void offer(Cell *c, double code, double key) { c->values[c->n++] = (Value
 static double past(const Cell *c, const double *edges, int64_t n_edges, int64_t at) {
     const MenuRequest *r = c->r;
     int way = edges[at] >= c->own ? 1 : -1;
-    double gap = is_continuous(r, c->j) ? r->gaps[c->row] * r->costs.scale[c->j] : 0;
+    double gap = is_continuous(&r->legal, c->j) ? r->gaps[c->row] * r->costs.scale[c->j] : 0;
     if (at + way >= 0 && at + way < n_edges)
         gap = fmin(gap, fabs(edges[at + way] - edges[at]) / 2);
     double value = way > 0 ? nextafter(edges[at] + gap, INFINITY) : edges[at] - gap;

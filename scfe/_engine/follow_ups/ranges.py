@@ -13,6 +13,7 @@ from scfe._engine.ranges.samples import box_points, passes
 from scfe._models.form import Can
 from scfe._problem.task import Task
 from scfe._results.record import HIGH, LOW, OPEN_HIGH, OPEN_LOW, PROVED
+from scfe._rows import mask_of
 from scfe._typing import Bools, Floats, Ints
 
 # Tried in turn: of the way from an answer to an end that the form set, and to an open one.
@@ -65,8 +66,8 @@ def shrink_ranges(pool: Pool, chosen: Bools) -> None:
         inside = np.full(len(owners), _SAMPLES_INSIDE)
         ends = lower.reshape(-1, width), upper.reshape(-1, width)
         boxes, points = box_points(task, owners, *ends, inside)
-        refusals = np.bincount(boxes[~passes(task, owners[boxes], points)], minlength=len(owners))
-        is_refused = refusals.reshape(-1, len(rows)) > 0
+        refused = boxes[~passes(task, owners[boxes], points)]
+        is_refused = mask_of(refused, len(owners)).reshape(-1, len(rows))
         is_refused[-1] = False  # the answer itself
         widest = is_refused.argmin(axis=0), np.arange(len(rows))
         is_point = ~(lower[widest] < upper[widest]).any(axis=1)

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from scfe._models.adapter import CategorySplit, Tree
 from scfe._models.libraries.lookups import Branch, Test, by_levels, lookup_of, oblivious
+from scfe._rows import mask_of
 from scfe._typing import Bools, Floats, Ints
 
 # A CTR's key starts at 0, and each of its elements turns it into M·(key + M·element), modulo 2⁶⁴.
@@ -162,8 +163,8 @@ class TreeReader:
         sides, places = values > np.float32(border), self._places_of(ctr["identifier"], axes)
         if places is None:
             return _Split((), np.array(2 * n_rows[sides].sum() > n_rows.sum()), np.ones(()), False)
-        is_reached = np.zeros(len(sides), dtype=bool)
-        is_reached[places] = True  # a key that no cell reaches has a level that was not found
+        # A key that no cell reaches has a level that was not found.
+        is_reached = mask_of(places, len(sides))
         return _Split(axes, sides[places], n_rows[places], bool(is_reached[:-1].all()))
 
     def _test(self, split: _Split) -> Test:

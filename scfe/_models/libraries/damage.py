@@ -18,7 +18,8 @@ def check_positions(positions: Ints, count: int) -> None:
 def check_splits(children: Ints, n_nodes: int, inputs: Ints, n_inputs: int) -> None:
     """Also refuse splits that lead out of a tree or round in a circle."""
     check_positions(inputs, n_inputs)
-    check_positions(np.append(children, 0), n_nodes)
+    nodes = np.append(children, 0)
+    check_positions(nodes, n_nodes)
     # With one parent for each node and none for the root, no path from the root returns.
-    if len(np.unique(np.append(children, 0))) <= len(children):
+    if len(np.unique(nodes)) < len(nodes):
         raise ValueError(_DAMAGED)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from scfe._rows import mask_of
 from scfe._search.blackbox.queries import Candidates, ModelQueries, beats, rank_in_group
 from scfe._typing import Bools, Floats, Ints
 
@@ -48,9 +49,7 @@ class Tightener:
             undone = moved[at] & (groups[at] == rank_in_group(at)[:, None])
             undone = undone if units is None else undone[:, units]
             codes = np.where(undone, self._space.base[rows[at]], members.codes[live[at]])
-            improved = np.zeros(len(members.rows), dtype=bool)
-            improved[self._apply(live[at], codes)] = True
-            improved = improved[live]
+            improved = mask_of(self._apply(live[at], codes), len(members.rows))[live]
             n_groups[live[~improved]] *= 2
             can_split = (counts < sizes) & (n_groups[live] <= most_groups)
             live = live[(improved & (sizes > 1)) | can_split]

@@ -14,6 +14,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from scfe import _relations
 from scfe._memo import Memo
+from scfe._rows import mask_of
 from scfe._rules.box import ChoiceList, Domain
 from scfe._rules.expression import Expression
 from scfe._rules.program import COMPARISONS
@@ -66,10 +67,9 @@ class Blocks:
             _block([r for r in relations if members.intersection(r.features)], members, movable)
             for members in sorted(sets.subsets(), key=min)
         ]
-        self.is_related = np.zeros(len(movable), dtype=bool)
-        self.is_related[list(sets)] = True
-        self.is_input = np.zeros(len(movable), dtype=bool)  # of a derived feature
-        self.is_input[[at for r in relations if isinstance(r, Derived) for at in r.inputs]] = True
+        self.is_related = mask_of(list(sets), len(movable))
+        inputs = [at for r in relations if isinstance(r, Derived) for at in r.inputs]
+        self.is_input = mask_of(inputs, len(movable))  # of a derived feature
         is_alone = movable & ~self.is_related
         self.of_feature = np.where(is_alone, len(self.related) + np.cumsum(is_alone) - 1, -1)
         self.count = len(self.related) + int(is_alone.sum())
