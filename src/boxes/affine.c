@@ -1,7 +1,7 @@
 /* The bound. The build compiles this once for each instruction set. */
 #include "affine.h"
-#include "../simd/dot.h"
 #include "../simd/exponentials.h"
+#include "../simd/product.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -180,9 +180,7 @@ static void subtract_squares(Affine *a, const DenseLayer *layer, double *added) 
     radii(a, layer->n_inputs, radius);
     for (int64_t j = 0; j < layer->n_inputs; j++)
         squared_radius += radius[j] * radius[j];
-    for (int64_t r = 0; r < COEFFICIENTS + a->k; r++) {
-        if (r == ERROR)
-            continue;
+    for (int64_t r = CENTRE; r < COEFFICIENTS + a->k; r++) {
         double product = 0;
         for (int64_t j = 0; j < layer->n_inputs; j++)
             product += centre[j] * row_of(a, a->form, r)[j];
@@ -201,35 +199,6 @@ static void subtract_squares(Affine *a, const DenseLayer *layer, double *added) 
     }
 }
 
-/* `width` outputs of a row of the form, from the listed inputs, with their sums held in registers.
- */
-static inline void multiply_part(const int width, const int is_error, double *restrict out,
-                                 const double *in, const double *weights, int64_t stride,
-                                 const int64_t *inputs, int64_t n_inputs) {
-    double sums[16] = {0};
-    for (int64_t i = 0; i < n_inputs; i++) {
-        const double *line = weights + inputs[i] * stride, value = in[inputs[i]];
-        for (int u = 0; u < width; u++)
-            sums[u] += value * (is_error ? fabs(line[u]) : line[u]);
-    }
-    memcpy(out, sums, (size_t)width * sizeof *sums);
-}
-
-/* out = in · weights, or in · |weights|, where only the listed inputs are not 0. */
-static inline void multiply_row(const int is_error, double *out, const double *in,
-                                const DenseLayer *layer, const int64_t *inputs, int64_t count) {
-    const int64_t n = layer->n_outputs;
-    int64_t u = 0;
-    if (n == 1 && !is_error)
-        out[u++] = dot(in, layer->weights, layer->n_inputs);
-    for (; u + 16 <= n; u += 16)
-        multiply_part(16, is_error, out + u, in, layer->weights + u, n, inputs, count);
-    for (; u + 4 <= n; u += 4)
-        multiply_part(4, is_error, out + u, in, layer->weights + u, n, inputs, count);
-    for (; u < n; u++)
-        multiply_part(1, is_error, out + u, in, layer->weights + u, n, inputs, count);
-}
-
 /* Most units of a ReLU network are off, and few have an error. */
 static inline int64_t list_nonzero(int64_t *restrict inputs, const double *first,
                                    const double *second, int64_t n) {
@@ -243,12 +212,11 @@ static void next_sums(Affine *a, int64_t l) {
     const DenseLayer *layer = a->network->layers + l;
     const double *centre = row_of(a, a->form, CENTRE), *error = row_of(a, a->form, ERROR);
     double *added = memset(row_of(a, a->added, l), 0, (size_t)layer->n_outputs * sizeof *added);
-    int64_t count = list_nonzero(a->inputs, error, error, layer->n_inputs);
-    multiply_row(1, row_of(a, a->spare, ERROR), error, layer, a->inputs, count);
-    count = list_nonzero(a->inputs, centre, row_of(a, a->slope, l - 1), layer->n_inputs);
-    for (int64_t r = 0; r < COEFFICIENTS + a->k; r++)
-        if (r != ERROR)
-            multiply_row(0, row_of(a, a->spare, r), row_of(a, a->form, r), layer, a->inputs, count);
+    Product product = {layer->weights, layer->n_inputs, layer->n_outputs, a->inputs, 0, a->widest};
+    product.n_listed = list_nonzero(a->inputs, error, error, layer->n_inputs);
+    multiply_row(&product, 1, error, row_of(a, a->spare, ERROR));
+    product.n_listed = list_nonzero(a->inputs, centre, row_of(a, a->slope, l - 1), layer->n_inputs);
+    multiply_rows(&product, 1 + a->k, centre, row_of(a, a->spare, CENTRE));
     add_multiple(row_of(a, a->spare, CENTRE), layer->biases, 1, layer->n_outputs);
     if (layer->activation == GAUSSIAN)
         subtract_squares(a, layer, added);

@@ -9,8 +9,8 @@
 
 #include "boxes.h"
 
-/* The rows of a form: a centre, an error, and then a coefficient for each varying feature. */
-enum { CENTRE, ERROR, COEFFICIENTS };
+/* The rows of a form: an error, a centre, and then a coefficient for each varying feature. */
+enum { ERROR, CENTRE, COEFFICIENTS };
 
 typedef struct Affine Affine;
 typedef void BoundFunction(Affine *a, const double *low, const double *high);

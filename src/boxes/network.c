@@ -47,13 +47,14 @@ static Bound read_bound(Search *s) {
         s->kept[i] = 1, s->kept[k + i] = -1;
     for (int64_t o = 0; o < n_outputs; o++) {
         const double *form = a->form + o, error = form[ERROR * a->widest];
-        double most = form[CENTRE] + error;
+        const double centre = form[CENTRE * a->widest];
+        double most = centre + error;
         for (int64_t i = 0; i < k; i++)
             most += fabs(form[(COEFFICIENTS + i) * a->widest]);
         most = isnan(most) ? INFINITY : most;
         bound.most = fmax(bound.most, most);
         sum += a->network->soft ? exp(most) : 0;
-        sum_at_centre += a->network->soft ? exp(form[CENTRE] - error) : 0;
+        sum_at_centre += a->network->soft ? exp(centre - error) : 0;
         if (most <= -s->required)
             continue;
         bound.error = fmax(bound.error, error);

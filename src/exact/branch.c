@@ -9,6 +9,7 @@
  * models it guides some first passes, which ask the gains to cover a falling share of the deficit.
  * The last pass prunes by sound bounds alone, and so gives a proof if it ends within the budget. */
 #include "scorer.h"
+#include "sorting.h"
 
 /* The multipliers, in units of the best cost over the deficit. More prune more, at more work. */
 static const double MULTIPLIERS[] = {0.3, 0.7, 1.2, 1.7, 2.3, 3.3, 6};
@@ -330,23 +331,6 @@ static void climb(Search *s, int64_t work) {
 
 /* ---- One row ---- */
 
-/* A stable merge sort, with room for half of them in `spare`. qsort would call a function for each
- * pair. */
-static void sort_by_cost(Option *options, int64_t n, Option *spare) {
-    if (n < 2)
-        return;
-    int64_t half = n / 2, left = 0, right = half;
-    sort_by_cost(options, half, spare);
-    sort_by_cost(options + half, n - half, spare);
-    for (int64_t at = 0; at < half; at++)
-        spare[at] = options[at];
-    for (Option *out = options; left < half; out++) {
-        int takes_right = right < n && options[right].cost < spare[left].cost;
-        *out = *(takes_right ? options + right : spare + left);
-        right += takes_right, left += !takes_right;
-    }
-}
-
 static int reserve(Search *s, int64_t n_options) {
     if (n_options <= s->capacity)
         return 1;
@@ -370,7 +354,7 @@ static int list_options(Search *s, int64_t row) {
         s->least_from[block] = s->least_from[block + 1] + least;
         n += count[block];
     }
-    if (!(s->least_from[0] < s->limit) || !reserve(s, n + n / 2 + 1))
+    if (!(s->least_from[0] < s->limit) || !reserve(s, 2 * n + 1))
         return 0;
     n = 0;
     for (int64_t block = 0; block < m->n_blocks; block++) {

@@ -2,57 +2,83 @@
 #ifndef SCFE_NETWORK_SCORER_H
 #define SCFE_NETWORK_SCORER_H
 
-#include "../simd/dot.h"
 #include "../simd/exponentials.h"
+#include "../simd/product.h"
 #include "scorer_state.h"
 
-static void activate(const DenseLayer *layer, double *values) {
-    int64_t n = layer->n_outputs;
-    for (int64_t j = 0; layer->activation == RELU && j < n; j++)
-        values[j] = higher_of(values[j], 0) + layer->leak * lower_of(values[j], 0);
-    for (int64_t j = 0; layer->activation == TANH && j < n; j++)
-        values[j] = tanh(values[j]);
-    for (int64_t j = 0; layer->activation == LOGISTIC && j < n; j++)
-        values[j] = 1 / (1 + exp(-values[j]));
-    if (layer->activation == GAUSSIAN)
-        VARIANT(exponentials)(values, n);
-    for (int64_t j = 0; layer->activation == POWER && j < n; j++) {
-        double base = values[j];
-        for (int64_t degree = (int64_t)layer->leak; degree > 1; degree--)
-            values[j] *= base;
+static double smooth_activation(const DenseLayer *layer, double sum) {
+    if (layer->activation == TANH)
+        return tanh(sum);
+    if (layer->activation == LOGISTIC)
+        return 1 / (1 + exp(-sum));
+    double power = sum;
+    for (int64_t degree = (int64_t)layer->leak; degree > 1; degree--)
+        power *= sum;
+    return power;
+}
+
+/* `values` may be `sums`. */
+INLINE void activate(const DenseLayer *layer, const double *sums, double *values) {
+    int64_t n = layer->n_outputs, j = 0;
+    if (layer->activation == RELU || layer->activation == IDENTITY) {
+        double leak = layer->activation == RELU ? layer->leak : 1;
+        for (; j + LANES <= n; j += LANES) {
+            vec x = load(sums + j);
+            save(values + j, pick(x > 0, x, leak * x));
+        }
+        for (; j < n; j++)
+            values[j] = higher_of(sums[j], 0) + leak * lower_of(sums[j], 0);
+    } else if (layer->activation == GAUSSIAN) {
+        VARIANT(exponentials)(memmove(values, sums, (size_t)n * sizeof(double)), n);
+    } else {
+        for (; j < n; j++)
+            values[j] = smooth_activation(layer, sums[j]);
     }
 }
 
-/* out += in @ weights. Inputs that are not 0 go in fours, which saves loading and storing `out`. */
-static void add_product(const DenseLayer *layer, const double *in, double *restrict out) {
-    int64_t n = layer->n_outputs, count = 0;
-    if (n == 1) {
-        *out += dot(in, layer->weights, layer->n_inputs);
-        return;
-    }
-    const double *w[4];
-    double x[4];
-    for (int64_t i = 0; i < layer->n_inputs; i++) {
-        w[count] = layer->weights + i * n, x[count] = in[i];
-        if ((count += in[i] != 0) < 4)
-            continue;
-        for (int64_t j = 0; j < n; j++)
-            out[j] += (x[0] * w[0][j] + x[1] * w[1][j]) + (x[2] * w[2][j] + x[3] * w[3][j]);
-        count = 0;
-    }
-    while (count--)
-        add_scaled(out, w[count], x[count], n);
+/* out = in @ weights + biases */
+static void layer_sums(Scorer *s, const DenseLayer *layer, const double *in, double *restrict out) {
+    int64_t *listed = s->listed, count = 0;
+    for (int64_t i = 0; layer->n_outputs > 1 && i < layer->n_inputs; i++)
+        listed[count] = i, count += in[i] != 0;
+    Product product = {layer->weights, layer->n_inputs, layer->n_outputs, listed, count, 0};
+    multiply_row(&product, 0, in, out);
+    for (int64_t j = 0; j < layer->n_outputs; j++)
+        out[j] += layer->biases[j];
 }
 
-static void add_entries(Scorer *s, int64_t option, double *sums) {
+/* `count` vectors of the first layer's sums, from output `j` on, with an option's entries added. */
+INLINE void add_to_vectors(const Scorer *s, int64_t option, int64_t j, const int count,
+                           const double *before, double *after) {
+    const Menus *m = s->menus;
+    const DenseLayer *first = s->model->network->layers;
+    vec sums[4];
+    UNROLL for (int v = 0; v < count; v++) sums[v] = load(before + j + v * LANES);
+    for (int64_t e = m->entry_start[option]; e < m->entry_start[option + 1]; e++) {
+        const double *weights = first->weights + m->entry_index[e] * first->n_outputs + j;
+        UNROLL for (int v = 0; v < count; v++) sums[v] +=
+            m->entry_value[e] * load(weights + v * LANES);
+    }
+    UNROLL for (int v = 0; v < count; v++) save(after + j + v * LANES, sums[v]);
+}
+
+/* The first layer's sums `after` an option. They may take the place of those `before`. */
+static void add_entries(Scorer *s, int64_t option, const double *before, double *after) {
     const Menus *m = s->menus;
     const DenseLayer *first = s->model->network->layers;
     int64_t n = first->n_outputs, start = m->entry_start[option], end = m->entry_start[option + 1];
-    for (int64_t e = start; n == 1 && e < end; e++)
-        *sums += m->entry_value[e] * first->weights[m->entry_index[e]];
-    for (int64_t e = start; n > 1 && e < end; e++)
-        add_scaled(sums, first->weights + m->entry_index[e] * n, m->entry_value[e], n);
     s->work += (n + 4) * (end - start);
+    int64_t j = 0;
+    for (; j + 4 * LANES <= n; j += 4 * LANES)
+        add_to_vectors(s, option, j, 4, before, after);
+    for (; j + LANES <= n; j += LANES)
+        add_to_vectors(s, option, j, 1, before, after);
+    for (; j < n; j++) {
+        double sum = before[j];
+        for (int64_t e = start; e < end; e++)
+            sum += m->entry_value[e] * first->weights[m->entry_index[e] * n + j];
+        after[j] = sum;
+    }
 }
 
 static void subtract_squared_norm(const DenseLayer *layer, const double *in, double *sums) {
@@ -65,14 +91,12 @@ static double network_score(Scorer *s, int64_t depth, double *scores) {
     const DenseNetwork *network = s->model->network;
     const DenseLayer *layer = network->layers;
     double *in = s->values, *out = in + s->widest;
-    memcpy(in, s->sums + depth * layer->n_outputs, (size_t)layer->n_outputs * sizeof(double));
-    activate(layer, in);
+    activate(layer, s->sums + depth * layer->n_outputs, in);
     for (layer++; layer < network->layers + network->n_layers; layer++) {
-        memcpy(out, layer->biases, (size_t)layer->n_outputs * sizeof(double));
-        add_product(layer, in, out);
+        layer_sums(s, layer, in, out);
         if (layer->activation == GAUSSIAN)
             subtract_squared_norm(layer, in, out);
-        activate(layer, out);
+        activate(layer, out, out);
         double *used = in;
         in = out, out = used;
     }
@@ -95,8 +119,8 @@ static void activate_interval(const DenseLayer *layer, double *low, double *high
         high[j] = higher_of(high[j], layer->leak * low[j]);
         low[j] = 0;
     }
-    activate(layer, low);
-    activate(layer, high);
+    activate(layer, low, low);
+    activate(layer, high, high);
 }
 
 /* Minus the squared distances from each Gaussian unit's centre to the furthest and the nearest
@@ -159,7 +183,7 @@ static void begin_bounds(Scorer *s, const RowMenus *menus) {
         double *least = s->least + block * n, *most = s->most + block * n;
         for (int64_t at = menus->start[block]; at < menus->start[block + 1]; at++) {
             memset(s->values, 0, (size_t)n * sizeof(double));
-            add_entries(s, menus->options[at].id, s->values);
+            add_entries(s, menus->options[at].id, s->values, s->values);
             for (int64_t j = 0; j < n; j++) {
                 least[j] = lower_of(least[j], s->values[j]);
                 most[j] = higher_of(most[j], s->values[j]);

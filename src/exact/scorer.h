@@ -19,6 +19,7 @@ static void begin_row(Scorer *s, int64_t row, const RowMenus *menus, double room
     if (s->model->trees) {
         const Forest *forest = &s->model->trees->forest;
         open_forest(s, row, menus, room);
+        list_exits(s);
         memset(s->swept, 0, (size_t)forest->n_features);
         if (forest->n_scores == 1 && !forest->knots &&
             menus->start[s->menus->n_blocks] >= LEAST_SWEPT)
@@ -38,8 +39,7 @@ static void take_option(Scorer *s, int64_t depth, int64_t option) {
         return;
     }
     int64_t n = s->model->network->layers->n_outputs;
-    memcpy(s->sums + (depth + 1) * n, s->sums + depth * n, (size_t)n * sizeof(double));
-    add_entries(s, option, s->sums + (depth + 1) * n);
+    add_entries(s, option, s->sums + depth * n, s->sums + (depth + 1) * n);
 }
 
 static void drop_option(Scorer *s, int64_t option) {
@@ -111,12 +111,6 @@ static double margin_bound(Scorer *s, int64_t depth, int64_t block, int64_t chan
                            : network_bound(s, depth, block);
 }
 
-static void *array(Scorer *s, int64_t count, size_t size) {
-    void *memory = calloc((size_t)count + 1, size);
-    s->out_of_memory |= !memory;
-    return memory;
-}
-
 static int open_scorer(Scorer *s, const Model *model, const Menus *menus) {
     *s = (Scorer){.model = model, .menus = menus};
     if (model->trees) {
@@ -134,14 +128,10 @@ static int open_scorer(Scorer *s, const Model *model, const Menus *menus) {
         s->totals = array(s, forest->n_scores, sizeof(double));
         s->values = array(s, forest->n_scores, sizeof(double));
         s->maxima = array(s, forest->width, sizeof(double));
-        s->scored_bins = array(s, forest->n_features + 1, sizeof(int64_t));
-        s->paths = array(s, forest->n_trees, sizeof(Path));
-        s->leaf_values = array(s, forest->n_trees, sizeof(double));
-        s->stale = array(s, forest->n_trees, sizeof(int64_t));
         s->shifts = array(s, n_bins + forest->n_features + 1, sizeof(double));
         s->swept = array(s, forest->n_features + 1, sizeof(uint8_t));
         s->trees = array(s, forest->n_trees, sizeof(Tree));
-        return !s->out_of_memory;
+        return open_exits(s);
     }
     const DenseLayer *layers = model->network->layers,
                      *last = layers + model->network->n_layers - 1;
@@ -157,17 +147,18 @@ static int open_scorer(Scorer *s, const Model *model, const Menus *menus) {
     s->least = array(s, (menus->n_blocks + 1) * layers->n_outputs, sizeof(double));
     s->most = array(s, (menus->n_blocks + 1) * layers->n_outputs, sizeof(double));
     s->values = array(s, 4 * s->widest, sizeof(double));
+    s->listed = array(s, s->widest, sizeof(int64_t));
     return !s->out_of_memory;
 }
 
 static void close_scorer(Scorer *s) {
-    void *arrays[] = {s->sums,        s->last_bins, s->spare_scores, s->least,    s->most,
-                      s->values,      s->bins,      s->block_of,     s->bin_cost, s->least_to,
-                      s->least_from,  s->spent,     s->settled,      s->totals,   s->maxima,
-                      s->nodes,       s->trees,     s->scored_bins,  s->paths,    s->stale,
-                      s->leaf_values, s->shifts,    s->swept};
+    void *arrays[] = {s->sums,       s->last_bins, s->spare_scores, s->least,    s->most,
+                      s->values,     s->bins,      s->block_of,     s->bin_cost, s->least_to,
+                      s->least_from, s->spent,     s->settled,      s->totals,   s->maxima,
+                      s->nodes,      s->trees,     s->shifts,       s->swept,    s->listed};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         free(arrays[i]);
+    close_exits(&s->exits);
 }
 
 #endif

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../trees/leaf_sets.h"
 #include "exact.h"
 
 /* An option of the current row. `extra` is its cost less the least that its block can cost. */
@@ -23,15 +24,27 @@ typedef struct {
 /* A split that some option can send the other way. `child[0]` is the side of the row itself. */
 typedef struct {
     int64_t feature, first, span; /* that side's run of bins. `span` is -1 if they make no run */
-    int64_t child[2], block, split, own_side;
+    int64_t child[2], block, split, own_side, n_leaves;
     double far_cost; /* the least `extra` of an option that takes the other side */
 } OpenNode;
 
-/* The way through one tree's open nodes. Features 64 apart share a bit. */
+/* An open node above some exits, with the bits of those on the row's own side. */
 typedef struct {
-    int64_t leaf, length;
-    uint64_t features;
-} Path;
+    Word near;
+    int32_t tree, node;
+    int64_t list;
+} Gate;
+
+/* See exits.h. */
+typedef struct {
+    int64_t *exits, *first_exit, n_exits; /* the second for each tree */
+    double *values;                       /* the first of each exit that is a leaf */
+    int has_walks;                        /* whether any is not */
+    Gate *gates, *unsorted;
+    int64_t *first_gate, n_gates; /* the first for each list */
+    Word *masks, *left;           /* slots x trees, and one for each tree */
+    int64_t *slot_of_bin, *bin_of_slot, n_slots, n_used;
+} Exits;
 
 typedef struct {
     const Model *model;
@@ -41,7 +54,7 @@ typedef struct {
 
     /* A network. `sums` has a first layer's outputs for each depth. `least` and `most` have, for
      * each block, the extremes of what it and all later blocks can add to them. */
-    int64_t widest, layer_work;
+    int64_t widest, layer_work, *listed;
     double *sums, *least, *most, *values, *spare_scores;
 
     /* A forest, cut down to the open nodes. `settled` sums the trees that have none. */
@@ -52,21 +65,35 @@ typedef struct {
     int64_t *last_bins; /* with `bins`, the range of each feature in a box of perturbations */
     OpenNode *nodes;
     Tree *trees;
-    /* Each tree's path at the bins that were scored last, and the first value of its leaf. */
-    Path *paths;
-    double *leaf_values;
-    int64_t *scored_bins, paths_length, *stale;
+    Exits exits;
+    int64_t path_length; /* of the row itself, through all the open nodes */
     /* For each bin, how far the score moves if its feature alone goes there. That is known of the
      * features that are `swept`. */
     double *shifts;
     uint8_t *swept;
 } Scorer;
 
+static void *checked(Scorer *s, void *memory) {
+    s->out_of_memory |= !memory;
+    return memory;
+}
+
+static void *array(Scorer *s, int64_t count, size_t size) {
+    return checked(s, calloc((size_t)count + 1, size));
+}
+
+static void *unset_array(Scorer *s, int64_t count, size_t size) {
+    return checked(s, malloc(((size_t)count + 1) * size));
+}
+
+static inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline double lower_of(double a, double b) { return a < b ? a : b; }
 static inline double higher_of(double a, double b) { return a > b ? a : b; }
 
-/* The work of visiting a tree's node, and of one tanh or exp, in multiply-adds. */
+/* In multiply-adds: the work of visiting a tree's node, of a score by exits for each node on the
+ * row's own paths, and of one tanh or exp. */
 #define NODE_WORK 8
+#define EXIT_WORK 5
 #define FUNCTION_WORK 40
 static void add_scaled(double *restrict sums, const double *restrict terms, double factor,
                        int64_t n) {

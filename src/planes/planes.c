@@ -194,21 +194,20 @@ static double add_tangent(Search *s, double aim) {
         s->ends[at] = s->point[at] - width, s->ends[s->k + at] = s->point[at] + width;
     }
     bound_affine(a, s->ends, s->ends + s->k);
+    const double *centre = a->form + CENTRE * a->widest;
     const int64_t n_outputs = a->network->layers[a->network->n_layers - 1].n_outputs;
     int64_t worst = 0;
     for (int64_t o = 1; o < n_outputs; o++)
-        worst = a->form[o] > a->form[worst] ? o : worst;
+        worst = centre[o] > centre[worst] ? o : worst;
     double *tangent = memset(s->tangents + s->n_tangents * s->k, 0, (size_t)s->k * sizeof(double));
     double total = 0;
     for (int64_t o = 0; o < n_outputs; o++) {
-        const double share = o == worst         ? 1
-                             : a->network->soft ? exp(a->form[o] - a->form[worst])
-                                                : 0;
+        const double share = o == worst ? 1 : a->network->soft ? exp(centre[o] - centre[worst]) : 0;
         total += share;
         for (int64_t at = 0; at < s->k; at++)
             tangent[at] -= share * a->form[(COEFFICIENTS + at) * a->widest + o] / PROBE;
     }
-    const double margin = -a->form[worst] - log(total);
+    const double margin = -centre[worst] - log(total);
     double need = aim - margin;
     for (int64_t at = 0; at < s->k; at++) {
         tangent[at] /= total;

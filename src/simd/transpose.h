@@ -48,8 +48,7 @@ static void into_lanes(vec *out, const real *const *rows, int64_t n_columns) {
     for (int64_t j = 0; j < n_columns; j += LANES) {
         int64_t first = square_at(j, n_columns);
         vec square[LANES];
-        UNROLL for (int i = 0; i < LANES; i++) square[i] =
-            *(const unaligned_vec *)(rows[i] + first);
+        UNROLL for (int i = 0; i < LANES; i++) square[i] = load(rows[i] + first);
         transpose(square);
         UNROLL for (int i = 0; i < LANES; i++) out[first + i] = square[i];
     }
@@ -68,7 +67,7 @@ static void out_of_lanes(real *const *rows, int n_rows, const vec *in, int64_t n
         vec square[LANES];
         UNROLL for (int i = 0; i < LANES; i++) square[i] = in[first + i];
         transpose(square);
-        UNROLL for (int i = 0; i < LANES; i++) * (unaligned_vec *)(rows[i] + first) = square[i];
+        UNROLL for (int i = 0; i < LANES; i++) save(rows[i] + first, square[i]);
     }
 }
 

@@ -89,6 +89,8 @@ INLINE vec pick(mask where, vec yes, vec no) { return where ? yes : no; }
 #define ZERO ((vec){0})
 #define SIGN_BIT ((natural)1 << (8 * sizeof(real) - 1))
 
+INLINE vec load(const real *from) { return *(const unaligned_vec *)from; }
+INLINE void save(real *to, vec x) { *(unaligned_vec *)to = x; }
 INLINE vec splat(real x) { return x - ZERO; }
 INLINE vec only(mask where, vec x) { return pick(where, x, ZERO); }
 INLINE mask invert(mask where) { return where == 0; }
