@@ -285,6 +285,7 @@ cdef class KdeRows:
         job.probed = NULL if probed is None else doubles(probed, 2 * n * job.n_numbers, True)
         job.probe = probe
         scratch = 2 * job.n_vectors + self.table.tiles_for(job.n_numbers + job.n_categories)
+        scratch *= c.KDE_ROWS_GROUP
         n_tiles = (n + c.KDE_ROWS_TILE - 1) // c.KDE_ROWS_TILE
         self.table.run(self.table.kernels.kde_rows, &job, n_tiles, scratch, 1)
 

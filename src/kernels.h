@@ -120,6 +120,7 @@ typedef struct {
 } MixtureSpec;
 
 #define KDE_ROWS_PANEL 4 /* vectors of centres whose sums are held in registers at once */
+#define KDE_ROWS_GROUP 4 /* the most points that share those vectors */
 #define KDE_ROWS_TILE 32 /* points in a tile */
 
 /* Equal Gaussian kernels, at points whose numbers come first and whose one-hot slots follow. */

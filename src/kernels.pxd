@@ -149,7 +149,7 @@ cdef extern from "kernels.h" nogil:
         StageFunction network, kde, diagonal_gmm, full_gmm, gravity, initialise, embed, step
         StageFunction collect, swaps, scatter, gather
 
-    int64_t PROX_CHUNK, KDE_ROWS_PANEL, KDE_ROWS_TILE, FMA_PEAK_OPERATIONS
+    int64_t PROX_CHUNK, KDE_ROWS_PANEL, KDE_ROWS_GROUP, KDE_ROWS_TILE, FMA_PEAK_OPERATIONS
     int64_t SWAPS_DROPPED, SWAPS_KEPT
     int64_t PROX_SCRATCH(int64_t)
     int64_t GROUPS_SCRATCH(int64_t)

@@ -8,6 +8,13 @@
 
 #define NO_SLOT (-1) /* a point's missing level. A centre's is n_slots, so the two never match */
 
+/* As many as leave their sums in registers. */
+#ifdef __AVX512F__
+#define POINTS_AT_ONCE KDE_ROWS_GROUP
+#else
+#define POINTS_AT_ONCE 2
+#endif
+
 INLINE double sum_of_lanes(vec sums) {
     double total = 0;
     for (int lane = 0; lane < LANES; lane++)
@@ -37,26 +44,41 @@ static void follow_levels(const KdeRowsJob *job, const double *point, real *slot
     }
 }
 
-/* Fill in the squared distances, and return the least. */
-static real squared_distances(const KdeRowsJob *job, const real *numbers, const vec *by_levels,
-                              vec *squares) {
+/* Fill in the squared distances of `count` points, each of which has its own run of `numbers`,
+ * `by_levels` and `squares`. They share each load of the centres, which outgrow the cache. */
+INLINE void squared_distances(const KdeRowsJob *job, const int count, const real *numbers,
+                              const vec *by_levels, vec *squares) {
     const unaligned_vec *centres = job->numbers;
-    vec least = splat(INF);
-    for (int64_t k = 0; k < job->n_vectors; k += KDE_ROWS_PANEL) {
-        vec sums[KDE_ROWS_PANEL];
-        UNROLL for (int i = 0; i < KDE_ROWS_PANEL; i++) sums[i] = by_levels[k + i];
-        for (int64_t j = 0; j < job->n_numbers; j++, centres += KDE_ROWS_PANEL) {
-            UNROLL for (int i = 0; i < KDE_ROWS_PANEL; i++) {
-                vec gap = centres[i] - numbers[j];
-                sums[i] += gap * gap;
+    const int64_t n = job->n_vectors, d = job->n_numbers;
+    for (int64_t k = 0; k < n; k += KDE_ROWS_PANEL) {
+        vec sums[KDE_ROWS_GROUP][KDE_ROWS_PANEL];
+        UNROLL for (int p = 0; p < count; p++) {
+            UNROLL for (int i = 0; i < KDE_ROWS_PANEL; i++) sums[p][i] = by_levels[p * n + k + i];
+        }
+        for (int64_t j = 0; j < d; j++, centres += KDE_ROWS_PANEL) {
+            UNROLL for (int p = 0; p < count; p++) {
+                UNROLL for (int i = 0; i < KDE_ROWS_PANEL; i++) {
+                    vec gap = centres[i] - numbers[p * d + j];
+                    sums[p][i] += gap * gap;
+                }
             }
         }
-        UNROLL for (int i = 0; i < KDE_ROWS_PANEL; i++) least =
-            vmin(squares[k + i] = sums[i], least);
+        UNROLL for (int p = 0; p < count; p++) {
+            UNROLL for (int i = 0; i < KDE_ROWS_PANEL; i++) squares[p * n + k + i] = sums[p][i];
+        }
+    }
+}
+
+static real least_of(const vec *squares, int64_t n) {
+    vec least[KDE_ROWS_PANEL];
+    fill(least, splat(INF), KDE_ROWS_PANEL);
+    for (int64_t k = 0; k < n; k += KDE_ROWS_PANEL) {
+        UNROLL for (int i = 0; i < KDE_ROWS_PANEL; i++) least[i] = vmin(squares[k + i], least[i]);
     }
     real smallest = INF;
-    for (int lane = 0; lane < LANES; lane++)
-        smallest = LANE(least, lane) < smallest ? LANE(least, lane) : smallest;
+    for (int i = 0; i < KDE_ROWS_PANEL; i++)
+        for (int lane = 0; lane < LANES; lane++)
+            smallest = LANE(least[i], lane) < smallest ? LANE(least[i], lane) : smallest;
     return smallest;
 }
 
@@ -104,31 +126,48 @@ static void add_level_shares(const KdeRowsJob *job, const real *kernels, double 
         shares[slot] /= total;
 }
 
+/* All that is asked of point i, from its squared distances, which become its kernels. */
+static void finish_point(const KdeRowsJob *job, int64_t i, const real *numbers, vec *kernels) {
+    int64_t n_slots = job->first_slot[job->n_categories];
+    real least = least_of(kernels, job->n_vectors), rate = R(-job->precision / 2 * LOG2E);
+    if (job->probed)
+        probe_numbers(job, numbers, kernels, least, job->probed + 2 * i * job->n_numbers);
+    /* Relative to the nearest centre's kernel, which is stable far away. */
+    double total = sum_of_lanes(decay_all(kernels, job->n_vectors, splat(least), rate));
+    job->values[i] = log(total) - job->precision / 2 * least;
+    if (job->shares)
+        add_level_shares(job, (const real *)kernels, total, job->shares + i * (n_slots + 1));
+}
+
 static void kde_rows_kernel(const void *spec, int64_t tile, void *scratch) {
     const KdeRowsJob *job = spec;
-    int64_t n_slots = job->first_slot[job->n_categories];
-    vec *by_levels = scratch, *kernels = by_levels + job->n_vectors;
-    real *slots = (real *)(kernels + job->n_vectors), *numbers = slots + job->n_categories;
-    real rate = R(-job->precision / 2 * LOG2E);
-    memcpy(by_levels, job->norms, (size_t)job->n_vectors * sizeof(vec));
-    for (int64_t c = 0; c < job->n_categories; c++)
-        slots[c] = NO_SLOT;
+    const int64_t n = job->n_vectors, d = job->n_numbers, n_categories = job->n_categories;
+    const int64_t width = d + job->first_slot[n_categories], first = tile * KDE_ROWS_TILE;
+    const int64_t end =
+        first + KDE_ROWS_TILE < job->n_points ? first + KDE_ROWS_TILE : job->n_points;
+    vec *by_levels = scratch, *kernels = by_levels + KDE_ROWS_GROUP * n;
+    real *slots = (real *)(kernels + KDE_ROWS_GROUP * n);
+    real *numbers = slots + KDE_ROWS_GROUP * n_categories;
+    for (int64_t p = 0; p < POINTS_AT_ONCE && first + p < end; p++) {
+        memcpy(by_levels + p * n, job->norms, (size_t)n * sizeof(vec));
+        for (int64_t c = 0; c < n_categories; c++)
+            slots[p * n_categories + c] = NO_SLOT;
+    }
 
-    for (int64_t i = tile * KDE_ROWS_TILE; i < (tile + 1) * KDE_ROWS_TILE && i < job->n_points;
-         i++) {
-        const double *point = job->points + i * (job->n_numbers + n_slots);
-        for (int64_t j = 0; j < job->n_numbers; j++)
-            numbers[j] = fabs(point[j]) > LARGEST ? INF : R(point[j]);
-        follow_levels(job, point, slots, by_levels);
-        real least = squared_distances(job, numbers, by_levels, kernels);
-        if (job->probed)
-            probe_numbers(job, numbers, kernels, least, job->probed + 2 * i * job->n_numbers);
-        /* Relative to the nearest centre's kernel, which is stable far away. */
-        vec sums = decay_all(kernels, job->n_vectors, splat(least), rate);
-        double total = sum_of_lanes(sums);
-        job->values[i] = log(total) - job->precision / 2 * least;
-        if (job->shares)
-            add_level_shares(job, (const real *)kernels, total, job->shares + i * (n_slots + 1));
+    for (int64_t i = first, count; i < end; i += count) {
+        count = end - i < POINTS_AT_ONCE ? end - i : POINTS_AT_ONCE;
+        for (int64_t p = 0; p < count; p++) {
+            const double *point = job->points + (i + p) * width;
+            for (int64_t j = 0; j < d; j++)
+                numbers[p * d + j] = fabs(point[j]) > LARGEST ? INF : R(point[j]);
+            follow_levels(job, point, slots + p * n_categories, by_levels + p * n);
+        }
+        UNROLL for (int known = 1; known <= POINTS_AT_ONCE; known++) {
+            if (known == count)
+                squared_distances(job, known, numbers, by_levels, kernels);
+        }
+        for (int64_t p = 0; p < count; p++)
+            finish_point(job, i + p, numbers + p * d, kernels + p * n);
     }
 }
 
