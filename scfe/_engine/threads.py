@@ -24,7 +24,7 @@ T = TypeVar("T")
 _MOST_ROWS, _LEAST_ROWS = 16_384, 32
 _MOST_CELLS = 1 << 18
 _LEAST_SHARE = 256  # rows that repay a thread
-_HALF_OF_KEPT_BYTES = 16 << 20  # glibc ignores an array of over 32 MB
+_HALF_OF_KEPT_BYTES = 31 << 20  # glibc ignores an array of over 32 MB
 
 
 def split(n_rows: int, width: int, workers: int) -> list[slice]:
@@ -47,7 +47,7 @@ def run_blocks(
     """`work(block, threads)` for each block, in order."""
     # The model's small products gain nothing from BLAS's threads, which spin on between calls.
     is_large = side_by_side and (len(blocks) > 1 or blocks[-1].stop >= _LEAST_SHARE)
-    if len(blocks) > 1 or blocks[-1].stop >= _LEAST_SHARE:
+    if blocks[-1].stop >= _LEAST_ROWS:
         _keep_freed_memory()
     if len(blocks) == 1 and not progress:
         with restoring(serial_blas=is_large):
