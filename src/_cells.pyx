@@ -5,13 +5,11 @@ scfe/_rules/ states the rules and holds these arrays. A direction is +1 for up, 
 for the nearest.
 """
 
-from libc.math cimport (
-    INFINITY, NAN, fabs, floor, fmax, fmin, isfinite, isnan, ldexp, log10, nextafter, rint,
-)
+from libc.math cimport INFINITY, NAN, fabs, fmax, fmin, isfinite, isnan, ldexp, nextafter, rint
 from libc.stdint cimport int8_t, int64_t, uint8_t
 from rules cimport (
-    EXACT_POWERS, Legal, clip, differ, is_continuous, legal_of, listed, nearest_legal, on_grid,
-    power_of_ten, snap, stored, without_noise,
+    EXACT_POWERS, Legal, clip, decimal_exponent, differ, is_continuous, legal_of, listed,
+    nearest_legal, on_grid, power_of_ten, snap, stored, without_noise,
 )
 from views cimport (
     View, address, at, doubles, empty, flags, import_numpy, indices, integers, padded, view_of,
@@ -134,7 +132,7 @@ cdef class LegalValues:
 cdef double short_decimal(
     double value, double growth, double low, double high, int64_t precision, int64_t bits
 ) noexcept nogil:
-    cdef double digits = -floor(log10(fabs(growth) + 1e-300)), way = -1 if growth < 0 else 1
+    cdef double digits = -decimal_exponent(fabs(growth) + 1e-300), way = -1 if growth < 0 else 1
     cdef bint is_inside = low < value < high
     if precision >= 0:
         digits = min(digits, <double>precision) if is_inside else precision

@@ -19,6 +19,7 @@ cdef extern from "rules/legal.h" nogil:
         Lists choices
 
     double power_of_ten(int)
+    double decimal_exponent(double)
     bint differ "codes_differ"(double, double)
     bint is_continuous(const Legal *, int64_t)
     double clip(double, double, double)

@@ -6,6 +6,7 @@
 #include <float.h>
 #include <math.h>
 #include <stdint.h>
+#include <string.h>
 
 #define HALF_MAX 65504.0
 #define EXACT_POWERS 22 /* of ten, in float64 */
@@ -34,6 +35,18 @@ static inline double power_of_ten(int exponent) {
                                                     1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
                                                     1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
     return POWERS[exponent];
+}
+
+/* floor(log10(size)). For a usual size, its binary exponent gives that far sooner. */
+static inline double decimal_exponent(double size) {
+    const int shift = EXACT_POWERS / 2;
+    const double shifted = size * power_of_ten(shift);
+    if (!(shifted >= 1 && shifted < power_of_ten(EXACT_POWERS - 1)))
+        return floor(log10(size));
+    uint64_t bits;
+    memcpy(&bits, &shifted, sizeof bits);
+    const int least = ((int)(bits >> 52) - 1023) * 30103 / 100000; /* log10(2) is 0.30103 */
+    return least + (shifted >= power_of_ten(least + 1)) - shift;
 }
 
 /* A cell that stays missing has not changed. */
@@ -87,15 +100,10 @@ static inline double on_grid(double value, double numerator, double denominator,
 
 /* How many of the sorted `codes` are under `value`. A NaN is above them all. */
 static inline int64_t count_under(const double *codes, int64_t n, double value) {
-    int64_t low = 0, high = n;
-    while (low < high) {
-        int64_t middle = (low + high) / 2;
-        if (codes[middle] >= value)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low;
+    int64_t count = 0;
+    for (; n > 1; n -= n / 2) /* with no branch on the value, which would be mispredicted */
+        count += codes[count + n / 2 - 1] >= value ? 0 : n / 2;
+    return count + (n && !(codes[count] >= value));
 }
 
 /* The nearest of the sorted `choices`. It is infinite if none lies in that direction. */
@@ -133,7 +141,7 @@ static inline double snap(const Legal *legal, int64_t j, double value, double lo
 static inline double without_noise(double value, double error) {
     if (value == rint(value))
         return value + 0.0;
-    double places = 12 - floor(log10(fabs(value)));
+    double places = 12 - decimal_exponent(fabs(value));
     if (error != 0)
         places = error > 0 ? fmin(places, -ceil(log10(error))) : 0;
     if (!(places > 0))

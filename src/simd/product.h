@@ -3,7 +3,9 @@
 #ifndef SCFE_PRODUCT_H
 #define SCFE_PRODUCT_H
 
+#ifndef SCFE_DOUBLE
 #define SCFE_DOUBLE
+#endif
 #include "dot.h"
 #include "vector.h"
 

@@ -4,30 +4,52 @@
 
 #include "vector.h"
 
-/* The lanes of `a` and `b` in turn, from lane `first` on. Clang finds the shuffle by itself. */
-INLINE vec interleave(vec a, vec b, const int first) {
+/* Shuffles inside each 16-byte part of a vector are far quicker than those across parts. */
+#ifdef VECTOR_BYTES
+#define PART ((int)(16 / sizeof(real)))
+#else
+#define PART 1
+#endif
+
+/* In each run of `span` lanes, the `unit`s of `a` and `b` in turn, from one `half` of the run. */
+INLINE int source_of(int lane, const int unit, const int span, const int half) {
+    int turn = lane % span / unit;
+    return turn % 2 * LANES + lane - lane % span + half * span / 2 + turn / 2 * unit + lane % unit;
+}
+
+/* Clang finds the shuffle by itself. */
+INLINE vec interleave(vec a, vec b, const int unit, const int span, const int half) {
 #if defined(VECTOR_BYTES) && !defined(__clang__)
     mask picks = {0};
-    UNROLL for (int i = 0; i < LANES; i++) picks[i] = first + i / 2 + i % 2 * LANES;
+    UNROLL for (int i = 0; i < LANES; i++) picks[i] = source_of(i, unit, span, half);
     return __builtin_shuffle(a, b, picks);
 #else
     vec out = ZERO;
-    UNROLL for (int i = 0; i < LANES; i++) LANE(out, i) =
-        i % 2 ? LANE(b, first + i / 2) : LANE(a, first + i / 2);
+    UNROLL for (int i = 0; i < LANES; i++) {
+        int from = source_of(i, unit, span, half);
+        LANE(out, i) = from < LANES ? LANE(a, from) : LANE(b, from - LANES);
+    }
     return out;
 #endif
 }
 
-/* Interleaving the two halves of a square log2(LANES) times transposes it. */
-INLINE void transpose(vec *square) {
-    const int n_rounds = (LANES > 1) + (LANES > 2) + (LANES > 4) + (LANES > 8);
-    _Static_assert(LANES <= 16, "a wider vector takes more rounds");
-    UNROLL for (int round = 0; round < n_rounds; round++) {
-        vec next[LANES];
-        UNROLL for (int i = 0; i < LANES; i++) next[i] =
-            interleave(square[i / 2], square[(i + LANES) / 2], i % 2 * LANES / 2);
-        UNROLL for (int i = 0; i < LANES; i++) square[i] = next[i];
+/* Interleaving the two halves of n vectors log2(n) times transposes n x n units. The vectors are
+ * `unit` apart. */
+INLINE void transpose_units(vec *square, const int n, const int unit) {
+    _Static_assert(PART <= 4 && LANES / PART <= 4, "a wider vector takes more rounds");
+    UNROLL for (int round = 0; round < n / 2; round++) {
+        vec next[4];
+        UNROLL for (int i = 0; i < n; i++) next[i] =
+            interleave(square[i / 2 * unit], square[(i + n) / 2 * unit], unit, n * unit, i % 2);
+        UNROLL for (int i = 0; i < n; i++) square[i * unit] = next[i];
     }
+}
+
+INLINE void transpose(vec *square) {
+    UNROLL for (int first = 0; first < LANES; first += PART)
+        transpose_units(square + first, PART, 1);
+    UNROLL for (int first = 0; first < PART; first++)
+        transpose_units(square + first, LANES / PART, PART);
 }
 
 /* Where the square that would start at column `j` does: the last one overlaps the one before. */

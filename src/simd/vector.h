@@ -61,8 +61,9 @@ typedef natural bits __attribute__((vector_size(VECTOR_BYTES)));
 #define LANE(v, i) ((v)[i])
 INLINE bits to_bits(vec x) { return (bits)x; }
 INLINE vec from_bits(bits x) { return (vec)x; }
+/* GCC makes one blend of this sum. Of an "or" it makes a chain of exclusive ors. */
 INLINE vec pick(mask where, vec yes, vec no) {
-    return (vec)((where & (mask)yes) | (~where & (mask)no));
+    return (vec)((where & (mask)yes) + (~where & (mask)no));
 }
 #else
 #define INLINE static inline
