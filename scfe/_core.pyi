@@ -147,6 +147,7 @@ class ProblemStage(CompiledStage):
         memory: float = 0,
         growth: float = 1,
         tolerance: float = 0,
+        keeps_bound: bool = False,
     ) -> None: ...
 
 @disjoint_base

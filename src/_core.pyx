@@ -474,12 +474,13 @@ cdef class ProblemStage(CompiledStage):
 
     def __init__(self, ProblemData problem not None, str name, int kind=0, double length=1,
                  double overshoot=0, double momentum=0, double memory=0, double growth=1,
-                 double tolerance=0):
+                 double tolerance=0, bint keeps_bound=False):
         """`name` is "initialise", "embed", "collect" or "step". Only the last takes the rest."""
         cdef const c.Kernels *kernels = problem.table.kernels
         self.spec.problem, self.spec.kind, self.spec.length = &problem.spec, kind, length
         self.spec.overshoot, self.spec.momentum, self.spec.memory = overshoot, momentum, memory
         self.spec.growth, self.spec.tolerance = growth, tolerance
+        self.spec.keeps_bound = keeps_bound
         if name == "initialise":
             self.call = c.StageCall(kernels.initialise, &problem.spec, False)
         elif name == "embed":

@@ -24,6 +24,7 @@ cdef double WORST_MERIT = 1e300
 
 cdef enum:
     MOST_GROUPS = 8
+    CHUNK = 16  # bytes that any processor copies at once
 
 
 cdef enum:  # the first axis of `RunResults.ranks`
@@ -32,6 +33,17 @@ cdef enum:  # the first axis of `RunResults.ranks`
 ctypedef fused real:
     float
     double
+
+
+cdef inline void copy_short(void *out, const void *given, int64_t size) noexcept nogil:
+    """A row has so few bytes that a call of memcpy would take longer than the copy."""
+    cdef int64_t chunk
+    if size < CHUNK:
+        memcpy(out, given, size)
+        return
+    for chunk in range((size - 1) // CHUNK):
+        memcpy(<char *>out + chunk * CHUNK, <const char *>given + chunk * CHUNK, CHUNK)
+    memcpy(<char *>out + size - CHUNK, <const char *>given + size - CHUNK, CHUNK)
 
 
 cdef struct Group:
@@ -148,18 +160,19 @@ cdef inline void read_row(
     """`at` along the last axis, with a loop of its own for each of the usual layouts."""
     cdef const char *row = view.data
     cdef real value
+    cdef real numbers[2]
     cdef int64_t j
+    numbers[0], numbers[1] = 0, 1
     if view.kind:
         row += s * view.strides[0] + i * view.strides[1]
-    if view.kind == c"d" and view.strides[2] == sizeof(double):
+    if view.kind == (c"f" if sizeof(real) == 4 else c"d") and view.strides[2] == sizeof(real):
+        copy_short(out, row, d * sizeof(real))
+    elif view.kind == c"d" and view.strides[2] == sizeof(double):
         for j in range(d):
             out[j] = <real>(<const double *>row)[j]
-    elif view.kind == c"f" and view.strides[2] == sizeof(float):
-        for j in range(d):
-            out[j] = (<const float *>row)[j]
     elif view.kind == c"?" and view.strides[2] == 1:
         for j in range(d):
-            out[j] = row[j]
+            out[j] = (<real *>numbers)[row[j] != 0]
     elif d and (view.kind == 0 or view.strides[2] == 0):
         value = <real>at(view, s, i, 0)
         for j in range(d):
@@ -183,8 +196,7 @@ cdef int read_ends(Run run, real *ends, best_array, score_array) except -1:
         for line in range(run.n_lines):
             end, row = ends + line * (2 * d + 1 + N_RANKS), rows[line]
             below_floor, value = end[2 * d], end[2 * d + 1]
-            for j in range(d):
-                delta[places[line] * d + j] = end[j]
+            copy_short(delta + places[line] * d, end, d * sizeof(real))
             for j in range(N_RANKS):
                 ranks[j * run.n_places + places[line]] = end[2 * d + 1 + j]
             if below_floor < score[2 * row] or (
@@ -230,7 +242,7 @@ cdef inline void copy_delta(
     const Results *results, int64_t start, int64_t row, char *out, int64_t place
 ) noexcept nogil:
     cdef int64_t size = results.d * results.itemsize
-    memcpy(out + place * size, results.delta + (start * results.n + row) * size, size)
+    copy_short(out + place * size, results.delta + (start * results.n + row) * size, size)
 
 
 cdef inline void store(char *out, int64_t itemsize, int64_t cell, double value) noexcept nogil:
@@ -646,7 +658,7 @@ def swapped(given, swaps_array, is_listed_array, double gain, int64_t count):
 
 
 def newcomers(given, earlier_results, double gain):
-    """Which results have taken the places of the earlier best ones, or None if none has.
+    """Which results have taken the places of the earlier best ones.
 
     One counts only if it would beat its row's first result by gaining that share of its size.
     """
@@ -656,7 +668,6 @@ def newcomers(given, earlier_results, double gain):
         raise ValueError("The groups must be alike.")
     result = zeros((results.n_starts, n), FLAG)
     cdef uint8_t *is_new = flags(result, results.n_starts * n, True)
-    cdef bint has_any = False
     cdef double limit, support
     for s in range(min(results.n_starts, earlier.n_starts)):
         for i in range(n):
@@ -665,8 +676,7 @@ def newcomers(given, earlier_results, double gain):
             support = ranks_of(&results, SUPPORT, s)[i]
             for k in range(earlier.n_starts):
                 is_new[s * n + i] &= ranks_of(&earlier, SUPPORT, k)[i] != support
-            has_any |= is_new[s * n + i]
-    return result if has_any else None
+    return result
 
 
 def moves(delta_array, own_array, unit_array, lower_array, upper_array, bint is_single):

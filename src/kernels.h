@@ -175,6 +175,7 @@ typedef struct {
     const ProblemSpec *problem;
     StepKind kind;
     double length, overshoot, momentum, memory, growth, tolerance;
+    int keeps_bound;
 } StepSpec;
 
 #define SWAPS_DROPPED 3 /* an iterate's largest moves, each of which is given to other features */

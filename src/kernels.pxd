@@ -136,6 +136,7 @@ cdef extern from "kernels.h" nogil:
         const ProblemSpec *problem
         StepKind kind
         double length, overshoot, momentum, memory, growth, tolerance
+        int keeps_bound
 
     ctypedef struct SwapsSpec:
         const ProblemSpec *problem

@@ -40,12 +40,14 @@ def descend(
     tiles: Tiles, terms: Sequence[Evaluate], stepper: Stepper, schedule: Iterable[Step]
 ) -> None:
     """Take the schedule's steps from every start in `tiles`, or stop once all have converged."""
+    due = terms
     for step in schedule:
         if tiles.have_stopped():
             break
-        for evaluate in terms:  # M and q̂ at x + y
+        for evaluate in due:  # M and q̂ at x + y
             evaluate(tiles)
         stepper.take(step, tiles)  # keep y if it is the best; the prox; momentum
+        due = terms[:1] if step.keeps_bound and stepper.can_keep_bound else terms
 
 
 def search_gamma(runs: Runs, first_gamma: float, n_rounds: int, n_steps: int) -> None:

@@ -40,6 +40,10 @@ class Mixture(Term):
     _packed: Memo = field(default_factory=Memo, repr=False, init=False)
 
     @property
+    def is_kde(self) -> bool:
+        return isinstance(self.precisions, float)
+
+    @property
     def work(self) -> int:
         return 16 * len(self.centres) + 2 * max(self.centres.size, np.size(self.precisions))
 

@@ -127,6 +127,7 @@ class Problem:
     targets: Targets | None = None
     n_offsets: int = 0  # the width of `Batch.offsets`
     typical_move: float = 1.0  # such as the points' standard deviation
+    needs_objective: bool = True  # if not, `Solution.objective` may be too high, which saves time
 
     @cached_property
     def own_penalty(self) -> Penalty | None:

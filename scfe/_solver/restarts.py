@@ -24,12 +24,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from scfe import _starts
 from scfe._rows import slices
 from scfe._solver import starts
+from scfe._solver.problem import Problem
 from scfe._solver.runs import CompiledProblem, RunResults, Runs, Starts, best_of
 from scfe._solver.steps import OVERSHOOT, TOLERANCE, Step, StepKind
 from scfe._solver.two_planes import TwoPlanes
@@ -38,10 +40,12 @@ from scfe._typing import Floats, Ints
 # Schedules of the restarts. In each, more steps give closer answers, at one gradient a start.
 # They are too short for momentum to build up, so only the feasibility steps have any.
 _FULL_STEP = Step(tolerance=TOLERANCE)
-_FIRST_RUN = [_FULL_STEP] * 2  # enough to find a first support
 _SCREENING = [_FULL_STEP] * 3  # enough to rank the starts by merit
 # A step that may change its support often leaves the best one, which its tangent underrates.
-_ON_SUPPORT = [Step(StepKind.FIXED_SUPPORT, tolerance=TOLERANCE)] * 2
+_HELD_STEP = Step(StepKind.FIXED_SUPPORT, tolerance=TOLERANCE)
+_ON_SUPPORT = [_HELD_STEP] * 2
+# After a step of under this length, the density's bound is as good as q̂. More lengthens answers.
+_SHORT = 0.3
 
 
 def _shrinking(first: float, last: float, count: int, free_above: float = 1.0) -> list[Step]:
@@ -49,12 +53,14 @@ def _shrinking(first: float, last: float, count: int, free_above: float = 1.0) -
     steps = []
     for length in np.geomspace(first, last, count).tolist():
         kind = StepKind.SOLVE_GAMMA if length > free_above else StepKind.FIXED_SUPPORT
-        steps.append(Step(kind, length, OVERSHOOT, tolerance=TOLERANCE * length))
+        step = Step(kind, length, OVERSHOOT, tolerance=TOLERANCE * length)
+        steps.append(step._replace(keeps_bound=length < _SHORT))
     return steps
 
 
 REFINEMENT = [_FULL_STEP] * 2 + _shrinking(0.5, 0.05, 5, free_above=0.2)
-_POLISH = _shrinking(0.7, 0.01, 5)  # on one support. The last steps only land on the boundary
+# On one support. The last steps only land on the boundary, and no run goes on from there.
+_POLISH = [*_shrinking(0.7, 0.029, 4), Step(StepKind.EVALUATE)]
 _TWO_PLANE_STEPS = [_FULL_STEP] * 8
 # Steps so short that the objective hardly pulls on them, so they only raise the margin. They enter
 # a narrow wedge of valid rows between rival classes, across which longer steps zigzag.
@@ -64,9 +70,9 @@ _FEASIBILITY_AT_CORNERS = _FEASIBILITY_STEPS[:6]  # few, since a corner is nearl
 # Numbers of starts for a row. In each, more miss the best support less often, at one run a start.
 _NEIGHBOURS, _FURTHER_NEIGHBOURS = 6, 16  # target rows: for every row, and more for an unsolved one
 _NEIGHBOURS_WITH_SWAPS = 3  # fewer, where swaps find most of the other supports
-_SWAPS, _SECOND_SWAPS = 5, 3
+_SECOND_SWAPS = 3
 _REFINED, _REFINED_AGAIN, _REFINED_UNSOLVED = 5, 2, 6  # supports: in each round, and in a retry
-_PROBED, _HELD, _POLISHED = 2, 4, 3  # supports: probed for swaps, held first, and polished last
+_PROBED, _HELD = 2, 4  # supports: probed for swaps, and held before that
 # Up to this cap, the swaps of a few supports cover most others, and steps need not look for any.
 _FEW_CHANGES = 2
 _CAPS_WITHOUT_PENALTY = 2, 3, 4, 8  # tried in turn, for an unsolved row
@@ -82,6 +88,26 @@ _CELLS_AT_ONCE, _LEAST_ROWS = 1 << 14, 256
 _RETRY_CELLS = 1 << 15  # in the unsolved rows retried at once: more saves calls, and costs memory
 
 
+class _Phases(NamedTuple):
+    """The steps and the counts that depend on the kind of problem."""
+
+    first_run: list[Step]  # enough to find a first support
+    screening: list[Step]
+    n_swaps: int
+    n_polished: int  # supports
+
+
+_USUAL = _Phases([_FULL_STEP] * 2, _SCREENING, n_swaps=5, n_polished=3)
+# A KDE is most of a step's work. Where it balances the distance and swaps suffice, screening ends
+# on its bound, and more swaps make up for that. Elsewhere these would lengthen the answers.
+_UNDER_KDE = _Phases(
+    [_FULL_STEP, _HELD_STEP],
+    [_FULL_STEP, _FULL_STEP._replace(keeps_bound=True), _HELD_STEP],
+    n_swaps=7,
+    n_polished=2,
+)
+
+
 def restart_search(runs: Runs) -> None:
     n, d = runs.best.shape
     for part in slices(n, max(_CELLS_AT_ONCE // d, _LEAST_ROWS)):
@@ -94,36 +120,41 @@ def restart_search(runs: Runs) -> None:
 
 
 def _restart(runs: Runs, rows: Ints) -> None:
-    first = runs.run([runs.unchanged(rows), starts.numbers_only(runs, rows)], _FIRST_RUN)
-    first_best, swaps_suffice = best_of([first], 1), _swaps_suffice(runs)
+    swaps_suffice = _swaps_suffice(runs)
+    phases = _UNDER_KDE if swaps_suffice and _kde_balances_distance(runs.problem) else _USUAL
+    first = runs.run([runs.unchanged(rows), starts.numbers_only(runs, rows)], phases.first_run)
+    first_best = best_of([first], 1)
 
     others = [
         starts.without_moves(runs, rows, first_best, and_all=not swaps_suffice),
         starts.coarse_steps(runs, rows),
         starts.target_neighbours(runs, rows, 0, _first_neighbours(runs)),
     ]
-    results = [first, runs.run(others, _SCREENING)]
+    results = [first, runs.run(others, phases.screening)]
     if swaps_suffice:
         results = [_refine(runs, rows, best_of(results, _times(runs, _HELD)), _ON_SUPPORT)]
     else:
         results = [_refine(runs, rows, best_of(results, _times(runs, _REFINED)))]
         results += _second_round(runs, rows, best_of(results, 1), first_best.support_hash)
     if runs.compiled.has_swaps:
-        _refine(runs, rows, _after_swaps(runs, rows, results), _POLISH, _GAIN_OF_POLISH)
+        _refine(runs, rows, _after_swaps(runs, rows, results, phases), _POLISH, _GAIN_OF_POLISH)
 
 
-def _after_swaps(runs: Runs, rows: Ints, results: list[RunResults]) -> RunResults:
+def _after_swaps(runs: Runs, rows: Ints, results: list[RunResults], phases: _Phases) -> RunResults:
     """The best results, once the swaps of the best few have been run, and then their swaps."""
     breadth = 1.0 if runs.problem.density is not None else _BREADTH_WITHOUT_DENSITY
-    probed, n_polished = best_of(results, _times(runs, breadth * _PROBED)), _times(runs, _POLISHED)
-    n_swaps, gain = _times(runs, breadth * _SWAPS), breadth**2 * _GAIN_OF_SWAP
+    probed = best_of(results, _times(runs, breadth * _PROBED))
+    n_swaps, gain = _times(runs, breadth * phases.n_swaps), breadth**2 * _GAIN_OF_SWAP
     swaps = starts.swaps(runs, rows, probed, probed.merit < np.inf, n_swaps, gain)
-    best = best_of([*results, runs.run(swaps, _ON_SUPPORT)], n_polished)
+    best = best_of([*results, runs.run(swaps, _ON_SUPPORT)], _times(runs, phases.n_polished))
     is_new = _starts.newcomers(best, probed, _GAIN_OF_SECOND_SWAP)
-    if is_new is None:
-        return best
-    swaps = starts.swaps(runs, rows, best, is_new, _SECOND_SWAPS, gain)
-    return best_of([best, runs.run(swaps, _ON_SUPPORT)], n_polished)
+    at = np.flatnonzero(is_new.any(axis=0))
+    if len(at):
+        some = best.of_rows(at)
+        swaps = starts.swaps(runs, rows[at], some, is_new.take(at, axis=1), _SECOND_SWAPS, gain)
+        some = best_of([some, runs.run(swaps, _ON_SUPPORT)], len(best.delta))
+        best.delta[:, at], best.ranks[..., at] = some
+    return best
 
 
 def _first_neighbours(runs: Runs) -> int:
@@ -152,6 +183,15 @@ def _swaps_suffice(runs: Runs) -> bool:
         and problem.ball is None
         and not problem.margin.has_rivals
     )
+
+
+def _kde_balances_distance(problem: Problem) -> bool:
+    """Whether the two terms curve about alike, as they do at the default weight."""
+    density = problem.density
+    if density is None or density.floor is not None or not density.term.is_kde:
+        return False
+    ratio = density.weight * density.curvature.mean() / (2 * (problem.costs**2).mean())
+    return bool(1 <= ratio <= 2)
 
 
 def _refine(

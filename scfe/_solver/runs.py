@@ -66,6 +66,9 @@ class RunResults(NamedTuple):
         """Equal where the same variables change, to the same levels."""
         return self.ranks[2]  # type: ignore[no-any-return]
 
+    def of_rows(self, index: Ints) -> RunResults:
+        return RunResults(self.delta.take(index, axis=1), self.ranks.take(index, axis=2))
+
 
 def best_of(groups: Sequence[RunResults], count: int) -> RunResults:
     """Each row's best results that differ in support. Where they run out, merit is infinite."""

@@ -33,7 +33,10 @@ src/.
 
    It restarts when the support changes or the iterate gets worse.
 
-`step_stage` in apg/step.h runs 2 to 6.
+7. After a short step, the bound of 3 may stand in for q̂ and g at the new y (`follow_bound` in
+   apg/step.h). That saves the next step an evaluation, and errs against the iterate.
+
+`step_stage` in apg/step.h runs 2 to 7.
 """
 
 from __future__ import annotations
@@ -83,6 +86,7 @@ class Step(NamedTuple):
     memory: float = 0.0  # ADAPTIVE_GAMMA: the weight of the past in its mean of the gradients
     growth: float = 1.0  # ADAPTIVE_GAMMA: the factor on γ
     tolerance: float = 0.0  # a valid start stops once it moves by less than this share of δ
+    keeps_bound: bool = False  # whether it ends with 7
 
 
 class Stepper:
@@ -100,6 +104,9 @@ class Stepper:
         self.embed = Stage(_core.ProblemStage(self.data, "embed"), 0)
         self.collect = Stage(_core.ProblemStage(self.data, "collect"), 0)
         self._stages: dict[Step, Stage] = {}
+        # A floor is on q̂ itself, and a step in Python does not move the bound along.
+        suits_bound = problem.floor is None and problem.own_penalty is None
+        self.can_keep_bound = suits_bound and not problem.needs_objective
 
     def take(self, step: Step, tiles: Tiles) -> None:
         """From the gradients that the tiles hold."""

@@ -30,6 +30,11 @@ class Term(ABC):
     n_centre = 0  # the width of `Batch.centres` that it needs
 
     @property
+    def is_kde(self) -> bool:
+        """Whether it sums many equal kernels, which takes long and keeps it near its bound."""
+        return False
+
+    @property
     def work(self) -> int:
         """About how many vector operations it takes on each tile."""
         return 0

@@ -68,6 +68,18 @@ static void stop_if_converged(const StepSpec *step, const Tile *t, int64_t d, co
     *t->active = only((moved > allowed) | (*t->legal == 0), *t->active);
 }
 
+/* Move `log_density` and its gradient along the density's quadratic bound: from the point to the
+ * row itself if `way` is −1, and back out if it is 1. */
+static void follow_bound(const ProblemSpec *p, const Tile *t, int64_t width, real way) {
+    vec rise = ZERO;
+    for (int64_t k = 0; k < width; k++) {
+        vec move = way * (t->point[k] - t->origin[k]), turn = at(p->curvature, k) * move;
+        rise += move * (t->log_density_grad[k] - R(0.5) * turn);
+        t->log_density_grad[k] -= turn;
+    }
+    *t->log_density += rise;
+}
+
 static void step_stage(const void *spec, const Layout *layout, void *base, int64_t index,
                        void *scratch) {
     (void)index;
@@ -95,7 +107,11 @@ static void step_stage(const void *spec, const Layout *layout, void *base, int64
 
     if (step->tolerance > 0)
         stop_if_converged(step, &t, d, next, &now);
+    if (step->keeps_bound)
+        follow_bound(step->problem, &t, layout->density_width, -1);
     advance(step, &t, d, next, restart);
+    if (step->keeps_bound)
+        follow_bound(step->problem, &t, layout->density_width, 1);
 }
 
 #endif

@@ -190,7 +190,7 @@ def mixed_search(**options):
         constraints=Constraints(costs={0: 0.5, 1: 0.7, 3: 2}),
         **options,
     ).fit(rows, labels)
-    scripted = gradient_alone(explainer, restart_search)
+    scripted = gradient_alone(explainer, restart_search, needs_objective=True)
     explainer.explain(rows[rows.sum(axis=1) < 7][:40], 1)
     return scripted.tasks[0], scripted.runs[0]
 
@@ -218,6 +218,32 @@ def test_the_kernels_score_is_the_objectives(dtype, options):
     assert_allclose(runs.score[solved, 1], value, rtol=1e3 * np.finfo(dtype).eps, atol=1e-9)
     assert_allclose(runs.score[solved, 0], below_floor, atol=5e-4)  # the floor's clearance
     assert below_floor.any() == ("min_plausibility" in options)
+
+
+@pytest.mark.parametrize(
+    ("needs_objective", "floor", "is_bound"),
+    [(False, None, True), (True, None, False), (False, 0.1, False)],
+)
+def test_a_step_that_keeps_its_bound_leaves_that_for_the_density(needs_objective, floor, is_bound):
+    model, seen = classifier("tanh"), []
+
+    def script(runs):
+        tiles = runs.initialise(Starts(np.arange(9), np.full((1, 9, 4), 0.1)))
+        stepper, evaluate = runs.compiled.stepper, Step(StepKind.EVALUATE)
+        for schedule in [evaluate], [Step(keeps_bound=True), evaluate], [evaluate]:
+            descend(tiles, runs.compiled.terms, stepper, schedule)
+            seen.append([tiles.read(name) for name in ("point", "log_density", "log_density_grad")])
+
+    explainer = scfe.Explainer(model, density=scfe.KDE(0.5), min_plausibility=floor).fit(X, y)
+    gradient_alone(explainer, script, needs_objective=needs_objective)
+    explainer.explain(refused(model, 9), 1)
+    (start, value, slope), (end, *kept), (_, *true) = seen[:3]
+    move, curvature = end - start, 1 / 0.5**2
+    rise = (move * (slope - curvature / 2 * move)).sum(axis=1, keepdims=True)
+    bound = value + rise, slope - curvature * move
+    assert (bound[0] < true[0] - 1e-3).all()
+    for ours, expected in zip(kept, bound if is_bound else true, strict=True):
+        assert_allclose(ours, expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.slow

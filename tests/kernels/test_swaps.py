@@ -98,7 +98,7 @@ def test_swaps_find_closer_answers_than_restarts_alone(monkeypatch):
     rows = X[margins(X) < 0]
     with_swaps = distances(rows, 3)
     monkeypatch.setattr(
-        "scfe._solver.restarts._after_swaps", lambda runs, rows, results: best_of(results, 2)
+        "scfe._solver.restarts._after_swaps", lambda runs, rows, results, _: best_of(results, 2)
     )
     ratios = with_swaps / distances(rows, 3)
     assert (ratios < 0.98).sum() > 2 * (ratios > 1.02).sum() + 2

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from scfe._search.exact.search import ExactSearch
 from scfe._search.gradient.search import GradientSearch
-from scfe._solver.runs import Runs
+from scfe._solver.runs import CompiledProblem, Runs
 
 SPREADS = np.array([1.0, 30.0, 0.05, 4.0])
 
@@ -96,8 +96,9 @@ class OwnPenalty:
 class ScriptedSearch(GradientSearch):
     """Calls `script(runs)` in place of the solver's own starts, and keeps its tasks and runs."""
 
-    def __init__(self, like, script):
+    def __init__(self, like, script, changes):
         super().__init__(like.context)
+        self.changes = changes  # to the problem
         self.script, self.tasks, self.runs = script, [], []
 
     def __call__(self, task):
@@ -105,17 +106,18 @@ class ScriptedSearch(GradientSearch):
         return super().__call__(task)
 
     def solve(self, compiled, batch, budget):
+        compiled = CompiledProblem(replace(compiled.problem, **self.changes), compiled.dtype)
         runs = Runs(compiled, batch, budget)
         self.runs.append(runs)
         self.script(runs)
         return runs.solution()
 
 
-def gradient_alone(explainer, script):
+def gradient_alone(explainer, script, **changes):
     """Give the fitted explainer a `ScriptedSearch`, and no exact search after it."""
     plain, *robust = explainer._fitted.routes
     gradient, *rest = (s for s in plain.searches if not isinstance(s, ExactSearch))
-    search = ScriptedSearch(gradient, script)
+    search = ScriptedSearch(gradient, script, changes)
     routes = plain._replace(searches=(search, *rest)), *robust
     explainer._fitted = replace(explainer._fitted, routes=routes)
     return search

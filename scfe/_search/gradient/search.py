@@ -142,6 +142,7 @@ class GradientSearch(Search):
             targets=Targets(embedding.density_points(target_rows), axes.values(target_rows)),
             n_offsets=n_offsets,
             typical_move=self._unit,
+            needs_objective=False,
         )
         return _Stated(axes, CompiledProblem(problem, dtype), target_rows)
 
