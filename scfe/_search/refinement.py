@@ -47,7 +47,7 @@ def menus_around(
     thresholds: ChoiceList | None = None,
 ) -> Menus:
     """One round's options for the `movable` cells, of which a choice may cost up to `limit`."""
-    centre, widths = np.nan_to_num(codes), _half_widths(task, codes, reach)
+    centre, widths = np.where(np.isnan(codes), 0, codes), _half_widths(task, codes, reach)
     low = np.maximum(centre - widths, task.box.lower)
     high = np.minimum(centre + widths, task.box.upper)
     room = limit - costs.least(task)

@@ -350,7 +350,7 @@ class DensitySurrogate:
 
 
 def _bounded(rises: Floats) -> Floats:
-    return np.nan_to_num(rises, nan=0).clip(-_MOST_GAIN, _MOST_GAIN)
+    return np.where(np.isnan(rises), 0, rises).clip(-_MOST_GAIN, _MOST_GAIN)
 
 
 class _KdeSurrogate(DensitySurrogate):

@@ -478,7 +478,10 @@ static int search_row(Search *s, int64_t row) {
             return 0; /* later passes prune less, and would get no further */
     }
     begin_bounds(&s->scorer, &s->row);
-    return run_pass(s, 0, end - s->scorer.work);
+    int64_t left = end - s->scorer.work;
+    if (s->limit < INFINITY && !m->seeks_proof[row] && left > budget / 5)
+        left = budget / 5;
+    return run_pass(s, 0, left);
 }
 
 /* ---- A batch ---- */

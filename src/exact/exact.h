@@ -64,6 +64,8 @@ typedef struct {
      * at least `required`, and the model's own rounding may accept one down to -`tolerance`. */
     const double *limit, *required, *tolerance;
     const int64_t *budget; /* of work, in multiply-adds or their equal */
+    /* Whether it is worth all the budget to show that no choice beats the best so far. */
+    const uint8_t *seeks_proof;
 } Menus;
 
 /* For each row, up to `n_kept` valid choices of different support, which cost at most `slack`

@@ -120,6 +120,7 @@ cdef extern from "../exact/exact.h" nogil:
         const double *required
         const double *tolerance
         const int64_t *budget
+        const uint8_t *seeks_proof
 
     ctypedef struct KeptChoices:
         int64_t n_kept
@@ -316,6 +317,7 @@ cdef int choose(const Model *model, menus, kept, int64_t per_call, int threads) 
         m.entry_high = doubles(menus.entry_high, m.entry_start[n_options], False)
     m.limit, m.required = doubles(menus.limit, n, False), doubles(menus.required, n, False)
     m.tolerance, m.budget = doubles(menus.tolerance, n, False), integers(menus.budget, n, False)
+    m.seeks_proof = flags(menus.seeks_proof, n, False)
     out.n_kept, out.slack = kept.costs.shape[1], kept.slack
     out.costs = doubles(kept.costs, n * out.n_kept, True)
     out.options = integers(kept.options, n * out.n_kept * m.n_blocks, True)

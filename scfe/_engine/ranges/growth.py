@@ -132,9 +132,8 @@ class Growth:
         """An end goes as far as it can while the other features are at their worst."""
         weights, answers = self._rules.half_planes.weights.T, self._answers[ends.rows]
         cells, start = (np.arange(len(answers)), ends.features), self._start(ends)
-        falls, rises = (
-            np.nan_to_num(side[ends.rows] - answers) for side in (self.lower, self.upper)
-        )
+        falls = np.fmin(self.lower[ends.rows] - answers, 0)  # a missing cell goes nowhere
+        rises = np.fmax(self.upper[ends.rows] - answers, 0)
         falls[cells] = rises[cells] = 0
         used = product(rises, weights.clip(0, None)) + product(falls, weights.clip(None, 0))
         ways = np.sign(ends.limits - start)

@@ -22,6 +22,7 @@ from scfe._models.trees.ensemble import Ensemble, Splits
 from scfe._models.trees.layout import Layout, lay_out, united, with_mixed_columns, with_sums_mixed
 from scfe._models.trees.scores import LeafSum, MarginTrees
 from scfe._rows import slices
+from scfe._rules.box import ChoiceList
 from scfe._tables.table import Table
 from scfe._typing import Bools, Floats, Ints
 
@@ -191,6 +192,17 @@ class TreeModel(Form):
     @property
     def reads(self) -> Bools:
         return np.diff(self.layout.bin_start)[:-1] > 1
+
+    @property
+    def thresholds(self) -> ChoiceList | None:
+        """The edges between each number's bins."""
+        return self._memo.get("thresholds", self._list_thresholds)
+
+    def _list_thresholds(self) -> ChoiceList | None:
+        layout, is_number = self.wide_layout, self.preprocessing.space.embedding.is_number
+        numbers = np.flatnonzero(is_number).tolist()
+        edges = {at: layout.bin_high[layout.span(at)][:-1] for at in numbers}
+        return ChoiceList.of(edges, len(is_number)) if edges else None
 
     def _parts(self, anchor: Anchor, nodes_per_row: float) -> Iterator[tuple[slice, Anchor]]:
         size = int(_NODES_PER_CALL / (1 + nodes_per_row))

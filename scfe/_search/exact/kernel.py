@@ -54,6 +54,7 @@ class KernelMenus(NamedTuple):
     required: Floats
     tolerance: Floats
     budget: Ints
+    seeks_proof: Bools
     entry_low: Floats | None
     entry_high: Floats | None
     seeks_nearest: bool
@@ -196,9 +197,7 @@ class TreeScorer(Scorer):
             self._bins = self._bins._replace(own=np.pad(self._bins.own, more, constant_values=-1))
         self.required = model.least_margin(task.requirement.clearance)
         self.tolerance = np.full(len(task), model.leaf_sum.tolerance)
-        numbers = np.flatnonzero(model.preprocessing.space.embedding.is_number).tolist()
-        edges = {at: self._layout.bin_high[self._layout.span(at)][:-1] for at in numbers}
-        self.thresholds = ChoiceList.of(edges, task.codes.shape[1]) if edges else None
+        self.thresholds = model.thresholds
         self.work = int(8 * model.path_length)
 
     def entries(self, rows: Ints, features: Ints, codes: Floats) -> tuple[Ints, Floats]:
@@ -227,6 +226,7 @@ class SearchLimits(NamedTuple):
     budget: int
     shortlist: Shortlist
     seeks_nearest: bool = False  # the choice of highest margin, valid or not
+    seeks_proof: Bools | bool = True  # if not, a row with an answer may leave some budget unspent
 
 
 def choose(
@@ -267,6 +267,7 @@ def choose(
         contiguous(scorer.required),
         contiguous(scorer.tolerance),
         np.full(n, limits.budget, dtype=np.int64),
+        np.full(n, limits.seeks_proof),
         low,
         high,
         limits.seeks_nearest,

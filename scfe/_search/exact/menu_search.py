@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scfe._features.feature import Changes
-from scfe._problem.objective import BELOW_FLOOR, VALUE
+from scfe._problem.objective import BELOW_FLOOR, VALUE, best_in_groups
 from scfe._problem.search import Found
 from scfe._problem.task import Task
 from scfe._rows import join, put, slices, take
@@ -56,14 +56,25 @@ _REFINING = MenuEffort(REFINING_SIZE, 400, 200_000, 1024)
 
 # A sampled answer is a little too long, so those within this share of the best are all refined.
 _OF_SAMPLES = Shortlist(size=3, slack=0.15)
-# Refinement's first rounds are wide. A number that has not joined the answer in those would add
-# next to nothing to it.
-_WIDE_ROUNDS = 2
-# That those rounds and then the others are expected to make, as shares of the squared distance.
-_MOST_GAINS = 0.2, 0.03
-_MUCH_CLOSER = 0.4  # likewise. More searches more rows twice
+_MUCH_CLOSER = 0.4  # as a share of the squared distance. More searches more rows twice
 _ROOM_TO_BE_VALID = 1.0  # likewise, what it may cost to make a row valid by refining it
 _INSET = 0.01  # from the far end of a bin, in scaled units: rounding an answer lengthens its move
+
+
+class _Stage(NamedTuple):
+    """Some rounds of refinement."""
+
+    rounds: slice
+    gain: float  # that they are expected to make at most, as a share of the squared distance
+    is_wide: bool = False  # whether more numbers may join. Later, one would add next to nothing
+    is_last: bool = False  # it gains too little to reorder a row's candidates, so it takes one
+
+
+_STAGES = (
+    _Stage(slice(0, 2), 0.2, is_wide=True),
+    _Stage(slice(2, 3), 0.03),
+    _Stage(slice(3, None), 0.005, is_last=True),
+)
 
 
 class UnrefinedCandidates(NamedTuple):
@@ -162,13 +173,16 @@ class MenuSearch:
         if not len(unrefined.rows) or task.overdue:
             return
         reaches = _reaches(task, self.scorer_for(task))
-        for stage, gain in zip(
-            (reaches[:_WIDE_ROUNDS], reaches[_WIDE_ROUNDS:]), _MOST_GAINS, strict=True
-        ):
-            unrefined = _contenders(task, best, unrefined, gain)
-            for part in slices(len(unrefined.rows) if stage else 0, _REFINING.rows_at_once):
+        for stage in _STAGES:
+            rounds = reaches[stage.rounds]
+            if not rounds:
+                break
+            unrefined = _contenders(task, best, unrefined, stage)
+            for part in slices(len(unrefined.rows), _REFINING.rows_at_once):
                 rows, codes, values = take(unrefined, part)
-                codes[:], _ = self._refined(task.take(rows), codes, weights[rows], True, stage)
+                codes[:], _ = self._refined(
+                    task.take(rows), codes, weights[rows], True, rounds, stage.is_wide
+                )
                 scored = Best.scored(task, rows, codes)
                 values[:] = scored.scores[:, VALUE]
                 keep_better(best, rows, scored)
@@ -198,7 +212,8 @@ class MenuSearch:
             task, blocks, window, effort.size, costs, room, scorer.thresholds, scorer.varies
         )
         n_leading = np.where(related_only, len(blocks.related), blocks.count)
-        limits = SearchLimits(limit, n_leading, _budget(task, effort, scorer), shortlist)
+        is_sampled, budget = np.asarray(menus.is_sampled.any(axis=1)), _budget(task, effort, scorer)
+        limits = SearchLimits(limit, n_leading, budget, shortlist, seeks_proof=~is_sampled)
         chosen = choose(task, scorer, menus, costs, limits)
 
         found, scored = Best.nothing(task), Best.scored(task, chosen.rows, chosen.codes)
@@ -218,7 +233,6 @@ class MenuSearch:
         candidates = UnrefinedCandidates(chosen.rows, chosen.codes, scored.scores[:, VALUE])
         unrefined = take(candidates, is_loose.any(axis=1))
         bounds = self._bounds(task, scorer, menus.is_sampled, chosen)
-        is_sampled = np.asarray(menus.is_sampled.any(axis=1))
         return _Pass(found, bounds, is_sampled, unrefined)
 
     def _bounds(self, task: Task, scorer: Scorer, is_sampled: Bools, chosen: Chosen) -> Floats:
@@ -242,9 +256,8 @@ class MenuSearch:
     def near(self, task: Task, codes: Floats, are_valid: bool) -> Best:
         """The best answers near some rows."""
         weights = np.full(len(task), task.objective.weight)
-        refined, is_valid = self._refined(
-            task, codes, weights, are_valid, _reaches(task, self.scorer_for(task))
-        )
+        reaches = _reaches(task, self.scorer_for(task))
+        refined, is_valid = self._refined(task, codes, weights, are_valid, reaches, True)
         return Best.legal(task, Found(refined, is_valid, np.zeros(0)))
 
     def nearest(self, task: Task) -> Floats:
@@ -268,6 +281,7 @@ class MenuSearch:
         weights: Floats,
         are_valid: bool,
         reaches: tuple[float, ...],
+        is_wide: bool,
     ) -> tuple[Floats, Bools]:
         """Better answers nearby, from ever finer samples of the numbers, and which are valid."""
         is_valid, objective = np.full(len(task), are_valid), task.objective
@@ -277,7 +291,7 @@ class MenuSearch:
         has_room = task.rules.n_changes(task.codes, codes) < task.rules.max_changes
         may_join = task.box.movable & objective.embedding.is_number
         may_join &= (has_room | ~is_valid)[:, None]
-        may_join &= not has_price and reaches[0] in FINE_REACHES[:_WIDE_ROUNDS]
+        may_join &= is_wide and not has_price
         stays = ~(task.rules.changed(task.codes, codes) | may_join | task.box.forced)
         task = task.but(box=task.box.without(stays))
         scorer = self.scorer_for(task)
@@ -301,12 +315,14 @@ class MenuSearch:
 
 
 def _contenders(
-    task: Task, best: Best, candidates: UnrefinedCandidates, gain: float
+    task: Task, best: Best, candidates: UnrefinedCandidates, stage: _Stage
 ) -> UnrefinedCandidates:
-    """Those that would be the best if they gained that share of their squared distance."""
+    """Those that would be the best if they gained what the stage may."""
+    if stage.is_last and task.objective.floor is None:
+        candidates = take(candidates, best_in_groups(candidates.rows, candidates.values[:, None]))
     to_beat = best.scores[candidates.rows]
     squares = task.objective.squared_distance(task.codes[candidates.rows], candidates.codes)
-    may_win = candidates.values - gain * squares <= to_beat[:, VALUE]
+    may_win = candidates.values - stage.gain * squares <= to_beat[:, VALUE]
     return take(candidates, may_win | (to_beat[:, BELOW_FLOOR] > 0))
 
 
