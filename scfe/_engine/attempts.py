@@ -124,7 +124,7 @@ def _search(problem: Problem, jobs: Jobs, task: Task) -> tuple[Jobs, Found, Ints
 
 def _candidates(attempts: Attempts) -> Candidates:
     rows = attempts.judged
-    task, codes = attempts.task.subset(rows), attempts.found.codes[rows]
+    task, codes = attempts.task.subset(rows), attempts.found.codes.take(rows, axis=0)
     if not _is_given(attempts.jobs):
         if task.rules.relations.derived:
             codes = np.where(task.rules.is_derived, task.codes, codes)

@@ -22,6 +22,7 @@ from scfe._engine.targets import Targets
 from scfe._engine.threads import run_blocks, split
 from scfe._features.feature import Changes
 from scfe._goal import Goal
+from scfe._models.oracle import Oracle
 from scfe._models.verdict import Verdict
 from scfe._problem.requirement import judge_as_given
 from scfe._problem.task import Cancellation, Origin, Task
@@ -98,7 +99,7 @@ class Call:
         """Each row's goal, as a position in `targets`, and the answers."""
         fitted, table, codes = self.fitted, block.table, block.codes
         verdict, keep_input_dtypes = judge_as_given(
-            fitted.oracle, fitted.space, table, block.rows.start
+            self._oracle, fitted.space, table, block.rows.start
         )
         goals = self.targets.of_rows(block.rows, verdict)
         endings = [Termination.ALREADY] + [Termination.NO_MORE] * (self.n_counterfactuals - 1)
@@ -144,7 +145,7 @@ class Call:
             return None
         if pool.verdict is None:  # there was no draft
             pool.verdict, _ = judge_as_given(
-                self.fitted.oracle, self.fitted.space, block.table, block.rows.start
+                self._oracle, self.fitted.space, block.table, block.rows.start
             )
         goals = self.targets.of_rows(block.rows, pool.verdict)
         is_refused = pool.verdict.is_usable & ~pool.verdict.meets(task.goal)
@@ -154,6 +155,14 @@ class Call:
         for answers in ranks:
             _enter_figures(answers, every, task, pool.verdict, density)
         return goals, ranks
+
+    @cached_property
+    def _oracle(self) -> Oracle:
+        """Without a target, each row's predicted class says what its goal is."""
+        oracle, threshold = self.fitted.oracle, self.fitted.settings.threshold
+        return (
+            oracle if threshold is None or self.targets.choice is None else oracle.for_threshold()
+        )
 
     @property
     def _may_draft(self) -> bool:
@@ -170,8 +179,9 @@ class Call:
         table = block.table if len(rows) == len(block.codes) else block.table.take(rows)
         population = self.fitted.populations.of(goal, len(self.targets.goals))
         task = self.fitted.task(
-            self.plan, table, block.codes[rows], goal, keep_input_dtypes, population
+            self.plan, table, block.codes.take(rows, axis=0), goal, keep_input_dtypes, population
         )
+        task.requirement.oracle = self._oracle
         task.deadline, task.threads = self.deadline, block.threads
         if block.table is not self.table:
             task.cancelled = self.cancelled  # by another thread

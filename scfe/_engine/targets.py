@@ -34,8 +34,9 @@ def positions(name: str, labels: Any, classes: NDArray[Any], n_rows: int) -> Int
     elif n_rows <= FEW_ROWS:
         found = np.array([place.get(label, -1) for label in array.tolist()], dtype=np.intp)
     else:
-        distinct, inverse = np.unique(array, return_inverse=True)
-        found = np.array([place.get(label, -1) for label in distinct.tolist()], np.intp)[inverse]
+        distinct = np.unique(array)
+        found = np.array([place.get(label, -1) for label in distinct.tolist()], np.intp)
+        found = found.take(distinct.searchsorted(array))
     if (found < 0).any():
         row = int((found < 0).argmax())
         label, known = array[row : row + 1].tolist()[0], ", ".join(map(repr, list(place)[:20]))

@@ -175,7 +175,7 @@ class EstimatorCall(Call):
 
     parts: Parts
     predictor: Any  # the final estimator, or the whole model if a threshold wrapper must decide
-    predict: Callable[[Any, Any], Any] = _predict
+    predict: Callable[[Any, Any], Any] | None = _predict
     asks_probabilities: bool = False
     asks_decisions: bool = False
     centres: Any = None  # of a clusterer, whose scores are then the distances from them
@@ -189,12 +189,19 @@ class EstimatorCall(Call):
             except Exception:  # some have the method whatever their task. `predict` is tried next
                 self.asks_probabilities = False
 
+    def without_labels(self) -> Call | None:
+        if not self.asks_probabilities:
+            return None
+        other = copy.copy(self)
+        other.predict = None
+        return other
+
     def __call__(self, table: Table) -> Outputs:
         if self.parts.decision is None:
             data = self._inputs.for_estimator(table)
         else:
             data = self._inputs.for_model(table)
-        probabilities = decisions = None
+        main = probabilities = decisions = None
         with evaluating(self.predictor):
             if self.asks_probabilities:
                 probabilities = self.predictor.predict_proba(_copied(data))
@@ -202,7 +209,9 @@ class EstimatorCall(Call):
                 decisions = self.predictor.decision_function(_copied(data))
             elif self.centres is not None:
                 decisions = -euclidean_distances(data, self.centres, squared=True)
-            return Outputs(len(table), self.predict(self.predictor, data), probabilities, decisions)
+            if self.predict is not None:
+                main = self.predict(self.predictor, data)
+        return Outputs(len(table), main, probabilities, decisions)
 
 
 def _copied(data: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -39,6 +40,10 @@ class Call(ABC):
     def far_outputs(self, train: Table) -> Iterator[Outputs]:
         """Outputs for rows far from the training rows, if it can make any up."""
         return iter(())
+
+    def without_labels(self) -> Call | None:
+        """The same call for its probabilities alone, if the labels take a call of their own."""
+        return None
 
 
 class Oracle:
@@ -93,6 +98,15 @@ class Oracle:
             return self
         other = copy(self)
         other.reading = self.reading.as_kind(kind)
+        return other
+
+    def for_threshold(self) -> Oracle:
+        """A quicker oracle for goals that have a threshold, which no predicted class decides."""
+        call = self.call.without_labels()
+        if call is None or self.reading.may_lack_classes:
+            return self
+        other = copy(self)
+        other.call, other.reading = call, replace(self.reading, has_labels=False)
         return other
 
     def check_threshold(self, threshold: float | None) -> None:

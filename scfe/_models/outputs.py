@@ -42,6 +42,7 @@ class Reading:
     classes: NDArray[Any] | None = None
     may_lack_classes: bool = False  # whether `classes` are only those that training rows got
     has_probabilities: bool = True
+    has_labels: bool = True  # if they are not asked for, the best score stands in for them
     is_one_choice: bool = False  # whether a row has one class, whatever its probabilities sum to
     decision: Decision | None = None  # a threshold wrapper's cut
     n_columns: int = 0  # of probabilities or logits
@@ -113,7 +114,7 @@ class Reading:
 
     def _read_labels(self, outputs: Outputs) -> Verdict:
         assert self.classes is not None
-        predicted = self._positions(outputs)
+        predicted = self._positions(outputs) if self.has_labels else None
         probabilities = None
         if self.has_probabilities:
             probabilities = _read_predict_proba(outputs, len(self.classes))
@@ -124,10 +125,13 @@ class Reading:
         elif probabilities is not None:
             scores = log_probability(probabilities)
         else:
+            assert predicted is not None
             scores = one_hot(predicted, len(self.classes))
         if self.decision is not None:  # so that the two classes tie exactly at the cut
             method, cut, positive = self.decision
             scores[:, positive] -= log_odds(cut) if method == "predict_proba" else cut
+        if predicted is None:
+            predicted = scores.argmax(axis=1)
         return _class_verdict(predicted, scores, probabilities)
 
 

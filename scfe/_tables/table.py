@@ -239,7 +239,8 @@ def groups_of(keys: Ints) -> list[tuple[int, Ints]]:
     """Each distinct key, with the positions that hold it."""
     if not len(keys):
         return []
-    order = np.argsort(keys, kind="stable")
-    keys = keys[order]
+    is_short = len(keys) > FEW_ROWS and np.abs(keys).max() < 1 << 15  # NumPy sorts those by radix
+    order = np.argsort(keys.astype(np.int16) if is_short else keys, kind="stable")
+    keys = keys.take(order)
     starts = [0, *((keys[1:] != keys[:-1]).nonzero()[0] + 1).tolist(), len(keys)]
     return [(int(keys[a]), order[a:b]) for a, b in pairwise(starts)]

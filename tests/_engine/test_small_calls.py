@@ -69,6 +69,29 @@ def test_the_model_gets_a_row_and_its_answer_together_once(kind, target, sizes):
         assert model.predict(result.counterfactuals)[0] == result.target[0] != 0
 
 
+@pytest.mark.parametrize("n_rows", [1, 300])
+@pytest.mark.parametrize(
+    ("options", "target", "needs_labels"),
+    [
+        ({"threshold": 0.7}, 1, False),
+        ({"threshold": 0.7}, None, True),
+        ({"robust": scfe.Robust(probability=0.7)}, 1, True),
+    ],
+    ids=str,
+)
+def test_predict_is_called_unless_a_threshold_decides_alone(
+    options, target, needs_labels, n_rows, monkeypatch
+):
+    model, calls, predict = classifier(), [], LogisticRegression.predict
+    explainer, rows = scfe.Explainer(model, **options).fit(X), np.resize(X, (n_rows, 4))
+    monkeypatch.setattr(LogisticRegression, "predict", lambda *a: calls.append(a) or predict(*a))
+    result = explainer.explain(rows, target)
+    assert bool(calls) == needs_labels
+    found = np.flatnonzero(result.status == "found")
+    chances = model.predict_proba(result.counterfactuals)[found, result.target[found]]
+    assert result.valid.all() and (chances >= 0.7).all()
+
+
 def test_a_row_that_needs_no_change_is_sent_alone_once(sizes):
     explainer = scfe.Explainer(classifier()).fit(X)
     row = X[classifier().predict(X) == 1][0]
