@@ -39,3 +39,4 @@ def test_the_optimum_under_a_derived_column(kind):
     moves = (every[predictions >= cut] - rows[:, None]) / X.std(axis=0)
     least = np.linalg.norm(moves[..., :3], axis=2).min(axis=1)
     np.testing.assert_allclose(result.distance, least)
+    assert result.optimal.all()
