@@ -20,6 +20,20 @@ static inline void add_multiple(double *restrict sum, const double *restrict val
         sum[u] += factor * values[u];
 }
 
+/* The sum of |x| * |y|, or of |x| if `y` is NULL. Partial sums hide the latency of an addition. */
+INLINE double total_size(const double *x, const double *y, int64_t n) {
+    vec sums = ZERO;
+    double total = 0;
+    int64_t u = 0;
+    for (; u + LANES <= n; u += LANES)
+        sums += vabs(y ? load(x + u) * load(y + u) : load(x + u));
+    for (; u < n; u++)
+        total += fabs(y ? x[u] * y[u] : x[u]);
+    for (int lane = 0; lane < LANES; lane++)
+        total += LANE(sums, lane);
+    return total;
+}
+
 /* Add `factor` times a feature's table at `code`. */
 static void add_table(const Affine *a, double *sum, int64_t feature, double code, double factor) {
     const FirstLayer *first = a->first;
@@ -77,8 +91,8 @@ static void first_sums(Affine *a, const double *low, const double *high) {
             coefficients[u] = radius * slopes[u];
         const int has_table = a->first->knot_start[feature] < a->first->knot_start[feature + 1];
         a->influence[i] = has_table ? enter_table(a, i, low[i], high[i]) : 0;
-        for (int64_t u = 0; a->network->n_layers > 1 && u < units; u++)
-            a->influence[i] += fabs(coefficients[u]);
+        if (a->network->n_layers > 1)
+            a->influence[i] += total_size(coefficients, NULL, units);
     }
     memcpy(row_of(a, a->form, ERROR), a->added, (size_t)units * sizeof *a->added);
 }
@@ -233,22 +247,27 @@ static double backward_error(Affine *a, int64_t output) {
     for (int64_t l = network->n_layers - 1;; l--) {
         const DenseLayer *layer = network->layers + l;
         const int64_t n = layer->n_outputs;
-        double total = 0;
-        for (int64_t u = 0; u < n; u++) {
-            error += fabs(weight[u]) * row_of(a, a->gap, l)[u];
-            weight[u] *= row_of(a, a->slope, l)[u];
-            error += fabs(weight[u]) * row_of(a, a->added, l)[u];
-            total += weight[u];
-        }
+        const double *own_slope = row_of(a, a->slope, l);
+        error += total_size(weight, row_of(a, a->gap, l), n);
+        for (int64_t u = 0; u < n; u++)
+            weight[u] *= own_slope[u];
+        error += total_size(weight, row_of(a, a->added, l), n);
         if (l == 0)
             return error;
         const double *centre = row_of(a, a->centre, l - 1), *gap = row_of(a, a->gap, l - 1);
         const double *slope = row_of(a, a->slope, l - 1), *added = row_of(a, a->added, l - 1);
+        const int is_gaussian = layer->activation == GAUSSIAN;
+        double total = 0;
+        for (int64_t u = 0; is_gaussian && u < n; u++)
+            total += weight[u];
+        int64_t *restrict with_error = a->inputs, count = 0;
         for (int64_t j = 0; j < layer->n_inputs; j++) {
-            const int has_error = gap[j] != 0 || (slope[j] != 0 && (l > 1 || added[j] != 0));
-            double sum = layer->activation == GAUSSIAN ? -2 * centre[j] * total : 0;
-            next[j] = has_error ? sum + dot(layer->weights + j * n, weight, n) : sum;
+            next[j] = is_gaussian ? -2 * centre[j] * total : 0;
+            with_error[count] = j;
+            count += (gap[j] != 0) | ((slope[j] != 0) & ((l > 1) | (added[j] != 0)));
         }
+        for (const int64_t *j = with_error; j < with_error + count; j++)
+            next[*j] += dot(layer->weights + *j * n, weight, n);
         double *spent = weight;
         weight = next, next = spent;
     }
