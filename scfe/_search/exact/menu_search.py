@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scfe._features.feature import Changes
+from scfe._features.feature import Changes, differs
 from scfe._problem.objective import BELOW_FLOOR, VALUE, best_in_groups
 from scfe._problem.search import Found
 from scfe._problem.task import Task
@@ -96,6 +96,12 @@ class _Pass(NamedTuple):
     unrefined: UnrefinedCandidates
 
 
+class _Refined(NamedTuple):
+    codes: Floats
+    is_valid: Bools
+    is_sampled: Bools  # in the last round
+
+
 @dataclass(frozen=True)
 class MenuSearch:
     """`scorer_for` gives the model's scorer for the rows of a task."""
@@ -175,17 +181,22 @@ class MenuSearch:
         reaches = _reaches(task, self.scorer_for(task))
         for stage in _STAGES:
             rounds = reaches[stage.rounds]
-            if not rounds:
+            if not (rounds and len(unrefined.rows)):
                 break
             unrefined = _contenders(task, best, unrefined, stage)
-            for part in slices(len(unrefined.rows), _REFINING.rows_at_once):
+            is_open = np.zeros(len(unrefined.rows), dtype=bool)
+            for part in slices(len(is_open), _REFINING.rows_at_once):
                 rows, codes, values = take(unrefined, part)
-                codes[:], _ = self._refined(
+                refined = self._refined(
                     task.take(rows), codes, weights[rows], True, rounds, stage.is_wide
                 )
-                scored = Best.scored(task, rows, codes)
-                values[:] = scored.scores[:, VALUE]
-                keep_better(best, rows, scored)
+                has_moved = differs(codes, refined.codes).any(axis=1)
+                scored = Best.scored(task, rows[has_moved], refined.codes[has_moved])
+                codes[:], values[has_moved] = refined.codes, scored.scores[:, VALUE]
+                keep_better(best, rows[has_moved], scored)
+                is_open[part] = has_moved | refined.is_sampled
+            # The others have tried every value of any smaller window, at the same costs.
+            unrefined = take(unrefined, is_open)
 
     def _search(
         self,
@@ -257,8 +268,8 @@ class MenuSearch:
         """The best answers near some rows."""
         weights = np.full(len(task), task.objective.weight)
         reaches = _reaches(task, self.scorer_for(task))
-        refined, is_valid = self._refined(task, codes, weights, are_valid, reaches, True)
-        return Best.legal(task, Found(refined, is_valid, np.zeros(0)))
+        refined = self._refined(task, codes, weights, are_valid, reaches, True)
+        return Best.legal(task, Found(refined.codes, refined.is_valid, np.zeros(0)))
 
     def nearest(self, task: Task) -> Floats:
         """For rows without an answer, the legal rows of highest margin that greedy steps find."""
@@ -282,8 +293,8 @@ class MenuSearch:
         are_valid: bool,
         reaches: tuple[float, ...],
         is_wide: bool,
-    ) -> tuple[Floats, Bools]:
-        """Better answers nearby, from ever finer samples of the numbers, and which are valid."""
+    ) -> _Refined:
+        """Better answers nearby, from ever finer samples of the numbers."""
         is_valid, objective = np.full(len(task), are_valid), task.objective
         # A small move of a number that stays so far may let a coarse one take a step less. But it
         # would never earn the price of a change, nor take the place of one in a valid answer.
@@ -298,6 +309,7 @@ class MenuSearch:
         costs, codes = costs_around(task, codes, weights), codes.copy()
         room_to_be_valid = _ROOM_TO_BE_VALID * objective.squared_distance(task.codes, codes)
         every_block = np.full(len(task), self.blocks.count)
+        is_sampled = np.ones(len(task), dtype=bool)
         for reach in reaches:
             if task.overdue:
                 break
@@ -311,7 +323,8 @@ class MenuSearch:
             )
             chosen = choose(task, scorer, menus, costs, limits)
             codes[chosen.rows], is_valid[chosen.rows] = chosen.codes, True
-        return codes, is_valid
+            is_sampled = np.asarray(menus.is_sampled.any(axis=1))
+        return _Refined(codes, is_valid, is_sampled)
 
 
 def _contenders(
