@@ -60,10 +60,6 @@ INLINE void product_rows(const Product *p, const int n_rows, const int is_absolu
 
 /* For fewer outputs than a vector holds. */
 INLINE void narrow_product(const Product *p, const int is_absolute, const double *in, double *out) {
-    if (p->n_outputs == 1 && !is_absolute) {
-        *out = dot(in, p->weights, p->n_inputs);
-        return;
-    }
     for (int64_t u = 0; u < p->n_outputs; u++) {
         double sum = 0;
         for (int64_t i = 0; i < p->n_listed; i++) {
@@ -74,9 +70,11 @@ INLINE void narrow_product(const Product *p, const int is_absolute, const double
     }
 }
 
-/* out = in · weights, or in · |weights|, for one row. */
+/* out = in · weights, or in · |weights|, for one row. The first needs no list for one output. */
 INLINE void multiply_row(const Product *p, const int is_absolute, const double *in, double *out) {
-    if (p->n_outputs < LANES)
+    if (p->n_outputs == 1 && !is_absolute)
+        *out = dot(in, p->weights, p->n_inputs);
+    else if (p->n_outputs < LANES)
         narrow_product(p, is_absolute, in, out);
     else
         product_rows(p, 1, is_absolute, in, out);

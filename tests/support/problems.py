@@ -96,7 +96,7 @@ class OwnPenalty:
 class ScriptedSearch(GradientSearch):
     """Calls `script(runs)` in place of the solver's own starts, and keeps its tasks and runs."""
 
-    def __init__(self, like, script, changes):
+    def __init__(self, like, script, **changes):
         super().__init__(like.context)
         self.changes = changes  # to the problem
         self.script, self.tasks, self.runs = script, [], []
@@ -117,7 +117,7 @@ def gradient_alone(explainer, script, **changes):
     """Give the fitted explainer a `ScriptedSearch`, and no exact search after it."""
     plain, *robust = explainer._fitted.routes
     gradient, *rest = (s for s in plain.searches if not isinstance(s, ExactSearch))
-    search = ScriptedSearch(gradient, script, changes)
+    search = ScriptedSearch(gradient, script, **changes)
     routes = plain._replace(searches=(search, *rest)), *robust
     explainer._fitted = replace(explainer._fitted, routes=routes)
     return search
