@@ -47,7 +47,7 @@ def descend(
         for evaluate in due:  # M and q̂ at x + y
             evaluate(tiles)
         stepper.take(step, tiles)  # keep y if it is the best; the prox; momentum
-        due = terms[:1] if step.keeps_bound and stepper.can_keep_bound else terms
+        due = terms[:1] if stepper.keeps_bound(step) else terms
 
 
 def search_gamma(runs: Runs, first_gamma: float, n_rounds: int, n_steps: int) -> None:

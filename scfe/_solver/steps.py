@@ -106,12 +106,18 @@ class Stepper:
         self._stages: dict[Step, Stage] = {}
         # A floor is on q̂ itself, and a step in Python does not move the bound along.
         suits_bound = problem.floor is None and problem.own_penalty is None
-        self.can_keep_bound = suits_bound and not problem.needs_objective
+        saves_work = problem.density is not None and not problem.needs_objective
+        self._may_keep_bound = suits_bound and saves_work
+
+    def keeps_bound(self, step: Step) -> bool:
+        """Whether the tiles need no new q̂ after this step."""
+        return step.keeps_bound and self._may_keep_bound
 
     def take(self, step: Step, tiles: Tiles) -> None:
         """From the gradients that the tiles hold."""
         if step not in self._stages:
-            self._stages[step] = Stage(_core.ProblemStage(self.data, "step", *step), self.work)
+            taken = step._replace(keeps_bound=self.keeps_bound(step))
+            self._stages[step] = Stage(_core.ProblemStage(self.data, "step", *taken), self.work)
         self._stages[step](tiles)
 
 

@@ -48,7 +48,7 @@ class ArrayTable(Table):
         return len(self.values)
 
     def take(self, index: Ints) -> Table:
-        return self._like(self.values.take(index, axis=0))
+        return self._like(self.values[index])
 
     def slice(self, start: int, stop: int) -> Table:
         is_whole = start == 0 and stop == len(self.values)
