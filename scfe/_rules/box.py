@@ -12,8 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scfe import _cells
+from scfe._features.embedding import Embedding
 from scfe._rows import mask_of
 from scfe._typing import Bools, Floats, Ints
+
+_FINE_STEP = 0.02  # in scaled units
 
 
 class ChoiceList(NamedTuple):
@@ -48,6 +51,11 @@ class Domain:
         self.is_continuous = bool(self.continuous.all())
         self.compiled = _cells.LegalValues(grid, listed)
         self._unlimited = np.full((1, len(self.step)), np.inf)
+
+    def is_fine(self, embedding: Embedding) -> Bools:
+        """The numbers that lose little by being rounded to their legal values."""
+        has_small_steps = self.step <= _FINE_STEP * embedding.scale
+        return np.asarray(embedding.is_number & has_small_steps & ~self.choice_list.is_listed)
 
     def nearest(self, features: Ints, values: Floats, direction: Any) -> Floats:
         """As `Box.snap`, with no ends but those of a list."""

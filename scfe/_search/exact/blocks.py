@@ -63,10 +63,11 @@ class Blocks:
             members = [at for at in features if variable[at]]
             for at in members[1:]:
                 sets.merge(members[0], at)
-        self.related = [
-            _block([r for r in relations if members.intersection(r.features)], members, movable)
-            for members in sorted(sets.subsets(), key=min)
-        ]
+        is_fine = rules.readable_domain.is_fine(rules.embedding)
+        self.related: list[RelatedBlock] = []
+        for subset in sorted(sets.subsets(), key=min):
+            own = [each for each in relations if subset.intersection(each.features)]
+            self.related.append(_block(own, subset, movable, is_fine))
         self.is_related = mask_of(list(sets), len(movable))
         inputs = [at for r in relations if isinstance(r, Derived) for at in r.inputs]
         self.is_input = mask_of(inputs, len(movable))  # of a derived feature
@@ -97,7 +98,9 @@ def _always(relations: list[Relation]) -> list[Rule]:
     return [each for each in relations if isinstance(each, Rule) and each.always]
 
 
-def _block(relations: list[Relation], members: set[int], movable: Bools) -> RelatedBlock:
+def _block(
+    relations: list[Relation], members: set[int], movable: Bools, is_fine: Bools
+) -> RelatedBlock:
     derived = [relation for relation in relations if isinstance(relation, Derived)]
     sources = {at: {at} for at in members if movable[at]}  # what each feature moves with
 
@@ -110,6 +113,8 @@ def _block(relations: list[Relation], members: set[int], movable: Bools) -> Rela
     # The smallest relations come first, so that they prune early.
     order = list(dict.fromkeys(at for need in sorted(needs, key=len) for at in sorted(need)))
     order += sorted(at for at in members.difference(order) if movable[at])
+    # Only the last of a rule's features is put on its boundary, and a fine one lands closest to it.
+    order.sort(key=lambda at: bool(is_fine[at]))
     rules = [relation for relation in relations if isinstance(relation, Rule)]
     gaps = list(dict.fromkeys(gap for rule in rules for gap in _gaps(rule.expression)))
     followers = {each.feature for each in derived}

@@ -22,9 +22,6 @@ _SUPPORTS = 4000  # tried for one row and tangent. More finds answers of more ch
 _SMALL_CAP = 3
 _MARGIN = 5e-5  # that an answer aims at, as a share of a usual one
 _WORTHWHILE = 0.998  # of an answer's cost, as in the kernel
-# Answers are rounded, and keep room for that. It costs little on a grid that is this fine, in
-# scaled units.
-_FINE_STEP = 0.02
 
 
 class PlaneProblem(NamedTuple):
@@ -54,10 +51,8 @@ def takes_objective(task: Task) -> bool:
 
 
 def fine_numbers(task: Task) -> Bools:
-    """The features that the kernel can move."""
-    box, embedding = task.box, task.objective.embedding
-    is_fine = box.step <= _FINE_STEP * embedding.scale
-    return np.asarray(embedding.is_number & is_fine & ~box.choice_list.is_listed)
+    """The features that the kernel can move. It keeps room for rounding them."""
+    return task.box.domain.is_fine(task.objective.embedding)
 
 
 def finish_at_kinks(task: Task, network: Network, best: Best) -> None:
