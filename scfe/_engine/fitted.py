@@ -149,7 +149,8 @@ class Fitted:
             requirement = self.robust.applied_to(requirement)
         objective = plan.objective_with(population.density)
         origin, box = Origin.of(table, codes), rules.box(codes)
-        return Task(origin, codes, box, rules, objective, requirement, population.target_rows)
+        target_rows, is_pruned = population.target_rows, plan.settings.prune
+        return Task(origin, codes, box, rules, objective, requirement, target_rows, is_pruned)
 
 
 def _affordable_rows(space: FeatureSpace) -> int:

@@ -11,7 +11,6 @@ from scfe import _codes
 from scfe._densities.base import ClassDensity
 from scfe._features.embedding import Embedding
 from scfe._penalties import Lp, Penalty
-from scfe._rows import starts_of_runs
 from scfe._typing import Bools, Floats, Ints
 
 # The columns of a score. Of two scores, the lower in the first column that differs is the better.
@@ -112,7 +111,9 @@ def precedes(first: Floats, second: Floats) -> Bools:
     return np.asarray(ahead)
 
 
-def best_in_groups(groups: Ints, scores: Floats) -> Ints:
-    """The position of each group's best score, and of the earliest among equals."""
+def best_in_groups(groups: Ints, scores: Floats, count: int = 1) -> Ints:
+    """The positions of each group's `count` best scores. Of equals, the earliest comes first."""
     order = np.lexsort((*scores.T[::-1], groups))
-    return order[starts_of_runs(groups[order])]
+    is_kept, ordered = np.ones(len(order), dtype=bool), groups[order]
+    is_kept[count:] = ordered[count:] != ordered[:-count]
+    return order[is_kept]

@@ -74,6 +74,7 @@ class Task:
     objective: Objective
     requirement: Requirement
     target_rows: Floats  # codes of some training rows of the target, perhaps none
+    is_pruned: bool = False  # whether its answers will lose the changes that they do not need
     model_calls: int | None = None  # for each row, the most rows to send the model; None for "auto"
     deadline: float = math.inf  # on time.monotonic's clock
     threads: int = 1

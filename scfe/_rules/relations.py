@@ -133,6 +133,14 @@ class Relations:
                 sources[list(derived.inputs) if isinstance(derived, Derived) else ...] = True
         return sources
 
+    def following(self, moved: Bools) -> Bools:
+        """For each row, the derived cells that follow some of its `moved` ones."""
+        moved = moved.copy()
+        for derived in self.derived:
+            inputs = moved[:, list(derived.inputs)] if isinstance(derived, Derived) else moved
+            moved[:, derived.feature] = inputs.any(axis=1)
+        return moved & self.is_derived
+
     def breaks_policy(self, codes: Floats) -> Bools:
         broken = np.zeros(len(codes), dtype=bool)
         for rule in self.policy:
@@ -232,6 +240,13 @@ class Relations:
                 values, illegal = self._follow(relation, old, new, rows)
                 broken[:, at] = illegal | differs(values, new[:, relation.feature])
         return broken
+
+    def in_broken(self, old: Floats, new: Floats) -> Bools:
+        """For each row, the features of the stated relations that it breaks."""
+        features = np.zeros(old.shape, dtype=bool)
+        for relation in self.stated if len(old) else ():
+            features[:, list(relation.features)] |= relation.compiled.broken(old, new)[:, None]
+        return features
 
 
 def _in_order(derived: list[Derived | Function]) -> list[Derived | Function]:

@@ -99,8 +99,10 @@ class SeparableCosts(NamedTuple):
             return np.zeros(len(task))
         square, slope = self.move_costs[..., _SQUARE], self.move_costs[..., _SLOPE]
         varying = np.where(task.objective.embedding.is_category, square, -(slope**2) / (4 * square))
-        gains = np.minimum(varying + self._constant_parts(task), 0) * task.box.movable
-        return np.asarray(np.sort(gains, axis=1)[:, : task.rules.max_changes].sum(axis=1))
+        gains, movable = np.minimum(varying + self._constant_parts(task), 0), task.box.movable
+        own = np.sort(gains * movable, axis=1)[:, : task.rules.max_changes]
+        derived = gains * task.rules.relations.following(movable)  # they count as no change
+        return np.asarray(own.sum(axis=1) + derived.sum(axis=1))
 
     def within(self, task: Task, room: Floats) -> tuple[Floats, Floats]:
         """The box's ends, cut down to the moves that cost at most `room`. They may then cross."""

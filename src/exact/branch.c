@@ -6,8 +6,11 @@
  *     cost >= g * D + the least sum of (cost - g * gain) over the blocks that are still open.
  *
  * For a linear model they do add up, and one pass with this Lagrangian bound is exact. For other
- * models it guides some first passes, which ask the gains to cover a falling share of the deficit.
- * The last pass prunes by sound bounds alone, and so gives a proof if it ends within the budget. */
+ * models it guides some first passes, which ask the gains to cover a share of the deficit. The last
+ * pass prunes by sound bounds alone, and so gives a proof if it ends within the budget.
+ *
+ * A menu's *front* is its options that gain more than each cheaper one of no more changes. They are
+ * few, so a pass over them gets through all the blocks where one over whole menus would not. */
 #include "scorer.h"
 #include "sorting.h"
 
@@ -15,9 +18,16 @@
 static const double MULTIPLIERS[] = {0.3, 0.7, 1.2, 1.7, 2.3, 3.3, 6};
 /* Bound 0 is on cost alone, and bound 1 on gain alone. Each multiplier gives one more. */
 #define N_BOUNDS (2 + (int)(sizeof MULTIPLIERS / sizeof *MULTIPLIERS))
-/* The shares of the deficit in the guided passes. A lower one misses less, and prunes less. */
-static const double SHARES[] = {1, 0.7, 0.35};
-#define N_SHARES (int)(sizeof SHARES / sizeof *SHARES)
+
+typedef struct {
+    double share; /* of the deficit. A lower one misses less, and prunes less */
+    int keeps_to_front;
+} Pass;
+
+static const Pass GUIDED_PASSES[] = {{1, 1}, {0.35, 1}, {0.7, 0}};
+static const Pass LINEAR_PASS = {1, 0}, SOUND_PASS = {0, 0};
+#define N_GUIDED_PASSES (int)(sizeof GUIDED_PASSES / sizeof *GUIDED_PASSES)
+
 #define MOST_COUNTED 8 /* the bounds ignore a higher cap on changes, to keep their tables small */
 /* `relax` bisects its multiplier's log, this far to each side of a first guess. */
 #define MULTIPLIER_OCTAVES 16
@@ -35,14 +45,15 @@ typedef struct {
     const uint8_t *forced;
     int64_t n_leading;
     double required, tolerance;
-    double *least_from; /* for each block, the least that it and all later ones can cost */
-    double *gains;      /* options x scores */
-    double *scores;     /* depths x scores */
+    double *least_from;     /* for each block, the least that it and all later ones can cost */
+    double *gains;          /* options x scores */
+    double *scores;         /* depths x scores */
+    int64_t *next_on_front; /* for each option on a front, and for the first of each menu */
 
     /* `table` is scores x blocks x changes left x bounds. */
     double *table, cost_weight[N_BOUNDS], *gain_weights;
     int64_t n_counts;
-    double share;      /* 0 in the last pass */
+    Pass pass;
     int wants_restart; /* the tables were made without an answer, and now there is one */
 
     int64_t *choice; /* for each block, a position in row.options or STAY */
@@ -58,18 +69,39 @@ typedef struct {
 /* What a choice adds up to. */
 typedef struct {
     double cost, ball_use;
-    int64_t changes, depth;
+    int64_t changes, depth; /* the second counts the options taken, and any undone since */
+    uint64_t support;
 } Totals;
+
+static const Totals NO_OPTIONS = {0, 0, 0, 0, 0};
 
 static int has_work_left(const Search *s) { return s->scorer.work < s->stop; }
 
 static Totals with_option(const Search *s, Totals totals, const Option *option) {
-    return (Totals){totals.cost + option->cost, totals.ball_use + s->menus->ball_use[option->id],
-                    totals.changes + s->menus->changes[option->id], totals.depth + 1};
+    totals.cost += option->cost, totals.ball_use += s->menus->ball_use[option->id];
+    totals.changes += s->menus->changes[option->id], totals.depth++;
+    totals.support += (uint64_t)s->menus->support[option->id];
+    return totals;
+}
+
+static Totals without_option(const Search *s, Totals totals, const Option *option) {
+    totals.cost -= option->cost, totals.ball_use -= s->menus->ball_use[option->id];
+    totals.changes -= s->menus->changes[option->id], totals.depth++;
+    totals.support -= (uint64_t)s->menus->support[option->id];
+    return totals;
 }
 
 static int is_allowed(const Search *s, Totals totals) {
     return totals.changes <= s->menus->max_changes && totals.ball_use <= s->menus->radius;
+}
+
+static int64_t next_option(const Search *s, int64_t at) {
+    return s->pass.keeps_to_front ? s->next_on_front[at] : at + 1;
+}
+
+static void clear_choice(Search *s) {
+    for (int64_t block = 0; block < s->menus->n_blocks; block++)
+        s->choice[block] = STAY;
 }
 
 /* ---- The answers kept ---- */
@@ -86,40 +118,76 @@ static void store(Search *s, int64_t slot, double cost) {
             s->choice[block] == STAY ? STAY : s->row.options[s->choice[block]].id;
 }
 
-/* Offer `choice`, whose margin is known. Returns whether it is a valid answer. */
-static int offer(Search *s, double cost, double margin) {
-    int64_t n_blocks = s->menus->n_blocks, slot = 0, n_taken = 0;
-    if (!(margin >= -s->tolerance))
-        return 0;
-    uint64_t support = 0;
-    for (int64_t block = 0; block < n_blocks; block++) {
-        if (s->choice[block] == STAY && s->forced[block])
-            return 0;
-        if (s->choice[block] != STAY) {
-            s->taken[n_taken] = s->row.options[s->choice[block]].id;
-            support += (uint64_t)s->menus->support[s->taken[n_taken++]];
-        }
-    }
-    if (margin < s->required || !n_taken) {
-        s->doubtful_cost = n_taken ? lower_of(s->doubtful_cost, cost) : s->doubtful_cost;
-        return 0;
-    }
+/* The slot that an answer competes for: the one of its own support, or else the dearest. */
+static int64_t slot_for(const Search *s, uint64_t support) {
+    int64_t slot = 0;
     for (int64_t at = 0; at < s->kept->n_kept; at++) {
-        if (s->kept_costs[at] < INFINITY && s->kept_supports[at] == support) {
-            slot = at;
-            break;
-        }
+        if (s->kept_costs[at] < INFINITY && s->kept_supports[at] == support)
+            return at;
         slot = s->kept_costs[at] > s->kept_costs[slot] ? at : slot;
     }
-    if (cost < s->limit && cost < s->kept_costs[slot]) {
+    return slot;
+}
+
+static int would_be_kept(const Search *s, Totals totals) {
+    return totals.cost < s->limit && totals.cost < s->kept_costs[slot_for(s, totals.support)];
+}
+
+static void keep(Search *s, Totals totals) {
+    int64_t slot = slot_for(s, totals.support);
+    store(s, slot, totals.cost);
+    s->kept_supports[slot] = totals.support;
+    s->wants_restart |= s->limit == INFINITY;
+    s->best = lower_of(s->best, totals.cost);
+    double dearest = -INFINITY; /* infinite until every slot is taken */
+    for (int64_t at = 0; at < s->kept->n_kept; at++)
+        dearest = higher_of(dearest, s->kept_costs[at]);
+    double furthest = s->best + s->kept->slack * fabs(s->best);
+    s->limit = lower_of(s->limit, just_under(lower_of(dearest, furthest)));
+}
+
+static int offer(Search *s, Totals totals, double margin);
+
+/* If `choice` is valid without one of its options, offer that instead. Returns whether it is. */
+static int offer_shorter(Search *s, Totals totals) {
+    for (int64_t block = 0; block < s->menus->n_blocks; block++) {
+        int64_t at = s->choice[block];
+        if (at == STAY || s->forced[block])
+            continue;
+        const Option *option = s->row.options + at;
+        s->choice[block] = STAY;
+        undo_option(&s->scorer, totals.depth, option->id);
+        double margin = score(&s->scorer, totals.depth + 1, s->scorer.spare_scores);
+        int is_valid = offer(s, without_option(s, totals, option), margin);
+        take_option(&s->scorer, totals.depth + 1, option->id);
+        s->choice[block] = at;
+        if (is_valid)
+            return 1;
+    }
+    return 0;
+}
+
+/* Offer `choice`, whose margin is known. Returns whether it is a valid answer. */
+static int offer(Search *s, Totals totals, double margin) {
+    int64_t n_taken = 0;
+    if (!(margin >= -s->tolerance))
+        return 0;
+    for (int64_t block = 0; block < s->menus->n_blocks; block++) {
+        if (s->choice[block] == STAY && s->forced[block])
+            return 0;
+        if (s->choice[block] != STAY)
+            s->taken[n_taken++] = s->row.options[s->choice[block]].id;
+    }
+    if (margin < s->required || !n_taken) {
+        s->doubtful_cost = n_taken ? lower_of(s->doubtful_cost, totals.cost) : s->doubtful_cost;
+        return 0;
+    }
+    if (would_be_kept(s, totals)) {
         if (s->menus->entry_low &&
             !withstands_perturbations(&s->scorer, s->taken, n_taken, s->required))
             return 0;
-        store(s, slot, cost);
-        s->kept_supports[slot] = support;
-        s->wants_restart |= s->limit == INFINITY;
-        s->best = lower_of(s->best, cost);
-        s->limit = lower_of(s->limit, just_under(s->best + s->kept->slack * fabs(s->best)));
+        if (!(s->menus->needs_each && n_taken > 1 && offer_shorter(s, totals)))
+            keep(s, totals);
     }
     return 1;
 }
@@ -129,6 +197,10 @@ static int offer(Search *s, double cost, double margin) {
 static double *bounds_at(const Search *s, int64_t k, int64_t block, int64_t changes_left) {
     int64_t count = s->n_counts > 1 ? changes_left : 0;
     return s->table + ((k * (s->menus->n_blocks + 1) + block) * s->n_counts + count) * N_BOUNDS;
+}
+
+static int64_t counted_changes(const Search *s, const Option *option) {
+    return s->n_counts > 1 ? s->menus->changes[option->id] : 0;
 }
 
 /* Fill in score k's table, from the last block to the first. */
@@ -149,9 +221,10 @@ static void tabulate(Search *s, int64_t k) {
         for (int64_t count = 0; count < s->n_counts; count++)
             for (int g = 0; g < N_BOUNDS; g++)
                 least[count][g] = count || s->forced[block] ? INFINITY : 0;
-        for (int64_t at = s->row.start[block]; at < s->row.start[block + 1]; at++) {
+        for (int64_t at = s->row.start[block]; at < s->row.start[block + 1];
+             at = next_option(s, at)) {
             const Option *option = s->row.options + at;
-            int64_t count = s->n_counts > 1 ? s->menus->changes[option->id] : 0;
+            int64_t count = counted_changes(s, option);
             double gain = s->gains[at * n_scores + k];
             most = count > most ? count : most;
             for (int g = 0; g < N_BOUNDS; g++)
@@ -181,10 +254,10 @@ static int may_improve(Search *s, Totals totals, int64_t block, const double *sc
     s->scorer.work += 2 * N_BOUNDS;
     if (!(bounds_at(s, 0, block, changes_left)[0] < room))
         return 0;
-    for (int64_t k = 0; s->share > 0 && k < s->scorer.n_scores; k++) {
+    for (int64_t k = 0; s->pass.share > 0 && k < s->scorer.n_scores; k++) {
         if (scores[k] > 0 && !s->scorer.is_linear)
             continue;
-        double deficit = -s->share * scores[k] - (gains ? gains[k] : 0) - s->tolerance;
+        double deficit = -s->pass.share * scores[k] - (gains ? gains[k] : 0) - s->tolerance;
         const double *bounds = bounds_at(s, k, block, changes_left);
         if (bounds[1] + deficit > 0)
             return 0;
@@ -210,28 +283,32 @@ static int branch(Search *s, int64_t first, Totals totals) {
         double room = s->limit - totals.cost - s->least_from[block];
         /* A bound costs a few scores, so it is worth having only before as many options. */
         int is_worth_a_bound = block == first || s->row.start[block + 1] - s->row.start[block] > 3;
-        if (s->share == 0 && is_worth_a_bound &&
+        if (s->pass.share == 0 && is_worth_a_bound &&
             margin_bound(&s->scorer, totals.depth, block, changes_left, room) < -s->tolerance)
             break;
-        for (int64_t at = s->row.start[block]; at < s->row.start[block + 1]; at++) {
+        for (int64_t at = s->row.start[block]; at < s->row.start[block + 1];
+             at = next_option(s, at)) {
             const Option *option = s->row.options + at;
             Totals next = with_option(s, totals, option);
             if (!(next.cost + s->least_from[block + 1] < s->limit))
                 break;
             if (!has_work_left(s) || s->wants_restart)
                 return 0;
-            if (!is_allowed(s, next) ||
+            if (option->is_enough || !is_allowed(s, next) ||
                 !may_improve(s, next, block + 1, scores, s->gains + at * n_scores))
+                continue;
+            if (next.changes == s->menus->max_changes && !would_be_kept(s, next))
                 continue;
             s->choice[block] = at;
             take_option(&s->scorer, totals.depth, option->id);
+            int is_valid = 0;
             if (totals.depth) { /* a single option has been scored and offered already */
-                offer(s, next.cost, score(&s->scorer, next.depth, scores + n_scores));
+                is_valid = offer(s, next, score(&s->scorer, next.depth, scores + n_scores));
             } else {
                 for (int64_t k = 0; k < n_scores; k++)
                     scores[n_scores + k] = scores[k] + s->gains[at * n_scores + k];
             }
-            int is_whole = branch(s, block + 1, next);
+            int is_whole = (is_valid && s->menus->needs_each) || branch(s, block + 1, next);
             drop_option(&s->scorer, option->id);
             s->choice[block] = STAY;
             if (!is_whole)
@@ -243,15 +320,15 @@ static int branch(Search *s, int64_t first, Totals totals) {
     return 1;
 }
 
-/* One pass, within `work`. Returns whether it ran to its end. */
-static int run_pass(Search *s, double share, int64_t work) {
+/* One pass, until the work reaches `stop`. Returns whether it ran to its end. */
+static int run_pass(Search *s, Pass pass, int64_t stop) {
     int is_whole;
-    s->share = share, s->stop = s->scorer.work + work;
+    s->pass = pass, s->stop = stop;
     do {
         s->wants_restart = 0;
-        for (int64_t k = 0; k < (share > 0 ? s->scorer.n_scores : 1); k++)
+        for (int64_t k = 0; k < (pass.share > 0 ? s->scorer.n_scores : 1); k++)
             tabulate(s, k);
-        is_whole = branch(s, 0, (Totals){0, 0, 0, 0});
+        is_whole = branch(s, 0, NO_OPTIONS);
     } while (!is_whole && s->wants_restart && has_work_left(s));
     return is_whole;
 }
@@ -260,7 +337,7 @@ static int run_pass(Search *s, double share, int64_t work) {
 
 /* Take or drop the options of `choice` in all blocks but one, and return their totals. */
 static Totals apply_others(Search *s, int64_t left_out, int takes) {
-    Totals totals = {0, 0, 0, 0};
+    Totals totals = NO_OPTIONS;
     for (int64_t block = 0; block < s->menus->n_blocks; block++) {
         if (block == left_out || s->choice[block] == STAY)
             continue;
@@ -292,7 +369,7 @@ static int64_t best_option(Search *s, int64_t block, double *best_margin) {
             drop_option(&s->scorer, s->row.options[at].id);
         if (margin > *best_margin)
             *best_margin = margin, best = s->choice[block];
-        if (offer(s, totals.cost, margin) || !has_work_left(s))
+        if (offer(s, totals, margin) || !has_work_left(s))
             break;
     }
     s->choice[block] = held;
@@ -325,8 +402,7 @@ static void climb(Search *s, int64_t work) {
         }
     if (s->menus->seeks_nearest && margin > -INFINITY)
         store(s, 0, 0);
-    for (int64_t block = 0; block < n_blocks; block++)
-        s->choice[block] = STAY;
+    clear_choice(s);
 }
 
 /* ---- One row ---- */
@@ -334,11 +410,12 @@ static void climb(Search *s, int64_t work) {
 static int reserve(Search *s, int64_t n_options) {
     if (n_options <= s->capacity)
         return 1;
-    free(s->row.options), free(s->gains);
+    free(s->row.options), free(s->gains), free(s->next_on_front);
     s->capacity = n_options + n_options / 2;
     s->row.options = malloc((size_t)s->capacity * sizeof(Option));
     s->gains = malloc((size_t)(s->capacity * s->scorer.n_scores) * sizeof(double));
-    return !(s->scorer.out_of_memory |= !s->row.options || !s->gains);
+    s->next_on_front = malloc((size_t)s->capacity * sizeof(int64_t));
+    return !(s->scorer.out_of_memory |= !s->row.options || !s->gains || !s->next_on_front);
 }
 
 /* List the options that could be part of an answer. Returns 0 if there can be none. */
@@ -361,9 +438,9 @@ static int list_options(Search *s, int64_t row) {
         double least = s->least_from[block] - s->least_from[block + 1];
         s->row.start[block] = n;
         for (int64_t id = first[block]; id < first[block] + count[block]; id++) {
-            Option option = {m->cost[id], higher_of(m->cost[id] - least, 0), id};
+            Option option = {m->cost[id], higher_of(m->cost[id] - least, 0), id, 0};
             if (s->least_from[0] + option.extra < s->limit &&
-                is_allowed(s, with_option(s, (Totals){0, 0, 0, 0}, &option)))
+                is_allowed(s, with_option(s, NO_OPTIONS, &option)))
                 s->row.options[n++] = option;
         }
         if (n == s->row.start[block] && s->forced[block])
@@ -375,24 +452,49 @@ static int list_options(Search *s, int64_t row) {
     return 1;
 }
 
+/* Where there are several scores, the least one ranks the options. */
+static void link_front(Search *s, int64_t block) {
+    int64_t n_scores = s->scorer.n_scores, last = s->row.start[block],
+            end = s->row.start[block + 1];
+    double highest[MOST_COUNTED + 1]; /* so far, of the options with at most so many changes */
+    for (int64_t count = 0; count < s->n_counts; count++)
+        highest[count] = -INFINITY;
+    for (int64_t at = last; at < end; at++) {
+        int64_t count = counted_changes(s, s->row.options + at);
+        double margin = INFINITY;
+        for (int64_t k = 0; k < n_scores; k++)
+            margin = lower_of(margin, s->scores[k] + s->gains[at * n_scores + k]);
+        if (s->row.options[at].is_enough || !(margin > highest[count]))
+            continue;
+        for (; count < s->n_counts; count++)
+            highest[count] = higher_of(highest[count], margin);
+        s->next_on_front[last] = at, last = at;
+    }
+    if (last < end)
+        s->next_on_front[last] = end;
+}
+
 static void measure_gains(Search *s) {
     int64_t n_scores = s->scorer.n_scores;
     score(&s->scorer, 0, s->scores);
     for (int64_t block = 0; block < s->menus->n_blocks; block++) {
         for (int64_t at = s->row.start[block]; at < s->row.start[block + 1]; at++) {
-            const Option *option = s->row.options + at;
+            Option *option = s->row.options + at;
             double *gains = s->gains + at * n_scores;
             memset(gains, 0, (size_t)n_scores * sizeof(double));
             if (!(s->least_from[0] + option->extra < s->limit))
                 continue;
             s->choice[block] = at;
             take_option(&s->scorer, 0, option->id);
-            offer(s, option->cost, score_alone(&s->scorer, option->id, s->scores, gains));
+            double margin = score_alone(&s->scorer, option->id, s->scores, gains);
+            int is_valid = offer(s, with_option(s, NO_OPTIONS, option), margin);
+            option->is_enough = is_valid && s->menus->needs_each;
             drop_option(&s->scorer, option->id);
             for (int64_t k = 0; k < n_scores; k++)
                 gains[k] -= s->scores[k];
         }
         s->choice[block] = STAY;
+        link_front(s, block);
     }
 }
 
@@ -402,16 +504,17 @@ static void choose_at(Search *s, double multiplier) {
     for (int64_t block = 0; block < s->menus->n_blocks; block++) {
         double least = s->forced[block] ? INFINITY : 0;
         s->choice[block] = STAY;
-        for (int64_t at = s->row.start[block]; at < s->row.start[block + 1]; at++) {
+        for (int64_t at = s->row.start[block]; at < s->row.start[block + 1];
+             at = s->next_on_front[at]) {
             double loss = s->row.options[at].cost - multiplier * s->gains[at];
             if (loss < least)
                 least = loss, s->choice[block] = at;
         }
         if (s->choice[block] != STAY)
-            s->ranked[n++] = (Option){s->forced[block] ? -INFINITY : least, 0, block};
+            s->ranked[n++] = (Option){s->forced[block] ? -INFINITY : least, 0, block, 0};
     }
     sort_by_cost(s->ranked, n, s->ranked + n);
-    Totals totals = {0, 0, 0, 0};
+    Totals totals = NO_OPTIONS;
     for (const Option *block = s->ranked; block < s->ranked + n; block++) {
         Totals next = with_option(s, totals, s->row.options + s->choice[block->id]);
         if (is_allowed(s, next))
@@ -421,9 +524,11 @@ static void choose_at(Search *s, double multiplier) {
     }
 }
 
-/* Offer the Lagrangian's own minimum, for one linear score. Where many blocks each move a little,
+/* Offer the Lagrangian's own minimum, if there is one score. Where many blocks each move a little,
  * that is nearly the best choice, and branching would never get to it. */
 static void relax(Search *s) {
+    if (s->scorer.n_scores > 1)
+        return;
     double dearest = 0, low = -MULTIPLIER_OCTAVES, high = MULTIPLIER_OCTAVES;
     for (int64_t at = 0; at < s->row.start[s->menus->n_blocks]; at++)
         dearest = higher_of(dearest, s->row.options[at].extra);
@@ -433,13 +538,14 @@ static void relax(Search *s) {
         choose_at(s, guess * exp2(middle));
         Totals totals = apply_others(s, STAY, 1);
         double margin = score(&s->scorer, totals.depth, s->scores + 1);
-        offer(s, totals.cost, margin);
+        offer(s, totals, margin);
         apply_others(s, STAY, 0);
         if (margin >= s->required)
             high = middle;
         else
             low = middle;
     }
+    clear_choice(s);
 }
 
 /* Returns whether every choice under the limit has been tried or ruled out. */
@@ -463,25 +569,25 @@ static int search_row(Search *s, int64_t row) {
 
     int64_t budget = m->budget[row], end = s->scorer.work + budget;
     if (s->scorer.is_linear) {
-        if (run_pass(s, 1, budget))
+        if (run_pass(s, LINEAR_PASS, end))
             return 1;
-        if (s->scorer.n_scores == 1)
-            relax(s);
+        relax(s);
         climb(s, budget / 4);
         return 0;
     }
-    for (int pass = 0; pass < N_SHARES; pass++) {
-        int is_whole = run_pass(s, SHARES[pass], budget / 5);
-        if (s->limit == INFINITY && (pass == 1 || !is_whole))
-            climb(s, budget / 5);
-        if (!is_whole && s->limit < INFINITY && pass)
-            return 0; /* later passes prune less, and would get no further */
-    }
+    relax(s);
+    int64_t early_end = end - 2 * budget / 5; /* the rest is kept for a proof */
+    int is_whole = 1;
+    for (int pass = 0; pass < N_GUIDED_PASSES && is_whole; pass++)
+        is_whole = run_pass(s, GUIDED_PASSES[pass], early_end);
+    if (s->limit == INFINITY)
+        climb(s, budget / 5);
+    if (s->limit < INFINITY && !is_whole)
+        return 0; /* the sound pass prunes less, and would get no further */
+    if (s->limit < INFINITY && !m->seeks_proof[row])
+        end = lesser(early_end, s->scorer.work + budget / 5);
     begin_bounds(&s->scorer, &s->row);
-    int64_t left = end - s->scorer.work;
-    if (s->limit < INFINITY && !m->seeks_proof[row] && left > budget / 5)
-        left = budget / 5;
-    return run_pass(s, 0, left);
+    return run_pass(s, SOUND_PASS, end);
 }
 
 /* ---- A batch ---- */
@@ -514,7 +620,7 @@ static void close_search(Search *s) {
                       s->scores, s->table,     s->gains,       s->gain_weights, s->kept_supports};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         free(arrays[i]);
-    free(s->ranked);
+    free(s->ranked), free(s->next_on_front);
     close_scorer(&s->scorer);
 }
 

@@ -44,6 +44,7 @@ typedef struct {
 typedef struct {
     int64_t n_rows, n_blocks, max_changes;
     int seeks_nearest; /* keep the choice of highest margin, valid or not, and no other */
+    int needs_each;    /* keep only choices that are not valid without one of their options */
     double radius;     /* the options' `ball_use` may add up to this */
     const int64_t *first, *count; /* n_rows x n_blocks: each menu's run of options */
     const uint8_t *forced;        /* likewise: whether the block must take an option */

@@ -48,6 +48,20 @@ static void drop_option(Scorer *s, int64_t option) {
         s->bins[m->entry_index[e]] = s->own[m->entry_index[e]];
 }
 
+/* Go from `depth` to the next by undoing one of the options taken. Taking it again comes back. */
+static void undo_option(Scorer *s, int64_t depth, int64_t option) {
+    drop_option(s, option);
+    if (s->model->trees)
+        return;
+    const Menus *m = s->menus;
+    const DenseLayer *first = s->model->network->layers;
+    int64_t n = first->n_outputs;
+    double *sums =
+        memcpy(s->sums + (depth + 1) * n, s->sums + depth * n, (size_t)n * sizeof(double));
+    for (int64_t e = m->entry_start[option]; e < m->entry_start[option + 1]; e++)
+        add_scaled(sums, first->weights + m->entry_index[e] * n, -m->entry_value[e], n);
+}
+
 /* Fill in the scores where all other blocks stay, and return the margin. */
 static double score(Scorer *s, int64_t depth, double *scores) {
     return s->model->trees ? forest_score(s, scores) : network_score(s, depth, scores);
@@ -127,6 +141,7 @@ static int open_scorer(Scorer *s, const Model *model, const Menus *menus) {
         s->settled = array(s, forest->n_scores, sizeof(double));
         s->totals = array(s, forest->n_scores, sizeof(double));
         s->values = array(s, forest->n_scores, sizeof(double));
+        s->spare_scores = array(s, s->n_scores, sizeof(double));
         s->maxima = array(s, forest->width, sizeof(double));
         s->shifts = array(s, n_bins + forest->n_features + 1, sizeof(double));
         s->swept = array(s, forest->n_features + 1, sizeof(uint8_t));
@@ -143,7 +158,7 @@ static int open_scorer(Scorer *s, const Model *model, const Menus *menus) {
     s->n_scores = last->n_outputs;
     s->is_linear = last == layers && last->activation == IDENTITY;
     s->spare_scores = array(s, s->n_scores, sizeof(double));
-    s->sums = array(s, (menus->n_blocks + 2) * layers->n_outputs, sizeof(double));
+    s->sums = array(s, (2 * menus->n_blocks + 2) * layers->n_outputs, sizeof(double));
     s->least = array(s, (menus->n_blocks + 1) * layers->n_outputs, sizeof(double));
     s->most = array(s, (menus->n_blocks + 1) * layers->n_outputs, sizeof(double));
     s->values = array(s, 4 * s->widest, sizeof(double));

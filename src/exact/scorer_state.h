@@ -13,6 +13,7 @@
 typedef struct {
     double cost, extra;
     int64_t id;
+    int is_enough; /* valid alone, so that any other option beside it would be needless */
 } Option;
 
 /* The row's options that are cheap enough, by block and then by cost. */

@@ -101,7 +101,7 @@ cdef extern from "../exact/exact.h" nogil:
 
     ctypedef struct Menus:
         int64_t n_rows, n_blocks, max_changes
-        int seeks_nearest
+        int seeks_nearest, needs_each
         double radius
         const int64_t *first
         const int64_t *count
@@ -311,7 +311,8 @@ cdef int choose(const Model *model, menus, kept, int64_t per_call, int threads) 
     m.entry_start = integers(menus.entry_start, n_options + 1, False)
     m.entry_index = integers(menus.entry_index, m.entry_start[n_options], False)
     m.entry_value = doubles(menus.entry_value, m.entry_start[n_options], False)
-    m.seeks_nearest, m.entry_low, m.entry_high = menus.seeks_nearest, NULL, NULL
+    m.seeks_nearest, m.needs_each = menus.seeks_nearest, menus.needs_each
+    m.entry_low = m.entry_high = NULL
     if menus.entry_low is not None:
         m.entry_low = doubles(menus.entry_low, m.entry_start[n_options], False)
         m.entry_high = doubles(menus.entry_high, m.entry_start[n_options], False)

@@ -58,6 +58,7 @@ class KernelMenus(NamedTuple):
     entry_low: Floats | None
     entry_high: Floats | None
     seeks_nearest: bool
+    needs_each: bool
 
 
 class KeptChoices(NamedTuple):
@@ -225,8 +226,9 @@ class SearchLimits(NamedTuple):
     n_leading: Ints  # only one that moves one of this many first blocks is looked for
     budget: int
     shortlist: Shortlist
-    seeks_nearest: bool = False  # the choice of highest margin, valid or not
+    needs_each: bool = False  # whether a choice counts only if it needs each of its options
     seeks_proof: Bools | bool = True  # if not, a row with an answer may leave some budget unspent
+    seeks_nearest: bool = False  # the choice of highest margin, valid or not
 
 
 def choose(
@@ -271,6 +273,7 @@ def choose(
         low,
         high,
         limits.seeks_nearest,
+        limits.needs_each,
     )
     size, slack = limits.shortlist
     kept = KeptChoices(

@@ -66,14 +66,14 @@ class _Stage(NamedTuple):
 
     rounds: slice
     gain: float  # that they are expected to make at most, as a share of the squared distance
+    most_candidates: int  # of one row. The less a stage gains, the less it can reorder them
     is_wide: bool = False  # whether more numbers may join. Later, one would add next to nothing
-    is_last: bool = False  # it gains too little to reorder a row's candidates, so it takes one
 
 
 _STAGES = (
-    _Stage(slice(0, 2), 0.2, is_wide=True),
-    _Stage(slice(2, 3), 0.03),
-    _Stage(slice(3, None), 0.005, is_last=True),
+    _Stage(slice(0, 2), gain=0.2, most_candidates=3, is_wide=True),
+    _Stage(slice(2, 3), gain=0.03, most_candidates=2),
+    _Stage(slice(3, None), gain=0.005, most_candidates=1),
 )
 
 
@@ -123,22 +123,13 @@ class MenuSearch:
 
         Where `related_only`, it covers only the answers that move a block with relations.
         """
-        bounds, unrefined = np.full(len(rows), -np.inf), []
-        for part in slices(len(rows), effort.rows_at_once):
-            if task.overdue:
-                break
-            some = rows[part]
-            before = _squared_distances(task, best, some)
-            first = self._search_into(best, task, some, related_only, effort)
-            bounds[part] = first.bounds
-            unrefined.append(first.unrefined.among(some))
-            # A much closer answer narrows the window, which can then be sampled more finely.
-            is_closer = _squared_distances(task, best, some) < _MUCH_CLOSER * before
-            some = some[is_closer & first.is_sampled]
-            if len(some):
-                second = self._search_into(best, task, some, related_only, DEFAULT_EFFORT)
-                unrefined.append(second.unrefined.among(some))
-        return bounds, unrefined
+        before = _squared_distances(task, best, rows)
+        bounds, is_sampled, unrefined = self._search_into(best, task, rows, related_only, effort)
+        # A much closer answer narrows the window, which can then be sampled more finely.
+        is_closer = _squared_distances(task, best, rows) < _MUCH_CLOSER * before
+        again = rows[is_closer & is_sampled]
+        *_, finer = self._search_into(best, task, again, related_only, DEFAULT_EFFORT)
+        return bounds, unrefined + finer
 
     def refine(
         self, task: Task, rows: Ints, best: Best, unrefined: list[UnrefinedCandidates]
@@ -156,13 +147,22 @@ class MenuSearch:
 
     def _search_into(
         self, best: Best, task: Task, rows: Ints, related_only: Bools, effort: MenuEffort
-    ) -> _Pass:
-        weights = np.full(len(rows), task.objective.weight)
-        shortlist = BEST_ONLY if task.objective.is_separable else NEAR_BEST
-        part, known = task.subset(rows), take(best, rows)
-        found = self._search(part, known, related_only[rows], effort, weights, shortlist)
-        keep_better(best, rows, found.best)
-        return found
+    ) -> tuple[Floats, Bools, list[UnrefinedCandidates]]:
+        """The rows' bounds, which of them had only a sample, and what is left to refine."""
+        bounds, is_sampled = np.full(len(rows), -np.inf), np.zeros(len(rows), dtype=bool)
+        shortlist, unrefined = BEST_ONLY if task.objective.is_separable else NEAR_BEST, []
+        for part in slices(len(rows), effort.rows_at_once):
+            if task.overdue:
+                break
+            some = rows[part]
+            known, weights = take(best, some), np.full(len(some), task.objective.weight)
+            found = self._search(
+                task.subset(some), known, related_only[some], effort, weights, shortlist
+            )
+            keep_better(best, some, found.best)
+            bounds[part], is_sampled[part] = found.bounds, found.is_sampled
+            unrefined.append(found.unrefined.among(some))
+        return bounds, is_sampled, unrefined
 
     def _raise_to_floor(self, task: Task, best: Best) -> None:
         for rows, weights in floor_rounds(task, best):
@@ -224,7 +224,7 @@ class MenuSearch:
         )
         n_leading = np.where(related_only, len(blocks.related), blocks.count)
         is_sampled, budget = np.asarray(menus.is_sampled.any(axis=1)), _budget(task, effort, scorer)
-        limits = SearchLimits(limit, n_leading, budget, shortlist, seeks_proof=~is_sampled)
+        limits = SearchLimits(limit, n_leading, budget, shortlist, _needs_each(task), ~is_sampled)
         chosen = choose(task, scorer, menus, costs, limits)
 
         found, scored = Best.nothing(task), Best.scored(task, chosen.rows, chosen.codes)
@@ -278,9 +278,8 @@ class MenuSearch:
         unlimited, every_block = np.full(n, np.inf), np.full(n, self.blocks.count)
         window = Window.within(task, costs, unlimited)
         menus = build_menus(task, self.blocks, window, effort.size, costs, unlimited)
-        limits = SearchLimits(
-            unlimited, every_block, _budget(task, effort, scorer), Shortlist(1, 0.0), True
-        )
+        budget = _budget(task, effort, scorer)
+        limits = SearchLimits(unlimited, every_block, budget, Shortlist(1, 0.0), seeks_nearest=True)
         chosen, codes = choose(task, scorer, menus, costs, limits), task.codes.copy()
         codes[chosen.rows] = chosen.codes
         return codes
@@ -309,6 +308,7 @@ class MenuSearch:
         costs, codes = costs_around(task, codes, weights), codes.copy()
         room_to_be_valid = _ROOM_TO_BE_VALID * objective.squared_distance(task.codes, codes)
         every_block = np.full(len(task), self.blocks.count)
+        budget, needs_each = _budget(task, _REFINING, scorer), _needs_each(task)
         is_sampled = np.ones(len(task), dtype=bool)
         for reach in reaches:
             if task.overdue:
@@ -318,9 +318,7 @@ class MenuSearch:
             menus = menus_around(
                 task, self.blocks, codes, reach, movable, costs, limit, scorer.thresholds
             )
-            limits = SearchLimits(
-                limit, every_block, _budget(task, _REFINING, scorer), Shortlist(1, 0.0)
-            )
+            limits = SearchLimits(limit, every_block, budget, Shortlist(1, 0.0), needs_each)
             chosen = choose(task, scorer, menus, costs, limits)
             codes[chosen.rows], is_valid[chosen.rows] = chosen.codes, True
             is_sampled = np.asarray(menus.is_sampled.any(axis=1))
@@ -331,8 +329,9 @@ def _contenders(
     task: Task, best: Best, candidates: UnrefinedCandidates, stage: _Stage
 ) -> UnrefinedCandidates:
     """Those that would be the best if they gained what the stage may."""
-    if stage.is_last and task.objective.floor is None:
-        candidates = take(candidates, best_in_groups(candidates.rows, candidates.values[:, None]))
+    if task.objective.floor is None:
+        first = best_in_groups(candidates.rows, candidates.values[:, None], stage.most_candidates)
+        candidates = take(candidates, first)
     to_beat = best.scores[candidates.rows]
     squares = task.objective.squared_distance(task.codes[candidates.rows], candidates.codes)
     may_win = candidates.values - stage.gain * squares <= to_beat[:, VALUE]
@@ -347,6 +346,15 @@ def _reaches(task: Task, scorer: Scorer) -> tuple[float, ...]:
     if task.objective.density is not None and task.objective.floor is None:
         return FINE_REACHES[: 2 if scorer.thresholds and not np.any(scorer.varies) else 3]
     return FINE_REACHES
+
+
+def _needs_each(task: Task) -> bool:
+    """Whether a density may pay for options that pruning would only drop again."""
+    objective = task.objective
+    has_other_needs = objective.floor is not None or objective.own_penalty is not None
+    if has_other_needs or task.requirement.tolerance:
+        return False
+    return task.is_pruned and objective.density is not None
 
 
 def _budget(task: Task, effort: MenuEffort, scorer: Scorer) -> int:

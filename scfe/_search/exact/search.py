@@ -37,6 +37,7 @@ from scfe._typing import Bools, Floats, Ints
 # relations, a table of more movable features is left to them all the same, for its menus are long.
 _COARSE_STEPS, _MOST_FEATURES = 64, 64
 _MOST_JOINED = 3  # numbers in one block, for menus to be the better search
+_MOST_DETOURS = 2  # searches around broken relations. Each takes as long as a plain one
 _SOUGHT = 0.981  # a bound of this share proves an answer, and a higher one takes longer to find
 _STRETCH = 1.001  # takes a continuous move that ends on the boundary just past it
 
@@ -253,15 +254,7 @@ class ExactSearch(Search):
         may_miss = self._first_may_miss(task, best.solved)
         is_open = (bounds < np.inf) & (~saw_all | ~best.solved | may_miss)
 
-        # An answer that leaves all related features alone is legal, and shows how far to look.
-        unrelated = first.lower_bound.copy()
-        rows = np.flatnonzero(first.solved & ~best.solved)
-        if len(rows):
-            part = relaxed.subset(rows)
-            second = self._first_search(part.but(box=part.box.without(blocks.is_related | is_left)))
-            keep_better(best, rows, Best.legal(task.subset(rows), second))
-            unrelated[rows] = second.lower_bound
-
+        unrelated = self._search_around_relations(task, first, best, is_left)
         search, related_only = MenuSearch(blocks, self._scorer), best.solved & ~may_miss
 
         def sample(rows: Ints, effort: MenuEffort) -> list[UnrefinedCandidates]:
@@ -278,6 +271,33 @@ class ExactSearch(Search):
             unrefined += sample(np.flatnonzero(~best.solved & (bounds < np.inf)), MAX_EFFORT)
         search.refine(task, np.flatnonzero(is_open), best, unrefined)
         return Found(best.codes, best.solved, bounds)
+
+    def _search_around_relations(
+        self, task: Task, first: Found, best: Best, is_left: Bools
+    ) -> Floats:
+        """Better `best` where the `first` answer breaks a relation, so that the menus are short.
+
+        It searches again with that relation's features held. It returns bounds on the answers that
+        move no related feature.
+        """
+        relations, is_related = task.rules.relations, self._blocks(task.rules).is_related
+        rows, found, bounds = np.arange(len(task)), first, first.lower_bound.copy()
+        held = np.tile(is_left, (len(task), 1))
+        for _ in range(_MOST_DETOURS):
+            is_illegal = found.solved & ~best.solved[rows]
+            rows, new = rows[is_illegal], found.codes[is_illegal]
+            broken = relations.in_broken(task.codes[rows], new) & is_related
+            held[rows] |= broken
+            # A policy may be broken by cells that stay, and then holding them mends nothing.
+            rows = rows[(broken & differs(task.codes[rows], new)).any(axis=1)]
+            if not len(rows):
+                break
+            part = task.subset(rows)
+            box = part.box.without(held[rows])
+            found = self._first_search(part.but(rules=task.rules.without_relations(), box=box))
+            keep_better(best, rows, Best.legal(part, found))
+            bounds[rows] = found.lower_bound
+        return bounds
 
     def _is_hopeless(self, task: Task) -> Bools:
         """Which rows have no answer even if each derived feature is free within its own range."""

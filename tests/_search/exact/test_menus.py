@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.neural_network import MLPClassifier
 from support.tasks import make_task
 
 import scfe
@@ -13,9 +14,10 @@ from scfe._goal import ClassGoal
 from scfe._rules.expression import Expression
 from scfe._rules.program import program_of
 from scfe._search.exact.blocks import Blocks
-from scfe._search.exact.kernel import SearchLimits, TreeScorer, choose
+from scfe._search.exact.kernel import NetworkScorer, SearchLimits, TreeScorer, choose
 from scfe._search.exact.menus import MenuSize, Window, build_menus
-from scfe._search.separable import Shortlist, plain_costs
+from scfe._search.separable import Shortlist, costs_around, plain_costs
+from scfe._tables import as_table
 
 X = np.random.default_rng(0).integers(0, 6, (400, 5)).astype(float)
 X[:, 3] = X[:, 0] + X[:, 1]
@@ -89,6 +91,61 @@ def test_a_forest_gives_the_cheapest_single_move_that_the_model_accepts():
     found[chosen.rows, (chosen.codes != task.codes[chosen.rows]).argmax(axis=1)] = chosen.costs
     assert np.isfinite(least).sum() > n
     np.testing.assert_array_equal(found, least)
+
+
+def with_density(kind):
+    """A task that a density pays to move, with its scorer, costs, whole menus and model."""
+    y = np.sin(X[:, 0]) + X[:, 1] / 3 + X[:, 2] / 4 + X[:, 4] / 5 > 1.9
+    model = {
+        "trees": GradientBoostingClassifier(n_estimators=25, random_state=0),
+        "network": MLPClassifier((8,), solver="lbfgs", max_iter=2000, tol=0.01, random_state=0),
+    }[kind].fit(X, y)
+    limits, rows = scfe.Constraints(derived={3: "x0 + x1"}), X[~model.predict(X)][:12]
+    explainer = scfe.Explainer(model, constraints=limits, infer=False, max_changes=3)
+    fitted = explainer.fit(X, y)._fitted
+    table, goal = fitted.space.conform(as_table(rows)), ClassGoal(1)
+    codes, plan = fitted.space.encode(table), fitted.plan(table, limits)
+    task = fitted.task(plan, table, codes, goal, False, fitted.populations.of(goal))
+    scorer = (TreeScorer if kind == "trees" else NetworkScorer)(task, fitted.form)
+    costs = costs_around(task, codes, np.full(len(task), 20.0))
+    return task, scorer, costs, menus_of(task, WHOLE), model
+
+
+def every_move(task, row):
+    """The legal rows of `with_density`, as positions in the task and codes."""
+    a, b, c, e = np.indices((6, 6, 6, 4)).reshape(4, -1)
+    codes = np.column_stack([a, b, c, a + b, e]).astype(float)
+    codes = codes[(codes != task.codes[row])[:, [0, 1, 2, 4]].sum(axis=1) <= 3]
+    return np.full(len(codes), row), codes
+
+
+def test_no_row_costs_less_than_the_least():
+    task, _, costs, _, _ = with_density("trees")
+    for row, least in enumerate(costs.least(task)):
+        rows, codes = every_move(task, row)
+        own = costs._replace(move_costs=costs.move_costs[rows], choice_cost=costs.choice_cost[rows])
+        assert least <= own.of_rows(task.take(rows), codes).min()
+
+
+@pytest.mark.parametrize("kind", ["trees", "network"])
+def test_the_cheapest_choice_that_needs_each_option(kind):
+    task, scorer, costs, menus, model = with_density(kind)
+    n, found = len(task), {}
+    for needs_each in False, True:
+        limits = SearchLimits(np.full(n, np.inf), np.full(n, 3), 10**9, Shortlist(1, 0.0))
+        found[needs_each] = choose(
+            task, scorer, menus, costs, limits._replace(needs_each=needs_each)
+        )
+    assert (found[False].costs < found[True].costs - 0.1).any()
+    for row, cost in zip(found[True].rows, found[True].costs, strict=True):
+        rows, codes = every_move(task, row)
+        is_kept = model.predict(codes)
+        for block in [0, 1, 3], [2], [4]:
+            undone = codes.copy()
+            undone[:, block] = task.codes[row, block]
+            is_kept &= (undone == codes).all(axis=1) | ~model.predict(undone)
+        own = costs._replace(move_costs=costs.move_costs[rows], choice_cost=costs.choice_cost[rows])
+        assert cost == pytest.approx(own.of_rows(task.take(rows), codes)[is_kept].min())
 
 
 @pytest.mark.parametrize(("step", "field"), [(0, 4), (1, 3), (2, 1), (2, 2), (2, 0)])
