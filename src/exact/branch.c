@@ -167,7 +167,7 @@ static int offer_shorter(Search *s, Totals totals) {
     return 0;
 }
 
-/* Offer `choice`, whose margin is known. Returns whether it is a valid answer. */
+/* Offer `choice`, which the scorer holds and has given this margin. Returns whether it is valid. */
 static int offer(Search *s, Totals totals, double margin) {
     int64_t n_taken = 0;
     if (!(margin >= -s->tolerance))
@@ -365,11 +365,12 @@ static int64_t best_option(Search *s, int64_t block, double *best_margin) {
         if (at >= first)
             take_option(&s->scorer, others.depth, s->row.options[at].id);
         double margin = score(&s->scorer, totals.depth, scores);
+        int is_valid = offer(s, totals, margin);
         if (at >= first)
             drop_option(&s->scorer, s->row.options[at].id);
         if (margin > *best_margin)
             *best_margin = margin, best = s->choice[block];
-        if (offer(s, totals, margin) || !has_work_left(s))
+        if (is_valid || !has_work_left(s))
             break;
     }
     s->choice[block] = held;

@@ -148,6 +148,22 @@ def test_the_cheapest_choice_that_needs_each_option(kind):
         assert cost == pytest.approx(own.of_rows(task.take(rows), codes)[is_kept].min())
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_greedy_steps_give_only_choices_that_the_model_accepts(seed):
+    """Single moves gain next to nothing, so that the guided passes find no answer."""
+    train = np.random.default_rng(seed).integers(0, 6, (3000, 5)).astype(float)
+    labels = (train[:, :3] > 3).all(axis=1)
+    model = GradientBoostingClassifier(n_estimators=25, max_depth=4, random_state=0)
+    fitted = scfe.Explainer(model.fit(train, labels), infer=False).fit(train)._fitted
+    rows = train[(train[:, :3] > 3).sum(axis=1) == 1][:40]
+    task = make_task(fitted.oracle, fitted.space, rows, ClassGoal(1), train[:0])
+    scorer, unlimited = TreeScorer(task, fitted.form), np.full(len(task), np.inf)
+    limits = SearchLimits(unlimited, np.full(len(task), 5), 10**6, Shortlist(6, 1e9), True)
+    chosen = choose(task, scorer, menus_of(task, WHOLE), plain_costs(task), limits)
+    assert set(chosen.rows) == set(range(len(task)))
+    assert model.predict(chosen.codes).all()
+
+
 @pytest.mark.parametrize(("step", "field"), [(0, 4), (1, 3), (2, 1), (2, 2), (2, 0)])
 def test_a_formula_that_points_outside_its_arrays_is_refused(step, field):
     total = Expression.of("+", Expression("new", value=1), Expression.number(2))
