@@ -50,7 +50,11 @@ class MenuEffort(NamedTuple):
 
 
 DEFAULT_EFFORT = MenuEffort(MenuSize(128, 16, 2048, 192), 1500, 1_000_000, 64)
-MAX_EFFORT = MenuEffort(MenuSize(1024, 32, 32_768, 4096), 20_000, 20_000_000, 16)
+# For rows without an answer. Only short menus let a budget reach the joint moves of all blocks.
+LAST_RESORTS = (
+    MenuEffort(MenuSize(8, 4, 256, 64), 20_000, 20_000_000, 64),
+    MenuEffort(MenuSize(1024, 32, 32_768, 4096), 20_000, 20_000_000, 16),
+)
 _NEAREST = MenuEffort(MenuSize(8, 4, 256, 64), 1000, 200_000, 256)
 _REFINING = MenuEffort(REFINING_SIZE, 400, 200_000, 1024)
 

@@ -23,7 +23,7 @@ from scfe._search.exact.blocks import Blocks
 from scfe._search.exact.kernel import CurvedNetworkScorer, NetworkScorer, Scorer, TreeScorer
 from scfe._search.exact.menu_search import (
     DEFAULT_EFFORT,
-    MAX_EFFORT,
+    LAST_RESORTS,
     MenuEffort,
     MenuSearch,
     UnrefinedCandidates,
@@ -267,8 +267,8 @@ class ExactSearch(Search):
         rows = np.flatnonzero(~best.solved & (bounds < np.inf) & ~saw_all)
         if len(rows) and not self._leaves_any:
             bounds[rows[self._is_hopeless(task.subset(rows))]] = np.inf
-        if task.is_last_resort:
-            unrefined += sample(np.flatnonzero(~best.solved & (bounds < np.inf)), MAX_EFFORT)
+        for effort in LAST_RESORTS if task.is_last_resort else ():
+            unrefined += sample(np.flatnonzero(~best.solved & (bounds < np.inf)), effort)
         search.refine(task, np.flatnonzero(is_open), best, unrefined)
         return Found(best.codes, best.solved, bounds)
 

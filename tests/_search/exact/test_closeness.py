@@ -85,3 +85,18 @@ def test_the_search_buys_no_change_that_pruning_would_drop(prune, monkeypatch):
     explainer = scfe.Explainer(model, constraints=limits, max_changes=3, infer=False, prune=prune)
     explainer.fit(X).explain(rows, scfe.Range(11))
     assert (moved[0] == [True, not prune, not prune, True]).all()
+
+
+def test_an_answer_that_needs_the_ends_of_two_blocks_is_found():
+    """No move gains anything alone."""
+    X = np.random.default_rng(0).uniform(0, 1, (500, 9))
+    X = np.column_stack([X, X.reshape(-1, 3, 3).sum(axis=2)])
+    model = MLPRegressor(hidden_layer_sizes=(32, 16), max_iter=1).fit(X, X[:, 0])
+    for weights in (*model.coefs_, *model.intercepts_):
+        weights[:] = 0
+    model.coefs_[0][[5, 8], 0], model.intercepts_[0][0] = 1, -1.8
+    model.coefs_[0][9:, 1] = model.coefs_[1][0, 0] = model.coefs_[2][0] = 1
+    derived = {9 + at: f"x{3 * at} + x{3 * at + 1} + x{3 * at + 2}" for at in range(3)}
+    limits = scfe.Constraints(derived=derived)
+    explainer = scfe.Explainer(model, constraints=limits, max_changes=2, **PLAIN).fit(X)
+    assert explainer.explain(X[X[:, [5, 8]].max(axis=1) < 0.7][:5], scfe.Range(0.1)).valid.all()

@@ -85,4 +85,4 @@ def test_the_menus_of_a_long_chain_stay_small(monkeypatch):
     tree = DecisionTreeClassifier(max_depth=3).fit(wide, wide[:, 3] - wide[:, 4] + wide[:, 9] > 9)
     explainer = scfe.Explainer(tree, max_changes=3, constraints=chain(20, 2), **OPTIONS).fit(wide)
     assert explainer.explain(wide[~tree.predict(wide)][:4], True).valid.any()
-    assert 0 < max(sizes) <= 2 * menu_search.MAX_EFFORT.size.sampled
+    assert 0 < max(sizes) <= 2 * menu_search.LAST_RESORTS[-1].size.sampled
