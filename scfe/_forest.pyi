@@ -8,7 +8,7 @@ from scfe._search.exact.kernel import KeptChoices, KernelMenus
 from scfe._search.exact.planes import PlaneProblem
 from scfe._search.separable import SeparableCosts
 from scfe._search.trees.kernel import KeptRows, KernelRows, NodeBudget
-from scfe._typing import Floats, Ints
+from scfe._typing import Bools, Floats, Ints
 
 def search(
     layout: Layout,
@@ -38,6 +38,9 @@ def choose_for_network(
 ) -> None: ...
 def bound_additive(problem: AdditiveProblem, bounds: Floats, codes: Floats) -> None: ...
 def fill_scores(layout: Layout, trees: MarginTrees, bins: RowBins, scores: Floats) -> None: ...
+def add_rises(
+    layout: Layout, trees: MarginTrees, bins: RowBins, may_change: Bools, start: Ints, rises: Floats
+) -> None: ...
 def check_forest_boxes(
     layout: Layout,
     trees: MarginTrees,

@@ -56,6 +56,7 @@ class MenuBuilder:
         size: MenuSize,
         lists: ChoiceList,
         thresholds: ChoiceList,
+        rises: Floats | None,
         needs_more: Bools,
         gaps: Floats,
     ) -> tuple[tuple[Ints, Ints, Ints, Ints, Floats], Bools, Bools]: ...

@@ -85,6 +85,7 @@ cdef extern from "rules/menus.h" nogil:
         const uint8_t *movable
         const uint8_t *forced
         Lists lists, thresholds
+        const double *rises
         const uint8_t *is_number
         const uint8_t *needs_more
         const double *tolerances
@@ -440,7 +441,7 @@ cdef class MenuBuilder:
             steps[k] = BlockStep(feature, len(due), len(boundaries), self.formulas(due), own)
         return steps
 
-    def build(self, task, costs, room, window, size, lists, thresholds, needs_more, gaps):
+    def build(self, task, costs, room, window, size, lists, thresholds, rises, needs_more, gaps):
         """The fields of `Options`, and then `forced` and `is_sampled` of `Menus`."""
         cdef Memory memory = Memory()
         cdef MenuRequest r = self.shared
@@ -449,6 +450,8 @@ cdef class MenuBuilder:
         r.n_rows, r.max_changes, r.costs = n, rules.max_changes, costs_of(task, costs, memory)
         r.legal = legal_of(box.grid, box.choice_list)
         r.lists, r.thresholds = lists_of(lists, d), lists_of(thresholds, d)
+        if rises is not None:
+            r.rises = memory.hold_doubles(rises, n * r.thresholds.start[d])
         r.room, r.gaps = memory.hold_doubles(room, n), memory.hold_doubles(gaps, n)
         r.lower = memory.hold_doubles(box.lower, n * d)
         r.upper = memory.hold_doubles(box.upper, n * d)

@@ -1,8 +1,7 @@
-#include "menus.h"
-
 #include <string.h>
 
-#define ROOT_STEPS 8     /* of regula falsi, for a rule that is not a straight line */
+#include "roots.h"
+
 #define THINNING_STEPS 8 /* of bisection. More fills a menu more exactly to its size */
 /* A menu may outgrow its size, by values on boundaries, this many times over its count of steps. */
 #define MOVES_AND_STEPS 48
@@ -33,9 +32,9 @@ static inline Move *move_at(const Growing *moves, int64_t at) {
     return (Move *)(moves->items + at * moves->item_size);
 }
 
-static void load(Builder *b, const Move *move) {
+static void load(const Builder *b, const Move *move, double *row) {
     for (int64_t k = 0; k < b->block->n_members; k++)
-        b->now[b->block->members[k]] = move->codes[k];
+        row[b->block->members[k]] = move->codes[k];
 }
 
 static void mark_sampled(Builder *b) {
@@ -43,10 +42,11 @@ static void mark_sampled(Builder *b) {
         b->is_sampled[b->block->steps[k].feature] = 1;
 }
 
-static int64_t list_values(Builder *b, int64_t j) {
+static int64_t list_values(Builder *b, int64_t j, const Block *block) {
     b->values.n = 0;
     if (b->r->movable[b->row * b->r->n_features + j]) {
-        int outcome = add_values(b->r, b->row, j, &b->values);
+        Line line = {block, j, b->own, b->probe, b->room};
+        int outcome = add_values(b->r, b->row, &line, &b->values);
         b->failed |= outcome < 0;
         b->is_sampled[j] |= outcome > 0;
     }
@@ -101,51 +101,24 @@ static void extend(Builder *b, const BlockStep *step, const Move *parent, double
     b->next.n++;
 }
 
-/* At a move with one more cell set, while later features stay. */
-static double gap_at(Builder *b, const Boundary *boundary, const Move *move, int64_t j,
-                     double code) {
-    for (int64_t k = 0; k < b->block->n_members; k++)
-        b->probe[b->block->members[k]] = move->codes[k];
-    b->probe[j] = code;
-    for (int64_t k = 0; boundary->reads_derived && k < b->block->n_derived; k++) {
-        const Formula *derived = b->block->derived + k;
-        b->probe[derived->column.feature] = evaluate(derived, b->own, b->probe, b->room);
-    }
-    return evaluate(&boundary->gap, b->own, b->probe, b->room);
-}
-
-/* Where the gap changes sign between two codes, or NaN. */
-static double root_between(Builder *b, const Boundary *boundary, const Move *move, int64_t j,
-                           double near, double near_gap, double far) {
-    double far_gap = gap_at(b, boundary, move, j, far);
-    if (!((near_gap < 0 && far_gap > 0) || (near_gap > 0 && far_gap < 0)))
-        return NAN;
-    for (int left = boundary->is_straight && !boundary->reads_derived ? 1 : ROOT_STEPS;;) {
-        double root = far - far_gap * (far - near) / (far_gap - near_gap);
-        root = isfinite(root) ? root : far;
-        if (!--left)
-            return without_noise(root, 0);
-        double gap = gap_at(b, boundary, move, j, root);
-        if ((gap < 0 && far_gap > 0) || (gap > 0 && far_gap < 0))
-            near = far, near_gap = far_gap;
-        else /* the Illinois rule, which stops it stalling */
-            near_gap /= 2;
-        far = root, far_gap = gap;
-    }
-}
-
 /* Which side of a boundary is legal depends on the rule around it, so both are offered. */
 static void extend_to_boundaries(Builder *b, const BlockStep *step, const Move *parent) {
     const MenuRequest *r = b->r;
     int64_t j = step->feature, cell = b->row * r->n_features + j;
     int takes_any = is_continuous(&r->legal, j);
     double centre = r->centre[cell], ends[] = {r->low[cell], r->high[cell]};
+    Line line = {b->block, j, b->own, b->probe, b->room};
+    load(b, parent, b->probe);
     for (int64_t k = 0; k < step->n_boundaries; k++) {
-        double gap = gap_at(b, step->boundaries + k, parent, j, centre);
+        const Boundary *boundary = step->boundaries + k;
+        Point start = point_at(&line, boundary, centre);
         for (int side = 0; side < 2; side++) {
-            double root = root_between(b, step->boundaries + k, parent, j, centre, gap, ends[side]);
+            Bracket bracket = {start, point_at(&line, boundary, ends[side])};
+            if (!have_opposite_signs(start.value, bracket.far.value))
+                continue;
+            double root = without_noise(root_in(&line, boundary, &bracket, 0, 0), 0);
             double inset = takes_any ? INSIDE * (fabs(root) + r->costs.scale[j]) : 0;
-            for (int way = -1; !isnan(root) && way <= 1; way += takes_any ? 1 : 2)
+            for (int way = -1; way <= 1; way += takes_any ? 1 : 2)
                 extend(b, step, parent, in_box(r, b->row, j, root + way * inset, way), 1);
         }
     }
@@ -208,7 +181,7 @@ static void cut_down(Builder *b, int64_t most) {
 
 /* Each move, with each value of one more feature. */
 static void take_step(Builder *b, const BlockStep *step, int64_t most) {
-    int64_t j = step->feature, n_values = list_values(b, j);
+    int64_t j = step->feature, n_values = list_values(b, j, b->block);
     double limit = rank_limit(b, n_values, most);
     int has_gaps =
         b->is_sampled[j] && b->r->is_number[j] && b->r->movable[b->row * b->r->n_features + j];
@@ -216,7 +189,7 @@ static void take_step(Builder *b, const BlockStep *step, int64_t most) {
     b->next.n = 0;
     for (int64_t at = 0; at < b->moves.n && !b->failed; at++) {
         const Move *parent = move_at(&b->moves, at);
-        load(b, parent);
+        load(b, parent, b->now);
         extend(b, step, parent, b->own[j], 0);
         for (int64_t k = 0, n = count_taken(b, parent, n_values, limit); k < n; k++)
             extend(b, step, parent, values[k].code, k + 1);
@@ -248,7 +221,7 @@ static void add_block(Builder *b, int64_t number) {
         int64_t j = block->steps[k].feature;
         is_forced |= r->forced[b->row * r->n_features + j];
         may_move |= r->movable[b->row * r->n_features + j];
-        list_values(b, j);
+        list_values(b, j, NULL);
         is_sampled |= b->is_sampled[j];
     }
     b->result->forced[b->row * r->n_blocks + number] = (uint8_t)is_forced;
@@ -265,7 +238,7 @@ static void add_block(Builder *b, int64_t number) {
         take_step(b, block->steps + k, is_sampled ? r->sampled_size : r->listed_size);
     for (int64_t at = 0; at < b->moves.n; at++) {
         const Move *move = move_at(&b->moves, at);
-        load(b, move);
+        load(b, move, b->now);
         if (move->n_changes && !breaks_decision(b, b->now))
             add_option(b, number, block->members, move->codes, block->n_members);
     }
@@ -280,7 +253,7 @@ static void add_row(Builder *b) {
             continue;
         b->result->forced[b->row * r->n_blocks + r->block_of[j]] =
             r->forced[b->row * r->n_features + j];
-        for (int64_t k = 0, n = list_values(b, j); k < n; k++)
+        for (int64_t k = 0, n = list_values(b, j, NULL); k < n; k++)
             add_option(b, r->block_of[j], &j, &((const Value *)b->values.items)[k].code, 1);
     }
     for (int64_t number = 0; number < r->n_related; number++)

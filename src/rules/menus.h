@@ -97,6 +97,7 @@ typedef struct {
     const double *lower, *upper, *low, *high, *centre; /* rows x features, as are the next two */
     const uint8_t *movable, *forced;
     Lists lists, thresholds;
+    const double *rises; /* rows x thresholds, or NULL */
     const uint8_t *is_number, *needs_more;
     const double *tolerances; /* for each feature */
     int64_t most_listed, per_side, listed_size, sampled_size;
@@ -109,7 +110,15 @@ typedef struct {
     uint8_t *is_sampled;             /* rows x features */
 } MenuResult;
 
-/* A cell's value, and a key that puts those first which spread over its window. */
+/* A row in which one feature of a block moves. `room` is a formula's scratch. */
+typedef struct {
+    const Block *block;
+    int64_t feature;
+    const double *own;
+    double *row, *room;
+} Line;
+
+/* A cell's value, and a key. A thinned menu keeps the values of low keys. */
 typedef struct {
     double code, key;
 } Value;
@@ -124,8 +133,9 @@ static inline double in_box(const MenuRequest *r, int64_t row, int64_t j, double
 /* A stable sort by `key` and then by `code`. `spare` has room for half of them. */
 void sort_values(Value *values, int64_t n, Value *spare);
 
-/* Add a cell's values. Returns 1 if they are only a sample, and −1 if memory ran out. */
-int add_values(const MenuRequest *r, int64_t row, int64_t j, Growing *values);
+/* Add the values of the line's cell. Without a block, they follow no derived feature. Returns 1 if
+ * they are only a sample, and −1 if memory ran out. */
+int add_values(const MenuRequest *r, int64_t row, const Line *line, Growing *values);
 
 /* Returns 0 if memory ran out. The caller frees the result's arrays in any case. */
 int build_menus(const MenuRequest *request, MenuResult *result);

@@ -1,10 +1,14 @@
 /* The values that each cell is offered: all its legal ones if they are few, or else a sample. */
-#include "menus.h"
+#include "roots.h"
 
 /* A number gets a value past each threshold in its window, if there are no more than this many
  * times the values that would be listed. */
 #define THRESHOLDS_A_VALUE 4
-#define ON_GRID 1e-6 /* of a step */
+/* A threshold's key is this many times the best gain over its own. A sample's keys run from 0 to
+ * its size, so the thresholds that gain much come before most of them. */
+#define BEST_GAIN_KEY 0.25
+#define ON_GRID 1e-6      /* of a step */
+#define SHORT_OF_END 1e-3 /* of the way there */
 
 typedef struct {
     const MenuRequest *r;
@@ -12,6 +16,10 @@ typedef struct {
     double own, low, high, centre;
     Value *values;
 } Cell;
+
+static inline int64_t length_of(const Lists *lists, int64_t j) {
+    return lists->start[j + 1] - lists->start[j];
+}
 
 static inline int precedes(Value a, Value b) {
     return (a.key < b.key) | ((a.key == b.key) & (a.code < b.code));
@@ -43,21 +51,103 @@ static double coarse_to_fine(const Cell *c, int64_t place, int64_t count) {
     return (double)count / (double)(place & -place);
 }
 
-/* The fields change places until the repeats are gone, so that one sort serves both. */
-static void offer(Cell *c, double code, double key) { c->values[c->n++] = (Value){key, code}; }
+static void offer(Cell *c, double code, double key) { c->values[c->n++] = (Value){code, key}; }
 
-/* The nearest legal value on the far side of a threshold. A bin includes its high edge. */
-static double past(const Cell *c, const double *edges, int64_t n_edges, int64_t at) {
-    const MenuRequest *r = c->r;
-    int way = edges[at] >= c->own ? 1 : -1;
-    double gap = is_continuous(&r->legal, c->j) ? r->gaps[c->row] * r->costs.scale[c->j] : 0;
-    if (at + way >= 0 && at + way < n_edges)
-        gap = fmin(gap, fabs(edges[at + way] - edges[at]) / 2);
-    double value = way > 0 ? nextafter(edges[at] + gap, INFINITY) : edges[at] - gap;
-    if (r->tolerances[c->j] > 0) /* past it even if the move falls short */
-        value = c->own + (value - c->own) / (1 - r->tolerances[c->j]);
-    return in_box(r, c->row, c->j, value, way);
+/* ---- Thresholds ---- */
+
+/* How far past a threshold a continuous value stops, unless the next one is nearer. */
+static double gap_of(const Cell *c, int64_t feature) {
+    return c->r->gaps[c->row] * c->r->costs.scale[feature];
 }
+
+/* Offer a feature's level just past each of its thresholds from `low` to `high`, as seen from
+ * `own`, in rising order. Returns whether the cell needs no other values. If it does, and the gains
+ * are known, only the thresholds that gain are offered. Until `rank_by_gain`, their keys are minus
+ * their gains. */
+static int offer_levels(Cell *c, int64_t feature, double own, double low, double high) {
+    const MenuRequest *r = c->r;
+    const int64_t *start = r->thresholds.start;
+    const double *edges = r->thresholds.codes + start[feature];
+    int64_t n = length_of(&r->thresholds, feature), first = count_under(edges, n, low);
+    int64_t count = count_under(edges, n, high) - first;
+    int are_few = count <= THRESHOLDS_A_VALUE * r->most_listed;
+    int are_enough = are_few && !r->needs_more[c->j], by_gain = r->rises && !are_enough;
+    for (int64_t at = first; (are_few || by_gain) && at < first + count; at++) {
+        int way = edges[at] >= own ? 1 : -1; /* a bin includes its high edge */
+        double key = coarse_to_fine(c, at - first, count);
+        double gap = is_continuous(&r->legal, feature) ? gap_of(c, feature) : 0;
+        if (by_gain) {
+            key = -way * r->rises[c->row * start[r->n_features] + start[feature] + at];
+            if (!(key < 0))
+                continue;
+        }
+        if (at + way >= 0 && at + way < n)
+            gap = fmin(gap, fabs(edges[at + way] - edges[at]) / 2);
+        offer(c, way > 0 ? nextafter(edges[at] + gap, INFINITY) : edges[at] - gap, key);
+    }
+    return are_enough;
+}
+
+static void rank_by_gain(Cell *c) {
+    double least = 0;
+    for (const Value *each = c->values; each < c->values + c->n; each++)
+        least = fmin(least, each->key);
+    for (Value *each = c->values; each < c->values + c->n; each++)
+        if (each->key < 0)
+            each->key = BEST_GAIN_KEY * least / each->key;
+}
+
+/* The nearest legal value from `code` on, which gets there even if the move falls short. */
+static double past(const Cell *c, double code) {
+    if (c->r->tolerances[c->j] > 0)
+        code = c->own + (code - c->own) / (1 - c->r->tolerances[c->j]);
+    return in_box(c->r, c->row, c->j, code, code > c->own ? 1 : -1);
+}
+
+/* Turn some levels of a derived feature into the codes at which it reaches them. Each root narrows
+ * the brackets of the others. */
+static void solve_levels(const Cell *c, const Line *line, const Boundary *derived, Value *levels,
+                         int64_t n, Bracket bracket) {
+    if (!n)
+        return;
+    int64_t half = n / 2, feature = derived->gap.column.feature;
+    double level = levels[half].code, gap = gap_of(c, feature);
+    if (!is_continuous(&c->r->legal, feature))
+        level += gap; /* between the legal values on either side, to which the input is rounded */
+    Bracket narrow = bracket;
+    root_in(line, derived, &narrow, level, gap / 2);
+    levels[half].code = past(c, narrow.far.code);
+    Bracket nearer = {bracket.near, narrow.far}, further = {narrow.near, bracket.far};
+    int rises = bracket.far.value > bracket.near.value;
+    solve_levels(c, line, derived, levels, half, rises ? nearer : further);
+    solve_levels(c, line, derived, levels + half + 1, n - half - 1, rises ? further : nearer);
+}
+
+/* The values that take a derived feature past each of its own thresholds, while its other inputs
+ * are at their windows' centres. */
+static void offer_crossings(Cell *c, const Line *line, const Formula *formula) {
+    const MenuRequest *r = c->r;
+    const Block *block = line->block;
+    const Boundary derived = {*formula, .reads_derived = formula > block->derived};
+    for (const int64_t *j = block->members; j < block->members + block->n_members; j++) {
+        int64_t cell = c->row * r->n_features + *j;
+        line->row[*j] = r->movable[cell] ? r->centre[cell] : line->own[*j];
+    }
+    Point start = point_at(line, &derived, clip(c->own, c->low, c->high));
+    for (int side = 0; side < 2; side++) {
+        Point end = point_at(line, &derived, side ? c->high : c->low);
+        if (!isfinite(end.value)) /* as where it divides by a number whose box ends at 0 */
+            end = point_at(line, &derived, end.code + SHORT_OF_END * (start.code - end.code));
+        if (!isfinite(start.value + end.value))
+            continue;
+        int64_t first = c->n;
+        offer_levels(c, formula->column.feature, start.value, fmin(start.value, end.value),
+                     fmax(start.value, end.value));
+        solve_levels(c, line, &derived, c->values + first, c->n - first, (Bracket){start, end});
+    }
+}
+
+/* ---- A cell's values ---- */
 
 /* Each of the next three returns whether the cell needs no other values. */
 static int offer_list(Cell *c) {
@@ -73,15 +163,11 @@ static int offer_list(Cell *c) {
 }
 
 static int offer_thresholds(Cell *c) {
-    const Lists *lists = &c->r->thresholds;
-    const double *edges = lists->codes + lists->start[c->j];
-    int64_t n = lists->start[c->j + 1] - lists->start[c->j], first = count_under(edges, n, c->low);
-    int64_t count = count_under(edges, n, c->high) - first;
-    int are_few = count <= THRESHOLDS_A_VALUE * c->r->most_listed;
-    for (int64_t place = 0; are_few && place < count; place++)
-        offer(c, past(c, edges, n, first + place), coarse_to_fine(c, place, count));
+    int are_enough = offer_levels(c, c->j, c->own, c->low, c->high);
+    for (Value *level = c->values; level < c->values + c->n; level++)
+        level->code = past(c, level->code);
     offer(c, in_box(c->r, c->row, c->j, c->centre, 0), 0);
-    return are_few && !c->r->needs_more[c->j];
+    return are_enough;
 }
 
 static int offer_grid(Cell *c) {
@@ -108,10 +194,13 @@ static void offer_sample(Cell *c) {
     }
 }
 
-int add_values(const MenuRequest *r, int64_t row, int64_t j, Growing *values) {
-    int64_t cell = row * r->n_features + j, n_kept = 0;
-    int64_t most = r->lists.start[j + 1] - r->lists.start[j] + r->most_listed + 2 * r->per_side +
-                   2 + r->thresholds.start[j + 1] - r->thresholds.start[j];
+int add_values(const MenuRequest *r, int64_t row, const Line *line, Growing *values) {
+    int64_t j = line->feature, cell = row * r->n_features + j, n_kept = 0;
+    int64_t n_derived = line->block ? line->block->n_derived : 0;
+    int64_t most = length_of(&r->lists, j) + length_of(&r->thresholds, j) + r->most_listed +
+                   2 * r->per_side + 2;
+    for (int64_t k = 0; k < n_derived; k++)
+        most += 2 * length_of(&r->thresholds, line->block->derived[k].column.feature);
     Cell c = {r,
               row,
               j,
@@ -127,6 +216,14 @@ int add_values(const MenuRequest *r, int64_t row, int64_t j, Growing *values) {
                    (r->thresholds.is_listed[j] && offer_thresholds(&c)) || offer_grid(&c);
     if (!is_whole)
         offer_sample(&c);
+    for (int64_t k = 0; !is_whole && k < n_derived; k++)
+        if (length_of(&r->thresholds, line->block->derived[k].column.feature))
+            offer_crossings(&c, line, line->block->derived + k);
+    if (r->rises)
+        rank_by_gain(&c);
+    /* The fields change places until the repeats are gone, so that one sort serves both. */
+    for (int64_t at = 0; at < c.n; at++)
+        c.values[at] = (Value){c.values[at].key, c.values[at].code};
     sort_values(c.values, c.n, c.values + most);
     double last = NAN;
     for (int64_t at = 0; at < c.n; at++) {

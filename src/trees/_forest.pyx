@@ -167,6 +167,15 @@ cdef extern from "scores.h" nogil:
     int forest_scores(const Forest *, const BinRows *, double *)
 
 
+cdef extern from "rises.h" nogil:
+    ctypedef struct Thresholds:
+        int64_t n_features
+        const uint8_t *may_change
+        const int64_t *start
+
+    void forest_rises(const Forest *, const BinRows *, const Thresholds *, double *)
+
+
 cdef extern from "../boxes/boxes.h" nogil:
     ctypedef struct Boxes:
         int64_t n_rows, n_features, budget
@@ -404,6 +413,19 @@ def fill_scores(layout, trees, bins, scores):
         succeeded = forest_scores(&binned.forest, &rows, out)
     if not succeeded:
         raise MemoryError("Scoring the trees ran out of memory.")
+
+
+def add_rises(layout, trees, bins, may_change, start, rises):
+    cdef BinnedRows binned
+    cdef int64_t n = len(rises), d = len(may_change), count = rises.shape[1]
+    read_binned_rows(&binned, layout, trees, bins, n)
+    cdef BinRows rows = BinRows(n, binned.own, binned.unbinned_index, binned.unbinned_sides)
+    cdef Thresholds listed = Thresholds(
+        d, flags(may_change, d, False), indices(start, d + 1, count + 1)
+    )
+    cdef double *out = doubles(rises, n * listed.start[d], True)
+    with nogil:
+        forest_rises(&binned.forest, &rows, &listed, out)
 
 
 cdef int read_boxes(Boxes *out, boxes, int64_t d, int64_t budget) except -1:

@@ -14,7 +14,7 @@ py.extension_module(
   '_forest',
   ['_forest.pyx', 'branch.c', 'costs.c', 'greedy.c', 'leaf_sets.c', 'many_changes.c',
    'margin_bounds.c', 'memory.c', 'neighbours.c', 'perturbations.c', 'relaxation.c',
-   'scores.c', 'search.c',
+   'rises.c', 'scores.c', 'search.c',
    '../boxes/affine_setup.c', '../boxes/forest.c', '../boxes/network.c',
    '../exact/additive.c', '../planes/planes.c'],
   c_args: cc.get_supported_arguments('-fno-trapping-math', '-fno-math-errno') + dispatch_flags,

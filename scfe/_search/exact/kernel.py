@@ -87,6 +87,10 @@ class Scorer(Protocol):
     def choose(self, menus: KernelMenus, kept: KeptChoices, threads: int) -> None:
         """Call the kernel once."""
 
+    def rises(self, may_change: Bools) -> Floats | None:
+        """For each row, about how much its margin rises at each of `thresholds`, if known."""
+        return None
+
 
 class NetworkScorer(Scorer):
     varies: Bools | bool = True
@@ -208,6 +212,15 @@ class TreeScorer(Scorer):
         _forest.choose_for_trees(
             self._layout, self._trees, self._bins, menus, kept, WORK_PER_CALL, threads
         )
+
+    def rises(self, may_change: Bools) -> Floats | None:
+        if self.thresholds is None:
+            return None
+        rises = np.zeros((len(self._bins.own), len(self.thresholds.codes)))
+        _forest.add_rises(
+            self._layout, self._trees, self._bins, may_change, self.thresholds.start, rises
+        )
+        return rises
 
 
 class Chosen(NamedTuple):

@@ -50,12 +50,14 @@ class MenuEffort(NamedTuple):
 
 
 DEFAULT_EFFORT = MenuEffort(MenuSize(128, 16, 2048, 192), 1500, 1_000_000, 64)
+_MOST_SAMPLED = 1536  # to which the user's `effort` can raise it, which bounds the menus' memory
+_SHORT = MenuSize(8, 4, 256, 64)
 # For rows without an answer. Only short menus let a budget reach the joint moves of all blocks.
 LAST_RESORTS = (
-    MenuEffort(MenuSize(8, 4, 256, 64), 20_000, 20_000_000, 64),
+    MenuEffort(_SHORT, 20_000, 20_000_000, 64),
     MenuEffort(MenuSize(1024, 32, 32_768, 4096), 20_000, 20_000_000, 16),
 )
-_NEAREST = MenuEffort(MenuSize(8, 4, 256, 64), 1000, 200_000, 256)
+_NEAREST = MenuEffort(_SHORT, 1000, 200_000, 256)
 _REFINING = MenuEffort(REFINING_SIZE, 400, 200_000, 1024)
 
 # A sampled answer is a little too long, so those within this share of the best are all refined.
@@ -127,6 +129,8 @@ class MenuSearch:
 
         Where `related_only`, it covers only the answers that move a block with relations.
         """
+        if not len(rows):
+            return np.zeros(0), []
         before = _squared_distances(task, best, rows)
         bounds, is_sampled, unrefined = self._search_into(best, task, rows, related_only, effort)
         # A much closer answer narrows the window, which can then be sampled more finely.
@@ -223,8 +227,10 @@ class MenuSearch:
 
         room = limit - costs.least(task)
         window = Window.within(task, costs, room)
+        rises = scorer.rises(task.rules.movable | task.rules.is_derived) if blocks.related else None
+        size = _menu_size(task, effort)
         menus = build_menus(
-            task, blocks, window, effort.size, costs, room, scorer.thresholds, scorer.varies
+            task, blocks, window, size, costs, room, scorer.thresholds, scorer.varies, rises
         )
         n_leading = np.where(related_only, len(blocks.related), blocks.count)
         is_sampled, budget = np.asarray(menus.is_sampled.any(axis=1)), _budget(task, effort, scorer)
@@ -363,6 +369,12 @@ def _needs_each(task: Task) -> bool:
 
 def _budget(task: Task, effort: MenuEffort, scorer: Scorer) -> int:
     return int(task.effort * max(effort.scores * scorer.work, effort.least_work))
+
+
+def _menu_size(task: Task, effort: MenuEffort) -> MenuSize:
+    """A larger budget is of little use on the same few joint moves."""
+    larger = min(int(task.effort * effort.size.sampled), _MOST_SAMPLED)
+    return effort.size._replace(sampled=max(effort.size.sampled, larger))
 
 
 def _squared_distances(task: Task, best: Best, rows: Ints) -> Floats:

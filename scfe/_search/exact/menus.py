@@ -109,11 +109,13 @@ def build_menus(
     room: Floats,
     thresholds: ChoiceList | None = None,
     between_thresholds: Bools | bool = False,
+    rises: Floats | None = None,
 ) -> Menus:
     """The options inside `window`. One whose cells cost `room` or more may be left out.
 
     To a forest, a number that no rule reads needs just one value between any two of its
-    `thresholds`. It gets more only if `between_thresholds`.
+    `thresholds`. It gets more only if `between_thresholds`. `rises` has, for each row, about how
+    much its margin rises at each threshold. A menu that is thinned keeps those that gain most.
     """
     fields, forced, is_sampled = blocks.builder.build(
         task,
@@ -123,6 +125,7 @@ def build_menus(
         size,
         blocks.lists(task.box.domain),
         thresholds or ChoiceList.of({}, task.codes.shape[1]),
+        rises,
         blocks.is_related | between_thresholds,
         gap_past_threshold(task.requirement.clearance),
     )

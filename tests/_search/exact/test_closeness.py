@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.neural_network import MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeRegressor
 
 import scfe
 from scfe._search.exact.search import ExactSearch
@@ -100,3 +103,61 @@ def test_an_answer_that_needs_the_ends_of_two_blocks_is_found():
     limits = scfe.Constraints(derived=derived)
     explainer = scfe.Explainer(model, constraints=limits, max_changes=2, **PLAIN).fit(X)
     assert explainer.explain(X[X[:, [5, 8]].max(axis=1) < 0.7][:5], scfe.Range(0.1)).valid.all()
+
+
+@pytest.mark.parametrize(
+    ("formula", "least_x1"), [("x0 / x1", 0.5), ("x0 / x1", 0), ("round(x0 / x1, 2)", 0.5)]
+)
+@pytest.mark.parametrize("held", [0, 1])
+def test_an_input_stops_at_the_threshold_of_a_derived_column(formula, least_x1, held):
+    """The model accepts a band of the ratio that is far narrower than a sample's spacing."""
+    X = np.random.default_rng(0).uniform(0.5, 20, (20_000, 2))
+    ratio = np.round(X[:, 0] / X[:, 1], 2 if "round" in formula else 13)
+    X = np.column_stack([X, ratio])
+    model = DecisionTreeRegressor().fit(X, (ratio > 1.505) & (ratio < 1.515))
+    limits = scfe.Constraints(derived={2: formula}, immutable=[held], bounds={1: (least_x1, 20)})
+    rows = X[(X[:, 0] < 10) & (X[:, 1] < 12) & (abs(ratio - 1.5) > 0.2)][:40]
+    result = scfe.Explainer(model, constraints=limits, **PLAIN).fit(X).explain(rows, scfe.Range(1))
+
+    x0, x1, own = rows.T
+    edge = np.where(own < 1.5, 1.505, 1.515)
+    moved = abs(x0 / edge - x1) if held == 0 else abs(x1 * edge - x0)
+    is_in_box = x0 / edge > least_x1 if held == 0 else x1 * edge > 0.5
+    assert is_in_box.sum() > 30
+    least = moved / X[:, 1 - held].std()
+    np.testing.assert_allclose(result.distance[is_in_box], least[is_in_box], rtol=5e-3)
+
+
+@pytest.mark.parametrize("weight", [1, 3])
+def test_a_whole_input_stops_at_the_threshold_of_a_whole_derived_column(weight):
+    X = np.random.default_rng(0).integers(0, 3000, (30_000, 2))
+    X = np.column_stack([X, weight * X[:, 0] + X[:, 1]])
+    model = DecisionTreeRegressor().fit(X, abs(X[:, 2] - 3000) <= 1)
+    limits = scfe.Constraints(derived={2: f"{weight} * x0 + x1"}, immutable=[1])
+    rows = X[abs(X[:, 2] - 3000) > 1][:60]
+    result = scfe.Explainer(model, constraints=limits, **PLAIN).fit(X).explain(rows, scfe.Range(1))
+
+    x0 = np.arange(3000)
+    moves = np.where(abs(weight * x0 + rows[:, 1:2] - 3000) <= 1, abs(x0 - rows[:, :1]), np.inf)
+    np.testing.assert_allclose(result.distance, moves.min(axis=1) / X[:, 0].std())
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("cap", "effort"), [(2, 1), (3, 10)])
+def test_a_thinned_menu_keeps_the_thresholds_that_gain(cap, effort, seed):
+    """The model does not read the derived column, so the tree search alone gives the optimum."""
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(0, 1, (3000, 3))
+    y = np.sin(9 * X).sum(axis=1) + rng.normal(0, 0.3, len(X))
+    X = np.column_stack([X, X.sum(axis=1)])
+    booster = HistGradientBoostingRegressor(max_iter=60, max_depth=4, random_state=seed)
+    model = make_pipeline(make_column_transformer(("passthrough", [0, 1, 2])), booster).fit(X, y)
+    rows, target = X[abs(model.predict(X) - 0.5) < 0.5][:100], scfe.Range(1.6)
+
+    def distances(effort, **limits):
+        explainer = scfe.Explainer(model, constraints=scfe.Constraints(**limits), **PLAIN)
+        explainer.set_params(max_changes=cap, effort=effort).fit(X)
+        return explainer.explain(rows, target).distance
+
+    found, least = distances(effort, derived={3: "x0 + x1 + x2"}), distances(100, immutable=[3])
+    assert (found <= 1.01 * least).mean() >= 0.95

@@ -93,6 +93,41 @@ def test_a_forest_gives_the_cheapest_single_move_that_the_model_accepts():
     np.testing.assert_array_equal(found, least)
 
 
+@pytest.mark.parametrize("feature", range(3))
+def test_the_rises_of_a_forest(feature):
+    train = np.random.default_rng(1).uniform(0, 9, (500, 3))
+    task, form, model = task_for(train[:20], train)
+    scorer = TreeScorer(task, form)
+    rises, thresholds = scorer.rises(np.arange(3) == feature), scorer.thresholds
+    is_own = thresholds.features == feature
+    assert not rises[:, ~is_own].any()
+    for own, found in zip(train[:20], rises[:, is_own], strict=True):
+        np.testing.assert_allclose(
+            found, mean_rises(model, own, feature, thresholds.codes[is_own]), atol=1e-9
+        )
+
+
+def mean_rises(model, row, feature, edges):
+    """What src/trees/rises.h describes, from scikit-learn's own trees."""
+    rises = np.zeros(len(edges))
+
+    def mean_leaf(tree, node, chance):
+        children = tree.children_left[node], tree.children_right[node]
+        if children[0] < 0:
+            return model.learning_rate * tree.value[node].item()
+        side = int(row[tree.feature[node]] > tree.threshold[node])
+        if tree.feature[node] != feature or chance < 0.05:
+            return mean_leaf(tree, children[side], chance)
+        shares = np.where(np.arange(2) == side, 0.85, 0.15)
+        means = [mean_leaf(tree, children[at], chance * shares[at]) for at in range(2)]
+        rises[abs(edges - tree.threshold[node]).argmin()] += chance * (means[1] - means[0])
+        return shares @ means
+
+    for (estimator,) in model.estimators_:
+        mean_leaf(estimator.tree_, 0, 1)
+    return rises
+
+
 def with_density(kind):
     """A task that a density pays to move, with its scorer, costs, whole menus and model."""
     y = np.sin(X[:, 0]) + X[:, 1] / 3 + X[:, 2] / 4 + X[:, 4] / 5 > 1.9
