@@ -28,12 +28,24 @@ FINE_REACHES = (*REACHES, 0.0012)
 REFINING_SIZE = MenuSize(9, 4, 256, 128)
 
 
-def _half_widths(task: Task, codes: Floats, reach: float) -> Floats:
-    """How far each cell's window extends to each side. A number can always take one step."""
+def _units(task: Task, codes: Floats) -> Floats:
+    """For each cell of a number, a move that is as long as the whole answer's."""
     objective = task.objective
     distance = np.sqrt(objective.squared_distance(task.codes, codes))
-    widths = reach * distance[:, None] * objective.embedding.scale / objective.costs
-    return np.where(objective.embedding.is_number, np.maximum(widths, task.box.step), 0)
+    units = distance[:, None] * objective.embedding.scale / objective.costs
+    return np.where(objective.embedding.is_number, units, 0)
+
+
+def _half_widths(task: Task, codes: Floats, reach: float) -> Floats:
+    """How far each cell's window extends to each side. A number can always take one step.
+
+    One that has moved little may need a long move to spare another a step. So it may also go as far
+    as adds `reach` of the squared distance, though no further than in the first round.
+    """
+    units, moves = _units(task, codes), np.nan_to_num(np.abs(codes - task.codes))
+    cheap = np.sqrt(moves**2 + reach * units**2) - moves
+    widths = np.maximum(reach * units, np.minimum(cheap, REACHES[0] * units))
+    return np.where(task.objective.embedding.is_number, np.maximum(widths, task.box.step), 0)
 
 
 def menus_around(
@@ -110,7 +122,8 @@ def refine_in_bins(task: Task, best: Best, ranges: BinRanges) -> None:
     for reach in REACHES:
         if not len(signs) or task.overdue:
             return
-        steps = signs * _half_widths(task, best.codes, reach)[samples.rows, samples.features]
+        widths = np.maximum(reach * _units(task, best.codes), task.box.step)
+        steps = signs * widths[samples.rows, samples.features]
         values = samples.snap(task, best.codes[samples.rows, samples.features] + steps)
         # In a narrow bin, or on a coarse grid, a smaller window often gives the same sample.
         at = np.flatnonzero(values != tried)

@@ -42,12 +42,11 @@ void sort_values(Value *values, int64_t n, Value *spare) {
     }
 }
 
-/* The middle of a run comes first, then its quarters, and so on. The ends of a whole box come
- * before those, since a row that has no answer yet may need them. The ends of a narrower window
- * cost too much to join with other moves. */
-static double coarse_to_fine(const Cell *c, int64_t place, int64_t count) {
+/* The middle of a run comes first, then its quarters, and so on. The ends of a window come last,
+ * since they cost too much to join with other moves, unless they are the box's own. */
+static double coarse_to_fine(int64_t place, int64_t count) {
     if (place == 0 || place == count - 1)
-        return c->r->is_whole_box[c->row] ? 0 : (double)count;
+        return (double)count;
     return (double)count / (double)(place & -place);
 }
 
@@ -74,7 +73,7 @@ static int offer_levels(Cell *c, int64_t feature, double own, double low, double
     int are_enough = are_few && !r->needs_more[c->j], by_gain = r->rises && !are_enough;
     for (int64_t at = first; (are_few || by_gain) && at < first + count; at++) {
         int way = edges[at] >= own ? 1 : -1; /* a bin includes its high edge */
-        double key = coarse_to_fine(c, at - first, count);
+        double key = coarse_to_fine(at - first, count);
         double gap = is_continuous(&r->legal, feature) ? gap_of(c, feature) : 0;
         if (by_gain) {
             key = -way * r->rises[c->row * start[r->n_features] + start[feature] + at];
@@ -158,7 +157,7 @@ static int offer_list(Cell *c) {
     if (count > c->r->most_listed && c->r->is_number[c->j])
         return 0;
     for (int64_t place = 0; place < count; place++)
-        offer(c, codes[first + place], coarse_to_fine(c, place, count));
+        offer(c, codes[first + place], coarse_to_fine(place, count));
     return 1;
 }
 
@@ -177,7 +176,7 @@ static int offer_grid(Cell *c) {
         return 0;
     for (int64_t place = 0, count = (int64_t)fmax(most - least + 1, 0); place < count; place++)
         offer(c, in_box(c->r, c->row, c->j, (least + (double)place) * step, 0),
-              coarse_to_fine(c, place, count));
+              coarse_to_fine(place, count));
     return 1;
 }
 
@@ -190,8 +189,16 @@ static void offer_sample(Cell *c) {
         share *= c->r->is_whole_box[c->row] ? share : 1;
         double value = place == per_side ? end : c->centre + share * (end - c->centre);
         offer(c, in_box(c->r, c->row, c->j, value, 0),
-              step ? coarse_to_fine(c, place, per_side + 1) : 0);
+              step ? coarse_to_fine(place, per_side + 1) : 0);
     }
+}
+
+/* A move that gains much for its cost goes as far as it may. */
+static void rank_ends_first(Cell *c) {
+    int64_t cell = c->row * c->r->n_features + c->j;
+    for (Value *each = c->values; each < c->values + c->n; each++)
+        if (each->code == c->r->lower[cell] || each->code == c->r->upper[cell])
+            each->key = 0;
 }
 
 int add_values(const MenuRequest *r, int64_t row, const Line *line, Growing *values) {
@@ -221,6 +228,8 @@ int add_values(const MenuRequest *r, int64_t row, const Line *line, Growing *val
             offer_crossings(&c, line, line->block->derived + k);
     if (r->rises)
         rank_by_gain(&c);
+    else
+        rank_ends_first(&c);
     /* The fields change places until the repeats are gone, so that one sort serves both. */
     for (int64_t at = 0; at < c.n; at++)
         c.values[at] = (Value){c.values[at].key, c.values[at].code};

@@ -34,6 +34,41 @@ def test_a_fine_number_follows_a_rule_with_a_coarse_one(order):
     np.testing.assert_allclose(result.distance, least, rtol=2e-3)
 
 
+def test_a_weak_number_joins_to_spare_a_coarse_one_a_step():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(0, 73, 1000), rng.uniform(20, 120, 1000)])
+    X = np.column_stack([X, X[:, 0] * X[:, 1] / 1000])
+    model = LinearRegression().fit(X, X[:, 0] + 0.1 * X[:, 1])
+    rows = X[(X[:, 0] < 15) & (X[:, 1] < 100)][:100]
+    limits = scfe.Constraints(derived={2: "x0 * x1 / 1000"})
+    result = scfe.Explainer(model, constraints=limits, **PLAIN).fit(X).explain(rows, scfe.Range(35))
+
+    steps = np.arange(73) - rows[:, :1]
+    rises = np.maximum(10 * (35 - np.arange(73)) - rows[:, 1:2], 0)
+    least = np.hypot(steps / X[:, 0].std(), rises / X[:, 1].std()).min(axis=1)
+    assert (result.distance <= 1.01 * least).mean() >= 0.95
+
+
+def test_a_joint_move_reaches_the_end_of_the_box():
+    """A ratio gains most where its divisor is least. The last column is a dearer way."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 100, (5000, 4))
+    X = np.column_stack([X, X[:, :3].sum(axis=1) / X[:, 3], rng.normal(size=5000)])
+    model = LinearRegression().fit(X, X[:, 4] + 15 * X[:, 5])
+    rows = X[(X[:, :3].sum(axis=1) < 120) & (abs(X[:, 3] - 15) < 5) & (abs(X[:, 5]) < 0.5)][:30]
+    rows[:, 5] = 0
+    limits = scfe.Constraints(
+        derived={4: "(x0 + x1 + x2) / x3"}, bounds={3: (1, 100), 5: (-20, 20)}
+    )
+    explainer = scfe.Explainer(model, constraints=limits, max_changes=2, **PLAIN)
+    result = explainer.fit(X).explain(rows, scfe.Range(130))
+
+    scale, lack = X.std(axis=0), 130 - rows[:, :3].sum(axis=1, keepdims=True)
+    rises = np.where(rows[:, :3] + lack <= X[:, :3].max(axis=0), lack / scale[:3], np.inf)
+    least = np.hypot((rows[:, 3] - 1) / scale[3], rises.min(axis=1))
+    assert np.isfinite(least).sum() > 25 and (result.distance <= 1.02 * least).all()
+
+
 def test_the_best_answer_beside_a_broken_rule():
     """The second rule joins the columns that the answer moves, and never binds."""
     rng = np.random.default_rng(0)
