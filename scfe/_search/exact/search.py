@@ -251,10 +251,11 @@ class ExactSearch(Search):
         # Where no derived feature can move, the first search saw every legal row, and more.
         saw_all = ~(task.box.movable & is_left).any(axis=1)
         bounds = np.where(saw_all, first.lower_bound, -np.inf)
-        may_miss = self._first_may_miss(task, best.solved)
-        is_open = (bounds < np.inf) & (~saw_all | ~best.solved | may_miss)
+        is_unsettled = ~saw_all | ~best.solved
 
         unrelated = self._search_around_relations(task, first, best, is_left)
+        may_miss = self._first_may_miss(task, best.solved)
+        is_open = (bounds < np.inf) & (is_unsettled | may_miss)
         search, related_only = MenuSearch(blocks, self._scorer), best.solved & ~may_miss
 
         def sample(rows: Ints, effort: MenuEffort) -> list[UnrefinedCandidates]:
