@@ -160,7 +160,7 @@ def test_ranges_meet_all_that_robust_asks(kind):
         passed = (model.predict_proba(rows)[:, 1] >= 0.6) & other.predict(rows)
         slips = np.trunc(0.2 * (rows - old) * (1 + 1e-12))
         for shares in itertools.product(np.linspace(-1, 1, 3), repeat=3):
-            passed &= model.predict(rows + np.trunc(slips * shares))
+            passed &= model.predict(rows + np.trunc(slips * np.array(shares)))
         return passed
 
     result = explain(model, refused(model, n=8), robust=robust)
