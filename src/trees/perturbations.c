@@ -22,8 +22,9 @@ double stretched_edge(const FeatureGrid *grid, double own, double edge, int side
     const double kept = 1 - grid->tolerance * (1 + 1e-12);
     if (!grid->is_whole)
         return own + (edge - side * GAP * grid->scale - own) / kept;
-    /* A whole move of n falls short to ceil(kept * n). */
-    const double last = side * floor(side * (edge - own)); /* the whole moves end there */
+    /* The whole moves end at `last`. The edge is rounded first, for a tiny one would be lost in the
+     * difference. A whole move of n falls short to ceil(kept * n). */
+    const double last = side * floor(side * edge) - own;
     return own + (side * last >= 0 ? last / kept : (last + side) / kept - side * 1e-9);
 }
 

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 import scfe
 
@@ -41,3 +42,26 @@ def test_answers_withstand_every_slip_and_are_near_the_closest_that_do(seed, tol
     found = np.where(result.status == "found", result.distance, np.inf)
     assert (found >= least - 1e-9).all() and (np.isinf(found) == np.isinf(least)).all()
     assert (found <= 1.02 * least).mean() >= 0.9
+
+
+@pytest.mark.parametrize("derived", [{}, {1: "2 * x0 + 9000"}])
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_long_move_that_falls_short_still_passes_a_threshold_at_zero(way, derived):
+    """Its edge is so near 0 that subtracting the row's own value would lose it."""
+    amounts = np.setdiff1d(np.arange(-3000, 3001), 0)
+    X = np.column_stack([amounts, 2.0 * amounts + 9000])
+    model = DecisionTreeClassifier().fit(X * [1, 0], way * amounts > 0)
+    rows = X[(way * amounts >= -920) & (way * amounts < -890)]
+    limits, robust = scfe.Constraints(derived=derived), scfe.Robust(tolerance=0.1)
+    options = {"constraints": limits, "robust": robust, "density": None, "infer": False}
+    explainer = scfe.Explainer(model, ranges=False, **options).fit(X)
+    calls, predict = [], model.predict
+    model.predict = lambda table: calls.append(table) or predict(table)
+    result = explainer.explain(rows, True)
+
+    moves = way * np.arange(1, 1100)
+    is_good = model.predict(np.arange(-3000, 3001)[:, None] * [1, 0])
+    short = rows[:, :1] + moves - np.trunc(moves / 10)
+    least = moves[is_good[short.astype(int) + 3000].argmax(axis=1)]
+    assert (result.status == "found").all() and len(calls) <= 5
+    np.testing.assert_array_equal(result.counterfactuals[:, 0], rows[:, 0] + least)
