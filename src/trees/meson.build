@@ -17,7 +17,11 @@ py.extension_module(
    'rises.c', 'scores.c', 'search.c',
    '../boxes/affine_setup.c', '../boxes/forest.c', '../boxes/network.c',
    '../exact/additive.c', '../planes/planes.c'],
-  c_args: cc.get_supported_arguments('-fno-trapping-math', '-fno-math-errno') + dispatch_flags,
+  # Without the alignment, a change to one file can move another's short loop across a cache line,
+  # which slows the whole search by a sixth.
+  c_args: dispatch_flags + cc.get_supported_arguments(
+    '-fno-trapping-math', '-fno-math-errno', '-falign-functions=64', '-falign-loops=32',
+  ),
   link_whole: variants,
   gnu_symbol_visibility: 'hidden',
   cython_args: cython_flags + [
