@@ -21,7 +21,7 @@ import scfe
 from scfe import _core
 
 _WEIGHT = 3
-_SAMPLE = 1000  # rows to warm up on, and to score
+_SAMPLE = 1000  # rows to score
 
 
 def _measure(options: dict[str, Any], problem: tuple[Any, ...]) -> dict[str, float]:
@@ -29,7 +29,8 @@ def _measure(options: dict[str, Any], problem: tuple[Any, ...]) -> dict[str, flo
     box = scfe.Constraints(bounds=bounds)
     explainer = scfe.Explainer(model, max_changes=2, scale=None, constraints=box, n_threads=1)
     explainer.set_params(density=scfe.KDE(1.0), density_weight=_WEIGHT, **options).fit(X, y)
-    explainer.explain(rows[:_SAMPLE])
+    # The whole batch, or the first case would also time the process's first use of its memory.
+    explainer.explain(rows)
     start = time.process_time()
     answers = explainer.explain(rows).counterfactuals
     seconds = time.process_time() - start
